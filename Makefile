@@ -1,0 +1,38 @@
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0
+
+# Nothing is activated: each recipe finds its tools through PATH.
+BUILD_ENV := PATH="$(CURDIR)/.env/build/bin:$$PATH"
+CHECK_ENV := PATH="$(CURDIR)/.env/check/bin:$$PATH"
+
+.PHONY: build serve test lint format clean configure
+
+build: configure
+	$(BUILD_ENV) cmake --build --preset default --target reprise
+
+serve: build
+	build/reprise serve $(MODEL) $(ARGS)
+
+test: configure .env/check/.ready
+	$(BUILD_ENV) cmake --build --preset default
+	$(BUILD_ENV) ctest --preset default
+	$(CHECK_ENV) pytest
+
+lint: configure .env/check/.ready
+	$(CHECK_ENV) scripts/lint
+
+format: .env/build/.ready .env/check/.ready
+	$(CHECK_ENV) scripts/lint --fix
+
+clean:
+	rm -rf build
+
+configure: .env/build/.ready
+	@$(BUILD_ENV) cmake --preset default --log-level=WARNING $(CMAKE_ARGS)
+
+.env/build/.ready: environment.yml
+	@scripts/setup $< "$(CURDIR)/$(@D)"
+	@touch $@
+
+.env/check/.ready: tests/environment.yml
+	@scripts/setup $< "$(CURDIR)/$(@D)"
+	@touch $@

@@ -1,0 +1,24 @@
+# What builds and runs reprise. `make` installs it in .env/build.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - clangxx=21.1
+  - compiler-rt=21.1
+  - cmake=4
+  - ninja=1
+  - rust=1.95
+
+  - cli11=2
+  - cpp-httplib=0.43
+  - fmt=12
+  - libcurl=8
+  - libhwy=1.4
+  - libutf8proc=2
+  - llama.cpp=9222=cpu*
+  - nlohmann_json=3.12
+  - openssl=3
+  - spdlog=1.17
+
+  - gtest=1.17
+  - rapidcheck=2023.4.13

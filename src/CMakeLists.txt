@@ -1,0 +1,32 @@
+# Each folder is one library, and links only the folders that it may include. scripts/lint holds
+# the includes to the list that this writes.
+file(WRITE ${PROJECT_BINARY_DIR}/includes.txt "")
+function(reprise_library name)
+  cmake_parse_arguments(arg "" "" "FOLDERS;PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(JOIN arg_FOLDERS " " folders)
+  file(APPEND ${PROJECT_BINARY_DIR}/includes.txt "${name} ${name} ${folders}\n")
+  list(TRANSFORM arg_FOLDERS PREPEND reprise_)
+  add_library(reprise_${name} STATIC ${sources})
+  target_include_directories(reprise_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(reprise_${name} PUBLIC ${arg_FOLDERS} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+reprise_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+                PRIVATE CURL::libcurl OpenSSL::Crypto utf8proc::utf8proc)
+reprise_library(chat FOLDERS base)
+reprise_library(cache FOLDERS base)
+reprise_library(model FOLDERS base PUBLIC llama PRIVATE reprise_bridge spdlog::spdlog)
+reprise_library(engine FOLDERS base model PRIVATE hwy::hwy spdlog::spdlog)
+reprise_library(runtime FOLDERS base cache model engine)
+reprise_library(prompt FOLDERS base chat model)
+reprise_library(protocol FOLDERS base chat)
+reprise_library(server FOLDERS base chat model runtime prompt protocol PRIVATE spdlog::spdlog)
+reprise_library(bench FOLDERS base)
+
+target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
+target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(reprise ${cli_sources})
+target_link_libraries(reprise PRIVATE reprise_server reprise_bench CLI11::CLI11 spdlog::spdlog)

@@ -1,0 +1,48 @@
+// Errors. A message is one line that says what was wrong, where, and what to do.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace reprise {
+
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+/// Why a request was not served. Each API has its own status and wording for these.
+enum class Fault : uint8_t {
+  kInvalid,
+  kUnsupported,
+  kContextExceeded,
+  kTooLarge,
+  kNotFound,
+  kClientGone,
+  kUnavailable,
+  kInternal,
+};
+
+/// An error to answer a client with.
+class RequestError : public Error {
+ public:
+  /// `field` is the JSON path of the culprit, or empty.
+  template <class... Args>
+  RequestError(Fault fault, std::string field, fmt::format_string<Args...> format, Args&&... args)
+      : Error(format, std::forward<Args>(args)...), fault_(fault), field_(std::move(field)) {}
+
+  Fault fault() const { return fault_; }
+  const std::string& field() const { return field_; }
+
+ private:
+  Fault fault_;
+  std::string field_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,98 @@
+#include "base/files.h"
+
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/size.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string last_error() {
+  return std::generic_category().message(errno);
+}
+
+FileHandle open_to_append(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error) throw Error("cannot create {}: {}", path.parent_path().string(), error.message());
+  FileHandle file(std::fopen(path.c_str(), "ab"));
+  if (!file) throw Error("cannot write {}: {}", path.string(), last_error());
+  return file;
+}
+
+}  // namespace
+
+void Unmap::operator()(std::byte* address) const {
+  munmap(address, size);
+}
+
+Mapping reserve_memory(size_t size) {
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) {
+    throw Error("cannot reserve {} of memory: {}", format_size(size), last_error());
+  }
+#ifdef MADV_HUGEPAGE
+  madvise(address, size, MADV_HUGEPAGE);
+#endif
+  return {static_cast<std::byte*>(address), Unmap{size}};
+}
+
+MappedFile::MappedFile(const fs::path& path) : data_(nullptr, Unmap{}) {
+  const FileHandle file(std::fopen(path.c_str(), "rb"));
+  if (!file) throw Error("cannot read {}: {}", path.string(), last_error());
+  const size_t size = fs::file_size(path);
+  if (size == 0) return;
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (address == MAP_FAILED) throw Error("cannot map {}: {}", path.string(), last_error());
+  data_ = {static_cast<std::byte*>(address), Unmap{size}};
+}
+
+void MappedFile::shed() const {
+  madvise(data_.get(), bytes().size(), MADV_DONTNEED);
+}
+
+PendingFile::PendingFile(fs::path temporary)
+    : path_(std::move(temporary)), file_(open_to_append(path_)), size_(fs::file_size(path_)) {}
+
+void PendingFile::append(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail();
+  size_ += bytes.size();
+}
+
+void PendingFile::clear() {
+  flush();
+  if (ftruncate(fileno(file_.get()), 0) != 0) fail();
+  size_ = 0;
+}
+
+void PendingFile::flush() {
+  if (std::fflush(file_.get()) != 0) fail();
+}
+
+void PendingFile::commit(const fs::path& destination) {
+  flush();
+  if (fsync(fileno(file_.get())) != 0) fail();
+  fs::rename(path_, destination);
+}
+
+void PendingFile::fail() const {
+  throw Error("cannot write {}: {}", path_.string(), last_error());
+}
+
+FileLock::FileLock(const fs::path& path) : file_(open_to_append(path)) {
+  if (flock(fileno(file_.get()), LOCK_EX) != 0) {
+    throw Error("cannot lock {}: {}", path.string(), last_error());
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,74 @@
+// Files as the operating system has them. Every failure throws an Error that names the file.
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace reprise {
+
+struct Unmap {
+  size_t size = 0;
+  void operator()(std::byte* address) const;
+};
+using Mapping = std::unique_ptr<std::byte, Unmap>;
+
+/// Zeroed, page-aligned memory that costs nothing until it is touched.
+Mapping reserve_memory(size_t size);
+
+/// A whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+
+  std::span<const std::byte> bytes() const { return {data_.get(), data_.get_deleter().size}; }
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(data_.get()), bytes().size()};
+  }
+
+  /// Gives back the memory that reading has brought in. The bytes stay readable.
+  void shed() const;
+
+ private:
+  Mapping data_;
+};
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using FileHandle = std::unique_ptr<std::FILE, CloseFile>;
+
+/// A file that is written under a temporary name, and takes its own only once it is whole.
+class PendingFile {
+ public:
+  /// Opens `temporary` to append, so what an earlier run left there is kept.
+  explicit PendingFile(std::filesystem::path temporary);
+
+  size_t size() const { return size_; }
+  const std::filesystem::path& path() const { return path_; }
+  void append(std::string_view bytes);
+  void clear();
+  void flush();
+  void commit(const std::filesystem::path& destination);
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path path_;
+  FileHandle file_;
+  size_t size_ = 0;
+};
+
+/// Holds an advisory lock that other processes respect. Waits for it if need be.
+class FileLock {
+ public:
+  explicit FileLock(const std::filesystem::path& path);
+
+ private:
+  FileHandle file_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,99 @@
+#include "base/http_client.h"
+
+#include <curl/curl.h>
+
+#include <exception>
+#include <memory>
+
+#include "base/machine.h"
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+struct Transfer {
+  const HttpCall& call;
+  CURL* curl;
+  HttpReply reply;
+  std::exception_ptr failure;
+};
+
+size_t on_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
+  const std::string_view line(data, size);
+  if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+    transfer->reply.headers[lowercase(line.substr(0, colon))] = trim(line.substr(colon + 1));
+  }
+  return size;
+}
+
+size_t on_body(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
+  HttpReply& reply = transfer->reply;
+  curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &reply.status);
+  try {
+    if (transfer->call.on_body && reply.ok()) {
+      transfer->call.on_body(reply.status, {data, size});
+    } else {
+      reply.body.append(data, size);
+    }
+    return size;
+  } catch (...) {
+    transfer->failure = std::current_exception();
+    return CURL_WRITEFUNC_ERROR;
+  }
+}
+
+}  // namespace
+
+HttpReply http_call(const HttpCall& call) {
+  const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(nullptr, curl_slist_free_all);
+  for (const std::string& header : call.headers) {
+    headers.reset(curl_slist_append(headers.release(), header.c_str()));
+  }
+
+  CURL* curl = handle.get();
+  Transfer transfer{call, curl};
+  curl_easy_setopt(curl, CURLOPT_URL, call.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_NOBODY, call.head ? 1L : 0L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 15L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, call.stall_seconds);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  if (!call.token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, call.token.c_str());
+  }
+  if (call.body) {
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(call.body->size()));
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call.body->data());
+  }
+  // The curl command honours these, but its library does not.
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+    if (const auto file = environment(name)) curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
+  }
+
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.failure) std::rethrow_exception(transfer.failure);
+  if (code != CURLE_OK) throw NetworkError("{}: {}", call.url, curl_easy_strerror(code));
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.reply.status);
+  return std::move(transfer.reply);
+}
+
+std::string escape_url_path(std::string_view path) {
+  std::string escaped;
+  for (const char c : path) {
+    const std::unique_ptr<char, void (*)(void*)> one(curl_easy_escape(nullptr, &c, 1), curl_free);
+    escaped += c == '/' ? "/" : one.get();
+  }
+  return escaped;
+}
+
+}  // namespace reprise

@@ -1,0 +1,22 @@
+// What this process may use of the machine, within its container's limits.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace reprise {
+
+size_t usable_memory();
+
+/// Physical cores: a second thread on a core has no arithmetic units of its own.
+size_t usable_cores();
+
+/// An environment variable, unless it is unset or empty.
+std::optional<std::string> environment(const char* name);
+
+/// `$XDG_CACHE_HOME`, or `~/.cache`.
+std::filesystem::path user_cache_folder();
+
+}  // namespace reprise

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace reprise {
+
+constexpr std::string_view kWhitespace = " \t\r\n\v\f";
+
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+std::string_view trim(std::string_view text);
+
+/// Changes ASCII letters only.
+std::string lowercase(std::string_view text);
+
+bool is_utf8(std::string_view text);
+
+/// Unicode's composed normal form of valid UTF-8.
+std::string compose_unicode(std::string_view text);
+
+/// The length of `text` without a last character that is begun but not finished.
+size_t whole_characters(std::string_view text);
+
+/// The number of code points.
+size_t count_characters(std::string_view text);
+
+/// The start of a user's text, short enough for a message.
+std::string excerpt(std::string_view text);
+
+}  // namespace reprise

@@ -1,0 +1,106 @@
+#include "bench/client.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+namespace reprise::bench {
+namespace {
+
+// The role's chunk does not count: some servers send it before they compute anything.
+bool has_output(const Json& chunk) {
+  return std::ranges::any_of(member(chunk, "choices"), [](const Json& choice) {
+    const auto is_filled = [](const Json& value) { return !value.empty() && value != ""; };
+    const Json& delta = member(choice, "delta");
+    return is_filled(member(choice, "text")) || is_filled(member(choice, "finish_reason")) ||
+           std::ranges::any_of(
+               std::array{"content", "reasoning_content", "reasoning", "tool_calls"},
+               [&](const char* key) { return is_filled(member(delta, key)); });
+  });
+}
+
+}  // namespace
+
+Refused::Refused(const std::string& url, const HttpReply& reply)
+    : Error("{} answered {}: {}", url, reply.status, excerpt(trim(reply.body))),
+      status(reply.status) {}
+
+Client::Client(Target target) : target_(std::move(target)) {
+  std::string& url = target_.url;
+  while (url.ends_with('/')) url.pop_back();
+  if (url.ends_with("/v1")) url.resize(url.size() - 3);
+
+  const HttpReply reply = http_call({.url = url + "/v1/models", .token = target_.api_key});
+  const Json listing = Json::parse(reply.body, nullptr, false);
+  const Json& models = member(listing, "data");
+  for (const Json& model : models) {
+    if (target_.model.empty()) target_.model = member_or<std::string>(model, "id", "");
+    if (models.size() > 1 && member(model, "id") != target_.model) continue;
+    for (const Json* size :
+         {&member(model, "max_model_len"), &member(member(model, "meta"), "n_ctx")}) {
+      if (size->is_number_unsigned()) context_ = size->get<size_t>();
+    }
+  }
+  if (target_.model.empty()) {
+    throw Error("{}/v1/models answered {} and lists no model; give --model", url, reply.status);
+  }
+}
+
+HttpCall Client::call(const std::string& path, const Json& body) const {
+  return {.url = target_.url + path,
+          .headers = {"Content-Type: application/json", "Expect:"},
+          .token = target_.api_key,
+          .body = dump_json(body)};
+}
+
+Json Client::post(const std::string& path, const Json& body) const {
+  const HttpReply reply = http_call(call(path, body));
+  if (!reply.ok()) throw Refused(target_.url + path, reply);
+  return parse_json(reply.body);
+}
+
+Measurement Client::measure(const std::string& path, Json body) const {
+  body["model"] = target_.model;
+  body["stream"] = true;
+  body["stream_options"] = {{"include_usage", true}};
+  HttpCall request = call(path, body);
+
+  Measurement result;
+  Json usage;
+  std::string pending;
+  const Clock::time_point start = Clock::now();
+  request.on_body = [&](long /*status*/, std::string_view bytes) {
+    pending += bytes;
+    for (size_t end = 0; (end = pending.find('\n')) != std::string::npos;
+         pending.erase(0, end + 1)) {
+      if (!pending.starts_with("data:")) continue;
+      const Json chunk = Json::parse(pending.substr(5, end - 5), nullptr, false);
+      if (const Json& error = member(chunk, "error"); !error.is_null()) {
+        throw Error("{} failed in mid-stream: {}", request.url, excerpt(dump_json(error)));
+      }
+      if (result.ttft_ms == 0 && has_output(chunk)) result.ttft_ms = milliseconds_since(start);
+      if (member(chunk, "usage").is_object()) usage = member(chunk, "usage");
+    }
+  };
+  const HttpReply reply = http_call(request);
+  result.total_ms = milliseconds_since(start);
+  if (!reply.ok()) throw Refused(request.url, reply);
+  if (!member(usage, "prompt_tokens").is_number_unsigned()) {
+    throw Error("{} sent no usage in its stream, so there is nothing to measure", request.url);
+  }
+
+  result.prompt_tokens = member(usage, "prompt_tokens").get<size_t>();
+  result.output_tokens = member_or<size_t>(usage, "completion_tokens", 0);
+  const Json& cached = member(member(usage, "prompt_tokens_details"), "cached_tokens");
+  if (cached.is_number_unsigned()) result.cached_tokens = cached.get<size_t>();
+  return result;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+}  // namespace reprise::bench

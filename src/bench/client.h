@@ -1,0 +1,63 @@
+// A client of any OpenAI-compatible server, which times what it asks for.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/http_client.h"
+#include "base/json.h"
+
+namespace reprise::bench {
+
+struct Target {
+  /// The server's root, with or without `/v1`.
+  std::string url;
+  std::string model;
+  std::string api_key;
+};
+
+struct Measurement {
+  size_t prompt_tokens = 0;
+  /// Nothing if the server does not say.
+  std::optional<size_t> cached_tokens;
+  size_t output_tokens = 0;
+  double ttft_ms = 0;
+  double total_ms = 0;
+};
+
+/// The server answered with an error status.
+class Refused : public Error {
+ public:
+  Refused(const std::string& url, const HttpReply& reply);
+  long status;
+};
+
+/// Every failure throws Error.
+class Client {
+ public:
+  /// Asks the server for its models, and takes the first if the target names none.
+  explicit Client(Target target);
+
+  const std::string& model() const { return target_.model; }
+  /// Nothing if the server does not say.
+  std::optional<size_t> context() const { return context_; }
+
+  Json post(const std::string& path, const Json& body) const;
+
+  /// Sends a chat or completion request, with the model and streaming filled in.
+  Measurement measure(const std::string& path, Json body) const;
+
+ private:
+  HttpCall call(const std::string& path, const Json& body) const;
+
+  Target target_;
+  std::optional<size_t> context_;
+};
+
+/// `values` is not empty.
+double median(std::vector<double> values);
+
+}  // namespace reprise::bench

@@ -1,0 +1,87 @@
+#include "bench/server_process.h"
+
+#include <netinet/in.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <system_error>
+#include <thread>
+
+#include "base/error.h"
+#include "base/http_client.h"
+#include "base/text.h"
+
+extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does not declare it.
+
+namespace reprise::bench {
+namespace {
+
+int free_port() {
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  const int probe = socket(AF_INET, SOCK_STREAM, 0);
+  const bool found = bind(probe, generic, size) == 0 && getsockname(probe, generic, &size) == 0;
+  close(probe);
+  if (!found) throw Error("cannot find a free port");
+  return ntohs(address.sin_port);
+}
+
+bool is_healthy(const std::string& url) {
+  try {
+    return http_call({.url = url + "/health"}).ok();
+  } catch (const NetworkError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+ServerProcess::ServerProcess(std::vector<std::string> command) : log_(std::tmpfile()) {
+  if (!log_) throw Error("cannot create a temporary file");
+  const std::string port = std::to_string(free_port());
+  url_ = "http://127.0.0.1:" + port;
+  command.insert(command.end(), {"--host", "127.0.0.1", "--port", port});
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+
+  posix_spawn_file_actions_t actions{};
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, fileno(log_.get()), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, fileno(log_.get()), STDERR_FILENO);
+  const int error =
+      posix_spawnp(&process_, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0)
+    throw Error("cannot start {}: {}", command[0], std::generic_category().message(error));
+
+  while (!is_healthy(url_)) {
+    if (waitpid(process_, nullptr, WNOHANG) != 0) {
+      throw Error("{} ended before it was ready: {}", command[0], last_line());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+ServerProcess::~ServerProcess() {
+  kill(process_, SIGKILL);
+  waitpid(process_, nullptr, 0);
+}
+
+std::string ServerProcess::last_line() const {
+  std::string last;
+  std::array<char, 512> line{};
+  std::fseek(log_.get(), 0, SEEK_SET);
+  while (std::fgets(line.data(), line.size(), log_.get()) != nullptr) {
+    if (!trim(line.data()).empty()) last = trim(line.data());
+  }
+  return last;
+}
+
+}  // namespace reprise::bench

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace reprise::bench {
+
+/// A server that runs as a child process, on a free loopback port, while this object lasts.
+class ServerProcess {
+ public:
+  /// Adds `--host` and `--port` to the command, and waits for `/health`. Throws Error, with the
+  /// server's last words, if it ends before that.
+  explicit ServerProcess(std::vector<std::string> command);
+  ServerProcess(const ServerProcess&) = delete;
+  ServerProcess& operator=(const ServerProcess&) = delete;
+  ~ServerProcess();
+
+  const std::string& url() const { return url_; }
+
+ private:
+  std::string last_line() const;
+
+  std::string url_;
+  FileHandle log_;
+  pid_t process_ = 0;
+};
+
+}  // namespace reprise::bench

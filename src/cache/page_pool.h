@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "base/files.h"
+
+namespace reprise {
+
+/// A fixed number of equal pages. Memory is committed when a page is first used, and a freed page
+/// is used again before a new one.
+class PagePool {
+ public:
+  PagePool(size_t page_bytes, size_t capacity)
+      : page_bytes_(page_bytes),
+        capacity_(capacity),
+        memory_(reserve_memory(page_bytes * capacity)) {}
+
+  size_t capacity() const { return capacity_; }
+  size_t used() const { return touched_ - freed_.size(); }
+  bool full() const { return used() == capacity_; }
+
+  /// The pool must not be full.
+  std::byte* allocate() {
+    if (freed_.empty()) return memory_.get() + (touched_++ * page_bytes_);
+    std::byte* page = freed_.back();
+    freed_.pop_back();
+    return page;
+  }
+
+  /// Leaves the page's bytes as they are.
+  void free(std::byte* page) { freed_.push_back(page); }
+
+ private:
+  size_t page_bytes_;
+  size_t capacity_;
+  Mapping memory_;
+  size_t touched_ = 0;
+  std::vector<std::byte*> freed_;
+};
+
+}  // namespace reprise

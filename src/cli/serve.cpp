@@ -1,0 +1,91 @@
+#include "cli/serve.h"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <future>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/size.h"
+#include "engine/native/native_engine.h"
+#include "model/locate.h"
+#include "server/routes.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Any thread may get a signal, so the handler passes it on through a pipe.
+std::array<int, 2> signal_pipe{};
+
+void catch_stop_signals() {
+  if (pipe(signal_pipe.data()) != 0) throw Error("cannot create a pipe");
+  for (const int number : {SIGINT, SIGTERM}) {
+    std::signal(number, [](int) { std::ignore = write(signal_pipe[1], "", 1); });
+  }
+}
+
+void wait_for_stop_signal() {
+  char byte = 0;
+  while (read(signal_pipe[0], &byte, 1) < 0 && errno == EINTR) {
+  }
+}
+
+std::string served_name(const std::string& given) {
+  if (fs::is_regular_file(given)) return fs::path(given).stem();
+  return fs::is_directory(given) ? fs::canonical(given).filename().string() : given;
+}
+
+void log_budget(const EngineInfo& engine, const Budget& budget, bool reuses) {
+  const PageShape page = engine.page;
+  spdlog::info("engine: {}, with {} of weights", engine.description,
+               format_size(engine.weight_bytes));
+  spdlog::info("cache: up to {} of RAM, for {} tokens at {} each{}",
+               format_size(budget.cache_pages * page.bytes), budget.cache_pages * page.tokens,
+               format_size(page.bytes / page.tokens), reuses ? "" : "; reuse is off");
+  spdlog::info("context: {} tokens a request, of the model's {}", budget.context,
+               engine.max_context);
+}
+
+}  // namespace
+
+fs::path ModelOptions::locate() const {
+  return locate_model(name,
+                      cache_dir.empty() ? user_cache_folder() / "reprise" : fs::path(cache_dir));
+}
+
+void serve(const ServeOptions& options) {
+  // First, so that a port in use is reported before a long download.
+  HttpServer server(options.host, options.port);
+
+  const Model model(options.model.locate());
+  const std::unique_ptr<Engine> engine = native::make_engine(model.file, options.threads);
+  const Budget budget =
+      Budget::plan(engine->info(), usable_memory(), options.cache_ram, options.context);
+  Runtime runtime(*engine, budget, !options.no_prefix_cache);
+  const LocalModel local{served_name(options.model.name), model, runtime};
+  spdlog::info("model: {}", model.file.path().string());
+  log_budget(engine->info(), budget, !options.no_prefix_cache);
+
+  catch_stop_signals();
+  add_routes(server, local);
+  server.open();
+  spdlog::info("serving {} at {}/v1", local.name, server.url());
+  wait_for_stop_signal();
+
+  spdlog::info("stopping");
+  auto closed = std::async(std::launch::async, [&] {
+    runtime.stop();
+    server.close();
+  });
+  // Nothing is lost by not waiting for a stalled client or a long step.
+  if (closed.wait_for(std::chrono::seconds(2)) == std::future_status::timeout) std::_Exit(0);
+}
+
+}  // namespace reprise

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "engine/native/config.h"
+#include "engine/native/kernels.h"
+#include "engine/native/rows.h"
+#include "engine/native/thread_pool.h"
+
+namespace reprise::native {
+
+/// Where one token of a step stands. The tokens of a sequence are consecutive and in order.
+struct Place {
+  PageTable pages;
+  size_t position = 0;
+};
+
+/// Shares a step's attention out among threads.
+///
+/// A token's result is always its segments merged from first to last. In a prefill, one task runs
+/// through all segments for a group of tokens. When decoding there are too few tokens for that, so
+/// each segment is a task, and the merging follows.
+class Attention {
+ public:
+  Attention(const Config& config, const Kernels& kernels, ThreadPool& pool);
+
+  /// Divides the work for these tokens. They must stay as they are during the calls below.
+  void plan(std::span<const Place> places);
+
+  /// Writes one token's keys and values, for all KV heads, into its page.
+  void store(size_t layer, const Place& place, const float* keys, const float* values) const;
+
+  /// Attends with each token's row of scaled `queries`.
+  void run(size_t layer, const Rows& queries);
+
+  /// After `run`, writes a token's result for all heads. Tokens may be collected in parallel.
+  void collect(size_t token, float* out);
+
+ private:
+  struct Task {
+    size_t first_token;
+    size_t tokens;
+    size_t kv_head;
+    size_t first_segment;
+    size_t segments;
+  };
+
+  // A token has `count` partial results for each head, which `collect` merges.
+  struct Slots {
+    size_t first;
+    size_t count;
+  };
+
+  void run_task(const Task& task, size_t layer, const Rows& queries, size_t thread);
+  float* partial(size_t token, size_t head, size_t slot);
+
+  const Config& config_;
+  const Kernels& kernels_;
+  ThreadPool& pool_;
+  size_t group_;
+  size_t partial_size_;
+  size_t task_tokens_;
+  std::span<const Place> places_;
+  std::vector<Task> tasks_;
+  std::vector<Slots> slots_;
+  hwy::AlignedVector<float> partials_;
+  // For each thread.
+  Rows scratch_;
+  std::vector<std::vector<AttentionRow>> rows_;
+};
+
+}  // namespace reprise::native

@@ -1,0 +1,77 @@
+#include "engine/native/config.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace reprise::native {
+namespace {
+
+// What an architecture's name implies. Biases and per-head norms are known by their tensors.
+struct Family {
+  std::string_view name;
+  bool rotates_halves = false;
+  size_t unrotated_every = 0;
+};
+
+constexpr std::array kFamilies = {
+    Family{.name = "llama"},
+    Family{.name = "qwen2", .rotates_halves = true},
+    Family{.name = "qwen3", .rotates_halves = true},
+    Family{.name = "smollm3", .unrotated_every = 4},
+};
+
+}  // namespace
+
+Config Config::read(const GgufFile& file) {
+  const std::string path = file.path();
+  const std::string name = file.text("general.architecture").value_or("unnamed");
+  const auto* family = std::ranges::find(kFamilies, name, &Family::name);
+  if (family == kFamilies.end()) {
+    std::vector<std::string_view> names;
+    std::ranges::transform(kFamilies, std::back_inserter(names), &Family::name);
+    throw Error("{} has the unsupported architecture '{}'; supported are {}", path, excerpt(name),
+                fmt::join(names, ", "));
+  }
+  if (file.number(name + ".expert_count").value_or(0) > 0) {
+    throw Error("{} is a mixture of experts, and only dense models are supported", path);
+  }
+  const auto count = [&](const std::string& key, size_t otherwise = 0) {
+    const double value = file.number(name + "." + key).value_or(otherwise);
+    if (!(value >= 1 && value <= 1 << 24)) throw Error("{} has no usable {}.{}", path, name, key);
+    return static_cast<size_t>(value);
+  };
+
+  Config config;
+  config.architecture = name;
+  config.layers = count("block_count");
+  config.width = count("embedding_length");
+  config.inner_width = count("feed_forward_length");
+  config.heads = count("attention.head_count");
+  config.kv_heads = count("attention.head_count_kv", config.heads);
+  config.head_size = count("attention.key_length", config.width / config.heads);
+  config.context = count("context_length");
+  config.norm_epsilon =
+      static_cast<float>(file.number(name + ".attention.layer_norm_rms_epsilon").value_or(1e-5));
+  config.rotates_halves = family->rotates_halves;
+  config.unrotated_every = family->unrotated_every;
+
+  if (config.heads % config.kv_heads != 0 || config.head_size % kMaxLanes != 0 ||
+      config.width % kMaxLanes != 0 || config.inner_width % kMaxLanes != 0 ||
+      count("attention.value_length", config.head_size) != config.head_size ||
+      count("rope.dimension_count", config.head_size) != config.head_size) {
+    throw Error(
+        "{} has an unsupported shape: widths must be multiples of {}, and keys, values and "
+        "RoPE of one size",
+        path, kMaxLanes);
+  }
+  return config;
+}
+
+}  // namespace reprise::native

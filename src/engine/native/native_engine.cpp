@@ -1,0 +1,230 @@
+#include "engine/native/native_engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <vector>
+
+#include "engine/native/attention.h"
+#include "engine/native/config.h"
+#include "engine/native/rope.h"
+#include "engine/native/weights.h"
+
+namespace reprise::native {
+namespace {
+
+constexpr size_t kMaxStepTokens = 256;
+constexpr size_t kMaxSequences = 64;
+
+void add(float* target, const float* values, size_t size) {
+  for (size_t i = 0; i < size; ++i) target[i] += values[i];
+}
+
+void add_bias(float* target, const Linear& linear) {
+  add(target, linear.bias.data(), linear.bias.size());
+}
+
+class NativeEngine final : public Engine {
+ public:
+  NativeEngine(const GgufFile& file, size_t threads, const Kernels& kernels)
+      : kernels_(kernels),
+        config_(Config::read(file)),
+        pool_(threads),
+        weights_(Weights::load(file, config_, kernels, pool_)),
+        rope_(file, config_),
+        info_{
+            .description = fmt::format("native ({}, {} thread{})", kernels.name, threads,
+                                       threads == 1 ? "" : "s"),
+            .page = config_.page(),
+            .weight_bytes = weights_.bytes,
+            .vocabulary = weights_.embedding.rows,
+            .max_context = config_.context,
+            .max_sequences = kMaxSequences,
+            .max_step_tokens = kMaxStepTokens,
+        } {}
+
+  const EngineInfo& info() const override { return info_; }
+
+  std::unique_ptr<Sequence> resume(PageTable /*pages*/, size_t /*length*/,
+                                   std::span<const std::byte> /*checkpoint*/) override {
+    return std::make_unique<Sequence>();
+  }
+
+  void step(std::span<const Slice> slices) override {
+    embed(slices);
+    attention_.plan(places_);
+    for (size_t index = 0; index < config_.layers; ++index) {
+      write_keys_and_values(index);
+      if (index + 1 == config_.layers) keep_tokens_with_logits();
+      attend(index);
+      feed_forward(weights_.layers[index]);
+    }
+    unembed();
+  }
+
+ private:
+  template <class Body>
+  void for_each_token(const Body& body) {
+    // Neighbouring tokens share cache lines of a page's keys, so they go to one thread.
+    const size_t count = places_.size();
+    const size_t run =
+        std::clamp(count / (pool_.size() * kTileTokens), size_t{1}, size_t{4}) * kTileTokens;
+    pool_.run(ceil_div(count, run), [&](size_t task, size_t /*thread*/) {
+      for (size_t t = task * run; t < std::min((task + 1) * run, count); ++t) body(t);
+    });
+  }
+
+  void project(const Activations& input, std::initializer_list<Product> products) {
+    multiply(input, places_.size(), products, kernels_, pool_);
+  }
+
+  void normalize(size_t t, const std::vector<float>& weight) {
+    kernels_.rms_norm(residual_[t], weight.data(), config_.norm_epsilon, config_.width, normed_[t]);
+    normed_.finish(t);
+  }
+
+  void add_to_residual(size_t t, const Linear& linear) {
+    add_bias(update_[t], linear);
+    add(residual_[t], update_[t], config_.width);
+  }
+
+  void embed(std::span<const Slice> slices) {
+    places_.clear();
+    tokens_.clear();
+    logits_.clear();
+    for (const Slice& slice : slices) {
+      const size_t silent = slice.tokens.size() - (slice.logits.size() / info_.vocabulary);
+      for (size_t i = 0; i < slice.tokens.size(); ++i) {
+        places_.push_back({slice.pages, slice.position + i});
+        tokens_.push_back(slice.tokens[i]);
+        logits_.push_back(i < silent ? nullptr : &slice.logits[(i - silent) * info_.vocabulary]);
+      }
+    }
+    for_each_token([&](size_t t) {
+      weights_.embedding.read_row(static_cast<size_t>(tokens_[t]), residual_[t]);
+      rope_.angles(places_[t].position, angles_[t]);
+      normalize(t, weights_.layers.front().attention_norm);
+    });
+  }
+
+  void prepare_heads(float* heads, size_t count, const std::vector<float>& norm,
+                     const float* angles) {
+    const size_t size = config_.head_size;
+    for (float* head = heads; head < heads + (count * size); head += size) {
+      if (!norm.empty()) kernels_.rms_norm(head, norm.data(), config_.norm_epsilon, size, head);
+      if (angles != nullptr) rope_.rotate(angles, head);
+    }
+  }
+
+  void write_keys_and_values(size_t index) {
+    const Layer& layer = weights_.layers[index];
+    project(
+        normed_,
+        {{layer.query.matrix, queries_}, {layer.key.matrix, keys_}, {layer.value.matrix, values_}});
+    const float scale =
+        std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(config_.head_size));
+    for_each_token([&](size_t t) {
+      const float* angles = config_.rotates(index) ? angles_[t] : nullptr;
+      const std::span query(queries_[t], queries_.size());
+      add_bias(query.data(), layer.query);
+      add_bias(keys_[t], layer.key);
+      add_bias(values_[t], layer.value);
+      prepare_heads(query.data(), config_.heads, layer.query_norm, angles);
+      prepare_heads(keys_[t], config_.kv_heads, layer.key_norm, angles);
+      for (float& value : query) value *= scale;
+      attention_.store(index, places_[t], keys_[t], values_[t]);
+    });
+  }
+
+  // Once its last keys and values are written, a token matters only for its logits.
+  void keep_tokens_with_logits() {
+    size_t kept = 0;
+    for (size_t t = 0; t < places_.size(); ++t) {
+      if (logits_[t] == nullptr) continue;
+      if (kept != t) {
+        std::copy_n(residual_[t], residual_.size(), residual_[kept]);
+        std::copy_n(queries_[t], queries_.size(), queries_[kept]);
+      }
+      places_[kept] = places_[t];
+      logits_[kept++] = logits_[t];
+    }
+    places_.resize(kept);
+    attention_.plan(places_);
+  }
+
+  void attend(size_t index) {
+    const Layer& layer = weights_.layers[index];
+    attention_.run(index, queries_);
+    for_each_token([&](size_t t) {
+      attention_.collect(t, attended_[t]);
+      attended_.finish(t);
+    });
+    project(attended_, {{layer.output.matrix, update_}});
+    for_each_token([&](size_t t) {
+      add_to_residual(t, layer.output);
+      normalize(t, layer.mlp_norm);
+    });
+  }
+
+  // Ends by normalising the residual for whatever reads it next.
+  void feed_forward(const Layer& layer) {
+    project(normed_, {{layer.gate.matrix, gated_.rows()}, {layer.up.matrix, up_}});
+    for_each_token([&](size_t t) {
+      add_bias(gated_[t], layer.gate);
+      add_bias(up_[t], layer.up);
+      kernels_.swiglu(gated_[t], up_[t], config_.inner_width);
+      gated_.finish(t);
+    });
+    project(gated_, {{layer.down.matrix, update_}});
+    const bool is_last = &layer == &weights_.layers.back();
+    const std::vector<float>& norm = is_last ? weights_.final_norm : (&layer + 1)->attention_norm;
+    for_each_token([&](size_t t) {
+      add_to_residual(t, layer.down);
+      normalize(t, norm);
+    });
+  }
+
+  void unembed() {
+    project(normed_, {{weights_.unembedding, scores_}});
+    for_each_token([&](size_t t) { std::copy_n(scores_[t], info_.vocabulary, logits_[t]); });
+  }
+
+  Rows rows(size_t size) const { return {kMaxStepTokens, size}; }
+  Activations activations(size_t size) const {
+    return {kMaxStepTokens, size, weights_.any_quantized, kernels_};
+  }
+
+  const Kernels& kernels_;
+  Config config_;
+  ThreadPool pool_;
+  Weights weights_;
+  Rope rope_;
+  EngineInfo info_;
+  Attention attention_{config_, kernels_, pool_};
+
+  // For each token of the step.
+  std::vector<Place> places_;
+  Tokens tokens_;
+  std::vector<float*> logits_;
+  Rows angles_ = rows(config_.head_size);
+  Rows residual_ = rows(config_.width);
+  Rows update_ = rows(config_.width);
+  Activations normed_ = activations(config_.width);
+  Rows queries_ = rows(config_.heads * config_.head_size);
+  Rows keys_ = rows(config_.kv_heads * config_.head_size);
+  Rows values_ = rows(config_.kv_heads * config_.head_size);
+  Activations attended_ = activations(config_.heads * config_.head_size);
+  Activations gated_ = activations(config_.inner_width);
+  Rows up_ = rows(config_.inner_width);
+  Rows scores_ = rows(info_.vocabulary);
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads, const Kernels& kernels) {
+  return std::make_unique<NativeEngine>(file, threads, kernels);
+}
+
+}  // namespace reprise::native

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "engine/engine.h"
+#include "engine/native/kernels.h"
+#include "model/gguf_file.h"
+
+namespace reprise::native {
+
+/// Runs dense decoders on the CPU, straight over the cache's pages. With the same kernels, a
+/// token's logits have the same bits whatever the batch, the chunks or the threads.
+///
+/// `file` must outlive the engine. Throws Error if it cannot run the model.
+std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
+                                    const Kernels& kernels = *supported_kernels().front());
+
+}  // namespace reprise::native

@@ -1,0 +1,90 @@
+#include "engine/native/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <string>
+
+#include "base/error.h"
+
+namespace reprise::native {
+
+Rope::Rope(const GgufFile& file, const Config& config)
+    : frequencies_(config.head_size / 2), halves_(config.rotates_halves) {
+  const std::string key = config.architecture + ".rope.";
+  const double base = file.number(key + "freq_base").value_or(10000);
+  const std::string scaling = file.text(key + "scaling.type").value_or("linear");
+  double factor =
+      file.number(key + "scaling.factor").value_or(file.number(key + "scale_linear").value_or(1));
+  if (factor <= 0 || scaling == "none") factor = 1;
+
+  // Llama 3's scaling comes as a divisor for each frequency.
+  std::vector<float> divisors(frequencies_.size(), 1);
+  if (const auto tensor = file.tensor("rope_freqs.weight")) {
+    if (tensor->columns != divisors.size()) {
+      throw Error("{}: tensor rope_freqs.weight has the wrong shape", file.path().string());
+    }
+    tensor->read_row(0, divisors.data());
+  }
+  for (size_t pair = 0; pair < frequencies_.size(); ++pair) {
+    const double exponent = static_cast<double>(pair) / static_cast<double>(frequencies_.size());
+    frequencies_[pair] = std::pow(base, -exponent) / divisors[pair];
+  }
+
+  magnitude_ = file.number(key + "scaling.attn_factor").value_or(1);
+  if (scaling == "yarn") {
+    apply_yarn(file, config, base, factor);
+  } else if (scaling == "linear" || scaling == "none") {
+    for (double& frequency : frequencies_) frequency /= factor;
+  } else {
+    throw Error("{} uses the unsupported RoPE scaling '{}'", file.path().string(), scaling);
+  }
+}
+
+// Pairs that turn often within the trained context stay as they are, those that turn less than
+// once are slowed by `factor`, and those between are blended.
+void Rope::apply_yarn(const GgufFile& file, const Config& config, double base, double factor) {
+  const std::string key = config.architecture + ".rope.scaling.";
+  const double trained = file.number(key + "original_context_length").value_or(config.context);
+  const auto pairs = static_cast<double>(frequencies_.size());
+  const auto pair_turning = [&](double turns) {
+    return pairs * std::log(trained / (2 * std::numbers::pi * turns)) / std::log(base);
+  };
+  const double first =
+      std::max(std::floor(pair_turning(file.number(key + "yarn_beta_fast").value_or(32))), 0.0);
+  const double last = std::min(
+      std::ceil(pair_turning(file.number(key + "yarn_beta_slow").value_or(1))), (2 * pairs) - 1);
+  for (size_t pair = 0; pair < frequencies_.size(); ++pair) {
+    const double slowed =
+        std::clamp((static_cast<double>(pair) - first) / std::max(last - first, 1e-3), 0.0, 1.0);
+    frequencies_[pair] *= (1 - slowed) + (slowed / factor);
+  }
+  magnitude_ *= 1 + (0.1 * std::log(std::max(factor, 1.0)));
+}
+
+void Rope::angles(size_t position, float* out) const {
+  const size_t pairs = frequencies_.size();
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    const double angle = static_cast<double>(position) * frequencies_[pair];
+    out[pair] = static_cast<float>(std::cos(angle) * magnitude_);
+    out[pairs + pair] = static_cast<float>(std::sin(angle) * magnitude_);
+  }
+}
+
+void Rope::rotate(const float* angles, float* head) const {
+  const size_t pairs = frequencies_.size();
+  const auto turn = [&](size_t pair, float& x, float& y) {
+    const float cosine = angles[pair];
+    const float sine = angles[pairs + pair];
+    const float turned = (x * cosine) - (y * sine);
+    y = (x * sine) + (y * cosine);
+    x = turned;
+  };
+  if (halves_) {
+    for (size_t pair = 0; pair < pairs; ++pair) turn(pair, head[pair], head[pairs + pair]);
+  } else {
+    for (size_t pair = 0; pair < pairs; ++pair) turn(pair, head[2 * pair], head[(2 * pair) + 1]);
+  }
+}
+
+}  // namespace reprise::native

@@ -1,0 +1,95 @@
+// Kernels over one vector of floats. Included once for each Highway target.
+#if defined(REPRISE_VECTOR_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_VECTOR_INL
+#undef REPRISE_VECTOR_INL
+#else
+#define REPRISE_VECTOR_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "engine/native/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::native::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::CappedTag<float, kMaxLanes>;
+using Floats = hn::Vec<FloatTag>;
+using IntTag = hn::RebindToSigned<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+
+constexpr FloatTag kFloats;
+constexpr IntTag kInts;
+constexpr size_t kLanes = hn::MaxLanes(kFloats);
+
+/// Loads a vector of `float`, `hwy::float16_t` or `hwy::bfloat16_t` as floats.
+template <class T>
+HWY_INLINE Floats load_floats(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(kFloats, from);
+  } else {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, FloatTag>(), from));
+  }
+}
+
+/// 2 to the power of `x`, within 3 parts in a million for `x` from -100 to 100.
+HWY_INLINE Floats power_of_two(Floats x) {
+  // Adding this rounds to a whole number, and leaves that number in the low bits.
+  const Floats shifter = hn::Set(kFloats, 0x1.8p23F);
+  const Floats shifted = hn::Add(x, shifter);
+  const Floats fraction = hn::Sub(x, hn::Sub(shifted, shifter));
+  // The Taylor series, whose coefficient k is ln(2)^k / k!.
+  Floats sum = hn::Set(kFloats, 1.3333558e-3F);
+  for (const float coefficient :
+       {9.6181291e-3F, 5.5504109e-2F, 2.4022651e-1F, 6.9314718e-1F, 1.0F}) {
+    sum = hn::MulAdd(sum, fraction, hn::Set(kFloats, coefficient));
+  }
+  const Ints exponent = hn::ShiftLeft<23>(hn::BitCast(kInts, shifted));
+  return hn::BitCast(kFloats, hn::Add(hn::BitCast(kInts, sum), exponent));
+}
+
+inline void rms_norm(const float* input, const float* weight, float epsilon, size_t size,
+                     float* out) {
+  Floats squares = hn::Zero(kFloats);
+  for (size_t i = 0; i < size; i += kLanes) {
+    const Floats x = load_floats(input + i);
+    squares = hn::MulAdd(x, x, squares);
+  }
+  const float mean = hn::ReduceSum(kFloats, squares) / static_cast<float>(size);
+  const Floats scale = hn::Set(kFloats, 1 / std::sqrt(mean + epsilon));
+  for (size_t i = 0; i < size; i += kLanes) {
+    const Floats unit = hn::Mul(load_floats(input + i), scale);
+    hn::StoreU(hn::Mul(unit, load_floats(weight + i)), kFloats, out + i);
+  }
+}
+
+inline void swiglu(float* gate, const float* up, size_t size) {
+  const Floats limit = hn::Set(kFloats, 100);
+  for (size_t i = 0; i < size; i += kLanes) {
+    const Floats x = load_floats(gate + i);
+    const Floats exponent = hn::Mul(x, hn::Set(kFloats, -std::numbers::log2e_v<float>));
+    const Floats decay = power_of_two(hn::Clamp(exponent, hn::Neg(limit), limit));
+    const Floats silu = hn::Div(x, hn::Add(decay, hn::Set(kFloats, 1)));
+    hn::StoreU(hn::Mul(silu, load_floats(up + i)), kFloats, gate + i);
+  }
+}
+
+inline void to_f16(const float* input, size_t size, uint16_t* out) {
+  const hn::Rebind<hwy::float16_t, FloatTag> halves;
+  const hn::RebindToUnsigned<decltype(halves)> bits;
+  const Floats largest = hn::Set(kFloats, 65504);
+  for (size_t i = 0; i < size; i += kLanes) {
+    const Floats finite = hn::Clamp(load_floats(input + i), hn::Neg(largest), largest);
+    hn::StoreU(hn::BitCast(bits, hn::DemoteTo(halves, finite)), bits, out + i);
+  }
+}
+
+}  // namespace reprise::native::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

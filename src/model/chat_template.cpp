@@ -1,0 +1,54 @@
+#include "model/chat_template.h"
+
+#include <reprise_bridge.h>
+
+#include <ctime>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+
+size_t reprise_strftime(char* out, size_t capacity, const char* format, long long seconds) {
+  const auto time = static_cast<std::time_t>(seconds);
+  std::tm local{};
+  return std::strftime(out, capacity, format, localtime_r(&time, &local));
+}
+
+namespace reprise {
+namespace {
+
+void assign(void* target, const char* text, size_t size) {
+  static_cast<std::string*>(target)->assign(text, size);
+}
+
+// transformers adds a `generation` block, which marks text for training and renders as its body.
+void replace_generation_blocks(std::string& source) {
+  for (size_t at = source.find("{%"); at != std::string::npos; at = source.find("{%", at + 2)) {
+    const size_t first = source.find_first_not_of("+- ", at + 2);
+    if (first == std::string::npos) return;
+    const std::string word = source.substr(first, source.find_first_of("+- %", first) - first);
+    if (word == "generation") source.replace(first, word.size(), "if true");
+    if (word == "endgeneration") source.replace(first, word.size(), "endif");
+  }
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string source) : compiled_(nullptr, reprise_template_free) {
+  replace_generation_blocks(source);
+  std::string reason;
+  compiled_.reset(reprise_template_new(source.data(), source.size(), assign, &reason));
+  if (!compiled_) throw Error("the model's chat template does not compile: {}", reason);
+}
+
+std::string ChatTemplate::render(Json variables, int64_t now) const {
+  variables["reprise_now"] = now;
+  const std::string json = dump_json(variables);
+  std::string text;
+  if (!reprise_template_render(compiled_.get(), json.data(), json.size(), assign, &text)) {
+    throw Error("{}", excerpt(text));
+  }
+  return text;
+}
+
+}  // namespace reprise

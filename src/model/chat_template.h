@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/json.h"
+
+struct RepriseTemplate;
+
+namespace reprise {
+
+/// A model's Jinja template, rendered as transformers renders it. Safe to use from any thread.
+class ChatTemplate {
+ public:
+  /// Throws Error if the source does not compile.
+  explicit ChatTemplate(std::string source);
+
+  /// `now`, in Unix seconds, is the time that `strftime_now` prints. Throws Error with the
+  /// template's own message if it refuses the variables.
+  std::string render(Json variables, int64_t now) const;
+
+ private:
+  std::unique_ptr<RepriseTemplate, void (*)(RepriseTemplate*)> compiled_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,38 @@
+#include "model/ggml_log.h"
+
+#include <llama.h>
+#include <spdlog/spdlog.h>
+
+#include <mutex>
+
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+thread_local std::string first_error;
+
+void on_log(ggml_log_level level, const char* text, void* /*user*/) {
+  std::string_view line = trim(text);
+  spdlog::debug("{}", line);
+  if (level != GGML_LOG_LEVEL_ERROR || !first_error.empty()) return;
+  // A line opens with the name of the function that wrote it.
+  if (const size_t colon = line.find(": "); colon != std::string_view::npos) {
+    line.remove_prefix(colon + 2);
+  }
+  first_error = excerpt(line.substr(0, line.find('\n')));
+}
+
+}  // namespace
+
+void capture_ggml_log() {
+  static std::once_flag once;
+  std::call_once(once, [] { llama_log_set(on_log, nullptr); });
+  first_error.clear();
+}
+
+std::string first_ggml_error() {
+  return first_error.empty() ? "no reason given" : first_error;
+}
+
+}  // namespace reprise

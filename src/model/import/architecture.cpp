@@ -1,0 +1,196 @@
+#include "model/import/architecture.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numbers>
+#include <utility>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+using Names = std::map<std::string, std::string, std::less<>>;
+
+std::optional<std::string> gguf_tensor_name(std::string_view name) {
+  static const Names modules = {
+      {"model.embed_tokens", "token_embd"},
+      {"model.norm", "output_norm"},
+      {"lm_head", "output"},
+      {"input_layernorm", "attn_norm"},
+      {"self_attn.q_proj", "attn_q"},
+      {"self_attn.k_proj", "attn_k"},
+      {"self_attn.v_proj", "attn_v"},
+      {"self_attn.o_proj", "attn_output"},
+      {"self_attn.q_norm", "attn_q_norm"},
+      {"self_attn.k_norm", "attn_k_norm"},
+      {"post_attention_layernorm", "ffn_norm"},
+      {"mlp.gate_proj", "ffn_gate"},
+      {"mlp.up_proj", "ffn_up"},
+      {"mlp.down_proj", "ffn_down"},
+  };
+  constexpr std::string_view kLayers = "model.layers.";
+  std::string block;
+  if (name.starts_with(kLayers)) {
+    name.remove_prefix(kLayers.size());
+    const size_t number = name.find('.') + 1;
+    block = fmt::format("blk.{}", name.substr(0, number));
+    name.remove_prefix(number);
+  }
+  const size_t dot = name.rfind('.');
+  const auto module = modules.find(name.substr(0, dot));
+  if (dot == std::string_view::npos || module == modules.end()) return std::nullopt;
+  return block + module->second + std::string(name.substr(dot));
+}
+
+// Llama 3 leaves short waves alone, slows long ones by `factor`, and blends in between.
+void add_llama3_factors(const Json& rope, double base, size_t head_size, GgufWriter& writer) {
+  const auto factor = rope.at("factor").get<double>();
+  const auto low = rope.at("low_freq_factor").get<double>();
+  const auto high = rope.at("high_freq_factor").get<double>();
+  const auto trained = rope.at("original_max_position_embeddings").get<double>();
+  writer.add_tensor("rope_freqs.weight", GGML_TYPE_F32, 1, head_size / 2, [=](size_t, float* out) {
+    for (size_t pair = 0; pair < head_size / 2; ++pair) {
+      const double exponent = 2 * static_cast<double>(pair) / static_cast<double>(head_size);
+      const double turns = trained / (2 * std::numbers::pi * std::pow(base, exponent));
+      const double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
+      out[pair] = static_cast<float>(1 / (((1 - kept) / factor) + kept));
+    }
+  });
+}
+
+}  // namespace
+
+Architecture::Architecture(Json config) : config_(std::move(config)) {
+  static const Names architectures = {
+      {"llama", "llama"}, {"mistral", "llama"},   {"qwen2", "qwen2"},
+      {"qwen3", "qwen3"}, {"smollm3", "smollm3"},
+  };
+  const auto type = member_or<std::string>(config_, "model_type", "unnamed");
+  const auto known = architectures.find(type);
+  if (known == architectures.end()) {
+    throw Error("cannot import a {} model; llama, mistral, qwen2, qwen3 and smollm3 are supported",
+                type);
+  }
+  if (config_.contains("quantization_config")) {
+    throw Error("cannot import weights that are already quantised; use the original or a GGUF");
+  }
+  if (const auto act = member_or<std::string>(config_, "hidden_act", "silu"); act != "silu") {
+    throw Error("cannot import a model with the activation {}", act);
+  }
+  for (size_t layer = 1; const Json& rotates : member(config_, "no_rope_layers")) {
+    if ((rotates == 0) != (layer++ % 4 == 0)) {
+      throw Error("cannot import a model that leaves RoPE out of other than every fourth layer");
+    }
+  }
+  name_ = known->second;
+  head_size_ = member(config_, "head_dim").is_null()
+                   ? count("hidden_size") / count("num_attention_heads")
+                   : count("head_dim");
+}
+
+void Architecture::describe(GgufWriter& writer) const {
+  const size_t heads = count("num_attention_heads");
+  writer.set_text("general.architecture", name_);
+  writer.set_count(name_ + ".block_count", count("num_hidden_layers"));
+  writer.set_count(name_ + ".embedding_length", count("hidden_size"));
+  writer.set_count(name_ + ".feed_forward_length", count("intermediate_size"));
+  writer.set_count(name_ + ".attention.head_count", heads);
+  writer.set_count(name_ + ".attention.head_count_kv",
+                   member_or(config_, "num_key_value_heads", heads));
+  writer.set_count(name_ + ".attention.key_length", head_size_);
+  writer.set_count(name_ + ".attention.value_length", head_size_);
+  writer.set_float(name_ + ".attention.layer_norm_rms_epsilon",
+                   member_or(config_, "rms_norm_eps", 1e-6));
+  // Within its window a sliding-window model is a dense one, so the window bounds the context.
+  writer.set_count(name_ + ".context_length", std::min(describe_rope(writer), sliding_window()));
+}
+
+size_t Architecture::describe_rope(GgufWriter& writer) const {
+  const Json& scaling = member(config_, "rope_scaling");
+  const Json& rope = scaling.is_null() ? member(config_, "rope_parameters") : scaling;
+  const double base = member_or(rope, "rope_theta", member_or(config_, "rope_theta", 10000.0));
+  const auto type = member_or(rope, "rope_type", member_or<std::string>(rope, "type", "default"));
+  const std::string key = name_ + ".rope.";
+  size_t context = count("max_position_embeddings");
+  writer.set_float(key + "freq_base", base);
+  writer.set_count(key + "dimension_count", head_size_);
+  if (member_or(rope, "partial_rotary_factor", member_or(config_, "partial_rotary_factor", 1.0)) !=
+      1) {
+    throw Error("cannot import a model that rotates only part of each head");
+  }
+
+  if (type == "llama3") {
+    add_llama3_factors(rope, base, head_size_, writer);
+  } else if (type == "linear") {
+    writer.set_text(key + "scaling.type", type);
+    writer.set_float(key + "scaling.factor", rope.at("factor").get<double>());
+  } else if (type == "yarn" && member_or(rope, "truncate", true) && !rope.contains("mscale")) {
+    const auto factor = rope.at("factor").get<double>();
+    const size_t trained = member_or(rope, "original_max_position_embeddings", context);
+    const double usual = 1 + (0.1 * std::log(factor));
+    writer.set_text(key + "scaling.type", type);
+    writer.set_float(key + "scaling.factor", factor);
+    writer.set_count(key + "scaling.original_context_length", trained);
+    writer.set_float(key + "scaling.attn_factor",
+                     member_or(rope, "attention_factor", usual) / usual);
+    writer.set_float(key + "scaling.yarn_beta_fast", member_or(rope, "beta_fast", 32.0));
+    writer.set_float(key + "scaling.yarn_beta_slow", member_or(rope, "beta_slow", 1.0));
+    context = std::max(context, static_cast<size_t>(static_cast<double>(trained) * factor));
+  } else if (type != "default" && type != "dynamic") {
+    // Dynamic scaling begins only past the context that we allow.
+    throw Error("cannot import a model with this RoPE scaling: {}", dump_json(rope).substr(0, 200));
+  }
+  return context;
+}
+
+size_t Architecture::sliding_window() const {
+  constexpr size_t kNone = std::numeric_limits<size_t>::max();
+  const bool slides = member_or(config_, "use_sliding_window", name_ == "llama");
+  return slides ? member_or(config_, "sliding_window", kNone) : kNone;
+}
+
+void Architecture::add_tensor(const std::string& name, const TensorView& tensor,
+                              std::optional<ggml_type> type, GgufWriter& writer) const {
+  if (name.ends_with("rotary_emb.inv_freq")) return;
+  const std::optional<std::string> target = gguf_tensor_name(name);
+  if (!target) throw Error("cannot import the tensor {}, which a {} model lacks", name, name_);
+
+  ggml_type stored = tensor.rows == 1 ? GGML_TYPE_F32 : type.value_or(tensor.type);
+  // Four bits cost the most accuracy in the matrices that map tokens.
+  if (stored == GGML_TYPE_Q4_0 && !target->starts_with("blk.")) stored = GGML_TYPE_Q8_0;
+  if (tensor.columns % static_cast<size_t>(ggml_blck_size(stored)) != 0) stored = tensor.type;
+
+  // transformers rotates dimension i of a head with i + half. GGUF's Llamas rotate neighbours, so
+  // the outputs of their query and key projections are interleaved.
+  const bool interleaves =
+      !name_.starts_with("qwen") &&
+      (name.find(".q_proj.") != std::string::npos || name.find(".k_proj.") != std::string::npos);
+  const size_t size = head_size_;
+  if (interleaves &&
+      (size % 2 != 0 || (tensor.rows == 1 ? tensor.columns : tensor.rows) % size != 0)) {
+    throw Error("the shape of tensor {} does not match config.json", name);
+  }
+  const auto origin = [=](size_t index) {
+    const size_t within = index % size;
+    return interleaves ? index - within + (within / 2) + (within % 2 * size / 2) : index;
+  };
+  writer.add_tensor(*target, stored, tensor.rows, tensor.columns, [=](size_t row, float* out) {
+    tensor.read_row(origin(row), out);
+    if (tensor.rows > 1) return;
+    const std::vector<float> original(out, out + tensor.columns);
+    for (size_t i = 0; i < tensor.columns; ++i) out[i] = original[origin(i)];
+  });
+}
+
+size_t Architecture::count(const std::string& key) const {
+  const Json& value = member(config_, key);
+  if (!value.is_number_unsigned() || value == 0 || value > std::numeric_limits<int32_t>::max()) {
+    throw Error("config.json needs a positive whole number for {}", key);
+  }
+  return value.get<size_t>();
+}
+
+}  // namespace reprise

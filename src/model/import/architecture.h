@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+#include "model/gguf_file.h"
+#include "model/import/gguf_writer.h"
+
+namespace reprise {
+
+/// Translates a transformers configuration and its tensors into GGUF's terms. Throws Error for what
+/// the translation would lose.
+class Architecture {
+ public:
+  explicit Architecture(Json config);
+
+  void describe(GgufWriter& writer) const;
+
+  /// `type` is for the matrices, and nothing keeps their own. `tensor` must outlive the writing.
+  void add_tensor(const std::string& name, const TensorView& tensor, std::optional<ggml_type> type,
+                  GgufWriter& writer) const;
+
+ private:
+  size_t count(const std::string& key) const;
+  size_t sliding_window() const;
+  /// Returns the longest context that the positions allow.
+  size_t describe_rope(GgufWriter& writer) const;
+
+  Json config_;
+  std::string name_;
+  size_t head_size_ = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,68 @@
+#include "model/import/gguf_writer.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "model/progress_bar.h"
+
+namespace reprise {
+
+void GgufWriter::set_text(const std::string& key, const std::string& value) {
+  gguf_set_val_str(metadata(), key.c_str(), value.c_str());
+}
+
+void GgufWriter::set_texts(const std::string& key, const std::vector<std::string>& values) {
+  std::vector<const char*> pointers;
+  pointers.reserve(values.size());
+  for (const std::string& value : values) pointers.push_back(value.c_str());
+  gguf_set_arr_str(metadata(), key.c_str(), pointers.data(), pointers.size());
+}
+
+void GgufWriter::set_count(const std::string& key, size_t value) {
+  gguf_set_val_u32(metadata(), key.c_str(), static_cast<uint32_t>(value));
+}
+
+void GgufWriter::set_float(const std::string& key, double value) {
+  gguf_set_val_f32(metadata(), key.c_str(), static_cast<float>(value));
+}
+
+void GgufWriter::set_flag(const std::string& key, bool value) {
+  gguf_set_val_bool(metadata(), key.c_str(), value);
+}
+
+void GgufWriter::add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
+                            RowSource source) {
+  if (gguf_find_tensor(metadata(), name.c_str()) >= 0) throw Error("tensor {} comes twice", name);
+  const ggml_context_ptr context(ggml_init({.mem_size = ggml_tensor_overhead(), .no_alloc = true}));
+  ggml_tensor* shape = ggml_new_tensor_2d(context.get(), type, static_cast<int64_t>(columns),
+                                          static_cast<int64_t>(rows));
+  gguf_add_tensor(metadata(), ggml_set_name(shape, name.c_str()));
+  tensors_.push_back({type, rows, columns, std::move(source)});
+  data_bytes_ += GGML_PAD(ggml_nbytes(shape), GGUF_DEFAULT_ALIGNMENT);
+}
+
+void GgufWriter::write(const std::filesystem::path& path, const std::string& label) const {
+  std::string header(gguf_get_meta_size(metadata_.get()), '\0');
+  gguf_get_meta_data(metadata_.get(), header.data());
+  PendingFile file(path.string() + ".incomplete");
+  file.clear();
+  file.append(header);
+
+  ProgressBar progress(label, header.size() + data_bytes_);
+  for (const Tensor& tensor : tensors_) {
+    const auto columns = static_cast<int64_t>(tensor.columns);
+    std::vector<float> values(tensor.columns);
+    std::string encoded(ggml_row_size(tensor.type, columns), '\0');
+    for (size_t row = 0; row < tensor.rows; ++row) {
+      tensor.source(row, values.data());
+      ggml_quantize_chunk(tensor.type, values.data(), encoded.data(), 0, 1, columns, nullptr);
+      file.append(encoded);
+    }
+    file.append(std::string(GGML_PAD(file.size(), GGUF_DEFAULT_ALIGNMENT) - file.size(), '\0'));
+    if (!label.empty()) progress.show(file.size());
+  }
+  file.commit(path);
+}
+
+}  // namespace reprise

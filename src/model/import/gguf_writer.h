@@ -1,0 +1,47 @@
+#pragma once
+
+#include <ggml-cpp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace reprise {
+
+/// Collects metadata and tensors, then writes them row by row, in constant memory.
+class GgufWriter {
+ public:
+  /// Fills one row with floats.
+  using RowSource = std::function<void(size_t row, float* out)>;
+
+  gguf_context* metadata() { return metadata_.get(); }
+  void set_text(const std::string& key, const std::string& value);
+  void set_texts(const std::string& key, const std::vector<std::string>& values);
+  void set_count(const std::string& key, size_t value);
+  void set_float(const std::string& key, double value);
+  void set_flag(const std::string& key, bool value);
+
+  /// `columns` is a multiple of the type's block size. `source` must be valid until `write`.
+  void add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
+                  RowSource source);
+
+  /// The file appears whole or not at all. `label` names a progress bar, or is empty for none.
+  void write(const std::filesystem::path& path, const std::string& label = "") const;
+
+ private:
+  struct Tensor {
+    ggml_type type;
+    size_t rows;
+    size_t columns;
+    RowSource source;
+  };
+
+  gguf_context_ptr metadata_{gguf_init_empty()};
+  std::vector<Tensor> tensors_;
+  size_t data_bytes_ = 0;
+};
+
+}  // namespace reprise

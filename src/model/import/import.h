@@ -1,0 +1,24 @@
+// Turns a transformers model folder into a GGUF file. Every failure throws Error.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace reprise {
+
+/// Whether an import reads this file, weights apart.
+bool describes_model(const std::string& file);
+
+/// Checks that the model which `folder` describes can be imported, and names its weight files.
+/// They need not be there yet.
+std::vector<std::string> importable_weights(const std::filesystem::path& folder,
+                                            const std::string& quant);
+
+/// Returns the imported file in `destination`, and writes it unless these same sources were
+/// imported before. `quant` is a weight type, or empty to keep each tensor's own.
+std::filesystem::path import_model(const std::filesystem::path& folder, const std::string& name,
+                                   const std::string& quant,
+                                   const std::filesystem::path& destination);
+
+}  // namespace reprise

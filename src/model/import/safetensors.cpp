@@ -1,0 +1,66 @@
+#include "model/import/safetensors.h"
+
+#include <cstdint>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+TensorView read_tensor(const std::string& name, const Json& entry,
+                       std::span<const std::byte> data) {
+  TensorView tensor{.rows = 1, .columns = 1};
+  const auto dtype = entry.at("dtype").get<std::string>();
+  if (dtype == "F16") {
+    tensor.type = GGML_TYPE_F16;
+  } else if (dtype == "BF16") {
+    tensor.type = GGML_TYPE_BF16;
+  } else if (dtype != "F32") {
+    throw Error("tensor {} is {}, and only F32, F16 and BF16 can be imported", name, dtype);
+  }
+
+  const auto [begin, end] = entry.at("data_offsets").get<std::pair<size_t, size_t>>();
+  if (end > data.size()) throw Error("it is truncated; download it again");
+  for (const Json& extent : entry.at("shape")) {
+    tensor.rows *= tensor.columns;
+    tensor.columns = extent.get<size_t>();
+    if (tensor.columns == 0 || tensor.columns > data.size() / tensor.rows) {
+      throw Error("tensor {} has an impossible shape", name);
+    }
+  }
+  if (begin > end || end - begin != tensor.rows * tensor.columns * ggml_type_size(tensor.type)) {
+    throw Error("the size of tensor {} does not match its shape", name);
+  }
+  tensor.data = data.data() + begin;
+  return tensor;
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping_(path) {
+  try {
+    const std::string_view bytes = mapping_.text();
+    if (bytes.starts_with("version https://git-lfs")) {
+      throw Error("it is a Git LFS pointer; run git lfs pull");
+    }
+    uint64_t header_size = 0;
+    if (bytes.size() >= sizeof header_size) {
+      std::memcpy(&header_size, bytes.data(), sizeof header_size);
+    }
+    if (header_size == 0 || header_size > bytes.size() - sizeof header_size) {
+      throw Error("it is truncated or no safetensors file; download it again");
+    }
+    const Json header = parse_json(bytes.substr(sizeof header_size, header_size));
+    const auto data = mapping_.bytes().subspan(sizeof header_size + header_size);
+    for (const auto& [name, entry] : header.items()) {
+      if (name != "__metadata__") tensors_.emplace_back(name, read_tensor(name, entry, data));
+    }
+  } catch (const std::exception& error) {
+    throw Error("cannot import {}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,206 @@
+#include "model/import/vocabulary.h"
+
+#include <llama.h>
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "model/tokenizer.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Vocabulary {
+  std::vector<std::string> spellings;
+  std::vector<int32_t> types;
+  std::unordered_map<std::string, size_t> ids;
+};
+
+// A stage of a tokenizer is one step, or a sequence of them under `list`.
+Json steps(const Json& stage, std::string_view list) {
+  if (stage.is_null()) return Json::array();
+  return member(stage, "type") == "Sequence" ? member(stage, list) : Json::array({stage});
+}
+
+Json find_step(const Json& stage, std::string_view list, const char* type) {
+  for (const Json& step : steps(stage, list)) {
+    if (member(step, "type") == type) return step;
+  }
+  return nullptr;
+}
+
+Vocabulary read_vocabulary(const Json& tokenizer, size_t size, bool has_byte_tokens) {
+  Vocabulary vocabulary;
+  for (size_t id = 0; id < size; ++id) vocabulary.spellings.push_back(fmt::format("[PAD{}]", id));
+  vocabulary.types.assign(size, LLAMA_TOKEN_TYPE_UNUSED);
+  const auto add = [&](const std::string& spelling, size_t id, llama_token_type type) {
+    if (id >= size) throw Error("the tokenizer has a token {}, but vocab_size is {}", id, size);
+    vocabulary.spellings[id] = spelling;
+    vocabulary.types[id] = type;
+    vocabulary.ids[spelling] = id;
+  };
+  for (const auto& [spelling, id] : tokenizer.at("model").at("vocab").items()) {
+    const bool is_byte = has_byte_tokens && spelling.size() == 6 && spelling.starts_with("<0x");
+    add(spelling, id.get<size_t>(), is_byte ? LLAMA_TOKEN_TYPE_BYTE : LLAMA_TOKEN_TYPE_NORMAL);
+  }
+  for (const Json& token : member(tokenizer, "added_tokens")) {
+    add(token.at("content").get<std::string>(), token.at("id").get<size_t>(),
+        member_or(token, "special", false) ? LLAMA_TOKEN_TYPE_CONTROL
+                                           : LLAMA_TOKEN_TYPE_USER_DEFINED);
+  }
+  return vocabulary;
+}
+
+// Each merge as "left right", the first to apply first.
+std::vector<std::string> read_merges(const Json& tokenizer) {
+  std::vector<std::string> merges;
+  for (const Json& merge : tokenizer.at("model").at("merges")) {
+    merges.push_back(merge.is_string()
+                         ? merge.get<std::string>()
+                         : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
+  }
+  return merges;
+}
+
+// libllama knows the ways of cutting text into words by name.
+std::string pre_tokenizer_name(const Json& tokenizer) {
+  const auto with_digits = [](std::string_view digits) {
+    return fmt::format(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{})"
+                       R"(| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+                       digits);
+  };
+  std::vector<std::string> cuts;
+  for (const Json& step : steps(member(tokenizer, "pre_tokenizer"), "pretokenizers")) {
+    const auto type = step.at("type").get<std::string>();
+    if (type == "Split") {
+      cuts.push_back(member_or<std::string>(step.at("pattern"), "Regex", ""));
+    } else if (type == "Digits" && member_or(step, "individual_digits", false)) {
+      cuts.emplace_back("digits");
+    } else if (type != "ByteLevel" || member_or(step, "add_prefix_space", false)) {
+      cuts.push_back(type);
+    } else if (member_or(step, "use_regex", true)) {
+      cuts.emplace_back("words");
+    }
+  }
+  using Cuts = std::vector<std::string>;
+  if (cuts == Cuts{"words"}) return "gpt-2";
+  if (cuts == Cuts{"digits", "words"}) return "smollm";
+  if (cuts == Cuts{with_digits(R"(\p{N}{1,3})")}) return "llama-bpe";
+  if (cuts == Cuts{with_digits(R"(\p{N})")}) return "qwen2";
+  if (cuts.size() == 1 &&
+      cuts[0].ends_with(R"([\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
+                        R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)")) {
+    return "tekken";
+  }
+  throw Error("cannot import this model's pre-tokenizer; use a GGUF of the model");
+}
+
+void add_sentencepiece(const Json& tokenizer, const Vocabulary& vocabulary, GgufWriter& writer) {
+  // libllama joins the pair that makes the best-scored token, so a score is a merge's rank,
+  // negated.
+  constexpr float kNeverMerged = -1e9F;
+  std::vector<float> scores(vocabulary.spellings.size(), kNeverMerged);
+  for (float score = 0; std::string merge : read_merges(tokenizer)) {
+    std::erase(merge, ' ');
+    if (const auto id = vocabulary.ids.find(merge); id != vocabulary.ids.end()) {
+      scores[id->second] = std::max(scores[id->second], --score);
+    }
+  }
+  writer.set_text("tokenizer.ggml.model", "llama");
+  gguf_set_arr_data(writer.metadata(), "tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, scores.data(),
+                    scores.size());
+
+  const Json metaspace =
+      find_step(member(tokenizer, "pre_tokenizer"), "pretokenizers", "Metaspace");
+  const bool prepends =
+      !find_step(member(tokenizer, "normalizer"), "normalizers", "Prepend").is_null();
+  const auto scheme = member_or<std::string>(metaspace, "prepend_scheme",
+                                             prepends || !metaspace.is_null() ? "always" : "never");
+  writer.set_flag("tokenizer.ggml.add_space_prefix", scheme != "never");
+  writer.set_flag(kSpaceFirstOnlyKey, scheme == "first");
+}
+
+void add_special_tokens(const Vocabulary& vocabulary, const Json& settings, const Json& config,
+                        const Json& generation, GgufWriter& writer) {
+  // The tokenizer's own choice comes first, because its template prints that one.
+  const auto candidates = [&](const std::string& role) {
+    std::vector<size_t> ids;
+    const Json& token = member(settings, role + "_token");
+    const Json& spelling = token.is_object() ? member(token, "content") : token;
+    if (spelling.is_string() && vocabulary.ids.contains(spelling.get<std::string>())) {
+      ids.push_back(vocabulary.ids.at(spelling.get<std::string>()));
+    }
+    for (const Json* source : {&generation, &config}) {
+      for (const Json& id : member(*source, role + "_token_id")) {
+        if (id.is_number_unsigned() && std::ranges::count(ids, id.get<size_t>()) == 0) {
+          ids.push_back(id.get<size_t>());
+        }
+      }
+    }
+    return ids;
+  };
+  const auto assign = [&](const std::vector<size_t>& ids, const std::vector<std::string>& roles) {
+    for (size_t i = 0; i < std::min(ids.size(), roles.size()); ++i) {
+      writer.set_count("tokenizer.ggml." + roles[i] + "_token_id", ids[i]);
+    }
+  };
+  assign(candidates("bos"), {"bos"});
+  assign(candidates("eos"), {"eos", "eot", "eom"});
+}
+
+bool opens_with_start_token(const Json& tokenizer) {
+  const Json frame =
+      find_step(member(tokenizer, "post_processor"), "processors", "TemplateProcessing");
+  return !frame.is_null() && frame.at("single").at(0).contains("SpecialToken");
+}
+
+void add_chat_template(const fs::path& folder, const Json& settings, GgufWriter& writer) {
+  Json source = member(settings, "chat_template");
+  for (const Json& named : member(settings, "chat_template")) {
+    if (member(named, "name") == "default") source = named.at("template");
+  }
+  if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
+    source = MappedFile(file).text();
+  }
+  if (source.is_string()) writer.set_text("tokenizer.chat_template", source.get<std::string>());
+}
+
+}  // namespace
+
+void add_vocabulary(const fs::path& folder, const Json& config, const Json& generation,
+                    GgufWriter& writer) {
+  const Json tokenizer = read_json_file(folder / "tokenizer.json");
+  const fs::path settings_file = folder / "tokenizer_config.json";
+  const Json settings = fs::exists(settings_file) ? read_json_file(settings_file) : Json();
+  if (member_or<std::string>(tokenizer.at("model"), "type", "BPE") != "BPE") {
+    throw Error("cannot import a tokenizer that is not BPE; use a GGUF of the model");
+  }
+  constexpr size_t kMaxVocabulary = 1 << 22;
+  const auto size = config.at("vocab_size").get<size_t>();
+  if (size > kMaxVocabulary) throw Error("cannot import a vocabulary of {} tokens", size);
+
+  const bool is_sentencepiece = member_or(tokenizer.at("model"), "byte_fallback", false);
+  const Vocabulary vocabulary = read_vocabulary(tokenizer, size, is_sentencepiece);
+  writer.set_texts("tokenizer.ggml.tokens", vocabulary.spellings);
+  gguf_set_arr_data(writer.metadata(), "tokenizer.ggml.token_type", GGUF_TYPE_INT32,
+                    vocabulary.types.data(), vocabulary.types.size());
+  if (is_sentencepiece) {
+    add_sentencepiece(tokenizer, vocabulary, writer);
+  } else {
+    writer.set_text("tokenizer.ggml.model", "gpt2");
+    writer.set_text("tokenizer.ggml.pre", pre_tokenizer_name(tokenizer));
+    writer.set_texts("tokenizer.ggml.merges", read_merges(tokenizer));
+  }
+  writer.set_flag("tokenizer.ggml.add_bos_token", opens_with_start_token(tokenizer));
+  add_special_tokens(vocabulary, settings, config, generation, writer);
+  add_chat_template(folder, settings, writer);
+}
+
+}  // namespace reprise

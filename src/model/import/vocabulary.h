@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/json.h"
+#include "model/import/gguf_writer.h"
+
+namespace reprise {
+
+/// Adds the tokenizer and chat template of a transformers folder. `config` and `generation` are
+/// its config.json and generation_config.json. Throws Error for a tokenizer that libllama would
+/// not reproduce.
+void add_vocabulary(const std::filesystem::path& folder, const Json& config, const Json& generation,
+                    GgufWriter& writer);
+
+}  // namespace reprise

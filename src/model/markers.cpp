@@ -1,0 +1,77 @@
+#include "model/markers.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+// Unicode keeps these two for a program's private use. They pass unchanged through `trim`,
+// `tojson` and the like. A client's own U+FDD0 is doubled, so escaping loses nothing.
+constexpr std::string_view kEscape = "\xEF\xB7\x90";
+constexpr std::string_view kBreak = "\xEF\xB7\x91";
+
+}  // namespace
+
+void Markers::add(std::string_view spelling, Token token, bool is_control) {
+  if (spelling.empty()) return;
+  first_bytes_.set(static_cast<uint8_t>(spelling[0]));
+  size_t node = 0;
+  for (const char byte : spelling) {
+    node = edges_.try_emplace(edge(node, byte), nodes_.size()).first->second;
+    if (node == nodes_.size()) nodes_.emplace_back();
+  }
+  nodes_[node] = Marker{token, spelling.size(), is_control};
+}
+
+std::optional<Marker> Markers::match(std::string_view text) const {
+  std::optional<Marker> longest;
+  if (text.empty() || !first_bytes_[static_cast<uint8_t>(text[0])]) return longest;
+  size_t node = 0;
+  for (const char byte : text) {
+    const auto next = edges_.find(edge(node, byte));
+    if (next == edges_.end()) break;
+    node = next->second;
+    if (nodes_[node]) longest = nodes_[node];
+  }
+  return longest;
+}
+
+std::string Markers::escape(std::string_view text, bool keep_tags) const {
+  std::string escaped;
+  size_t copied = 0;
+  const auto insert = [&](size_t at) -> std::string& {
+    escaped.append(text, copied, at - copied).append(kEscape);
+    copied = at;
+    return escaped;
+  };
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view rest = text.substr(at);
+    if (rest[0] == kEscape[0] && rest.starts_with(kEscape)) {
+      insert(at);
+    } else if (const auto marker = match(rest); marker && (marker->is_control || !keep_tags)) {
+      size_t first_character = 1;
+      while (first_character < rest.size() &&
+             whole_characters(rest.substr(0, first_character)) == 0) {
+        ++first_character;
+      }
+      insert(at + first_character).append(kBreak);
+    }
+  }
+  return escaped.append(text, copied);
+}
+
+std::string Markers::unescape(std::string_view text) {
+  std::string plain;
+  for (size_t at = text.find(kEscape); at != std::string_view::npos; at = text.find(kEscape)) {
+    const std::string_view next = text.substr(at + kEscape.size(), kEscape.size());
+    plain.append(text, 0, at);
+    if (next != kBreak) plain += kEscape;
+    const bool is_pair = next == kBreak || next == kEscape;
+    text.remove_prefix(at + (kEscape.size() * (is_pair ? 2 : 1)));
+  }
+  return plain.append(text);
+}
+
+}  // namespace reprise

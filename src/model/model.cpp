@@ -1,0 +1,21 @@
+#include "model/model.h"
+
+#include <algorithm>
+#include <string>
+
+namespace reprise {
+
+Model::Model(const std::filesystem::path& path) : file(path), tokenizer(file) {
+  if (const auto source = file.text("tokenizer.chat_template")) chat_template.emplace(*source);
+
+  const auto advised = [&](const std::string& name, double otherwise, double least) {
+    return static_cast<float>(
+        std::max(file.number("general.sampling." + name).value_or(otherwise), least));
+  };
+  sampling.temperature = advised("temp", 1, 0);
+  sampling.top_k = static_cast<size_t>(advised("top_k", 0, 0));
+  sampling.top_p = advised("top_p", 1, 0);
+  sampling.min_p = std::min(advised("min_p", 0, 0), 1.0F);
+}
+
+}  // namespace reprise

@@ -1,0 +1,184 @@
+#include "model/tokenizer.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "model/ggml_log.h"
+
+namespace reprise {
+namespace {
+
+constexpr const char* kTypesKey = "tokenizer.ggml.token_type";
+constexpr const char* kAddSpaceKey = "tokenizer.ggml.add_space_prefix";
+
+// libllama aborts, instead of failing, on some damaged vocabularies.
+void check_vocabulary(const GgufFile& file, const std::vector<std::string>& spellings,
+                      size_t types) {
+  const std::unordered_set<std::string_view> distinct(spellings.begin(), spellings.end());
+  if (spellings.empty() || distinct.size() != spellings.size() ||
+      (types != 0 && types != spellings.size())) {
+    throw Error("{} has a missing or damaged vocabulary", file.path().string());
+  }
+}
+
+// Loads the vocabulary with our token types, and without the space that libllama would add.
+llama_model_ptr load_vocabulary(const GgufFile& file, const std::vector<int32_t>& types) {
+  const gguf_context_ptr copy(gguf_init_empty());
+  gguf_set_kv(copy.get(), file.metadata());
+  gguf_set_val_bool(copy.get(), kAddSpaceKey, false);
+  if (!types.empty()) {
+    gguf_set_arr_data(copy.get(), kTypesKey, GGUF_TYPE_INT32, types.data(), types.size());
+  }
+  const FileHandle scratch(std::tmpfile());
+  if (!scratch || !gguf_write_to_file_ptr(copy.get(), scratch.get(), true) ||
+      std::fseek(scratch.get(), 0, SEEK_SET) != 0) {
+    throw Error("cannot write a temporary file; is /tmp full or read-only?");
+  }
+
+  capture_ggml_log();
+  llama_model_params params = llama_model_default_params();
+  params.vocab_only = true;
+  ggml_backend_dev_t no_devices = nullptr;
+  params.devices = &no_devices;
+  llama_model_ptr model(llama_model_load_from_file_ptr(scratch.get(), params));
+  if (!model) {
+    throw Error("cannot load the vocabulary of {}: {}", file.path().string(), first_ggml_error());
+  }
+  return model;
+}
+
+std::string read_piece(const llama_vocab* vocab, Token token) {
+  const int32_t size = -llama_token_to_piece(vocab, token, nullptr, 0, 0, true);
+  std::string piece(static_cast<size_t>(size), '\0');
+  llama_token_to_piece(vocab, token, piece.data(), size, 0, true);
+  return piece;
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(const GgufFile& file) {
+  const std::vector<std::string> spellings = file.texts("tokenizer.ggml.tokens");
+  std::vector<int32_t> types = file.integers(kTypesKey);
+  check_vocabulary(file, spellings, types.size());
+
+  // libllama matches a user-defined token in any text. Those that the template writes are tags, and
+  // must not match in a client's text, so it is told that they are control tokens.
+  const std::string chat_template = file.text("tokenizer.chat_template").value_or("");
+  std::unordered_set<Token> tags;
+  for (size_t id = 0; id < types.size(); ++id) {
+    if (types[id] == LLAMA_TOKEN_TYPE_USER_DEFINED &&
+        spellings[id].find_first_of("<[") != std::string::npos &&
+        chat_template.find(spellings[id]) != std::string::npos) {
+      types[id] = LLAMA_TOKEN_TYPE_CONTROL;
+      tags.insert(static_cast<Token>(id));
+    }
+  }
+  model_ = load_vocabulary(file, types);
+  vocab_ = llama_model_get_vocab(model_.get());
+
+  for (Token token = 0; token < llama_vocab_n_tokens(vocab_); ++token) {
+    pieces_.push_back(read_piece(vocab_, token));
+    longest_piece_ = std::max(longest_piece_, pieces_.back().size());
+    const bool is_special = (llama_vocab_get_attr(vocab_, token) &
+                             (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) != 0;
+    is_control_.push_back(is_special && !tags.contains(token));
+    if (is_special) markers_.add(spellings[static_cast<size_t>(token)], token, is_control_.back());
+  }
+
+  const bool is_sentencepiece = llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_SPM;
+  if (is_sentencepiece && file.number(kAddSpaceKey).value_or(1) != 0) {
+    space_ = file.number(kSpaceFirstOnlyKey).value_or(0) != 0 ? Space::kFirstOnly : Space::kAlways;
+  }
+  // Qwen's tokenizers normalise their input, and libllama leaves that step out.
+  composes_ = file.text("tokenizer.ggml.pre").value_or("").starts_with("qwen");
+}
+
+std::optional<Tokens> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  if (text.size() / longest_piece_ > options.max_tokens) return std::nullopt;
+  Tokens tokens;
+  size_t start = 0;
+  for (size_t at = 0; at < text.size();) {
+    const std::optional<Marker> marker = markers_.match(text.substr(at));
+    if (!marker) {
+      ++at;
+      continue;
+    }
+    const llama_token_attr attributes = llama_vocab_get_attr(vocab_, marker->token);
+    std::string_view before = text.substr(start, at - start);
+    if ((attributes & LLAMA_TOKEN_ATTR_LSTRIP) != 0) before = trim_end(before);
+    if (!append_stretch(before, start == 0, options, tokens)) return std::nullopt;
+    tokens.push_back(marker->token);
+    at += marker->size;
+    if ((attributes & LLAMA_TOKEN_ATTR_RSTRIP) != 0) {
+      at = text.size() - trim_start(text.substr(at)).size();
+    }
+    start = at;
+  }
+  if (!append_stretch(text.substr(start), start == 0, options, tokens)) return std::nullopt;
+
+  const Token first = llama_vocab_bos(vocab_);
+  if (options.add_start && llama_vocab_get_add_bos(vocab_) && first != LLAMA_TOKEN_NULL &&
+      (tokens.empty() || tokens.front() != first)) {
+    tokens.insert(tokens.begin(), first);
+  }
+  if (tokens.size() > options.max_tokens) return std::nullopt;
+  return tokens;
+}
+
+bool Tokenizer::append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
+                               Tokens& tokens) const {
+  if (tokens.size() > options.max_tokens) return false;
+  if (text.empty()) return true;
+  std::string plain = options.escaped ? Markers::unescape(text) : std::string(text);
+  if (surely_longer(plain, options.max_tokens - tokens.size())) return false;
+  if (space_ == Space::kAlways ||
+      (space_ == Space::kFirstOnly && is_first && !plain.starts_with(' '))) {
+    plain.insert(0, " ");
+  }
+  const Tokens stretch = encode_plain(composes_ ? compose_unicode(plain) : plain);
+  tokens.insert(tokens.end(), stretch.begin(), stretch.end());
+  return true;
+}
+
+Tokens Tokenizer::encode_plain(std::string_view text) const {
+  // No token is shorter than a byte, except that SentencePiece spells a space in three.
+  Tokens tokens(text.size() + (2 * static_cast<size_t>(std::ranges::count(text, ' '))));
+  const int32_t count =
+      llama_tokenize(vocab_, text.data(), static_cast<int32_t>(text.size()), tokens.data(),
+                     static_cast<int32_t>(tokens.size()), false, false);
+  if (count < 0) throw Error("the tokenizer made more tokens than the text has bytes");
+  tokens.resize(static_cast<size_t>(count));
+  return tokens;
+}
+
+// Counts a text that looks too long slice by slice, so as to stop early. Each cut may add a few
+// tokens, which the count allows for.
+bool Tokenizer::surely_longer(std::string_view text, size_t max_tokens) const {
+  constexpr size_t kSliceBytes = 32 << 10;
+  constexpr size_t kTokensPerCut = 16;
+  constexpr size_t kUsualBytesPerToken = 6;
+  if (text.size() < kSliceBytes || text.size() / kUsualBytesPerToken < max_tokens) return false;
+  for (size_t count = 0; !text.empty();) {
+    const size_t size = whole_characters(text.substr(0, kSliceBytes));
+    count += std::max(encode_plain(text.substr(0, size)).size(), kTokensPerCut) - kTokensPerCut;
+    if (count > max_tokens) return true;
+    text.remove_prefix(size);
+  }
+  return false;
+}
+
+std::string Tokenizer::start_spelling() const {
+  const Token token = llama_vocab_bos(vocab_);
+  return token == LLAMA_TOKEN_NULL ? "" : piece(token);
+}
+
+std::string Tokenizer::end_spelling() const {
+  const Token token = llama_vocab_eos(vocab_);
+  return token == LLAMA_TOKEN_NULL ? "" : piece(token);
+}
+
+}  // namespace reprise

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <llama-cpp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/tokens.h"
+#include "model/gguf_file.h"
+#include "model/markers.h"
+
+namespace reprise {
+
+/// Marks a SentencePiece vocabulary that puts a space before a prompt's first text only, and only
+/// if it has none. GGUF has no key for that, and libllama puts one after every control token.
+constexpr const char* kSpaceFirstOnlyKey = "reprise.tokenizer.space_first_only";
+
+struct EncodeOptions {
+  /// Open with the model's start token, if it uses one and the text does not have it already.
+  bool add_start = false;
+  /// Parts of the text have been through `Markers::escape`.
+  bool escaped = false;
+  size_t max_tokens = std::numeric_limits<size_t>::max();
+};
+
+/// The model's vocabulary. We find the markers, and libllama tokenises the stretches between them.
+/// Safe to use from any thread.
+class Tokenizer {
+ public:
+  explicit Tokenizer(const GgufFile& file);
+
+  /// Takes valid UTF-8. Gives nothing if the text has more than `max_tokens`, and takes time for
+  /// about that many only.
+  std::optional<Tokens> encode(std::string_view text, const EncodeOptions& options = {}) const;
+
+  /// A token's bytes, which need not be whole characters. A control token's are its spelling.
+  const std::string& piece(Token token) const { return pieces_[static_cast<size_t>(token)]; }
+  bool is_control(Token token) const { return is_control_[static_cast<size_t>(token)]; }
+  bool ends_reply(Token token) const { return llama_vocab_is_eog(vocab_, token); }
+
+  size_t size() const { return pieces_.size(); }
+  size_t longest_piece() const { return longest_piece_; }
+  const Markers& markers() const { return markers_; }
+  /// Whether a text's first word comes out with a space before it.
+  bool prefixes_space() const { return space_ != Space::kNever; }
+
+  /// Empty where the model has no such token.
+  std::string start_spelling() const;
+  std::string end_spelling() const;
+
+ private:
+  enum class Space : uint8_t { kNever, kFirstOnly, kAlways };
+
+  bool append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
+                      Tokens& tokens) const;
+  Tokens encode_plain(std::string_view text) const;
+  bool surely_longer(std::string_view text, size_t max_tokens) const;
+
+  llama_model_ptr model_;
+  const llama_vocab* vocab_ = nullptr;
+  std::vector<std::string> pieces_;
+  std::vector<bool> is_control_;
+  size_t longest_piece_ = 1;
+  Markers markers_;
+  Space space_ = Space::kNever;
+  bool composes_ = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "chat/request.h"
+#include "model/model.h"
+
+namespace reprise {
+
+/// The tokens that the model sees. They depend on the prompt and the model alone, and on `now`, in
+/// Unix seconds, where the template prints a date.
+///
+/// Throws RequestError if the template refuses the conversation, or if the result is empty or would
+/// leave no room for a reply within `context`.
+Tokens build_prompt(const Model& model, const Prompt& prompt, size_t context, int64_t now);
+
+/// Throws RequestError, naming `field`, if the vocabulary has no such token.
+void check_token(const Model& model, Token token, const std::string& field);
+
+}  // namespace reprise

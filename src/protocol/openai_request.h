@@ -1,0 +1,14 @@
+// OpenAI's Chat Completions and Completions requests. Unknown fields are ignored, and those that we
+// know but cannot honour are refused. Every failure throws RequestError.
+#pragma once
+
+#include "base/json.h"
+#include "chat/request.h"
+
+namespace reprise::openai {
+
+/// `defaults` fills in the sampling fields that the request leaves out.
+Request read_chat_request(const Json& body, const Sampling& defaults);
+Request read_completion_request(const Json& body, const Sampling& defaults);
+
+}  // namespace reprise::openai

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "engine/engine.h"
+
+namespace reprise {
+
+/// How memory is spent.
+struct Budget {
+  /// What the user has not set defaults to a quarter of `memory` for the cache, or half of what the
+  /// weights leave if that is less, and to the longest context that fits. Throws Error, naming the
+  /// flag to change, if the settings cannot be met.
+  static Budget plan(const EngineInfo& engine, size_t memory, std::optional<size_t> cache_bytes,
+                     std::optional<size_t> context);
+
+  size_t cache_pages = 0;
+  /// The most tokens of one request, prompt and reply together.
+  size_t context = 0;
+};
+
+}  // namespace reprise

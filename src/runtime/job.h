@@ -1,0 +1,61 @@
+// What the scheduler is asked for, and how it answers.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/sampling.h"
+
+namespace reprise {
+
+enum class Ending : uint8_t {
+  kStopped,    ///< The listener had enough.
+  kLength,     ///< `max_tokens` or the context is used up.
+  kCancelled,  ///< By the listener, or because the server stops.
+  kFailed,
+};
+
+struct Outcome {
+  Ending ending = Ending::kStopped;
+  /// Prompt tokens that the cache had when the job first ran.
+  size_t cached_tokens = 0;
+  /// Prompt tokens computed, and any token computed again after a preemption.
+  size_t computed_tokens = 0;
+  size_t preemptions = 0;
+  std::string error;
+};
+
+/// Hears of a job's progress on the scheduler's thread, so it must be quick and must not throw.
+class Listener {
+ public:
+  Listener() = default;
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  virtual ~Listener() = default;
+
+  /// Returns whether to go on.
+  virtual bool on_token(const Sample& sample) = 0;
+  /// Called once, last of all, when the job's pages are already in the cache.
+  virtual void on_end(const Outcome& outcome) = 0;
+
+  /// From any thread. The job ends before the next step, and what it has computed stays cached.
+  void cancel() { cancelled_ = true; }
+  bool cancelled() const { return cancelled_; }
+
+ private:
+  std::atomic<bool> cancelled_ = false;
+};
+
+struct Job {
+  /// Not empty, within the vocabulary, and no longer than the context.
+  Tokens prompt;
+  Sampling sampling;
+  /// Clamped to what the context leaves. With 0, the prompt is computed and cached only.
+  size_t max_tokens = 0;
+  std::shared_ptr<Listener> listener;
+};
+
+}  // namespace reprise

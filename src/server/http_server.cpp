@@ -1,0 +1,195 @@
+#include "server/http_server.h"
+
+// With the library's 5, a burst of connections waits a second for TCP to try again.
+#define CPPHTTPLIB_LISTEN_BACKLOG 1024
+// An idle connection wakes this often to see whether the server is stopping.
+#define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 200000
+#include <httplib.h>
+#include <spdlog/spdlog.h>
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "protocol/openai_reply.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kMaxConnections = 1024;
+// Longer than clients keep an idle connection, so that we never close one as they reuse it.
+constexpr time_t kKeepAliveSeconds = 120;
+constexpr time_t kStallSeconds = 60;
+// An oversized body is read and dropped up to this size, or its sender would see only a reset.
+constexpr size_t kMaxDrainedBytes = size_t{1} << 30U;
+
+struct Route {
+  std::string method;
+  std::string path;
+  HttpServer::Handler handler;
+
+  bool matches(std::string_view requested) const {
+    if (!path.ends_with('*')) return requested == path;
+    return requested.starts_with(std::string_view(path).substr(0, path.size() - 1));
+  }
+};
+
+std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader) {
+  if (request.is_multipart_form_data()) {
+    throw RequestError(Fault::kInvalid, "", "the request body must be JSON, and not a form");
+  }
+  std::string body;
+  bool too_large = request.get_header_value_u64("Content-Length") > kMaxBodyBytes;
+  const bool whole = reader([&](const char* data, size_t size) {
+    too_large = too_large || body.size() + size > kMaxBodyBytes;
+    if (!too_large) body.append(data, size);
+    return true;
+  });
+  if (too_large) {
+    throw RequestError(Fault::kTooLarge, "", "the request body is larger than the limit of {}",
+                       format_size(kMaxBodyBytes));
+  }
+  if (!whole)
+    throw RequestError(Fault::kInvalid, "", "the request body is cut short or compressed");
+  return body;
+}
+
+void set_error(httplib::Response& response, const RequestError& error) {
+  response.set_content(dump_json(openai::error_body(error)), "application/json");
+}
+
+void set_reply(httplib::Response& response, HttpResponse reply) {
+  if (!reply.stream) {
+    response.set_content(dump_json(reply.body), "application/json");
+    return;
+  }
+  response.set_header("Cache-Control", "no-cache");
+  response.set_chunked_content_provider(
+      "text/event-stream", [stream = std::move(reply.stream)](size_t, httplib::DataSink& sink) {
+        stream([&](std::string_view bytes) {
+          return bytes.empty() || sink.write(bytes.data(), bytes.size());
+        });
+        sink.done();
+        return true;
+      });
+}
+
+}  // namespace
+
+struct HttpServer::State {
+  const Handler& find(const httplib::Request& request) const {
+    if (!is_open) throw RequestError(Fault::kUnavailable, "", "the model is still loading");
+    const std::string method = request.method == "HEAD" ? "GET" : request.method;
+    std::string hint;
+    for (const Route& route : routes) {
+      if (route.matches(request.path) && route.method == method) return route.handler;
+      if (route.matches(request.path) || route.matches("/v1" + request.path)) {
+        hint = fmt::format("; try {} {}", route.method, route.path);
+      }
+    }
+    throw RequestError(Fault::kNotFound, "", "there is no route {} {}{}", method,
+                       excerpt(request.path), hint);
+  }
+
+  void serve(const httplib::Request& request, httplib::Response& response,
+             const httplib::ContentReader* reader) const {
+    HttpRequest ours{random_hex(24), Clock::now(), "", request.is_connection_closed};
+    response.set_header("x-reprise-id", ours.id);
+    response.set_header("x-request-id", ours.id);
+    const auto refuse = [&](const RequestError& error) {
+      response.status = openai::error_status(error);
+      set_error(response, error);
+      if (request.method == "POST" && error.fault() != Fault::kClientGone) {
+        spdlog::warn("{} refused with {}: {}", ours.id, response.status, dump_json(error.what()));
+      }
+    };
+    try {
+      if (reader != nullptr) ours.body = read_body(request, *reader);
+      set_reply(response, find(request)(ours));
+    } catch (const RequestError& error) {
+      refuse(error);
+    } catch (const std::exception& error) {
+      refuse(RequestError(Fault::kInternal, "", "{}", error.what()));
+    }
+  }
+
+  httplib::Server server;
+  std::string host;
+  int port = 0;
+  std::vector<Route> routes;
+  std::atomic<bool> is_open = false;
+  std::thread listener;
+};
+
+HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_unique<State>()) {
+  httplib::Server& server = state_->server;
+  server.new_task_queue = [] { return new httplib::ThreadPool(4, kMaxConnections); };
+  // The library's default, SO_REUSEPORT, would share a busy port silently.
+  server.set_socket_options([](socket_t socket) {
+    const int yes = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  });
+  server.set_tcp_nodelay(true);
+  server.set_keep_alive_timeout(kKeepAliveSeconds).set_keep_alive_max_count(1'000'000);
+  server.set_read_timeout(kStallSeconds).set_write_timeout(kStallSeconds);
+  server.set_payload_max_length(kMaxDrainedBytes);
+
+  const auto plain = [this](const httplib::Request& request, httplib::Response& response) {
+    state_->serve(request, response, nullptr);
+  };
+  server.Get(".*", plain).Delete(".*", plain);
+  server.Post(".*", [this](const httplib::Request& request, httplib::Response& response,
+                           const httplib::ContentReader& reader) {
+    state_->serve(request, response, &reader);
+  });
+  server.set_error_handler([](const httplib::Request&, httplib::Response& response) {
+    if (!response.body.empty()) return;
+    set_error(response,
+              RequestError(Fault::kInvalid, "", "{}", httplib::status_message(response.status)));
+  });
+
+  errno = 0;
+  state_->host = host;
+  state_->port = port == 0 ? server.bind_to_any_port(host) : port;
+  if (port == 0 ? state_->port < 0 : !server.bind_to_port(host, port)) {
+    if (errno == EADDRINUSE) throw Error("port {} is in use; choose another with --port", port);
+    const bool is_refused = errno == EACCES || errno == EADDRNOTAVAIL;
+    throw Error("cannot listen on {} port {}: {}; check --host and --port", host, port,
+                is_refused ? std::generic_category().message(errno) : "no such address");
+  }
+  state_->listener = std::thread([&server] { server.listen_after_bind(); });
+  server.wait_until_ready();
+}
+
+HttpServer::~HttpServer() {
+  close();
+}
+
+std::string HttpServer::url() const {
+  const std::string& host = state_->host;
+  const bool is_ipv6 = host.find(':') != std::string::npos;
+  return fmt::format("http://{}:{}", is_ipv6 ? "[" + host + "]" : host, state_->port);
+}
+
+void HttpServer::route(std::string method, std::string path, Handler handler) {
+  state_->routes.push_back({std::move(method), std::move(path), std::move(handler)});
+}
+
+void HttpServer::open() {
+  state_->is_open = true;
+}
+
+void HttpServer::close() {
+  if (!state_->listener.joinable()) return;
+  state_->server.stop();
+  state_->listener.join();
+}
+
+}  // namespace reprise

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+#include "base/json.h"
+
+namespace reprise {
+
+constexpr size_t kMaxBodyBytes = size_t{32} << 20U;
+
+struct HttpRequest {
+  /// Sent back in the reply's headers.
+  std::string id;
+  Clock::time_point received;
+  std::string body;
+  /// May be called until the reply has ended.
+  std::function<bool()> client_gone;
+};
+
+struct HttpResponse {
+  /// Sends bytes at once. False if the client has gone.
+  using Send = std::function<bool(std::string_view bytes)>;
+
+  Json body;
+  /// If set, the reply is the event stream that this sends, after the handler has returned.
+  std::function<void(const Send& send)> stream;
+};
+
+/// JSON over HTTP, with a thread for each connection. A RequestError from a handler, and every
+/// other failure, is answered in OpenAI's error shape.
+class HttpServer {
+ public:
+  using Handler = std::function<HttpResponse(const HttpRequest& request)>;
+
+  /// Listens at once, on any free port if `port` is 0. Throws Error if it cannot.
+  HttpServer(const std::string& host, int port);
+  HttpServer(const HttpServer&) = delete;
+  HttpServer& operator=(const HttpServer&) = delete;
+  ~HttpServer();
+
+  std::string url() const;
+
+  /// A path that ends in `*` takes any rest. Routes are added before `open`.
+  void route(std::string method, std::string path, Handler handler);
+  /// Until this is called, every request is answered 503.
+  void open();
+  /// Stops listening, and waits for the replies under way.
+  void close();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace reprise

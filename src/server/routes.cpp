@@ -1,0 +1,95 @@
+#include "server/routes.h"
+
+#include <memory>
+#include <utility>
+
+#include "protocol/field.h"
+#include "protocol/openai_reply.h"
+#include "protocol/openai_request.h"
+#include "server/generation.h"
+
+namespace reprise {
+namespace {
+
+void stream_replies(Generation& generation, openai::ReplyWriter writer,
+                    const std::function<bool()>& client_gone, const HttpResponse::Send& send) {
+  const auto deliver = [&](const std::vector<Delta>& deltas) {
+    std::string events;
+    for (const Delta& delta : deltas) events += writer.stream_delta(delta);
+    return send(events);
+  };
+  try {
+    if (generation.run(deliver, client_gone)) send(writer.stream_end(generation.usage()));
+  } catch (const RequestError& error) {
+    send(openai::ReplyWriter::stream_error(error));
+  }
+}
+
+HttpResponse complete(const LocalModel& local, const HttpRequest& http, const Request& request) {
+  auto generation =
+      std::make_shared<Generation>(local.model, local.runtime, request, http.id, http.received);
+  openai::ReplyWriter writer(request, http.id, local.name, unix_seconds());
+  if (request.stream) {
+    return {
+        .stream = [generation, writer, gone = http.client_gone](const HttpResponse::Send& send) {
+          stream_replies(*generation, writer, gone, send);
+        }};
+  }
+
+  std::vector<Delta> replies(request.prompts.size() * request.choices);
+  const auto collect = [&](std::vector<Delta> deltas) {
+    for (Delta& delta : deltas) {
+      Delta& reply = replies[delta.choice];
+      reply.append(std::move(delta));
+    }
+    return true;
+  };
+  if (!generation->run(collect, http.client_gone)) {
+    throw RequestError(Fault::kClientGone, "", "the client closed its connection");
+  }
+  return {writer.whole(replies, generation->usage())};
+}
+
+// `prompt` is vLLM's spelling and `content` llama-server's, each with its own default.
+HttpResponse tokenize(const LocalModel& local, const HttpRequest& http) {
+  constexpr size_t kMaxTokens = 1 << 20;
+  const Json json = parse_body(http.body);
+  const Field body(json);
+  const Field text = body[body["content"] ? "content" : "prompt"];
+  const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
+  const std::optional<Tokens> tokens = local.model.tokenizer.encode(
+      text.text(),
+      {.add_start = add_start ? add_start.flag() : !body["content"], .max_tokens = kMaxTokens});
+  if (!tokens) text.refuse(fmt::format("has more than {} tokens", kMaxTokens), Fault::kTooLarge);
+  return {
+      {{"count", tokens->size()}, {"max_model_len", local.runtime.context()}, {"tokens", *tokens}}};
+}
+
+}  // namespace
+
+void add_routes(HttpServer& server, const LocalModel& local) {
+  const auto add_completion = [&](const char* path, auto read) {
+    server.route("POST", path, [&local, read](const HttpRequest& http) {
+      const Request request = read(parse_body(http.body), local.model.sampling);
+      return complete(local, http, request);
+    });
+  };
+  add_completion("/v1/chat/completions", openai::read_chat_request);
+  add_completion("/v1/completions", openai::read_completion_request);
+  server.route("POST", "/tokenize",
+               [&local](const HttpRequest& http) { return tokenize(local, http); });
+
+  const auto add_constant = [&](const char* path, const Json& body) {
+    server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });
+  };
+  const Json model = {{"id", local.name},
+                      {"object", "model"},
+                      {"created", unix_seconds()},
+                      {"owned_by", "reprise"},
+                      {"max_model_len", local.runtime.context()}};
+  add_constant("/v1/models", {{"object", "list"}, {"data", Json::array({model})}});
+  add_constant("/v1/models/*", model);
+  add_constant("/health", {{"status", "ok"}});
+}
+
+}  // namespace reprise

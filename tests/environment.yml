@@ -1,0 +1,14 @@
+# What tests and lints reprise from outside. `make test` installs it in .env/check.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytest=9
+  - openai=2
+  - pytorch-cpu=2.13
+  - transformers=5.17
+
+  - clang-tools=21.1
+  - mypy=1
+  - ruff=0.16
