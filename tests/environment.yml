@@ -9,6 +9,7 @@ dependencies:
   - pytorch-cpu=2.13
   - transformers=5.17
 
+  - clang=21.1  # For the headers that clang-tidy needs.
   - clang-tools=21.1
   - mypy=1
   - ruff=0.16

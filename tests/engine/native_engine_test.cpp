@@ -1,0 +1,88 @@
+#include "engine/native/native_engine.h"
+
+#include <list>
+
+#include "support/driver.h"
+#include "support/property.h"
+#include "support/reference.h"
+#include "support/tiny_model.h"
+
+namespace reprise::testing {
+namespace {
+
+const std::vector<ggml_type> kTypes = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
+                                       GGML_TYPE_Q4_0};
+
+// Steps the drivers together, each by any number of tokens, mostly one or many.
+void finish_in_any_batches(Engine& engine, std::list<Driver>& drivers) {
+  while (std::ranges::any_of(drivers, &Driver::remaining)) {
+    std::vector<Slice> slices;
+    size_t budget = engine.info().max_step_tokens;
+    for (Driver& driver : drivers) {
+      const size_t wanted = any_of<size_t>({1, any_in(0, 9), any_in(0, 250)});
+      const size_t count = std::min({wanted, driver.remaining(), budget});
+      if (count > 0) slices.push_back(driver.take(count));
+      budget -= count;
+    }
+    if (!slices.empty()) engine.step(slices);
+  }
+}
+
+TEST(NativeEngine, LogitsHaveTheSameBitsInAnyChunksAndBatchesOnAnyThreads) {
+  EXPECT_TRUE(rc::check([] {
+    const size_t kv_heads = any_in(1, 2);
+    const TinyFile model({.architecture = any_of<std::string>({"llama", "qwen2", "qwen3"}),
+                          .type = any_of(kTypes),
+                          .width = 32 * any_in(1, 3),
+                          .heads = kv_heads * any_of<size_t>({1, 2, 3, 7}),
+                          .kv_heads = kv_heads,
+                          .head_size = any_of<size_t>({32, 64, 96})});
+    const GgufFile file(model.path());
+    const native::Kernels& kernels = *any_of(native::supported_kernels());
+    const auto alone = native::make_engine(file, 1, kernels);
+    const auto together = native::make_engine(file, any_in(1, 5), kernels);
+
+    std::vector<Tokens> prompts;
+    std::list<Driver> drivers;
+    for (size_t count = any_in(1, 3); count > 0; --count) {
+      prompts.push_back(random_tokens(any_in(1, count == 1 ? 1200 : 100), count));
+      drivers.emplace_back(*together, prompts.back());
+    }
+    finish_in_any_batches(*together, drivers);
+    for (size_t index = 0; const Driver& driver : drivers) {
+      RC_ASSERT(same_bits(driver.logits(), Driver(*alone, prompts[index++]).finish()));
+    }
+  }));
+}
+
+using Case = std::tuple<std::string, ggml_type>;
+class BesideLibllama : public ::testing::TestWithParam<Case> {};
+
+TEST_P(BesideLibllama, LogitsAgreeOnEveryInstructionSet) {
+  const auto& [architecture, type] = GetParam();
+  const TinyFile model({.architecture = architecture, .type = type, .width = 128});
+  const GgufFile file(model.path());
+  const Tokens tokens = random_tokens(600, 1);
+  const std::vector<float> expected = libllama_logits(model.path(), tokens);
+  // These logits span about -4 to 4. Both engines round a quantised matrix's input to eight bits,
+  // and libllama rounds a BF16 matrix's input too.
+  const float tolerance = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 ? 0.02F : 0.25F;
+  for (const native::Kernels* kernels : native::supported_kernels()) {
+    const auto engine = native::make_engine(file, 2, *kernels);
+    EXPECT_LT(largest_difference(Driver(*engine, tokens).finish(), expected), tolerance)
+        << kernels->name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(NativeEngine, BesideLibllama,
+                         ::testing::Combine(::testing::Values("llama", "qwen2", "qwen3"),
+                                            ::testing::Values(GGML_TYPE_F32, GGML_TYPE_F16,
+                                                              GGML_TYPE_BF16, GGML_TYPE_Q8_0,
+                                                              GGML_TYPE_Q4_0, GGML_TYPE_Q5_0)),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) + "_" +
+                                  ggml_type_name(std::get<1>(test.param));
+                         });
+
+}  // namespace
+}  // namespace reprise::testing

@@ -1,0 +1,36 @@
+#include "runtime/budget.h"
+
+#include <gmock/gmock.h>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+Budget plan(size_t memory, std::optional<size_t> cache, std::optional<size_t> context) {
+  return Budget::plan({.page = {10, 100}, .weight_bytes = 1000, .max_context = 500}, memory, cache,
+                      context);
+}
+
+TEST(Budget, TheContextIsTheLargestThatFits) {
+  EXPECT_EQ(plan(100'000, {}, {}).cache_pages, 250U);
+  EXPECT_EQ(plan(100'000, {}, {}).context, 500U);
+  EXPECT_EQ(plan(100'000, 1250, {}).context, 120U);
+  EXPECT_EQ(plan(1400, {}, {}).context, 20U);
+}
+
+TEST(Budget, TheDefaultCacheGrowsToHoldTheContextAskedFor) {
+  EXPECT_EQ(plan(6000, {}, 400).cache_pages, 40U);
+}
+
+TEST(Budget, WhatCannotBeMetNamesItsFlag) {
+  EXPECT_THAT([] { plan(100'000, {}, 501); }, ThrowsMessage<Error>(HasSubstr("--ctx-size 501")));
+  EXPECT_THAT([] { plan(100'000, 1000, 400); }, ThrowsMessage<Error>(HasSubstr("is too small")));
+  EXPECT_THAT([] { plan(2000, 5000, {}); }, ThrowsMessage<Error>(HasSubstr("lower --cache-ram")));
+}
+
+}  // namespace
+}  // namespace reprise

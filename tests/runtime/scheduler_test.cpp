@@ -1,0 +1,137 @@
+#include "runtime/scheduler.h"
+
+#include "engine/native/native_engine.h"
+#include "support/property.h"
+#include "support/recorder.h"
+
+namespace reprise::testing {
+namespace {
+
+constexpr size_t kPage = native::kPageTokens;
+
+class Scheduling : public ::testing::Test {
+ protected:
+  std::shared_ptr<Recorder> cold(const Tokens& prompt, size_t max_tokens) const {
+    return Rig(*engine, 64, false).run(prompt, max_tokens);
+  }
+
+  TinyFile model{{.type = GGML_TYPE_Q8_0}};
+  GgufFile file{model.path()};
+  std::unique_ptr<Engine> engine = native::make_engine(file, 1);
+};
+
+TEST_F(Scheduling, AnyTrafficInAnyMemoryGivesEachJobTheBitsOfAColdRun) {
+  size_t preemptions = 0;
+  size_t cached = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const auto threaded = native::make_engine(file, any_in(1, 3));
+    Rig rig(*threaded, any_in(6, 14));
+    std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
+    for (size_t count = any_in(1, 7); count > 0; --count) {
+      // Often the start of an earlier prompt and its reply so far, then something new.
+      Tokens prompt;
+      if (!jobs.empty() && any_in(0, 3) > 0)
+        prompt = any_of(jobs).first + any_of(jobs).second->tokens;
+      prompt.resize(std::min(any_in(0, 400), std::min<size_t>(prompt.size(), 200)));
+      prompt = prompt + random_tokens(any_in(prompt.empty() ? 1 : 0, 130), count);
+      jobs.emplace_back(prompt, rig.add(prompt, any_in(0, 40)));
+      for (size_t steps = any_of<size_t>({0, 1, 30}); steps > 0; --steps) rig.scheduler.step();
+      if (any_in(0, 9) == 0) any_of(jobs).second->cancel();
+    }
+    rig.finish();
+    for (const auto& [prompt, job] : jobs) {
+      RC_ASSERT(job->outcome->ending == Ending::kLength || job->cancelled());
+      RC_ASSERT(job->scores == cold(prompt, job->tokens.size())->scores);
+      preemptions += job->outcome->preemptions;
+      cached += job->outcome->cached_tokens;
+    }
+    RC_ASSERT(rig.cache.available_pages() == rig.cache.capacity_pages());
+  }));
+  EXPECT_GT(preemptions, 0U);
+  EXPECT_GT(cached, 0U);
+}
+
+TEST_F(Scheduling, AReplyIsCachedWithItsPromptAndContinuesWithTheSameBits) {
+  Rig rig(*engine, 64);
+  const Tokens prompt = random_tokens(500, 1);
+  const Tokens next = prompt + rig.run(prompt, 30)->tokens + random_tokens(10, 2);
+  const auto warm = rig.run(next, 5);
+  EXPECT_EQ(warm->outcome->cached_tokens, 529U);
+  EXPECT_EQ(warm->outcome->computed_tokens, 11U);
+  EXPECT_EQ(warm->scores, cold(next, 5)->scores);
+}
+
+TEST_F(Scheduling, ABurstOnAColdPrefixComputesItOnce) {
+  Rig rig(*engine, 64);
+  std::vector<std::shared_ptr<Recorder>> jobs;
+  jobs.reserve(8);
+  for (Token own = 0; own < 8; ++own)
+    jobs.push_back(rig.add(random_tokens(1000, 1) + Tokens(20, own), 4));
+  rig.finish();
+  size_t computed = 0;
+  for (const auto& job : jobs) computed += job->outcome->computed_tokens;
+  EXPECT_EQ(computed, 1000U + (8 * 20));
+}
+
+TEST_F(Scheduling, APreemptedJobResumesWithTheSameBits) {
+  Rig rig(*engine, 4);
+  const auto older = rig.add(random_tokens(100, 1), 100);
+  const auto newer = rig.add(random_tokens(100, 2), 100);
+  rig.finish();
+  EXPECT_EQ(older->outcome->preemptions, 0U);
+  EXPECT_EQ(newer->outcome->preemptions, 1U);
+  EXPECT_EQ(newer->scores, cold(random_tokens(100, 2), 100)->scores);
+}
+
+TEST_F(Scheduling, AStreamGetsATokenInEveryStepOfALongPrefill) {
+  Rig rig(*engine, 64);
+  const auto stream = rig.add(random_tokens(10, 1), 1000);
+  rig.scheduler.step();
+  const auto long_prompt = rig.add(random_tokens(2000, 2), 1);
+  while (!long_prompt->outcome) rig.scheduler.step();
+  EXPECT_EQ(stream->tokens.size(), 1 + ceil_div(2000, Scheduler::kPrefillBesideDecode));
+}
+
+TEST_F(Scheduling, AShortPromptDoesNotWaitForALongOne) {
+  Rig rig(*engine, 64);
+  rig.add(random_tokens(3000, 1), 1);
+  rig.scheduler.step();
+  const auto short_prompt = rig.add(random_tokens(50, 2), 1);
+  rig.scheduler.step();
+  EXPECT_TRUE(short_prompt->outcome);
+}
+
+TEST_F(Scheduling, CachedPromptsGoFirstButOnlySoOften) {
+  Rig rig(*engine, 4);
+  const Tokens popular = random_tokens(3 * kPage, 1);
+  rig.run(popular, 0);
+  const auto uncached = rig.add(random_tokens(3 * kPage, 2), 1);
+  std::vector<std::shared_ptr<Recorder>> later;
+  later.reserve(20);
+  for (Token own = 0; own < 20; ++own) later.push_back(rig.add(popular + Tokens(5, own), 1));
+  while (!uncached->outcome) rig.scheduler.step();
+  EXPECT_EQ(std::ranges::count_if(later, [](auto& job) { return job->outcome.has_value(); }),
+            Scheduler::kMaxOvertakes);
+}
+
+TEST_F(Scheduling, ACancelledPrefillKeepsWhatItComputed) {
+  Rig rig(*engine, 64);
+  const Tokens prompt = random_tokens(2000, 1);
+  const auto first = rig.add(prompt, 5);
+  rig.scheduler.step();
+  rig.scheduler.step();
+  first->cancel();
+  const auto retry = rig.run(prompt, 5);
+  EXPECT_EQ(first->outcome->ending, Ending::kCancelled);
+  EXPECT_EQ(retry->outcome->cached_tokens, 2 * engine->info().max_step_tokens);
+  EXPECT_EQ(retry->scores, cold(prompt, 5)->scores);
+}
+
+TEST_F(Scheduling, AReplyEndsWhereTheContextDoes) {
+  const auto job = Rig(*engine, 2).run(random_tokens(100, 1), 32000);
+  EXPECT_EQ(job->tokens.size(), (2 * kPage) - 100);
+  EXPECT_EQ(job->outcome->ending, Ending::kLength);
+}
+
+}  // namespace
+}  // namespace reprise::testing

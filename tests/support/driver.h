@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "base/files.h"
+#include "engine/engine.h"
+
+namespace reprise::testing {
+
+/// One sequence on pages of its own, with no cache or scheduler. It keeps the logits of every
+/// token.
+class Driver {
+ public:
+  Driver(Engine& engine, Tokens tokens);
+
+  size_t remaining() const { return tokens_.size() - position_; }
+  const std::vector<float>& logits() const { return logits_; }
+
+  /// The next `count` tokens, for a step that the caller runs.
+  Slice take(size_t count);
+  /// Computes the rest, alone and in the largest steps.
+  const std::vector<float>& finish();
+
+ private:
+  Engine& engine_;
+  Tokens tokens_;
+  Mapping memory_;
+  std::vector<std::byte*> pages_;
+  std::unique_ptr<Sequence> sequence_;
+  size_t position_ = 0;
+  std::vector<float> logits_;
+};
+
+bool same_bits(std::span<const float> a, std::span<const float> b);
+float largest_difference(std::span<const float> a, std::span<const float> b);
+
+}  // namespace reprise::testing

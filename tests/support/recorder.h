@@ -1,0 +1,63 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "runtime/scheduler.h"
+#include "support/tiny_model.h"
+
+namespace reprise::testing {
+
+/// Keeps all that a job is told.
+struct Recorder : Listener {
+  bool on_token(const Sample& sample) override {
+    tokens.push_back(sample.chosen.token);
+    for (const auto& [token, logprob] : sample.top)
+      scores.emplace_back(token, std::bit_cast<uint32_t>(logprob));
+    return true;
+  }
+  void on_end(const Outcome& result) override { outcome = result; }
+
+  Tokens tokens;
+  /// The bits of every token's log-probability, at every step.
+  std::vector<std::pair<Token, uint32_t>> scores;
+  std::optional<Outcome> outcome;
+};
+
+/// A scheduler with its cache, stepped by the test.
+struct Rig {
+  Rig(Engine& engine, size_t pages, bool reuse = true)
+      : cache(engine.info().page, pages, reuse),
+        scheduler(engine, cache, pages * engine.info().page.tokens) {}
+
+  std::shared_ptr<Recorder> add(Tokens prompt, size_t max_tokens) {
+    auto recorder = std::make_shared<Recorder>();
+    scheduler.add(
+        {std::move(prompt), {.seed = 1, .top_logprobs = kTinyVocabulary}, max_tokens, recorder});
+    return recorder;
+  }
+
+  void finish() {
+    while (!scheduler.idle()) scheduler.step();
+  }
+
+  std::shared_ptr<Recorder> run(Tokens prompt, size_t max_tokens) {
+    auto recorder = add(std::move(prompt), max_tokens);
+    finish();
+    return recorder;
+  }
+
+  PrefixCache cache;
+  Scheduler scheduler;
+};
+
+inline Tokens operator+(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace reprise::testing

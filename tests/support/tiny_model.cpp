@@ -1,0 +1,155 @@
+#include "support/tiny_model.h"
+
+#include <fmt/format.h>
+#include <llama.h>
+
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "base/digest.h"
+#include "model/import/gguf_writer.h"
+
+namespace reprise::testing {
+namespace {
+
+constexpr const char* kTemplate =
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.role == 'tool' %}{{ m.content }}</tool_response>{% else %}{{ m.content }}{% endif %}"
+    "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+// Byte-level BPE spells the unprintable bytes as the characters from U+0100 on.
+std::vector<std::string> byte_spellings() {
+  std::vector<std::string> spellings;
+  for (unsigned byte = 0, spare = 0x100; byte < 256; ++byte) {
+    const bool printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
+    const unsigned code = printable ? byte : spare++;
+    spellings.push_back(code < 128 ? std::string{static_cast<char>(code)}
+                                   : std::string{static_cast<char>(0xC0U | (code >> 6U)),
+                                                 static_cast<char>(0x80U | (code & 0x3FU))});
+  }
+  return spellings;
+}
+
+void add_vocabulary(GgufWriter& writer) {
+  std::vector<std::string> spellings = byte_spellings();
+  spellings.insert(spellings.end(), {"<|im_start|>", "<|im_end|>", "</tool_response>", "~~"});
+  std::vector<int32_t> types(spellings.size(), LLAMA_TOKEN_TYPE_NORMAL);
+  types[kStartTurn] = types[kEndTurn] = LLAMA_TOKEN_TYPE_CONTROL;
+  types[kResponseTag] = LLAMA_TOKEN_TYPE_USER_DEFINED;
+  writer.set_text("tokenizer.ggml.model", "gpt2");
+  writer.set_text("tokenizer.ggml.pre", "gpt-2");
+  writer.set_texts("tokenizer.ggml.tokens", spellings);
+  writer.set_texts("tokenizer.ggml.merges", {"~ ~"});
+  gguf_set_arr_data(writer.metadata(), "tokenizer.ggml.token_type", GGUF_TYPE_INT32, types.data(),
+                    types.size());
+  writer.set_count("tokenizer.ggml.bos_token_id", kStartTurn);
+  writer.set_count("tokenizer.ggml.eos_token_id", kEndTurn);
+  writer.set_text("tokenizer.chat_template", kTemplate);
+}
+
+class Builder {
+ public:
+  explicit Builder(const TinyModel& model) : model_(model) {}
+
+  void count(const std::string& key, size_t value) {
+    writer.set_count(model_.architecture + "." + key, value);
+  }
+
+  void random(const std::string& name, ggml_type type, size_t rows, size_t columns, float mean,
+              float spread) {
+    writer.add_tensor(name, type, rows, columns, [=, seed = ++tensors_](size_t row, float* out) {
+      std::minstd_rand generator(static_cast<unsigned>((seed * 100'003) + (row * 7919)));
+      generator.discard(3);
+      std::uniform_real_distribution<float> uniform(mean - spread, mean + spread);
+      for (size_t i = 0; i < columns; ++i) out[i] = uniform(generator);
+    });
+  }
+
+  void matrix(const std::string& name, size_t rows, size_t columns) {
+    random(name + ".weight", model_.type, rows, columns, 0,
+           2 / std::sqrt(static_cast<float>(columns)));
+  }
+
+  void norm(const std::string& name, size_t size) {
+    random(name + ".weight", GGML_TYPE_F32, 1, size, 1, 0.3F);
+  }
+
+  void attention(const std::string& block) {
+    const size_t queries = model_.heads * model_.head_size;
+    const size_t keys = model_.kv_heads * model_.head_size;
+    for (const auto& [name, rows] :
+         {std::pair{"attn_q", queries}, {"attn_k", keys}, {"attn_v", keys}}) {
+      matrix(block + name, rows, model_.width);
+      if (model_.architecture == "qwen2")
+        random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
+    }
+    matrix(block + "attn_output", model_.width, queries);
+    if (model_.architecture == "qwen3") {
+      norm(block + "attn_q_norm", model_.head_size);
+      norm(block + "attn_k_norm", model_.head_size);
+    }
+  }
+
+  void feed_forward(const std::string& block) {
+    norm(block + "ffn_norm", model_.width);
+    matrix(block + "ffn_gate", 2 * model_.width, model_.width);
+    matrix(block + "ffn_up", 2 * model_.width, model_.width);
+    matrix(block + "ffn_down", model_.width, 2 * model_.width);
+  }
+
+  GgufWriter writer;
+
+ private:
+  const TinyModel& model_;
+  size_t tensors_ = 0;
+};
+
+}  // namespace
+
+void TinyModel::write(const std::filesystem::path& path) const {
+  Builder builder(*this);
+  builder.writer.set_text("general.architecture", architecture);
+  builder.count("context_length", context);
+  builder.count("block_count", layers);
+  builder.count("embedding_length", width);
+  builder.count("feed_forward_length", 2 * width);
+  builder.count("attention.head_count", heads);
+  builder.count("attention.head_count_kv", kv_heads);
+  builder.count("attention.key_length", head_size);
+  builder.count("attention.value_length", head_size);
+  builder.writer.set_float(architecture + ".attention.layer_norm_rms_epsilon", 1e-5);
+  add_vocabulary(builder.writer);
+
+  builder.matrix("token_embd", kTinyVocabulary, width);
+  builder.matrix("output", kTinyVocabulary, width);
+  builder.norm("output_norm", width);
+  for (size_t layer = 0; layer < layers; ++layer) {
+    const std::string block = fmt::format("blk.{}.", layer);
+    builder.norm(block + "attn_norm", width);
+    builder.attention(block);
+    builder.feed_forward(block);
+  }
+  builder.writer.write(path);
+}
+
+TinyFile::TinyFile(const TinyModel& model)
+    : path_(std::filesystem::temp_directory_path() / ("reprise-" + random_hex(16) + ".gguf")) {
+  model.write(path_);
+}
+
+TinyFile::~TinyFile() {
+  std::error_code ignored;
+  std::filesystem::remove(path_, ignored);
+}
+
+Tokens random_tokens(size_t count, size_t seed) {
+  std::mt19937_64 random(seed);
+  Tokens tokens(count);
+  for (Token& token : tokens) token = static_cast<Token>(random() % 256);
+  return tokens;
+}
+
+}  // namespace reprise::testing

@@ -1,0 +1,50 @@
+// Small GGUF models with random weights. Their replies are noise, but their caches are real.
+#pragma once
+
+#include <ggml.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+#include "base/tokens.h"
+
+namespace reprise::testing {
+
+/// A byte is its own token. These come after the bytes.
+constexpr Token kStartTurn = 256;
+constexpr Token kEndTurn = 257;
+constexpr Token kResponseTag = 258;
+constexpr size_t kTinyVocabulary = 260;
+
+struct TinyModel {
+  std::string architecture = "llama";
+  ggml_type type = GGML_TYPE_F16;
+  size_t layers = 2;
+  size_t width = 64;
+  size_t heads = 4;
+  size_t kv_heads = 2;
+  size_t head_size = 32;
+  size_t context = 16384;
+
+  void write(const std::filesystem::path& path) const;
+};
+
+/// A model's file, removed with this object.
+class TinyFile {
+ public:
+  explicit TinyFile(const TinyModel& model = {});
+  TinyFile(const TinyFile&) = delete;
+  TinyFile& operator=(const TinyFile&) = delete;
+  ~TinyFile();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// Byte tokens, the same for the same seed.
+Tokens random_tokens(size_t count, size_t seed);
+
+}  // namespace reprise::testing

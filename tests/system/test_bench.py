@@ -1,0 +1,72 @@
+import json
+
+import pytest
+from harness import ROOT, failure, run
+from mock_server import QuietHandler, serving
+
+SKILL_FIRST = ["stable_skill_first_cache_aware", "stable_skill_first_deterministic_sources"]
+SKILL_LATER = ["dynamic_first_cache_hostile", "dynamic_prefix_control"]
+
+
+def layouts(url, *flags):
+    result = run("bench", "layouts", "--url", url, "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["layouts"]
+
+
+def test_only_the_layouts_with_the_skill_first_hit_on_a_second_run_too(tiny):
+    for _ in range(2):
+        report = layouts(tiny.url, "--skill-tokens", 1500, "--cached-price", 0.2)
+        assert [report[name]["warm_hits"] for name in SKILL_FIRST + SKILL_LATER] == [10, 10, 0, 0]
+    row = report[SKILL_FIRST[0]]
+    fresh = row["prompt_tokens"] - row["cached_tokens"]
+    assert row["cost"] == pytest.approx(
+        (fresh * 0.4 + row["cached_tokens"] * 0.2 + row["output_tokens"] * 1.6) / 1e6
+    )
+    assert report[SKILL_FIRST[1]]["cached_tokens"] > row["cached_tokens"]
+
+
+class Provider(QuietHandler):
+    """States no context, has one of 4,096 tokens of four bytes, and reports `server.details`."""
+
+    def do_GET(self):
+        self.answer(200, b'{"data": [{"id": "hosted"}]}')
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        tokens = len(body["messages"][0]["content"]) // 4
+        if self.headers["Authorization"] != "Bearer key":
+            return self.answer(401, b"who are you?")
+        if tokens > 4096:
+            return self.answer(400, b"too long")
+        usage = {"prompt_tokens": tokens, "completion_tokens": 1} | self.server.details
+        chunk = {"choices": [{"delta": {"content": "x"}}], "usage": usage}
+        return self.answer(200, f"data: {json.dumps(chunk)}\r\n\r\ndata: [DONE]\r\n\r\n".encode())
+
+
+def test_the_skill_shrinks_to_a_context_that_the_server_does_not_state():
+    with serving(Provider) as provider:
+        provider.details = {}
+        row = layouts(provider.url + "/v1/", "--api-key", "key")[SKILL_FIRST[0]]
+        table = run("bench", "layouts", "--url", provider.url, "--api-key", "key").stdout
+        assert "401" in failure("bench", "layouts", "--url", provider.url)
+    assert 3000 < row["prompt_tokens"] / row["warm_requests"] <= 4096
+    assert "reports no cached tokens" in table and "0/10" in table
+
+
+def test_a_cold_request_that_hits_voids_the_run():
+    with serving(Provider) as provider:
+        provider.details = {"prompt_tokens_details": {"cached_tokens": 2000}}
+        result = run("bench", "layouts", "--url", provider.url, "--api-key", "key")
+    assert result.returncode == 1 and "cold request hit" in result.stderr
+
+
+def test_the_peer_benchmark_reports_ratios_to_the_peers_best(real):
+    peer = ROOT / ".env/build/bin/llama-server"
+    result = run("bench", "peer", real.file, "--peer", peer, "--depth", 32, "--rounds", 1, "--json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    ours, *peers = report["tokens_per_second"].values()
+    assert report["ratio"]["decode"] == pytest.approx(
+        ours["decode"] / max(p["decode"] for p in peers)
+    )

@@ -1,0 +1,130 @@
+"""Downloads, from a mock of the hub that redirects to a mock of its file store."""
+
+import hashlib
+import json
+
+import families
+import huggingface_hub
+import pytest
+from harness import Server, failure
+from mock_server import QuietHandler, serving
+
+COMMIT = "c" * 40
+
+
+class Hub(QuietHandler):
+    def do_GET(self):
+        hub = self.server
+        hub.tokens.add(self.headers["Authorization"])
+        if self.path == "/api/models/owner/repo/revision/main":
+            listing = {"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
+            return self.answer(200, json.dumps(listing).encode())
+        name = self.path.removeprefix(f"/owner/repo/resolve/{COMMIT}/")
+        if name not in hub.files:
+            return self.answer(404)
+        headers = {
+            "Location": f"{hub.store.url}/{name}",
+            "X-Linked-Etag": f'"{hashlib.sha256(hub.files[name]).hexdigest()}"',
+            "X-Linked-Size": len(hub.files[name]),
+        }
+        return self.answer(302, headers=headers)
+
+    do_HEAD = do_GET
+
+
+class Store(QuietHandler):
+    def do_GET(self):
+        store = self.server
+        store.tokens.add(self.headers["Authorization"])
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if store.takes_ranges else 0
+        data = store.change(store.files[self.path[1:]])[start:]
+        sent = None
+        if self.command == "GET":
+            store.downloads.append((self.path[1:], start))
+            sent = store.cuts.pop(0) if store.cuts else None
+        self.answer(206 if start else 200, data, {"ETag": '"of-the-store"'}, sent)
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def hub(tiny_file, tmp_path):
+    with serving(Hub) as hub, serving(Store) as store:
+        hub.store, hub.tokens, store.tokens = store, set(), set()
+        store.downloads, store.cuts, store.takes_ranges, store.change = [], [], True, bytes
+        model = tiny_file.read_bytes()
+        hub.files = store.files = {
+            "m-BF16.gguf": b"other",
+            "m-F16.gguf": model,
+            "m-Q8_0.gguf": model,
+        }
+        hub.env = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": str(tmp_path / "hf"),
+            "HF_HUB_CACHE": "",
+            "HF_TOKEN": "secret",
+        }
+        yield hub
+
+
+def start(hub, name="owner/repo", **env):
+    with Server(name, env=hub.env | env) as server:
+        return server
+
+
+def test_a_download_lands_where_the_hubs_own_client_finds_it(hub, tmp_path):
+    file = start(hub, "owner/repo:f16").file
+    found = huggingface_hub.try_to_load_from_cache("owner/repo", "m-F16.gguf", tmp_path / "hf/hub")
+    assert found == str(file)
+    assert hub.store.downloads == [("m-F16.gguf", 0)]
+    assert (hub.tokens, hub.store.tokens) == ({"Bearer secret"}, {None})
+
+
+def test_a_cached_model_starts_without_the_hub(hub):
+    assert "HF_HUB_OFFLINE" in failure(
+        "serve", "owner/repo", "--port", 0, env=hub.env | {"HF_HUB_OFFLINE": "1"}
+    )
+    file = start(hub).file
+    assert start(hub).file == start(hub, HF_HUB_OFFLINE="true").file == file
+    assert start(hub, HF_ENDPOINT=hub.url + "/gone").file == file
+    assert hub.store.downloads == [("m-Q8_0.gguf", 0)]
+
+
+def test_a_download_resumes_within_a_run_and_in_the_next(hub):
+    hub.store.cuts = [1000, 2000, 0, 0, 0]
+    assert "resume" in failure("serve", "owner/repo", "--port", 0, env=hub.env)
+    assert start(hub).file.read_bytes() == hub.files["m-Q8_0.gguf"]
+    assert [offset for _, offset in hub.store.downloads] == [0, 1000, 3000, 3000, 3000, 3000]
+
+
+def test_a_store_without_ranges_starts_again(hub):
+    hub.store.cuts, hub.store.takes_ranges = [1000], False
+    assert start(hub).file.read_bytes() == hub.files["m-Q8_0.gguf"]
+
+
+def test_a_damaged_download_is_not_kept(hub):
+    hub.store.change = lambda data: data[:-1] + b"?"
+    assert "damaged" in failure("serve", "owner/repo", "--port", 0, env=hub.env)
+    hub.store.change = bytes
+    assert start(hub).file.read_bytes() == hub.files["m-Q8_0.gguf"]
+
+
+def test_a_wrong_name_or_quant_says_what_to_do(hub):
+    assert "HF_TOKEN" in failure("serve", "owner/other", "--port", 0, env=hub.env)
+    assert "m-F16.gguf" in failure("serve", "owner/repo:Q2_K", "--port", 0, env=hub.env)
+
+
+def test_safetensors_are_imported_once(hub, tmp_path):
+    families.save(tmp_path / "model", "qwen3", "qwen")
+    hub.files.clear()
+    hub.files |= {file.name: file.read_bytes() for file in (tmp_path / "model").iterdir()}
+    file = start(hub, "owner/repo:Q8_0").file
+    written = file.stat().st_mtime_ns
+    assert start(hub, "owner/repo:q8_0").file.stat().st_mtime_ns == written
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
+    hub.files.clear()
+    hub.files |= {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": b"large"}
+    assert "gpt2" in failure("serve", "owner/repo", "--port", 0, env=hub.env)
+    assert hub.store.downloads == [("config.json", 0)]

@@ -1,0 +1,13 @@
+// tiny_model ARCHITECTURE OUT.gguf: writes a small model with random weights.
+#include "support/tiny_model.h"
+
+#include <cstdio>
+
+int main(int argc, char** argv) try {
+  if (argc != 3) return 2;
+  reprise::testing::TinyModel{.architecture = argv[1]}.write(argv[2]);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
