@@ -24,6 +24,8 @@ reprise_library(protocol FOLDERS base chat)
 reprise_library(server FOLDERS base chat model runtime prompt protocol PRIVATE spdlog::spdlog)
 reprise_library(bench FOLDERS base)
 
+# Highway includes this file again for each instruction set.
+set_source_files_properties(engine/native/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 

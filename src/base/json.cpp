@@ -51,8 +51,11 @@ class Builder final : public nlohmann::json_sax<Json> {
     // The library's message opens with its own error code and quotes input of any length.
     std::string_view reason = error.what();
     reason = reason.substr(0, reason.find("; last read"));
-    const size_t dash = reason.find(" - ");
-    reason.remove_prefix(dash != std::string_view::npos ? dash + 3 : reason.find("] ") + 2);
+    for (const std::string_view lead : {"] ", ": ", " - "}) {
+      if (const size_t at = reason.find(lead); at != std::string_view::npos)
+        reason.remove_prefix(at + lead.size());
+    }
+    reason = reason.substr(0, reason.find("; check"));
     throw Error("{} at byte {}", reason.substr(0, 200), position);
   }
 

@@ -28,7 +28,7 @@ const Json& member(const Json& object, std::string_view key);
 
 /// The member of that name, or `fallback` where it is missing or null.
 template <class T>
-T member_or(const Json& object, std::string_view key, T fallback) {
+T member_or(const Json& object, std::string_view key, const T& fallback) {
   const Json& value = member(object, key);
   return value.is_null() ? fallback : value.get<T>();
 }

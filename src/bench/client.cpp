@@ -12,7 +12,9 @@ namespace {
 // The role's chunk does not count: some servers send it before they compute anything.
 bool has_output(const Json& chunk) {
   return std::ranges::any_of(member(chunk, "choices"), [](const Json& choice) {
-    const auto is_filled = [](const Json& value) { return !value.empty() && value != ""; };
+    const auto is_filled = [](const Json& value) {
+      return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
+    };
     const Json& delta = member(choice, "delta");
     return is_filled(member(choice, "text")) || is_filled(member(choice, "finish_reason")) ||
            std::ranges::any_of(

@@ -68,7 +68,7 @@ void add_target(CLI::App& command, bench::Target& target) {
 
 // Prints a report as a table, or as JSON.
 template <class Run, class Table>
-void set_report(CLI::App& command, Run run, Table table) {
+void set_report(CLI::App& command, const Run& run, Table table) {
   const CLI::Option* json = command.add_flag("--json", "Report as JSON");
   command.callback([=] {
     const Json report = run();

@@ -25,11 +25,12 @@ void check_vocabulary(const GgufFile& file, const std::vector<std::string>& spel
   }
 }
 
-// Loads the vocabulary with our token types, and without the space that libllama would add.
-llama_model_ptr load_vocabulary(const GgufFile& file, const std::vector<int32_t>& types) {
+// Loads the vocabulary with our token types. Without `adds_space`, libllama never adds one.
+llama_model_ptr load_vocabulary(const GgufFile& file, const std::vector<int32_t>& types,
+                                bool adds_space) {
   const gguf_context_ptr copy(gguf_init_empty());
   gguf_set_kv(copy.get(), file.metadata());
-  gguf_set_val_bool(copy.get(), kAddSpaceKey, false);
+  if (!adds_space) gguf_set_val_bool(copy.get(), kAddSpaceKey, false);
   if (!types.empty()) {
     gguf_set_arr_data(copy.get(), kTypesKey, GGUF_TYPE_INT32, types.data(), types.size());
   }
@@ -77,7 +78,8 @@ Tokenizer::Tokenizer(const GgufFile& file) {
       tags.insert(static_cast<Token>(id));
     }
   }
-  model_ = load_vocabulary(file, types);
+  space_first_only_ = file.number(kSpaceFirstOnlyKey).value_or(0) != 0;
+  model_ = load_vocabulary(file, types, !space_first_only_);
   vocab_ = llama_model_get_vocab(model_.get());
 
   for (Token token = 0; token < llama_vocab_n_tokens(vocab_); ++token) {
@@ -89,10 +91,8 @@ Tokenizer::Tokenizer(const GgufFile& file) {
     if (is_special) markers_.add(spellings[static_cast<size_t>(token)], token, is_control_.back());
   }
 
-  const bool is_sentencepiece = llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_SPM;
-  if (is_sentencepiece && file.number(kAddSpaceKey).value_or(1) != 0) {
-    space_ = file.number(kSpaceFirstOnlyKey).value_or(0) != 0 ? Space::kFirstOnly : Space::kAlways;
-  }
+  prefixes_space_ = llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_SPM &&
+                    file.number(kAddSpaceKey).value_or(1) != 0;
   // Qwen's tokenizers normalise their input, and libllama leaves that step out.
   composes_ = file.text("tokenizer.ggml.pre").value_or("").starts_with("qwen");
 }
@@ -135,22 +135,23 @@ bool Tokenizer::append_stretch(std::string_view text, bool is_first, const Encod
   if (text.empty()) return true;
   std::string plain = options.escaped ? Markers::unescape(text) : std::string(text);
   if (surely_longer(plain, options.max_tokens - tokens.size())) return false;
-  if (space_ == Space::kAlways ||
-      (space_ == Space::kFirstOnly && is_first && !plain.starts_with(' '))) {
-    plain.insert(0, " ");
-  }
+  if (space_first_only_ && is_first && !plain.starts_with(' ')) plain.insert(0, " ");
   const Tokens stretch = encode_plain(composes_ ? compose_unicode(plain) : plain);
   tokens.insert(tokens.end(), stretch.begin(), stretch.end());
   return true;
 }
 
 Tokens Tokenizer::encode_plain(std::string_view text) const {
-  // No token is shorter than a byte, except that SentencePiece spells a space in three.
-  Tokens tokens(text.size() + (2 * static_cast<size_t>(std::ranges::count(text, ' '))));
-  const int32_t count =
-      llama_tokenize(vocab_, text.data(), static_cast<int32_t>(text.size()), tokens.data(),
-                     static_cast<int32_t>(tokens.size()), false, false);
-  if (count < 0) throw Error("the tokenizer made more tokens than the text has bytes");
+  Tokens tokens(text.size() + 1);
+  const auto tokenize = [&] {
+    return llama_tokenize(vocab_, text.data(), static_cast<int32_t>(text.size()), tokens.data(),
+                          static_cast<int32_t>(tokens.size()), false, false);
+  };
+  int32_t count = tokenize();
+  if (count < 0) {  // The room that it needs, negated.
+    tokens.resize(static_cast<size_t>(-count));
+    count = tokenize();
+  }
   tokens.resize(static_cast<size_t>(count));
   return tokens;
 }

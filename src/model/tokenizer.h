@@ -47,15 +47,13 @@ class Tokenizer {
   size_t longest_piece() const { return longest_piece_; }
   const Markers& markers() const { return markers_; }
   /// Whether a text's first word comes out with a space before it.
-  bool prefixes_space() const { return space_ != Space::kNever; }
+  bool prefixes_space() const { return prefixes_space_; }
 
   /// Empty where the model has no such token.
   std::string start_spelling() const;
   std::string end_spelling() const;
 
  private:
-  enum class Space : uint8_t { kNever, kFirstOnly, kAlways };
-
   bool append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
                       Tokens& tokens) const;
   Tokens encode_plain(std::string_view text) const;
@@ -67,7 +65,8 @@ class Tokenizer {
   std::vector<bool> is_control_;
   size_t longest_piece_ = 1;
   Markers markers_;
-  Space space_ = Space::kNever;
+  bool prefixes_space_ = false;
+  bool space_first_only_ = false;
   bool composes_ = false;
 };
 

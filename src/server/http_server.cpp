@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <future>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -29,6 +30,24 @@ constexpr time_t kKeepAliveSeconds = 120;
 constexpr time_t kStallSeconds = 60;
 // An oversized body is read and dropped up to this size, or its sender would see only a reset.
 constexpr size_t kMaxDrainedBytes = size_t{1} << 30U;
+
+// The library's pool can leave a new connection queued behind one that only idles.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  bool enqueue(std::function<void()> serve) override {
+    std::erase_if(connections_, [](const std::future<void>& connection) {
+      return connection.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    if (connections_.size() == kMaxConnections) return false;
+    connections_.push_back(std::async(std::launch::async, std::move(serve)));
+    return true;
+  }
+
+  void shutdown() override { connections_.clear(); }
+
+ private:
+  std::vector<std::future<void>> connections_;  // Each waits for its thread when it is destroyed.
+};
 
 struct Route {
   std::string method;
@@ -130,7 +149,7 @@ struct HttpServer::State {
 
 HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_unique<State>()) {
   httplib::Server& server = state_->server;
-  server.new_task_queue = [] { return new httplib::ThreadPool(4, kMaxConnections); };
+  server.new_task_queue = [] { return new ThreadPerConnection; };
   // The library's default, SO_REUSEPORT, would share a busy port silently.
   server.set_socket_options([](socket_t socket) {
     const int yes = 1;

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
-#include <ranges>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -44,7 +43,8 @@ Config Config::read(const GgufFile& file) {
   }
   const auto count = [&](const std::string& key, size_t otherwise = 0) {
     const double value = file.number(name + "." + key).value_or(otherwise);
-    if (!(value >= 1 && value <= 1 << 24)) throw Error("{} has no usable {}.{}", path, name, key);
+    if (std::isnan(value) || value < 1 || value > 1 << 24)
+      throw Error("{} has no usable {}.{}", path, name, key);
     return static_cast<size_t>(value);
   };
 
