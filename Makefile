@@ -1,5 +1,10 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0
 
+# LLAMA=PREFIX builds against your own llama.cpp, until LLAMA= undoes that.
+ifneq ($(origin LLAMA),undefined)
+LLAMA_ARGS := -DREPRISE_LLAMA="$(abspath $(LLAMA))"
+endif
+
 # Nothing is activated: each recipe finds its tools through PATH.
 BUILD_ENV := PATH="$(CURDIR)/.env/build/bin:$$PATH"
 CHECK_ENV := PATH="$(CURDIR)/.env/check/bin:$$PATH"
@@ -27,7 +32,7 @@ clean:
 	rm -rf build
 
 configure: .env/build/.ready
-	@$(BUILD_ENV) cmake --preset default --log-level=WARNING $(CMAKE_ARGS)
+	@$(BUILD_ENV) cmake --preset default --log-level=WARNING $(LLAMA_ARGS) $(CMAKE_ARGS)
 
 .env/build/.ready: environment.yml
 	@scripts/setup $< "$(CURDIR)/$(@D)"

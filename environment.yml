@@ -15,10 +15,11 @@ dependencies:
   - libcurl=8
   - libhwy=1.4
   - libutf8proc=2
-  - llama.cpp=9222=cpu*
+  - llama.cpp=9222  # scripts/setup chooses the build.
   - nlohmann_json=3.12
   - openssl=3
   - spdlog=1.17
+  - zlib=1
 
   - gtest=1.17
   - rapidcheck=2023.4.13

@@ -22,11 +22,14 @@ reprise_library(runtime FOLDERS base cache model engine)
 reprise_library(prompt FOLDERS base chat model)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(server FOLDERS base chat model runtime prompt protocol PRIVATE spdlog::spdlog)
-reprise_library(bench FOLDERS base)
+reprise_library(bench FOLDERS base PRIVATE ZLIB::ZLIB)
 
 # Highway includes this file again for each instruction set.
 set_source_files_properties(engine/native/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
+if(llama_header MATCHES "LLAMA_LOAD_MODE_NONE")
+  target_compile_definitions(reprise_engine PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)
+endif()
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -47,6 +47,11 @@ Mapping reserve_memory(size_t size) {
   return {static_cast<std::byte*>(address), Unmap{size}};
 }
 
+std::string file_identity(const fs::path& path) {
+  return fmt::format("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
+                     static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count()));
+}
+
 MappedFile::MappedFile(const fs::path& path) : data_(nullptr, Unmap{}) {
   const FileHandle file(std::fopen(path.c_str(), "rb"));
   if (!file) throw Error("cannot read {}: {}", path.string(), last_error());
@@ -87,6 +92,17 @@ void PendingFile::commit(const fs::path& destination) {
 
 void PendingFile::fail() const {
   throw Error("cannot write {}: {}", path_.string(), last_error());
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = fs::temp_directory_path() / "reprise-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw Error("cannot create {}: {}", name, last_error());
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
 }
 
 FileLock::FileLock(const fs::path& path) : file_(open_to_append(path)) {

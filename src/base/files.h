@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace reprise {
@@ -18,6 +19,9 @@ using Mapping = std::unique_ptr<std::byte, Unmap>;
 
 /// Zeroed, page-aligned memory that costs nothing until it is touched.
 Mapping reserve_memory(size_t size);
+
+/// A file's real path, size and time of change. Where these are the same, so is the file.
+std::string file_identity(const std::filesystem::path& path);
 
 /// A whole file, mapped read-only.
 class MappedFile {
@@ -60,6 +64,20 @@ class PendingFile {
   std::filesystem::path path_;
   FileHandle file_;
   size_t size_ = 0;
+};
+
+/// A new folder under the system's temporary one, removed with all it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
 };
 
 /// Holds an advisory lock that other processes respect. Waits for it if need be.

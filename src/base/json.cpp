@@ -99,6 +99,9 @@ class Builder final : public nlohmann::json_sax<Json> {
 }  // namespace
 
 Json parse_json(std::string_view text, size_t max_values) {
+  // The library would take it for the end of the text.
+  if (const size_t at = text.find('\0'); at != std::string_view::npos)
+    throw Error("a NUL character at byte {}", at + 1);
   Builder builder(max_values);
   Json::sax_parse(text, &builder);
   return builder.take();

@@ -28,6 +28,20 @@ struct PageShape {
   size_t pages_for(size_t length) const { return ceil_div(length, tokens); }
 };
 
+/// The size of the state that cannot be cut by token: that of recurrent and sliding-window layers.
+/// A model that has any resumes only where a checkpoint of it was saved.
+struct CheckpointShape {
+  size_t fixed_bytes = 0;
+  size_t window = 0;
+  size_t window_token_bytes = 0;
+
+  size_t bytes_at(size_t length) const {
+    return fixed_bytes + (std::min(length, window) * window_token_bytes);
+  }
+  size_t most_bytes() const { return bytes_at(window); }
+  bool needed() const { return most_bytes() > 0; }
+};
+
 inline size_t common_prefix(TokenSpan a, TokenSpan b) {
   return static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
 }

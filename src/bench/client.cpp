@@ -11,6 +11,7 @@ namespace {
 
 // The role's chunk does not count: some servers send it before they compute anything.
 bool has_output(const Json& chunk) {
+  if (member_or<std::string>(chunk, "type", "").ends_with("delta")) return true;
   return std::ranges::any_of(member(chunk, "choices"), [](const Json& choice) {
     const auto is_filled = [](const Json& value) {
       return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
@@ -21,6 +22,26 @@ bool has_output(const Json& chunk) {
                std::array{"content", "reasoning_content", "reasoning", "tool_calls"},
                [&](const char* key) { return is_filled(member(delta, key)); });
   });
+}
+
+// Messages has usage at the start and the end of a stream, Responses within its last event.
+void gather_usage(const Json& chunk, Json& usage) {
+  for (const Json* holder : {&chunk, &member(chunk, "message"), &member(chunk, "response")}) {
+    if (member(*holder, "usage").is_object()) usage.update(member(*holder, "usage"));
+  }
+}
+
+void read_usage(const Json& usage, Measurement& result) {
+  const auto count = [&](const char* key) { return member_or<size_t>(usage, key, 0); };
+  // Only Messages counts the tokens that it read or wrote apart from its input.
+  result.prompt_tokens = count("prompt_tokens") + count("input_tokens") +
+                         count("cache_read_input_tokens") + count("cache_creation_input_tokens");
+  result.output_tokens = count("completion_tokens") + count("output_tokens");
+  for (const Json* cached : {&member(member(usage, "prompt_tokens_details"), "cached_tokens"),
+                             &member(member(usage, "input_tokens_details"), "cached_tokens"),
+                             &member(usage, "cache_read_input_tokens")}) {
+    if (cached->is_number_unsigned()) result.cached_tokens = cached->get<size_t>();
+  }
 }
 
 }  // namespace
@@ -66,11 +87,12 @@ Json Client::post(const std::string& path, const Json& body) const {
 Measurement Client::measure(const std::string& path, Json body) const {
   body["model"] = target_.model;
   body["stream"] = true;
-  body["stream_options"] = {{"include_usage", true}};
+  if (path.find("/completions") != std::string::npos)
+    body["stream_options"] = {{"include_usage", true}};
   HttpCall request = call(path, body);
 
   Measurement result;
-  Json usage;
+  Json usage = Json::object();
   std::string pending;
   const Clock::time_point start = Clock::now();
   request.on_body = [&](long /*status*/, std::string_view bytes) {
@@ -83,20 +105,15 @@ Measurement Client::measure(const std::string& path, Json body) const {
         throw Error("{} failed in mid-stream: {}", request.url, excerpt(dump_json(error)));
       }
       if (result.ttft_ms == 0 && has_output(chunk)) result.ttft_ms = milliseconds_since(start);
-      if (member(chunk, "usage").is_object()) usage = member(chunk, "usage");
+      gather_usage(chunk, usage);
     }
   };
   const HttpReply reply = http_call(request);
   result.total_ms = milliseconds_since(start);
   if (!reply.ok()) throw Refused(request.url, reply);
-  if (!member(usage, "prompt_tokens").is_number_unsigned()) {
+  read_usage(usage, result);
+  if (result.prompt_tokens == 0)
     throw Error("{} sent no usage in its stream, so there is nothing to measure", request.url);
-  }
-
-  result.prompt_tokens = member(usage, "prompt_tokens").get<size_t>();
-  result.output_tokens = member_or<size_t>(usage, "completion_tokens", 0);
-  const Json& cached = member(member(usage, "prompt_tokens_details"), "cached_tokens");
-  if (cached.is_number_unsigned()) result.cached_tokens = cached.get<size_t>();
   return result;
 }
 

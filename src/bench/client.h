@@ -47,7 +47,7 @@ class Client {
 
   Json post(const std::string& path, const Json& body) const;
 
-  /// Sends a chat or completion request, with the model and streaming filled in.
+  /// Sends a request of any of the APIs, with the model and streaming filled in.
   Measurement measure(const std::string& path, Json body) const;
 
  private:

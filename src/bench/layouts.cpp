@@ -97,6 +97,10 @@ SkillSize size_skill(const Client& client, size_t wanted_tokens) {
     return static_cast<double>(
         ask(client, build_prompts(layouts()[0], rules).back()).prompt_tokens);
   };
+  if (client.context().value_or(SIZE_MAX) < 2 * kHitTokens) {
+    throw Error("the server's context of {} tokens is too short; the layouts need {}",
+                *client.context(), 2 * kHitTokens);
+  }
   const double rest = tokens_with(0);
   // Longer rule numbers take about one token more.
   const double per_rule = (std::max(tokens_with(kSampleRules) - rest, 0.0) / kSampleRules) + 1;
@@ -191,6 +195,12 @@ std::string layouts_table(const Json& report) {
       "\nA Skill of about {} tokens on {}. Tokens and cost are sums over the warm requests;\n"
       "times are medians. A hit is {} or more cached tokens.",
       report.at("skill_tokens").get<size_t>(), report.at("model").get<std::string>(), kHitTokens);
+  const auto cost = [&](size_t index) {
+    return report.at("layouts").at(layouts()[index].name).at("cost").get<double>();
+  };
+  if (reported && cost(0) > 0)
+    table += fmt::format("\nWith the Skill first, the cost is {:.0f}% less.",
+                         100 * (1 - (cost(1) / cost(0))));
   if (!reported)
     table += "\nThis server reports no cached tokens, so only the times tell of its cache.";
   return table;

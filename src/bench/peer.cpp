@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <future>
 #include <list>
 #include <utility>
 #include <vector>
@@ -15,26 +16,51 @@ namespace reprise::bench {
 namespace {
 
 constexpr size_t kDecodeTokens = 128;
+constexpr size_t kOtherTokens = 512;
 
 struct Contender {
   Contender(std::string label, std::vector<std::string> command)
       : name(std::move(label)), process(std::move(command)), client({.url = process.url()}) {}
 
+  // The bias makes every server generate the same tokens, whatever its rounding.
   Measurement complete(const Tokens& prompt, size_t tokens) const {
-    return client.measure(
-        "/v1/completions",
-        {{"prompt", prompt}, {"max_tokens", tokens}, {"temperature", 0}, {"ignore_eos", true}});
+    return client.measure("/v1/completions", {{"prompt", prompt},
+                                              {"max_tokens", tokens},
+                                              {"temperature", 0},
+                                              {"ignore_eos", true},
+                                              {"logit_bias", {{std::to_string(prompt[1]), 100}}}});
   }
 
-  void time(const Tokens& prompt) {
-    const Measurement run = complete(prompt, 1 + kDecodeTokens);
-    if (run.prompt_tokens != prompt.size() || run.cached_tokens > 0U ||
-        run.output_tokens != 1 + kDecodeTokens) {
-      throw Error("{} did other work than was asked: {} prompt tokens, {} cached, {} generated",
-                  name, run.prompt_tokens, run.cached_tokens.value_or(0), run.output_tokens);
+  // Prefill is timed until every stream has its first token. Decoding is timed in a second wave on
+  // the same prompts, now cached, so that no stream's prefill falls into it.
+  void time(const std::vector<Tokens>& prompts) {
+    const auto streams = static_cast<double>(prompts.size());
+    const std::vector<Measurement> cold = wave(prompts, 1);
+    if (std::ranges::any_of(cold, [](const Measurement& run) { return run.cached_tokens > 0U; })) {
+      throw Error("{} had a cold prompt in its cache", name);
     }
-    prefill.push_back(1000 * static_cast<double>(prompt.size()) / run.ttft_ms);
-    decode.push_back(1000 * static_cast<double>(kDecodeTokens) / (run.total_ms - run.ttft_ms));
+    prefill.push_back(1000 * streams * static_cast<double>(prompts.front().size()) /
+                      std::ranges::max(cold, {}, &Measurement::ttft_ms).ttft_ms);
+    double speed = 0;
+    for (const Measurement& run : wave(prompts, 1 + kDecodeTokens))
+      speed += 1000 * kDecodeTokens / (run.total_ms - run.ttft_ms);
+    decode.push_back(speed);
+  }
+
+  std::vector<Measurement> wave(const std::vector<Tokens>& prompts, size_t tokens) const {
+    std::vector<std::future<Measurement>> pending;
+    pending.reserve(prompts.size());
+    for (const Tokens& prompt : prompts)
+      pending.push_back(std::async(std::launch::async, [&] { return complete(prompt, tokens); }));
+    std::vector<Measurement> runs;
+    for (auto& future : pending) {
+      const Measurement& run = runs.emplace_back(future.get());
+      if (run.prompt_tokens != prompts.front().size() || run.output_tokens != tokens) {
+        throw Error("{} did other work than was asked: {} prompt tokens, {} generated", name,
+                    run.prompt_tokens, run.output_tokens);
+      }
+    }
+    return runs;
   }
 
   std::string name;
@@ -48,32 +74,45 @@ struct Contender {
 
 Json run_peer(const PeerOptions& options) {
   const std::string threads = std::to_string(options.threads);
-  const std::string context = std::to_string(options.depth + (2 * kDecodeTokens));
+  const std::string context =
+      std::to_string(options.streams * (options.depth + (2 * kDecodeTokens)));
   std::list<Contender> contenders;
   contenders.emplace_back(
       "reprise", std::vector<std::string>{options.program, "serve", options.model, "--threads",
-                                          threads, "--ctx-size", context});
+                                          threads, "--engine", options.engine});
   // Which setting is faster depends on the CPU and the work, so the peer gets the better of both.
   for (const std::string flash : {"on", "off"}) {
-    contenders.emplace_back(
-        "llama-server -fa " + flash,
-        std::vector<std::string>{std::filesystem::absolute(options.peer), "-m", options.model, "-t",
-                                 threads, "-tb", threads, "-c", context, "-np", "1", "-ngl", "0",
-                                 "--cache-ram", "0", "-fa", flash});
+    contenders.emplace_back("llama-server -fa " + flash,
+                            std::vector<std::string>{
+                                std::filesystem::absolute(options.peer), "-m", options.model, "-t",
+                                threads, "-tb", threads, "-c", context, "-np",
+                                std::to_string(options.streams), "--cache-ram", "0", "-fa", flash});
   }
 
-  const Json text = {{"content", skill_text("one", options.depth / 8)}};
-  auto prompt = contenders.front().client.post("/tokenize", text).at("tokens").get<Tokens>();
-  prompt.resize(options.depth);
-  for (const Contender& contender : contenders) contender.complete({prompt[1], prompt[2]}, 4);
+  const Json text = {{"content", skill_text("one", std::max(options.depth, kOtherTokens) / 12)}};
+  const auto sample = contenders.front().client.post("/tokenize", text).at("tokens").get<Tokens>();
+  // A first token of its own makes each prompt cold.
+  Token opening = std::ranges::max(sample);
+  const auto cold_prompt = [&](size_t length) {
+    Tokens prompt(sample.data(), sample.data() + length);
+    prompt[0] = opening = opening > 0 ? opening - 1 : std::ranges::max(sample);
+    return prompt;
+  };
+  for (size_t other = 0; other <= options.others; ++other) {
+    const Tokens prompt = cold_prompt(other == 0 ? 2 : std::min(kOtherTokens, options.depth));
+    for (const Contender& contender : contenders) contender.complete(prompt, 4);
+  }
   for (size_t round = 0; round < options.rounds; ++round) {
     fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
-    // A first token of its own makes each round's prompt cold.
-    prompt[0] = static_cast<Token>(std::ranges::max(prompt) - 1 - static_cast<Token>(round));
-    for (Contender& contender : contenders) contender.time(prompt);
+    std::vector<Tokens> prompts(options.streams);
+    for (Tokens& prompt : prompts) prompt = cold_prompt(options.depth);
+    for (Contender& contender : contenders) contender.time(prompts);
   }
 
-  Json report = {{"model", options.model}, {"depth", options.depth}, {"threads", options.threads}};
+  Json report = {{"model", options.model},
+                 {"depth", options.depth},
+                 {"streams", options.streams},
+                 {"threads", options.threads}};
   for (const auto& [work, speeds] :
        {std::pair{"prefill", &Contender::prefill}, {"decode", &Contender::decode}}) {
     double best_peer = 0;
@@ -96,9 +135,9 @@ std::string peer_table(const Json& report) {
   for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
   add_row("ratio to the peer's best", report.at("ratio"), 2);
   return table +
-         fmt::format("\nMedians. A cold prompt of {} tokens, then {} generated, on {} threads.",
-                     report.at("depth").get<size_t>(), kDecodeTokens,
-                     report.at("threads").get<size_t>());
+         fmt::format("\nMedians. {} at once, each {} tokens cold and {} generated, on {} threads.",
+                     report.at("streams").get<size_t>(), report.at("depth").get<size_t>(),
+                     kDecodeTokens, report.at("threads").get<size_t>());
 }
 
 }  // namespace reprise::bench

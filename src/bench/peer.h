@@ -15,6 +15,10 @@ struct PeerOptions {
   size_t threads = 1;
   size_t depth = 4096;
   size_t rounds = 3;
+  std::string engine = "auto";
+  size_t streams = 1;
+  /// Short conversations that each server has before it is timed.
+  size_t others = 0;
 };
 
 /// Starts the servers and gives them the same cold prompts in turn. Throws Error.

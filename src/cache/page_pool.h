@@ -18,9 +18,9 @@ class PagePool {
 
   size_t capacity() const { return capacity_; }
   size_t used() const { return touched_ - freed_.size(); }
-  bool full() const { return used() == capacity_; }
+  size_t free_pages() const { return capacity_ - used(); }
 
-  /// The pool must not be full.
+  /// There must be a free page.
   std::byte* allocate() {
     if (freed_.empty()) return memory_.get() + (touched_++ * page_bytes_);
     std::byte* page = freed_.back();

@@ -30,14 +30,38 @@ std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tok
 
 }  // namespace
 
-PrefixCache::PrefixCache(PageShape shape, size_t capacity_pages, bool reuse)
-    : shape_(shape), reuse_(reuse), pool_(shape.bytes, capacity_pages) {}
+PrefixCache::PrefixCache(PageShape shape, size_t capacity_pages, bool reuse,
+                         CheckpointShape checkpoint_shape)
+    : shape_(shape),
+      checkpoint_shape_(checkpoint_shape),
+      reuse_(reuse),
+      pool_(shape.bytes, capacity_pages),
+      policy_(shape.tokens) {}
 
 PrefixCache::Match PrefixCache::match(TokenSpan tokens) const {
   const Path path = find(tokens);
-  const auto leased =
-      std::ranges::count_if(path.whole, [](auto* node) { return node->leases > 0; });
-  return {(path.whole.size() * shape_.tokens) + path.partial_tokens, static_cast<size_t>(leased)};
+  const size_t whole = path.whole.size() * shape_.tokens;
+  Match match{.tokens = whole + path.partial_tokens, .seen = whole + path.partial_tokens};
+  for (const PageNode* node : path.whole) match.leased_pages += node->leases > 0 ? 1 : 0;
+  if (checkpoint_shape_.needed()) {
+    const Checkpoint* last =
+        last_checkpoint(path.last_whole, tokens.subspan(whole, path.partial_tokens));
+    match.tokens = last != nullptr ? last->position : 0;
+  }
+  return match;
+}
+
+PrefixCache::State PrefixCache::read(TokenSpan prefix) {
+  const Path path = find(prefix);
+  State state;
+  for (const PageNode* node : path.whole) state.pages.push_back(node->page);
+  if (path.partial != nullptr) state.pages.push_back(path.partial->page);
+  if (Checkpoint* checkpoint = last_checkpoint(path.last_whole, prefix.last(path.partial_tokens))) {
+    checkpoint->demand += 1;
+    checkpoint->last_used = clock_;
+    state.checkpoint = checkpoint->pages;
+  }
+  return state;
 }
 
 std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(TokenSpan tokens) {
@@ -58,7 +82,8 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(TokenSpan tokens) {
     return lease;
   }
 
-  // Copy on write. Making room evicts one page at most: if that is the source, we get its bytes.
+  // Copy on write. Making room may evict the source, but that leaves its bytes as they are.
+  if (available_pages() == 0) return lease;
   const std::byte* source = path.partial->page;
   lease->reserve(lease->length_ + path.partial_tokens);
   std::byte* copy = lease->pages_.back();
@@ -68,17 +93,16 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(TokenSpan tokens) {
 }
 
 PrefixCache::Path PrefixCache::find(TokenSpan tokens) const {
-  Path path;
-  for (const PageNode* parent = &root_;;) {
+  for (Path path{.last_whole = root_.get()};;) {
     const auto [child, shared] =
-        closest_child(*parent, tokens.first(std::min(tokens.size(), shape_.tokens)));
+        closest_child(*path.last_whole, tokens.first(std::min(tokens.size(), shape_.tokens)));
     if (shared < shape_.tokens) {
       path.partial = child;
       path.partial_tokens = shared;
       return path;
     }
     path.whole.push_back(child);
-    parent = child;
+    path.last_whole = child;
     tokens = tokens.subspan(shared);
   }
 }
@@ -102,11 +126,8 @@ void PrefixCache::release(PageNode* node) {
 
 // A new, empty page with one lease. It joins the tree with its first token.
 PageNode* PrefixCache::create(PageNode* parent) {
-  if (pool_.full()) {
-    PageNode* victim = policy_.victim();
-    if (victim == nullptr) throw Error("all {} cache pages are in use", pool_.capacity());
-    destroy(victim);
-  }
+  if (available_pages() == 0) throw Error("all {} cache pages are in use", pool_.capacity());
+  if (pool_.free_pages() == 0) evict(policy_.victim(clock_));
   std::byte* page = pool_.allocate();
   PageNode& node = nodes_[page];
   node.page = page;
@@ -115,7 +136,24 @@ PageNode* PrefixCache::create(PageNode* parent) {
   return &node;
 }
 
+void PrefixCache::evict(const EvictionPolicy::Victim& victim) {
+  if (victim.leaf == nullptr) {
+    destroy(victim.checkpoint);
+    return;
+  }
+  PageNode* parent = victim.leaf->parent;
+  const Tokens tokens = victim.leaf->tokens;
+  destroy(victim.leaf);
+  // Checkpoints within the page go with it, unless a sibling holds their tokens too.
+  const size_t kept = closest_child(*parent, tokens).second;
+  for (size_t size = kept + 1; size <= tokens.size() && !parent->checkpoints.empty(); ++size) {
+    const auto orphan = parent->checkpoints.find(TokenSpan(tokens).first(size));
+    if (orphan != parent->checkpoints.end()) destroy(&orphan->second);
+  }
+}
+
 void PrefixCache::destroy(PageNode* leaf) {
+  while (!leaf->checkpoints.empty()) destroy(&leaf->checkpoints.begin()->second);
   PageNode* parent = leaf->parent;
   std::byte* page = leaf->page;
   policy_.remove(leaf);
@@ -123,6 +161,41 @@ void PrefixCache::destroy(PageNode* leaf) {
   nodes_.erase(page);
   pool_.free(page);
   if (parent->evictable()) policy_.add(parent);
+}
+
+void PrefixCache::destroy(Checkpoint* checkpoint) {
+  policy_.remove(checkpoint);
+  for (std::byte* page : checkpoint->pages) pool_.free(page);
+  auto& checkpoints = checkpoint->node->checkpoints;
+  checkpoints.erase(checkpoints.find(checkpoint->tail));
+}
+
+Checkpoint* PrefixCache::create_checkpoint(PageNode* node, TokenSpan tail, size_t position,
+                                           double demand) {
+  const size_t pages = ceil_div(checkpoint_shape_.bytes_at(position), shape_.bytes);
+  if (!reuse_ || position == 0 || pages == 0 || pages > available_pages()) return nullptr;
+  Checkpoint* previous = last_checkpoint(node, tail);
+  const auto gap = [&] { return position - (previous != nullptr ? previous->position : 0); };
+  if (gap() == 0) {
+    previous->demand = std::max(previous->demand, demand);
+    previous->last_used = clock_;
+    return nullptr;
+  }
+  while (pool_.free_pages() < pages) {
+    const EvictionPolicy::Victim victim = policy_.victim(clock_);
+    // In place of its predecessor, it would save that one's tokens as well.
+    const bool succeeds = previous != nullptr && victim.checkpoint == previous;
+    const auto saved = static_cast<double>(gap() + (succeeds ? previous->gap : 0));
+    if (victim.worth > EvictionPolicy::worth(saved * demand / static_cast<double>(pages), 0))
+      return nullptr;
+    evict(victim);
+    previous = last_checkpoint(node, tail);
+  }
+  auto& [key, checkpoint] = *node->checkpoints.try_emplace(Tokens(tail.begin(), tail.end())).first;
+  checkpoint = {node, key, position, std::vector<std::byte*>(pages), gap(), demand, clock_};
+  for (std::byte*& page : checkpoint.pages) page = pool_.allocate();
+  policy_.add(&checkpoint);
+  return &checkpoint;
 }
 
 // Appends to a page that the caller writes, and returns the page that the caller holds afterwards.
@@ -176,12 +249,19 @@ PrefixCache::Lease::~Lease() {
   for (PageNode* node : std::views::reverse(nodes_)) cache_.release(node);
 }
 
+size_t PrefixCache::Lease::reachable_length() const {
+  const size_t available = cache_.available_pages();
+  const size_t kept = ceil_div(cache_.checkpoint_shape_.most_bytes(), cache_.shape_.bytes);
+  return (nodes_.size() + available - std::min(available, kept)) * cache_.shape_.tokens;
+}
+
 void PrefixCache::Lease::reserve(size_t length) {
   while (nodes_.size() < cache_.shape_.pages_for(length)) push(cache_.create(last()));
 }
 
 void PrefixCache::Lease::commit(TokenSpan tokens) {
   const size_t page_tokens = cache_.shape_.tokens;
+  cache_.clock_ += tokens.size();
   while (!tokens.empty()) {
     const size_t index = length_ / page_tokens;
     const size_t count = std::min(tokens.size(), page_tokens - (length_ % page_tokens));
@@ -190,6 +270,20 @@ void PrefixCache::Lease::commit(TokenSpan tokens) {
     if (index + 1 < nodes_.size()) nodes_[index + 1]->parent = nodes_[index];
     length_ += count;
     tokens = tokens.subspan(count);
+  }
+}
+
+void PrefixCache::Lease::add_checkpoint(double demand,
+                                        const std::function<void(PageTable)>& write) {
+  const size_t whole = length_ / cache_.shape_.tokens;
+  const TokenSpan tail = whole < nodes_.size() ? TokenSpan(nodes_[whole]->tokens) : TokenSpan();
+  PageNode* node = whole > 0 ? nodes_[whole - 1] : cache_.root_.get();
+  Checkpoint* checkpoint = cache_.create_checkpoint(node, tail, length_, demand);
+  try {
+    if (checkpoint != nullptr) write(checkpoint->pages);
+  } catch (...) {
+    cache_.destroy(checkpoint);
+    throw;
   }
 }
 

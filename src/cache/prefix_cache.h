@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -14,28 +15,42 @@
 
 namespace reprise {
 
-/// Owns every page, those of running sequences too, so what one sequence has committed another can
-/// match at once. One thread uses a cache and its leases, and the cache outlives them.
+/// Owns every page and checkpoint, those of running sequences too, so what one sequence has
+/// committed another can match at once. One thread uses a cache and its leases, and the cache
+/// outlives them.
 class PrefixCache {
  public:
   class Lease;
 
   /// Without `reuse`, nothing ever matches and a lease's pages are freed with it.
-  PrefixCache(PageShape shape, size_t capacity_pages, bool reuse = true);
+  PrefixCache(PageShape shape, size_t capacity_pages, bool reuse = true,
+              CheckpointShape checkpoint_shape = {});
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
 
   struct Match {
+    /// Where a sequence can resume: at `seen`, or at the last checkpoint up to there.
     size_t tokens = 0;
-    /// Whole pages among them that a lease holds already, and that another gets for nothing.
+    /// The longest prefix that has pages, to the token.
+    size_t seen = 0;
+    /// Whole pages up to `seen` that a lease holds already, and that another gets for nothing.
     size_t leased_pages = 0;
   };
 
-  /// The longest cached prefix of `tokens`, to the token.
   Match match(TokenSpan tokens) const;
 
-  /// Leases that prefix. Takes `pages_for(match.tokens) - match.leased_pages` available pages,
-  /// which the caller must have seen to be there.
+  struct State {
+    std::vector<std::byte*> pages;
+    /// Empty for a model that needs none, and for an empty prefix.
+    PageTable checkpoint;
+  };
+
+  /// The state at the end of a prefix that `match` found, to be read before the cache next changes.
+  /// Counts as a use of its checkpoint.
+  State read(TokenSpan prefix);
+
+  /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
+  /// available pages. With one too few, the lease ends at the last whole page.
   std::unique_ptr<Lease> acquire(TokenSpan tokens);
 
   const PageShape& shape() const { return shape_; }
@@ -50,13 +65,17 @@ class PrefixCache {
     std::vector<PageNode*> whole;
     PageNode* partial = nullptr;  // The next page, which matches in its first tokens only.
     size_t partial_tokens = 0;
+    PageNode* last_whole = nullptr;  // The root if there is none.
   };
 
   Path find(TokenSpan tokens) const;
   void hold(PageNode* node);
   void release(PageNode* node);
   PageNode* create(PageNode* parent);
+  void evict(const EvictionPolicy::Victim& victim);
   void destroy(PageNode* leaf);
+  void destroy(Checkpoint* checkpoint);
+  Checkpoint* create_checkpoint(PageNode* node, TokenSpan tail, size_t position, double demand);
   PageNode* fill(PageNode* node, TokenSpan tokens);
   void link(PageNode* node) const;
   static void unlink(PageNode* node);
@@ -64,13 +83,14 @@ class PrefixCache {
   void drop_covered_sibling(PageNode* node);
 
   PageShape shape_;
+  CheckpointShape checkpoint_shape_;
   bool reuse_;
   PagePool pool_;
   EvictionPolicy policy_;
-  PageNode root_;
+  std::unique_ptr<PageNode> root_ = std::make_unique<PageNode>();
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;
-  uint64_t clock_ = 0;
+  uint64_t clock_ = 0;  // Counts tokens committed, and pages released.
 };
 
 /// A sequence's hold on its pages: none is evicted while it lasts. Positions from `length()` on
@@ -88,6 +108,9 @@ class PrefixCache::Lease {
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }
 
+  /// The length that it could reach now, leaving the cache room for one checkpoint.
+  size_t reachable_length() const;
+
   /// Adds pages until there is room for `length` tokens. Throws Error if none is available.
   void reserve(size_t length);
 
@@ -95,11 +118,15 @@ class PrefixCache::Lease {
   /// A page that turns out to be cached already is exchanged for the cached one.
   void commit(TokenSpan tokens);
 
+  /// Adds a checkpoint at `length()`, whose pages `write` fills; unless there is one already, or
+  /// what would have to go for it is worth more. If `write` throws, none is added.
+  void add_checkpoint(double demand, const std::function<void(PageTable)>& write);
+
  private:
   friend class PrefixCache;
 
   void push(PageNode* node);
-  PageNode* last() { return nodes_.empty() ? &cache_.root_ : nodes_.back(); }
+  PageNode* last() { return nodes_.empty() ? cache_.root_.get() : nodes_.back(); }
 
   PrefixCache& cache_;
   std::vector<PageNode*> nodes_;

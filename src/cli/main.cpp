@@ -12,10 +12,14 @@
 #include "base/size.h"
 #include "bench/layouts.h"
 #include "bench/peer.h"
+#include "bench/replay.h"
+#include "cli/plan.h"
 #include "cli/serve.h"
 
 namespace reprise {
 namespace {
+
+constexpr const char* kModelHelp = "A GGUF file, folder[:quant] or owner/repo[:quant]";
 
 const CLI::Validator kSize(
     [](std::string& text) -> std::string {
@@ -28,8 +32,13 @@ const CLI::Validator kSize(
     },
     "");
 
+// The library would read a leading zero as octal.
 CLI::Validator between(int least, int most) {
-  return CLI::Range(least, most).description("");
+  return {[=](std::string& text) {
+            text.erase(0, std::min(text.find_first_not_of('0'), text.size() - 1));
+            return CLI::Range(least, most)(text);
+          },
+          ""};
 }
 
 // --cache-ram is also REPRISE_CACHE_RAM.
@@ -43,9 +52,38 @@ void add_variables(CLI::App& command) {
   }
 }
 
+// The library passes over a variable whose value it would refuse in a flag.
+void check_variables(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::optional<std::string> value = environment(option->get_envname().c_str());
+    if (!value || option->count() > 0) continue;
+    try {
+      option->add_result(*value)->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(option->get_envname(), error.what());
+    }
+  }
+}
+
+void add_engine(CLI::App& command, std::string& name) {
+  command.add_option("--engine", name, "What runs the model")
+      ->transform(CLI::IsMember({"auto", "native", "llama"}, CLI::ignore_case))
+      ->capture_default_str();
+}
+
+void add_kv_type(CLI::App& command, ggml_type& type) {
+  command
+      .add_option_function<std::string>(
+          "--kv-type",
+          [&type](const std::string& name) {
+            type = name == "f16" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
+          },
+          "How keys and values are kept [f16]")
+      ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
+}
+
 void add_model(CLI::App& command, ModelOptions& model) {
-  command.add_option("MODEL", model.name, "A GGUF file, folder[:quant] or owner/repo[:quant]")
-      ->required();
+  command.add_option("MODEL", model.name, kModelHelp)->required();
   command
       .add_option("--cache-dir", model.cache_dir,
                   "Where imported models are kept [~/.cache/reprise]")
@@ -55,7 +93,7 @@ void add_model(CLI::App& command, ModelOptions& model) {
 void add_threads(CLI::App& command, size_t& threads) {
   threads = usable_cores();
   command.add_option("--threads", threads, "Threads for the model")
-      ->check(between(1, 1024))
+      ->transform(between(1, 1024))
       ->capture_default_str();
 }
 
@@ -82,25 +120,56 @@ void add_serve(CLI::App& app) {
   add_model(command, options->model);
   command.add_option("--host", options->host, "The address to listen on")->capture_default_str();
   command.add_option("--port", options->port, "The port, or 0 for any")
-      ->check(between(0, 65535))
+      ->transform(between(0, 65535))
       ->capture_default_str();
-  command.add_option("--ctx-size", options->context, "Tokens a request [the most that fit]")
-      ->check(between(2, 1 << 24));
+  command.add_option("--ctx-size", options->engine.context, "Tokens a request [the most that fit]")
+      ->transform(between(2, 1 << 24));
   command
-      .add_option("--cache-ram", options->cache_ram,
+      .add_option("--cache-ram", options->engine.cache_bytes,
                   "Memory for KV pages, like 512MiB [a quarter of all]")
       ->transform(kSize)
       ->type_name("SIZE");
   command.add_flag("--no-prefix-cache", options->no_prefix_cache,
                    "Compute every prompt from its start");
-  command.add_option("--engine", options->engine, "What runs the model")
-      ->check(CLI::IsMember({"auto", "native"}))
-      ->capture_default_str();
-  add_threads(command, options->threads);
+  add_engine(command, options->engine_name);
+  add_kv_type(command, options->engine.kv_type);
+  command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
+      ->transform(between(0, 1 << 16));
+  add_threads(command, options->engine.threads);
   command.add_flag_callback(
       "--verbose", [] { spdlog::set_level(spdlog::level::debug); }, "Log libllama's messages too");
   add_variables(command);
-  command.callback([options] { serve(*options); });
+  command.callback([&command, options] {
+    check_variables(command);
+    serve(*options);
+  });
+}
+
+void add_plan(CLI::App& app) {
+  auto options = std::make_shared<PlanOptions>();
+  CLI::App& command =
+      *app.add_subcommand("plan", "Size a model's memory, without downloading its weights");
+  command.add_option("MODEL", options->model, kModelHelp)->required();
+  command
+      .add_option("--memory", options->memory, "The memory to fit in, like 80GB [this machine's]")
+      ->transform(kSize)
+      ->type_name("SIZE");
+  command.add_option("--ctx-size", options->context, "Tokens a conversation [the model's context]")
+      ->transform(between(1, 1 << 24));
+  add_kv_type(command, options->kv_type);
+  set_report(command, [options] { return run_plan(*options); }, plan_table);
+}
+
+void add_bench_replay(CLI::App& bench) {
+  auto options = std::make_shared<bench::ReplayOptions>();
+  CLI::App& command =
+      *bench.add_subcommand("replay", "Replay a log of requests on any compatible server");
+  command.add_option("LOG", options->log, "JSON Lines, plain or gzipped")->required();
+  add_target(command, options->target);
+  command.add_option("--max-tokens", options->max_tokens, "Tokens to generate for each request")
+      ->transform(between(1, 1 << 20))
+      ->capture_default_str();
+  set_report(command, [options] { return bench::run_replay(*options); }, bench::replay_table);
 }
 
 void add_bench_layouts(CLI::App& bench) {
@@ -111,7 +180,7 @@ void add_bench_layouts(CLI::App& bench) {
   command
       .add_option("--skill-tokens", options->skill_tokens,
                   "The Skill's size, if the context allows")
-      ->check(between(1200, 1 << 20))
+      ->transform(between(1200, 1 << 20))
       ->capture_default_str();
   for (const auto& [name, price] : {std::pair{"input", &options->input_price},
                                     {"cached", &options->cached_price},
@@ -136,11 +205,18 @@ void add_bench_peer(CLI::App& bench, const std::string& program) {
       ->required()
       ->check(CLI::ExistingFile);
   command.add_option("--depth", options->depth, "Prompt tokens")
-      ->check(between(16, 1 << 20))
+      ->transform(between(16, 1 << 20))
       ->capture_default_str();
   command.add_option("--rounds", options->rounds, "Timed requests to each server")
-      ->check(between(1, 100))
+      ->transform(between(1, 100))
       ->capture_default_str();
+  command.add_option("--streams", options->streams, "Prompts at once")
+      ->transform(between(1, 64))
+      ->capture_default_str();
+  command.add_option("--after", options->others, "Other conversations to run first")
+      ->transform(between(0, 1000))
+      ->capture_default_str();
+  add_engine(command, options->engine);
   add_threads(command, options->threads);
   const auto run = [options, model] {
     options->model = std::filesystem::absolute(model->locate());
@@ -158,15 +234,20 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "reprise " REPRISE_VERSION);
   app.require_subcommand(1);
   add_serve(app);
+  add_plan(app);
   CLI::App& bench = *app.add_subcommand("bench", "Run a benchmark")->require_subcommand(1);
   add_bench_layouts(bench);
+  add_bench_replay(bench);
   add_bench_peer(bench, argv[0]);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& success) {
     return app.exit(success);
   } catch (const CLI::ParseError& error) {
-    fmt::println(stderr, "reprise: {}; see --help", error.what());
+    const std::vector<std::string> unknown = app.remaining(true);
+    fmt::println(
+        stderr, "reprise: {}; see --help",
+        unknown.empty() ? error.what() : "'" + unknown.front() + "' is no command or flag here");
     return 2;
   }
   return 0;

@@ -12,8 +12,8 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/size.h"
-#include "engine/native/native_engine.h"
-#include "model/locate.h"
+#include "engine/choice.h"
+#include "model/source.h"
 #include "server/routes.h"
 
 namespace reprise {
@@ -42,22 +42,33 @@ std::string served_name(const std::string& given) {
   return fs::is_directory(given) ? fs::canonical(given).filename().string() : given;
 }
 
-void log_budget(const EngineInfo& engine, const Budget& budget, bool reuses) {
+void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
+  const EngineInfo& engine = chosen.engine->info();
   const PageShape page = engine.page;
-  spdlog::info("engine: {}, with {} of weights", engine.description,
-               format_size(engine.weight_bytes));
-  spdlog::info("cache: up to {} of RAM, for {} tokens at {} each{}",
+  spdlog::info("engine: {}, because {}", engine.description, chosen.reason);
+  spdlog::info("weights: {}", format_size(engine.weight_bytes));
+  spdlog::info("context: {} tokens a request{}", budget.context,
+               engine.has_context
+                   ? fmt::format(", in {} for up to {} requests at once",
+                                 format_size(engine.context_bytes), engine.max_sequences)
+                   : "");
+  spdlog::info("cache: up to {} of RAM, for {} tokens at {} each{}{}",
                format_size(budget.cache_pages * page.bytes), budget.cache_pages * page.tokens,
-               format_size(page.bytes / page.tokens), reuses ? "" : "; reuse is off");
-  spdlog::info("context: {} tokens a request, of the model's {}", budget.context,
-               engine.max_context);
+               format_size(page.bytes / page.tokens),
+               engine.checkpoint.needed()
+                   ? ", less checkpoints of " + format_size(engine.checkpoint.most_bytes())
+                   : "",
+               reuses ? "" : "; reuse is off");
 }
 
 }  // namespace
 
+fs::path ModelOptions::cache_folder() const {
+  return cache_dir.empty() ? user_cache_folder() / "reprise" : fs::path(cache_dir);
+}
+
 fs::path ModelOptions::locate() const {
-  return locate_model(name,
-                      cache_dir.empty() ? user_cache_folder() / "reprise" : fs::path(cache_dir));
+  return ModelSource(name).fetch(cache_folder());
 }
 
 void serve(const ServeOptions& options) {
@@ -65,13 +76,15 @@ void serve(const ServeOptions& options) {
   HttpServer server(options.host, options.port);
 
   const Model model(options.model.locate());
-  const std::unique_ptr<Engine> engine = native::make_engine(model.file, options.threads);
-  const Budget budget =
-      Budget::plan(engine->info(), usable_memory(), options.cache_ram, options.context);
-  Runtime runtime(*engine, budget, !options.no_prefix_cache);
+  const ChosenEngine chosen =
+      choose_engine(model.file, options.engine_name, options.engine, options.model.cache_folder());
+  const Budget budget = Budget::plan(chosen.engine->info(), usable_memory(),
+                                     options.engine.cache_bytes, options.engine.context);
+  const bool reuses = chosen.restores && !options.no_prefix_cache;
+  Runtime runtime(*chosen.engine, budget, reuses);
   const LocalModel local{served_name(options.model.name), model, runtime};
   spdlog::info("model: {}", model.file.path().string());
-  log_budget(engine->info(), budget, !options.no_prefix_cache);
+  log_budget(chosen, budget, reuses);
 
   catch_stop_signals();
   add_routes(server, local);

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
-#include <optional>
 #include <string>
+
+#include "engine/options.h"
 
 namespace reprise {
 
@@ -12,6 +12,7 @@ struct ModelOptions {
   std::string name;
   std::string cache_dir;
 
+  std::filesystem::path cache_folder() const;
   /// Downloads and imports it if need be.
   std::filesystem::path locate() const;
 };
@@ -20,10 +21,8 @@ struct ServeOptions {
   ModelOptions model;
   std::string host = "127.0.0.1";
   int port = 8000;
-  std::string engine = "auto";
-  size_t threads = 1;
-  std::optional<size_t> context;
-  std::optional<size_t> cache_ram;
+  std::string engine_name = "auto";
+  EngineOptions engine;
   bool no_prefix_cache = false;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,16 +15,22 @@ struct EngineInfo {
   /// The engine and how it computes, such as "native (AVX2, 8 threads)".
   std::string description;
   PageShape page;
-  /// The size of the state that cannot be cut by token, as in recurrent and sliding-window layers.
-  /// 0 for a dense model, which resumes at any position from its pages alone.
-  size_t checkpoint_bytes = 0;
+  CheckpointShape checkpoint;
+  /// The engine computes in a context of its own and copies pages in and out, so a sequence needs
+  /// room there and can run without pages. Otherwise it computes straight on the cache's pages.
+  bool has_context = false;
   size_t weight_bytes = 0;
+  size_t context_bytes = 0;
+  /// What those two take of main memory.
+  size_t host_bytes = 0;
   size_t vocabulary = 0;
   size_t max_context = 0;
   /// How many sequences may exist at once.
   size_t max_sequences = 0;
   /// How many tokens one step may hold, over all its slices. At least `max_sequences`.
   size_t max_step_tokens = 0;
+  /// The fewest prompt tokens that make good use of a step.
+  size_t efficient_tokens = 0;
 };
 
 /// What an engine holds of a running sequence. It must not outlive its engine.
@@ -36,18 +43,20 @@ class Sequence {
   Sequence& operator=(const Sequence&) = delete;
   virtual ~Sequence() = default;
 
-  /// Hands pages back: afterwards they hold the computed positions from `begin` to `end`.
+  /// Hands pages back: afterwards they hold the computed positions up to `end`. They hold those up
+  /// to `begin` already.
   virtual void save_pages(PageTable /*pages*/, size_t /*begin*/, size_t /*end*/) {}
 
-  /// Writes the `checkpoint_bytes` that, with its pages, resume the sequence where it now stands.
-  virtual void save_checkpoint(std::span<std::byte> /*checkpoint*/) {}
+  /// Writes the checkpoint that, with its pages, resumes the sequence where it now stands. It is
+  /// spread over `pages`, which have room for `CheckpointShape::bytes_at` its length.
+  virtual void save_checkpoint(PageTable /*pages*/) {}
 };
 
 /// One sequence's part of a step.
 struct Slice {
   Sequence* sequence = nullptr;
-  /// With room for `position + tokens.size()` tokens. Only positions from `position` on are
-  /// written, and no other slice may write to their pages.
+  /// For an engine without a context: with room for `position + tokens.size()` tokens. Only
+  /// positions from `position` on are written, and no other slice may write to their pages.
   PageTable pages;
   /// How many tokens the sequence has computed so far.
   size_t position = 0;
@@ -66,13 +75,21 @@ class Engine {
 
   virtual const EngineInfo& info() const = 0;
 
-  /// A sequence whose first `length` tokens are in `pages`. If the model has checkpoints and
-  /// `length` is not 0, `checkpoint` is one that was saved at `length`.
-  virtual std::unique_ptr<Sequence> resume(PageTable pages, size_t length,
-                                           std::span<const std::byte> checkpoint) = 0;
+  /// A sequence that has computed `prefix`, whose state is in `pages`. If the model needs
+  /// checkpoints and `prefix` is not empty, `checkpoint` is one that was saved at its end.
+  virtual std::unique_ptr<Sequence> resume(TokenSpan prefix, PageTable pages,
+                                           PageTable checkpoint) = 0;
+
+  /// How many more tokens the context holds, for all sequences together.
+  virtual size_t free_tokens() const { return std::numeric_limits<size_t>::max(); }
+  /// How many tokens of `prefix` a new sequence would share with running ones, and so not take.
+  virtual size_t shared_tokens(TokenSpan /*prefix*/) const { return 0; }
 
   /// Computes the slices' tokens, which are within the vocabulary and the context.
   virtual void step(std::span<const Slice> slices) = 0;
+
+  /// Wipes whatever it has kept of earlier sequences. None may be running.
+  virtual void forget() {}
 };
 
 }  // namespace reprise

@@ -34,10 +34,11 @@ void replace_generation_blocks(std::string& source) {
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(std::string source) : compiled_(nullptr, reprise_template_free) {
-  replace_generation_blocks(source);
+ChatTemplate::ChatTemplate(std::string source)
+    : source_(std::move(source)), compiled_(nullptr, reprise_template_free) {
+  replace_generation_blocks(source_);
   std::string reason;
-  compiled_.reset(reprise_template_new(source.data(), source.size(), assign, &reason));
+  compiled_.reset(reprise_template_new(source_.data(), source_.size(), assign, &reason));
   if (!compiled_) throw Error("the model's chat template does not compile: {}", reason);
 }
 

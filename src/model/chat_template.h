@@ -20,7 +20,10 @@ class ChatTemplate {
   /// template's own message if it refuses the variables.
   std::string render(Json variables, int64_t now) const;
 
+  bool mentions(std::string_view word) const { return source_.find(word) != std::string::npos; }
+
  private:
+  std::string source_;
   std::unique_ptr<RepriseTemplate, void (*)(RepriseTemplate*)> compiled_;
 };
 

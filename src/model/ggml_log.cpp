@@ -4,6 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include <mutex>
+#include <optional>
+#include <utility>
 
 #include "base/text.h"
 
@@ -11,8 +13,10 @@ namespace reprise {
 namespace {
 
 thread_local std::string first_error;
+thread_local std::optional<std::string> recording;
 
 void on_log(ggml_log_level level, const char* text, void* /*user*/) {
+  if (recording) *recording += text;
   std::string_view line = trim(text);
   spdlog::debug("{}", line);
   if (level != GGML_LOG_LEVEL_ERROR || !first_error.empty()) return;
@@ -29,6 +33,19 @@ void capture_ggml_log() {
   static std::once_flag once;
   std::call_once(once, [] { llama_log_set(on_log, nullptr); });
   first_error.clear();
+}
+
+void start_libllama() {
+  capture_ggml_log();
+  static std::once_flag once;
+  std::call_once(once, llama_backend_init);
+}
+
+std::string record_ggml_log(const std::function<void()>& call) {
+  capture_ggml_log();
+  recording.emplace();
+  call();
+  return *std::exchange(recording, std::nullopt);
 }
 
 std::string first_ggml_error() {

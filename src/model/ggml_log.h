@@ -1,14 +1,21 @@
 // ggml and libllama report why a call failed only in their log.
 #pragma once
 
+#include <functional>
 #include <string>
 
 namespace reprise {
+
+/// Captures the log, and loads libllama's back ends if they are plug-ins.
+void start_libllama();
 
 /// Sends their log to ours, at debug level, and forgets this thread's earlier errors.
 void capture_ggml_log();
 
 /// The first error that they have logged on this thread since, which is the root cause.
 std::string first_ggml_error();
+
+/// All that they log on this thread during `call`.
+std::string record_ggml_log(const std::function<void()>& call);
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #include "model/gguf_file.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <utility>
 
@@ -17,33 +18,60 @@ void TensorView::read_row(size_t index, float* out) const {
   }
 }
 
-GgufFile::GgufFile(std::filesystem::path path) : path_(std::move(path)), mapping_(path_) {
-  if (!mapping_.text().starts_with(GGUF_MAGIC)) {
+std::vector<std::string> gguf_parts(const std::string& name) {
+  constexpr size_t kSuffix = std::string_view("-00001-of-00002.gguf").size();
+  const size_t stem = name.size() - std::min(name.size(), kSuffix);
+  size_t part = 0;
+  size_t count = 0;
+  if (std::sscanf(name.c_str() + stem, "-%5zu-of-%5zu.gguf", &part, &count) != 2 || part > count ||
+      part == 0) {
+    return {name};
+  }
+  std::vector<std::string> names(count);
+  for (size_t i = 0; i < count; ++i)
+    names[i] = fmt::format("{}-{:05}-of-{:05}.gguf", name.substr(0, stem), i + 1, count);
+  return names;
+}
+
+size_t gguf_file_size(const gguf_context* header) {
+  size_t end = 0;
+  for (int64_t id = 0; id < gguf_get_n_tensors(header); ++id) {
+    end = std::max(end, gguf_get_data_offset(header) + gguf_get_tensor_offset(header, id) +
+                            gguf_get_tensor_size(header, id));
+  }
+  return end;
+}
+
+GgufFile::Part::Part(std::filesystem::path file) : path(std::move(file)), mapping(path) {
+  if (!mapping.text().starts_with(GGUF_MAGIC)) {
     throw Error("{} is not a GGUF file; give a .gguf file, a model's folder or its hub name",
-                path_.string());
+                path.string());
   }
   capture_ggml_log();
-  ggml_context* shapes = nullptr;
-  metadata_.reset(gguf_init_from_file(path_.c_str(), {.no_alloc = true, .ctx = &shapes}));
-  if (!metadata_) {
-    throw Error("{} is truncated or damaged ({}); download it again", path_.string(),
+  ggml_context* tensors = nullptr;
+  metadata.reset(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = &tensors}));
+  if (!metadata) {
+    throw Error("{} is truncated or damaged ({}); download it again", path.string(),
                 first_ggml_error());
   }
-  shapes_.reset(shapes);
-  if (number("split.count").value_or(1) > 1) {
-    throw Error("{} is one part of a split model; join the parts with llama-gguf-split --merge",
-                path_.string());
+  shapes.reset(tensors);
+  if (const size_t size = gguf_file_size(metadata.get()); size > mapping.bytes().size()) {
+    throw Error("{} is truncated: it has {} bytes of {}; download it again", path.string(),
+                mapping.bytes().size(), size);
   }
+}
 
-  size_t end = 0;
-  for (int64_t id = 0; id < gguf_get_n_tensors(metadata()); ++id) {
-    end = std::max(end, gguf_get_data_offset(metadata()) + gguf_get_tensor_offset(metadata(), id) +
-                            gguf_get_tensor_size(metadata(), id));
+GgufFile::GgufFile(const std::filesystem::path& path) {
+  for (const std::string& part : gguf_parts(path)) parts_.emplace_back(part);
+  if (const double count = number("split.count").value_or(1);
+      count > static_cast<double>(parts_.size())) {
+    throw Error("{} is one of {} parts, whose names must end like -00001-of-{:05}.gguf",
+                path.string(), count, count);
   }
-  if (end > mapping_.bytes().size()) {
-    throw Error("{} is truncated: it has {} bytes of {}; download it again", path_.string(),
-                mapping_.bytes().size(), end);
-  }
+}
+
+void GgufFile::shed() const {
+  for (const Part& part : parts_) part.mapping.shed();
 }
 
 std::optional<std::string> GgufFile::text(const std::string& key) const {
@@ -89,25 +117,33 @@ std::vector<std::string> GgufFile::texts(const std::string& key) const {
 }
 
 std::optional<TensorView> GgufFile::tensor(const std::string& name) const {
-  const int64_t id = gguf_find_tensor(metadata(), name.c_str());
-  if (id < 0) return std::nullopt;
-  const ggml_tensor* shape = ggml_get_tensor(shapes_.get(), name.c_str());
-  if (shape->type != GGML_TYPE_F32 && ggml_get_type_traits(shape->type)->to_float == nullptr) {
-    throw Error("{}: tensor {} has the unsupported type {}", path_.string(), name,
-                ggml_type_name(shape->type));
+  for (const Part& part : parts_) {
+    const gguf_context* header = part.metadata.get();
+    const int64_t id = gguf_find_tensor(header, name.c_str());
+    if (id < 0) continue;
+    const ggml_tensor* shape = ggml_get_tensor(part.shapes.get(), name.c_str());
+    if (shape->type != GGML_TYPE_F32 && ggml_get_type_traits(shape->type)->to_float == nullptr) {
+      throw Error("{}: tensor {} has the unsupported type {}", part.path.string(), name,
+                  ggml_type_name(shape->type));
+    }
+    return TensorView{
+        .type = shape->type,
+        .rows = static_cast<size_t>(ggml_nrows(shape)),
+        .columns = static_cast<size_t>(shape->ne[0]),
+        .data = part.mapping.bytes().data() + gguf_get_data_offset(header) +
+                gguf_get_tensor_offset(header, id),
+    };
   }
-  return TensorView{
-      .type = shape->type,
-      .rows = static_cast<size_t>(ggml_nrows(shape)),
-      .columns = static_cast<size_t>(shape->ne[0]),
-      .data = mapping_.bytes().data() + gguf_get_data_offset(metadata()) +
-              gguf_get_tensor_offset(metadata(), id),
-  };
+  return std::nullopt;
 }
 
 std::vector<std::string> GgufFile::tensor_names() const {
-  std::vector<std::string> names(static_cast<size_t>(gguf_get_n_tensors(metadata())));
-  for (int64_t id = 0; std::string& name : names) name = gguf_get_tensor_name(metadata(), id++);
+  std::vector<std::string> names;
+  for (const Part& part : parts_) {
+    for (int64_t id = 0; id < gguf_get_n_tensors(part.metadata.get()); ++id) {
+      names.emplace_back(gguf_get_tensor_name(part.metadata.get(), id));
+    }
+  }
   return names;
 }
 
@@ -124,7 +160,7 @@ int64_t GgufFile::find_array(const std::string& key, gguf_type element) const {
 }
 
 void GgufFile::wrong_type(const std::string& key) const {
-  throw Error("{}: the value of {} has an unsupported type", path_.string(), key);
+  throw Error("{}: the value of {} has an unsupported type", path().string(), key);
 }
 
 }  // namespace reprise

@@ -29,15 +29,23 @@ struct TensorView {
   void read_row(size_t index, float* out) const;
 };
 
-/// An open GGUF file. The constructor throws Error unless all of the file is there, and a getter
-/// throws Error for a key of another type.
+/// The names of all parts of a split model, given that of any one. Else just that name.
+std::vector<std::string> gguf_parts(const std::string& name);
+
+/// How long a GGUF file with this header is.
+size_t gguf_file_size(const gguf_context* header);
+
+/// An open GGUF file, with its other parts if it is split. The constructor throws Error unless all
+/// of it is there, and a getter throws Error for a key of another type.
 class GgufFile {
  public:
-  explicit GgufFile(std::filesystem::path path);
+  explicit GgufFile(const std::filesystem::path& path);
 
-  const std::filesystem::path& path() const { return path_; }
-  const gguf_context* metadata() const { return metadata_.get(); }
-  const MappedFile& mapping() const { return mapping_; }
+  /// Of the first part.
+  const std::filesystem::path& path() const { return parts_.front().path; }
+  const gguf_context* metadata() const { return parts_.front().metadata.get(); }
+  /// Gives back the memory that reading tensors has brought in.
+  void shed() const;
 
   std::optional<std::string> text(const std::string& key) const;
   /// Reads any scalar type, `bool` too.
@@ -51,14 +59,20 @@ class GgufFile {
   std::vector<std::string> tensor_names() const;
 
  private:
+  struct Part {
+    explicit Part(std::filesystem::path file);
+
+    std::filesystem::path path;
+    MappedFile mapping;
+    gguf_context_ptr metadata;
+    ggml_context_ptr shapes;
+  };
+
   int64_t find(const std::string& key, gguf_type type) const;
   int64_t find_array(const std::string& key, gguf_type element) const;
   [[noreturn]] void wrong_type(const std::string& key) const;
 
-  std::filesystem::path path_;
-  MappedFile mapping_;
-  gguf_context_ptr metadata_;
-  ggml_context_ptr shapes_;
+  std::vector<Part> parts_;
 };
 
 }  // namespace reprise

@@ -105,6 +105,24 @@ fs::path HubRepository::fetch(const std::string& file) const {
   return link;
 }
 
+std::string HubRepository::read_start(const std::string& file, size_t size) const {
+  struct Enough : std::exception {};
+  std::string bytes;
+  HttpCall start = call(name_ + "/resolve/" + commit_ + "/" + file);
+  start.headers.push_back(fmt::format("Range: bytes=0-{}", size - 1));
+  start.on_body = [&](long /*status*/, std::string_view more) {
+    bytes += more;
+    // A server that ignores the range would send all the weights.
+    if (bytes.size() > size) throw Enough();
+  };
+  try {
+    check(http_call(start));
+  } catch (const Enough&) {
+    bytes.resize(size);
+  }
+  return bytes;
+}
+
 void HubRepository::keep() const {
   std::string kept;
   std::ifstream(folder_ / "refs" / "main") >> kept;

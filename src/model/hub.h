@@ -23,6 +23,9 @@ class HubRepository {
   /// Downloads what the cache lacks of a file, and returns its place in the snapshot.
   std::filesystem::path fetch(const std::string& file) const;
 
+  /// A file's first `size` bytes, or all if it has fewer. Keeps nothing.
+  std::string read_start(const std::string& file, size_t size) const;
+
   /// Makes this snapshot the one to use offline. Call it once all that is needed is fetched.
   void keep() const;
 

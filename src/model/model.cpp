@@ -1,12 +1,20 @@
 #include "model/model.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <string>
+
+#include "base/error.h"
 
 namespace reprise {
 
 Model::Model(const std::filesystem::path& path) : file(path), tokenizer(file) {
-  if (const auto source = file.text("tokenizer.chat_template")) chat_template.emplace(*source);
+  try {
+    if (const auto source = file.text("tokenizer.chat_template")) chat_template.emplace(*source);
+  } catch (const Error& error) {
+    spdlog::warn("{}; only /v1/completions will work", error.what());
+  }
 
   const auto advised = [&](const std::string& name, double otherwise, double least) {
     return static_cast<float>(

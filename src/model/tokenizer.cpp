@@ -30,6 +30,7 @@ llama_model_ptr load_vocabulary(const GgufFile& file, const std::vector<int32_t>
                                 bool adds_space) {
   const gguf_context_ptr copy(gguf_init_empty());
   gguf_set_kv(copy.get(), file.metadata());
+  gguf_remove_key(copy.get(), "split.count");
   if (!adds_space) gguf_set_val_bool(copy.get(), kAddSpaceKey, false);
   if (!types.empty()) {
     gguf_set_arr_data(copy.get(), kTypesKey, GGUF_TYPE_INT32, types.data(), types.size());
@@ -84,7 +85,6 @@ Tokenizer::Tokenizer(const GgufFile& file) {
 
   for (Token token = 0; token < llama_vocab_n_tokens(vocab_); ++token) {
     pieces_.push_back(read_piece(vocab_, token));
-    longest_piece_ = std::max(longest_piece_, pieces_.back().size());
     const bool is_special = (llama_vocab_get_attr(vocab_, token) &
                              (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) != 0;
     is_control_.push_back(is_special && !tags.contains(token));
@@ -97,8 +97,7 @@ Tokenizer::Tokenizer(const GgufFile& file) {
   composes_ = file.text("tokenizer.ggml.pre").value_or("").starts_with("qwen");
 }
 
-std::optional<Tokens> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
-  if (text.size() / longest_piece_ > options.max_tokens) return std::nullopt;
+Tokens Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   Tokens tokens;
   size_t start = 0;
   for (size_t at = 0; at < text.size();) {
@@ -110,7 +109,7 @@ std::optional<Tokens> Tokenizer::encode(std::string_view text, const EncodeOptio
     const llama_token_attr attributes = llama_vocab_get_attr(vocab_, marker->token);
     std::string_view before = text.substr(start, at - start);
     if ((attributes & LLAMA_TOKEN_ATTR_LSTRIP) != 0) before = trim_end(before);
-    if (!append_stretch(before, start == 0, options, tokens)) return std::nullopt;
+    append_stretch(before, start == 0, options, tokens);
     tokens.push_back(marker->token);
     at += marker->size;
     if ((attributes & LLAMA_TOKEN_ATTR_RSTRIP) != 0) {
@@ -118,27 +117,23 @@ std::optional<Tokens> Tokenizer::encode(std::string_view text, const EncodeOptio
     }
     start = at;
   }
-  if (!append_stretch(text.substr(start), start == 0, options, tokens)) return std::nullopt;
+  append_stretch(text.substr(start), start == 0, options, tokens);
 
   const Token first = llama_vocab_bos(vocab_);
   if (options.add_start && llama_vocab_get_add_bos(vocab_) && first != LLAMA_TOKEN_NULL &&
       (tokens.empty() || tokens.front() != first)) {
     tokens.insert(tokens.begin(), first);
   }
-  if (tokens.size() > options.max_tokens) return std::nullopt;
   return tokens;
 }
 
-bool Tokenizer::append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
+void Tokenizer::append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
                                Tokens& tokens) const {
-  if (tokens.size() > options.max_tokens) return false;
-  if (text.empty()) return true;
+  if (text.empty()) return;
   std::string plain = options.escaped ? Markers::unescape(text) : std::string(text);
-  if (surely_longer(plain, options.max_tokens - tokens.size())) return false;
   if (space_first_only_ && is_first && !plain.starts_with(' ')) plain.insert(0, " ");
   const Tokens stretch = encode_plain(composes_ ? compose_unicode(plain) : plain);
   tokens.insert(tokens.end(), stretch.begin(), stretch.end());
-  return true;
 }
 
 Tokens Tokenizer::encode_plain(std::string_view text) const {
@@ -154,22 +149,6 @@ Tokens Tokenizer::encode_plain(std::string_view text) const {
   }
   tokens.resize(static_cast<size_t>(count));
   return tokens;
-}
-
-// Counts a text that looks too long slice by slice, so as to stop early. Each cut may add a few
-// tokens, which the count allows for.
-bool Tokenizer::surely_longer(std::string_view text, size_t max_tokens) const {
-  constexpr size_t kSliceBytes = 32 << 10;
-  constexpr size_t kTokensPerCut = 16;
-  constexpr size_t kUsualBytesPerToken = 6;
-  if (text.size() < kSliceBytes || text.size() / kUsualBytesPerToken < max_tokens) return false;
-  for (size_t count = 0; !text.empty();) {
-    const size_t size = whole_characters(text.substr(0, kSliceBytes));
-    count += std::max(encode_plain(text.substr(0, size)).size(), kTokensPerCut) - kTokensPerCut;
-    if (count > max_tokens) return true;
-    text.remove_prefix(size);
-  }
-  return false;
 }
 
 std::string Tokenizer::start_spelling() const {

@@ -3,9 +3,6 @@
 #include <llama-cpp.h>
 
 #include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,7 +22,6 @@ struct EncodeOptions {
   bool add_start = false;
   /// Parts of the text have been through `Markers::escape`.
   bool escaped = false;
-  size_t max_tokens = std::numeric_limits<size_t>::max();
 };
 
 /// The model's vocabulary. We find the markers, and libllama tokenises the stretches between them.
@@ -34,9 +30,9 @@ class Tokenizer {
  public:
   explicit Tokenizer(const GgufFile& file);
 
-  /// Takes valid UTF-8. Gives nothing if the text has more than `max_tokens`, and takes time for
-  /// about that many only.
-  std::optional<Tokens> encode(std::string_view text, const EncodeOptions& options = {}) const;
+  /// Takes valid UTF-8. The worst text costs microseconds and a hundred bytes for each of its own,
+  /// so callers bound its size.
+  Tokens encode(std::string_view text, const EncodeOptions& options = {}) const;
 
   /// A token's bytes, which need not be whole characters. A control token's are its spelling.
   const std::string& piece(Token token) const { return pieces_[static_cast<size_t>(token)]; }
@@ -44,7 +40,6 @@ class Tokenizer {
   bool ends_reply(Token token) const { return llama_vocab_is_eog(vocab_, token); }
 
   size_t size() const { return pieces_.size(); }
-  size_t longest_piece() const { return longest_piece_; }
   const Markers& markers() const { return markers_; }
   /// Whether a text's first word comes out with a space before it.
   bool prefixes_space() const { return prefixes_space_; }
@@ -54,16 +49,14 @@ class Tokenizer {
   std::string end_spelling() const;
 
  private:
-  bool append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
+  void append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
                       Tokens& tokens) const;
   Tokens encode_plain(std::string_view text) const;
-  bool surely_longer(std::string_view text, size_t max_tokens) const;
 
   llama_model_ptr model_;
   const llama_vocab* vocab_ = nullptr;
   std::vector<std::string> pieces_;
   std::vector<bool> is_control_;
-  size_t longest_piece_ = 1;
   Markers markers_;
   bool prefixes_space_ = false;
   bool space_first_only_ = false;

@@ -43,15 +43,41 @@ Json template_message(const Message& message, const Markers& markers) {
   return json;
 }
 
+// What a template would drop in silence is written into the messages instead.
+std::vector<Message> with_tools_as_text(const Conversation& conversation,
+                                        const ChatTemplate& chat_template) {
+  std::vector<Message> messages = conversation.messages;
+  if (!conversation.tools.empty() && !chat_template.mentions("tools")) {
+    if (messages.front().role != Role::kSystem)
+      messages.insert(messages.begin(), {.role = Role::kSystem});
+    std::string& system = messages.front().content;
+    system += system.empty() ? "" : "\n\n";
+    system += "You have these tools:\n";
+    for (const Json& tool : conversation.tools)
+      system += dump_json(member(tool, "function")) + "\n";
+    system += R"(To call one, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>)";
+  }
+  if (chat_template.mentions("tool_calls")) return messages;
+  for (Message& message : messages) {
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      message.content +=
+          fmt::format("<tool_call>{}</tool_call>",
+                      dump_json({{"name", call.name}, {"arguments", call.arguments}}));
+    }
+  }
+  return messages;
+}
+
 std::string render(const Model& model, const Conversation& conversation, int64_t now) {
   if (!model.chat_template) {
-    throw RequestError(Fault::kUnsupported, "messages",
-                       "this model has no chat template; use /v1/completions or a chat model");
+    throw RequestError(
+        Fault::kUnsupported, "messages",
+        "this model has no chat template that works; use /v1/completions or a chat model");
   }
   const Markers& markers = model.tokenizer.markers();
   Json variables = escaped(conversation.template_variables, markers);
   Json messages = Json::array();
-  for (const Message& message : conversation.messages) {
+  for (const Message& message : with_tools_as_text(conversation, *model.chat_template)) {
     messages.push_back(template_message(message, markers));
   }
   variables["tools"] = conversation.tools.empty() ? Json() : escaped(conversation.tools, markers);
@@ -67,36 +93,62 @@ std::string render(const Model& model, const Conversation& conversation, int64_t
   }
 }
 
+// Clients look for these opening words, and then shorten the conversation.
+[[noreturn]] void refuse_as_too_long(const std::string& field, size_t context,
+                                     const std::string& size) {
+  throw RequestError(
+      Fault::kContextExceeded, field,
+      "This model's maximum context length is {} tokens. However, your {} resulted in {}. Please "
+      "reduce "
+      "the length of the {}. On the server, --ctx-size and --cache-ram bound the context.",
+      context, field, size, field);
+}
+
 }  // namespace
 
 Tokens build_prompt(const Model& model, const Prompt& prompt, size_t context, int64_t now) {
   const auto* conversation = std::get_if<Conversation>(&prompt);
   const std::string field = conversation != nullptr ? "messages" : "prompt";
-  // Counting goes on past the context, so that the error can say how much to cut.
-  const size_t counted = 2 * context;
-  const EncodeOptions options{
-      .add_start = true, .escaped = conversation != nullptr, .max_tokens = counted};
+  const auto check_bytes = [&](size_t bytes) {
+    if (bytes <= max_text_bytes(context)) return;
+    refuse_as_too_long(field, context,
+                       fmt::format("{} bytes of text, more than the {} that are read", bytes,
+                                   max_text_bytes(context)));
+  };
+  const auto encode = [&](const std::string& text) {
+    check_bytes(text.size());
+    return model.tokenizer.encode(text, {.add_start = true, .escaped = conversation != nullptr});
+  };
 
-  std::optional<Tokens> tokens;
+  Tokens tokens;
   if (conversation != nullptr) {
-    tokens = model.tokenizer.encode(render(model, *conversation, now), options);
+    // Templates leave out parts of the model's own turns, so only the others surely count.
+    size_t bytes = 0;
+    for (const Message& message : conversation->messages)
+      bytes += message.role == Role::kAssistant ? 0 : message.content.size();
+    check_bytes(bytes);
+    tokens = encode(render(model, *conversation, now));
   } else if (const auto* text = std::get_if<std::string>(&prompt)) {
-    tokens = model.tokenizer.encode(*text, options);
+    tokens = encode(*text);
   } else {
     tokens = std::get<Tokens>(prompt);
-    for (const Token token : *tokens) check_token(model, token, field);
+    for (const Token token : tokens) check_token(model, token, field);
   }
 
-  if (!tokens || tokens->size() >= context) {
-    throw RequestError(Fault::kContextExceeded, field,
-                       "This model's maximum context length is {} tokens. However, your {} "
-                       "resulted in {}{} tokens, "
-                       "which leaves no room for a reply. Please reduce the length of the {}.",
-                       context, field, tokens ? "" : "more than ",
-                       tokens ? tokens->size() : counted, field);
+  if (tokens.size() >= context) {
+    refuse_as_too_long(field, context,
+                       fmt::format("{} tokens, which leaves no room for a reply", tokens.size()));
   }
-  if (tokens->empty()) throw RequestError(Fault::kInvalid, field, "'{}' makes no tokens", field);
-  return std::move(*tokens);
+  if (tokens.empty()) throw RequestError(Fault::kInvalid, field, "'{}' makes no tokens", field);
+  return tokens;
+}
+
+std::vector<size_t> message_boundaries(const Model& model, TokenSpan prompt) {
+  std::vector<size_t> boundaries;
+  for (size_t position = 1; position < prompt.size(); ++position) {
+    if (model.tokenizer.is_control(prompt[position])) boundaries.push_back(position);
+  }
+  return boundaries;
 }
 
 void check_token(const Model& model, Token token, const std::string& field) {

@@ -67,8 +67,9 @@ int64_t Field::integer(int64_t least, int64_t most) const {
                         : value_->is_number_integer() || std::abs(rough) < 0x1p63;
   if (rough != std::floor(rough) || !fits || value_->get<int64_t>() < least ||
       value_->get<int64_t>() > most) {
-    expected(most == kLargest ? fmt::format("a whole number from {} up", least)
-                              : fmt::format("a whole number from {} to {}", least, most));
+    const std::string from = least < -kLargest ? "" : fmt::format(" from {}", least);
+    expected(fmt::format("a whole number{}{}", from,
+                         most == kLargest ? "" : fmt::format(" to {}", most)));
   }
   return value_->get<int64_t>();
 }

@@ -21,6 +21,26 @@ size_t count(const Field& field, int64_t least,
   return static_cast<size_t>(field.integer(least, most));
 }
 
+// Any size will do, since it is clamped to the context.
+size_t token_limit(const Field& field) {
+  return field.json().is_number() && field.json().get<double>() > 1e15 ? SIZE_MAX : count(field, 0);
+}
+
+void refuse_unsupported_chat_fields(const Field& body) {
+  const auto allow_only = [&](const char* key, const Json& allowed, const char* complaint) {
+    if (body[key] && std::ranges::count(allowed, body[key].json()) == 0)
+      body[key].refuse(complaint, Fault::kUnsupported);
+  };
+  allow_only("tool_choice", Json::array({"auto", "none"}),
+             "can only be auto or none: this server cannot force a call");
+  allow_only("functions", Json::array({Json::array()}), "is not supported; use 'tools'");
+  allow_only("modalities", Json::array({Json::array({"text"})}), "can only be text");
+  allow_only("continue_final_message", Json::array({false}),
+             "is not supported; use /v1/completions");
+  allow_only("add_generation_prompt", Json::array({true}),
+             "cannot be turned off; use /v1/completions");
+}
+
 void read_logit_bias(const Field& field, Sampling& sampling) {
   if (!field) return;
   for (const auto& [key, value] : field.object().items()) {
@@ -48,9 +68,12 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
   if (const Field top_k = body["top_k"]) {
     sampling.top_k = static_cast<size_t>(std::max<int64_t>(top_k.integer(-1), 0));
   }
-  const Field seed = body["seed"];
-  if (seed && !seed.json().is_number_integer()) seed.expected("a whole number");
-  sampling.seed = seed ? seed.json().get<uint64_t>() : random_bits();
+  sampling.seed = random_bits();
+  if (const Field seed = body["seed"]) {
+    sampling.seed = seed.json().is_number_unsigned()
+                        ? seed.json().get<uint64_t>()
+                        : static_cast<uint64_t>(seed.integer(std::numeric_limits<int64_t>::min()));
+  }
   read_logit_bias(body["logit_bias"], sampling);
   return sampling;
 }
@@ -66,6 +89,7 @@ std::vector<std::string> read_stops(const Field& field) {
   if (field.json().is_array()) {
     for (size_t i = 0; i < field.size(kMaxStops); ++i) add(field.at(i));
   } else if (field) {
+    if (!field.json().is_string()) field.expected("a string or an array of strings");
     add(field);
   }
   return stops;
@@ -103,7 +127,7 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   Request request = read_shared_fields(body, defaults);
   request.prompts.emplace_back(read_conversation(body));
   for (const char* key : {"max_tokens", "max_completion_tokens"}) {
-    if (const Field limit = body[key]) request.max_tokens = count(limit, 0);
+    if (const Field limit = body[key]) request.max_tokens = token_limit(limit);
   }
   const Field top = body["top_logprobs"];
   const size_t alternatives = top ? count(top, 0, kMaxTopLogprobs) : 0;
@@ -112,10 +136,7 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   } else if (alternatives > 0) {
     top.refuse("needs 'logprobs' to be true");
   }
-  if (const Field choice = body["tool_choice"];
-      choice && choice.json() != "auto" && choice.json() != "none") {
-    choice.refuse("can only be auto or none: this server cannot force a call", Fault::kUnsupported);
-  }
+  refuse_unsupported_chat_fields(body);
   return request;
 }
 
@@ -125,13 +146,17 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   Request request = read_shared_fields(body, defaults);
   const Field prompt = body["prompt"];
   if (prompt.json().is_array() && prompt.size() > 0 && !prompt.at(0).json().is_number()) {
-    for (size_t i = 0; i < prompt.size(kMaxChoices / request.choices); ++i) {
+    if (prompt.size() * request.choices > kMaxChoices) {
+      prompt.refuse(fmt::format("times 'n' makes {} replies, and the limit is {}",
+                                prompt.size() * request.choices, kMaxChoices));
+    }
+    for (size_t i = 0; i < prompt.size(); ++i) {
       request.prompts.push_back(read_raw_prompt(prompt.at(i)));
     }
   } else {
     request.prompts.push_back(read_raw_prompt(prompt));
   }
-  request.max_tokens = body["max_tokens"] ? count(body["max_tokens"], 0) : kDefaultMaxTokens;
+  request.max_tokens = body["max_tokens"] ? token_limit(body["max_tokens"]) : kDefaultMaxTokens;
   request.echo = body["echo"].flag();
   if (const Field logprobs = body["logprobs"]) {
     request.sampling.top_logprobs = count(logprobs, 0, kMaxTopLogprobs);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/sampling.h"
 
@@ -56,6 +57,10 @@ struct Job {
   /// Clamped to what the context leaves. With 0, the prompt is computed and cached only.
   size_t max_tokens = 0;
   std::shared_ptr<Listener> listener;
+  /// Where the prompt's messages begin, in ascending order. Later prompts tend to leave it there.
+  std::vector<size_t> boundaries;
+  /// The jobs of one request have the same one, and take no more than half of the engine's places.
+  const void* request = nullptr;
 };
 
 }  // namespace reprise

@@ -8,7 +8,7 @@ namespace reprise {
 
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes)
     : context_(budget.context),
-      cache_(engine.info().page, budget.cache_pages, reuse_prefixes),
+      cache_(engine.info().page, budget.cache_pages, reuse_prefixes, engine.info().checkpoint),
       thread_([this, &engine] { run(engine); }) {}
 
 void Runtime::submit(std::vector<Job> jobs) {

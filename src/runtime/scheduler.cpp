@@ -3,153 +3,117 @@
 #include <algorithm>
 #include <exception>
 #include <iterator>
-#include <optional>
 #include <utility>
 
-#include "runtime/sampler.h"
-
 namespace reprise {
-
-struct Scheduler::Task {
-  Task(Job job, size_t context, size_t order)
-      : tokens(std::move(job.prompt)),
-        prompt_length(tokens.size()),
-        max_length(prompt_length + std::min(job.max_tokens, context - prompt_length)),
-        sampler(std::move(job.sampling), tokens),
-        listener(std::move(job.listener)),
-        arrival(order) {}
-
-  // The last token is always computed, because the cache holds no logits.
-  TokenSpan reusable() const { return TokenSpan(tokens).first(tokens.size() - 1); }
-  size_t computed() const { return lease->length(); }
-  size_t pending() const { return tokens.size() - computed(); }
-
-  void end(Ending ending) {
-    outcome.ending = ending;
-    ended = true;
-  }
-
-  void fail(const std::exception& error) {
-    outcome.error = error.what();
-    end(Ending::kFailed);
-  }
-
-  void release() {
-    sequence.reset();
-    lease.reset();
-  }
-
-  Tokens tokens;  // The prompt, then what has been generated.
-  size_t prompt_length;
-  size_t max_length;
-  Sampler sampler;
-  std::shared_ptr<Listener> listener;
-  size_t arrival;
-  size_t overtakes = 0;
-  Outcome outcome;
-  bool ended = false;
-
-  // While it runs.
-  std::unique_ptr<PrefixCache::Lease> lease;
-  std::unique_ptr<Sequence> sequence;
-  bool decoding = false;
-  size_t awaited = 0;  // The nearest position at which it, or a task that waits for it, can go on.
-  size_t chunk = 0;    // Its tokens in this step.
-};
 
 Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context)
     : engine_(engine), cache_(cache), context_(context) {}
 
 Scheduler::~Scheduler() {
   running_.splice(running_.end(), waiting_);
-  for (Task& task : running_) task.end(Ending::kCancelled);
-  end_tasks();
+  for (Entry& entry : running_) entry.task.end(Ending::kCancelled);
+  retire();
 }
 
 void Scheduler::add(Job job) {
-  waiting_.emplace_back(std::move(job), context_, arrivals_++);
+  waiting_.push_back({job.request, Task(std::move(job), engine_, cache_, context_), arrivals_++});
 }
 
 void Scheduler::step() {
-  drop_cancelled();
+  retire();
   try {
     make_room();
     admit();
     share_tokens();
     compute();
   } catch (const std::exception& error) {
-    for (Task& task : running_) {
-      if (!task.ended) task.fail(error);
+    for (Entry& entry : running_) {
+      if (!entry.task.ended()) entry.task.end(Ending::kFailed, error.what());
     }
   }
-  end_tasks();
+  retire();
 }
 
-void Scheduler::drop_cancelled() {
-  for (Tasks* tasks : {&waiting_, &running_}) {
-    for (Task& task : *tasks) {
-      if (task.listener->cancelled()) task.end(Ending::kCancelled);
+void Scheduler::retire() {
+  for (Entries* entries : {&waiting_, &running_}) {
+    entries->remove_if([](Entry& entry) {
+      Task& task = entry.task;
+      if (task.cancelled() && !task.ended()) task.end(Ending::kCancelled);
+      if (task.ended()) task.finish();
+      return task.ended();
+    });
+  }
+}
+
+// Whether the running tasks, and one that would join them, have room for all their known tokens.
+bool Scheduler::has_room(const Task* joining, const PrefixCache::Match& match) const {
+  size_t needed = 0;
+  if (engine_.info().has_context) {
+    for (const Entry& entry : running_) needed += entry.task.pending();
+    if (joining != nullptr) {
+      needed +=
+          joining->tokens().size() - engine_.shared_tokens(joining->tokens().first(match.tokens));
     }
+    return needed <= engine_.free_tokens();
   }
-  end_tasks();
+  const auto pages = [&](const Task& task) {
+    return cache_.shape().pages_for(task.tokens().size());
+  };
+  for (const Entry& entry : running_) needed += pages(entry.task) - entry.task.leased_pages();
+  if (joining != nullptr) needed += pages(*joining) - match.leased_pages;
+  return needed <= cache_.available_pages();
 }
 
-// The pages that running tasks still need for the tokens they already have.
-size_t Scheduler::promised_pages() const {
-  size_t pages = 0;
-  for (const Task& task : running_) {
-    pages += cache_.shape().pages_for(task.tokens.size()) - task.lease->pages().size();
-  }
-  return pages;
-}
-
-// When replies outgrow the memory, the newest task goes back to wait. Its pages stay cached until
-// the others need them, and it resumes from what is left.
+// When replies outgrow the memory, the newest task goes back to wait. What it has computed stays
+// cached until others need the pages, and it resumes from what is left.
 void Scheduler::make_room() {
-  while (promised_pages() > cache_.available_pages()) {
+  while (!has_room()) {
     const auto newest = std::prev(running_.end());
-    newest->release();
-    ++newest->outcome.preemptions;
-    const auto place = std::ranges::upper_bound(waiting_, newest->arrival, {}, &Task::arrival);
+    newest->task.preempt();
+    const auto place = std::ranges::upper_bound(waiting_, newest->arrival, {}, &Entry::arrival);
     waiting_.splice(place, running_, newest);
   }
 }
 
 // Starts waiting tasks, the longest cached prefix first, while their prompts fit.
 void Scheduler::admit() {
-  for (Task& task : running_) task.awaited = task.tokens.size();
+  for (Entry& entry : running_) entry.awaited = entry.task.tokens().size();
   if (running_.size() == engine_.info().max_sequences) return;
 
-  std::vector<std::pair<size_t, Tasks::iterator>> queue;
-  for (auto task = waiting_.begin(); task != waiting_.end(); ++task) {
-    queue.emplace_back(cache_.match(task->reusable()).tokens, task);
+  std::vector<std::pair<size_t, Entries::iterator>> queue;
+  for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
+    queue.emplace_back(cache_.match(entry->task.reusable()).tokens, entry);
   }
-  const auto goes_before = [](const auto& a, const auto& b) {
-    const auto rank = [](const auto& entry) {
-      return entry.second->overtakes >= kMaxOvertakes ? SIZE_MAX : entry.first;
-    };
-    return rank(a) != rank(b) ? rank(a) > rank(b) : a.second->arrival < b.second->arrival;
+  const auto rank = [](const auto& queued) {
+    return queued.second->overtakes >= kMaxOvertakes ? SIZE_MAX : queued.first;
   };
 
   while (!queue.empty() && running_.size() < engine_.info().max_sequences) {
-    const auto next = std::ranges::min_element(queue, goes_before);
-    const Tasks::iterator task = next->second;
+    const auto next = std::ranges::max_element(queue, {}, rank);
+    const Entries::iterator entry = next->second;
     queue.erase(next);
-    const PrefixCache::Match match = cache_.match(task->reusable());
-    if (awaits_prefix(*task, match.tokens)) continue;
+    const auto siblings =
+        static_cast<size_t>(std::ranges::count(running_, entry->request, &Entry::request));
+    if (entry->request != nullptr && 2 * siblings >= engine_.info().max_sequences) continue;
+    const PrefixCache::Match match = cache_.match(entry->task.reusable());
+    if (awaits_prefix(entry->task, match.tokens)) continue;
     // Nothing starts past a task that does not fit, or small ones would starve a large one.
-    const size_t needed = cache_.shape().pages_for(task->tokens.size()) - match.leased_pages;
-    if (promised_pages() + needed > cache_.available_pages()) return;
-    start(task);
+    if (!has_room(&entry->task, match)) return;
+    for (auto earlier = waiting_.begin(); earlier != entry; ++earlier) ++earlier->overtakes;
+    running_.splice(running_.end(), waiting_, entry);
+    entry->awaited = entry->task.tokens().size();
+    entry->task.start(match);
   }
 }
 
 // Whether a running task is about to compute tokens that this one needs. If so, that is hurried.
 bool Scheduler::awaits_prefix(const Task& task, size_t cached) {
   if (!cache_.reuses()) return false;
-  for (Task& other : running_) {
-    if (other.decoding) continue;
-    if (const size_t shared = common_prefix(task.reusable(), other.tokens); shared > cached) {
+  for (Entry& other : running_) {
+    if (other.task.decoding()) continue;
+    const size_t shared = common_prefix(task.reusable(), other.task.tokens());
+    if (other.task.promise(shared, cached)) {
       other.awaited = std::min(other.awaited, shared);
       return true;
     }
@@ -157,90 +121,45 @@ bool Scheduler::awaits_prefix(const Task& task, size_t cached) {
   return false;
 }
 
-void Scheduler::start(Tasks::iterator task) {
-  for (auto earlier = waiting_.begin(); earlier != task; ++earlier) ++earlier->overtakes;
-  running_.splice(running_.end(), waiting_, task);
-  task->lease = cache_.acquire(task->reusable());
-  task->sequence = engine_.resume(task->lease->pages(), task->computed(), {});
-  task->decoding = false;
-  task->awaited = task->tokens.size();
-  if (task->outcome.preemptions == 0) task->outcome.cached_tokens = task->computed();
-}
-
-// Each decoding task gets its token. Half of the prefill goes to the oldest task, so none starves,
-// and the rest to those nearest their goal, so a short prompt does not wait for a long one.
+// Each decoding task gets its token, and beside them the prefill is kept short. Half of it goes to
+// the oldest task, so none starves, and the rest to those nearest their goal, so a short prompt
+// does not wait for a long one.
 void Scheduler::share_tokens() {
-  std::vector<Task*> prefilling;
-  for (Task& task : running_) {
-    task.chunk = task.decoding ? 1 : 0;
-    if (!task.decoding) prefilling.push_back(&task);
+  std::vector<Entry*> prefilling;
+  for (Entry& entry : running_) {
+    entry.chunk = entry.task.decoding() ? 1 : 0;
+    if (!entry.task.decoding()) prefilling.push_back(&entry);
   }
   if (prefilling.empty()) return;
 
   const size_t decoding = running_.size() - prefilling.size();
   size_t budget = engine_.info().max_step_tokens - decoding;
-  if (decoding > 0) budget = std::min(budget, kPrefillBesideDecode);
-  const auto grant = [&](Task& task, size_t most) {
-    const size_t tokens = std::min(most, task.pending() - task.chunk);
-    task.chunk += tokens;
+  if (decoding > 0) budget = std::min(budget, engine_.info().efficient_tokens);
+  const auto grant = [&](Entry& entry, size_t most) {
+    const size_t tokens = std::min(most, entry.task.longest_slice() - entry.chunk);
+    entry.chunk += tokens;
     budget -= tokens;
   };
   grant(*prefilling.front(), budget / 2);
   std::ranges::stable_sort(prefilling, {},
-                           [](Task* task) { return task->awaited - task->computed(); });
-  for (Task* task : prefilling) grant(*task, budget);
+                           [](Entry* entry) { return entry->awaited - entry->task.computed(); });
+  for (Entry* entry : prefilling) grant(*entry, budget);
 }
 
 void Scheduler::compute() {
   const size_t vocabulary = engine_.info().vocabulary;
   logits_.resize(std::max(logits_.size(), running_.size() * vocabulary));
+  std::vector<Task*> tasks;
   std::vector<Slice> slices;
-  for (Task& task : running_) {
-    if (task.chunk == 0) continue;
-    task.lease->reserve(task.computed() + task.chunk);
-    const bool samples = task.chunk == task.pending() && task.tokens.size() < task.max_length;
-    slices.push_back({
-        .sequence = task.sequence.get(),
-        .pages = task.lease->pages(),
-        .position = task.computed(),
-        .tokens = TokenSpan(task.tokens).subspan(task.computed(), task.chunk),
-        .logits = std::span(logits_).subspan(slices.size() * vocabulary, samples ? vocabulary : 0),
-    });
+  for (Entry& entry : running_) {
+    if (entry.chunk == 0) continue;
+    slices.push_back(entry.task.slice(
+        entry.chunk, std::span(logits_).subspan(tasks.size() * vocabulary, vocabulary)));
+    tasks.push_back(&entry.task);
   }
   if (slices.empty()) return;
   engine_.step(slices);
-
-  auto slice = slices.begin();
-  for (Task& task : running_) {
-    if (task.chunk == 0) continue;
-    task.sequence->save_pages(slice->pages, slice->position, slice->position + task.chunk);
-    task.lease->commit(slice->tokens);
-    if (!task.decoding) task.outcome.computed_tokens += task.chunk;
-    if (task.pending() == 0) advance(task, slice->logits);
-    ++slice;
-  }
-}
-
-// Samples the next token of a task that has computed all it has.
-void Scheduler::advance(Task& task, std::span<float> logits) {
-  if (task.tokens.size() < task.max_length) {
-    const Sample sample = task.sampler.next(logits);
-    task.tokens.push_back(sample.chosen.token);
-    task.decoding = true;
-    if (!task.listener->on_token(sample)) task.end(Ending::kStopped);
-  }
-  if (!task.ended && task.tokens.size() == task.max_length) task.end(Ending::kLength);
-}
-
-void Scheduler::end_tasks() {
-  for (Tasks* tasks : {&waiting_, &running_}) {
-    tasks->remove_if([](Task& task) {
-      if (!task.ended) return false;
-      task.release();
-      task.listener->on_end(task.outcome);
-      return true;
-    });
-  }
+  for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i]);
 }
 
 }  // namespace reprise

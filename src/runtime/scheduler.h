@@ -7,6 +7,7 @@
 #include "cache/prefix_cache.h"
 #include "engine/engine.h"
 #include "runtime/job.h"
+#include "runtime/task.h"
 
 namespace reprise {
 
@@ -16,10 +17,9 @@ class Scheduler {
  public:
   /// How many later jobs may start before a waiting one, for having more of their prompt cached.
   static constexpr size_t kMaxOvertakes = 8;
-  /// Prefill tokens in a step while other jobs are streaming, which bounds the gap between tokens.
-  static constexpr size_t kPrefillBesideDecode = 64;
 
-  /// The cache must have room for `context` tokens, so that any one job can finish.
+  /// Where the engine computes, in its context or on the cache's pages, there must be room for
+  /// `context` tokens, so that any one job can finish.
   Scheduler(Engine& engine, PrefixCache& cache, size_t context);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
@@ -33,26 +33,30 @@ class Scheduler {
   void step();
 
  private:
-  struct Task;
-  using Tasks = std::list<Task>;
+  struct Entry {
+    const void* request = nullptr;
+    Task task;
+    size_t arrival = 0;
+    size_t overtakes = 0;
+    size_t awaited = 0;  // The nearest position at which it, or one that waits for it, can go on.
+    size_t chunk = 0;    // Its tokens in this step.
+  };
+  using Entries = std::list<Entry>;
 
-  void drop_cancelled();
+  void retire();
+  bool has_room(const Task* joining = nullptr, const PrefixCache::Match& match = {}) const;
   void make_room();
   void admit();
   bool awaits_prefix(const Task& task, size_t cached);
-  void start(Tasks::iterator task);
   void share_tokens();
   void compute();
-  void advance(Task& task, std::span<float> logits);
-  void end_tasks();
-  size_t promised_pages() const;
 
   Engine& engine_;
   PrefixCache& cache_;
   size_t context_;
   size_t arrivals_ = 0;
-  Tasks waiting_;  // In order of arrival.
-  Tasks running_;  // In order of starting.
+  Entries waiting_;  // In order of arrival.
+  Entries running_;  // In order of starting.
   std::vector<float> logits_;
 };
 

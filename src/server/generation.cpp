@@ -78,7 +78,8 @@ Generation::Generation(const Model& model, Runtime& runtime, const Request& requ
     for (size_t index = 0; index < request.choices; ++index) {
       choices_.push_back(std::make_shared<Choice>(
           shared_, ReplyDecoder(model.tokenizer, request, jobs.size()), index == 0));
-      jobs.push_back({tokens, request.sampling, request.max_tokens, choices_.back()});
+      jobs.push_back({tokens, request.sampling, request.max_tokens, choices_.back(),
+                      message_boundaries(model, tokens), shared_.get()});
       // Far apart, so that neighbouring seeds share no choices.
       jobs.back().sampling.seed += index * 0x9E3779B97F4A7C15U;
     }

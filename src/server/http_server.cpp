@@ -85,6 +85,7 @@ void set_error(httplib::Response& response, const RequestError& error) {
 }
 
 void set_reply(httplib::Response& response, HttpResponse reply) {
+  response.status = 200;  // Left unset, a Range header would cut the reply.
   if (!reply.stream) {
     response.set_content(dump_json(reply.body), "application/json");
     return;
@@ -163,7 +164,11 @@ HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_uni
   const auto plain = [this](const httplib::Request& request, httplib::Response& response) {
     state_->serve(request, response, nullptr);
   };
-  server.Get(".*", plain).Delete(".*", plain);
+  server.Get(".*", plain)
+      .Delete(".*", plain)
+      .Put(".*", plain)
+      .Patch(".*", plain)
+      .Options(".*", plain);
   server.Post(".*", [this](const httplib::Request& request, httplib::Response& response,
                            const httplib::ContentReader& reader) {
     state_->serve(request, response, &reader);
@@ -171,7 +176,9 @@ HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_uni
   server.set_error_handler([](const httplib::Request&, httplib::Response& response) {
     if (!response.body.empty()) return;
     set_error(response,
-              RequestError(Fault::kInvalid, "", "{}", httplib::status_message(response.status)));
+              RequestError(Fault::kInvalid, "",
+                           "{}: the request is not HTTP, or its path or a header is over 8 KiB",
+                           httplib::status_message(response.status)));
   });
 
   errno = 0;

@@ -3,7 +3,9 @@
 #include <memory>
 #include <utility>
 
+#include "prompt/prompt_builder.h"
 #include "protocol/field.h"
+#include "protocol/openai_messages.h"
 #include "protocol/openai_reply.h"
 #include "protocol/openai_request.h"
 #include "server/generation.h"
@@ -50,19 +52,25 @@ HttpResponse complete(const LocalModel& local, const HttpRequest& http, const Re
   return {writer.whole(replies, generation->usage())};
 }
 
-// `prompt` is vLLM's spelling and `content` llama-server's, each with its own default.
+// `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
 HttpResponse tokenize(const LocalModel& local, const HttpRequest& http) {
-  constexpr size_t kMaxTokens = 1 << 20;
+  const size_t context = local.runtime.context();
   const Json json = parse_body(http.body);
   const Field body(json);
-  const Field text = body[body["content"] ? "content" : "prompt"];
-  const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
-  const std::optional<Tokens> tokens = local.model.tokenizer.encode(
-      text.text(),
-      {.add_start = add_start ? add_start.flag() : !body["content"], .max_tokens = kMaxTokens});
-  if (!tokens) text.refuse(fmt::format("has more than {} tokens", kMaxTokens), Fault::kTooLarge);
-  return {
-      {{"count", tokens->size()}, {"max_model_len", local.runtime.context()}, {"tokens", *tokens}}};
+  Tokens tokens;
+  if (body["messages"]) {
+    tokens = build_prompt(local.model, openai::read_conversation(body), context, unix_seconds());
+  } else {
+    const Field text = body[body["content"] ? "content" : "prompt"];
+    const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
+    if (text.text().size() > max_text_bytes(context)) {
+      text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
+                  Fault::kTooLarge);
+    }
+    tokens = local.model.tokenizer.encode(
+        text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
+  }
+  return {{{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}}};
 }
 
 }  // namespace

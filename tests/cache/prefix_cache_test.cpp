@@ -57,7 +57,8 @@ void store(PrefixCache& cache, const Tokens& tokens) {
 // Drives a cache at random beside the naive model of one: a set of all that was ever computed.
 class Comparison {
  public:
-  explicit Comparison(size_t capacity) : cache(kShape, capacity) {}
+  explicit Comparison(size_t capacity, CheckpointShape checkpoints = {})
+      : cache(kShape, capacity, true, checkpoints) {}
 
   void act() {
     const size_t action = writers.empty() ? 0 : any_in(0, 3);
@@ -117,10 +118,10 @@ class Comparison {
 
   void open(const Tokens& query) {
     const PrefixCache::Match match = cache.match(query);
-    const size_t cost = kShape.pages_for(match.tokens) - match.leased_pages;
+    const size_t cost = kShape.pages_for(match.seen) - match.leased_pages;
     const size_t available = cache.available_pages();
     if (cost > available) return;
-    RC_ASSERT(writers.emplace_back(cache, query).tokens.size() == match.tokens);
+    RC_ASSERT(writers.emplace_back(cache, query).tokens.size() == match.seen);
     RC_ASSERT(cache.available_pages() == available - cost);
   }
 };
@@ -153,6 +154,77 @@ TEST(PrefixCache, UnderEvictionEveryLeaseStillReadsItsOwnState) {
     everything.append(Tokens(both.cache.capacity_pages() * kSlots, 7));
     RC_ASSERT(everything.intact());
   }));
+}
+
+// A checkpoint takes three pages, and each holds the state of its position.
+constexpr CheckpointShape kCheckpoints{.fixed_bytes = 3 * kShape.bytes};
+
+void checkpoint(const Writer& writer, double demand = 1) {
+  writer.lease->add_checkpoint(demand, [&](PageTable pages) {
+    for (std::byte* page : pages) *reinterpret_cast<uint64_t*>(page) = state_of(writer.tokens);
+  });
+}
+
+TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnState) {
+  EXPECT_TRUE(rc::check([] {
+    const bool roomy = any_in(0, 1) == 1;
+    Comparison both(roomy ? 2000 : any_in(3, 20), kCheckpoints);
+    std::set<Tokens> saved;
+    for (size_t steps = any_in(1, 150); steps > 0; --steps) {
+      both.act();
+      if (!both.writers.empty() && any_in(0, 2) == 0) {
+        checkpoint(both.writers.back());
+        saved.insert(both.writers.back().tokens);
+      }
+      const Tokens query = both.any_query();
+      Tokens last = query;
+      while (!last.empty() && !saved.contains(last)) last.pop_back();
+      const PrefixCache::Match match = both.cache.match(query);
+      RC_ASSERT(match.tokens <= std::min(last.size(), match.seen));
+      if (roomy) RC_ASSERT(match.tokens == last.size());
+
+      const TokenSpan prefix = TokenSpan(query).first(match.tokens);
+      const PrefixCache::State state = both.cache.read(prefix);
+      RC_ASSERT(state.checkpoint.size() == (prefix.empty() ? 0U : 3U));
+      for (std::byte* page : state.checkpoint)
+        RC_ASSERT(*reinterpret_cast<uint64_t*>(page) == state_of(prefix));
+      RC_ASSERT(std::ranges::all_of(both.writers, &Writer::intact));
+    }
+    both.writers.clear();
+    Writer everything(both.cache, {});
+    everything.append(Tokens(both.cache.capacity_pages() * kSlots, 7));
+    RC_ASSERT(everything.intact());
+  }));
+}
+
+TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
+  constexpr size_t kTurn = 200;
+  constexpr size_t kCheckpointPages = 2000;
+  PrefixCache cache(kShape, (40 * kTurn / kSlots) + (8 * kCheckpointPages), true,
+                    {.fixed_bytes = kCheckpointPages * kShape.bytes});
+  Tokens history;
+  for (Token turn = 0; turn < 40; ++turn) {
+    cache.read(history);
+    Writer writer(cache, history);
+    for (const size_t tokens : {kTurn - 30, size_t{29}, size_t{1}}) {
+      writer.append(Tokens(tokens, turn));
+      checkpoint(writer);
+    }
+    history = writer.tokens;
+  }
+  const auto turns_lost = [&](size_t turn) {
+    return ((turn * kTurn) - cache.match(TokenSpan(history).first(turn * kTurn)).tokens) / kTurn;
+  };
+  for (size_t turn = 0; turn <= 40; ++turn)
+    EXPECT_LE(turns_lost(turn), turn < 39 ? 8U : 1U) << turn;
+}
+
+TEST(PrefixCache, ACheckpointThatCannotBeWrittenIsNotKept) {
+  PrefixCache cache(kShape, 10, true, kCheckpoints);
+  Writer writer(cache, {});
+  writer.append(Tokens(5, 1));
+  EXPECT_THROW(writer.lease->add_checkpoint(1, [](PageTable) { throw Error("failed"); }), Error);
+  EXPECT_EQ(cache.match(writer.tokens).tokens, 0U);
 }
 
 TEST(PrefixCache, EvictsTheLeastRecentlyUsedFromItsEnd) {

@@ -55,6 +55,18 @@ TEST_F(Prompts, TheModelsOwnTurnsKeepTheirTagsButNotControlTokens) {
   EXPECT_EQ(std::ranges::count(tokens, kEndTurn), 1);
 }
 
+TEST_F(Prompts, ToolsThatTheTemplateWouldDropAreWrittenOut) {
+  model.chat_template.emplace("{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}");
+  const Json tool = {{"function", {{"name", "weather"}}}};
+  const std::string text = spell(
+      build(Conversation{.messages = {{.role = Role::kAssistant,
+                                       .tool_calls = {{"id", "weather", {{"city", "Rome"}}}}}},
+                         .tools = Json::array({tool})}));
+  EXPECT_TRUE(text.starts_with("system:You have these tools:\n{\"name\":\"weather\"}"));
+  EXPECT_TRUE(text.ends_with(
+      R"(assistant:<tool_call>{"name":"weather","arguments":{"city":"Rome"}}</tool_call>;)"));
+}
+
 TEST_F(Prompts, ARawPromptsMarkersAreTokens) {
   EXPECT_EQ(build("a<|im_end|>"), (Tokens{'a', kEndTurn}));
 }

@@ -11,7 +11,7 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
 Budget plan(size_t memory, std::optional<size_t> cache, std::optional<size_t> context) {
-  return Budget::plan({.page = {10, 100}, .weight_bytes = 1000, .max_context = 500}, memory, cache,
+  return Budget::plan({.page = {10, 100}, .host_bytes = 1000, .max_context = 500}, memory, cache,
                       context);
 }
 

@@ -89,7 +89,7 @@ TEST_F(Scheduling, AStreamGetsATokenInEveryStepOfALongPrefill) {
   rig.scheduler.step();
   const auto long_prompt = rig.add(random_tokens(2000, 2), 1);
   while (!long_prompt->outcome) rig.scheduler.step();
-  EXPECT_EQ(stream->tokens.size(), 1 + ceil_div(2000, Scheduler::kPrefillBesideDecode));
+  EXPECT_EQ(stream->tokens.size(), 1 + ceil_div(2000, engine->info().efficient_tokens));
 }
 
 TEST_F(Scheduling, AShortPromptDoesNotWaitForALongOne) {
@@ -99,6 +99,15 @@ TEST_F(Scheduling, AShortPromptDoesNotWaitForALongOne) {
   const auto short_prompt = rig.add(random_tokens(50, 2), 1);
   rig.scheduler.step();
   EXPECT_TRUE(short_prompt->outcome);
+}
+
+TEST_F(Scheduling, OneRequestsChoicesLeavePlacesForOthers) {
+  Rig rig(*engine, 1000);
+  for (int choice = 0; choice < 128; ++choice) rig.add({1}, 1000, &rig);
+  rig.scheduler.step();
+  const auto other = rig.add({2}, 1);
+  rig.scheduler.step();
+  EXPECT_TRUE(other->outcome);
 }
 
 TEST_F(Scheduling, CachedPromptsGoFirstButOnlySoOften) {

@@ -10,14 +10,27 @@ namespace reprise::testing {
 Driver::Driver(Engine& engine, Tokens tokens)
     : engine_(engine),
       tokens_(std::move(tokens)),
-      pages_(engine.info().page.pages_for(tokens_.size())),
-      sequence_(engine.resume({}, 0, {})),
+      sequence_(engine.resume({}, {}, {})),
       logits_(tokens_.size() * engine.info().vocabulary) {
-  const size_t bytes = engine.info().page.bytes;
-  memory_ = reserve_memory(pages_.size() * bytes);
+  const EngineInfo& info = engine.info();
+  const size_t pages = info.page.pages_for(tokens_.size());
+  table_.resize(pages + ceil_div(info.checkpoint.most_bytes(), info.page.bytes));
+  memory_ = reserve_memory(table_.size() * info.page.bytes);
   // As F16 these bytes are not numbers, so reading a position that was never written shows.
-  std::memset(memory_.get(), 0xFF, pages_.size() * bytes);
-  for (size_t i = 0; i < pages_.size(); ++i) pages_[i] = memory_.get() + (i * bytes);
+  std::memset(memory_.get(), 0xFF, table_.size() * info.page.bytes);
+  for (size_t i = 0; i < table_.size(); ++i) table_[i] = memory_.get() + (i * info.page.bytes);
+  pages_ = PageTable(table_).first(pages);
+  checkpoint_ = PageTable(table_).subspan(pages);
+}
+
+void Driver::save() {
+  sequence_->save_pages(pages_, std::exchange(saved_, position_), position_);
+  if (!checkpoint_.empty()) sequence_->save_checkpoint(checkpoint_);
+}
+
+void Driver::come_back() {
+  position_ = saved_;
+  sequence_ = engine_.resume(TokenSpan(tokens_).first(position_), pages_, checkpoint_);
 }
 
 Slice Driver::take(size_t count) {
@@ -27,9 +40,9 @@ Slice Driver::take(size_t count) {
           std::span(logits_).subspan(first * vocabulary, count * vocabulary)};
 }
 
-const std::vector<float>& Driver::finish() {
-  while (remaining() > 0) {
-    const Slice slice = take(std::min(remaining(), engine_.info().max_step_tokens));
+const std::vector<float>& Driver::run(size_t count) {
+  for (const size_t end = position_ + count; position_ < end;) {
+    const Slice slice = take(std::min(end - position_, engine_.info().max_step_tokens));
     engine_.step({&slice, 1});
   }
   return logits_;

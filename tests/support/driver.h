@@ -21,13 +21,23 @@ class Driver {
   /// The next `count` tokens, for a step that the caller runs.
   Slice take(size_t count);
   /// Computes the rest, alone and in the largest steps.
-  const std::vector<float>& finish();
+  const std::vector<float>& finish() { return run(remaining()); }
+  const std::vector<float>& run(size_t count);
+
+  /// Writes its pages and checkpoint.
+  void save();
+  /// Gives up its sequence, and gets a new one from what it last saved.
+  void leave() { sequence_.reset(); }
+  void come_back();
 
  private:
   Engine& engine_;
   Tokens tokens_;
   Mapping memory_;
-  std::vector<std::byte*> pages_;
+  std::vector<std::byte*> table_;
+  PageTable pages_;
+  PageTable checkpoint_;
+  size_t saved_ = 0;
   std::unique_ptr<Sequence> sequence_;
   size_t position_ = 0;
   std::vector<float> logits_;

@@ -31,13 +31,19 @@ struct Recorder : Listener {
 /// A scheduler with its cache, stepped by the test.
 struct Rig {
   Rig(Engine& engine, size_t pages, bool reuse = true)
-      : cache(engine.info().page, pages, reuse),
-        scheduler(engine, cache, pages * engine.info().page.tokens) {}
+      : cache(engine.info().page, pages, reuse, engine.info().checkpoint),
+        scheduler(engine, cache,
+                  engine.info().has_context ? engine.info().max_context
+                                            : pages * engine.info().page.tokens) {}
 
-  std::shared_ptr<Recorder> add(Tokens prompt, size_t max_tokens) {
+  std::shared_ptr<Recorder> add(Tokens prompt, size_t max_tokens, const void* request = nullptr) {
     auto recorder = std::make_shared<Recorder>();
-    scheduler.add(
-        {std::move(prompt), {.seed = 1, .top_logprobs = kTinyVocabulary}, max_tokens, recorder});
+    scheduler.add({std::move(prompt),
+                   {.seed = 1, .top_logprobs = kTinyVocabulary},
+                   max_tokens,
+                   recorder,
+                   {},
+                   request});
     return recorder;
   }
 

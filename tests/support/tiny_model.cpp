@@ -7,7 +7,6 @@
 #include <random>
 #include <vector>
 
-#include "base/digest.h"
 #include "model/import/gguf_writer.h"
 
 namespace reprise::testing {
@@ -50,6 +49,9 @@ void add_vocabulary(GgufWriter& writer) {
   writer.set_text("tokenizer.chat_template", kTemplate);
 }
 
+constexpr size_t kStateSize = 16;
+constexpr size_t kStepRank = 32;
+
 class Builder {
  public:
   explicit Builder(const TinyModel& model) : model_(model) {}
@@ -87,7 +89,7 @@ class Builder {
         random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
     }
     matrix(block + "attn_output", model_.width, queries);
-    if (model_.architecture == "qwen3") {
+    if (model_.architecture != "llama" && model_.architecture != "qwen2") {
       norm(block + "attn_q_norm", model_.head_size);
       norm(block + "attn_k_norm", model_.head_size);
     }
@@ -100,6 +102,26 @@ class Builder {
     matrix(block + "ffn_down", model_.width, 2 * model_.width);
   }
 
+  void convolution(const std::string& block) {
+    random(block + "shortconv.conv.weight", GGML_TYPE_F32, model_.width, 3, 0, 1);
+    matrix(block + "shortconv.in_proj", 3 * model_.width, model_.width);
+    matrix(block + "shortconv.out_proj", model_.width, model_.width);
+  }
+
+  void state_space(const std::string& block) {
+    const size_t inner = 2 * model_.width;
+    matrix(block + "ssm_in", 2 * inner, model_.width);
+    random(block + "ssm_conv1d.weight", GGML_TYPE_F32, inner, 4, 0, 1);
+    random(block + "ssm_conv1d.bias", GGML_TYPE_F32, 1, inner, 0, 0.1F);
+    matrix(block + "ssm_x", kStepRank + (2 * kStateSize), inner);
+    matrix(block + "ssm_dt", inner, kStepRank);
+    // Small steps and a slow decay, so that the state remembers hundreds of tokens.
+    random(block + "ssm_dt.bias", GGML_TYPE_F32, 1, inner, -2, 0.5F);
+    random(block + "ssm_a", GGML_TYPE_F32, inner, kStateSize, -0.03F, 0.029F);
+    random(block + "ssm_d", GGML_TYPE_F32, 1, inner, 0, 1);
+    matrix(block + "ssm_out", model_.width, inner);
+  }
+
   GgufWriter writer;
 
  private:
@@ -110,10 +132,21 @@ class Builder {
 }  // namespace
 
 void TinyModel::write(const std::filesystem::path& path) const {
+  const bool slides = architecture == "gemma3";
+  const bool is_hybrid = architecture == "lfm2";
+  const bool recurs = architecture == "mamba";
+  // The last layer of each repeat attends to all tokens.
+  const size_t repeat = slides ? 6 : (is_hybrid ? 3 : 1);
+  const size_t blocks = ceil_div(layers, repeat) * repeat;
+  std::vector<int32_t> layer_kv_heads(blocks,
+                                      recurs || is_hybrid ? 0 : static_cast<int32_t>(kv_heads));
+  for (size_t last = repeat - 1; last < blocks && !recurs; last += repeat)
+    layer_kv_heads[last] = static_cast<int32_t>(kv_heads);
+
   Builder builder(*this);
   builder.writer.set_text("general.architecture", architecture);
   builder.count("context_length", context);
-  builder.count("block_count", layers);
+  builder.count("block_count", blocks);
   builder.count("embedding_length", width);
   builder.count("feed_forward_length", 2 * width);
   builder.count("attention.head_count", heads);
@@ -121,28 +154,38 @@ void TinyModel::write(const std::filesystem::path& path) const {
   builder.count("attention.key_length", head_size);
   builder.count("attention.value_length", head_size);
   builder.writer.set_float(architecture + ".attention.layer_norm_rms_epsilon", 1e-5);
+  if (slides) builder.count("attention.sliding_window", window);
+  if (is_hybrid) {
+    builder.count("shortconv.l_cache", 3);
+    gguf_set_arr_data(builder.writer.metadata(), "lfm2.attention.head_count_kv", GGUF_TYPE_INT32,
+                      layer_kv_heads.data(), blocks);
+  }
+  if (recurs) {
+    builder.count("ssm.conv_kernel", 4);
+    builder.count("ssm.inner_size", 2 * width);
+    builder.count("ssm.state_size", kStateSize);
+    builder.count("ssm.time_step_rank", kStepRank);
+  }
   add_vocabulary(builder.writer);
 
   builder.matrix("token_embd", kTinyVocabulary, width);
   builder.matrix("output", kTinyVocabulary, width);
-  builder.norm("output_norm", width);
-  for (size_t layer = 0; layer < layers; ++layer) {
+  builder.norm(is_hybrid ? "token_embd_norm" : "output_norm", width);
+  for (size_t layer = 0; layer < blocks; ++layer) {
     const std::string block = fmt::format("blk.{}.", layer);
     builder.norm(block + "attn_norm", width);
-    builder.attention(block);
+    if (recurs) {
+      builder.state_space(block);
+      continue;
+    }
+    layer_kv_heads[layer] > 0 ? builder.attention(block) : builder.convolution(block);
     builder.feed_forward(block);
+    if (slides) {
+      builder.norm(block + "post_attention_norm", width);
+      builder.norm(block + "post_ffw_norm", width);
+    }
   }
   builder.writer.write(path);
-}
-
-TinyFile::TinyFile(const TinyModel& model)
-    : path_(std::filesystem::temp_directory_path() / ("reprise-" + random_hex(16) + ".gguf")) {
-  model.write(path_);
-}
-
-TinyFile::~TinyFile() {
-  std::error_code ignored;
-  std::filesystem::remove(path_, ignored);
 }
 
 Tokens random_tokens(size_t count, size_t seed) {

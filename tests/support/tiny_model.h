@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 
+#include "base/files.h"
 #include "base/tokens.h"
 
 namespace reprise::testing {
@@ -18,14 +19,17 @@ constexpr Token kResponseTag = 258;
 constexpr size_t kTinyVocabulary = 260;
 
 struct TinyModel {
+  /// Dense: llama, qwen2, qwen3. Sliding-window: gemma3. Hybrid: lfm2. Recurrent: mamba.
   std::string architecture = "llama";
   ggml_type type = GGML_TYPE_F16;
+  /// Rounded up to whole repeats of the architecture's pattern of layers.
   size_t layers = 2;
   size_t width = 64;
   size_t heads = 4;
   size_t kv_heads = 2;
   size_t head_size = 32;
   size_t context = 16384;
+  size_t window = 512;
 
   void write(const std::filesystem::path& path) const;
 };
@@ -33,15 +37,12 @@ struct TinyModel {
 /// A model's file, removed with this object.
 class TinyFile {
  public:
-  explicit TinyFile(const TinyModel& model = {});
-  TinyFile(const TinyFile&) = delete;
-  TinyFile& operator=(const TinyFile&) = delete;
-  ~TinyFile();
+  explicit TinyFile(const TinyModel& model = {}) { model.write(path()); }
 
-  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path path() const { return folder_.path() / "tiny.gguf"; }
 
  private:
-  std::filesystem::path path_;
+  TemporaryFolder folder_;
 };
 
 /// Byte tokens, the same for the same seed.

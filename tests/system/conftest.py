@@ -1,21 +1,30 @@
+import os
 import subprocess
 
 import pytest
-from harness import BUILD, REAL_MODEL, Server
+from harness import BUILD, KINDS, REAL_MODEL, Server
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REPRISE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("REPRISE_GPU_LAYERS", os.environ.get("REPRISE_GPU_LAYERS", "0"))
         yield
 
 
 @pytest.fixture(scope="session")
-def tiny_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
-    subprocess.run([BUILD / "reprise_tiny_model", "llama", path], check=True)
-    return path
+def tiny_files(tmp_path_factory):
+    files = {}
+    for kind, architecture in KINDS.items():
+        files[kind] = tmp_path_factory.mktemp("tiny") / f"{kind}.gguf"
+        subprocess.run([BUILD / "reprise_tiny_model", architecture, files[kind]], check=True)
+    return files
+
+
+@pytest.fixture(scope="session")
+def tiny_file(tiny_files):
+    return tiny_files["dense"]
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,8 @@ import openai
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+KINDS = {"dense": "llama", "window": "gemma3", "hybrid": "lfm2", "recurrent": "mamba"}
+LLAMA_TOOLS = ROOT / ".env/build/bin"
 
 
 def run(*arguments, env=None):
@@ -33,6 +35,12 @@ def failure(*arguments, env=None):
     assert result.returncode in (1, 2), result
     assert len(lines) == 1 and lines[0].startswith("reprise: "), result.stderr
     return lines[0]
+
+
+def report(*arguments, env=None):
+    result = run(*arguments, "--json", env=env)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
 def logits(engine, model, tokens):

@@ -22,6 +22,7 @@ def refusal(server, path, body, status=400):
         (b"", "empty input"),
         (b'{"messages": [', "unexpected end of input"),
         (b"{'messages': []}", "at byte 2"),
+        (b"{}\0junk", "NUL"),
         (b"[]", "must be a JSON object"),
         (b'{"messages": [{"role": "user", "content": "\xff"}]}', "UTF-8"),
         (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', "surrogate"),
@@ -29,7 +30,7 @@ def refusal(server, path, body, status=400):
         (b"[" * 1_000_000, "nesting"),
         (b"[" + b"0," * 3_000_000 + b"0]", "values"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_body_that_is_no_json_object_is_refused_with_the_cause(tiny, body, cause):
     assert cause in refusal(tiny, CHAT, body)["message"]
@@ -61,6 +62,8 @@ def test_a_body_that_is_no_json_object_is_refused_with_the_cause(tiny, body, cau
         ({"logit_bias": {"word": 1}}, "logit_bias"),
         ({"logit_bias": {"999999": 1}}, "logit_bias"),
         ({"logit_bias": {"1": 101}}, "logit_bias.1"),
+        ({"modalities": ["audio"]}, "modalities"),
+        ({"functions": [{"name": "f"}]}, "functions"),
         ({"top_logprobs": 3}, "top_logprobs"),
         ({"tools": [{"type": "function"}]}, "tools[0].function.name"),
     ],

@@ -1,7 +1,8 @@
+import gzip
 import json
 
 import pytest
-from harness import ROOT, failure, run
+from harness import LLAMA_TOOLS, Server, failure, report, run, user
 from mock_server import QuietHandler, serving
 
 SKILL_FIRST = ["stable_skill_first_cache_aware", "stable_skill_first_deterministic_sources"]
@@ -9,21 +10,19 @@ SKILL_LATER = ["dynamic_first_cache_hostile", "dynamic_prefix_control"]
 
 
 def layouts(url, *flags):
-    result = run("bench", "layouts", "--url", url, "--json", *flags)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)["layouts"]
+    return report("bench", "layouts", "--url", url, *flags)["layouts"]
 
 
 def test_only_the_layouts_with_the_skill_first_hit_on_a_second_run_too(tiny):
     for _ in range(2):
-        report = layouts(tiny.url, "--skill-tokens", 1500, "--cached-price", 0.2)
-        assert [report[name]["warm_hits"] for name in SKILL_FIRST + SKILL_LATER] == [10, 10, 0, 0]
-    row = report[SKILL_FIRST[0]]
+        rows = layouts(tiny.url, "--skill-tokens", 1500, "--cached-price", 0.2)
+        assert [rows[name]["warm_hits"] for name in SKILL_FIRST + SKILL_LATER] == [10, 10, 0, 0]
+    row = rows[SKILL_FIRST[0]]
     fresh = row["prompt_tokens"] - row["cached_tokens"]
     assert row["cost"] == pytest.approx(
         (fresh * 0.4 + row["cached_tokens"] * 0.2 + row["output_tokens"] * 1.6) / 1e6
     )
-    assert report[SKILL_FIRST[1]]["cached_tokens"] > row["cached_tokens"]
+    assert rows[SKILL_FIRST[1]]["cached_tokens"] > row["cached_tokens"]
 
 
 class Provider(QuietHandler):
@@ -61,12 +60,44 @@ def test_a_cold_request_that_hits_voids_the_run():
     assert result.returncode == 1 and "cold request hit" in result.stderr
 
 
-def test_the_peer_benchmark_reports_ratios_to_the_peers_best(real):
-    peer = ROOT / ".env/build/bin/llama-server"
-    result = run("bench", "peer", real.file, "--peer", peer, "--depth", 32, "--rounds", 1, "--json")
-    assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout)
-    ours, *peers = report["tokens_per_second"].values()
-    assert report["ratio"]["decode"] == pytest.approx(
+def test_the_peer_benchmark_reports_ratios_to_the_peers_best(tiny_file):
+    flags = ["--peer", LLAMA_TOOLS / "llama-server", "--depth", 32, "--rounds", 1, "--streams", 2]
+    result = report("bench", "peer", tiny_file, *flags)
+    ours, *peers = result["tokens_per_second"].values()
+    assert result["ratio"]["decode"] == pytest.approx(
         ours["decode"] / max(p["decode"] for p in peers)
     )
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_replay_reports_what_was_computed_beside_the_least_possible(tiny_file, tmp_path, packed):
+    lines = [
+        {"prompt": "a" * 100, "max_tokens": 32000},
+        {"path": "/v1/completions", "body": {"prompt": "a" * 60 + "b" * 10}, "time": 3},
+        {"path": "/v1/nowhere", "body": {}},
+        {"messages": user("hello")},
+        {"prompt": "a" * 100},
+    ]
+    data = "\r\n\r\n".join(map(json.dumps, lines)).encode("utf-8-sig")
+    (tmp_path / "log").write_bytes(gzip.compress(data) if packed else data)
+    with Server(tiny_file) as server:
+        result = report("bench", "replay", tmp_path / "log", "--url", server.url)
+        table = run("bench", "replay", tmp_path / "log", "--url", server.url).stdout
+    assert [r["computed_tokens"] for r in result["requests"]] == [100, 10, 24, 1]
+    assert result["least_tokens"] == result["computed_tokens"] == 135
+    assert [r["line"] for r in result["refused"]] == [5]
+    assert "Line 5 was refused" in table
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b'{"prompt": "a"}\n{"prompt": ', "line 2"),
+        (b'{"path": "@elsewhere/", "body": {}}', "start with /"),
+        (gzip.compress(b'{"prompt": "a"}\n' * 9)[:-9], "unexpected end"),
+        (b"\n", "no requests"),
+    ],
+)
+def test_a_bad_log_is_refused_with_the_cause(tiny, tmp_path, data, cause):
+    (tmp_path / "log").write_bytes(data)
+    assert cause in failure("bench", "replay", tmp_path / "log", "--url", tiny.url)

@@ -6,7 +6,7 @@ import json
 import families
 import huggingface_hub
 import pytest
-from harness import Server, failure
+from harness import Server, failure, report
 from mock_server import QuietHandler, serving
 
 COMMIT = "c" * 40
@@ -36,8 +36,10 @@ class Store(QuietHandler):
     def do_GET(self):
         store = self.server
         store.tokens.add(self.headers["Authorization"])
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if store.takes_ranges else 0
-        data = store.change(store.files[self.path[1:]])[start:]
+        wanted = self.headers.get("Range", "bytes=0-") if store.takes_ranges else "bytes=0-"
+        first, last = wanted.removeprefix("bytes=").split("-")
+        start = int(first)
+        data = store.change(store.files[self.path[1:]])[start : int(last) + 1 if last else None]
         sent = None
         if self.command == "GET":
             store.downloads.append((self.path[1:], start))
@@ -121,10 +123,41 @@ def test_safetensors_are_imported_once(hub, tmp_path):
     file = start(hub, "owner/repo:Q8_0").file
     written = file.stat().st_mtime_ns
     assert start(hub, "owner/repo:q8_0").file.stat().st_mtime_ns == written
+    whole = file.read_bytes()
+    file.write_bytes(whole[:5000])
+    assert start(hub, "owner/repo:q8_0").file.read_bytes() == whole
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
     hub.files.clear()
     hub.files |= {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": b"large"}
     assert "gpt2" in failure("serve", "owner/repo", "--port", 0, env=hub.env)
+    assert hub.store.downloads == [("config.json", 0)]
+
+
+def test_a_plan_reads_only_the_header_of_a_gguf_file(hub, tiny_files, tmp_path):
+    model = tiny_files["window"].read_bytes()
+    hub.files["m-Q8_0.gguf"] = model[:20_000]
+    plan = report("plan", "owner/repo", env=hub.env)
+    assert plan | {"model": ""} == report("plan", tiny_files["window"]) | {"model": ""}
+    assert (plan["kv_bytes_per_token"], plan["checkpoint_bytes"]) == (256, 512 * 5 * 256)
+    assert not (tmp_path / "hf").exists()
+
+
+def test_a_70b_model_is_planned_from_its_configuration(hub):
+    config = {
+        "model_type": "llama",
+        "hidden_size": 8192,
+        "intermediate_size": 28672,
+        "num_hidden_layers": 80,
+        "num_attention_heads": 64,
+        "num_key_value_heads": 8,
+        "vocab_size": 128256,
+        "max_position_embeddings": 131072,
+    }
+    hub.files.clear()
+    hub.files |= {"config.json": json.dumps(config).encode(), "model.safetensors": b"large"}
+    plan = report("plan", "owner/repo:Q4_0", "--memory", "80GB", "--ctx-size", 32768, env=hub.env)
+    assert (plan["kv_bytes_per_token"], plan["conversations"]) == (320 * 1024, 3)
+    assert plan["weight_bytes"] == pytest.approx(40.7e9, rel=0.01)
     assert hub.store.downloads == [("config.json", 0)]

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import workloads
-from harness import REAL_MODEL, Server, cached, user
+from harness import KINDS, REAL_MODEL, Server, cached, user
 from transformers import AutoTokenizer
 from workloads import prose
 
-# The tiny model has 2 layers with 2 KV heads of 32 dimensions, for F16 keys and values.
-TINY_TOKEN_BYTES = 2 * 2 * 32 * 2 * 2
+# The tiny model has 2 layers with a KV head of 64 dimensions, for F16 keys and values.
+TINY_TOKEN_BYTES = 2 * 64 * 2 * 2
 ENDLESS = {"ignore_eos": True}
 
 
@@ -84,3 +84,18 @@ def test_a_disconnect_stops_the_work_and_keeps_the_pages(real, stream):
     reached = int(line[1]) + int(line[2])
     assert reached > 600
     assert cached(real.complete(prompt[:reached], max_tokens=1)) == reached - 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "workload",
+    [workloads.interleaved, workloads.burst, workloads.skills_in_turn, workloads.edit_and_return],
+)
+def test_the_llama_engine_computes_close_to_the_least_possible(tiny_files, kind, workload):
+    with Server(tiny_files[kind], "--engine", "llama") as server:
+        sent = workload(server, 300)
+        computed = server.computed(len(sent))
+        prompts = [server.send("/tokenize", {"messages": m})[1]["tokens"] for m in sent]
+    ratio = computed / workloads.least_possible(prompts)
+    print("computed", kind, workload.__name__, round(ratio, 3))
+    assert ratio <= (1.0 if kind == "dense" else 1.1)

@@ -80,6 +80,12 @@ def test_a_wrong_flag_is_named(tiny_file, flag, value):
     assert flag in refused(tiny_file, flag, value)
 
 
+def test_a_wrong_variable_is_named(tiny_file):
+    assert "REPRISE_CACHE_RAM" in failure(
+        "serve", tiny_file, "--port", 0, env={"REPRISE_CACHE_RAM": "512 megs"}
+    )
+
+
 def test_flags_are_also_variables(tiny_file):
     with Server(
         tiny_file, env={"REPRISE_CACHE_RAM": "1MiB", "REPRISE_NO_PREFIX_CACHE": "1"}

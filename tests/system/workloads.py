@@ -45,12 +45,21 @@ def burst(server, words):
     return sent
 
 
+def skills_in_turn(server, words):
+    """The shared part ends in mid-message, where no boundary marks it."""
+    sent = []
+    for turn in range(18):
+        skill = f"{turn % 6}: " + prose(words + 7 * (turn % 6), turn % 6)
+        ask(server, sent, [], f"{skill} {turn}: " + prose(10, turn))
+    return sent
+
+
 def edit_and_return(server, words):
     sent = []
     history = system(words)
     for turn in range(6):
         ask(server, sent, history, prose(words // 6, turn + 1))
-    branch = history[:5] + user("Instead: " + history[5]["content"]) + history[6:]
+    branch = history[:5] + user(history[5]["content"][:-60] + "changed") + history[6:]
     ask(server, sent, branch, "What now?")
     ask(server, sent, history, "Back to where we were.")
     return sent

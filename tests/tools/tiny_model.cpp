@@ -5,7 +5,9 @@
 
 int main(int argc, char** argv) try {
   if (argc != 3) return 2;
-  reprise::testing::TinyModel{.architecture = argv[1]}.write(argv[2]);
+  reprise::testing::TinyModel{
+      .architecture = argv[1], .width = 128, .heads = 2, .kv_heads = 1, .head_size = 64}
+      .write(argv[2]);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

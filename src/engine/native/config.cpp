@@ -1,7 +1,5 @@
 #include "engine/native/config.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -32,15 +30,10 @@ Config Config::read(const GgufFile& file) {
   const std::string path = file.path();
   const std::string name = file.text("general.architecture").value_or("unnamed");
   const auto* family = std::ranges::find(kFamilies, name, &Family::name);
-  if (family == kFamilies.end()) {
-    std::vector<std::string_view> names;
-    std::ranges::transform(kFamilies, std::back_inserter(names), &Family::name);
-    throw Error("{} has the unsupported architecture '{}'; supported are {}", path, excerpt(name),
-                fmt::join(names, ", "));
-  }
-  if (file.number(name + ".expert_count").value_or(0) > 0) {
-    throw Error("{} is a mixture of experts, and only dense models are supported", path);
-  }
+  if (family == kFamilies.end())
+    throw Error("the architecture {} needs the llama engine", excerpt(name));
+  if (file.number(name + ".expert_count").value_or(0) > 0)
+    throw Error("a mixture of experts needs the llama engine");
   const auto count = [&](const std::string& key, size_t otherwise = 0) {
     const double value = file.number(name + "." + key).value_or(otherwise);
     if (std::isnan(value) || value < 1 || value > 1 << 24)

@@ -39,16 +39,18 @@ class NativeEngine final : public Engine {
                                        threads == 1 ? "" : "s"),
             .page = config_.page(),
             .weight_bytes = weights_.bytes,
+            .host_bytes = weights_.bytes,
             .vocabulary = weights_.embedding.rows,
             .max_context = config_.context,
             .max_sequences = kMaxSequences,
             .max_step_tokens = kMaxStepTokens,
+            .efficient_tokens = kPageTokens,
         } {}
 
   const EngineInfo& info() const override { return info_; }
 
-  std::unique_ptr<Sequence> resume(PageTable /*pages*/, size_t /*length*/,
-                                   std::span<const std::byte> /*checkpoint*/) override {
+  std::unique_ptr<Sequence> resume(TokenSpan /*prefix*/, PageTable /*pages*/,
+                                   PageTable /*checkpoint*/) override {
     return std::make_unique<Sequence>();
   }
 

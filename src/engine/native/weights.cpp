@@ -79,7 +79,7 @@ class Loader {
     for (const auto& [matrix, source] : planned_) {
       matrix->pack(source, next, kernels_, pool);
       next += matrix->bytes();
-      file_.mapping().shed();
+      file_.shed();
     }
   }
 

@@ -108,6 +108,29 @@ void Architecture::describe(GgufWriter& writer) const {
   writer.set_count(name_ + ".context_length", std::min(describe_rope(writer), sliding_window()));
 }
 
+Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_type) const {
+  const auto bytes = [](ggml_type of, size_t values) {
+    return values * ggml_type_size(of) / static_cast<size_t>(ggml_blck_size(of));
+  };
+  const auto own =
+      member_or(config_, "dtype", member_or<std::string>(config_, "torch_dtype", "float16"));
+  const ggml_type stored = type.value_or(own == "float32" ? GGML_TYPE_F32 : GGML_TYPE_F16);
+  const size_t layers = count("num_hidden_layers");
+  const size_t width = count("hidden_size");
+  const size_t heads = count("num_attention_heads");
+  const size_t keys = member_or(config_, "num_key_value_heads", heads) * head_size_;
+  const size_t layer =
+      width * ((2 * heads * head_size_) + (2 * keys) + (3 * count("intermediate_size")));
+  const size_t embeddings =
+      (member_or(config_, "tie_word_embeddings", false) ? 1 : 2) * count("vocab_size") * width;
+  GgufWriter unused;
+  return {.weight_bytes = bytes(stored, layers * layer) +
+                          bytes(stored == GGML_TYPE_Q4_0 ? GGML_TYPE_Q8_0 : stored, embeddings),
+          .token_bytes = bytes(kv_type, 2 * layers * keys),
+          .max_context = std::min(describe_rope(unused), sliding_window()),
+          .layers = layers};
+}
+
 size_t Architecture::describe_rope(GgufWriter& writer) const {
   const Json& scaling = member(config_, "rope_scaling");
   const Json& rope = scaling.is_null() ? member(config_, "rope_parameters") : scaling;
@@ -157,6 +180,10 @@ void Architecture::add_tensor(const std::string& name, const TensorView& tensor,
   if (name.ends_with("rotary_emb.inv_freq")) return;
   const std::optional<std::string> target = gguf_tensor_name(name);
   if (!target) throw Error("cannot import the tensor {}, which a {} model lacks", name, name_);
+
+  if (target->starts_with(fmt::format("blk.{}.", count("num_hidden_layers")))) {
+    throw Error("the weights have more layers than num_hidden_layers in config.json");
+  }
 
   ggml_type stored = tensor.rows == 1 ? GGML_TYPE_F32 : type.value_or(tensor.type);
   // Four bits cost the most accuracy in the matrices that map tokens.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/json.h"
+#include "model/footprint.h"
 #include "model/gguf_file.h"
 #include "model/import/gguf_writer.h"
 
@@ -17,6 +18,9 @@ class Architecture {
   explicit Architecture(Json config);
 
   void describe(GgufWriter& writer) const;
+
+  /// What the imported model would take, with `type` for the matrices and `kv_type` for its state.
+  Footprint footprint(std::optional<ggml_type> type, ggml_type kv_type) const;
 
   /// `type` is for the matrices, and nothing keeps their own. `tensor` must outlive the writing.
   void add_tensor(const std::string& name, const TensorView& tensor, std::optional<ggml_type> type,

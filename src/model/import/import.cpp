@@ -6,6 +6,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "model/import/architecture.h"
@@ -54,22 +55,28 @@ std::string fingerprint(const fs::path& folder, std::vector<std::string> files,
   std::string facts = fmt::format("{} {}\n", kImportVersion, lowercase(quant));
   for (const std::string& name : files) {
     const fs::path file = folder / name;
-    if (!fs::exists(file)) continue;
-    facts +=
-        fmt::format("{} {} {}\n", fs::canonical(file).string(), fs::file_size(file),
-                    static_cast<int64_t>(fs::last_write_time(file).time_since_epoch().count()));
+    if (fs::exists(file)) facts += file_identity(file) + "\n";
   }
   return sha256_hex(facts).substr(0, 16);
+}
+
+bool is_whole(const fs::path& import) {
+  try {
+    const GgufFile file(import);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 void add_sampling(const Json& generation, GgufWriter& writer) {
   for (const auto& [from, to] :
        {std::pair{"temperature", "temp"}, {"top_p", "top_p"}, {"min_p", "min_p"}}) {
-    if (const Json& value = member(generation, from); !value.is_null()) {
+    if (const Json& value = member(generation, from); value.is_number()) {
       writer.set_float(std::string("general.sampling.") + to, value.get<double>());
     }
   }
-  if (const Json& top_k = member(generation, "top_k"); !top_k.is_null()) {
+  if (const Json& top_k = member(generation, "top_k"); top_k.is_number()) {
     gguf_set_val_i32(writer.metadata(), "general.sampling.top_k", top_k.get<int32_t>());
   }
 }
@@ -117,15 +124,22 @@ std::vector<std::string> importable_weights(const fs::path& folder, const std::s
   });
 }
 
+Footprint imported_footprint(const fs::path& folder, const std::string& quant, ggml_type kv_type) {
+  return reading(folder, [&] {
+    return Architecture(read_json_file(folder / "config.json"))
+        .footprint(weight_type(quant), kv_type);
+  });
+}
+
 fs::path import_model(const fs::path& folder, const std::string& name, const std::string& quant,
                       const fs::path& destination) {
   const std::vector<std::string> weights = importable_weights(folder, quant);
   fs::path target =
       destination / fmt::format("{}{}{}-{}.gguf", name, quant.empty() ? "" : "-", lowercase(quant),
                                 fingerprint(folder, weights, quant));
-  if (fs::exists(target)) return target;
+  if (is_whole(target)) return target;
   const FileLock lock(destination / ".lock");
-  if (!fs::exists(target)) {
+  if (!is_whole(target)) {
     reading(folder, [&] { convert(folder, weights, name, weight_type(quant), target); });
   }
   return target;

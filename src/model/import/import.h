@@ -1,9 +1,13 @@
 // Turns a transformers model folder into a GGUF file. Every failure throws Error.
 #pragma once
 
+#include <ggml.h>
+
 #include <filesystem>
 #include <string>
 #include <vector>
+
+#include "model/footprint.h"
 
 namespace reprise {
 
@@ -14,6 +18,10 @@ bool describes_model(const std::string& file);
 /// They need not be there yet.
 std::vector<std::string> importable_weights(const std::filesystem::path& folder,
                                             const std::string& quant);
+
+/// What the model that `folder` describes would take once imported. Its weights need not be there.
+Footprint imported_footprint(const std::filesystem::path& folder, const std::string& quant,
+                             ggml_type kv_type);
 
 /// Returns the imported file in `destination`, and writes it unless these same sources were
 /// imported before. `quant` is a weight type, or empty to keep each tensor's own.

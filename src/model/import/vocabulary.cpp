@@ -179,8 +179,9 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
   const Json tokenizer = read_json_file(folder / "tokenizer.json");
   const fs::path settings_file = folder / "tokenizer_config.json";
   const Json settings = fs::exists(settings_file) ? read_json_file(settings_file) : Json();
-  if (member_or<std::string>(tokenizer.at("model"), "type", "BPE") != "BPE") {
-    throw Error("cannot import a tokenizer that is not BPE; use a GGUF of the model");
+  if (!member(member(tokenizer, "model"), "merges").is_array()) {
+    throw Error("cannot import {}: tokenizer.json has no BPE model; use a GGUF of the model",
+                folder.string());
   }
   constexpr size_t kMaxVocabulary = 1 << 22;
   const auto size = config.at("vocab_size").get<size_t>();

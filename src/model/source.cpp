@@ -1,4 +1,4 @@
-#include "model/locate.h"
+#include "model/source.h"
 
 #include <fmt/ranges.h>
 
@@ -8,7 +8,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "model/hub.h"
+#include "model/gguf_file.h"
+#include "model/hollow_copy.h"
 #include "model/import/import.h"
 
 namespace reprise {
@@ -63,50 +64,69 @@ std::optional<std::string> choose_gguf(const std::string& source, const Files& f
         std::ranges::find_if(ggufs, [&](auto& file) { return has_quant(file, tag); });
     if (found != ggufs.end()) return *found;
   }
-  if (quant.empty() && ggufs.size() == 1) return ggufs.front();
+  if (quant.empty() && !ggufs.empty() && gguf_parts(ggufs.front()).size() >= ggufs.size())
+    return ggufs.front();
   if (has_safetensors(files)) return std::nullopt;
   if (ggufs.empty()) throw Error("{} has no .gguf or .safetensors file", source);
   throw Error("add :QUANT to {} to choose one of its files: {}", source, fmt::join(ggufs, ", "));
 }
 
-fs::path locate_in_folder(const fs::path& folder, const std::string& quant,
-                          const fs::path& imports) {
-  Files files;
-  for (const auto& entry : fs::directory_iterator(folder)) files.push_back(entry.path().filename());
-  if (const auto gguf = choose_gguf(folder, files, quant)) return folder / *gguf;
-  return import_model(folder, fs::canonical(folder).filename(), quant, imports);
-}
-
-fs::path locate_on_hub(const std::string& name, const std::string& quant, const fs::path& imports) {
-  const HubRepository repository(name, HubSettings::from_environment());
-  if (const auto gguf = choose_gguf(name, repository.files(), quant)) {
-    fs::path file = repository.fetch(*gguf);
-    repository.keep();
-    return file;
-  }
-  for (const std::string& file : repository.files()) {
-    if (describes_model(file)) repository.fetch(file);
-  }
-  // This refuses an unsupported model before its weights are downloaded.
-  for (const std::string& file : importable_weights(repository.snapshot(), quant)) {
-    repository.fetch(file);
-  }
-  repository.keep();
-  return import_model(repository.snapshot(), fs::path(name).filename(), quant, imports);
-}
-
 }  // namespace
 
-fs::path locate_model(const std::string& name, const fs::path& cache_folder) {
-  if (fs::is_regular_file(name)) return name;
+ModelSource::ModelSource(const std::string& name) {
+  if (fs::is_regular_file(name)) {
+    folder_ = fs::path(name).parent_path();
+    gguf_ = gguf_parts(fs::path(name).filename());
+    return;
+  }
   const size_t colon = fs::exists(name) ? std::string::npos : name.rfind(':');
   const std::string source = name.substr(0, colon);
-  const std::string quant = colon == std::string::npos ? "" : name.substr(colon + 1);
-  const fs::path imports = cache_folder / "models";
-  if (fs::is_directory(source)) return locate_in_folder(source, quant, imports);
-  if (is_hub_name(source)) return locate_on_hub(source, quant, imports);
-  throw Error("there is no model at '{}'; give a GGUF file, a folder or a name like owner/repo",
-              name);
+  quant_ = colon == std::string::npos ? "" : name.substr(colon + 1);
+  Files files;
+  if (fs::is_directory(source)) {
+    folder_ = source;
+    name_ = fs::canonical(folder_).filename();
+    for (const auto& entry : fs::directory_iterator(folder_))
+      files.push_back(entry.path().filename());
+  } else if (fs::exists(source)) {
+    throw Error("{} is a file, and has its weight type already; leave out :{}", source, quant_);
+  } else if (is_hub_name(source)) {
+    files = hub_.emplace(source, HubSettings::from_environment()).files();
+    folder_ = hub_->snapshot();
+    name_ = fs::path(source).filename();
+  } else {
+    throw Error("there is no model at '{}'; give a GGUF file, a folder or a name like owner/repo",
+                name);
+  }
+  if (const auto gguf = choose_gguf(source, files, quant_)) gguf_ = gguf_parts(*gguf);
+}
+
+fs::path ModelSource::description() const {
+  for (const std::string& file : hub_ ? hub_->files() : Files()) {
+    if (describes_model(file)) hub_->fetch(file);
+  }
+  return folder_;
+}
+
+fs::path ModelSource::fetch(const fs::path& cache_folder) const {
+  if (hub_) {
+    // An unsupported model is refused here, before its weights are downloaded.
+    for (const std::string& file : is_gguf() ? gguf_ : importable_weights(description(), quant_))
+      hub_->fetch(file);
+    hub_->keep();
+  }
+  return is_gguf() ? folder_ / gguf_.front()
+                   : import_model(folder_, name_, quant_, cache_folder / "models");
+}
+
+fs::path ModelSource::write_headers(const fs::path& folder) const {
+  for (const std::string& part : gguf_) {
+    write_hollow_copy(part, folder / fs::path(part).filename(), [&](size_t size) {
+      if (hub_ && !fs::exists(folder_ / part)) return hub_->read_start(part, size);
+      return std::string(MappedFile(folder_ / part).text().substr(0, size));
+    });
+  }
+  return folder / fs::path(gguf_.front()).filename();
 }
 
 }  // namespace reprise

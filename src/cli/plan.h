@@ -1,0 +1,28 @@
+// `plan`: how many conversations fit in a given memory.
+#pragma once
+
+#include <ggml.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+
+namespace reprise {
+
+struct PlanOptions {
+  std::string model;
+  /// This machine's, if it is not set.
+  std::optional<size_t> memory;
+  /// The model's, if it is not set.
+  std::optional<size_t> context;
+  ggml_type kv_type = GGML_TYPE_F16;
+};
+
+/// Reads no weights. Throws Error.
+Json run_plan(const PlanOptions& options);
+
+std::string plan_table(const Json& report);
+
+}  // namespace reprise

@@ -1,0 +1,109 @@
+#include "engine/choice.h"
+
+#include <spdlog/spdlog.h>
+
+#include <fstream>
+#include <optional>
+#include <utility>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "engine/llama/library.h"
+#include "engine/llama/llama_engine.h"
+#include "engine/native/matrix.h"
+#include "engine/native/native_engine.h"
+#include "engine/self_test.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool uses_gpu(const EngineOptions& options) {
+  return options.gpu_layers != 0U && !llama::Library::get().gpus.empty();
+}
+
+std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
+  if (uses_gpu(options)) return "there is a GPU";
+  if (options.kv_type != GGML_TYPE_F16)
+    return "the native engine keeps keys and values in f16 only";
+  // Without vector instructions, libllama is far slower than our own kernels on widened weights.
+  if (!llama::Library::get().has_vector_instructions) return std::nullopt;
+  for (const std::string& name : file.tensor_names()) {
+    const ggml_type type = file.tensor(name)->type;
+    if (name.starts_with("blk.") && !native::has_own_kernels(type)) {
+      return fmt::format("the native engine has no kernels for {}", ggml_type_name(type));
+    }
+  }
+  return std::nullopt;
+}
+
+// Only a pass is remembered. A failure is tried again, in case its cause has gone.
+fs::path pass_mark(const GgufFile& file, const EngineOptions& options,
+                   const fs::path& cache_folder) {
+  const std::string facts = fmt::format(
+      "{} {} {} {} {}", REPRISE_VERSION, file_identity(file.path()), llama::Library::get().identity,
+      ggml_type_name(options.kv_type), options.gpu_layers.value_or(SIZE_MAX));
+  return cache_folder / "self-tests" / sha256_hex(facts).substr(0, 32);
+}
+
+ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
+                         const fs::path& cache_folder) {
+  ChosenEngine chosen{llama::make_engine(file.path(), options), std::move(reason)};
+  if (!uses_gpu(options) && !llama::Library::get().has_vector_instructions) {
+    spdlog::warn(
+        "this libllama has no vector instructions, and runs several times slower than it could; "
+        "build "
+        "llama.cpp for this CPU and then `make build LLAMA=PREFIX`, as docs/engines.md describes");
+  }
+  const fs::path mark = pass_mark(file, options, cache_folder);
+  if (fs::exists(mark)) return chosen;
+
+  const SelfTest test = SelfTest::run(*chosen.engine);
+  chosen.restores = test.restores;
+  if (!test.restores) {
+    spdlog::warn(
+        "self-test: libllama does not restore this model's state exactly, so no prompt is reused");
+  } else if (!test.shares_cells) {
+    spdlog::warn(
+        "self-test: sequences of this model cannot share state in libllama, so each is restored "
+        "from pages");
+    options.share_cells = false;
+    chosen.engine.reset();
+    chosen.engine = llama::make_engine(file.path(), options);
+  } else {
+    spdlog::info("self-test: a restored sequence gives the same logits");
+    // In a folder that cannot be written, the test just runs at every start.
+    std::error_code ignored;
+    fs::create_directories(mark.parent_path(), ignored);
+    std::ofstream(mark) << file.path().string() << '\n';
+  }
+  return chosen;
+}
+
+}  // namespace
+
+ChosenEngine choose_engine(const GgufFile& file, const std::string& name, EngineOptions options,
+                           const fs::path& cache_folder) {
+  const std::string asked = "--engine says so";
+  if (name == "native") {
+    if (options.kv_type != GGML_TYPE_F16)
+      throw Error("--kv-type {} needs --engine llama", ggml_type_name(options.kv_type));
+    return {native::make_engine(file, options.threads), asked};
+  }
+  std::optional<std::string> reason = asked;
+  if (name == "auto") {
+    try {
+      reason = reason_for_llama(file, options);
+      if (!reason)
+        return {native::make_engine(file, options.threads),
+                "it runs this model, and no GPU is in use"};
+    } catch (const Error& error) {
+      reason = error.what();
+    }
+  }
+  return start_llama(file, *reason, options, cache_folder);
+}
+
+}  // namespace reprise

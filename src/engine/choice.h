@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "engine/engine.h"
+#include "engine/options.h"
+#include "model/gguf_file.h"
+
+namespace reprise {
+
+struct ChosenEngine {
+  std::unique_ptr<Engine> engine;
+  /// Completes "because ...".
+  std::string reason;
+  /// False if the model failed its self-test, and must be served without the cache.
+  bool restores = true;
+};
+
+/// `name` is auto, native or llama. The first time that libllama runs a file, it is self-tested,
+/// and the verdict kept in `cache_folder`. `file` must outlive the engine. Throws Error.
+ChosenEngine choose_engine(const GgufFile& file, const std::string& name, EngineOptions options,
+                           const std::filesystem::path& cache_folder);
+
+}  // namespace reprise

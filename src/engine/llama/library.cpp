@@ -1,0 +1,59 @@
+#include "engine/llama/library.h"
+
+#include <fmt/format.h>
+#include <llama.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "model/ggml_log.h"
+
+namespace reprise::llama {
+namespace {
+
+std::vector<ggml_backend_dev_t> devices_of(enum ggml_backend_dev_type type) {
+  std::vector<ggml_backend_dev_t> devices;
+  for (size_t index = 0; index < ggml_backend_dev_count(); ++index) {
+    ggml_backend_dev_t device = ggml_backend_dev_get(index);
+    if (ggml_backend_dev_type(device) == type) devices.push_back(device);
+  }
+  return devices;
+}
+
+Library discover() {
+  start_libllama();
+  Library library;
+  // libllama uses integrated GPUs only where there is no other.
+  std::vector<ggml_backend_dev_t> gpus = devices_of(GGML_BACKEND_DEVICE_TYPE_GPU);
+  library.gpus_share_memory = gpus.empty();
+  if (gpus.empty()) gpus = devices_of(GGML_BACKEND_DEVICE_TYPE_IGPU);
+#ifdef __APPLE__
+  library.gpus_share_memory = true;
+#endif
+  for (ggml_backend_dev_t gpu : gpus) {
+    size_t free = 0;
+    size_t total = 0;
+    ggml_backend_dev_memory(gpu, &free, &total);
+    library.free_gpu_bytes += free;
+    library.gpus += fmt::format("{}{} {}", library.gpus.empty() ? "" : ", ",
+                                ggml_backend_dev_name(gpu), ggml_backend_dev_description(gpu));
+  }
+
+  const std::string features = llama_print_system_info();
+  library.has_vector_instructions = std::ranges::any_of(
+      std::array{" AVX = 1", " NEON = 1", " VSX = 1", " RISCV_V = 1"},
+      [&](const char* feature) { return features.find(feature) != std::string::npos; });
+  library.identity =
+      fmt::format("{} {} {} {}", ggml_version(), ggml_commit(), features, library.gpus);
+  return library;
+}
+
+}  // namespace
+
+const Library& Library::get() {
+  static const Library library = discover();
+  return library;
+}
+
+}  // namespace reprise::llama

@@ -1,0 +1,23 @@
+// What the libllama that we are linked with can do on this machine.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace reprise::llama {
+
+struct Library {
+  /// Looks for devices on the first call.
+  static const Library& get();
+
+  /// The GPUs that a model is spread over, or empty.
+  std::string gpus;
+  size_t free_gpu_bytes = 0;
+  /// Their memory is main memory, as with Apple's and other integrated GPUs.
+  bool gpus_share_memory = false;
+  bool has_vector_instructions = false;
+  /// Differs between builds, devices and instruction sets.
+  std::string identity;
+};
+
+}  // namespace reprise::llama

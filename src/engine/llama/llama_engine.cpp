@@ -1,0 +1,219 @@
+#include "engine/llama/llama_engine.h"
+
+#include <llama-cpp.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "engine/llama/footprint.h"
+#include "engine/llama/placement.h"
+#include "engine/llama/residents.h"
+#include "engine/llama/state_mover.h"
+#include "model/ggml_log.h"
+
+namespace reprise::llama {
+namespace {
+
+llama_model_ptr load_model(const std::filesystem::path& path, const Placement& placement) {
+  llama_model_params params = llama_model_default_params();
+  params.n_gpu_layers = static_cast<int32_t>(placement.gpu_layers);
+  ggml_backend_dev_t no_devices = nullptr;
+  if (placement.gpu_layers == 0) params.devices = &no_devices;
+  capture_ggml_log();
+  llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
+  if (!model) throw Error("libllama cannot load {}: {}", path.string(), first_ggml_error());
+  return model;
+}
+
+llama_context_ptr make_context(llama_model* model, const Placement& placement,
+                               const EngineOptions& options) {
+  llama_context_params params = llama_context_default_params();
+  // A last page is loaded whole, even where only its start is wanted.
+  params.n_ctx = static_cast<uint32_t>(placement.cells + kPageTokens);
+  params.n_batch = params.n_ubatch = kStepTokens;
+  params.n_seq_max = static_cast<uint32_t>(placement.sequences + 1);
+  params.n_threads = params.n_threads_batch = static_cast<int32_t>(options.threads);
+  params.type_k = params.type_v = options.kv_type;
+  params.kv_unified = true;
+  params.swa_full = false;
+  llama_context_ptr context(llama_init_from_model(model, params));
+  if (!context) {
+    throw Error("libllama cannot make a context of {} tokens ({}); lower --ctx-size",
+                placement.cells, first_ggml_error());
+  }
+  return context;
+}
+
+class LlamaEngine final : public Engine {
+ public:
+  LlamaEngine(const std::filesystem::path& path, const Footprint& footprint,
+              const Placement& placement, const EngineOptions& options)
+      : model_(load_model(path, placement)),
+        context_(make_context(model_.get(), placement, options)),
+        mover_(context_.get(), static_cast<llama_seq_id>(placement.sequences)),
+        residents_(placement.sequences),
+        // A purely recurrent model needs no cells.
+        cells_(llama_model_is_recurrent(model_.get()) ? placement.sequences * placement.context
+                                                      : placement.cells),
+        shares_cells_(options.share_cells) {
+    const std::string place =
+        placement.gpu_layers == 0
+            ? fmt::format("CPU, {} thread{}", options.threads, options.threads == 1 ? "" : "s")
+            : fmt::format("{} of {} layers on {}", placement.gpu_layers, footprint.layers + 1,
+                          Library::get().gpus);
+    info_ = {
+        .description = fmt::format("llama ({})", place),
+        .page = mover_.page(),
+        .checkpoint = mover_.checkpoint(),
+        .has_context = true,
+        .weight_bytes = footprint.weight_bytes,
+        .context_bytes = placement.context_bytes,
+        .host_bytes = placement.host_bytes + mover_.checkpoint().most_bytes(),
+        .vocabulary =
+            static_cast<size_t>(llama_vocab_n_tokens(llama_model_get_vocab(model_.get()))),
+        .max_context = placement.context,
+        .max_sequences = placement.sequences,
+        .max_step_tokens = std::min<size_t>(kStepTokens, llama_n_batch(context_.get())),
+        .efficient_tokens = placement.gpu_layers == 0 ? kPageTokens : kStepTokens,
+    };
+  }
+
+  const EngineInfo& info() const override { return info_; }
+  size_t free_tokens() const override { return cells_ - residents_.running_cells(); }
+  size_t shared_tokens(TokenSpan prefix) const override {
+    return residents_.closest_running(shareable(prefix)).tokens;
+  }
+
+  std::unique_ptr<Sequence> resume(TokenSpan prefix, PageTable pages,
+                                   PageTable checkpoint) override {
+    const auto [id, resident] = take_cells(prefix);
+    auto sequence = std::make_unique<Slot>(*this, id);
+    for (size_t begin = resident; begin < prefix.size();) {
+      const size_t page = begin / kPageTokens;
+      const size_t end = std::min((page + 1) * kPageTokens, prefix.size());
+      mover_.load_page(id, begin, end, pages[page]);
+      begin = end;
+    }
+    if (!checkpoint.empty()) mover_.load_checkpoint(id, checkpoint);
+    residents_.append(id, prefix.subspan(resident));
+    return sequence;
+  }
+
+  void step(std::span<const Slice> slices) override {
+    drop_idle();
+    Tokens tokens;
+    std::vector<llama_pos> positions;
+    std::vector<llama_seq_id*> owners;
+    std::vector<int8_t> wanted;
+    for (const Slice& slice : slices) {
+      const size_t silent = slice.tokens.size() - (slice.logits.size() / info_.vocabulary);
+      for (size_t i = 0; i < slice.tokens.size(); ++i) {
+        tokens.push_back(slice.tokens[i]);
+        positions.push_back(static_cast<llama_pos>(slice.position + i));
+        owners.push_back(&static_cast<Slot*>(slice.sequence)->id);
+        wanted.push_back(i < silent ? 0 : 1);
+      }
+    }
+    std::vector<int32_t> owner_counts(tokens.size(), 1);
+    capture_ggml_log();
+    const int32_t status = llama_decode(
+        context_.get(), {static_cast<int32_t>(tokens.size()), tokens.data(), nullptr,
+                         positions.data(), owner_counts.data(), owners.data(), wanted.data()});
+    if (status != 0) {
+      compact_ = false;
+      throw Error("libllama failed with status {}: {}", status, first_ggml_error());
+    }
+
+    for (size_t end = 0; const Slice& slice : slices) {
+      residents_.append(static_cast<Slot*>(slice.sequence)->id, slice.tokens);
+      end += slice.tokens.size();
+      const size_t rows = slice.logits.size() / info_.vocabulary;
+      for (size_t row = 0; row < rows; ++row) {
+        std::copy_n(llama_get_logits_ith(context_.get(), static_cast<int32_t>(end - rows + row)),
+                    info_.vocabulary, &slice.logits[row * info_.vocabulary]);
+      }
+    }
+  }
+
+  void forget() override {
+    drop_idle();
+    llama_memory_clear(llama_get_memory(context_.get()), true);
+  }
+
+ private:
+  class Slot final : public Sequence {
+   public:
+    Slot(LlamaEngine& engine, llama_seq_id slot) : id(slot), engine_(engine) {}
+    ~Slot() override { engine_.residents_.stop(id); }
+
+    void save_pages(PageTable pages, size_t begin, size_t end) override {
+      for (size_t page = begin / kPageTokens; page * kPageTokens < end; ++page) {
+        engine_.mover_.save_page(id, page * kPageTokens, std::min((page + 1) * kPageTokens, end),
+                                 pages[page]);
+      }
+    }
+
+    void save_checkpoint(PageTable pages) override {
+      engine_.mover_.save_checkpoint(id, engine_.residents_.length(id), pages);
+    }
+
+    llama_seq_id id;
+
+   private:
+    LlamaEngine& engine_;
+  };
+
+  // Each sequence needs cells of its own for its sliding window, so those count as not shared.
+  TokenSpan shareable(TokenSpan prefix) const {
+    return prefix.first(
+        shares_cells_ ? prefix.size() - std::min(prefix.size(), info_.checkpoint.window) : 0);
+  }
+
+  // Starts a sequence on the cells that are in the context already for the start of `prefix`.
+  Residents::Overlap take_cells(TokenSpan prefix) {
+    const auto spare = static_cast<llama_seq_id>(info_.max_sequences);
+    const bool alone = !residents_.any_running();
+    Residents::Overlap source = residents_.closest_running(shareable(prefix));
+    // libllama attends over all cells up to the last in use. Scattered ones would slow the whole
+    // reply, and loading them again costs less.
+    if (alone && compact_ && shares_cells_) source = residents_.closest_idle(prefix);
+
+    if (source.tokens > 0) mover_.share(source.sequence, spare, 0, source.tokens);
+    std::vector<Residents::Cell> cells = residents_.cells(source);
+    drop_idle();
+    if (alone && source.tokens == 0) llama_memory_clear(llama_get_memory(context_.get()), false);
+    const llama_seq_id id = residents_.start(std::move(cells));
+    if (source.tokens > 0) mover_.share(spare, id, 0, source.tokens);
+    mover_.drop(spare);
+    compact_ = alone;
+    return {id, source.tokens};
+  }
+
+  // A finished sequence's cells stay for its next turn, but only while nothing else runs.
+  void drop_idle() {
+    for (const llama_seq_id id : residents_.remove_idle()) mover_.drop(id);
+  }
+
+  llama_model_ptr model_;
+  llama_context_ptr context_;
+  StateMover mover_;
+  Residents residents_;
+  size_t cells_;
+  bool shares_cells_;
+  bool compact_ = true;  // The cells in use are one sequence's, in order from the first.
+  EngineInfo info_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_engine(const std::filesystem::path& model,
+                                    const EngineOptions& options) {
+  const Footprint footprint = measure(model, options.kv_type);
+  const Placement placement =
+      Placement::choose(footprint, options, Library::get(), usable_memory());
+  return std::make_unique<LlamaEngine>(model, footprint, placement, options);
+}
+
+}  // namespace reprise::llama

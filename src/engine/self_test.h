@@ -1,0 +1,18 @@
+#pragma once
+
+#include "engine/engine.h"
+
+namespace reprise {
+
+/// Which ways of resuming gave the very logits of a sequence that was never saved.
+struct SelfTest {
+  /// Computes a page and a half of tokens, twice. No sequence may be running.
+  static SelfTest run(Engine& engine);
+
+  /// From pages and a checkpoint, in an engine that has forgotten all else.
+  bool restores = false;
+  /// While the engine still holds the state.
+  bool shares_cells = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/hub.h"
+
+namespace reprise {
+
+/// What a user calls a model: a GGUF file, `folder[:quant]` or `owner/repo[:quant]`. Every failure
+/// throws Error.
+class ModelSource {
+ public:
+  explicit ModelSource(const std::string& name);
+
+  /// Otherwise it is safetensors.
+  bool is_gguf() const { return !gguf_.empty(); }
+  const std::string& quant() const { return quant_; }
+
+  /// Its GGUF file. Downloads it, and imports safetensors into `cache_folder`, where that has not
+  /// been done yet.
+  std::filesystem::path fetch(const std::filesystem::path& cache_folder) const;
+
+  /// For GGUF: writes a copy without weights into `folder`, and returns it. Reads headers only.
+  std::filesystem::path write_headers(const std::filesystem::path& folder) const;
+  /// For safetensors: the folder with config.json and the like. Downloads no weights.
+  std::filesystem::path description() const;
+
+ private:
+  std::string name_;
+  std::string quant_;
+  std::optional<HubRepository> hub_;
+  std::filesystem::path folder_;
+  std::vector<std::string> gguf_;  // Its parts, within the folder.
+};
+
+}  // namespace reprise

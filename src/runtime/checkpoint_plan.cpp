@@ -1,0 +1,48 @@
+#include "runtime/checkpoint_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <ranges>
+
+namespace reprise {
+
+CheckpointPlan::CheckpointPlan(size_t spacing, size_t prompt_length,
+                               std::span<const size_t> boundaries)
+    : spacing_(spacing), chosen_{prompt_length - 1} {
+  // Of boundaries close together the last will do. The very last is where the reply's header
+  // starts.
+  size_t later = SIZE_MAX;
+  for (const size_t boundary : std::views::reverse(boundaries)) {
+    if (boundary + (spacing / 4) > later) continue;
+    chosen_.insert(boundary);
+    later = boundary;
+  }
+}
+
+bool CheckpointPlan::add_fork(size_t position, size_t otherwise) {
+  if (position < otherwise + (spacing_ / 16)) return false;
+  chosen_.insert(position);
+  return true;
+}
+
+size_t CheckpointPlan::next_after(size_t position) const {
+  const size_t stride = stride_at(position);
+  const auto chosen = chosen_.upper_bound(position);
+  return std::min(((position / stride) + 1) * stride, chosen == chosen_.end() ? SIZE_MAX : *chosen);
+}
+
+double CheckpointPlan::demand_at(size_t position) const {
+  constexpr double kOnTheGrid = 1.0 / 16;
+  if (chosen_.contains(position)) return 1;
+  return position % stride_at(position) == 0 ? kOnTheGrid : 0;
+}
+
+// A prompt that leaves this one between two checkpoints repeats at most a twelfth of what they
+// share.
+size_t CheckpointPlan::stride_at(size_t position) const {
+  constexpr size_t kLongest = 512;
+  return std::max(spacing_, std::min(std::bit_floor(position / 12), kLongest));
+}
+
+}  // namespace reprise

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <set>
+#include <span>
+
+namespace reprise {
+
+/// Where a prefill stops for a checkpoint: at chosen places, and on a grid in between, since a
+/// later prompt may leave this one anywhere.
+class CheckpointPlan {
+ public:
+  /// Chooses the boundaries of a prompt's messages, in ascending order, and its last token, which a
+  /// repeat has to compute. `spacing` is the grid's least stride.
+  CheckpointPlan(size_t spacing, size_t prompt_length, std::span<const size_t> boundaries);
+
+  /// Chooses a place at which prompts part, if resuming there and not at `otherwise` saves enough.
+  bool add_fork(size_t position, size_t otherwise);
+
+  size_t next_after(size_t position) const;
+
+  /// How likely a checkpoint there is to be wanted: 1 at a chosen place, and 0 off the plan.
+  double demand_at(size_t position) const;
+
+ private:
+  size_t stride_at(size_t position) const;
+
+  size_t spacing_;
+  std::set<size_t> chosen_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,110 @@
+#include "runtime/task.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+namespace reprise {
+
+Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
+    : engine_(engine),
+      cache_(cache),
+      tokens_(std::move(job.prompt)),
+      max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
+      sampler_(std::move(job.sampling), tokens_),
+      listener_(std::move(job.listener)) {
+  if (engine.info().checkpoint.needed() && cache.reuses()) {
+    plan_.emplace(engine.info().efficient_tokens, tokens_.size(), job.boundaries);
+  }
+}
+
+void Task::start(const PrefixCache::Match& match) {
+  const TokenSpan prefix = tokens().first(match.tokens);
+  const PrefixCache::State state = cache_.read(prefix);
+  sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
+  lease_ = cache_.acquire(prefix);
+  computed_ = prefix.size();
+  decoding_ = false;
+  if (plan_) plan_->add_fork(match.seen, computed_);
+  if (outcome_.preemptions == 0) outcome_.cached_tokens = computed_;
+}
+
+void Task::preempt() {
+  save(1);
+  release();
+  ++outcome_.preemptions;
+}
+
+void Task::end(Ending ending, std::string error) {
+  outcome_.ending = ending;
+  outcome_.error = std::move(error);
+  ended_ = true;
+}
+
+void Task::finish() {
+  try {
+    if (lease_ && outcome_.ending != Ending::kFailed) save(1);
+  } catch (const std::exception& error) {
+    end(Ending::kFailed, error.what());
+  }
+  release();
+  listener_->on_end(outcome_);
+}
+
+size_t Task::longest_slice() const {
+  return plan_ ? std::min(pending(), plan_->next_after(computed_) - computed_) : pending();
+}
+
+bool Task::promise(size_t position, size_t otherwise) {
+  if (position <= std::max(otherwise, computed_)) return false;
+  return !plan_ || plan_->add_fork(position, otherwise);
+}
+
+Slice Task::slice(size_t count, std::span<float> logits) {
+  if (!engine_.info().has_context) lease_->reserve(computed_ + count);
+  const bool samples = count == pending() && tokens_.size() < max_length_;
+  return {sequence_.get(), lease_->pages(), computed_, tokens().subspan(computed_, count),
+          logits.first(samples ? logits.size() : 0)};
+}
+
+void Task::advance(const Slice& slice) {
+  computed_ += slice.tokens.size();
+  if (!decoding_) {
+    outcome_.computed_tokens += slice.tokens.size();
+    save(plan_ ? plan_->demand_at(computed_) : 0);
+  } else if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) {
+    // Copying a page out for every token would slow a reply down.
+    save(0);
+  }
+  if (pending() > 0) return;
+
+  if (tokens_.size() < max_length_) {
+    const Sample sample = sampler_.next(slice.logits);
+    tokens_.push_back(sample.chosen.token);
+    decoding_ = true;
+    if (!listener_->on_token(sample)) end(Ending::kStopped);
+  }
+  if (!ended_ && tokens_.size() == max_length_) end(Ending::kLength);
+}
+
+// Brings the cache up to what is computed, as far as it has room.
+void Task::save(double checkpoint_demand) {
+  if (engine_.info().has_context && !cache_.reuses()) return;
+  const size_t begin = lease_->length();
+  if (const size_t end = std::min(computed_, lease_->reachable_length()); end > begin) {
+    lease_->reserve(end);
+    sequence_->save_pages(lease_->pages(), begin, end);
+    lease_->commit(tokens().subspan(begin, end - begin));
+  }
+  if (plan_ && checkpoint_demand > 0 && lease_->length() == computed_) {
+    lease_->add_checkpoint(checkpoint_demand,
+                           [&](PageTable pages) { sequence_->save_checkpoint(pages); });
+  }
+}
+
+void Task::release() {
+  sequence_.reset();
+  lease_.reset();
+}
+
+}  // namespace reprise

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "cache/prefix_cache.h"
+#include "engine/engine.h"
+#include "runtime/checkpoint_plan.h"
+#include "runtime/job.h"
+#include "runtime/sampler.h"
+
+namespace reprise {
+
+/// A job's way through the engine and the cache. The scheduler decides when it moves.
+class Task {
+ public:
+  Task(Job job, Engine& engine, PrefixCache& cache, size_t context);
+
+  /// The prompt, then what has been generated.
+  TokenSpan tokens() const { return tokens_; }
+  /// The last token is always computed, because the cache holds no logits.
+  TokenSpan reusable() const { return tokens().first(tokens_.size() - 1); }
+  bool cancelled() const { return listener_->cancelled(); }
+  bool ended() const { return ended_; }
+
+  /// Resumes from what `match` found of its reusable tokens.
+  void start(const PrefixCache::Match& match);
+  /// Gives up its place in the engine, and leaves what it has computed in the cache.
+  void preempt();
+  void end(Ending ending, std::string error = "");
+  /// After `end`: leaves what it has computed in the cache, and tells the listener.
+  void finish();
+
+  // These are for a task that has started.
+
+  bool decoding() const { return decoding_; }
+  size_t computed() const { return computed_; }
+  size_t pending() const { return tokens_.size() - computed_; }
+  size_t leased_pages() const { return lease_->pages().size(); }
+  /// How many tokens its next slice may have.
+  size_t longest_slice() const;
+  /// Whether it will leave the cache able to resume at `position`, for a task that otherwise
+  /// resumes at `otherwise`.
+  bool promise(size_t position, size_t otherwise);
+
+  /// Its next `count` tokens. `logits` has room for one token's.
+  Slice slice(size_t count, std::span<float> logits);
+  /// Takes in a slice that has been computed, and samples if that was the last token it had.
+  void advance(const Slice& slice);
+
+ private:
+  void save(double checkpoint_demand);
+  void release();
+
+  Engine& engine_;
+  PrefixCache& cache_;
+  Tokens tokens_;
+  size_t max_length_;
+  Sampler sampler_;
+  std::optional<CheckpointPlan> plan_;
+  std::shared_ptr<Listener> listener_;
+  Outcome outcome_;
+  bool ended_ = false;
+
+  // With an engine that has a context, the lease may lag behind what is computed.
+  std::unique_ptr<PrefixCache::Lease> lease_;
+  std::unique_ptr<Sequence> sequence_;
+  size_t computed_ = 0;
+  bool decoding_ = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,212 @@
+// What every engine promises for every kind of model.
+#include <list>
+
+#include "engine/llama/footprint.h"
+#include "engine/llama/llama_engine.h"
+#include "engine/native/native_engine.h"
+#include "engine/self_test.h"
+#include "support/driver.h"
+#include "support/property.h"
+#include "support/recorder.h"
+
+namespace reprise::testing {
+namespace {
+
+struct Subject {
+  const char* name;
+  const char* architecture;
+  bool is_native = false;
+  ggml_type kv_type = GGML_TYPE_F16;
+};
+
+std::ostream& operator<<(std::ostream& out, const Subject& subject) {
+  return out << subject.name;
+}
+
+class Contract : public ::testing::TestWithParam<Subject> {
+ protected:
+  std::unique_ptr<Engine> open(size_t context = 8192) const {
+    if (GetParam().is_native) return native::make_engine(file, 1);
+    return llama::make_engine(model.path(), {.kv_type = GetParam().kv_type, .context = context});
+  }
+
+  // These logits span about -4 to 4, and another sequence's state moves them by more than 1.
+  static float rounding() {
+    return GetParam().is_native ? 0 : (GetParam().kv_type == GGML_TYPE_F16 ? 0.1F : 0.3F);
+  }
+
+  // Whether a job was told the log-probabilities that its own tokens have in a run of their own.
+  bool agrees_with_cold_run(const Tokens& prompt, const Recorder& job) const {
+    const std::vector<float> logits = Driver(*reference, prompt + job.tokens).finish();
+    float largest = 0;
+    for (size_t at = 0; at < job.scores.size(); ++at) {
+      const size_t first = at - (at % kTinyVocabulary);
+      const float* row = &logits[((prompt.size() - 1) * kTinyVocabulary) + first];
+      const auto error = [&](size_t index) {
+        return std::bit_cast<float>(job.scores[index].second) - row[job.scores[index].first];
+      };
+      largest = std::max(largest, std::abs(error(at) - error(first)));
+    }
+    return largest < (2 * rounding()) + 1e-5;
+  }
+
+  TinyFile model{{.architecture = GetParam().architecture,
+                  .width = 128,
+                  .heads = 2,
+                  .kv_heads = 1,
+                  .head_size = 64,
+                  .window = 128}};
+  GgufFile file{model.path()};
+  std::unique_ptr<Engine> engine = open();
+  std::unique_ptr<Engine> reference = open();
+};
+
+TEST_P(Contract, PassesItsSelfTest) {
+  const SelfTest test = SelfTest::run(*engine);
+  EXPECT_TRUE(test.restores);
+  EXPECT_TRUE(test.shares_cells);
+}
+
+TEST_P(Contract, ARestoreGivesTheBitsOfASequenceThatNeverLeft) {
+  for (const size_t length : {1, 63, 64, 100, 129, 700, 4100}) {
+    const auto logits_after = [&](bool leaves, bool forgets) {
+      engine->forget();
+      Driver driver(*engine, random_tokens(length + 80, length));
+      driver.run(length / 2 + 1);
+      driver.save();
+      driver.run(length - (length / 2) - 1);
+      driver.save();
+      if (leaves) {
+        driver.run(30);
+        driver.leave();
+        if (forgets) engine->forget();
+        driver.come_back();
+      }
+      driver.run(1);
+      return driver.finish();
+    };
+    const std::vector<float> stayed = logits_after(false, false);
+    EXPECT_TRUE(same_bits(logits_after(true, true), stayed)) << "from pages at " << length;
+    EXPECT_TRUE(same_bits(logits_after(true, false), stayed)) << "from the context at " << length;
+    EXPECT_LE(
+        largest_difference(Driver(*reference, random_tokens(length + 80, length)).finish(), stayed),
+        rounding())
+        << length;
+  }
+}
+
+TEST_P(Contract, SequencesInOneBatchDoNotSeeEachOther) {
+  std::list<Driver> drivers;
+  for (size_t seed = 0; seed < 4; ++seed)
+    drivers.emplace_back(*engine, random_tokens(100, 9) + random_tokens(300, seed));
+  for (size_t step = 0; std::ranges::any_of(drivers, &Driver::remaining); ++step) {
+    std::vector<Slice> slices;
+    for (size_t count = step; Driver& driver : drivers) {
+      if (driver.remaining() > 0)
+        slices.push_back(
+            driver.take(std::min(driver.remaining(), ++count % 3 == 0 ? 1 : count % 50 + 1)));
+    }
+    engine->step(slices);
+    Driver& mover = *std::next(drivers.begin(), static_cast<ptrdiff_t>(step % 4));
+    mover.save();
+    mover.leave();
+    mover.come_back();
+  }
+  for (size_t seed = 0; const Driver& driver : drivers) {
+    EXPECT_LE(largest_difference(
+                  driver.logits(),
+                  Driver(*reference, random_tokens(100, 9) + random_tokens(300, seed++)).finish()),
+              rounding());
+  }
+}
+
+TEST_P(Contract, PagesAndCheckpointsAreThePlannedSize) {
+  const Footprint planned = llama::measure(model.path(), GetParam().kv_type);
+  const EngineInfo& info = engine->info();
+  // libllama adds a position and an owner to each cell, and a few words for each layer.
+  constexpr double kCellHeader = 32;
+  EXPECT_NEAR(info.page.bytes / info.page.tokens, planned.token_bytes, kCellHeader);
+  EXPECT_EQ(info.checkpoint.window, planned.checkpoint.window);
+  EXPECT_NEAR(info.checkpoint.window_token_bytes, planned.checkpoint.window_token_bytes,
+              kCellHeader);
+  EXPECT_NEAR(info.checkpoint.fixed_bytes, planned.checkpoint.fixed_bytes, 256);
+  EXPECT_EQ(info.checkpoint.needed(), std::string_view(GetParam().architecture) != "llama");
+}
+
+TEST_P(Contract, AnyTrafficInAnyMemoryGivesEachJobTheLogitsOfAColdRun) {
+  const auto small = open(512);
+  size_t cached = 0;
+  size_t trials = 0;
+  EXPECT_TRUE(rc::check([&] {
+    if (trials++ % 4 != 0) return;
+    Rig rig(*small, any_in(GetParam().is_native ? 8 : 1, 60));
+    std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
+    for (size_t count = any_in(1, 8); count > 0; --count) {
+      Tokens prompt;
+      if (!jobs.empty() && any_in(0, 3) > 0) {
+        const auto& [earlier, job] = any_of(jobs);
+        prompt = earlier + job->tokens;
+      }
+      prompt.resize(std::min({any_in(0, 600), prompt.size(), size_t{300}}));
+      prompt = prompt + random_tokens(any_in(prompt.empty() ? 1 : 0, 170), count);
+      jobs.emplace_back(prompt, rig.add(prompt, any_in(0, 40)));
+      for (size_t steps = any_of<size_t>({0, 1, 30}); steps > 0; --steps) rig.scheduler.step();
+      if (any_in(0, 9) == 0) any_of(jobs).second->cancel();
+    }
+    rig.finish();
+    for (const auto& [prompt, job] : jobs) {
+      RC_ASSERT(job->outcome->error == std::string());
+      RC_ASSERT(agrees_with_cold_run(prompt, *job));
+      cached += job->outcome->cached_tokens;
+    }
+  }));
+  EXPECT_GT(cached, 0U);
+}
+
+TEST_P(Contract, TwentyConversationsUnderConstantEvictionKeepToTheirOwnState) {
+  const EngineInfo& info = engine->info();
+  Rig rig(*engine, 30 + (5 * ceil_div(info.checkpoint.most_bytes(), info.page.bytes)));
+  std::vector<Tokens> histories;
+  histories.reserve(20);
+  for (size_t word = 0; word < 20; ++word)
+    histories.push_back(random_tokens(70, 99) + random_tokens(20, word));
+  size_t beyond_the_opening = 0;
+  for (size_t turn = 0; turn < 40; ++turn) {
+    const std::array<size_t, 2> pair = {turn / 2, (turn * 7 + 10) % 20};
+    if (pair[0] == pair[1]) continue;
+    const std::array jobs = {rig.add(histories[pair[0]], 4), rig.add(histories[pair[1]], 4)};
+    rig.finish();
+    for (size_t i = 0; i < 2; ++i) {
+      EXPECT_TRUE(agrees_with_cold_run(histories[pair[i]], *jobs[i])) << turn;
+      beyond_the_opening += jobs[i]->outcome->cached_tokens > 70 ? 1 : 0;
+      histories[pair[i]] = histories[pair[i]] + jobs[i]->tokens + random_tokens(30, 1000);
+    }
+  }
+  // Some conversations were found in the cache, and some had been evicted.
+  EXPECT_GT(beyond_the_opening, 5U);
+  EXPECT_LT(beyond_the_opening, 60U);
+}
+
+TEST_P(Contract, ARepeatAContinuationAndARetryComputeOnlyWhatIsNew) {
+  Rig rig(*engine, 4000);
+  const Tokens prompt = random_tokens(1500, 1);
+  const auto cancelled = rig.add(prompt, 5);
+  for (int step = 0; step < 2; ++step) rig.scheduler.step();
+  cancelled->cancel();
+  const auto retry = rig.run(prompt, 10);
+  EXPECT_GT(cancelled->outcome->computed_tokens, 0U);
+  EXPECT_EQ(cancelled->outcome->computed_tokens + retry->outcome->computed_tokens, 1500U);
+  EXPECT_EQ(rig.run(prompt, 1)->outcome->computed_tokens, 1U);
+  EXPECT_EQ(rig.run(prompt + retry->tokens + Tokens(7, 1), 1)->outcome->computed_tokens, 8U);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Engine, Contract,
+    ::testing::Values(Subject{"NativeDense", "llama", true}, Subject{"LlamaDense", "llama"},
+                      Subject{"LlamaWindow", "gemma3"}, Subject{"LlamaHybrid", "lfm2"},
+                      Subject{"LlamaRecurrent", "mamba"},
+                      Subject{"LlamaWindowQ8", "gemma3", false, GGML_TYPE_Q8_0}),
+    ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace reprise::testing

@@ -1,0 +1,137 @@
+"""The choice of engine, and serving through libllama."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import KINDS, LLAMA_TOOLS, Server, cached, failure, report, user
+from workloads import prose
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "choice"),
+    [
+        ("dense", [], "native .* because it runs this model"),
+        ("dense", ["--kv-type", "Q8_0"], "llama .* because the native engine keeps keys"),
+        ("dense", ["--engine", "llama"], "llama .* because --engine says so"),
+        ("hybrid", [], "llama .* because the architecture lfm2 needs"),
+    ],
+)
+def test_start_up_says_which_engine_and_why(tiny_files, kind, flags, choice):
+    with Server(tiny_files[kind], *flags) as server:
+        assert re.search("engine: " + choice, server.log)
+        server.chat(user("x" * 100), max_tokens=1)
+        reply = server.chat(user("x" * 100), max_tokens=1)
+    assert cached(reply) == reply.usage.prompt_tokens - 1
+
+
+def test_an_engine_that_cannot_do_what_is_asked_says_so(tiny_files):
+    native = ["--port", 0, "--engine", "native"]
+    assert "llama engine" in failure("serve", tiny_files["window"], *native)
+    assert "--engine llama" in failure("serve", tiny_files["dense"], *native, "--kv-type", "q8_0")
+
+
+def test_the_real_model_says_the_same_on_both_engines(real):
+    question = user("What is the capital of France?")
+    with Server(real.file, "--engine", "llama", "--ctx-size", 1024) as llama:
+        for server in real, llama, llama:
+            reply = server.chat(question, temperature=0, stop=".")
+            assert reply.choices[0].message.content == "The capital of France is Paris"
+    assert cached(reply) == reply.usage.prompt_tokens - 1
+
+
+def test_the_self_test_runs_the_first_time_a_file_is_used(tiny_files, tmp_path):
+    def is_tested():
+        with Server(tmp_path / "model.gguf") as server:
+            return "self-test: a restored sequence gives the same logits" in server.log
+
+    shutil.copy(tiny_files["hybrid"], tmp_path / "model.gguf")
+    assert [is_tested(), is_tested()] == [True, False]
+    shutil.copy(tiny_files["window"], tmp_path / "model.gguf")
+    assert is_tested()
+
+
+@pytest.mark.parametrize("kind", ["dense", "hybrid"])
+def test_a_split_model_is_served_from_any_part_or_its_folder(tiny_files, tmp_path, kind):
+    split = [
+        LLAMA_TOOLS / "llama-gguf-split",
+        "--split-max-tensors",
+        "9",
+        tiny_files[kind],
+        tmp_path / "m",
+    ]
+    subprocess.run(split, check=True, capture_output=True)
+    parts = sorted(tmp_path.iterdir())
+    replies = []
+    for model in tiny_files[kind], parts[1], tmp_path:
+        with Server(model) as server:
+            replies.append(server.complete("hello", seed=1).choices)
+    assert replies[0] == replies[1] == replies[2]
+    assert (
+        report("plan", tmp_path)["weight_bytes"] == report("plan", tiny_files[kind])["weight_bytes"]
+    )
+    parts[-1].unlink()
+    assert parts[-1].name in failure("serve", parts[0], "--port", 0)
+
+
+@pytest.mark.parametrize("kind", ["window", "hybrid", "recurrent"])
+def test_a_stopped_reply_and_a_changed_last_sentence_resume_nearby(tiny_files, kind):
+    history = [{"role": "system", "content": prose(400, 0)}, *user("First question.")]
+    with Server(tiny_files[kind]) as server:
+        first = server.chat(history, max_tokens=30, extra_body={"ignore_eos": True})
+        instead = server.chat([*history, *user("Never mind.")], max_tokens=1)
+        changed = server.chat([history[0], *user("Other question.")], max_tokens=1)
+    assert cached(instead) == first.usage.prompt_tokens - len("_assistant\n")
+    assert cached(changed) >= len(history[0]["content"])
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+
+
+@pytest.mark.parametrize("kind", ["dense", "window", "hybrid"])
+def test_a_conversation_larger_than_the_cache_is_served_and_partly_reused(tiny_files, kind):
+    size = report("plan", tiny_files[kind], "--ctx-size", 1000)["conversation_bytes"]
+    with Server(tiny_files[kind], "--engine", "llama", "--cache-ram", size * 5 // 4) as server:
+        prompt = prose(600, 0)
+        assert (
+            server.complete(
+                prompt, max_tokens=5, extra_body={"ignore_eos": True}
+            ).usage.completion_tokens
+            == 5
+        )
+        assert 700 < cached(server.complete(prompt + " more", max_tokens=1)) < 2000
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads Linux's /proc")
+def test_checkpoints_stay_within_the_cache(tiny_files):
+    def peak(*flags):
+        with Server(tiny_files["window"], "--ctx-size", 4096, *flags) as server:
+            for turn in range(6):
+                server.complete(prose(400 + 50 * turn, turn % 2), max_tokens=1)
+            return peak_memory(server)
+
+    budget = 8 << 20
+    # Unbounded, these prompts leave over 30 MiB of checkpoints.
+    assert peak("--cache-ram", budget) < peak("--no-prefix-cache") + budget + (4 << 20)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_plan_is_what_the_server_allocates(tiny_files, kind):
+    plan = report("plan", tiny_files[kind], "--ctx-size", 4096, "--memory", "100MB")
+    assert (
+        plan["conversations"] == (100_000_000 - plan["weight_bytes"]) // plan["conversation_bytes"]
+    )
+    with Server(tiny_files[kind], "--engine", "llama", "--ctx-size", 4096, "--verbose") as server:
+        log = server.log.split("self-test")[0].rsplit("constructing llama_context", 1)[1]
+    # libllama logs each cache that it has really allocated.
+    caches = re.findall(r"size = +([\d.]+) MiB \( *(\d+) cells", log)
+    window = 512 if kind == "window" else 1
+    planned = [
+        size for size in (plan["kv_bytes_per_token"], plan["checkpoint_bytes"] / window) if size
+    ]
+    for (mebibytes, cells), size in zip(caches, planned, strict=True):
+        assert float(mebibytes) == pytest.approx(int(cells) * size / 2**20, abs=0.01)
