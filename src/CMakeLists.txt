@@ -28,7 +28,7 @@ reprise_library(bench FOLDERS base PRIVATE ZLIB::ZLIB)
 set_source_files_properties(engine/native/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
 if(llama_header MATCHES "LLAMA_LOAD_MODE_NONE")
-  target_compile_definitions(reprise_engine PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)
+  target_compile_definitions(reprise_model PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)
 endif()
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <future>
+#include <limits>
 #include <list>
 #include <utility>
 #include <vector>
@@ -115,24 +116,30 @@ Json run_peer(const PeerOptions& options) {
                  {"threads", options.threads}};
   for (const auto& [work, speeds] :
        {std::pair{"prefill", &Contender::prefill}, {"decode", &Contender::decode}}) {
-    double best_peer = 0;
+    double least_ratio = std::numeric_limits<double>::infinity();
     for (const Contender& contender : contenders) {
-      const double speed = median(contender.*speeds);
-      report["tokens_per_second"][contender.name][work] = speed;
-      if (&contender != &contenders.front()) best_peer = std::max(best_peer, speed);
+      report["tokens_per_second"][contender.name][work] = median(contender.*speeds);
+      if (&contender == &contenders.front()) continue;
+      // Round by round, so that a machine whose speed drifts treats both alike.
+      std::vector<double> ratios(options.rounds);
+      std::ranges::transform(contenders.front().*speeds, contender.*speeds, ratios.begin(),
+                             std::divides());
+      report["ratios"][contender.name][work] = median(ratios);
+      least_ratio = std::min(least_ratio, median(ratios));
     }
-    report["ratio"][work] = median(contenders.front().*speeds) / best_peer;
+    report["ratio"][work] = least_ratio;
   }
   return report;
 }
 
 std::string peer_table(const Json& report) {
-  std::string table = fmt::format("{:<28}{:>10}{:>10}\n", "tokens a second", "prefill", "decode");
+  std::string table = fmt::format("{:<32}{:>10}{:>10}\n", "tokens a second", "prefill", "decode");
   const auto add_row = [&](std::string_view name, const Json& row, int digits) {
-    table += fmt::format("{:<28}{:>10.{}f}{:>10.{}f}\n", name, row.at("prefill").get<double>(),
+    table += fmt::format("{:<32}{:>10.{}f}{:>10.{}f}\n", name, row.at("prefill").get<double>(),
                          digits, row.at("decode").get<double>(), digits);
   };
   for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
+  for (const auto& [name, row] : report.at("ratios").items()) add_row("ratio to " + name, row, 2);
   add_row("ratio to the peer's best", report.at("ratio"), 2);
   return table +
          fmt::format("\nMedians. {} at once, each {} tokens cold and {} generated, on {} threads.",

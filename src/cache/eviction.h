@@ -16,10 +16,10 @@ class EvictionPolicy {
  public:
   explicit EvictionPolicy(size_t page_tokens) : page_tokens_(page_tokens) {}
 
-  void add(PageNode* leaf) { leaves_.emplace(leaf->last_used, leaf); }
-  void remove(const PageNode* node) { leaves_.erase(node->last_used); }
-  void add(Checkpoint* checkpoint) { checkpoints_.push_back(checkpoint); }
-  void remove(const Checkpoint* checkpoint) { std::erase(checkpoints_, checkpoint); }
+  void add(PageNode* leaf) { leaves_.emplace(leaf->release_order, leaf); }
+  void remove(const PageNode* node) { leaves_.erase(node->release_order); }
+  void add(Checkpoint* checkpoint);
+  void remove(const Checkpoint* checkpoint);
 
   /// A leaf or a checkpoint, or neither if there is nothing to give up.
   struct Victim {
@@ -31,7 +31,7 @@ class EvictionPolicy {
   /// The clock counts tokens computed.
   Victim victim(uint64_t now);
 
-  static double worth(double tokens_per_page, uint64_t age);
+  static double worth(const Checkpoint& checkpoint, uint64_t now);
 
  private:
   size_t page_tokens_;

@@ -36,6 +36,8 @@ struct Checkpoint {
   size_t gap = 0;
   /// How likely it is to be wanted, beside a page of the same age.
   double demand = 1;
+  /// The tokens up to the checkpoint that last followed it, or 0 if it is the last on its path.
+  size_t reach = 0;
   uint64_t last_used = 0;
 };
 
@@ -53,8 +55,9 @@ struct PageNode {
   /// A lease holds its whole path, so an idle node has only idle descendants. A page that is not
   /// full has at most one lease, its writer.
   size_t leases = 0;
-  /// When its last lease ended, on a clock that never gives two nodes the same time.
+  /// When its last lease ended, and how many leases on pages had ended by then.
   uint64_t last_used = 0;
+  uint64_t release_order = 0;
 
   bool evictable() const { return leases == 0 && children.empty() && parent != nullptr; }
 };

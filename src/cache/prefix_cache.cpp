@@ -116,7 +116,8 @@ void PrefixCache::hold(PageNode* node) {
 void PrefixCache::release(PageNode* node) {
   if (--node->leases > 0) return;
   --leased_pages_;
-  node->last_used = ++clock_;
+  node->last_used = clock_;
+  node->release_order = ++releases_;
   if (!reuse_ || node->tokens.empty() || covered_by_sibling(node)) {
     destroy(node);
   } else if (node->evictable()) {
@@ -181,18 +182,24 @@ Checkpoint* PrefixCache::create_checkpoint(PageNode* node, TokenSpan tail, size_
     previous->last_used = clock_;
     return nullptr;
   }
+  Checkpoint planned{.node = node,
+                     .position = position,
+                     .pages = std::vector<std::byte*>(pages),
+                     .demand = demand,
+                     .last_used = clock_};
   while (pool_.free_pages() < pages) {
     const EvictionPolicy::Victim victim = policy_.victim(clock_);
     // In place of its predecessor, it would save that one's tokens as well.
-    const bool succeeds = previous != nullptr && victim.checkpoint == previous;
-    const auto saved = static_cast<double>(gap() + (succeeds ? previous->gap : 0));
-    if (victim.worth > EvictionPolicy::worth(saved * demand / static_cast<double>(pages), 0))
-      return nullptr;
+    planned.gap =
+        gap() + (previous != nullptr && victim.checkpoint == previous ? previous->gap : 0);
+    if (victim.worth > EvictionPolicy::worth(planned, clock_)) return nullptr;
     evict(victim);
     previous = last_checkpoint(node, tail);
   }
-  auto& [key, checkpoint] = *node->checkpoints.try_emplace(Tokens(tail.begin(), tail.end())).first;
-  checkpoint = {node, key, position, std::vector<std::byte*>(pages), gap(), demand, clock_};
+  auto& [key, checkpoint] =
+      *node->checkpoints.emplace(Tokens(tail.begin(), tail.end()), std::move(planned)).first;
+  checkpoint.tail = key;
+  checkpoint.gap = gap();
   for (std::byte*& page : checkpoint.pages) page = pool_.allocate();
   policy_.add(&checkpoint);
   return &checkpoint;

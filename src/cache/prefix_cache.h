@@ -90,7 +90,8 @@ class PrefixCache {
   std::unique_ptr<PageNode> root_ = std::make_unique<PageNode>();
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;
-  uint64_t clock_ = 0;  // Counts tokens committed, and pages released.
+  uint64_t clock_ = 0;  // Counts tokens committed.
+  uint64_t releases_ = 0;
 };
 
 /// A sequence's hold on its pages: none is evicted while it lasts. Positions from `length()` on

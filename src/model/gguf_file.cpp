@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise {
 

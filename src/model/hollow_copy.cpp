@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "model/ggml_log.h"
 #include "model/gguf_file.h"
+#include "model/libllama.h"
 
 namespace reprise {
 

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise {
 namespace {
@@ -42,10 +42,8 @@ llama_model_ptr load_vocabulary(const GgufFile& file, const std::vector<int32_t>
   }
 
   capture_ggml_log();
-  llama_model_params params = llama_model_default_params();
+  llama_model_params params = params_without_weights();
   params.vocab_only = true;
-  ggml_backend_dev_t no_devices = nullptr;
-  params.devices = &no_devices;
   llama_model_ptr model(llama_model_load_from_file_ptr(scratch.get(), params));
   if (!model) {
     throw Error("cannot load the vocabulary of {}: {}", file.path().string(), first_ggml_error());

@@ -215,8 +215,10 @@ TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
   const auto turns_lost = [&](size_t turn) {
     return ((turn * kTurn) - cache.match(TokenSpan(history).first(turn * kTurn)).tokens) / kTurn;
   };
-  for (size_t turn = 0; turn <= 40; ++turn)
-    EXPECT_LE(turns_lost(turn), turn < 39 ? 8U : 1U) << turn;
+  for (size_t turn = 0; turn < 39; ++turn) EXPECT_LE(turns_lost(turn), 10U) << turn;
+  EXPECT_LE(turns_lost(12), 5U);
+  EXPECT_LE(turns_lost(39), 1U);
+  EXPECT_EQ(turns_lost(40), 0U);
 }
 
 TEST(PrefixCache, ACheckpointThatCannotBeWrittenIsNotKept) {

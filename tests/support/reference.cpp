@@ -3,7 +3,7 @@
 #include <llama-cpp.h>
 
 #include "base/error.h"
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise::testing {
 

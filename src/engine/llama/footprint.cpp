@@ -12,7 +12,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise::llama {
 namespace {
@@ -69,15 +69,8 @@ CellBytes cell_bytes(llama_model* model, ggml_type kv_type, uint32_t sequences) 
 
 Footprint measure(const std::filesystem::path& model, ggml_type kv_type) {
   start_libllama();
-  llama_model_params params = llama_model_default_params();
-  ggml_backend_dev_t no_devices = nullptr;
-  params.devices = &no_devices;
+  llama_model_params params = params_without_weights();
   params.no_alloc = true;
-#ifdef REPRISE_LLAMA_HAS_LOAD_MODE
-  params.load_mode = LLAMA_LOAD_MODE_NONE;
-#else
-  params.use_mmap = false;
-#endif
   const llama_model_ptr shell(llama_model_load_from_file(model.c_str(), params));
   if (!shell) throw Error("libllama cannot run this model: {}", first_ggml_error());
   if (llama_model_has_encoder(shell.get()) || llama_model_is_diffusion(shell.get())) {

@@ -7,7 +7,7 @@
 #include <array>
 #include <vector>
 
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise::llama {
 namespace {

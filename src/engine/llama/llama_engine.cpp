@@ -11,7 +11,7 @@
 #include "engine/llama/placement.h"
 #include "engine/llama/residents.h"
 #include "engine/llama/state_mover.h"
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise::llama {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
 namespace reprise::llama {
 namespace {
@@ -40,9 +40,10 @@ StateMover::StateMover(llama_context* context, llama_seq_id spare)
       throw Error("libllama cannot run this model: {}", first_ggml_error());
     }
     share(0, spare_, 0, index + 1);
-    // A dense model gives its whole state when it is asked for a part.
-    const bool is_dense =
-        size_of(spare_, kWhole) == size_of(spare_, kCheckpoint) && !llama_model_is_recurrent(model);
+    // Asked for a checkpoint, a dense model gives nothing in some builds and everything in others.
+    const size_t size = size_of(spare_, kCheckpoint);
+    const bool is_dense = size == empty_checkpoint_.size() ||
+                          (size == size_of(spare_, kWhole) && !llama_model_is_recurrent(model));
     if (!is_dense) {
       const std::span<const uint8_t> state = get(spare_, kCheckpoint);
       checkpoint_header_ =

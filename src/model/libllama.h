@@ -1,5 +1,7 @@
-// ggml and libllama report why a call failed only in their log.
+// Starting libllama, and listening to it: it and ggml report why a call failed only in their log.
 #pragma once
+
+#include <llama.h>
 
 #include <functional>
 #include <string>
@@ -8,6 +10,9 @@ namespace reprise {
 
 /// Captures the log, and loads libllama's back ends if they are plug-ins.
 void start_libllama();
+
+/// For loading a model on no device, without mapping its file.
+llama_model_params params_without_weights();
 
 /// Sends their log to ours, at debug level, and forgets this thread's earlier errors.
 void capture_ggml_log();

@@ -1,6 +1,5 @@
-#include "model/ggml_log.h"
+#include "model/libllama.h"
 
-#include <llama.h>
 #include <spdlog/spdlog.h>
 
 #include <mutex>
@@ -39,6 +38,18 @@ void start_libllama() {
   capture_ggml_log();
   static std::once_flag once;
   std::call_once(once, llama_backend_init);
+}
+
+llama_model_params params_without_weights() {
+  static ggml_backend_dev_t no_devices = nullptr;
+  llama_model_params params = llama_model_default_params();
+  params.devices = &no_devices;
+#ifdef REPRISE_LLAMA_HAS_LOAD_MODE
+  params.load_mode = LLAMA_LOAD_MODE_NONE;
+#else
+  params.use_mmap = false;
+#endif
+  return params;
 }
 
 std::string record_ggml_log(const std::function<void()>& call) {
