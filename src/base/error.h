@@ -23,6 +23,8 @@ enum class Fault : uint8_t {
   kUnsupported,
   kContextExceeded,
   kTooLarge,
+  kUnauthenticated,
+  kForbidden,
   kNotFound,
   kClientGone,
   kUnavailable,

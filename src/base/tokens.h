@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace reprise {
@@ -12,6 +13,14 @@ namespace reprise {
 using Token = int32_t;
 using Tokens = std::vector<Token>;
 using TokenSpan = std::span<const Token>;
+
+/// Tokens from a sequence's start. State is shared only between prefixes of one namespace.
+struct Prefix {
+  TokenSpan tokens;
+  std::string_view space;
+
+  Prefix first(size_t count) const { return {tokens.first(count), space}; }
+};
 
 /// A sequence's pages in order of position. What the bytes mean is the engine's business.
 using PageTable = std::span<std::byte* const>;

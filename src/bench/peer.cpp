@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/machine.h"
 #include "base/tokens.h"
 #include "bench/client.h"
 #include "bench/server_process.h"
@@ -21,7 +22,9 @@ constexpr size_t kOtherTokens = 512;
 
 struct Contender {
   Contender(std::string label, std::vector<std::string> command)
-      : name(std::move(label)), process(std::move(command)), client({.url = process.url()}) {}
+      : name(std::move(label)),
+        process(std::move(command)),
+        client({.url = process.url(), .api_key = environment("REPRISE_API_KEY").value_or("")}) {}
 
   // The bias makes every server generate the same tokens, whatever its rounding.
   Measurement complete(const Tokens& prompt, size_t tokens) const {

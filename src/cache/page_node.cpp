@@ -10,7 +10,7 @@ TokenSpan without_last(TokenSpan tokens) {
 }  // namespace
 
 Checkpoint* last_checkpoint(PageNode* node, TokenSpan tail) {
-  while (true) {
+  while (node != nullptr) {
     for (size_t size = tail.size() + 1; !node->checkpoints.empty() && size-- > 0;) {
       const auto found = node->checkpoints.find(tail.first(size));
       if (found != node->checkpoints.end()) return &found->second;
@@ -19,6 +19,7 @@ Checkpoint* last_checkpoint(PageNode* node, TokenSpan tail) {
     tail = without_last(node->tokens);
     node = node->parent;
   }
+  return nullptr;
 }
 
 Checkpoint* previous_checkpoint(const Checkpoint& checkpoint) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
-#include <ranges>
 #include <utility>
 
 #include "base/error.h"
@@ -38,25 +37,26 @@ PrefixCache::PrefixCache(PageShape shape, size_t capacity_pages, bool reuse,
       pool_(shape.bytes, capacity_pages),
       policy_(shape.tokens) {}
 
-PrefixCache::Match PrefixCache::match(TokenSpan tokens) const {
-  const Path path = find(tokens);
+PrefixCache::Match PrefixCache::match(Prefix prefix) const {
+  const Path path = find(prefix);
   const size_t whole = path.whole.size() * shape_.tokens;
   Match match{.tokens = whole + path.partial_tokens, .seen = whole + path.partial_tokens};
   for (const PageNode* node : path.whole) match.leased_pages += node->leases > 0 ? 1 : 0;
   if (checkpoint_shape_.needed()) {
     const Checkpoint* last =
-        last_checkpoint(path.last_whole, tokens.subspan(whole, path.partial_tokens));
+        last_checkpoint(path.last_whole, prefix.tokens.subspan(whole, path.partial_tokens));
     match.tokens = last != nullptr ? last->position : 0;
   }
   return match;
 }
 
-PrefixCache::State PrefixCache::read(TokenSpan prefix) {
+PrefixCache::State PrefixCache::read(Prefix prefix) {
   const Path path = find(prefix);
   State state;
   for (const PageNode* node : path.whole) state.pages.push_back(node->page);
   if (path.partial != nullptr) state.pages.push_back(path.partial->page);
-  if (Checkpoint* checkpoint = last_checkpoint(path.last_whole, prefix.last(path.partial_tokens))) {
+  if (Checkpoint* checkpoint =
+          last_checkpoint(path.last_whole, prefix.tokens.last(path.partial_tokens))) {
     checkpoint->demand += 1;
     checkpoint->last_used = clock_;
     state.checkpoint = checkpoint->pages;
@@ -64,9 +64,9 @@ PrefixCache::State PrefixCache::read(TokenSpan prefix) {
   return state;
 }
 
-std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(TokenSpan tokens) {
-  const Path path = find(tokens);
-  auto lease = std::make_unique<Lease>(*this);
+std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix) {
+  auto lease = std::make_unique<Lease>(*this, root_of(prefix.space));
+  const Path path = find(prefix);
   for (PageNode* node : path.whole) {
     hold(node);
     lease->push(node);
@@ -88,12 +88,15 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(TokenSpan tokens) {
   lease->reserve(lease->length_ + path.partial_tokens);
   std::byte* copy = lease->pages_.back();
   if (copy != source) std::memcpy(copy, source, shape_.bytes);
-  lease->commit(tokens.subspan(lease->length_, path.partial_tokens));
+  lease->commit(prefix.tokens.subspan(lease->length_, path.partial_tokens));
   return lease;
 }
 
-PrefixCache::Path PrefixCache::find(TokenSpan tokens) const {
-  for (Path path{.last_whole = root_.get()};;) {
+PrefixCache::Path PrefixCache::find(Prefix prefix) const {
+  const auto root = roots_.find(prefix.space);
+  if (root == roots_.end()) return {};
+  TokenSpan tokens = prefix.tokens;
+  for (Path path{.last_whole = root->second.get()};;) {
     const auto [child, shared] =
         closest_child(*path.last_whole, tokens.first(std::min(tokens.size(), shape_.tokens)));
     if (shared < shape_.tokens) {
@@ -105,6 +108,18 @@ PrefixCache::Path PrefixCache::find(TokenSpan tokens) const {
     path.last_whole = child;
     tokens = tokens.subspan(shared);
   }
+}
+
+PageNode* PrefixCache::root_of(std::string_view space) {
+  // Clients choose salts, so namespaces that have lost all their pages must not pile up.
+  if (roots_.size() > 2 * nodes_.size()) {
+    std::erase_if(roots_, [](const auto& root) {
+      return root.second->leases == 0 && root.second->children.empty();
+    });
+  }
+  std::unique_ptr<PageNode>& root = roots_[std::string(space)];
+  if (!root) root = std::make_unique<PageNode>();
+  return root.get();
 }
 
 void PrefixCache::hold(PageNode* node) {
@@ -250,53 +265,6 @@ void PrefixCache::drop_covered_sibling(PageNode* node) {
     if (starts_with(node->tokens, sibling->tokens)) destroy(sibling);
     return;
   }
-}
-
-PrefixCache::Lease::~Lease() {
-  for (PageNode* node : std::views::reverse(nodes_)) cache_.release(node);
-}
-
-size_t PrefixCache::Lease::reachable_length() const {
-  const size_t available = cache_.available_pages();
-  const size_t kept = ceil_div(cache_.checkpoint_shape_.most_bytes(), cache_.shape_.bytes);
-  return (nodes_.size() + available - std::min(available, kept)) * cache_.shape_.tokens;
-}
-
-void PrefixCache::Lease::reserve(size_t length) {
-  while (nodes_.size() < cache_.shape_.pages_for(length)) push(cache_.create(last()));
-}
-
-void PrefixCache::Lease::commit(TokenSpan tokens) {
-  const size_t page_tokens = cache_.shape_.tokens;
-  cache_.clock_ += tokens.size();
-  while (!tokens.empty()) {
-    const size_t index = length_ / page_tokens;
-    const size_t count = std::min(tokens.size(), page_tokens - (length_ % page_tokens));
-    nodes_[index] = cache_.fill(nodes_[index], tokens.first(count));
-    pages_[index] = nodes_[index]->page;
-    if (index + 1 < nodes_.size()) nodes_[index + 1]->parent = nodes_[index];
-    length_ += count;
-    tokens = tokens.subspan(count);
-  }
-}
-
-void PrefixCache::Lease::add_checkpoint(double demand,
-                                        const std::function<void(PageTable)>& write) {
-  const size_t whole = length_ / cache_.shape_.tokens;
-  const TokenSpan tail = whole < nodes_.size() ? TokenSpan(nodes_[whole]->tokens) : TokenSpan();
-  PageNode* node = whole > 0 ? nodes_[whole - 1] : cache_.root_.get();
-  Checkpoint* checkpoint = cache_.create_checkpoint(node, tail, length_, demand);
-  try {
-    if (checkpoint != nullptr) write(checkpoint->pages);
-  } catch (...) {
-    cache_.destroy(checkpoint);
-    throw;
-  }
-}
-
-void PrefixCache::Lease::push(PageNode* node) {
-  nodes_.push_back(node);
-  pages_.push_back(node->page);
 }
 
 }  // namespace reprise

@@ -1,10 +1,12 @@
-// The prefix cache: a radix tree over token ids whose nodes are KV pages.
+// The prefix cache: for each namespace, a radix tree over token ids whose nodes are KV pages.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -37,7 +39,7 @@ class PrefixCache {
     size_t leased_pages = 0;
   };
 
-  Match match(TokenSpan tokens) const;
+  Match match(Prefix prefix) const;
 
   struct State {
     std::vector<std::byte*> pages;
@@ -47,11 +49,11 @@ class PrefixCache {
 
   /// The state at the end of a prefix that `match` found, to be read before the cache next changes.
   /// Counts as a use of its checkpoint.
-  State read(TokenSpan prefix);
+  State read(Prefix prefix);
 
   /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
   /// available pages. With one too few, the lease ends at the last whole page.
-  std::unique_ptr<Lease> acquire(TokenSpan tokens);
+  std::unique_ptr<Lease> acquire(Prefix prefix);
 
   const PageShape& shape() const { return shape_; }
   bool reuses() const { return reuse_; }
@@ -65,10 +67,11 @@ class PrefixCache {
     std::vector<PageNode*> whole;
     PageNode* partial = nullptr;  // The next page, which matches in its first tokens only.
     size_t partial_tokens = 0;
-    PageNode* last_whole = nullptr;  // The root if there is none.
+    PageNode* last_whole = nullptr;  // The root if there is none, and null if there is no root.
   };
 
-  Path find(TokenSpan tokens) const;
+  Path find(Prefix prefix) const;
+  PageNode* root_of(std::string_view space);
   void hold(PageNode* node);
   void release(PageNode* node);
   PageNode* create(PageNode* parent);
@@ -87,7 +90,7 @@ class PrefixCache {
   bool reuse_;
   PagePool pool_;
   EvictionPolicy policy_;
-  std::unique_ptr<PageNode> root_ = std::make_unique<PageNode>();
+  std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;
   uint64_t clock_ = 0;  // Counts tokens committed.
@@ -98,7 +101,7 @@ class PrefixCache {
 /// are its own to write; those before may be shared and must not change.
 class PrefixCache::Lease {
  public:
-  explicit Lease(PrefixCache& cache) : cache_(cache) {}
+  Lease(PrefixCache& cache, PageNode* root) : cache_(cache), root_(root) { ++root->leases; }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   /// What was committed stays cached.
@@ -127,9 +130,10 @@ class PrefixCache::Lease {
   friend class PrefixCache;
 
   void push(PageNode* node);
-  PageNode* last() { return nodes_.empty() ? cache_.root_.get() : nodes_.back(); }
+  PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
 
   PrefixCache& cache_;
+  PageNode* root_;
   std::vector<PageNode*> nodes_;
   std::vector<std::byte*> pages_;
   size_t length_ = 0;

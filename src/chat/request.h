@@ -22,6 +22,8 @@ struct Request {
   size_t max_tokens = std::numeric_limits<size_t>::max();
   Sampling sampling;
   std::vector<std::string> stop;
+  /// Divides a tenant's cache further.
+  std::string cache_salt;
   bool ignore_end_token = false;
   /// A reply to a raw prompt starts with the prompt's own text.
   bool echo = false;

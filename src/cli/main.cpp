@@ -131,6 +131,16 @@ void add_serve(CLI::App& app) {
       ->type_name("SIZE");
   command.add_flag("--no-prefix-cache", options->no_prefix_cache,
                    "Compute every prompt from its start");
+  command
+      .add_option("--api-key", options->access.keys,
+                  "A key, which is a tenant of its own; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("KEY");
+  command
+      .add_option("--keys-file", options->access.keys_file, "Lines of a tenant's name and its keys")
+      ->check(CLI::ExistingFile);
+  command.add_flag("--allow-no-key", options->access.allow_no_key,
+                   "Listen beyond loopback with no key");
   add_engine(command, options->engine_name);
   add_kv_type(command, options->engine.kv_type);
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")

@@ -73,7 +73,7 @@ fs::path ModelOptions::locate() const {
 
 void serve(const ServeOptions& options) {
   // First, so that a port in use is reported before a long download.
-  HttpServer server(options.host, options.port);
+  HttpServer server(options.host, options.port, Access(options.access, options.host));
 
   const Model model(options.model.locate());
   const ChosenEngine chosen =

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/options.h"
+#include "server/access.h"
 
 namespace reprise {
 
@@ -21,6 +22,7 @@ struct ServeOptions {
   ModelOptions model;
   std::string host = "127.0.0.1";
   int port = 8000;
+  AccessOptions access;
   std::string engine_name = "auto";
   EngineOptions engine;
   bool no_prefix_cache = false;

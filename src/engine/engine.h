@@ -77,13 +77,13 @@ class Engine {
 
   /// A sequence that has computed `prefix`, whose state is in `pages`. If the model needs
   /// checkpoints and `prefix` is not empty, `checkpoint` is one that was saved at its end.
-  virtual std::unique_ptr<Sequence> resume(TokenSpan prefix, PageTable pages,
+  virtual std::unique_ptr<Sequence> resume(Prefix prefix, PageTable pages,
                                            PageTable checkpoint) = 0;
 
   /// How many more tokens the context holds, for all sequences together.
   virtual size_t free_tokens() const { return std::numeric_limits<size_t>::max(); }
   /// How many tokens of `prefix` a new sequence would share with running ones, and so not take.
-  virtual size_t shared_tokens(TokenSpan /*prefix*/) const { return 0; }
+  virtual size_t shared_tokens(Prefix /*prefix*/) const { return 0; }
 
   /// Computes the slices' tokens, which are within the vocabulary and the context.
   virtual void step(std::span<const Slice> slices) = 0;

@@ -40,7 +40,7 @@ class Trial {
   }
 
   std::vector<float> resumed() {
-    return last_logits(*engine_.resume(prefix_, pages_, checkpoint_));
+    return last_logits(*engine_.resume({prefix_}, pages_, checkpoint_));
   }
 
  private:

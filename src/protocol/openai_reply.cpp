@@ -54,6 +54,8 @@ ErrorKind kind_of(Fault fault) {
     case Fault::kUnsupported: return {400, "unsupported_value"};
     case Fault::kContextExceeded: return {400, "context_length_exceeded"};
     case Fault::kTooLarge: return {413, "request_too_large"};
+    case Fault::kUnauthenticated: return {401, "invalid_api_key"};
+    case Fault::kForbidden: return {403, "forbidden_origin"};
     case Fault::kNotFound: return {404, "unknown_url"};
     case Fault::kClientGone: return {499, "client_closed_request"};
     case Fault::kUnavailable: return {503, "unavailable"};

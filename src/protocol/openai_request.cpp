@@ -100,6 +100,7 @@ Request read_shared_fields(const Field& body, const Sampling& defaults) {
   body["model"].text_or_empty();
   request.sampling = read_sampling(body, defaults);
   request.stop = read_stops(body["stop"]);
+  request.cache_salt = body["cache_salt"].text_or_empty();
   request.ignore_end_token = body["ignore_eos"].flag();
   request.stream = body["stream"].flag();
   request.stream_usage = body["stream_options"]["include_usage"].flag();

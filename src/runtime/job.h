@@ -61,6 +61,8 @@ struct Job {
   std::vector<size_t> boundaries;
   /// The jobs of one request have the same one, and take no more than half of the engine's places.
   const void* request = nullptr;
+  /// Its namespace. It shares no state with a job in another.
+  std::string space;
 };
 
 }  // namespace reprise

@@ -53,7 +53,7 @@ bool Scheduler::has_room(const Task* joining, const PrefixCache::Match& match) c
     for (const Entry& entry : running_) needed += entry.task.pending();
     if (joining != nullptr) {
       needed +=
-          joining->tokens().size() - engine_.shared_tokens(joining->tokens().first(match.tokens));
+          joining->tokens().size() - engine_.shared_tokens(joining->reusable().first(match.tokens));
     }
     return needed <= engine_.free_tokens();
   }
@@ -111,8 +111,8 @@ void Scheduler::admit() {
 bool Scheduler::awaits_prefix(const Task& task, size_t cached) {
   if (!cache_.reuses()) return false;
   for (Entry& other : running_) {
-    if (other.task.decoding()) continue;
-    const size_t shared = common_prefix(task.reusable(), other.task.tokens());
+    if (other.task.decoding() || other.task.reusable().space != task.reusable().space) continue;
+    const size_t shared = common_prefix(task.reusable().tokens, other.task.tokens());
     if (other.task.promise(shared, cached)) {
       other.awaited = std::min(other.awaited, shared);
       return true;

@@ -9,6 +9,7 @@ namespace reprise {
 Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
     : engine_(engine),
       cache_(cache),
+      space_(std::move(job.space)),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_),
@@ -19,11 +20,11 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
 }
 
 void Task::start(const PrefixCache::Match& match) {
-  const TokenSpan prefix = tokens().first(match.tokens);
+  const Prefix prefix = reusable().first(match.tokens);
   const PrefixCache::State state = cache_.read(prefix);
   sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
   lease_ = cache_.acquire(prefix);
-  computed_ = prefix.size();
+  computed_ = match.tokens;
   decoding_ = false;
   if (plan_) plan_->add_fork(match.seen, computed_);
   if (outcome_.preemptions == 0) outcome_.cached_tokens = computed_;

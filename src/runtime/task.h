@@ -22,7 +22,7 @@ class Task {
   /// The prompt, then what has been generated.
   TokenSpan tokens() const { return tokens_; }
   /// The last token is always computed, because the cache holds no logits.
-  TokenSpan reusable() const { return tokens().first(tokens_.size() - 1); }
+  Prefix reusable() const { return {tokens().first(tokens_.size() - 1), space_}; }
   bool cancelled() const { return listener_->cancelled(); }
   bool ended() const { return ended_; }
 
@@ -57,6 +57,7 @@ class Task {
 
   Engine& engine_;
   PrefixCache& cache_;
+  std::string space_;
   Tokens tokens_;
   size_t max_length_;
   Sampler sampler_;

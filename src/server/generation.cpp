@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "prompt/prompt_builder.h"
 #include "prompt/reply_decoder.h"
@@ -66,11 +67,12 @@ class Generation::Choice final : public Listener {
   bool counts_prompt_;
 };
 
-Generation::Generation(const Model& model, Runtime& runtime, const Request& request, std::string id,
-                       Clock::time_point received)
-    : id_(std::move(id)), received_(received), shared_(std::make_shared<Shared>()) {
+Generation::Generation(const Model& model, Runtime& runtime, const Request& request,
+                       const HttpRequest& http)
+    : id_(http.id), received_(http.received), shared_(std::make_shared<Shared>()) {
   for (const auto& [token, bias] : request.sampling.logit_bias)
     check_token(model, token, "logit_bias");
+  const std::string space = sha256_hex(sha256_hex(http.tenant) + request.cache_salt);
   std::vector<Job> jobs;
   for (const Prompt& prompt : request.prompts) {
     const Tokens tokens = build_prompt(model, prompt, runtime.context(), unix_seconds());
@@ -79,7 +81,7 @@ Generation::Generation(const Model& model, Runtime& runtime, const Request& requ
       choices_.push_back(std::make_shared<Choice>(
           shared_, ReplyDecoder(model.tokenizer, request, jobs.size()), index == 0));
       jobs.push_back({tokens, request.sampling, request.max_tokens, choices_.back(),
-                      message_boundaries(model, tokens), shared_.get()});
+                      message_boundaries(model, tokens), shared_.get(), space});
       // Far apart, so that neighbouring seeds share no choices.
       jobs.back().sampling.seed += index * 0x9E3779B97F4A7C15U;
     }

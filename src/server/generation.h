@@ -11,6 +11,7 @@
 #include "chat/request.h"
 #include "model/model.h"
 #include "runtime/runtime.h"
+#include "server/http_server.h"
 
 namespace reprise {
 
@@ -19,8 +20,7 @@ namespace reprise {
 class Generation {
  public:
   /// Builds the prompts and starts a job for each choice. Throws RequestError.
-  Generation(const Model& model, Runtime& runtime, const Request& request, std::string id,
-             Clock::time_point received);
+  Generation(const Model& model, Runtime& runtime, const Request& request, const HttpRequest& http);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();

@@ -104,6 +104,8 @@ void set_reply(httplib::Response& response, HttpResponse reply) {
 }  // namespace
 
 struct HttpServer::State {
+  explicit State(Access guard) : access(std::move(guard)) {}
+
   const Handler& find(const httplib::Request& request) const {
     if (!is_open) throw RequestError(Fault::kUnavailable, "", "the model is still loading");
     const std::string method = request.method == "HEAD" ? "GET" : request.method;
@@ -120,7 +122,7 @@ struct HttpServer::State {
 
   void serve(const httplib::Request& request, httplib::Response& response,
              const httplib::ContentReader* reader) const {
-    HttpRequest ours{random_hex(24), Clock::now(), "", request.is_connection_closed};
+    HttpRequest ours{random_hex(24), Clock::now(), "", "", request.is_connection_closed};
     response.set_header("x-reprise-id", ours.id);
     response.set_header("x-request-id", ours.id);
     const auto refuse = [&](const RequestError& error) {
@@ -131,6 +133,11 @@ struct HttpServer::State {
       }
     };
     try {
+      if (request.path != "/health" || reader != nullptr) {
+        ours.tenant = access.tenant_of(
+            {request.get_header_value("Authorization"), request.get_header_value("x-api-key"),
+             request.get_header_value("Host"), request.get_header_value("Origin")});
+      }
       if (reader != nullptr) ours.body = read_body(request, *reader);
       set_reply(response, find(request)(ours));
     } catch (const RequestError& error) {
@@ -140,6 +147,7 @@ struct HttpServer::State {
     }
   }
 
+  Access access;
   httplib::Server server;
   std::string host;
   int port = 0;
@@ -148,7 +156,8 @@ struct HttpServer::State {
   std::thread listener;
 };
 
-HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_unique<State>()) {
+HttpServer::HttpServer(const std::string& host, int port, Access access)
+    : state_(std::make_unique<State>(std::move(access))) {
   httplib::Server& server = state_->server;
   server.new_task_queue = [] { return new ThreadPerConnection; };
   // The library's default, SO_REUSEPORT, would share a busy port silently.

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "server/access.h"
 
 namespace reprise {
 
@@ -17,6 +18,7 @@ struct HttpRequest {
   /// Sent back in the reply's headers.
   std::string id;
   Clock::time_point received;
+  std::string tenant;
   std::string body;
   /// May be called until the reply has ended.
   std::function<bool()> client_gone;
@@ -37,8 +39,9 @@ class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest& request)>;
 
-  /// Listens at once, on any free port if `port` is 0. Throws Error if it cannot.
-  HttpServer(const std::string& host, int port);
+  /// Listens at once, on any free port if `port` is 0. Throws Error if it cannot. Every path but
+  /// `/health` is guarded by `access`.
+  HttpServer(const std::string& host, int port, Access access);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();

@@ -28,8 +28,7 @@ void stream_replies(Generation& generation, openai::ReplyWriter writer,
 }
 
 HttpResponse complete(const LocalModel& local, const HttpRequest& http, const Request& request) {
-  auto generation =
-      std::make_shared<Generation>(local.model, local.runtime, request, http.id, http.received);
+  auto generation = std::make_shared<Generation>(local.model, local.runtime, request, http);
   openai::ReplyWriter writer(request, http.id, local.name, unix_seconds());
   if (request.stream) {
     return {

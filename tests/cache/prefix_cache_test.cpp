@@ -21,7 +21,8 @@ uint64_t state_of(TokenSpan prefix) {
 }
 
 struct Writer {
-  Writer(PrefixCache& cache, const Tokens& prompt) : lease(cache.acquire(prompt)), tokens(prompt) {
+  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view space = "")
+      : lease(cache.acquire({prompt, space})), tokens(prompt) {
     tokens.resize(lease->length());
   }
 
@@ -117,7 +118,7 @@ class Comparison {
   }
 
   void open(const Tokens& query) {
-    const PrefixCache::Match match = cache.match(query);
+    const PrefixCache::Match match = cache.match({query});
     const size_t cost = kShape.pages_for(match.seen) - match.leased_pages;
     const size_t available = cache.available_pages();
     if (cost > available) return;
@@ -132,7 +133,7 @@ TEST(PrefixCache, WithRoomItMatchesAllThatWasComputedAndStoresEachPrefixOnce) {
     for (size_t steps = any_in(1, 120); steps > 0; --steps) {
       both.act();
       const Tokens query = both.any_query();
-      RC_ASSERT(both.cache.match(query).tokens == both.longest_computed(query));
+      RC_ASSERT(both.cache.match({query}).tokens == both.longest_computed(query));
       RC_ASSERT(std::ranges::all_of(both.writers, &Writer::intact));
     }
     both.writers.clear();
@@ -146,7 +147,7 @@ TEST(PrefixCache, UnderEvictionEveryLeaseStillReadsItsOwnState) {
     for (size_t steps = any_in(1, 200); steps > 0; --steps) {
       both.act();
       const Tokens query = both.any_query();
-      RC_ASSERT(both.cache.match(query).tokens <= both.longest_computed(query));
+      RC_ASSERT(both.cache.match({query}).tokens <= both.longest_computed(query));
       RC_ASSERT(std::ranges::all_of(both.writers, &Writer::intact));
     }
     both.writers.clear();
@@ -179,12 +180,12 @@ TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnSta
       const Tokens query = both.any_query();
       Tokens last = query;
       while (!last.empty() && !saved.contains(last)) last.pop_back();
-      const PrefixCache::Match match = both.cache.match(query);
+      const PrefixCache::Match match = both.cache.match({query});
       RC_ASSERT(match.tokens <= std::min(last.size(), match.seen));
       if (roomy) RC_ASSERT(match.tokens == last.size());
 
       const TokenSpan prefix = TokenSpan(query).first(match.tokens);
-      const PrefixCache::State state = both.cache.read(prefix);
+      const PrefixCache::State state = both.cache.read({prefix});
       RC_ASSERT(state.checkpoint.size() == (prefix.empty() ? 0U : 3U));
       for (std::byte* page : state.checkpoint)
         RC_ASSERT(*reinterpret_cast<uint64_t*>(page) == state_of(prefix));
@@ -204,7 +205,7 @@ TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
                     {.fixed_bytes = kCheckpointPages * kShape.bytes});
   Tokens history;
   for (Token turn = 0; turn < 40; ++turn) {
-    cache.read(history);
+    cache.read({history});
     Writer writer(cache, history);
     for (const size_t tokens : {kTurn - 30, size_t{29}, size_t{1}}) {
       writer.append(Tokens(tokens, turn));
@@ -213,7 +214,7 @@ TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
     history = writer.tokens;
   }
   const auto turns_lost = [&](size_t turn) {
-    return ((turn * kTurn) - cache.match(TokenSpan(history).first(turn * kTurn)).tokens) / kTurn;
+    return ((turn * kTurn) - cache.match({TokenSpan(history).first(turn * kTurn)}).tokens) / kTurn;
   };
   for (size_t turn = 0; turn < 39; ++turn) EXPECT_LE(turns_lost(turn), 10U) << turn;
   EXPECT_LE(turns_lost(12), 5U);
@@ -226,7 +227,7 @@ TEST(PrefixCache, ACheckpointThatCannotBeWrittenIsNotKept) {
   Writer writer(cache, {});
   writer.append(Tokens(5, 1));
   EXPECT_THROW(writer.lease->add_checkpoint(1, [](PageTable) { throw Error("failed"); }), Error);
-  EXPECT_EQ(cache.match(writer.tokens).tokens, 0U);
+  EXPECT_EQ(cache.match({writer.tokens}).tokens, 0U);
 }
 
 TEST(PrefixCache, EvictsTheLeastRecentlyUsedFromItsEnd) {
@@ -237,8 +238,24 @@ TEST(PrefixCache, EvictsTheLeastRecentlyUsedFromItsEnd) {
   store(cache, second);
   store(cache, first);
   store(cache, Tokens(4, 3));
-  EXPECT_EQ(cache.match(first).tokens, 8U);
-  EXPECT_EQ(cache.match(second).tokens, 4U);
+  EXPECT_EQ(cache.match({first}).tokens, 8U);
+  EXPECT_EQ(cache.match({second}).tokens, 4U);
+}
+
+TEST(PrefixCache, NamespacesShareThePoolAndNothingElse) {
+  PrefixCache cache(kShape, 4);
+  const Tokens tokens(6, 1);
+  Writer first(cache, tokens, "first");
+  for (int salt = 0; salt < 100; ++salt) {
+    Writer other(cache, tokens, std::to_string(salt));
+    EXPECT_TRUE(other.tokens.empty());
+    other.append(tokens);
+    if (salt == 50) first.append(tokens);
+  }
+  EXPECT_TRUE(first.intact());
+  EXPECT_EQ(cache.match({tokens, "first"}).tokens, 6U);
+  EXPECT_EQ(cache.match({tokens, "99"}).tokens, 6U);
+  EXPECT_EQ(cache.match({tokens, "98"}).tokens, 0U);
 }
 
 TEST(PrefixCache, RefusesToGrowWhenEveryPageIsLeased) {
@@ -252,7 +269,7 @@ TEST(PrefixCache, WithoutReuseItKeepsNothing) {
   {
     Writer writer(cache, {});
     writer.append(Tokens(6, 1));
-    EXPECT_EQ(cache.match(writer.tokens).tokens, 0U);
+    EXPECT_EQ(cache.match({writer.tokens}).tokens, 0U);
     EXPECT_TRUE(writer.intact());
   }
   EXPECT_EQ(cache.used_pages(), 0U);

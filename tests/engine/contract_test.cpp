@@ -120,6 +120,14 @@ TEST_P(Contract, SequencesInOneBatchDoNotSeeEachOther) {
   }
 }
 
+TEST_P(Contract, ARunningSequenceSharesNoCellsWithAnotherNamespace) {
+  const Tokens tokens = random_tokens(300, 1);
+  Driver driver(*engine, tokens);
+  driver.finish();
+  EXPECT_EQ(engine->shared_tokens({tokens}) > 0, engine->info().has_context);
+  EXPECT_EQ(engine->shared_tokens({tokens, "other"}), 0U);
+}
+
 TEST_P(Contract, PagesAndCheckpointsAreThePlannedSize) {
   const Footprint planned = llama::measure(model.path(), GetParam().kv_type);
   const EngineInfo& info = engine->info();

@@ -20,9 +20,8 @@ class Forgetful final : public Engine {
   void step(std::span<const Slice> slices) override { engine_.step(slices); }
   void forget() override { engine_.forget(); }
 
-  std::unique_ptr<Sequence> resume(TokenSpan prefix, PageTable pages,
-                                   PageTable checkpoint) override {
-    if (!prefix.empty())
+  std::unique_ptr<Sequence> resume(Prefix prefix, PageTable pages, PageTable checkpoint) override {
+    if (!prefix.tokens.empty())
       std::memset((loses_checkpoint_ ? checkpoint : pages).front() + 2048, 0, 256);
     return engine_.resume(prefix, pages, checkpoint);
   }

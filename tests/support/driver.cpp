@@ -30,7 +30,7 @@ void Driver::save() {
 
 void Driver::come_back() {
   position_ = saved_;
-  sequence_ = engine_.resume(TokenSpan(tokens_).first(position_), pages_, checkpoint_);
+  sequence_ = engine_.resume({TokenSpan(tokens_).first(position_)}, pages_, checkpoint_);
 }
 
 Slice Driver::take(size_t count) {

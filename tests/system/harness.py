@@ -115,11 +115,13 @@ class Server:
     def complete(self, prompt, **fields):
         return self.client.completions.create(model="any", prompt=prompt, **fields)
 
-    def send(self, path, body=None):
+    def send(self, path, body=None, headers=None):
         """The status and JSON of a reply to any bytes."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         try:
-            with urllib.request.urlopen(self.url + path, data) as reply:
+            with urllib.request.urlopen(
+                urllib.request.Request(self.url + path, data, headers or {})
+            ) as reply:
                 return reply.status, json.load(reply)
         except urllib.error.HTTPError as error:
             return error.code, json.load(error)

@@ -82,22 +82,21 @@ class LlamaEngine final : public Engine {
 
   const EngineInfo& info() const override { return info_; }
   size_t free_tokens() const override { return cells_ - residents_.running_cells(); }
-  size_t shared_tokens(TokenSpan prefix) const override {
+  size_t shared_tokens(Prefix prefix) const override {
     return residents_.closest_running(shareable(prefix)).tokens;
   }
 
-  std::unique_ptr<Sequence> resume(TokenSpan prefix, PageTable pages,
-                                   PageTable checkpoint) override {
+  std::unique_ptr<Sequence> resume(Prefix prefix, PageTable pages, PageTable checkpoint) override {
     const auto [id, resident] = take_cells(prefix);
     auto sequence = std::make_unique<Slot>(*this, id);
-    for (size_t begin = resident; begin < prefix.size();) {
+    for (size_t begin = resident; begin < prefix.tokens.size();) {
       const size_t page = begin / kPageTokens;
-      const size_t end = std::min((page + 1) * kPageTokens, prefix.size());
+      const size_t end = std::min((page + 1) * kPageTokens, prefix.tokens.size());
       mover_.load_page(id, begin, end, pages[page]);
       begin = end;
     }
     if (!checkpoint.empty()) mover_.load_checkpoint(id, checkpoint);
-    residents_.append(id, prefix.subspan(resident));
+    residents_.append(id, prefix.tokens.subspan(resident));
     return sequence;
   }
 
@@ -166,13 +165,14 @@ class LlamaEngine final : public Engine {
   };
 
   // Each sequence needs cells of its own for its sliding window, so those count as not shared.
-  TokenSpan shareable(TokenSpan prefix) const {
-    return prefix.first(
-        shares_cells_ ? prefix.size() - std::min(prefix.size(), info_.checkpoint.window) : 0);
+  Prefix shareable(Prefix prefix) const {
+    return prefix.first(shares_cells_ ? prefix.tokens.size() -
+                                            std::min(prefix.tokens.size(), info_.checkpoint.window)
+                                      : 0);
   }
 
   // Starts a sequence on the cells that are in the context already for the start of `prefix`.
-  Residents::Overlap take_cells(TokenSpan prefix) {
+  Residents::Overlap take_cells(Prefix prefix) {
     const auto spare = static_cast<llama_seq_id>(info_.max_sequences);
     const bool alone = !residents_.any_running();
     Residents::Overlap source = residents_.closest_running(shareable(prefix));
@@ -184,7 +184,7 @@ class LlamaEngine final : public Engine {
     std::vector<Residents::Cell> cells = residents_.cells(source);
     drop_idle();
     if (alone && source.tokens == 0) llama_memory_clear(llama_get_memory(context_.get()), false);
-    const llama_seq_id id = residents_.start(std::move(cells));
+    const llama_seq_id id = residents_.start(prefix.space, std::move(cells));
     if (source.tokens > 0) mover_.share(spare, id, 0, source.tokens);
     mover_.drop(spare);
     compact_ = alone;

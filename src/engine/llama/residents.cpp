@@ -5,11 +5,11 @@
 
 namespace reprise::llama {
 
-int32_t Residents::start(std::vector<Cell> cells) {
+int32_t Residents::start(std::string_view space, std::vector<Cell> cells) {
   const auto unused = std::ranges::find_if(
       sequences_, [](const Resident& resident) { return !resident.running && !resident.idle; });
   for (const Cell& cell : cells) ++users_[cell.id];
-  *unused = {std::move(cells), true};
+  *unused = {std::string(space), std::move(cells), true};
   return static_cast<int32_t>(unused - sequences_.begin());
 }
 
@@ -50,12 +50,14 @@ std::vector<Residents::Cell> Residents::cells(const Overlap& overlap) const {
   return {first, first + overlap.tokens};
 }
 
-Residents::Overlap Residents::closest(TokenSpan tokens, bool running) const {
+Residents::Overlap Residents::closest(Prefix prefix, bool running) const {
+  const TokenSpan tokens = prefix.tokens;
   Overlap best;
   for (int32_t sequence = 0; const Resident& resident : sequences_) {
     const auto end = std::ranges::mismatch(tokens, resident.cells, {}, {}, &Cell::token).in1;
     const auto shared = static_cast<size_t>(end - tokens.begin());
-    if (resident.running == running && shared > best.tokens) best = {sequence, shared};
+    if (resident.running == running && resident.space == prefix.space && shared > best.tokens)
+      best = {sequence, shared};
     ++sequence;
   }
   return best;

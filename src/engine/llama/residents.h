@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -27,7 +28,7 @@ class Residents {
   explicit Residents(size_t sequences) : sequences_(sequences) {}
 
   /// Takes a sequence that is neither running nor idle. There must be one.
-  int32_t start(std::vector<Cell> cells);
+  int32_t start(std::string_view space, std::vector<Cell> cells);
   /// Gives a running sequence new cells.
   void append(int32_t sequence, TokenSpan tokens);
   /// Its cells stay, idle.
@@ -39,18 +40,19 @@ class Residents {
   size_t running_cells() const { return users_.size(); }
   size_t length(int32_t sequence) const { return at(sequence).cells.size(); }
   std::vector<Cell> cells(const Overlap& overlap) const;
-  Overlap closest_running(TokenSpan tokens) const { return closest(tokens, true); }
-  Overlap closest_idle(TokenSpan tokens) const { return closest(tokens, false); }
+  Overlap closest_running(Prefix prefix) const { return closest(prefix, true); }
+  Overlap closest_idle(Prefix prefix) const { return closest(prefix, false); }
 
  private:
   struct Resident {
+    std::string space;
     std::vector<Cell> cells;
     bool running = false;
     bool idle = false;
   };
 
   const Resident& at(int32_t sequence) const { return sequences_[static_cast<size_t>(sequence)]; }
-  Overlap closest(TokenSpan tokens, bool running) const;
+  Overlap closest(Prefix prefix, bool running) const;
 
   std::vector<Resident> sequences_;
   std::unordered_map<uint64_t, size_t> users_;  // The running sequences that hold each cell.

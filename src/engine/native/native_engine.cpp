@@ -49,7 +49,7 @@ class NativeEngine final : public Engine {
 
   const EngineInfo& info() const override { return info_; }
 
-  std::unique_ptr<Sequence> resume(TokenSpan /*prefix*/, PageTable /*pages*/,
+  std::unique_ptr<Sequence> resume(Prefix /*prefix*/, PageTable /*pages*/,
                                    PageTable /*checkpoint*/) override {
     return std::make_unique<Sequence>();
   }
