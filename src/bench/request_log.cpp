@@ -2,7 +2,9 @@
 
 #include <zlib.h>
 
+#include <cerrno>
 #include <memory>
+#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -37,7 +39,7 @@ LoggedRequest read_line(size_t number, std::string_view line) {
 
 void read_request_log(const std::string& file, const std::function<void(LoggedRequest)>& take) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> log(gzopen(file.c_str(), "rb"), gzclose);
-  if (!log) throw Error("cannot read {}", file);
+  if (!log) throw Error("cannot read {}: {}", file, std::generic_category().message(errno));
   size_t number = 0;
   std::string line;
   const auto end_line = [&] {

@@ -38,7 +38,9 @@ double EvictionPolicy::worth(const Checkpoint& checkpoint, uint64_t now) {
       checkpoint.reach == 0
           ? kLast
           : std::min(std::sqrt(static_cast<double>(checkpoint.reach + 256) / 1024), kLast);
-  const double saved = static_cast<double>(checkpoint.gap) * checkpoint.demand * wanted;
+  // Without the first on a path, an early edit has nothing, and nor do other conversations.
+  const double first = checkpoint.gap == checkpoint.position ? 2 : 1;
+  const double saved = static_cast<double>(checkpoint.gap) * checkpoint.demand * wanted * first;
   return aged(saved / static_cast<double>(checkpoint.pages.size()), now - checkpoint.last_used);
 }
 

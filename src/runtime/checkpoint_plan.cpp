@@ -9,32 +9,33 @@ namespace reprise {
 
 CheckpointPlan::CheckpointPlan(size_t spacing, size_t prompt_length,
                                std::span<const size_t> boundaries)
-    : spacing_(spacing), chosen_{prompt_length - 1} {
+    : spacing_(spacing), chosen_{{prompt_length - 1, 1}} {
   // Of boundaries close together the last will do. The very last is where the reply's header
   // starts.
   size_t later = SIZE_MAX;
   for (const size_t boundary : std::views::reverse(boundaries)) {
     if (boundary + (spacing / 4) > later) continue;
-    chosen_.insert(boundary);
+    chosen_[boundary] = 1;
     later = boundary;
   }
 }
 
 bool CheckpointPlan::add_fork(size_t position, size_t otherwise) {
   if (position < otherwise + (spacing_ / 16)) return false;
-  chosen_.insert(position);
+  // Prompts have parted here already, and elsewhere they only might.
+  chosen_[position] = 2;
   return true;
 }
 
 size_t CheckpointPlan::next_after(size_t position) const {
   const size_t stride = stride_at(position);
   const auto chosen = chosen_.upper_bound(position);
-  return std::min(((position / stride) + 1) * stride, chosen == chosen_.end() ? SIZE_MAX : *chosen);
+  return std::min(((position / stride) + 1) * stride, chosen == chosen_.end() ? SIZE_MAX : chosen->first);
 }
 
 double CheckpointPlan::demand_at(size_t position) const {
   constexpr double kOnTheGrid = 1.0 / 16;
-  if (chosen_.contains(position)) return 1;
+  if (const auto chosen = chosen_.find(position); chosen != chosen_.end()) return chosen->second;
   return position % stride_at(position) == 0 ? kOnTheGrid : 0;
 }
 

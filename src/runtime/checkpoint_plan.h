@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <set>
+#include <map>
 #include <span>
 
 namespace reprise {
@@ -19,14 +19,14 @@ class CheckpointPlan {
 
   size_t next_after(size_t position) const;
 
-  /// How likely a checkpoint there is to be wanted: 1 at a chosen place, and 0 off the plan.
+  /// How likely a checkpoint there is to be wanted: 1 at a boundary, and 0 off the plan.
   double demand_at(size_t position) const;
 
  private:
   size_t stride_at(size_t position) const;
 
   size_t spacing_;
-  std::set<size_t> chosen_;
+  std::map<size_t, double> chosen_;  // With their demands.
 };
 
 }  // namespace reprise

@@ -53,7 +53,9 @@ void Task::finish() {
 }
 
 size_t Task::longest_slice() const {
-  return plan_ ? std::min(pending(), plan_->next_after(computed_) - computed_) : pending();
+  if (plan_) return std::min(pending(), plan_->next_after(computed_) - computed_);
+  // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
+  return engine_.info().has_context && pending() > 1 ? pending() - 1 : pending();
 }
 
 bool Task::promise(size_t position, size_t otherwise) {

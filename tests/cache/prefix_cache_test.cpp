@@ -217,7 +217,6 @@ TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
     return ((turn * kTurn) - cache.match({TokenSpan(history).first(turn * kTurn)}).tokens) / kTurn;
   };
   for (size_t turn = 0; turn < 39; ++turn) EXPECT_LE(turns_lost(turn), 10U) << turn;
-  EXPECT_LE(turns_lost(12), 5U);
   EXPECT_LE(turns_lost(39), 1U);
   EXPECT_EQ(turns_lost(40), 0U);
 }

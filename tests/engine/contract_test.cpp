@@ -195,6 +195,14 @@ TEST_P(Contract, TwentyConversationsUnderConstantEvictionKeepToTheirOwnState) {
   EXPECT_LT(beyond_the_opening, 60U);
 }
 
+TEST_P(Contract, ARepeatHasTheBitsOfItsColdRun) {
+  Rig rig(*engine, 4000);
+  const auto cold = rig.run(random_tokens(300, 1), 10);
+  EXPECT_EQ(rig.run(random_tokens(300, 1), 10)->scores, cold->scores);
+  rig.run(random_tokens(300, 2), 10);
+  EXPECT_EQ(rig.run(random_tokens(300, 1), 10)->scores, cold->scores);
+}
+
 TEST_P(Contract, ARepeatAContinuationAndARetryComputeOnlyWhatIsNew) {
   Rig rig(*engine, 4000);
   const Tokens prompt = random_tokens(1500, 1);
