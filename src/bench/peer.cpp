@@ -28,11 +28,16 @@ struct Contender {
 
   // The bias makes every server generate the same tokens, whatever its rounding.
   Measurement complete(const Tokens& prompt, size_t tokens) const {
-    return client.measure("/v1/completions", {{"prompt", prompt},
-                                              {"max_tokens", tokens},
-                                              {"temperature", 0},
-                                              {"ignore_eos", true},
-                                              {"logit_bias", {{std::to_string(prompt[1]), 100}}}});
+    try {
+      return client.measure("/v1/completions",
+                            {{"prompt", prompt},
+                             {"max_tokens", tokens},
+                             {"temperature", 0},
+                             {"ignore_eos", true},
+                             {"logit_bias", {{std::to_string(prompt[1]), 100}}}});
+    } catch (const Error& error) {
+      throw Error("{}: {}", name, error.what());
+    }
   }
 
   // Prefill is timed until every stream has its first token. Decoding is timed in a second wave on

@@ -35,13 +35,13 @@ void PrefixCache::Lease::commit(TokenSpan tokens) {
 }
 
 void PrefixCache::Lease::add_checkpoint(double demand,
-                                        const std::function<void(PageTable)>& write) {
+                                        const std::function<bool(PageTable)>& write) {
   const size_t whole = length_ / cache_.shape_.tokens;
   const TokenSpan tail = whole < nodes_.size() ? TokenSpan(nodes_[whole]->tokens) : TokenSpan();
   PageNode* node = whole > 0 ? nodes_[whole - 1] : root_;
   Checkpoint* checkpoint = cache_.create_checkpoint(node, tail, length_, demand);
   try {
-    if (checkpoint != nullptr) write(checkpoint->pages);
+    if (checkpoint != nullptr && !write(checkpoint->pages)) cache_.destroy(checkpoint);
   } catch (...) {
     cache_.destroy(checkpoint);
     throw;

@@ -123,8 +123,8 @@ class PrefixCache::Lease {
   void commit(TokenSpan tokens);
 
   /// Adds a checkpoint at `length()`, whose pages `write` fills; unless there is one already, or
-  /// what would have to go for it is worth more. If `write` throws, none is added.
-  void add_checkpoint(double demand, const std::function<void(PageTable)>& write);
+  /// what would have to go for it is worth more. If `write` throws or returns false, none is added.
+  void add_checkpoint(double demand, const std::function<bool(PageTable)>& write);
 
  private:
   friend class PrefixCache;

@@ -37,8 +37,8 @@ Json run_plan(const PlanOptions& options) {
 std::string plan_table(const Json& report) {
   const auto number = [&](const char* key) { return report.at(key).get<size_t>(); };
   const auto size = [&](const char* key) { return format_size(number(key)); };
-  std::string fits = fmt::format("{} fit in {} with the weights", number("conversations"),
-                                 size("memory_bytes"));
+  std::string fits =
+      fmt::format("{} fit in {} with the weights", number("conversations"), size("memory_bytes"));
   if (number("weight_bytes") > number("memory_bytes"))
     fits = fmt::format("none: the weights alone are over {}", size("memory_bytes"));
   return fmt::format(

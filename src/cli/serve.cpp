@@ -59,8 +59,11 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
                    ? ", less checkpoints of " + format_size(engine.checkpoint.most_bytes())
                    : "",
                reuses ? "" : "; reuse is off");
-  if (const size_t least = 4 * engine.checkpoint.most_bytes(); reuses && budget.cache_pages * page.bytes < least) {
-    spdlog::warn("the cache holds too few checkpoints to be of much use; raise --cache-ram above {}", format_size(least));
+  if (const size_t least = 4 * engine.checkpoint.most_bytes();
+      reuses && budget.cache_pages * page.bytes < least) {
+    spdlog::warn(
+        "the cache holds too few checkpoints to be of much use; raise --cache-ram above {}",
+        format_size(least));
   }
 }
 

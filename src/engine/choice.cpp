@@ -86,7 +86,8 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
 
 ChosenEngine choose_engine(const GgufFile& file, const std::string& name, EngineOptions options,
                            const fs::path& cache_folder) {
-  if (options.gpu_layers > 0U && !uses_gpu(options)) spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
+  if (options.gpu_layers > 0U && !uses_gpu(options))
+    spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
   const std::string asked = "--engine says so";
   if (name == "native") {
     if (options.kv_type != GGML_TYPE_F16)

@@ -16,6 +16,9 @@ struct EngineInfo {
   std::string description;
   PageShape page;
   CheckpointShape checkpoint;
+  /// A checkpoint can be saved within the last slice, and not only at its end. A sliding window
+  /// allows that, and recurrent state does not.
+  bool looks_back = false;
   /// The engine computes in a context of its own and copies pages in and out, so a sequence needs
   /// room there and can run without pages. Otherwise it computes straight on the cache's pages.
   bool has_context = false;
@@ -47,9 +50,10 @@ class Sequence {
   /// to `begin` already.
   virtual void save_pages(PageTable /*pages*/, size_t /*begin*/, size_t /*end*/) {}
 
-  /// Writes the checkpoint that, with its pages, resumes the sequence where it now stands. It is
-  /// spread over `pages`, which have room for `CheckpointShape::bytes_at` its length.
-  virtual void save_checkpoint(PageTable /*pages*/) {}
+  /// Writes the checkpoint that, with its pages, resumes the sequence at `length`. It is spread
+  /// over `pages`, which have room for `CheckpointShape::bytes_at(length)`. False if that state is
+  /// gone, which it never is where the sequence now stands.
+  virtual bool save_checkpoint(PageTable /*pages*/, size_t /*length*/) { return true; }
 };
 
 /// One sequence's part of a step.

@@ -34,7 +34,7 @@ class Trial {
     engine_.step({&slice, 1});
     if (save) {
       sequence->save_pages(pages_, 0, prefix_.size());
-      if (!checkpoint_.empty()) sequence->save_checkpoint(checkpoint_);
+      if (!checkpoint_.empty()) sequence->save_checkpoint(checkpoint_, prefix_.size());
     }
     return last_logits(*sequence);
   }

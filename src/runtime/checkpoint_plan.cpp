@@ -30,7 +30,8 @@ bool CheckpointPlan::add_fork(size_t position, size_t otherwise) {
 size_t CheckpointPlan::next_after(size_t position) const {
   const size_t stride = stride_at(position);
   const auto chosen = chosen_.upper_bound(position);
-  return std::min(((position / stride) + 1) * stride, chosen == chosen_.end() ? SIZE_MAX : chosen->first);
+  return std::min(((position / stride) + 1) * stride,
+                  chosen == chosen_.end() ? SIZE_MAX : chosen->first);
 }
 
 double CheckpointPlan::demand_at(size_t position) const {

@@ -31,7 +31,7 @@ void Task::start(const PrefixCache::Match& match) {
 }
 
 void Task::preempt() {
-  save(1);
+  save(computed_, 1);
   release();
   ++outcome_.preemptions;
 }
@@ -44,7 +44,7 @@ void Task::end(Ending ending, std::string error) {
 
 void Task::finish() {
   try {
-    if (lease_ && outcome_.ending != Ending::kFailed) save(1);
+    if (lease_ && outcome_.ending != Ending::kFailed) save(computed_, 1);
   } catch (const std::exception& error) {
     end(Ending::kFailed, error.what());
   }
@@ -53,7 +53,8 @@ void Task::finish() {
 }
 
 size_t Task::longest_slice() const {
-  if (plan_) return std::min(pending(), plan_->next_after(computed_) - computed_);
+  if (plan_ && !engine_.info().looks_back)
+    return std::min(pending(), plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
   return engine_.info().has_context && pending() > 1 ? pending() - 1 : pending();
 }
@@ -74,10 +75,13 @@ void Task::advance(const Slice& slice) {
   computed_ += slice.tokens.size();
   if (!decoding_) {
     outcome_.computed_tokens += slice.tokens.size();
-    save(plan_ ? plan_->demand_at(computed_) : 0);
+    for (size_t at = slice.position; at < computed_;) {
+      at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
+      save(at, plan_ ? plan_->demand_at(at) : 0);
+    }
   } else if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) {
     // Copying a page out for every token would slow a reply down.
-    save(0);
+    save(computed_, 0);
   }
   if (pending() > 0) return;
 
@@ -90,18 +94,19 @@ void Task::advance(const Slice& slice) {
   if (!ended_ && tokens_.size() == max_length_) end(Ending::kLength);
 }
 
-// Brings the cache up to what is computed, as far as it has room.
-void Task::save(double checkpoint_demand) {
+// Brings the cache up to `length` computed tokens, as far as it has room.
+void Task::save(size_t length, double checkpoint_demand) {
   if (engine_.info().has_context && !cache_.reuses()) return;
   const size_t begin = lease_->length();
-  if (const size_t end = std::min(computed_, lease_->reachable_length()); end > begin) {
+  if (const size_t end = std::min(length, lease_->reachable_length()); end > begin) {
     lease_->reserve(end);
     sequence_->save_pages(lease_->pages(), begin, end);
     lease_->commit(tokens().subspan(begin, end - begin));
   }
-  if (plan_ && checkpoint_demand > 0 && lease_->length() == computed_) {
-    lease_->add_checkpoint(checkpoint_demand,
-                           [&](PageTable pages) { sequence_->save_checkpoint(pages); });
+  if (plan_ && checkpoint_demand > 0 && lease_->length() == length) {
+    lease_->add_checkpoint(checkpoint_demand, [&](PageTable pages) {
+      return sequence_->save_checkpoint(pages, length);
+    });
   }
 }
 

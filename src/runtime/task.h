@@ -52,7 +52,7 @@ class Task {
   void advance(const Slice& slice);
 
  private:
-  void save(double checkpoint_demand);
+  void save(size_t length, double checkpoint_demand);
   void release();
 
   Engine& engine_;

@@ -163,6 +163,7 @@ constexpr CheckpointShape kCheckpoints{.fixed_bytes = 3 * kShape.bytes};
 void checkpoint(const Writer& writer, double demand = 1) {
   writer.lease->add_checkpoint(demand, [&](PageTable pages) {
     for (std::byte* page : pages) *reinterpret_cast<uint64_t*>(page) = state_of(writer.tokens);
+    return true;
   });
 }
 
@@ -225,7 +226,9 @@ TEST(PrefixCache, ACheckpointThatCannotBeWrittenIsNotKept) {
   PrefixCache cache(kShape, 10, true, kCheckpoints);
   Writer writer(cache, {});
   writer.append(Tokens(5, 1));
-  EXPECT_THROW(writer.lease->add_checkpoint(1, [](PageTable) { throw Error("failed"); }), Error);
+  EXPECT_THROW(writer.lease->add_checkpoint(1, [](PageTable) -> bool { throw Error("failed"); }),
+               Error);
+  writer.lease->add_checkpoint(1, [](PageTable) { return false; });
   EXPECT_EQ(cache.match({writer.tokens}).tokens, 0U);
 }
 

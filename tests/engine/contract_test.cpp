@@ -195,6 +195,18 @@ TEST_P(Contract, TwentyConversationsUnderConstantEvictionKeepToTheirOwnState) {
   EXPECT_LT(beyond_the_opening, 60U);
 }
 
+TEST_P(Contract, APromptThatLeavesAnotherAnywhereResumesNearbyWithTheRightState) {
+  Rig rig(*engine, 4000);
+  const Tokens first = random_tokens(1400, 1);
+  rig.run(first, 1);
+  for (const ptrdiff_t shared : {1300, 1030, 700, 530, 200, 70}) {
+    const Tokens prompt = Tokens(first.begin(), first.begin() + shared) + random_tokens(5, 2);
+    const auto job = rig.run(prompt, 3);
+    EXPECT_GT(job->outcome->cached_tokens + 64, shared);
+    EXPECT_TRUE(agrees_with_cold_run(prompt, *job)) << shared;
+  }
+}
+
 TEST_P(Contract, ARepeatHasTheBitsOfItsColdRun) {
   Rig rig(*engine, 4000);
   const auto cold = rig.run(random_tokens(300, 1), 10);

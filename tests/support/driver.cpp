@@ -25,7 +25,7 @@ Driver::Driver(Engine& engine, Tokens tokens)
 
 void Driver::save() {
   sequence_->save_pages(pages_, std::exchange(saved_, position_), position_);
-  if (!checkpoint_.empty()) sequence_->save_checkpoint(checkpoint_);
+  if (!checkpoint_.empty()) sequence_->save_checkpoint(checkpoint_, position_);
 }
 
 void Driver::come_back() {

@@ -67,6 +67,7 @@ class LlamaEngine final : public Engine {
         .description = fmt::format("llama ({})", place),
         .page = mover_.page(),
         .checkpoint = mover_.checkpoint(),
+        .looks_back = mover_.checkpoint().window > 0 && !llama_model_is_hybrid(model_.get()),
         .has_context = true,
         .weight_bytes = footprint.weight_bytes,
         .context_bytes = placement.context_bytes,
@@ -154,8 +155,8 @@ class LlamaEngine final : public Engine {
       }
     }
 
-    void save_checkpoint(PageTable pages) override {
-      engine_.mover_.save_checkpoint(id, engine_.residents_.length(id), pages);
+    bool save_checkpoint(PageTable pages, size_t length) override {
+      return engine_.mover_.save_checkpoint(id, length, pages);
     }
 
     llama_seq_id id;

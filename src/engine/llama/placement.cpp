@@ -64,12 +64,15 @@ Placement Placement::choose(const Footprint& model, const EngineOptions& options
     if (!gpu_is_short && options.cache_bytes) advice += "lower --cache-ram, ";
     if (options.context) advice += "lower --ctx-size, ";
     throw Error(
-        "the model does not fit: its weights take {}, and a context of {} tokens with its working memory {}; there is "
+        "the model does not fit: its weights take {}, and a context of {} tokens with its working "
+        "memory {}; there is "
         "{} of {}; {}"
         "try --kv-type q8_0, or use a smaller model",
         format_size(model.weight_bytes), least, format_size(state),
         format_size(gpu_is_short ? library.free_gpu_bytes : host_memory),
-        gpu_is_short ? "free GPU memory" : fmt::format("the {} of memory left for them", format_size(memory)), advice);
+        gpu_is_short ? "free GPU memory"
+                     : fmt::format("the {} of memory left for them", format_size(memory)),
+        advice);
   }
 
   // Each sequence's own state is allocated whether it runs or not, so heavy ones are few.

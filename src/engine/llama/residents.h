@@ -38,7 +38,6 @@ class Residents {
 
   bool any_running() const;
   size_t running_cells() const { return users_.size(); }
-  size_t length(int32_t sequence) const { return at(sequence).cells.size(); }
   std::vector<Cell> cells(const Overlap& overlap) const;
   Overlap closest_running(Prefix prefix) const { return closest(prefix, true); }
   Overlap closest_idle(Prefix prefix) const { return closest(prefix, false); }

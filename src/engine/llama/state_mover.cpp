@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "model/libllama.h"
@@ -81,8 +82,12 @@ void StateMover::load_page(llama_seq_id sequence, size_t begin, size_t end, cons
   drop(spare_);
 }
 
-void StateMover::save_checkpoint(llama_seq_id sequence, size_t length, PageTable pages) {
-  share(sequence, spare_, length - std::min(length, checkpoint_.window), length);
+bool StateMover::save_checkpoint(llama_seq_id sequence, size_t length, PageTable pages) {
+  const size_t first = length - std::min(length, checkpoint_.window);
+  const bool is_latest = std::cmp_equal(llama_memory_seq_pos_max(memory_, sequence) + 1, length);
+  if (!is_latest && std::cmp_greater(llama_memory_seq_pos_min(memory_, sequence), first))
+    return false;
+  share(sequence, spare_, first, length);
   const std::span<const uint8_t> state = get(spare_, kCheckpoint, kSizeBytes);
   drop(spare_);
   const size_t size = kSizeBytes + state.size();
@@ -94,7 +99,8 @@ void StateMover::save_checkpoint(llama_seq_id sequence, size_t length, PageTable
   }
   // libllama sums over cells in the order in which they lie. With its window laid out anew, the
   // sequence goes on with the same bits as one that is restored here, and attends over fewer cells.
-  if (checkpoint_.window > 0 && length > checkpoint_.window) set(sequence, kCheckpoint, state);
+  if (is_latest && checkpoint_.window > 0 && first > 0) set(sequence, kCheckpoint, state);
+  return true;
 }
 
 void StateMover::load_checkpoint(llama_seq_id sequence, PageTable pages) {

@@ -30,8 +30,8 @@ class StateMover {
   void save_page(llama_seq_id sequence, size_t begin, size_t end, std::byte* page);
   void load_page(llama_seq_id sequence, size_t begin, size_t end, const std::byte* page);
 
-  /// The sequence has `length` tokens.
-  void save_checkpoint(llama_seq_id sequence, size_t length, PageTable pages);
+  /// False if the context no longer has the state at `length`.
+  bool save_checkpoint(llama_seq_id sequence, size_t length, PageTable pages);
   /// After the sequence's pages.
   void load_checkpoint(llama_seq_id sequence, PageTable pages);
 
