@@ -15,7 +15,11 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       sampler_(std::move(job.sampling), tokens_),
       listener_(std::move(job.listener)) {
   if (engine.info().checkpoint.needed() && cache.reuses()) {
-    plan_.emplace(engine.info().efficient_tokens, tokens_.size(), job.boundaries);
+    // Where each checkpoint cuts the prefill, closer ones would cost more than they could save.
+    constexpr size_t kLeastCut = 128;
+    const size_t spacing =
+        std::max(engine.info().efficient_tokens, engine.info().looks_back ? 0 : kLeastCut);
+    plan_.emplace(spacing, tokens_.size(), job.boundaries);
   }
 }
 
