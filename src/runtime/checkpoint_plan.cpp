@@ -10,11 +10,12 @@ namespace reprise {
 CheckpointPlan::CheckpointPlan(size_t spacing, size_t prompt_length,
                                std::span<const size_t> boundaries)
     : spacing_(spacing), chosen_{{prompt_length - 1, 1}} {
-  // Of boundaries close together the last will do. The very last is where the reply's header
-  // starts.
+  // The reply's header and the last message have one each. Further back, of boundaries close
+  // together the last will do.
+  constexpr size_t kOneBoundary = 8;  // The tokens that end a message and begin the next.
   size_t later = SIZE_MAX;
   for (const size_t boundary : std::views::reverse(boundaries)) {
-    if (boundary + (spacing / 4) > later) continue;
+    if (boundary + (chosen_.size() < 3 ? kOneBoundary : spacing / 4) > later) continue;
     chosen_[boundary] = 1;
     later = boundary;
   }

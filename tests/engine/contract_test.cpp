@@ -133,7 +133,8 @@ TEST_P(Contract, PagesAndCheckpointsAreThePlannedSize) {
   const EngineInfo& info = engine->info();
   // libllama adds a position and an owner to each cell, and a few words for each layer.
   constexpr double kCellHeader = 32;
-  EXPECT_NEAR(info.page.bytes / info.page.tokens, planned.token_bytes, kCellHeader);
+  EXPECT_NEAR(info.page.bytes, planned.token_bytes * info.page.tokens,
+              kCellHeader * info.page.tokens);
   EXPECT_EQ(info.checkpoint.window, planned.checkpoint.window);
   EXPECT_NEAR(info.checkpoint.window_token_bytes, planned.checkpoint.window_token_bytes,
               kCellHeader);
