@@ -14,11 +14,13 @@ dependencies:
   - fmt=12
   - libcurl=8
   - libhwy=1.4
+  - libsqlite=3
   - libutf8proc=2
   - llama.cpp=9222  # scripts/setup chooses the build.
   - nlohmann_json=3.12
   - openssl=3
   - spdlog=1.17
+  - xxhash=0.8
   - zlib=1
 
   - gtest=1.17

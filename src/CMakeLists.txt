@@ -13,23 +13,35 @@ function(reprise_library name)
 endfunction()
 
 reprise_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                PRIVATE CURL::libcurl OpenSSL::Crypto utf8proc::utf8proc)
+                PRIVATE CURL::libcurl OpenSSL::Crypto SQLite3::SQLite3 utf8proc::utf8proc
+                        ${XXHASH_LIBRARY})
 reprise_library(chat FOLDERS base)
-reprise_library(cache FOLDERS base)
+reprise_library(cache FOLDERS base PRIVATE spdlog::spdlog)
 reprise_library(model FOLDERS base PUBLIC llama PRIVATE reprise_bridge spdlog::spdlog)
-reprise_library(engine FOLDERS base model PRIVATE hwy::hwy spdlog::spdlog)
+reprise_library(engine FOLDERS base model PRIVATE hwy::hwy spdlog::spdlog ${CMAKE_DL_LIBS})
 reprise_library(runtime FOLDERS base cache model engine)
 reprise_library(prompt FOLDERS base chat model)
 reprise_library(protocol FOLDERS base chat)
-reprise_library(server FOLDERS base chat model runtime prompt protocol PRIVATE spdlog::spdlog)
-reprise_library(bench FOLDERS base PRIVATE ZLIB::ZLIB)
+reprise_library(server FOLDERS base chat cache model runtime prompt protocol PRIVATE spdlog::spdlog)
+reprise_library(bench FOLDERS base cache PRIVATE ZLIB::ZLIB)
 
 # Highway includes this file again for each instruction set.
 set_source_files_properties(engine/native/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Any change to the engines' source or compiler makes the pages on disk a miss.
+file(GLOB_RECURSE engine_files CONFIGURE_DEPENDS engine/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${engine_files})
+set(engine_build "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${hwy_VERSION}")
+foreach(file IN LISTS engine_files)
+  file(SHA256 ${file} digest)
+  string(SHA256 engine_build "${engine_build} ${digest}")
+endforeach()
+set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_DEFINITIONS REPRISE_ENGINE_BUILD="${engine_build}")
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
 if(llama_header MATCHES "LLAMA_LOAD_MODE_NONE")
   target_compile_definitions(reprise_model PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)
 endif()
+target_include_directories(reprise_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -12,13 +12,13 @@ target_link_libraries(reprise_test_support PUBLIC reprise_runtime reprise_prompt
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(reprise_tests ${test_sources})
-target_link_libraries(reprise_tests PRIVATE reprise_test_support GTest::gmock GTest::gtest_main
-                                            rapidcheck)
+target_link_libraries(reprise_tests PRIVATE reprise_test_support reprise_bench reprise_server
+                                            GTest::gmock GTest::gtest_main rapidcheck)
 gtest_discover_tests(reprise_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600)
 
-# Programs for the system tests.
-foreach(tool logits tiny_model)
+# Programs for the system tests and benchmarks.
+foreach(tool fill_disk logits tiny_model)
   add_executable(reprise_${tool} tools/${tool}.cpp)
   target_link_libraries(reprise_${tool} PRIVATE reprise_test_support)
 endforeach()

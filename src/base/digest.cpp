@@ -1,17 +1,55 @@
 #include "base/digest.h"
 
 #include <fmt/ranges.h>
-#include <openssl/sha.h>
+#include <openssl/evp.h>
+#include <xxhash.h>
 
-#include <array>
 #include <random>
+
+#include "base/error.h"
 
 namespace reprise {
 
+Sha256 sha256(std::initializer_list<Bytes> parts) {
+  // Looking the algorithm up takes longer than hashing a page's tokens.
+  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
+                                                                   EVP_MD_CTX_free);
+  if (EVP_DigestInit_ex(context.get(), algorithm, nullptr) != 1)
+    throw Error("OpenSSL has no SHA-256");
+  for (const Bytes part : parts) EVP_DigestUpdate(context.get(), part.data(), part.size());
+  Sha256 digest{};
+  EVP_DigestFinal_ex(context.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
+  return digest;
+}
+
 std::string sha256_hex(std::string_view bytes) {
-  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  return fmt::format("{:02x}", fmt::join(sha256({bytes_of(bytes)}), ""));
+}
+
+uint64_t quick_hash(Bytes bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+std::string quick_hash_128_hex(Bytes bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+Checksum::Checksum() : state_(XXH3_createState()) {
+  if (XXH3_64bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
+}
+
+void Checksum::add(Bytes bytes) {
+  XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+}
+
+uint64_t Checksum::value() const {
+  return XXH3_64bits_digest(state_.get());
+}
+
+void Checksum::Free::operator()(XXH3_state_s* state) const {
+  XXH3_freeState(state);
 }
 
 uint64_t random_bits() {

@@ -26,6 +26,8 @@ enum class Fault : uint8_t {
   kUnauthenticated,
   kForbidden,
   kNotFound,
+  kUnknownHandle,
+  kOverQuota,
   kClientGone,
   kUnavailable,
   kInternal,

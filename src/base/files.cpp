@@ -1,13 +1,16 @@
 #include "base/files.h"
 
+#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/size.h"
 
@@ -56,6 +59,12 @@ MappedFile::MappedFile(const fs::path& path) : data_(nullptr, Unmap{}) {
   const FileHandle file(std::fopen(path.c_str(), "rb"));
   if (!file) throw Error("cannot read {}: {}", path.string(), last_error());
   const size_t size = fs::file_size(path);
+  // Unlike the time of modification, that of the last change cannot be set back.
+  if (struct stat status{};
+      fstat(fileno(file.get()), &status) == 0 && status.st_ctime + 2 < unix_seconds()) {
+    stamp_ = fmt::format("{} {} {} {} {}", fs::absolute(path).string(), status.st_ino,
+                         status.st_size, status.st_mtime, status.st_ctime);
+  }
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   if (address == MAP_FAILED) throw Error("cannot map {}: {}", path.string(), last_error());
@@ -94,8 +103,9 @@ void PendingFile::fail() const {
   throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name = fs::temp_directory_path() / "reprise-XXXXXX";
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  fs::create_directories(parent);
+  std::string name = parent / "reprise-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw Error("cannot create {}: {}", name, last_error());
   path_ = name;
 }
@@ -109,6 +119,64 @@ FileLock::FileLock(const fs::path& path) : file_(open_to_append(path)) {
   if (flock(fileno(file_.get()), LOCK_EX) != 0) {
     throw Error("cannot lock {}: {}", path.string(), last_error());
   }
+}
+
+void make_private_folder(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) {
+    std::error_code error;
+    fs::create_directories(path.parent_path(), error);
+    if (error) throw Error("cannot create {}: {}", path.parent_path().string(), error.message());
+    if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(path.c_str(), &status) != 0)
+      throw Error("cannot create {}: {}", path.string(), last_error());
+  }
+  if (status.st_uid != geteuid()) throw Error("{} belongs to another user", path.string());
+  if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0 &&
+      chmod(path.c_str(), status.st_mode & S_IRWXU) != 0) {
+    throw Error("cannot make {} private: {}", path.string(), last_error());
+  }
+}
+
+FolderLock::FolderLock(const fs::path& path) : path_(path) {
+  make_private_folder(path);
+  descriptor_ = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor_ < 0) throw Error("cannot open {}: {}", path.string(), last_error());
+  if (flock(descriptor_, LOCK_EX) != 0) {
+    const std::string reason = last_error();
+    close(descriptor_);
+    throw Error("cannot lock {}: {}", path.string(), reason);
+  }
+}
+
+FolderLock::~FolderLock() {
+  close(descriptor_);
+}
+
+void FolderLock::sync() const {
+  if (fsync(descriptor_) != 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+}
+
+PrivateFile::PrivateFile(fs::path path)
+    : path_(std::move(path)),
+      descriptor_(
+          open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
+  if (descriptor_ < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+}
+
+PrivateFile::~PrivateFile() {
+  close(descriptor_);
+}
+
+void PrivateFile::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+    bytes = bytes.subspan(static_cast<size_t>(written));
+  }
+}
+
+void PrivateFile::sync() {
+  if (fsync(descriptor_) != 0) throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
 }  // namespace reprise

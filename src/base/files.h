@@ -33,11 +33,16 @@ class MappedFile {
     return {reinterpret_cast<const char*>(data_.get()), bytes().size()};
   }
 
+  /// Changes whenever the mapped file does. Empty if it changed so lately that a further change
+  /// might not show.
+  const std::string& stamp() const { return stamp_; }
+
   /// Gives back the memory that reading has brought in. The bytes stay readable.
   void shed() const;
 
  private:
   Mapping data_;
+  std::string stamp_;
 };
 
 struct CloseFile {
@@ -66,10 +71,11 @@ class PendingFile {
   size_t size_ = 0;
 };
 
-/// A new folder under the system's temporary one, removed with all it holds.
+/// A new folder, removed with all it holds.
 class TemporaryFolder {
  public:
-  TemporaryFolder();
+  explicit TemporaryFolder(
+      const std::filesystem::path& parent = std::filesystem::temp_directory_path());
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
@@ -87,6 +93,42 @@ class FileLock {
 
  private:
   FileHandle file_;
+};
+
+/// Makes a folder that only this user can enter, or makes an existing one so. Its parents are
+/// ordinary ones. Throws Error if it is another user's.
+void make_private_folder(const std::filesystem::path& path);
+
+/// Makes a private folder and holds an advisory lock on it, which works where it is read-only too.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& path);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  /// Makes the folder's renamings and removals outlast a power cut.
+  void sync() const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+/// A new or emptied file that only this user can read, written with no buffer.
+class PrivateFile {
+ public:
+  explicit PrivateFile(std::filesystem::path path);
+  PrivateFile(const PrivateFile&) = delete;
+  PrivateFile& operator=(const PrivateFile&) = delete;
+  ~PrivateFile();
+
+  void append(std::span<const std::byte> bytes);
+  void sync();
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
 };
 
 }  // namespace reprise

@@ -55,4 +55,8 @@ inline size_t common_prefix(TokenSpan a, TokenSpan b) {
   return static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
 }
 
+inline bool starts_with(TokenSpan tokens, TokenSpan prefix) {
+  return common_prefix(tokens, prefix) == prefix.size();
+}
+
 }  // namespace reprise

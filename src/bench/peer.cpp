@@ -85,10 +85,12 @@ Json run_peer(const PeerOptions& options) {
   const std::string threads = std::to_string(options.threads);
   const std::string context =
       std::to_string(options.streams * (options.depth + (2 * kDecodeTokens)));
+  const TemporaryFolder folder(options.cache_folder);
   std::list<Contender> contenders;
   contenders.emplace_back(
-      "reprise", std::vector<std::string>{options.program, "serve", options.model, "--threads",
-                                          threads, "--engine", options.engine});
+      "reprise",
+      std::vector<std::string>{options.program, "serve", options.model, "--threads", threads,
+                               "--engine", options.engine, "--cache-dir", folder.path()});
   // Which setting is faster depends on the CPU and the work, so the peer gets the better of both.
   for (const std::string flash : {"on", "off"}) {
     contenders.emplace_back("llama-server -fa " + flash,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <string>
 
 #include "base/json.h"
@@ -12,6 +13,8 @@ struct PeerOptions {
   std::string program;  ///< reprise itself.
   std::string peer;
   std::string model;  ///< The absolute path of a GGUF file.
+  /// Pages go into a folder within it, which is removed afterwards.
+  std::filesystem::path cache_folder;
   size_t threads = 1;
   size_t depth = 4096;
   size_t rounds = 3;

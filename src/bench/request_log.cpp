@@ -1,20 +1,12 @@
 #include "bench/request_log.h"
 
-#include <zlib.h>
-
-#include <cerrno>
-#include <memory>
-#include <system_error>
 #include <utility>
 
 #include "base/error.h"
-#include "base/size.h"
-#include "base/text.h"
+#include "bench/lines.h"
 
 namespace reprise::bench {
 namespace {
-
-constexpr size_t kMaxLineBytes = size_t{128} << 20U;
 
 std::string path_for(const Json& body) {
   if (body.contains("prompt")) return "/v1/completions";
@@ -38,36 +30,15 @@ LoggedRequest read_line(size_t number, std::string_view line) {
 }  // namespace
 
 void read_request_log(const std::string& file, const std::function<void(LoggedRequest)>& take) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> log(gzopen(file.c_str(), "rb"), gzclose);
-  if (!log) throw Error("cannot read {}: {}", file, std::generic_category().message(errno));
-  size_t number = 0;
-  std::string line;
-  const auto end_line = [&] {
-    ++number;
-    const std::string text = std::exchange(line, {});
-    if (trim(text).empty()) return;
+  read_lines(file, [&](size_t number, std::string_view line) {
     LoggedRequest request;
     try {
-      request = read_line(number, text);
+      request = read_line(number, line);
     } catch (const Error& error) {
       throw Error("{} line {} is no request: {}", file, number, error.what());
     }
     take(std::move(request));
-  };
-
-  std::string chunk(size_t{1} << 16U, '\0');
-  for (int size = 1; size > 0;) {
-    size = gzread(log.get(), chunk.data(), static_cast<unsigned>(chunk.size()));
-    int status = Z_OK;
-    if (const char* reason = gzerror(log.get(), &status); status != Z_OK)
-      throw Error("cannot read {}", reason);
-    for (const char byte : std::string_view(chunk.data(), static_cast<size_t>(size))) {
-      byte == '\n' ? end_line() : line.push_back(byte);
-    }
-    if (line.size() > kMaxLineBytes)
-      throw Error("{} line {} is longer than {}", file, number + 1, format_size(kMaxLineBytes));
-  }
-  end_line();
+  });
 }
 
 }  // namespace reprise::bench

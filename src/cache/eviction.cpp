@@ -2,20 +2,65 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <optional>
 
 namespace reprise {
-
 namespace {
 
-double aged(double tokens_per_page, uint64_t age) {
-  // What is a few chunks old is as good as new. The root keeps a conversation's early checkpoints
-  // from all giving way to its late ones.
-  constexpr double kFresh = 1024;
-  return tokens_per_page / std::sqrt(static_cast<double>(age) + kFresh);
-}
+// Above any true worth, and below that of no victim.
+constexpr double kPinnedWorth = 1e30;
 
 }  // namespace
+
+EvictionPolicy::EvictionPolicy(const Geometry& geometry, size_t capacity_pages)
+    : geometry_(geometry),
+      demand_(capacity_pages, geometry.checkpoint.needed()),
+      pins_(geometry.page.tokens),
+      most_ghosts_(std::max<size_t>(8 * capacity_pages, 65536)) {}
+
+void EvictionPolicy::arrive(PageNode* page) {
+  if (page->mark.uses > 0) return;  // It goes on from a partial page.
+  const auto ghost = ghosts_.extract(page->key);
+  page->mark = demand_.arrive(page->parent->mark, ghost ? std::optional(ghost.mapped().mark) : std::nullopt);
+}
+
+void EvictionPolicy::use(std::span<PageNode* const> path) {
+  if (path.empty()) return;
+  std::vector<Mark*> marks(path.size());
+  std::ranges::transform(path, marks.begin(), [](PageNode* page) { return &page->mark; });
+  demand_.use(marks, path.back()->tokens.size() < geometry_.page.tokens);
+  // The root speaks for the checkpoints within first pages.
+  Mark& root = path.front()->parent->mark;
+  root = path.front()->mark;
+  root.turn = 0;
+}
+
+void EvictionPolicy::bury(const PageNode* page) {
+  if (page->tokens.size() < geometry_.page.tokens) {
+    demand_.forget(page->mark);
+    return;
+  }
+  const Ghost ghost{page->mark, burials_++};
+  if (const auto [at, is_new] = ghosts_.emplace(page->key, ghost); !is_new)
+    demand_.forget(std::exchange(at->second, ghost).mark);
+  buried_.push_back(page->key);
+  if (buried_.size() <= most_ghosts_) return;
+  const auto oldest = ghosts_.find(buried_.front());
+  if (oldest != ghosts_.end() && oldest->second.burial == burials_ - buried_.size()) {
+    demand_.forget(oldest->second.mark);
+    ghosts_.erase(oldest);
+  }
+  buried_.pop_front();
+}
+
+void EvictionPolicy::add(PageNode* leaf) {
+  leaf->queue = &leaves_[leaf->mark.kind];
+  leaf->place = leaf->queue->emplace(leaf->mark.last_used, leaf);
+}
+
+void EvictionPolicy::remove(PageNode* node) {
+  if (node->queue != nullptr) std::exchange(node->queue, nullptr)->erase(node->place);
+}
 
 void EvictionPolicy::add(Checkpoint* checkpoint) {
   checkpoints_.push_back(checkpoint);
@@ -30,37 +75,104 @@ void EvictionPolicy::remove(const Checkpoint* checkpoint) {
   previous->reach = checkpoint->reach == 0 ? 0 : previous->reach + checkpoint->reach;
 }
 
-double EvictionPolicy::worth(const Checkpoint& checkpoint, uint64_t now) {
-  // The last on a path is where the next turn goes on. Any other is wanted by prompts that part
-  // within its reach, which keeps those that remain evenly spread.
+void EvictionPolicy::pin(const Pin& pin) {
+  pins_.set(pin);
+  requeue_pinned();
+}
+
+void EvictionPolicy::expire_pins(int64_t unix_now) {
+  if (pins_.expire(unix_now)) requeue_pinned();
+}
+
+void EvictionPolicy::requeue_pinned() {
+  for (const auto& [last_used, leaf] : std::exchange(pinned_, {})) add(leaf);
+}
+
+EvictionPolicy::Victim EvictionPolicy::victim() {
+  const Victim leaf = least_leaf();
+  const Victim checkpoint = least_checkpoint();
+  return checkpoint.worth < leaf.worth ? checkpoint : leaf;
+}
+
+EvictionPolicy::Victim EvictionPolicy::least_leaf() {
+  while (true) {
+    Victim least;
+    const auto consider = [&](PageNode* leaf, double margin) {
+      const double worth =
+          margin * demand_.worth(leaf->mark) * geometry_.page_cost(leaf->tokens.size(), leaf->end);
+      if (worth < least.worth) least = {leaf, nullptr, worth};
+    };
+    for (const PageNode::Queue& queue : leaves_) {
+      if (queue.empty()) continue;
+      consider(queue.begin()->second, 1);
+      consider(queue.rbegin()->second, kNewestMargin);
+    }
+    if (least.leaf == nullptr)
+      return pinned_.empty() ? least : Victim{pinned_.begin()->second, nullptr, kPinnedWorth};
+    if (inherit(least.leaf)) continue;
+    if (!pins_.keep(*least.leaf)) return least;
+    remove(least.leaf);
+    least.leaf->queue = &pinned_;
+    least.leaf->place = pinned_.emplace(least.leaf->mark.last_used, least.leaf);
+  }
+}
+
+// A shared prefix rarely ends where a page does. The last page that has its end is wanted as much as
+// the rest of it.
+bool EvictionPolicy::inherit(PageNode* leaf) {
+  const PageNode& parent = *leaf->parent;
+  if (parent.parent == nullptr || parent.children.size() > 1 ||
+      leaf->mark.uses + 1 >= parent.mark.uses)
+    return false;
+  remove(leaf);
+  demand_.forget(std::exchange(leaf->mark, parent.mark));
+  add(leaf);
+  return true;
+}
+
+EvictionPolicy::Victim EvictionPolicy::least_checkpoint() {
+  // Gaps are brought up to date only for the checkpoint that would go.
+  while (true) {
+    Victim least;
+    for (Checkpoint* checkpoint : checkpoints_) {
+      if (const double own = worth(*checkpoint); own < least.worth)
+        least = {nullptr, checkpoint, own};
+    }
+    if (least.checkpoint == nullptr) return least;
+    const Checkpoint* previous = previous_checkpoint(*least.checkpoint);
+    const size_t gap = least.checkpoint->position - (previous != nullptr ? previous->position : 0);
+    if (std::exchange(least.checkpoint->gap, gap) >= gap) return least;
+  }
+}
+
+// A checkpoint is wanted only if its page is. It saves the tokens since the one before it, so when
+// that one goes it is worth more, and those that remain are spread along the path.
+double EvictionPolicy::worth(const Checkpoint& checkpoint) {
+  if (pins_.keep(checkpoint)) return kPinnedWorth;
+  // The last on a path is where the next turn goes on, and a fork is where other prompts do. Any
+  // other is wanted by prompts that part within its reach.
   constexpr double kLast = 4;
   const double wanted =
-      checkpoint.reach == 0
+      checkpoint.reach == 0 || checkpoint.demand > 1
           ? kLast
           : std::min(std::sqrt(static_cast<double>(checkpoint.reach + 256) / 1024), kLast);
   // Without the first on a path, an early edit has nothing, and nor do other conversations.
   const double first = checkpoint.gap == checkpoint.position ? 2 : 1;
-  const double saved = static_cast<double>(checkpoint.gap) * checkpoint.demand * wanted * first;
-  return aged(saved / static_cast<double>(checkpoint.pages.size()), now - checkpoint.last_used);
-}
 
-EvictionPolicy::Victim EvictionPolicy::victim(uint64_t now) {
-  const auto worth_of = [&](const Checkpoint* checkpoint) { return worth(*checkpoint, now); };
-  Victim least;
-  // Gaps are brought up to date only for the checkpoint that would go.
-  while (!checkpoints_.empty() && least.checkpoint == nullptr) {
-    Checkpoint* checkpoint = std::ranges::min(checkpoints_, {}, worth_of);
-    const Checkpoint* previous = previous_checkpoint(*checkpoint);
-    const size_t gap = checkpoint->position - (previous != nullptr ? previous->position : 0);
-    if (std::exchange(checkpoint->gap, gap) >= gap)
-      least = {nullptr, checkpoint, worth_of(checkpoint)};
-  }
-  if (leaves_.empty()) return least;
-  PageNode* leaf = leaves_.begin()->second;
-  const double leaf_worth = aged(static_cast<double>(page_tokens_), now - leaf->last_used);
-  return least.checkpoint != nullptr && least.worth < leaf_worth
-             ? least
-             : Victim{leaf, nullptr, leaf_worth};
+  // It fades while its path is used and it is not. The root keeps a conversation's early
+  // checkpoints from all giving way to its late ones.
+  constexpr double kFreshTokens = 1024;
+  const auto page_tokens = static_cast<double>(geometry_.page.tokens);
+  Mark mark = checkpoint.node->mark;
+  if (checkpoint.node->leases > 0) mark.last_used = now();
+  const auto passed_over =
+      static_cast<double>(mark.last_used - std::min(mark.last_used, checkpoint.last_used));
+  const double fresh = 1 / std::sqrt(1 + (passed_over * page_tokens / kFreshTokens));
+
+  const double saved_pages = static_cast<double>(checkpoint.gap) / page_tokens;
+  return demand_.worth(mark) * checkpoint.demand * wanted * first * fresh * saved_pages *
+         geometry_.page_cost(geometry_.page.tokens, checkpoint.position) /
+         static_cast<double>(checkpoint.pages.size());
 }
 
 }  // namespace reprise

@@ -1,42 +1,80 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <limits>
 #include <map>
+#include <span>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
+#include "cache/demand.h"
+#include "cache/geometry.h"
 #include "cache/page_node.h"
+#include "cache/pins.h"
 
 namespace reprise {
 
-/// Chooses what to give up. A thing's worth is the tokens that it saves for each page that it
-/// takes, times its demand, over its age. So idle leaves go in order of last use, and checkpoints
-/// thin out with age: when one goes, the next on its path saves that much more.
+/// Chooses what RAM gives up: what has the least demand times cost, for each page that it takes.
+/// Only idle leaves and checkpoints can go, and pinned ones go last.
 class EvictionPolicy {
  public:
-  explicit EvictionPolicy(size_t page_tokens) : page_tokens_(page_tokens) {}
+  EvictionPolicy(const Geometry& geometry, size_t capacity_pages);
 
-  void add(PageNode* leaf) { leaves_.emplace(leaf->release_order, leaf); }
-  void remove(const PageNode* node) { leaves_.erase(node->release_order); }
+  uint64_t now() const { return demand_.now(); }
+
+  /// A page has become full, and has its key.
+  void arrive(PageNode* page);
+  /// A sequence has ended, and still holds these pages.
+  void use(std::span<PageNode* const> path);
+  /// A page is about to be destroyed. If it is full, it lingers as a ghost.
+  void bury(const PageNode* page);
+
+  void add(PageNode* leaf);
+  void remove(PageNode* node);
   void add(Checkpoint* checkpoint);
   void remove(const Checkpoint* checkpoint);
+
+  const Pins& pins() const { return pins_; }
+  void pin(const Pin& pin);
+  void expire_pins(int64_t unix_now);
 
   /// A leaf or a checkpoint, or neither if there is nothing to give up.
   struct Victim {
     PageNode* leaf = nullptr;
     Checkpoint* checkpoint = nullptr;
-    double worth = 0;
+    double worth = std::numeric_limits<double>::infinity();
   };
 
-  /// The clock counts tokens computed.
-  Victim victim(uint64_t now);
+  Victim victim();
 
-  static double worth(const Checkpoint& checkpoint, uint64_t now);
+  double worth(const Checkpoint& checkpoint);
 
  private:
-  size_t page_tokens_;
-  std::map<uint64_t, PageNode*> leaves_;
+  struct Ghost {
+    Mark mark;
+    uint64_t burial;
+  };
+
+  Victim least_leaf();
+  bool inherit(PageNode* leaf);
+  Victim least_checkpoint();
+  void requeue_pinned();
+
+  Geometry geometry_;
+  Demand demand_;
+  Pins pins_;
+  std::array<PageNode::Queue, Demand::kKinds> leaves_;
+  PageNode::Queue pinned_;  // Leaves that were found to be pinned when their turn came.
   std::vector<Checkpoint*> checkpoints_;
+
+  size_t most_ghosts_;
+  std::unordered_map<uint64_t, Ghost> ghosts_;  // By key.
+  std::deque<uint64_t> buried_;                 // The keys of the last burials.
+  uint64_t burials_ = 0;
 };
 
 }  // namespace reprise

@@ -1,5 +1,7 @@
 #include "cache/page_node.h"
 
+#include "base/digest.h"
+
 namespace reprise {
 namespace {
 
@@ -8,6 +10,14 @@ TokenSpan without_last(TokenSpan tokens) {
 }
 
 }  // namespace
+
+uint64_t root_key(std::string_view space) {
+  return quick_hash(bytes_of(space));
+}
+
+uint64_t page_key(uint64_t parent, TokenSpan tokens) {
+  return quick_hash(std::as_bytes(tokens), parent);
+}
 
 Checkpoint* last_checkpoint(PageNode* node, TokenSpan tail) {
   while (node != nullptr) {

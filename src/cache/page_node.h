@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <map>
 #include <set>
+#include <string_view>
 #include <vector>
 
 #include "base/tokens.h"
+#include "cache/demand.h"
+#include "cache/loan.h"
 
 namespace reprise {
 
@@ -34,19 +37,27 @@ struct Checkpoint {
 
   /// The tokens that it saves: those since the checkpoint before it, when that was last looked up.
   size_t gap = 0;
-  /// How likely it is to be wanted, beside a page of the same age.
+  /// How likely it is to be wanted, beside a page of the same age. Above 1, prompts have parted here.
   double demand = 1;
   /// The tokens up to the checkpoint that last followed it, or 0 if it is the last on its path.
   size_t reach = 0;
+  /// On the policy's clock.
   uint64_t last_used = 0;
+  Lent lent;
 };
 
 /// A node of the prefix tree: one page, and the tokens whose state it holds. Only a full page has
 /// children or checkpoints.
 struct PageNode {
   using Children = std::multiset<PageNode*, ByTokens>;
+  using Queue = std::multimap<uint64_t, PageNode*>;
 
   Tokens tokens;
+  /// The position after its last token.
+  size_t end = 0;
+  /// Of a root or a full page: a quick hash of its namespace and all tokens up to its end. Ghosts
+  /// and pins go by it, and matches never do.
+  uint64_t key = 0;
   std::byte* page = nullptr;
   PageNode* parent = nullptr;
   Children children;
@@ -55,9 +66,11 @@ struct PageNode {
   /// A lease holds its whole path, so an idle node has only idle descendants. A page that is not
   /// full has at most one lease, its writer.
   size_t leases = 0;
-  /// When its last lease ended, and how many leases on pages had ended by then.
-  uint64_t last_used = 0;
-  uint64_t release_order = 0;
+  Mark mark;
+  /// Where it stands while it can be evicted.
+  Queue* queue = nullptr;
+  Queue::iterator place;
+  Lent lent;
 
   bool evictable() const { return leases == 0 && children.empty() && parent != nullptr; }
 };
@@ -65,6 +78,9 @@ struct PageNode {
 inline TokenSpan ByTokens::key(const PageNode* node) {
   return node->tokens;
 }
+
+uint64_t root_key(std::string_view space);
+uint64_t page_key(uint64_t parent, TokenSpan tokens);
 
 /// The last checkpoint on the way from the root to the end of `node`, and then along `tail`.
 Checkpoint* last_checkpoint(PageNode* node, TokenSpan tail);

@@ -6,13 +6,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cache/disk/tier.h"
 
 namespace reprise {
 namespace {
-
-bool starts_with(TokenSpan tokens, TokenSpan prefix) {
-  return common_prefix(tokens, prefix) == prefix.size();
-}
 
 // The child that shares most with `tokens`, and how much.
 std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tokens) {
@@ -29,20 +26,28 @@ std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tok
 
 }  // namespace
 
-PrefixCache::PrefixCache(PageShape shape, size_t capacity_pages, bool reuse,
-                         CheckpointShape checkpoint_shape)
-    : shape_(shape),
-      checkpoint_shape_(checkpoint_shape),
+PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse,
+                         disk::Tier* disk)
+    : geometry_(geometry),
       reuse_(reuse),
-      pool_(shape.bytes, capacity_pages),
-      policy_(shape.tokens) {}
+      disk_(reuse ? disk : nullptr),
+      pool_(geometry.page.bytes, capacity_pages),
+      policy_(geometry, capacity_pages) {}
+
+// The disk may still be copying from the pool.
+PrefixCache::~PrefixCache() {
+  if (disk_ != nullptr) disk_->flush();
+}
 
 PrefixCache::Match PrefixCache::match(Prefix prefix) const {
   const Path path = find(prefix);
-  const size_t whole = path.whole.size() * shape_.tokens;
+  const size_t whole = path.whole.size() * shape().tokens;
   Match match{.tokens = whole + path.partial_tokens, .seen = whole + path.partial_tokens};
-  for (const PageNode* node : path.whole) match.leased_pages += node->leases > 0 ? 1 : 0;
-  if (checkpoint_shape_.needed()) {
+  for (const PageNode* node : path.whole) {
+    match.leased_pages += node->leases > 0 ? 1 : 0;
+    match.pinned_pages += node->leases == 0 && policy_.pins().keep(*node) ? 1 : 0;
+  }
+  if (geometry_.checkpoint.needed()) {
     const Checkpoint* last =
         last_checkpoint(path.last_whole, prefix.tokens.subspan(whole, path.partial_tokens));
     match.tokens = last != nullptr ? last->position : 0;
@@ -58,24 +63,26 @@ PrefixCache::State PrefixCache::read(Prefix prefix) {
   if (Checkpoint* checkpoint =
           last_checkpoint(path.last_whole, prefix.tokens.last(path.partial_tokens))) {
     checkpoint->demand = std::max(checkpoint->demand, 1.0);
-    checkpoint->last_used = clock_;
+    checkpoint->last_used = policy_.now();
     state.checkpoint = checkpoint->pages;
   }
   return state;
 }
 
-std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix) {
-  auto lease = std::make_unique<Lease>(*this, root_of(prefix.space));
+std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose purpose) {
+  auto lease = std::make_unique<Lease>(*this, prefix.space, purpose);
   const Path path = find(prefix);
+  lease->first_length_ = (path.whole.size() * shape().tokens) + path.partial_tokens;
   for (PageNode* node : path.whole) {
     hold(node);
     lease->push(node);
   }
-  lease->length_ = path.whole.size() * shape_.tokens;
+  lease->length_ = path.whole.size() * shape().tokens;
   if (path.partial == nullptr) return lease;
 
   if (path.partial->leases == 0 && path.partial->tokens.size() == path.partial_tokens) {
     // The sequence goes on where an idle page ends, so it can write into that very page.
+    path.partial->lent.recall();
     hold(path.partial);
     lease->push(path.partial);
     lease->length_ += path.partial_tokens;
@@ -87,9 +94,29 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix) {
   const std::byte* source = path.partial->page;
   lease->reserve(lease->length_ + path.partial_tokens);
   std::byte* copy = lease->pages_.back();
-  if (copy != source) std::memcpy(copy, source, shape_.bytes);
+  if (copy != source) std::memcpy(copy, source, shape().bytes);
   lease->commit(prefix.tokens.subspan(lease->length_, path.partial_tokens));
   return lease;
+}
+
+void PrefixCache::pin(const Pin& pin) {
+  policy_.pin(pin);
+  if (disk_ != nullptr) disk_->pin(pin);
+}
+
+size_t PrefixCache::spare_pages(size_t wanted) const {
+  const Pins& pins = policy_.pins();
+  const size_t most_pinned =
+      pins.most_whole_pages() + (pins.count() * (1 + geometry_.checkpoint_pages(SIZE_MAX)));
+  size_t spare = available_pages();
+  if (pins.count() > 0 && wanted + most_pinned > spare) {
+    for (const auto& [page, node] : nodes_) {
+      if (node.leases == 0 && pins.keep(node)) --spare;
+      for (const auto& [tail, checkpoint] : node.checkpoints)
+        spare -= pins.keep(checkpoint) ? checkpoint.pages.size() : 0;
+    }
+  }
+  return std::min(wanted, spare);
 }
 
 PrefixCache::Path PrefixCache::find(Prefix prefix) const {
@@ -98,8 +125,8 @@ PrefixCache::Path PrefixCache::find(Prefix prefix) const {
   TokenSpan tokens = prefix.tokens;
   for (Path path{.last_whole = root->second.get()};;) {
     const auto [child, shared] =
-        closest_child(*path.last_whole, tokens.first(std::min(tokens.size(), shape_.tokens)));
-    if (shared < shape_.tokens) {
+        closest_child(*path.last_whole, tokens.first(std::min(tokens.size(), shape().tokens)));
+    if (shared < shape().tokens) {
       path.partial = child;
       path.partial_tokens = shared;
       return path;
@@ -118,7 +145,7 @@ PageNode* PrefixCache::root_of(std::string_view space) {
     });
   }
   std::unique_ptr<PageNode>& root = roots_[std::string(space)];
-  if (!root) root = std::make_unique<PageNode>();
+  if (!root) root = std::make_unique<PageNode>(PageNode{.key = root_key(space)});
   return root.get();
 }
 
@@ -131,8 +158,6 @@ void PrefixCache::hold(PageNode* node) {
 void PrefixCache::release(PageNode* node) {
   if (--node->leases > 0) return;
   --leased_pages_;
-  node->last_used = clock_;
-  node->release_order = ++releases_;
   if (!reuse_ || node->tokens.empty() || covered_by_sibling(node)) {
     destroy(node);
   } else if (node->evictable()) {
@@ -140,11 +165,15 @@ void PrefixCache::release(PageNode* node) {
   }
 }
 
+std::byte* PrefixCache::take_page() {
+  if (available_pages() == 0) throw Error("all {} cache pages are in use", pool_.capacity());
+  if (pool_.free_pages() == 0) evict(policy_.victim());
+  return pool_.allocate();
+}
+
 // A new, empty page with one lease. It joins the tree with its first token.
 PageNode* PrefixCache::create(PageNode* parent) {
-  if (available_pages() == 0) throw Error("all {} cache pages are in use", pool_.capacity());
-  if (pool_.free_pages() == 0) evict(policy_.victim(clock_));
-  std::byte* page = pool_.allocate();
+  std::byte* page = take_page();
   PageNode& node = nodes_[page];
   node.page = page;
   node.parent = parent;
@@ -172,7 +201,9 @@ void PrefixCache::destroy(PageNode* leaf) {
   while (!leaf->checkpoints.empty()) destroy(&leaf->checkpoints.begin()->second);
   PageNode* parent = leaf->parent;
   std::byte* page = leaf->page;
+  leaf->lent.recall();
   policy_.remove(leaf);
+  policy_.bury(leaf);
   unlink(leaf);
   nodes_.erase(page);
   pool_.free(page);
@@ -180,6 +211,7 @@ void PrefixCache::destroy(PageNode* leaf) {
 }
 
 void PrefixCache::destroy(Checkpoint* checkpoint) {
+  checkpoint->lent.recall();
   policy_.remove(checkpoint);
   for (std::byte* page : checkpoint->pages) pool_.free(page);
   auto& checkpoints = checkpoint->node->checkpoints;
@@ -188,50 +220,63 @@ void PrefixCache::destroy(Checkpoint* checkpoint) {
 
 Checkpoint* PrefixCache::create_checkpoint(PageNode* node, TokenSpan tail, size_t position,
                                            double demand) {
-  const size_t pages = ceil_div(checkpoint_shape_.bytes_at(position), shape_.bytes);
+  const size_t pages = geometry_.checkpoint_pages(position);
   if (!reuse_ || position == 0 || pages == 0 || pages > available_pages()) return nullptr;
   Checkpoint* previous = last_checkpoint(node, tail);
   const auto gap = [&] { return position - (previous != nullptr ? previous->position : 0); };
   if (gap() == 0) {
     previous->demand = std::max(previous->demand, demand);
-    previous->last_used = clock_;
+    previous->last_used = policy_.now();
     return nullptr;
   }
   Checkpoint planned{.node = node,
+                     .tail = tail,
                      .position = position,
                      .pages = std::vector<std::byte*>(pages),
                      .demand = demand,
-                     .last_used = clock_};
+                     .last_used = policy_.now()};
   while (pool_.free_pages() < pages) {
-    const EvictionPolicy::Victim victim = policy_.victim(clock_);
+    const EvictionPolicy::Victim victim = policy_.victim();
     // In place of its predecessor, it would save that one's tokens as well.
     planned.gap =
         gap() + (previous != nullptr && victim.checkpoint == previous ? previous->gap : 0);
-    if (victim.worth > EvictionPolicy::worth(planned, clock_)) return nullptr;
+    if (victim.worth > policy_.worth(planned)) return nullptr;
     evict(victim);
     previous = last_checkpoint(node, tail);
   }
-  auto& [key, checkpoint] =
-      *node->checkpoints.emplace(Tokens(tail.begin(), tail.end()), std::move(planned)).first;
-  checkpoint.tail = key;
-  checkpoint.gap = gap();
-  for (std::byte*& page : checkpoint.pages) page = pool_.allocate();
-  policy_.add(&checkpoint);
-  return &checkpoint;
+  for (std::byte*& page : planned.pages) page = pool_.allocate();
+  return attach(std::move(planned));
+}
+
+// There must be none at its place.
+Checkpoint* PrefixCache::attach(Checkpoint checkpoint) {
+  Tokens tail(checkpoint.tail.begin(), checkpoint.tail.end());
+  PageNode* node = checkpoint.node;
+  auto& [key, attached] = *node->checkpoints.emplace(std::move(tail), std::move(checkpoint)).first;
+  attached.tail = key;
+  const Checkpoint* previous = previous_checkpoint(attached);
+  attached.gap = attached.position - (previous != nullptr ? previous->position : 0);
+  policy_.add(&attached);
+  return &attached;
 }
 
 // Appends to a page that the caller writes, and returns the page that the caller holds afterwards.
 PageNode* PrefixCache::fill(PageNode* node, TokenSpan tokens) {
   unlink(node);
   node->tokens.insert(node->tokens.end(), tokens.begin(), tokens.end());
+  node->end = node->parent->end + node->tokens.size();
   const PageNode::Children& siblings = node->parent->children;
   if (const auto twin = siblings.find(node);
-      twin != siblings.end() && node->tokens.size() == shape_.tokens) {
+      twin != siblings.end() && node->tokens.size() == shape().tokens) {
     PageNode* cached = *twin;
     hold(cached);
     node->tokens.clear();
     release(node);
     return cached;
+  }
+  if (node->tokens.size() == shape().tokens) {
+    node->key = page_key(node->parent->key, node->tokens);
+    policy_.arrive(node);
   }
   drop_covered_sibling(node);
   link(node);

@@ -8,14 +8,21 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/tokens.h"
 #include "cache/eviction.h"
+#include "cache/geometry.h"
 #include "cache/page_node.h"
 #include "cache/page_pool.h"
 
 namespace reprise {
+
+namespace disk {
+class Tier;
+struct Deposit;
+}  // namespace disk
 
 /// Owns every page and checkpoint, those of running sequences too, so what one sequence has
 /// committed another can match at once. One thread uses a cache and its leases, and the cache
@@ -24,11 +31,13 @@ class PrefixCache {
  public:
   class Lease;
 
-  /// Without `reuse`, nothing ever matches and a lease's pages are freed with it.
-  PrefixCache(PageShape shape, size_t capacity_pages, bool reuse = true,
-              CheckpointShape checkpoint_shape = {});
+  /// Without `reuse`, nothing ever matches and a lease's pages are freed with it. A `disk` is
+  /// offered all that is computed, and must outlive the cache.
+  PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse = true,
+              disk::Tier* disk = nullptr);
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
+  ~PrefixCache();
 
   struct Match {
     /// Where a sequence can resume: at `seen`, or at the last checkpoint up to there.
@@ -37,6 +46,8 @@ class PrefixCache {
     size_t seen = 0;
     /// Whole pages up to `seen` that a lease holds already, and that another gets for nothing.
     size_t leased_pages = 0;
+    /// Those of the others that are pinned.
+    size_t pinned_pages = 0;
   };
 
   Match match(Prefix prefix) const;
@@ -51,16 +62,27 @@ class PrefixCache {
   /// Counts as a use of its checkpoint.
   State read(Prefix prefix);
 
+  /// A lease that restores is no use of its pages, and offers nothing to the disk.
+  enum class Purpose : uint8_t { kCompute, kRestore };
+
   /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
   /// available pages. With one too few, the lease ends at the last whole page.
-  std::unique_ptr<Lease> acquire(Prefix prefix);
+  std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute);
 
-  const PageShape& shape() const { return shape_; }
+  /// A pin takes no page from a lease: it only puts its own last in line for eviction.
+  void pin(const Pin& pin);
+  void expire_pins(int64_t unix_now) { policy_.expire_pins(unix_now); }
+
+  const Geometry& geometry() const { return geometry_; }
+  const PageShape& shape() const { return geometry_.page; }
+  disk::Tier* disk() const { return disk_; }
   bool reuses() const { return reuse_; }
   size_t capacity_pages() const { return pool_.capacity(); }
   size_t used_pages() const { return pool_.used(); }
   /// Pages that are free or could be evicted.
   size_t available_pages() const { return pool_.capacity() - leased_pages_; }
+  /// How many of `wanted` pages are available with no pinned one evicted.
+  size_t spare_pages(size_t wanted) const;
 
  private:
   struct Path {
@@ -74,34 +96,34 @@ class PrefixCache {
   PageNode* root_of(std::string_view space);
   void hold(PageNode* node);
   void release(PageNode* node);
+  std::byte* take_page();
   PageNode* create(PageNode* parent);
   void evict(const EvictionPolicy::Victim& victim);
   void destroy(PageNode* leaf);
   void destroy(Checkpoint* checkpoint);
   Checkpoint* create_checkpoint(PageNode* node, TokenSpan tail, size_t position, double demand);
+  Checkpoint* attach(Checkpoint checkpoint);
   PageNode* fill(PageNode* node, TokenSpan tokens);
   void link(PageNode* node) const;
   static void unlink(PageNode* node);
   static bool covered_by_sibling(const PageNode* node);
   void drop_covered_sibling(PageNode* node);
 
-  PageShape shape_;
-  CheckpointShape checkpoint_shape_;
+  Geometry geometry_;
   bool reuse_;
+  disk::Tier* disk_;
   PagePool pool_;
   EvictionPolicy policy_;
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;
-  uint64_t clock_ = 0;  // Counts tokens committed.
-  uint64_t releases_ = 0;
 };
 
 /// A sequence's hold on its pages: none is evicted while it lasts. Positions from `length()` on
 /// are its own to write; those before may be shared and must not change.
 class PrefixCache::Lease {
  public:
-  Lease(PrefixCache& cache, PageNode* root) : cache_(cache), root_(root) { ++root->leases; }
+  Lease(PrefixCache& cache, std::string_view space, Purpose purpose);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   /// What was committed stays cached.
@@ -112,8 +134,8 @@ class PrefixCache::Lease {
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }
 
-  /// The length that it could reach now, leaving the cache room for one checkpoint.
-  size_t reachable_length() const;
+  /// How much of `length` it could reach now, leaving the pins and room for one checkpoint.
+  size_t reachable(size_t length) const;
 
   /// Adds pages until there is room for `length` tokens. Throws Error if none is available.
   void reserve(size_t length);
@@ -126,17 +148,32 @@ class PrefixCache::Lease {
   /// what would have to go for it is worth more. If `write` throws or returns false, none is added.
   void add_checkpoint(double demand, const std::function<bool(PageTable)>& write);
 
+  /// Sets pages aside for a checkpoint at `position` that is filled later. They must be available.
+  PageTable reserve_checkpoint(size_t position);
+  /// Adds that checkpoint, once `length()` has reached it.
+  void commit_checkpoint();
+
  private:
   friend class PrefixCache;
 
   void push(PageNode* node);
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
+  // The last whole page, and the tokens after it.
+  std::pair<PageNode*, TokenSpan> end();
+  bool deposits() const { return cache_.disk_ != nullptr && purpose_ == Purpose::kCompute; }
+  void lend(PageNode& page, disk::Deposit& deposit) const;
+  void lend(Checkpoint& checkpoint, disk::Deposit& deposit) const;
+  void send(disk::Deposit deposit) const;
 
   PrefixCache& cache_;
+  std::string space_;
+  Purpose purpose_;
   PageNode* root_;
   std::vector<PageNode*> nodes_;
   std::vector<std::byte*> pages_;
+  std::vector<std::byte*> checkpoint_pages_;
   size_t length_ = 0;
+  size_t first_length_ = 0;
 };
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,6 +25,8 @@ struct Request {
   std::vector<std::string> stop;
   /// Divides a tenant's cache further.
   std::string cache_salt;
+  /// The id of a handle that holds the start of the conversation.
+  std::optional<std::string> handle;
   bool ignore_end_token = false;
   /// A reply to a raw prompt starts with the prompt's own text.
   bool echo = false;

@@ -67,6 +67,24 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
   }
 }
 
+std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model& model,
+                                        const EngineInfo& engine) {
+  if (options.disk_bytes == 0U) return std::nullopt;
+  const size_t least = (size_t{512} << 10U) + engine.page.bytes + engine.checkpoint.most_bytes();
+  if (options.disk_bytes.value_or(least) < least) {
+    throw Error("--cache-disk {} holds nothing of this model; give at least {}, or 0 for none",
+                format_size(*options.disk_bytes), format_size(least));
+  }
+  const fs::path folder = options.model.cache_folder();
+  return disk::Settings{
+      .cache_folder = folder,
+      .budget = options.disk_bytes ? *options.disk_bytes : disk::default_budget(folder),
+      .geometry = geometry_of(engine),
+      .arithmetic = fmt::format("{} {} {} {}", model.file.digest(folder), engine.page.tokens,
+                                engine.page.bytes, engine.arithmetic),
+      .model = fmt::format("{} on {}", served_name(options.model.name), engine.description)};
+}
+
 }  // namespace
 
 fs::path ModelOptions::cache_folder() const {
@@ -79,7 +97,8 @@ fs::path ModelOptions::locate() const {
 
 void serve(const ServeOptions& options) {
   // First, so that a port in use is reported before a long download.
-  HttpServer server(options.host, options.port, Access(options.access, options.host));
+  const Access access(options.access, options.host);
+  HttpServer server(options.host, options.port, access);
 
   const Model model(options.model.locate());
   const ChosenEngine chosen =
@@ -87,11 +106,18 @@ void serve(const ServeOptions& options) {
   const Budget budget = Budget::plan(chosen.engine->info(), usable_memory(),
                                      options.engine.cache_bytes, options.engine.context);
   const bool reuses = chosen.restores && !options.no_prefix_cache;
-  Runtime runtime(*chosen.engine, budget, reuses);
-  const LocalModel local{served_name(options.model.name), model, runtime};
+  const EngineInfo& engine = chosen.engine->info();
+  const std::optional<disk::Settings> disk =
+      reuses ? plan_disk(options, model, engine) : std::nullopt;
+  const size_t pin_pages = budget.pin_pages(engine.page, options.pin_bytes, access.tenants());
   spdlog::info("model: {}", model.file.path().string());
   log_budget(chosen, budget, reuses);
+  if (disk)
+    spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
 
+  Runtime runtime(*chosen.engine, budget, reuses, disk);
+  Handles handles(options.model.cache_folder(), model, runtime, pin_pages);
+  const LocalModel local{served_name(options.model.name), model, runtime, handles};
   catch_stop_signals();
   add_routes(server, local);
   server.open();
@@ -103,7 +129,7 @@ void serve(const ServeOptions& options) {
     runtime.stop();
     server.close();
   });
-  // Nothing is lost by not waiting for a stalled client or a long step.
+  // A stalled client, a long step or a slow disk is not waited for.
   if (closed.wait_for(std::chrono::seconds(2)) == std::future_status::timeout) std::_Exit(0);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "engine/options.h"
@@ -8,7 +9,7 @@
 
 namespace reprise {
 
-/// A model as a user names it, and where imported models are kept.
+/// A model as a user names it, and the cache folder.
 struct ModelOptions {
   std::string name;
   std::string cache_dir;
@@ -25,6 +26,9 @@ struct ServeOptions {
   AccessOptions access;
   std::string engine_name = "auto";
   EngineOptions engine;
+  std::optional<size_t> disk_bytes;
+  /// For each tenant.
+  std::optional<size_t> pin_bytes;
   bool no_prefix_cache = false;
 };
 

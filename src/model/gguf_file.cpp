@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <utility>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "model/libllama.h"
 
@@ -72,6 +74,28 @@ GgufFile::GgufFile(const std::filesystem::path& path) {
 
 void GgufFile::shed() const {
   for (const Part& part : parts_) part.mapping.shed();
+}
+
+std::string GgufFile::digest(const std::filesystem::path& cache_folder) const {
+  std::string all;
+  for (const Part& part : parts_) {
+    const std::string& stamp = part.mapping.stamp();
+    const std::filesystem::path note = cache_folder / "digests" / sha256_hex(stamp).substr(0, 32);
+    std::string digest;
+    std::string check;
+    if (!stamp.empty()) std::ifstream(note) >> digest >> check;
+    if (check != sha256_hex(stamp + digest)) {
+      digest = quick_hash_128_hex(part.mapping.bytes());
+      part.mapping.shed();
+      // In a folder that cannot be written, it is just read at every start.
+      std::error_code ignored;
+      std::filesystem::create_directories(note.parent_path(), ignored);
+      if (!stamp.empty())
+        std::ofstream(note) << digest << ' ' << sha256_hex(stamp + digest) << '\n';
+    }
+    all += digest;
+  }
+  return all;
 }
 
 std::optional<std::string> GgufFile::text(const std::string& key) const {

@@ -46,6 +46,9 @@ class GgufFile {
   const gguf_context* metadata() const { return parts_.front().metadata.get(); }
   /// Gives back the memory that reading tensors has brought in.
   void shed() const;
+  /// Of all its bytes. Reading a large file takes seconds, so the result is kept in `cache_folder`
+  /// for as long as the file does not change.
+  std::string digest(const std::filesystem::path& cache_folder) const;
 
   std::optional<std::string> text(const std::string& key) const;
   /// Reads any scalar type, `bool` too.

@@ -143,6 +143,27 @@ Tokens build_prompt(const Model& model, const Prompt& prompt, size_t context, in
   return tokens;
 }
 
+// Templates refuse some openings by themselves, and render others differently once more follows.
+// So this is what two continuations have in common.
+Tokens build_opening(const Model& model, const Conversation& opening, size_t context, int64_t now) {
+  const auto shared_by = [&](std::initializer_list<Role> roles) {
+    const auto continued = [&](const char* text) {
+      Conversation conversation = opening;
+      for (const Role role : roles) conversation.messages.push_back({role, text});
+      return build_prompt(model, conversation, context, now);
+    };
+    Tokens tokens = continued("a");
+    tokens.resize(common_prefix(tokens, continued("1")));
+    return tokens;
+  };
+  try {
+    return shared_by({Role::kUser});
+  } catch (const RequestError& error) {
+    if (error.fault() != Fault::kInvalid) throw;
+    return shared_by({Role::kAssistant, Role::kUser});  // The template wants roles to alternate.
+  }
+}
+
 std::vector<size_t> message_boundaries(const Model& model, TokenSpan prompt) {
   std::vector<size_t> boundaries;
   for (size_t position = 1; position < prompt.size(); ++position) {

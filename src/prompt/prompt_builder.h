@@ -20,6 +20,10 @@ constexpr size_t max_text_bytes(size_t context) {
 /// leave no room for a reply within `context`.
 Tokens build_prompt(const Model& model, const Prompt& prompt, size_t context, int64_t now);
 
+/// The tokens that a conversation starts with if it starts with `opening`, whatever the next
+/// message says. Throws as `build_prompt` does.
+Tokens build_opening(const Model& model, const Conversation& opening, size_t context, int64_t now);
+
 /// Where a prompt's messages may begin or end: before each of its control tokens.
 std::vector<size_t> message_boundaries(const Model& model, TokenSpan prompt);
 

@@ -16,23 +16,6 @@ Role read_role(const Field& field) {
   return Role::kSystem;
 }
 
-std::string read_content(const Field& field) {
-  if (field.json().is_string()) return field.text();
-  if (!field.json().is_array()) field.expected("a string or an array of parts");
-  std::string text;
-  for (size_t i = 0; i < field.size(); ++i) {
-    const Field part = field.at(i);
-    const std::string& type = part["type"].text();
-    if (type != "text" && type != "refusal") {
-      part.refuse(fmt::format("is of type {}, and this model reads text only", excerpt(type)),
-                  Fault::kUnsupported);
-    }
-    if (i > 0) text += '\n';
-    text += part[type].text();
-  }
-  return text;
-}
-
 ToolCall read_tool_call(const Field& field) {
   const Field function = field["function"];
   ToolCall call{field["id"].text_or_empty(), function["name"].text(), function["arguments"].text()};
@@ -63,11 +46,29 @@ Message read_message(const Field& field) {
 
 }  // namespace
 
-Conversation read_conversation(const Field& body) {
+std::string read_content(const Field& field) {
+  if (field.json().is_string()) return field.text();
+  if (!field.json().is_array()) field.expected("a string or an array of parts");
+  std::string text;
+  for (size_t i = 0; i < field.size(); ++i) {
+    const Field part = field.at(i);
+    const std::string& type = part["type"].text();
+    if (type != "text" && type != "refusal") {
+      part.refuse(fmt::format("is of type {}, and this model reads text only", excerpt(type)),
+                  Fault::kUnsupported);
+    }
+    if (i > 0) text += '\n';
+    text += part[type].text();
+  }
+  return text;
+}
+
+Conversation read_conversation(const Field& body, bool may_be_empty) {
   Conversation conversation;
   const Field messages = body["messages"];
-  if (!messages) messages.expected("an array");
-  if (messages.size(kMaxMessages) == 0) messages.refuse("must have at least one message");
+  if (!messages && !may_be_empty) messages.expected("an array");
+  if (messages.size(kMaxMessages) == 0 && !may_be_empty)
+    messages.refuse("must have at least one message");
   for (size_t i = 0; i < messages.size(); ++i) {
     conversation.messages.push_back(read_message(messages.at(i)));
   }

@@ -5,6 +5,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "protocol/caches.h"
 #include "protocol/field.h"
 #include "protocol/openai_messages.h"
 
@@ -101,6 +102,7 @@ Request read_shared_fields(const Field& body, const Sampling& defaults) {
   request.sampling = read_sampling(body, defaults);
   request.stop = read_stops(body["stop"]);
   request.cache_salt = body["cache_salt"].text_or_empty();
+  request.handle = caches::read_handle_id(body);
   request.ignore_end_token = body["ignore_eos"].flag();
   request.stream = body["stream"].flag();
   request.stream_usage = body["stream_options"]["include_usage"].flag();
@@ -126,7 +128,7 @@ Prompt read_raw_prompt(const Field& field) {
 Request read_chat_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
   Request request = read_shared_fields(body, defaults);
-  request.prompts.emplace_back(read_conversation(body));
+  request.prompts.emplace_back(read_conversation(body, request.handle.has_value()));
   for (const char* key : {"max_tokens", "max_completion_tokens"}) {
     if (const Field limit = body[key]) request.max_tokens = token_limit(limit);
   }
@@ -145,6 +147,8 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   constexpr size_t kDefaultMaxTokens = 16;
   const Field body(json);
   Request request = read_shared_fields(body, defaults);
+  if (request.handle)
+    body["reprise"]["cache"].refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   const Field prompt = body["prompt"];
   if (prompt.json().is_array() && prompt.size() > 0 && !prompt.at(0).json().is_number()) {
     if (prompt.size() * request.choices > kMaxChoices) {

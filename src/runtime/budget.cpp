@@ -31,4 +31,13 @@ Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_
   return {pages, context.value_or(std::min(engine.max_context, room))};
 }
 
+size_t Budget::pin_pages(PageShape page, std::optional<size_t> bytes, size_t tenants) const {
+  if (!bytes) return cache_pages / 2 / tenants;
+  if (*bytes / page.bytes > cache_pages) {
+    throw Error("--cache-pins {} is more than the cache's {}; lower it or raise --cache-ram",
+                format_size(*bytes), format_size(cache_pages * page.bytes));
+  }
+  return *bytes / page.bytes;
+}
+
 }  // namespace reprise

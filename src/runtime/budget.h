@@ -15,6 +15,9 @@ struct Budget {
   static Budget plan(const EngineInfo& engine, size_t memory, std::optional<size_t> cache_bytes,
                      std::optional<size_t> context);
 
+  /// What each tenant may pin: by default its share of half the cache. Throws Error.
+  size_t pin_pages(PageShape page, std::optional<size_t> bytes, size_t tenants) const;
+
   size_t cache_pages = 0;
   /// The most tokens of one request, prompt and reply together.
   size_t context = 0;

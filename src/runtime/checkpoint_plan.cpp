@@ -6,16 +6,23 @@
 #include <ranges>
 
 namespace reprise {
+namespace {
 
-CheckpointPlan::CheckpointPlan(size_t spacing, size_t prompt_length,
+// Where each checkpoint cuts the prefill, closer ones would cost more than they could save.
+constexpr size_t kLeastCut = 128;
+
+}  // namespace
+
+CheckpointPlan::CheckpointPlan(const EngineInfo& engine, size_t prompt_length,
                                std::span<const size_t> boundaries)
-    : spacing_(spacing), chosen_{{prompt_length - 1, 1}} {
+    : spacing_(std::max(engine.efficient_tokens, engine.looks_back ? 0 : kLeastCut)),
+      chosen_{{prompt_length - 1, 1}} {
   // The reply's header and the last message have one each. Further back, of boundaries close
   // together the last will do.
   constexpr size_t kOneBoundary = 8;  // The tokens that end a message and begin the next.
   size_t later = SIZE_MAX;
   for (const size_t boundary : std::views::reverse(boundaries)) {
-    if (boundary + (chosen_.size() < 3 ? kOneBoundary : spacing / 4) > later) continue;
+    if (boundary + (chosen_.size() < 3 ? kOneBoundary : spacing_ / 4) > later) continue;
     chosen_[boundary] = 1;
     later = boundary;
   }

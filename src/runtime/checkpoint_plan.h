@@ -4,6 +4,8 @@
 #include <map>
 #include <span>
 
+#include "engine/engine.h"
+
 namespace reprise {
 
 /// Where a prefill stops for a checkpoint: at chosen places, and on a grid in between, since a
@@ -11,8 +13,9 @@ namespace reprise {
 class CheckpointPlan {
  public:
   /// Chooses the boundaries of a prompt's messages, in ascending order, and its last token, which a
-  /// repeat has to compute. `spacing` is the grid's least stride.
-  CheckpointPlan(size_t spacing, size_t prompt_length, std::span<const size_t> boundaries);
+  /// repeat has to compute.
+  CheckpointPlan(const EngineInfo& engine, size_t prompt_length,
+                 std::span<const size_t> boundaries);
 
   /// Chooses a place at which prompts part, if resuming there and not at `otherwise` saves enough.
   bool add_fork(size_t position, size_t otherwise);
@@ -25,7 +28,7 @@ class CheckpointPlan {
  private:
   size_t stride_at(size_t position) const;
 
-  size_t spacing_;
+  size_t spacing_;                   // The grid's least stride.
   std::map<size_t, double> chosen_;  // With their demands.
 };
 

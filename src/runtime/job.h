@@ -23,9 +23,13 @@ struct Outcome {
   Ending ending = Ending::kStopped;
   /// Prompt tokens that the cache had when the job first ran.
   size_t cached_tokens = 0;
+  /// Those of them that came from disk.
+  size_t disk_tokens = 0;
   /// Prompt tokens computed, and any token computed again after a preemption.
   size_t computed_tokens = 0;
   size_t preemptions = 0;
+  /// Tokens at its end for which the cache had no room.
+  size_t unsaved_tokens = 0;
   std::string error;
 };
 

@@ -6,9 +6,16 @@
 
 namespace reprise {
 
-Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes)
+Geometry geometry_of(const EngineInfo& engine) {
+  return {engine.page, engine.checkpoint, engine.weight_bytes};
+}
+
+Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
+                 std::optional<disk::Settings> disk)
     : context_(budget.context),
-      cache_(engine.info().page, budget.cache_pages, reuse_prefixes, engine.info().checkpoint),
+      disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_disk(); })
+                 : nullptr),
+      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, disk_.get()),
       thread_([this, &engine] { run(engine); }) {}
 
 void Runtime::submit(std::vector<Job> jobs) {
@@ -23,6 +30,12 @@ void Runtime::submit(std::vector<Job> jobs) {
   wake_.notify_one();
 }
 
+void Runtime::pin(Pin pin) {
+  const std::scoped_lock lock(mutex_);
+  pins_.push_back(std::move(pin));
+  wake_.notify_one();
+}
+
 void Runtime::stop() {
   {
     const std::scoped_lock lock(mutex_);
@@ -30,20 +43,39 @@ void Runtime::stop() {
     wake_.notify_one();
   }
   if (thread_.joinable()) thread_.join();
+  if (disk_) disk_->flush();
+}
+
+void Runtime::wake_for_disk() {
+  const std::scoped_lock lock(mutex_);
+  disk_answered_ = true;
+  wake_.notify_one();
 }
 
 void Runtime::run(Engine& engine) {
   Scheduler scheduler(engine, cache_, context_);
-  while (true) {
+  for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return stopping_ || !inbox_.empty() || !scheduler.idle(); });
+    const auto has_news = [&] {
+      return stopping_ || disk_answered_ || !inbox_.empty() || !pins_.empty();
+    };
+    if (scheduler.idle()) {
+      wake_.wait(lock, has_news);
+    } else if (!computed) {
+      // A job's cancellation comes with no notice.
+      wake_.wait_for(lock, std::chrono::milliseconds(20), has_news);
+    }
+    disk_answered_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});
+    const std::vector<Pin> pins = std::exchange(pins_, {});
     const bool stopping = stopping_;
     lock.unlock();
 
+    cache_.expire_pins(unix_seconds());
+    for (const Pin& pin : pins) cache_.pin(pin);
     for (Job& job : arrived) scheduler.add(std::move(job));
     if (stopping) return;
-    scheduler.step();
+    computed = scheduler.step();
   }
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
+#include "cache/disk/tier.h"
 #include "cache/prefix_cache.h"
 #include "engine/engine.h"
 #include "runtime/budget.h"
@@ -12,32 +15,44 @@
 
 namespace reprise {
 
+Geometry geometry_of(const EngineInfo& engine);
+
 /// The one thread that owns the cache and drives the engine. Any thread may hand it jobs.
 class Runtime {
  public:
   /// `engine` must outlive the runtime, and nothing else may use it meanwhile.
-  Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes);
+  Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
+          std::optional<disk::Settings> disk);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
 
   size_t context() const { return context_; }
 
+  const Geometry& geometry() const { return cache_.geometry(); }
+
   /// The jobs arrive together, in this order.
   void submit(std::vector<Job> jobs);
 
-  /// Cancels all jobs, those submitted later too, and waits for the step under way.
+  /// Takes effect before any job that is submitted later.
+  void pin(Pin pin);
+
+  /// Cancels all jobs, those submitted later too, and waits for the step under way and the disk.
   void stop();
 
  private:
   void run(Engine& engine);
+  void wake_for_disk();
 
   size_t context_;
-  PrefixCache cache_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Job> inbox_;
+  std::vector<Pin> pins_;
+  bool disk_answered_ = false;
   bool stopping_ = false;
+  std::unique_ptr<disk::Tier> disk_;
+  PrefixCache cache_;
   std::thread thread_;
 };
 

@@ -20,19 +20,21 @@ void Scheduler::add(Job job) {
   waiting_.push_back({job.request, Task(std::move(job), engine_, cache_, context_), arrivals_++});
 }
 
-void Scheduler::step() {
+bool Scheduler::step() {
   retire();
+  bool computed = true;
   try {
     make_room();
     admit();
     share_tokens();
-    compute();
+    computed = compute();
   } catch (const std::exception& error) {
     for (Entry& entry : running_) {
       if (!entry.task.ended()) entry.task.end(Ending::kFailed, error.what());
     }
   }
   retire();
+  return computed;
 }
 
 void Scheduler::retire() {
@@ -46,28 +48,38 @@ void Scheduler::retire() {
   }
 }
 
-// Whether the running tasks, and one that would join them, have room for all their known tokens.
+// Whether the running tasks have room for all their known tokens. For one that would join them,
+// whether it and those that are restoring have too.
 bool Scheduler::has_room(const Task* joining, const PrefixCache::Match& match) const {
-  size_t needed = 0;
-  if (engine_.info().has_context) {
-    for (const Entry& entry : running_) needed += entry.task.pending();
-    if (joining != nullptr) {
-      needed +=
-          joining->tokens().size() - engine_.shared_tokens(joining->reusable().first(match.tokens));
-    }
-    return needed <= engine_.free_tokens();
-  }
-  const auto pages = [&](const Task& task) {
-    return cache_.shape().pages_for(task.tokens().size());
+  const bool has_context = engine_.info().has_context;
+  const auto lacks = [&](const Task& task, size_t tokens, size_t pages) {
+    return has_context ? task.tokens().size() - tokens
+                       : cache_.shape().pages_for(task.tokens().size()) - pages;
   };
-  for (const Entry& entry : running_) needed += pages(entry.task) - entry.task.leased_pages();
-  if (joining != nullptr) needed += pages(*joining) - match.leased_pages;
-  return needed <= cache_.available_pages();
+  size_t needed = 0;
+  size_t tasks = running_.size();
+  for (const Entry& entry : running_)
+    needed += lacks(entry.task, entry.task.computed(), entry.task.leased_pages());
+  if (joining != nullptr) {
+    needed += lacks(*joining, engine_.shared_tokens(joining->reusable().first(match.tokens)),
+                    match.leased_pages);
+    tasks = places_taken() + 1;
+    for (const Entry& entry : waiting_) {
+      if (entry.task.restoring()) needed += lacks(entry.task, 0, entry.task.leased_pages());
+    }
+  }
+  if (has_context) return needed <= engine_.free_tokens();
+  // Pins give way only to a task that is alone, and so could not run otherwise.
+  if (tasks == 1) return needed <= cache_.available_pages();
+  needed -= match.pinned_pages;
+  return cache_.spare_pages(needed) == needed;
 }
 
 // When replies outgrow the memory, the newest task goes back to wait. What it has computed stays
 // cached until others need the pages, and it resumes from what is left.
 void Scheduler::make_room() {
+  if (has_room()) return;
+  for (Entry& entry : waiting_) entry.task.abandon_restore();
   while (!has_room()) {
     const auto newest = std::prev(running_.end());
     newest->task.preempt();
@@ -76,49 +88,72 @@ void Scheduler::make_room() {
   }
 }
 
-// Starts waiting tasks, the longest cached prefix first, while their prompts fit.
+// Starts waiting tasks, the longest cached prefix first, while their prompts fit. Each first gets
+// from the disk what RAM lacks, and others go on meanwhile.
 void Scheduler::admit() {
+  const size_t places = engine_.info().max_sequences;
   for (Entry& entry : running_) entry.awaited = entry.task.tokens().size();
-  if (running_.size() == engine_.info().max_sequences) return;
+  if (running_.size() == places) return;
 
   std::vector<std::pair<size_t, Entries::iterator>> queue;
   for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
-    queue.emplace_back(cache_.match(entry->task.reusable()).tokens, entry);
+    const Task& task = entry->task;
+    const size_t rank =
+        entry->overtakes >= kMaxOvertakes ? SIZE_MAX - 1 : cache_.match(task.reusable()).tokens;
+    queue.emplace_back(task.restoring() ? SIZE_MAX : rank, entry);
   }
-  const auto rank = [](const auto& queued) {
-    return queued.second->overtakes >= kMaxOvertakes ? SIZE_MAX : queued.first;
-  };
+  std::ranges::stable_sort(queue, std::greater(), [](const auto& queued) { return queued.first; });
 
-  while (!queue.empty() && running_.size() < engine_.info().max_sequences) {
-    const auto next = std::ranges::max_element(queue, {}, rank);
-    const Entries::iterator entry = next->second;
-    queue.erase(next);
-    const auto siblings =
-        static_cast<size_t>(std::ranges::count(running_, entry->request, &Entry::request));
-    if (entry->request != nullptr && 2 * siblings >= engine_.info().max_sequences) continue;
-    const PrefixCache::Match match = cache_.match(entry->task.reusable());
-    if (awaits_prefix(entry->task, match.tokens)) continue;
-    // Nothing starts past a task that does not fit, or small ones would starve a large one.
-    if (!has_room(&entry->task, match)) return;
+  for (const auto& [rank, entry] : queue) {
+    Task& task = entry->task;
+    if (task.restoring() && !task.advance_restore()) continue;
+    if (places_taken() == places) return;
+    const PrefixCache::Match match = cache_.match(task.reusable());
+    if (entry->request != nullptr && 2 * places_taken(entry->request) >= places) continue;
+    if (awaits_prefix(task, match.tokens)) continue;
+    if (!has_room(&task, match)) {
+      task.abandon_restore();
+      // Nothing starts past a task that does not fit, or small ones would starve a large one.
+      if (rank < SIZE_MAX) return;
+      continue;
+    }
+    if (task.begin_restore(match)) continue;
     for (auto earlier = waiting_.begin(); earlier != entry; ++earlier) ++earlier->overtakes;
     running_.splice(running_.end(), waiting_, entry);
-    entry->awaited = entry->task.tokens().size();
-    entry->task.start(match);
+    entry->awaited = task.tokens().size();
+    task.start(match);
   }
 }
 
-// Whether a running task is about to compute tokens that this one needs. If so, that is hurried.
+// By one request's tasks, or by all.
+size_t Scheduler::places_taken(const void* request) const {
+  const auto counts = [&](const Entry& entry) {
+    return request == nullptr || entry.request == request;
+  };
+  const auto restores = [&](const Entry& entry) { return entry.task.restoring() && counts(entry); };
+  return static_cast<size_t>(std::ranges::count_if(running_, counts) +
+                             std::ranges::count_if(waiting_, restores));
+}
+
+// Whether another task is about to compute or restore tokens that this one needs. Computing them is
+// then hurried.
 bool Scheduler::awaits_prefix(const Task& task, size_t cached) {
   if (!cache_.reuses()) return false;
+  const auto shared_with = [&](const Task& other) {
+    return other.reusable().space == task.reusable().space
+               ? common_prefix(task.reusable().tokens, other.tokens())
+               : 0;
+  };
   for (Entry& other : running_) {
-    if (other.task.decoding() || other.task.reusable().space != task.reusable().space) continue;
-    const size_t shared = common_prefix(task.reusable().tokens, other.task.tokens());
-    if (other.task.promise(shared, cached)) {
+    if (other.task.decoding()) continue;
+    if (const size_t shared = shared_with(other.task); other.task.promise(shared, cached)) {
       other.awaited = std::min(other.awaited, shared);
       return true;
     }
   }
-  return false;
+  return std::ranges::any_of(waiting_, [&](const Entry& other) {
+    return other.task.restoring() && shared_with(other.task) >= cached + cache_.shape().tokens;
+  });
 }
 
 // Each decoding task gets its token, and beside them the prefill is kept short. Half of it goes to
@@ -146,7 +181,7 @@ void Scheduler::share_tokens() {
   for (Entry* entry : prefilling) grant(*entry, budget);
 }
 
-void Scheduler::compute() {
+bool Scheduler::compute() {
   const size_t vocabulary = engine_.info().vocabulary;
   logits_.resize(std::max(logits_.size(), running_.size() * vocabulary));
   std::vector<Task*> tasks;
@@ -157,9 +192,10 @@ void Scheduler::compute() {
         entry.chunk, std::span(logits_).subspan(tasks.size() * vocabulary, vocabulary)));
     tasks.push_back(&entry.task);
   }
-  if (slices.empty()) return;
+  if (slices.empty()) return false;
   engine_.step(slices);
   for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i]);
+  return true;
 }
 
 }  // namespace reprise

@@ -29,8 +29,9 @@ class Scheduler {
   void add(Job job);
   bool idle() const { return waiting_.empty() && running_.empty(); }
 
-  /// Runs the engine once, on a token of each decoding job and a chunk of prefill.
-  void step();
+  /// Runs the engine once, on a token of each decoding job and a chunk of prefill. False if there
+  /// was nothing to compute, as when all jobs wait for the disk.
+  bool step();
 
  private:
   struct Entry {
@@ -47,15 +48,16 @@ class Scheduler {
   bool has_room(const Task* joining = nullptr, const PrefixCache::Match& match = {}) const;
   void make_room();
   void admit();
+  size_t places_taken(const void* request = nullptr) const;
   bool awaits_prefix(const Task& task, size_t cached);
   void share_tokens();
-  void compute();
+  bool compute();
 
   Engine& engine_;
   PrefixCache& cache_;
   size_t context_;
   size_t arrivals_ = 0;
-  Entries waiting_;  // In order of arrival.
+  Entries waiting_;  // In order of arrival. One that is restoring has a place and room.
   Entries running_;  // In order of starting.
   std::vector<float> logits_;
 };

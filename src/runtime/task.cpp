@@ -14,13 +14,34 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_),
       listener_(std::move(job.listener)) {
-  if (engine.info().checkpoint.needed() && cache.reuses()) {
-    // Where each checkpoint cuts the prefill, closer ones would cost more than they could save.
-    constexpr size_t kLeastCut = 128;
-    const size_t spacing =
-        std::max(engine.info().efficient_tokens, engine.info().looks_back ? 0 : kLeastCut);
-    plan_.emplace(spacing, tokens_.size(), job.boundaries);
-  }
+  if (engine.info().checkpoint.needed() && cache.reuses())
+    plan_.emplace(engine.info(), tokens_.size(), job.boundaries);
+}
+
+size_t Task::leased_pages() const {
+  if (restore_) return restore_->leased_pages();
+  return lease_ ? lease_->pages().size() : 0;
+}
+
+bool Task::begin_restore(const PrefixCache::Match& match) {
+  if (cache_.disk() == nullptr || asked_disk_ || match.tokens == reusable().tokens.size())
+    return false;
+  asked_disk_ = true;
+  in_ram_ = std::min(match.tokens, in_ram_.value_or(SIZE_MAX));
+  restore_ = std::make_unique<Restore>(cache_, reusable());
+  return true;
+}
+
+bool Task::advance_restore() {
+  if (!restore_->advance()) return false;
+  seen_on_disk_ = restore_->seen();
+  restore_.reset();
+  return true;
+}
+
+void Task::abandon_restore() {
+  restore_.reset();
+  asked_disk_ = false;
 }
 
 void Task::start(const PrefixCache::Match& match) {
@@ -30,8 +51,11 @@ void Task::start(const PrefixCache::Match& match) {
   lease_ = cache_.acquire(prefix);
   computed_ = match.tokens;
   decoding_ = false;
-  if (plan_) plan_->add_fork(match.seen, computed_);
-  if (outcome_.preemptions == 0) outcome_.cached_tokens = computed_;
+  if (plan_) plan_->add_fork(std::max(match.seen, seen_on_disk_), computed_);
+  asked_disk_ = false;
+  if (outcome_.preemptions > 0) return;
+  outcome_.cached_tokens = computed_;
+  outcome_.disk_tokens = computed_ - std::min(computed_, in_ram_.value_or(computed_));
 }
 
 void Task::preempt() {
@@ -52,6 +76,8 @@ void Task::finish() {
   } catch (const std::exception& error) {
     end(Ending::kFailed, error.what());
   }
+  if (lease_ && cache_.reuses())
+    outcome_.unsaved_tokens = computed_ - std::min(computed_, lease_->length());
   release();
   listener_->on_end(outcome_);
 }
@@ -102,7 +128,7 @@ void Task::advance(const Slice& slice) {
 void Task::save(size_t length, double checkpoint_demand) {
   if (engine_.info().has_context && !cache_.reuses()) return;
   const size_t begin = lease_->length();
-  if (const size_t end = std::min(length, lease_->reachable_length()); end > begin) {
+  if (const size_t end = lease_->reachable(length); end > begin) {
     lease_->reserve(end);
     sequence_->save_pages(lease_->pages(), begin, end);
     lease_->commit(tokens().subspan(begin, end - begin));
@@ -115,6 +141,7 @@ void Task::save(size_t length, double checkpoint_demand) {
 }
 
 void Task::release() {
+  restore_.reset();
   sequence_.reset();
   lease_.reset();
 }

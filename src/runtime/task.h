@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cache/prefix_cache.h"
+#include "cache/restore.h"
 #include "engine/engine.h"
 #include "runtime/checkpoint_plan.h"
 #include "runtime/job.h"
@@ -25,6 +26,15 @@ class Task {
   Prefix reusable() const { return {tokens().first(tokens_.size() - 1), space_}; }
   bool cancelled() const { return listener_->cancelled(); }
   bool ended() const { return ended_; }
+  size_t leased_pages() const;
+
+  /// Asks the disk for more than `match`, and returns true; unless there is none to be had.
+  bool begin_restore(const PrefixCache::Match& match);
+  bool restoring() const { return restore_ != nullptr; }
+  /// Returns whether the restore has ended. Its pages are then the cache's to evict.
+  bool advance_restore();
+  /// It has to wait, so its pages may be on disk again by the time that it starts.
+  void abandon_restore();
 
   /// Resumes from what `match` found of its reusable tokens.
   void start(const PrefixCache::Match& match);
@@ -39,7 +49,6 @@ class Task {
   bool decoding() const { return decoding_; }
   size_t computed() const { return computed_; }
   size_t pending() const { return tokens_.size() - computed_; }
-  size_t leased_pages() const { return lease_->pages().size(); }
   /// How many tokens its next slice may have.
   size_t longest_slice() const;
   /// Whether it will leave the cache able to resume at `position`, for a task that otherwise
@@ -65,6 +74,11 @@ class Task {
   std::shared_ptr<Listener> listener_;
   Outcome outcome_;
   bool ended_ = false;
+
+  std::unique_ptr<Restore> restore_;
+  bool asked_disk_ = false;
+  std::optional<size_t> in_ram_;  // Where it could resume before it first asked.
+  size_t seen_on_disk_ = 0;
 
   // With an engine that has a context, the lease may lag behind what is computed.
   std::unique_ptr<PrefixCache::Lease> lease_;

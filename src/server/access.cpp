@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include "base/digest.h"
@@ -81,6 +82,12 @@ void Access::read_keys_file(const std::string& path) {
   }
   // Serving with no key would be the opposite of what was asked.
   if (keys == 0) throw Error("{} has no keys", path);
+}
+
+size_t Access::tenants() const {
+  std::set<std::string_view> names;
+  for (const auto& [key, tenant] : tenants_) names.insert(tenant);
+  return std::max<size_t>(names.size(), 1);
 }
 
 std::string Access::tenant_of(const Caller& caller) const {

@@ -33,6 +33,8 @@ class Access {
   /// Throws RequestError if the caller is not let in. With no keys, all callers are one tenant.
   std::string tenant_of(const Caller& caller) const;
 
+  size_t tenants() const;
+
  private:
   void add_key(std::string_view key, const std::string& tenant, const std::string& where);
   void read_keys_file(const std::string& path);

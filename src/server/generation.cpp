@@ -13,6 +13,10 @@
 
 namespace reprise {
 
+std::string cache_space(const std::string& tenant, const std::string& salt) {
+  return sha256_hex(sha256_hex(tenant) + salt);
+}
+
 // What passes from the scheduler's thread to the connection's.
 struct Generation::Shared {
   std::mutex mutex;
@@ -22,6 +26,8 @@ struct Generation::Shared {
   size_t unfinished = 0;
   Usage usage;
   size_t computed_tokens = 0;
+  size_t disk_tokens = 0;
+  size_t unsaved_tokens = 0;
   size_t preemptions = 0;
   bool cancelled = false;
   bool cut_off = false;
@@ -52,7 +58,11 @@ class Generation::Choice final : public Listener {
     const std::scoped_lock lock(shared_->mutex);
     if (outcome.ending == Ending::kLength) shared_->deltas.push_back(decoder_.cut_off());
     if (outcome.ending == Ending::kFailed) shared_->error = outcome.error;
-    if (counts_prompt_) shared_->usage.cached_tokens += outcome.cached_tokens;
+    if (counts_prompt_) {
+      shared_->usage.cached_tokens += outcome.cached_tokens;
+      shared_->disk_tokens += outcome.disk_tokens;
+    }
+    shared_->unsaved_tokens += outcome.unsaved_tokens;
     shared_->cut_off |= outcome.ending == Ending::kLength;
     shared_->cancelled |= outcome.ending == Ending::kCancelled;
     shared_->computed_tokens += outcome.computed_tokens;
@@ -72,16 +82,19 @@ Generation::Generation(const Model& model, Runtime& runtime, const Request& requ
     : id_(http.id), received_(http.received), shared_(std::make_shared<Shared>()) {
   for (const auto& [token, bias] : request.sampling.logit_bias)
     check_token(model, token, "logit_bias");
-  const std::string space = sha256_hex(sha256_hex(http.tenant) + request.cache_salt);
+  const std::string space = cache_space(http.tenant, request.cache_salt);
   std::vector<Job> jobs;
   for (const Prompt& prompt : request.prompts) {
     const Tokens tokens = build_prompt(model, prompt, runtime.context(), unix_seconds());
+    const std::vector<size_t> boundaries = runtime.geometry().checkpoint.needed()
+                                               ? message_boundaries(model, tokens)
+                                               : std::vector<size_t>();
     shared_->usage.prompt_tokens += tokens.size();
     for (size_t index = 0; index < request.choices; ++index) {
       choices_.push_back(std::make_shared<Choice>(
           shared_, ReplyDecoder(model.tokenizer, request, jobs.size()), index == 0));
-      jobs.push_back({tokens, request.sampling, request.max_tokens, choices_.back(),
-                      message_boundaries(model, tokens), shared_.get(), space});
+      jobs.push_back({tokens, request.sampling, request.max_tokens, choices_.back(), boundaries,
+                      shared_.get(), space});
       // Far apart, so that neighbouring seeds share no choices.
       jobs.back().sampling.seed += index * 0x9E3779B97F4A7C15U;
     }
@@ -109,6 +122,8 @@ Generation::~Generation() {
                               milliseconds_between(*shared.first_token, shared.last_token));
     }
   }
+  if (shared.disk_tokens > 0) line += fmt::format(" disk={}", shared.disk_tokens);
+  if (shared.unsaved_tokens > 0) line += fmt::format(" no_room={}", shared.unsaved_tokens);
   if (shared.preemptions > 0) line += fmt::format(" preempted={}", shared.preemptions);
   if (!shared.error.empty()) {
     spdlog::error("{} end=failed: {}", line, shared.error);

@@ -15,6 +15,9 @@
 
 namespace reprise {
 
+/// The namespace, in every tier, of a tenant's requests with this salt.
+std::string cache_space(const std::string& tenant, const std::string& salt);
+
 /// One request on the local model, as its connection's thread sees it. Destroying it stops the
 /// work that is left, and writes the request's line in the log.
 class Generation {

@@ -122,7 +122,8 @@ struct HttpServer::State {
 
   void serve(const httplib::Request& request, httplib::Response& response,
              const httplib::ContentReader* reader) const {
-    HttpRequest ours{random_hex(24), Clock::now(), "", "", request.is_connection_closed};
+    HttpRequest ours{
+        random_hex(24), Clock::now(), request.path, "", "", request.is_connection_closed};
     response.set_header("x-reprise-id", ours.id);
     response.set_header("x-request-id", ours.id);
     const auto refuse = [&](const RequestError& error) {
@@ -173,15 +174,12 @@ HttpServer::HttpServer(const std::string& host, int port, Access access)
   const auto plain = [this](const httplib::Request& request, httplib::Response& response) {
     state_->serve(request, response, nullptr);
   };
-  server.Get(".*", plain)
-      .Delete(".*", plain)
-      .Put(".*", plain)
-      .Patch(".*", plain)
-      .Options(".*", plain);
-  server.Post(".*", [this](const httplib::Request& request, httplib::Response& response,
-                           const httplib::ContentReader& reader) {
+  const auto with_body = [this](const httplib::Request& request, httplib::Response& response,
+                                const httplib::ContentReader& reader) {
     state_->serve(request, response, &reader);
-  });
+  };
+  server.Get(".*", plain).Delete(".*", plain).Put(".*", plain).Options(".*", plain);
+  server.Post(".*", with_body).Patch(".*", with_body);
   server.set_error_handler([](const httplib::Request&, httplib::Response& response) {
     if (!response.body.empty()) return;
     set_error(response,

@@ -18,6 +18,7 @@ struct HttpRequest {
   /// Sent back in the reply's headers.
   std::string id;
   Clock::time_point received;
+  std::string path;
   std::string tenant;
   std::string body;
   /// May be called until the reply has ended.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "prompt/prompt_builder.h"
+#include "protocol/caches.h"
 #include "protocol/field.h"
 #include "protocol/openai_messages.h"
 #include "protocol/openai_reply.h"
@@ -58,7 +59,11 @@ HttpResponse tokenize(const LocalModel& local, const HttpRequest& http) {
   const Field body(json);
   Tokens tokens;
   if (body["messages"]) {
-    tokens = build_prompt(local.model, openai::read_conversation(body), context, unix_seconds());
+    const std::optional<std::string> handle = caches::read_handle_id(body);
+    Conversation conversation = openai::read_conversation(body, handle.has_value());
+    std::string salt;
+    if (handle) local.handles.expand(http.tenant, *handle, conversation, salt);
+    tokens = build_prompt(local.model, std::move(conversation), context, unix_seconds());
   } else {
     const Field text = body[body["content"] ? "content" : "prompt"];
     const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
@@ -77,7 +82,11 @@ HttpResponse tokenize(const LocalModel& local, const HttpRequest& http) {
 void add_routes(HttpServer& server, const LocalModel& local) {
   const auto add_completion = [&](const char* path, auto read) {
     server.route("POST", path, [&local, read](const HttpRequest& http) {
-      const Request request = read(parse_body(http.body), local.model.sampling);
+      Request request = read(parse_body(http.body), local.model.sampling);
+      if (request.handle) {
+        local.handles.expand(http.tenant, *request.handle,
+                             std::get<Conversation>(request.prompts.front()), request.cache_salt);
+      }
       return complete(local, http, request);
     });
   };
@@ -85,6 +94,8 @@ void add_routes(HttpServer& server, const LocalModel& local) {
   add_completion("/v1/completions", openai::read_completion_request);
   server.route("POST", "/tokenize",
                [&local](const HttpRequest& http) { return tokenize(local, http); });
+
+  local.handles.add_routes(server);
 
   const auto add_constant = [&](const char* path, const Json& body) {
     server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });

@@ -4,6 +4,7 @@
 
 #include "model/model.h"
 #include "runtime/runtime.h"
+#include "server/handles.h"
 #include "server/http_server.h"
 
 namespace reprise {
@@ -13,6 +14,7 @@ struct LocalModel {
   std::string name;
   const Model& model;
   Runtime& runtime;
+  Handles& handles;
 };
 
 /// Adds the API. `local` must last until the server is closed.

@@ -5,61 +5,17 @@
 #include <set>
 
 #include "base/error.h"
+#include "support/fake_state.h"
 #include "support/property.h"
 
 namespace reprise::testing {
 namespace {
 
-constexpr size_t kSlots = 4;
-constexpr PageShape kShape{kSlots, kSlots * sizeof(uint64_t)};
-
-// The "state" of a position is a hash of all tokens up to it, as real state is.
-uint64_t state_of(TokenSpan prefix) {
-  uint64_t hash = 1;
-  for (const Token token : prefix) hash = (hash * 1'000'003) + static_cast<uint64_t>(token) + 1;
-  return hash;
-}
-
-struct Writer {
-  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view space = "")
-      : lease(cache.acquire({prompt, space})), tokens(prompt) {
-    tokens.resize(lease->length());
-  }
-
-  uint64_t& slot(size_t position) const {
-    return reinterpret_cast<uint64_t*>(lease->pages()[position / kSlots])[position % kSlots];
-  }
-
-  void append(TokenSpan more) {
-    lease->reserve(tokens.size() + more.size());
-    for (const Token token : more) {
-      tokens.push_back(token);
-      slot(tokens.size() - 1) = state_of(tokens);
-    }
-    lease->commit(more);
-  }
-
-  bool intact() const {
-    for (size_t i = 0; i < tokens.size(); ++i) {
-      if (slot(i) != state_of(TokenSpan(tokens).first(i + 1))) return false;
-    }
-    return lease->length() == tokens.size();
-  }
-
-  std::unique_ptr<PrefixCache::Lease> lease;
-  Tokens tokens;
-};
-
-void store(PrefixCache& cache, const Tokens& tokens) {
-  Writer writer(cache, tokens);
-  writer.append(TokenSpan(tokens).subspan(writer.tokens.size()));
-}
-
 // Drives a cache at random beside the naive model of one: a set of all that was ever computed.
 class Comparison {
  public:
   explicit Comparison(size_t capacity, CheckpointShape checkpoints = {})
-      : cache(kShape, capacity, true, checkpoints) {}
+      : cache({kShape, checkpoints}, capacity) {}
 
   void act() {
     const size_t action = writers.empty() ? 0 : any_in(0, 3);
@@ -157,16 +113,6 @@ TEST(PrefixCache, UnderEvictionEveryLeaseStillReadsItsOwnState) {
   }));
 }
 
-// A checkpoint takes three pages, and each holds the state of its position.
-constexpr CheckpointShape kCheckpoints{.fixed_bytes = 3 * kShape.bytes};
-
-void checkpoint(const Writer& writer, double demand = 1) {
-  writer.lease->add_checkpoint(demand, [&](PageTable pages) {
-    for (std::byte* page : pages) *reinterpret_cast<uint64_t*>(page) = state_of(writer.tokens);
-    return true;
-  });
-}
-
 TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnState) {
   EXPECT_TRUE(rc::check([] {
     const bool roomy = any_in(0, 1) == 1;
@@ -175,7 +121,7 @@ TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnSta
     for (size_t steps = any_in(1, 150); steps > 0; --steps) {
       both.act();
       if (!both.writers.empty() && any_in(0, 2) == 0) {
-        checkpoint(both.writers.back());
+        both.writers.back().checkpoint();
         saved.insert(both.writers.back().tokens);
       }
       const Tokens query = both.any_query();
@@ -202,15 +148,15 @@ TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnSta
 TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
   constexpr size_t kTurn = 200;
   constexpr size_t kCheckpointPages = 2000;
-  PrefixCache cache(kShape, (40 * kTurn / kSlots) + (8 * kCheckpointPages), true,
-                    {.fixed_bytes = kCheckpointPages * kShape.bytes});
+  PrefixCache cache({kShape, {.fixed_bytes = kCheckpointPages * kShape.bytes}},
+                    (40 * kTurn / kSlots) + (8 * kCheckpointPages));
   Tokens history;
   for (Token turn = 0; turn < 40; ++turn) {
     cache.read({history});
     Writer writer(cache, history);
     for (const size_t tokens : {kTurn - 30, size_t{29}, size_t{1}}) {
       writer.append(Tokens(tokens, turn));
-      checkpoint(writer);
+      writer.checkpoint();
     }
     history = writer.tokens;
   }
@@ -223,7 +169,7 @@ TEST(PrefixCache, WithRoomForEightCheckpointsEveryTurnOfFortyStaysNearOne) {
 }
 
 TEST(PrefixCache, ACheckpointThatCannotBeWrittenIsNotKept) {
-  PrefixCache cache(kShape, 10, true, kCheckpoints);
+  PrefixCache cache({kShape, kCheckpoints}, 10);
   Writer writer(cache, {});
   writer.append(Tokens(5, 1));
   EXPECT_THROW(writer.lease->add_checkpoint(1, [](PageTable) -> bool { throw Error("failed"); }),
@@ -232,20 +178,8 @@ TEST(PrefixCache, ACheckpointThatCannotBeWrittenIsNotKept) {
   EXPECT_EQ(cache.match({writer.tokens}).tokens, 0U);
 }
 
-TEST(PrefixCache, EvictsTheLeastRecentlyUsedFromItsEnd) {
-  PrefixCache cache(kShape, 4);
-  const Tokens first(8, 1);
-  const Tokens second(8, 2);
-  store(cache, first);
-  store(cache, second);
-  store(cache, first);
-  store(cache, Tokens(4, 3));
-  EXPECT_EQ(cache.match({first}).tokens, 8U);
-  EXPECT_EQ(cache.match({second}).tokens, 4U);
-}
-
 TEST(PrefixCache, NamespacesShareThePoolAndNothingElse) {
-  PrefixCache cache(kShape, 4);
+  PrefixCache cache({kShape}, 4);
   const Tokens tokens(6, 1);
   Writer first(cache, tokens, "first");
   for (int salt = 0; salt < 100; ++salt) {
@@ -261,13 +195,13 @@ TEST(PrefixCache, NamespacesShareThePoolAndNothingElse) {
 }
 
 TEST(PrefixCache, RefusesToGrowWhenEveryPageIsLeased) {
-  PrefixCache cache(kShape, 1);
+  PrefixCache cache({kShape}, 1);
   Writer writer(cache, {});
   EXPECT_THROW(writer.append(Tokens(5, 1)), Error);
 }
 
 TEST(PrefixCache, WithoutReuseItKeepsNothing) {
-  PrefixCache cache(kShape, 4, false);
+  PrefixCache cache({kShape}, 4, false);
   {
     Writer writer(cache, {});
     writer.append(Tokens(6, 1));

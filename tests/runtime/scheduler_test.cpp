@@ -25,7 +25,9 @@ TEST_F(Scheduling, AnyTrafficInAnyMemoryGivesEachJobTheBitsOfAColdRun) {
   size_t cached = 0;
   EXPECT_TRUE(rc::check([&] {
     const auto threaded = native::make_engine(file, any_in(1, 3));
-    Rig rig(*threaded, any_in(6, 14));
+    const TemporaryFolder folder;
+    disk::Tier disk({folder.path(), SIZE_MAX, geometry_of(threaded->info())}, [] {});
+    Rig rig(*threaded, any_in(6, 14), true, any_in(0, 1) == 0 ? nullptr : &disk);
     std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
     for (size_t count = any_in(1, 7); count > 0; --count) {
       // Often the start of an earlier prompt and its reply so far, then something new.
@@ -81,6 +83,46 @@ TEST_F(Scheduling, APreemptedJobResumesWithTheSameBits) {
   EXPECT_EQ(older->outcome->preemptions, 0U);
   EXPECT_EQ(newer->outcome->preemptions, 1U);
   EXPECT_EQ(newer->scores, cold(random_tokens(100, 2), 100)->scores);
+}
+
+TEST_F(Scheduling, ABurstOnAPrefixThatIsOnDiskReadsItOnceAndOthersGoOnMeanwhile) {
+  const TemporaryFolder folder;
+  disk::Tier disk({folder.path(), SIZE_MAX, geometry_of(engine->info())}, [] {});
+  const Tokens prompt = random_tokens(1000, 1);
+  Rig(*engine, 64, true, &disk).run(prompt, 0);
+
+  Rig rig(*engine, 64, true, &disk);
+  const auto stream = rig.add({1}, 3000);
+  rig.scheduler.step();
+  std::vector<std::shared_ptr<Recorder>> jobs;
+  {
+    // Lookups wait while anything is spilled.
+    ASSERT_TRUE(disk.spill().take(1));
+    for (Token own = 0; own < 4; ++own) jobs.push_back(rig.add(prompt + Tokens(20, own), 4));
+    EXPECT_TRUE(rig.scheduler.step());
+    EXPECT_EQ(stream->tokens.size(), 2U);
+    disk.spill().give_back(1);
+  }
+  stream->cancel();
+  rig.finish();
+  size_t from_disk = 0;
+  for (const auto& job : jobs) {
+    EXPECT_EQ(job->outcome->computed_tokens, 20U);
+    from_disk += job->outcome->disk_tokens;
+  }
+  EXPECT_LT(from_disk, 1000 + (3 * kPage));
+  EXPECT_EQ(jobs[0]->scores, cold(prompt + Tokens(20, 0), 4)->scores);
+}
+
+TEST_F(Scheduling, JobsWaitForEachOtherRatherThanEvictAPin) {
+  Rig rig(*engine, 10);
+  const Tokens pinned = random_tokens(4 * kPage, 1);
+  rig.cache.pin({"pin", "", pinned, INT64_MAX});
+  rig.run(pinned, 0);
+  for (size_t seed = 2; seed < 8; ++seed) rig.add(random_tokens(3 * kPage, seed), 20);
+  rig.finish();
+  EXPECT_EQ(rig.cache.match({pinned}).tokens, pinned.size());
+  EXPECT_EQ(rig.run(random_tokens(9 * kPage, 9), kPage)->tokens.size(), kPage);
 }
 
 TEST_F(Scheduling, AStreamGetsATokenInEveryStepOfALongPrefill) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/runtime.h"
 #include "runtime/scheduler.h"
 #include "support/tiny_model.h"
 
@@ -30,8 +31,8 @@ struct Recorder : Listener {
 
 /// A scheduler with its cache, stepped by the test.
 struct Rig {
-  Rig(Engine& engine, size_t pages, bool reuse = true)
-      : cache(engine.info().page, pages, reuse, engine.info().checkpoint),
+  Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr)
+      : cache(geometry_of(engine.info()), pages, reuse, disk),
         scheduler(engine, cache,
                   engine.info().has_context ? engine.info().max_context
                                             : pages * engine.info().page.tokens) {}

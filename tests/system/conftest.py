@@ -1,8 +1,9 @@
 import os
+import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, KINDS, REAL_MODEL, Server
+from harness import BUILD, KINDS, REAL_MODEL, Server, new_cache_folder
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,3 +39,11 @@ def tiny(tiny_file):
 def real():
     with Server(REAL_MODEL + ":Q8_0") as server:
         yield server
+
+
+@pytest.fixture
+def folder():
+    """A cache folder for several servers in turn."""
+    path = new_cache_folder()
+    yield path
+    shutil.rmtree(path)

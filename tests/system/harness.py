@@ -1,8 +1,10 @@
 """Starts the built server and talks to it as a user would."""
 
+import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -17,6 +19,8 @@ import openai
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The tiny dense model has 2 layers with a KV head of 64 dimensions, for F16 keys and values.
+TINY_TOKEN_BYTES = 2 * 64 * 2 * 2
 KINDS = {"dense": "llama", "window": "gemma3", "hybrid": "lfm2", "recurrent": "mamba"}
 LLAMA_TOOLS = ROOT / ".env/build/bin"
 
@@ -51,7 +55,7 @@ def logits(engine, model, tokens):
     return np.frombuffer(raw.stdout, np.float32).reshape(len(tokens), -1)
 
 
-def wait_for(find, seconds=600):
+def wait_for(find, seconds=30):
     deadline = time.monotonic() + seconds
     while not (found := find()):
         assert time.monotonic() < deadline, "timed out"
@@ -67,12 +71,36 @@ def cached(reply):
     return reply.usage.prompt_tokens_details.cached_tokens
 
 
+def new_cache_folder():
+    """A folder with no pages or handles, which shares the imported models and self-tests."""
+    shared = Path(os.environ["REPRISE_CACHE_DIR"])
+    folder = Path(tempfile.mkdtemp(dir=shared))
+    for name in "models", "self-tests":
+        (shared / name).mkdir(exist_ok=True)
+        (folder / name).symlink_to(shared / name)
+    return folder
+
+
+def bytes_on_disk(folder):
+    """What the pages take, in blocks of files and folders."""
+    total = 0
+    for parent, folders, files in os.walk(folder / "pages-1"):
+        for name in folders + files:
+            with contextlib.suppress(FileNotFoundError):
+                total += os.stat(os.path.join(parent, name)).st_blocks * 512
+    return total
+
+
 class Server:
-    def __init__(self, model, *flags, env=None):
+    def __init__(self, model, *flags, env=None, folder=None, launcher=(), **options):
         self._log = tempfile.NamedTemporaryFile("w")  # noqa: SIM115
-        command = [BUILD / "reprise", "serve", model, "--port", "0", *map(str, flags)]
-        self.process = subprocess.Popen(command, stderr=self._log, env=os.environ | (env or {}))
-        self.url = self.await_log(r"serving .* at (\S+)/v1")[1]
+        self._owns_folder = folder is None
+        self._killed = False
+        self.folder = folder or new_cache_folder()
+        env = os.environ | {"REPRISE_CACHE_DIR": str(self.folder)} | (env or {})
+        command = [*launcher, BUILD / "reprise", "serve", model, "--port", "0", *map(str, flags)]
+        self.process = subprocess.Popen(command, stderr=self._log, env=env, **options)
+        self.url = self.await_log(r"serving .* at (\S+)/v1", 600)[1]
         self.file = Path(self.await_log(r"model: (.*)")[1])
         self.client = openai.OpenAI(
             base_url=self.url + "/v1",
@@ -89,20 +117,49 @@ class Server:
         status = self.process.wait(60)
         log = self.log
         self._log.close()
-        assert status == 0, log
+        if self._owns_folder:
+            shutil.rmtree(self.folder)
+        assert status == (-signal.SIGKILL if self._killed else 0), log
+
+    def kill(self):
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        yield
+        self.process.send_signal(signal.SIGCONT)
+        time.sleep(0.003)
+
+    def await_disk(self):
+        """Waits until the pages' folder has stopped changing."""
+
+        def files():
+            index = self.folder / "pages-1/index.db"
+            return bytes_on_disk(self.folder), index.exists() and index.stat().st_mtime_ns
+
+        def is_still():
+            before = files()
+            time.sleep(0.25)
+            return files() == before
+
+        wait_for(is_still)
 
     @property
     def log(self):
         return Path(self._log.name).read_text()
 
-    def await_log(self, pattern):
+    def await_log(self, pattern, seconds=30):
         def find():
             alive = self.process.poll() is None
             found = re.search(pattern, self.log)
             assert found or alive, self.log
             return found
 
-        return wait_for(find)
+        return wait_for(find, seconds)
 
     def computed(self, requests):
         """The prompt tokens computed in all, once so many requests have ended."""
@@ -115,12 +172,12 @@ class Server:
     def complete(self, prompt, **fields):
         return self.client.completions.create(model="any", prompt=prompt, **fields)
 
-    def send(self, path, body=None, headers=None):
+    def send(self, path, body=None, headers=None, method=None):
         """The status and JSON of a reply to any bytes."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         try:
             with urllib.request.urlopen(
-                urllib.request.Request(self.url + path, data, headers or {})
+                urllib.request.Request(self.url + path, data, headers or {}, method=method)
             ) as reply:
                 return reply.status, json.load(reply)
         except urllib.error.HTTPError as error:

@@ -101,3 +101,47 @@ def test_a_replay_reports_what_was_computed_beside_the_least_possible(tiny_file,
 def test_a_bad_log_is_refused_with_the_cause(tiny, tmp_path, data, cause):
     (tmp_path / "log").write_bytes(data)
     assert cause in failure("bench", "replay", tmp_path / "log", "--url", tiny.url)
+
+
+def test_trace_reads_requests_with_hash_ids_as_users_save_them(tmp_path):
+    prompts = [[1, 2, 3], [7, 2], [1, 2, 4], [7, 2]]
+    lines = [json.dumps({"hash_ids": ids, "input_length": 512 * len(ids)}) for ids in prompts]
+    (tmp_path / "trace.gz").write_bytes(gzip.compress("\r\n\r\n".join(lines).encode("utf-8-sig")))
+
+    def ratio(capacity, policy):
+        flags = ["--capacity-blocks", capacity, "--policy", policy]
+        return report("bench", "trace", tmp_path / "trace.gz", *flags)["hit_ratio"]
+
+    assert [ratio(100, policy) for policy in ("default", "LRU", "optimal")] == [0.4] * 3
+    assert [ratio(3, policy) for policy in ("lru", "optimal")] == [0.1, 0.3]
+
+
+def test_trace_interleaves_conversations_whose_ids_are_their_own(tmp_path):
+    subagent = {"t": 1, "requests": [{"t": 0, "hash_runs": [[1, 2], [9, 2]]}]}
+    steps = [{"t": 0, "hash_runs": [[1, 4]]}, subagent]
+    (tmp_path / "trace").write_text(2 * (json.dumps({"requests": steps}) + "\n"))
+    ratios = [
+        report("bench", "trace", tmp_path / "trace", "--capacity-blocks", 4, "--conversations", n)
+        for n in (1, 2)
+    ]
+    assert [each["hit_ratios"]["lru"] for each in ratios] == [0.25, 0]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"input": "text"}', "line 1"),
+        ('{"hash_ids": ["a"]}', "whole number"),
+        ('{"requests": [{"hash_runs": [[1, 99999999999]]}]}', "limits"),
+        ("", "no prompts"),
+    ],
+)
+def test_trace_names_what_is_wrong_with_a_file(tmp_path, line, cause):
+    (tmp_path / "trace").write_text(line)
+    assert cause in failure("bench", "trace", tmp_path / "trace", "--capacity-blocks", 5)
+
+
+def test_disk_times_a_restart_and_leaves_no_pages(tiny_file, folder):
+    times = report("bench", "disk", tiny_file, "--depth", 500, "--rounds", 1, "--cache-dir", folder)
+    assert set(times["ttft_ms"]) == {"cold", "cold_without_disk", "file_cache", "device"}
+    assert not list(folder.glob("*/pages-1"))

@@ -1,17 +1,16 @@
 """What the cache saves, and that it changes no answer."""
 
 import http.client
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import workloads
-from harness import KINDS, REAL_MODEL, Server, cached, user
+from harness import KINDS, REAL_MODEL, TINY_TOKEN_BYTES, Server, cached, report, user
 from transformers import AutoTokenizer
 from workloads import prose
 
-# The tiny model has 2 layers with a KV head of 64 dimensions, for F16 keys and values.
-TINY_TOKEN_BYTES = 2 * 64 * 2 * 2
 ENDLESS = {"ignore_eos": True}
 
 
@@ -99,3 +98,25 @@ def test_the_llama_engine_computes_close_to_the_least_possible(tiny_files, kind,
     ratio = computed / workloads.least_possible(prompts)
     print("computed", kind, workload.__name__, round(ratio, 3))
     assert ratio <= (1.0 if kind == "dense" else 1.1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "one_off"), [("dense", 12000), *itertools.product(["dense", "window", "hybrid"], [500, 4000])]
+)
+def test_a_skill_used_three_times_survives_floods_with_no_disk(tiny_files, kind, one_off):
+    token_bytes = report("plan", tiny_files[kind])["kv_bytes_per_token"]
+    numbers = itertools.count()
+
+    def send(start, size):
+        number = next(numbers)
+        return cached(server.complete(start + f"{number} {prose(size, number)}"[:size], max_tokens=2))
+
+    skill = "Skill: " + prose(3000, 0)[:2993]
+    with Server(tiny_files[kind], "--cache-ram", 16000 * token_bytes, "--cache-disk", 0) as server:
+        for _ in range(3):
+            send(skill, 40)
+        for _ in range(2):
+            for _ in range(24000 // one_off):
+                send("", one_off)
+            assert send(skill, 40) >= (3000 if kind == "dense" else 2900)
+        assert not (server.folder / "pages-1").exists()

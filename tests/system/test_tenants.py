@@ -24,6 +24,19 @@ def test_each_key_and_salt_has_its_own_cache(tiny_files, kind):
         assert reused(server, "a", prompt_cache_key="a new conversation") == 299
 
 
+def test_namespaces_hold_on_disk_and_a_replaced_key_keeps_its_cache(tiny_file, folder, tmp_path):
+    def serve(keys):
+        (tmp_path / "keys").write_text(keys)
+        return Server(tiny_file, "--keys-file", tmp_path / "keys", "--api-key", "a", folder=folder)
+
+    with serve("team old-s3cret") as server:
+        assert [reused(server, "old-s3cret"), reused(server, "a", cache_salt="s")] == [0, 0]
+    with serve("team new\nothers old-s3cret") as server:
+        assert [reused(server, key) for key in ("old-s3cret", "a", "new")] == [0, 0, 299]
+        assert reused(server, "a", cache_salt="s") == 299
+    assert b"s3cret" not in (folder / "pages-1/index.db").read_bytes()
+
+
 def test_tenants_at_once_do_not_wait_for_each_others_prefix(tiny_file):
     with (
         Server(tiny_file, *(f"--api-key={key}" for key in "abcd")) as server,

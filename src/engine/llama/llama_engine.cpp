@@ -3,10 +3,13 @@
 #include <llama-cpp.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <vector>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "engine/build.h"
 #include "engine/llama/footprint.h"
 #include "engine/llama/placement.h"
 #include "engine/llama/residents.h"
@@ -46,6 +49,18 @@ llama_context_ptr make_context(llama_model* model, const Placement& placement,
   return context;
 }
 
+// Models such as Phi-3 rotate keys differently in a context longer than their original one.
+bool has_long_positions(const llama_context* context) {
+  const auto setting = [&](const std::string& key) {
+    std::array<char, 128> value{};
+    llama_model_meta_val_str(llama_get_model(context), key.c_str(), value.data(), value.size());
+    return std::string(value.data());
+  };
+  const std::string original =
+      setting(setting("general.architecture") + ".rope.scaling.original_context_length");
+  return !original.empty() && llama_n_ctx(context) > std::strtoull(original.c_str(), nullptr, 10);
+}
+
 class LlamaEngine final : public Engine {
  public:
   LlamaEngine(const std::filesystem::path& path, const Footprint& footprint,
@@ -65,6 +80,9 @@ class LlamaEngine final : public Engine {
                           Library::get().gpus);
     info_ = {
         .description = fmt::format("llama ({})", place),
+        .arithmetic = fmt::format("llama {} {} {} {} {}", engine_build(), Library::get().identity,
+                                  ggml_type_name(options.kv_type), placement.gpu_layers,
+                                  has_long_positions(context_.get())),
         .page = mover_.page(),
         .checkpoint = mover_.checkpoint(),
         .looks_back = mover_.checkpoint().window > 0 && !llama_model_is_hybrid(model_.get()),

@@ -1,4 +1,5 @@
 #include "engine/native/native_engine.h"
+#include "engine/build.h"
 
 #include <fmt/format.h>
 
@@ -37,6 +38,8 @@ class NativeEngine final : public Engine {
         info_{
             .description = fmt::format("native ({}, {} thread{})", kernels.name, threads,
                                        threads == 1 ? "" : "s"),
+            .arithmetic = fmt::format("native {} {} {} {}", engine_build(), kernels.name,
+                                      ggml_version(), ggml_commit()),
             .page = config_.page(),
             .weight_bytes = weights_.bytes,
             .host_bytes = weights_.bytes,

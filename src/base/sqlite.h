@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <unordered_map>
+
+#include "base/error.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace reprise {
+
+/// The file's contents are at fault, and not the disk or another user of it.
+class DatabaseDamaged : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A connection to an SQLite file, for one thread at a time. Every failure throws an Error that
+/// names the file. Closing it rolls an open transaction back.
+class Database {
+ public:
+  /// The rows of a query. They must go before the same query is made again.
+  class Rows {
+   public:
+    /// Moves to the next row, if there is one.
+    bool next();
+    int64_t integer(int column) const;
+    size_t count(int column) const { return static_cast<size_t>(integer(column)); }
+    double real(int column) const;
+    /// Text or a blob, until the next row.
+    std::string_view bytes(int column) const;
+
+   private:
+    friend class Database;
+    struct Reset {
+      void operator()(sqlite3_stmt* statement) const;
+    };
+
+    Rows(const Database& database, sqlite3_stmt* statement)
+        : database_(&database), statement_(statement) {}
+
+    void bind(int index, int64_t value);
+    void bind(int index, double value);
+    void bind(int index, const std::string& text);
+    void bind(int index, std::span<const std::byte> blob);
+    template <class T>
+      requires std::is_integral_v<T>
+    void bind(int index, T value) {
+      bind(index, static_cast<int64_t>(value));
+    }
+
+    const Database* database_;
+    std::unique_ptr<sqlite3_stmt, Reset> statement_;
+  };
+
+  /// The file must exist. Waits up to `patience_ms` for another connection's lock.
+  Database(std::filesystem::path path, int patience_ms);
+
+  /// Runs statements that have no parameters.
+  void script(const char* sql);
+
+  /// `sql` is a literal, which is compiled once.
+  template <class... Values>
+  Rows query(const char* sql, const Values&... values) {
+    Rows rows(*this, prepare(sql));
+    [[maybe_unused]] int index = 0;
+    (rows.bind(++index, values), ...);
+    return rows;
+  }
+
+  /// Runs a statement to its end, and returns the first value that it gave, or 0.
+  template <class... Values>
+  int64_t run(const char* sql, const Values&... values) {
+    Rows rows = query(sql, values...);
+    if (!rows.next()) return 0;
+    const int64_t first = rows.integer(0);
+    while (rows.next()) {
+    }
+    return first;
+  }
+
+ private:
+  struct Close {
+    void operator()(sqlite3* connection) const;
+    void operator()(sqlite3_stmt* statement) const;
+  };
+
+  sqlite3_stmt* prepare(const char* sql);
+  void check(int status) const;
+
+  std::filesystem::path path_;
+  std::unique_ptr<sqlite3, Close> connection_;
+  std::unordered_map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
+};
+
+}  // namespace reprise

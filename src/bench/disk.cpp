@@ -1,0 +1,110 @@
+#include "bench/disk.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "base/files.h"
+#include "base/machine.h"
+#include "base/tokens.h"
+#include "bench/client.h"
+#include "bench/server_process.h"
+#include "bench/workload.h"
+
+namespace reprise::bench {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct OwnServer {
+  OwnServer(const DiskOptions& options, const fs::path& folder, const char* disk)
+      : process({options.program, "serve", options.model, "--threads",
+                 std::to_string(options.threads), "--engine", options.engine, "--cache-dir", folder,
+                 "--cache-disk", disk}),
+        client({.url = process.url(), .api_key = environment("REPRISE_API_KEY").value_or("")}) {
+    time({0, 0}, std::nullopt);
+  }
+
+  double time(const Tokens& prompt, std::optional<size_t> cached) const {
+    const Measurement run =
+        client.measure("/v1/completions", {{"prompt", prompt}, {"max_tokens", 1}});
+    if (cached && run.cached_tokens != cached)
+      throw Error("{} tokens were cached, and not {}", run.cached_tokens.value_or(0), *cached);
+    return run.ttft_ms;
+  }
+
+  ServerProcess process;
+  Client client;
+};
+
+// Has the system drop its copies in memory, where it has a call for that.
+void push_to_device(const fs::path& folder) {
+  sync();
+#ifdef POSIX_FADV_DONTNEED
+  for (const fs::path& path : fs::recursive_directory_iterator(folder)) {
+    if (const FileHandle file(std::fopen(path.c_str(), "rb")); file)
+      posix_fadvise(fileno(file.get()), 0, 0, POSIX_FADV_DONTNEED);
+  }
+#endif
+}
+
+}  // namespace
+
+Json run_disk(const DiskOptions& options) {
+  constexpr const char* kBudget = "1TiB";
+  constexpr std::chrono::seconds kWriteTime{2};
+  std::map<std::string, std::vector<double>> times;
+  std::map<std::string, std::vector<double>> ratios;
+  for (size_t round = 0; round < options.rounds; ++round) {
+    fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
+    const TemporaryFolder folder(options.cache_folder);
+    Tokens prompt;
+    // They take turns to go first, so that a machine whose speed drifts treats both alike.
+    for (const bool has_disk : {round % 2 == 0, round % 2 != 0}) {
+      const OwnServer server(options, folder.path(), has_disk ? kBudget : "0");
+      prompt = server.client.post("/tokenize", {{"content", skill_text("one", options.depth / 12)}})
+                   .at("tokens")
+                   .get<Tokens>();
+      prompt.resize(options.depth);
+      times[has_disk ? "cold" : "cold_without_disk"].push_back(server.time(prompt, 0));
+      std::this_thread::sleep_for(kWriteTime);
+    }
+    for (const char* source : {"file_cache", "device"}) {
+      if (source == std::string_view("device")) push_to_device(folder.path());
+      const double time =
+          OwnServer(options, folder.path(), kBudget).time(prompt, prompt.size() - 1);
+      times[source].push_back(time);
+      ratios[source].push_back(times["cold"].back() / time);
+    }
+    ratios["cold"].push_back(times["cold"].back() / times["cold_without_disk"].back());
+  }
+  Json report = {{"model", options.model}, {"depth", options.depth}, {"threads", options.threads}};
+  for (const auto& [name, values] : times) report["ttft_ms"][name] = median(values);
+  report["cold_time_ratio"] = median(ratios["cold"]);
+  for (const char* source : {"file_cache", "device"})
+    report["speedup"][source] = median(ratios[source]);
+  return report;
+}
+
+std::string disk_table(const Json& report) {
+  const auto number = [&](const char* group, const char* key) {
+    return report.at(group).at(key).get<double>();
+  };
+  return fmt::format(
+      "Time to the first token of a prompt of {} tokens:\n"
+      "  cold, with no disk tier          {:8.0f} ms\n"
+      "  cold, writing to the disk        {:8.0f} ms  {:.3f} times that\n"
+      "  after a kill, files in memory    {:8.0f} ms  {:.0f} times sooner than cold\n"
+      "  after a kill, from the device    {:8.0f} ms  {:.0f} times sooner than cold",
+      report.at("depth").get<size_t>(), number("ttft_ms", "cold_without_disk"),
+      number("ttft_ms", "cold"), report.at("cold_time_ratio").get<double>(),
+      number("ttft_ms", "file_cache"), number("speedup", "file_cache"), number("ttft_ms", "device"),
+      number("speedup", "device"));
+}
+
+}  // namespace reprise::bench

@@ -1,0 +1,67 @@
+#include "cache/disk/change.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/clock.h"
+
+namespace reprise::disk {
+
+Change::Change(const Folder& folder, Demand& demand, size_t budget)
+    : folder_(folder), demand_(demand), index_(Index::write(folder)), budget_(budget) {
+  constexpr size_t kMostLeftFree = size_t{2} << 30U;
+  const std::filesystem::space_info disk = std::filesystem::space(folder.path());
+  const size_t room = index_.footprint() + disk.available;
+  const size_t left_free = std::min<size_t>(disk.capacity / 20, kMostLeftFree);
+  budget_ = std::min(budget_, room - std::min(room, left_free));
+  demand_.catch_up(index_.clock());
+  index_.expire_pins(unix_seconds());
+}
+
+bool Change::make_room(size_t bytes) {
+  if (bytes > budget_) return false;
+  while (!fits(bytes)) {
+    if (!evict()) return false;
+  }
+  return true;
+}
+
+bool Change::evict() {
+  std::optional<Entry> victim = std::exchange(next_, {});
+  if (!victim || protected_.contains(victim->id) || index_.has_pages_after(victim->key))
+    victim = least_wanted();
+  while (victim && index_.set_aside_if_pinned(*victim)) victim = least_wanted();
+  if (!victim) return false;
+  for (const Entry& checkpoint : index_.checkpoints_after(victim->key)) remove(checkpoint);
+  remove(*victim);
+  if (victim->checkpoint) return true;
+  for (const Mark& mark : index_.add_ghost(*victim)) demand_.forget(mark);
+  next_ = index_.find(victim->parent);
+  if (next_ &&
+      (next_->mark.last_used != victim->mark.last_used || next_->mark.kind != victim->mark.kind))
+    next_.reset();
+  return true;
+}
+
+void Change::remove(const Entry& entry) {
+  folder_.remove(entry.id);
+  index_.remove(entry);
+  next_.reset();
+}
+
+std::optional<Entry> Change::least_wanted() {
+  std::optional<Entry> least;
+  double least_worth = std::numeric_limits<double>::infinity();
+  for (const bool newest : {false, true}) {
+    for (Entry& entry : index_.candidates(newest, protected_)) {
+      const double worth = demand_.worth(entry.mark) * entry.cost * (newest ? kNewestMargin : 1);
+      if (least && worth >= least_worth) continue;
+      least_worth = worth;
+      least = std::move(entry);
+    }
+  }
+  return least;
+}
+
+}  // namespace reprise::disk

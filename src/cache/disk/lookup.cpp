@@ -1,0 +1,43 @@
+#include "cache/disk/lookup.h"
+
+#include <algorithm>
+
+namespace reprise::disk {
+
+Found look_up(Index& index, const Settings& settings, const Query& query) {
+  const PageShape page = settings.geometry.page;
+  const TokenSpan tokens = query.tokens;
+  const std::vector<Name> names =
+      name_chain(root_name(settings.arithmetic, query.space), tokens, page.tokens);
+  const size_t first = query.seen / page.tokens;
+
+  Found found{.seen = query.seen};
+  for (size_t at = first; at * page.tokens < tokens.size(); ++at) {
+    const size_t start = at * page.tokens;
+    const TokenSpan own = tokens.subspan(start, std::min(page.tokens, tokens.size() - start));
+    const std::optional<Entry> entry = index.closest_page(key_of(names[at]), own);
+    if (!entry) break;
+    const size_t shared = common_prefix(entry->tokens, own);
+    found.pages.push_back({entry->id, page_name(names[at], entry->tokens), page.bytes});
+    found.seen = std::max(found.seen, start + shared);
+    if (shared < page.tokens) break;
+  }
+
+  const CheckpointShape checkpoint = settings.geometry.checkpoint;
+  found.resumes = checkpoint.needed() ? query.resumes : found.seen;
+  for (size_t at = (found.seen / page.tokens) + 1;
+       checkpoint.needed() && at-- > query.resumes / page.tokens;) {
+    const size_t start = at * page.tokens;
+    const std::optional<Entry> entry = index.longest_prefix(
+        key_of(names[at]), true, tokens.subspan(start, std::min(page.tokens, found.seen - start)));
+    if (!entry || start + entry->tokens.size() <= query.resumes) continue;
+    found.resumes = start + entry->tokens.size();
+    found.checkpoint = {entry->id, checkpoint_name(names[at], entry->tokens),
+                        checkpoint.bytes_at(found.resumes)};
+    break;
+  }
+  found.pages.resize(found.resumes > query.seen ? page.pages_for(found.resumes) - first : 0);
+  return found;
+}
+
+}  // namespace reprise::disk

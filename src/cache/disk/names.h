@@ -1,0 +1,47 @@
+// What a page or checkpoint is called outside RAM. A name covers all that the state depends on, so
+// whatever is found under it is right.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/tokens.h"
+
+namespace reprise::disk {
+
+using Name = Sha256;
+/// A name's first eight bytes, by which the index knows it.
+using Key = int64_t;
+
+inline Key key_of(const Name& name) {
+  Key key = 0;
+  std::memcpy(&key, name.data(), sizeof key);
+  return key;
+}
+
+inline Name root_name(std::string_view arithmetic, std::string_view space) {
+  return sha256({bytes_of("R"), sha256({bytes_of(arithmetic)}), bytes_of(space)});
+}
+
+inline Name page_name(const Name& parent, TokenSpan tokens) {
+  return sha256({bytes_of("P"), parent, std::as_bytes(tokens)});
+}
+
+/// `tail` is what follows the last whole page.
+inline Name checkpoint_name(const Name& parent, TokenSpan tail) {
+  return sha256({bytes_of("C"), parent, std::as_bytes(tail)});
+}
+
+/// The root's name, then that of each whole page.
+inline std::vector<Name> name_chain(const Name& root, TokenSpan tokens, size_t page_tokens) {
+  std::vector<Name> names{root};
+  for (; tokens.size() >= page_tokens; tokens = tokens.subspan(page_tokens))
+    names.push_back(page_name(names.back(), tokens.first(page_tokens)));
+  return names;
+}
+
+}  // namespace reprise::disk

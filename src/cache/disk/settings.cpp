@@ -1,0 +1,23 @@
+#include "cache/disk/settings.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "cache/disk/index.h"
+
+namespace reprise::disk {
+
+size_t default_budget(const std::filesystem::path& cache_folder) {
+  constexpr size_t kMost = size_t{20} << 30U;
+  const Folder folder(cache_folder);
+  size_t room = 0;
+  try {
+    make_private_folder(folder.path());
+    room = std::filesystem::space(folder.path()).available;
+    if (std::optional<Index> index = Index::read(folder)) room += index->footprint();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the tier reports it.
+  }
+  return std::min(room / 4, kMost);
+}
+
+}  // namespace reprise::disk

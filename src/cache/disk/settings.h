@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+#include "cache/geometry.h"
+
+namespace reprise::disk {
+
+struct Settings {
+  std::filesystem::path cache_folder;
+  /// For all models that share the folder.
+  size_t budget = 0;
+  Geometry geometry;
+  /// Names all that a page's bytes depend on, but for its tokens and namespace.
+  std::string arithmetic;
+  /// For people who list the folder.
+  std::string model;
+};
+
+/// A quarter of the disk's free space and of what the tier has there, and at most 20 GiB.
+size_t default_budget(const std::filesystem::path& cache_folder);
+
+}  // namespace reprise::disk

@@ -1,0 +1,130 @@
+#include "cache/disk/tier.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <utility>
+
+namespace reprise::disk {
+namespace {
+
+constexpr const char* kTooSlow = "the disk does not keep up, so some pages are not written";
+
+// The reads of one call, which several threads share.
+struct Batch {
+  std::vector<Tier::Read> reads;
+  std::vector<uint8_t> whole;
+  std::atomic<size_t> left;
+  std::promise<std::vector<bool>> answer;
+};
+
+}  // namespace
+
+Tier::Tier(Settings settings, std::function<void()> on_answer)
+    : settings_(std::move(settings)),
+      folder_(settings_.cache_folder),
+      store_(settings_),
+      spill_(std::max(size_t{32} << 20U, 16 * settings_.geometry.page.bytes)),
+      on_answer_(std::move(on_answer)) {
+  change([this] { store_.review(); });
+}
+
+void Tier::deposit(Deposit deposit) {
+  constexpr size_t kMostWaiting = 4096;
+  constexpr size_t kMostWaitingTokens = size_t{1} << 24U;
+  const size_t waiting = writer_.backlog();
+  if (waiting > kMostWaiting || waiting * deposit.tokens.size() > kMostWaitingTokens) {
+    warn(kTooSlow);
+    return;
+  }
+  change([this, own = std::move(deposit)]() mutable {
+    const Store::Result result = store_.store(own);
+    if (result == Store::Result::kRecalled) warn(kTooSlow);
+    if (result == Store::Result::kNoRoom)
+      warn("there is no room for all of a conversation; raise --cache-disk, or free the disk");
+  });
+}
+
+void Tier::pin(Pin pin) {
+  change([this, own = std::move(pin)] { store_.pin(own); });
+}
+
+std::future<Found> Tier::look_up(Query query) {
+  auto answer = std::make_shared<std::promise<Found>>();
+  std::future<Found> future = answer->get_future();
+  finders_.post([this, answer, own = std::move(query)] {
+    // Pages that have left RAM and are not written yet would be missed in both.
+    spill_.wait_until_empty(std::chrono::milliseconds(500));
+    Found found;
+    try {
+      if (std::optional<Index> index = Index::read(folder_))
+        found = disk::look_up(*index, settings_, own);
+    } catch (const DatabaseDamaged& damage) {
+      change([damage] { throw damage; });
+    } catch (const std::exception& error) {
+      warn("pages are not looked up", error.what());
+    }
+    answer->set_value(std::move(found));
+    on_answer_();
+  });
+  return future;
+}
+
+std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
+  const size_t count = reads.size();
+  auto batch = std::make_shared<Batch>(std::move(reads), std::vector<uint8_t>(count), count);
+  std::future<std::vector<bool>> future = batch->answer.get_future();
+  const auto finish = [this](Batch& done) {
+    std::vector<Address> suspects;
+    for (size_t i = 0; i < done.reads.size(); ++i) {
+      if (done.whole[i] == 0) suspects.push_back(done.reads[i].address);
+    }
+    if (!suspects.empty()) {
+      change([this, suspects] {
+        if (const size_t damaged = store_.mend(suspects)) {
+          spdlog::warn("disk: {} damaged or missing entr{} in {} will be computed again", damaged,
+                       damaged == 1 ? "y" : "ies", folder_.path().string());
+        }
+      });
+    }
+    done.answer.set_value({done.whole.begin(), done.whole.end()});
+    on_answer_();
+  };
+  for (size_t i = 0; i < count; ++i) {
+    readers_.post([this, batch, i, finish] {
+      const auto& [address, target] = batch->reads[i];
+      batch->whole[i] = folder_.read(address.id, address.name, address.bytes, target.get()) ? 1 : 0;
+      if (--batch->left == 0) finish(*batch);
+    });
+  }
+  return future;
+}
+
+void Tier::change(std::function<void()> work) {
+  writer_.post([this, own = std::move(work)] {
+    try {
+      try {
+        own();
+      } catch (const DatabaseDamaged& damage) {
+        spdlog::warn("disk: {}, so the pages in {} are dropped", damage.what(),
+                     folder_.path().string());
+        store_.reset();
+      }
+    } catch (const std::exception& error) {
+      warn("pages are not written", error.what());
+    }
+  });
+}
+
+// Once a minute for each trouble.
+void Tier::warn(const char* trouble, const std::string& detail) {
+  const std::scoped_lock lock(warnings_mutex_);
+  const auto [last, is_first] = warned_.try_emplace(trouble, Clock::now());
+  if (!is_first && Clock::now() - last->second < std::chrono::minutes(1)) return;
+  last->second = Clock::now();
+  spdlog::warn("disk: {}{}{}", trouble, detail.empty() ? "" : ": ", detail);
+}
+
+}  // namespace reprise::disk

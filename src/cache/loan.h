@@ -1,0 +1,78 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/tokens.h"
+
+namespace reprise {
+
+/// Bounds the memory for bytes that had to leave the pool before they were written.
+class Spill {
+ public:
+  explicit Spill(size_t most_bytes) : most_bytes_(most_bytes) {}
+
+  bool take(size_t bytes);
+  void give_back(size_t bytes);
+  void wait_until_empty(Clock::duration longest);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable emptied_;
+  size_t most_bytes_;
+  size_t bytes_ = 0;
+};
+
+/// Pages of the pool that another thread may copy from or to, until the cache recalls them. So the
+/// cache never waits for a disk, only for one page's copy.
+class Loan {
+ public:
+  /// `bytes` are spread over `pages`. With a `spill`, a recall leaves the borrower a copy if it
+  /// can.
+  Loan(PageTable pages, size_t page_bytes, size_t bytes, Spill* spill = nullptr);
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan();
+
+  size_t bytes() const { return bytes_; }
+
+  /// These return false once the pages are recalled.
+  bool read(size_t offset, std::span<std::byte> out);
+  bool write(size_t offset, std::span<const std::byte> in);
+
+  void recall();
+
+ private:
+  template <class Copy>
+  bool for_each_part(size_t offset, size_t size, Copy copy);
+
+  std::mutex mutex_;
+  std::vector<std::byte*> pages_;
+  size_t page_bytes_;
+  size_t bytes_;
+  Spill* spill_;
+  std::vector<std::byte> copy_;
+};
+
+/// The lender's side of a loan.
+class Lent {
+ public:
+  /// The loan that is out, or a new one. Only the first may spill: later ones are for the rare case
+  /// that the disk has lost what it was given.
+  std::shared_ptr<Loan> lend(PageTable pages, size_t page_bytes, size_t bytes, Spill& spill);
+  /// To be called before the bytes change.
+  void recall();
+
+  /// The disk has had these bytes, or they came from there.
+  bool offered = false;
+
+ private:
+  std::weak_ptr<Loan> loan_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,103 @@
+#include "cache/restore.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+// Past this, and a second for each so many bytes, the disk is taken to hang.
+constexpr std::chrono::seconds kPatience{5};
+constexpr size_t kSlowestBytesASecond = size_t{10} << 20U;
+
+template <class T>
+bool is_ready(const std::future<T>& future) {
+  return future.valid() && future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+}  // namespace
+
+Restore::Restore(PrefixCache& cache, Prefix prefix) : cache_(cache), prefix_(prefix) {
+  look_up(prefix.tokens.size());
+}
+
+bool Restore::advance() {
+  if (is_ready(lookup_)) {
+    found_ = lookup_.get();
+    seen_ = std::max(seen_, found_.seen);
+    return found_.resumes <= resumes_ || !start_reading();
+  }
+  if (is_ready(reading_)) return !finish_reading(reading_.get());
+  if (Clock::now() < deadline_) return false;
+  spdlog::warn("disk: no answer in time, so the prompt is computed");
+  return true;
+}
+
+void Restore::look_up(size_t limit) {
+  const Prefix prefix = prefix_.first(limit);
+  const PrefixCache::Match match = cache_.match(prefix);
+  const size_t whole = match.seen - (match.seen % cache_.shape().tokens);
+  lease_ = cache_.acquire(prefix.first(whole), PrefixCache::Purpose::kRestore);
+  resumes_ = match.tokens;
+  deadline_ = Clock::now() + kPatience;
+  lookup_ = cache_.disk()->look_up({std::string(prefix.space),
+                                    {prefix.tokens.begin(), prefix.tokens.end()},
+                                    match.tokens,
+                                    match.seen});
+}
+
+// This and the next two return whether there is more to wait for.
+bool Restore::start_reading() {
+  const PageShape page = cache_.shape();
+  const size_t checkpoint_pages = cache_.geometry().checkpoint_pages(found_.resumes);
+  const size_t room = leased_pages() + cache_.available_pages();
+  if (page.pages_for(found_.resumes) + checkpoint_pages > room)
+    return try_again((room - std::min(room, checkpoint_pages)) * page.tokens);
+
+  std::vector<disk::Tier::Read> reads;
+  const auto add = [&](const disk::Address& address, PageTable pages) {
+    targets_.push_back(std::make_shared<Loan>(pages, page.bytes, address.bytes));
+    reads.push_back({address, targets_.back()});
+    deadline_ += std::chrono::milliseconds(1 + (address.bytes * 1000 / kSlowestBytesASecond));
+  };
+  if (found_.pages.empty()) {
+    lease_ = cache_.acquire(prefix_.first(found_.resumes), PrefixCache::Purpose::kRestore);
+    if (lease_->length() < found_.resumes || cache_.available_pages() < checkpoint_pages)
+      return false;
+  }
+  lease_->reserve(found_.resumes);
+  const PageTable pages = lease_->pages().last(found_.pages.size());
+  for (size_t i = 0; i < pages.size(); ++i) add(found_.pages[i], pages.subspan(i, 1));
+  if (found_.checkpoint) add(*found_.checkpoint, lease_->reserve_checkpoint(found_.resumes));
+  reading_ = cache_.disk()->read(std::move(reads));
+  return true;
+}
+
+bool Restore::finish_reading(const std::vector<bool>& whole) {
+  recall();
+  const auto good = static_cast<size_t>(std::ranges::find(whole, false) - whole.begin());
+  const size_t begin = lease_->length();
+  const size_t end =
+      good < found_.pages.size() ? begin + (good * cache_.shape().tokens) : found_.resumes;
+  lease_->commit(prefix_.tokens.subspan(begin, end - begin));
+  if (!found_.checkpoint) return false;
+  if (good < whole.size()) return try_again(std::min(end, found_.resumes - 1));
+  lease_->commit_checkpoint();
+  return false;
+}
+
+// An earlier checkpoint, or fewer pages, may still be had.
+bool Restore::try_again(size_t limit) {
+  constexpr size_t kMostAttempts = 4;
+  if (limit <= resumes_ || ++attempts_ == kMostAttempts) return false;
+  look_up(limit);
+  return true;
+}
+
+void Restore::recall() {
+  for (const std::shared_ptr<Loan>& target : std::exchange(targets_, {})) target->recall();
+}
+
+}  // namespace reprise

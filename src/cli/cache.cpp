@@ -1,0 +1,137 @@
+#include "cli/cache.h"
+
+#include <fmt/chrono.h>
+
+#include <ctime>
+
+#include "base/clock.h"
+#include "base/size.h"
+#include "cache/disk/index.h"
+#include "server/handle_store.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<disk::Listing> listings(const fs::path& cache_folder) {
+  try {
+    std::optional<disk::Index> index = disk::Index::read(disk::Folder(cache_folder));
+    return index ? index->list() : std::vector<disk::Listing>();
+  } catch (const DatabaseDamaged& damage) {
+    throw Error("{}; `reprise cache clear` or the next server will drop the pages", damage.what());
+  }
+}
+
+size_t bytes_under(const fs::path& folder) {
+  size_t bytes = 0;
+  std::error_code gone;  // A running server may remove a file at any time.
+  for (fs::recursive_directory_iterator file(folder, gone), end; file != end;
+       file.increment(gone)) {
+    const uintmax_t size = file->file_size(gone);
+    if (!gone) bytes += size;
+  }
+  return bytes;
+}
+
+std::string local_time(std::time_t time) {
+  std::tm parts{};
+  localtime_r(&time, &parts);
+  return fmt::format("{:%Y-%m-%d %H:%M}", parts);
+}
+
+}  // namespace
+
+Json list_cache(const fs::path& cache_folder) {
+  Json rows = Json::array();
+  for (const disk::Listing& listing : listings(cache_folder)) {
+    rows.push_back({{"model", listing.model},
+                    {"namespace", listing.space.substr(0, 12)},
+                    {"tokens", listing.tokens},
+                    {"pages", listing.pages},
+                    {"checkpoints", listing.checkpoints},
+                    {"bytes", listing.bytes},
+                    {"last_used", listing.last_used}});
+  }
+  return {{"folder", cache_folder.string()}, {"namespaces", std::move(rows)}};
+}
+
+std::string cache_list_table(const Json& report) {
+  if (report.at("namespaces").empty())
+    return fmt::format("{} has no pages.", report.at("folder").get<std::string>());
+  constexpr const char* kRow = "{:<18}{:>10}{:>13}{:>12}  {:<14}{}";
+  std::string table =
+      fmt::format(kRow, "last used", "tokens", "checkpoints", "size", "namespace", "model");
+  for (const Json& row : report.at("namespaces")) {
+    table += '\n' + fmt::format(kRow, local_time(row.at("last_used")), dump_json(row.at("tokens")),
+                                dump_json(row.at("checkpoints")), format_size(row.at("bytes")),
+                                row.at("namespace").get<std::string>(),
+                                row.at("model").get<std::string>());
+  }
+  return table;
+}
+
+Json cache_stats(const fs::path& cache_folder) {
+  disk::Listing all;
+  const std::vector<disk::Listing> each = listings(cache_folder);
+  for (const disk::Listing& listing : each) {
+    all.tokens += listing.tokens;
+    all.pages += listing.pages;
+    all.checkpoints += listing.checkpoints;
+    all.bytes += listing.bytes;
+  }
+  return {{"folder", cache_folder.string()},
+          {"namespaces", each.size()},
+          {"tokens", all.tokens},
+          {"pages", all.pages},
+          {"checkpoints", all.checkpoints},
+          {"bytes", all.bytes},
+          {"handles", HandleStore(cache_folder, unix_seconds).sweep()},
+          {"model_bytes", bytes_under(cache_folder / "models")}};
+}
+
+std::string cache_stats_table(const Json& report) {
+  const auto count = [&](const char* key) { return report.at(key).get<size_t>(); };
+  return fmt::format(
+      "Folder           {}\n"
+      "Namespaces       {}\n"
+      "Tokens           {}\n"
+      "Pages            {}\n"
+      "Checkpoints      {}\n"
+      "Their size       {}\n"
+      "Handles          {}\n"
+      "Imported models  {}",
+      report.at("folder").get<std::string>(), count("namespaces"), count("tokens"), count("pages"),
+      count("checkpoints"), format_size(count("bytes")), count("handles"),
+      format_size(count("model_bytes")));
+}
+
+Json clear_cache(const fs::path& cache_folder, bool handles_too) {
+  const disk::Folder folder(cache_folder);
+  size_t bytes = 0;
+  if (fs::exists(folder.path())) {
+    const FolderLock lock = folder.lock();
+    bytes = bytes_under(folder.path());
+    folder.wipe();
+  }
+  const HandleStore handles(cache_folder, unix_seconds);
+  const size_t count = handles.sweep();
+  if (handles_too) handles.clear();
+  return {{"folder", cache_folder.string()},
+          {"freed_bytes", bytes},
+          {"handles_removed", handles_too ? count : 0},
+          {"handles_kept", handles_too ? 0 : count}};
+}
+
+std::string cache_cleared_text(const Json& report) {
+  std::string text =
+      fmt::format("Removed {} of pages from {}.", format_size(report.at("freed_bytes")),
+                  report.at("folder").get<std::string>());
+  if (const size_t removed = report.at("handles_removed"); removed > 0)
+    text += fmt::format(" Handles removed: {}.", removed);
+  if (const size_t kept = report.at("handles_kept"); kept > 0)
+    text += fmt::format(" Handles kept: {}; --handles removes them too.", kept);
+  return text;
+}
+
+}  // namespace reprise

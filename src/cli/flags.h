@@ -1,0 +1,37 @@
+// Flags that several commands have.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+#include "cli/serve.h"
+
+namespace reprise {
+
+constexpr const char* kModelHelp = "A GGUF file, folder[:quant] or owner/repo[:quant]";
+
+CLI::Validator between(int least, int most);
+
+void add_size(CLI::App& command, const char* flag, std::optional<size_t>& bytes, const char* help);
+void add_cache_dir(CLI::App& command, ModelOptions& model);
+/// With its cache folder.
+void add_model(CLI::App& command, ModelOptions& model);
+void add_engine(CLI::App& command, std::string& name);
+void add_threads(CLI::App& command, size_t& threads);
+
+/// Prints a report as a table, or as JSON.
+template <class Run, class Table>
+void set_report(CLI::App& command, const Run& run, Table table) {
+  const CLI::Option* json = command.add_flag("--json", "Report as JSON");
+  command.callback([=] {
+    const Json report = run();
+    fmt::println("{}", json->as<bool>() ? dump_json(report, 2) : table(report));
+  });
+}
+
+}  // namespace reprise

@@ -1,0 +1,82 @@
+#include "protocol/caches.h"
+
+#include <charconv>
+#include <cmath>
+#include <iterator>
+#include <map>
+#include <utility>
+
+#include "base/text.h"
+#include "protocol/openai_messages.h"
+
+namespace reprise::caches {
+
+Json content_of(const Json& body) {
+  Json content = Json::object();
+  for (const char* key : {"system", "messages", "tools", "chat_template_kwargs", "cache_salt"}) {
+    if (!member(body, key).is_null()) content[key] = member(body, key);
+  }
+  return content;
+}
+
+Opening read_opening(const Json& content) {
+  const Field body(content);
+  Opening opening{openai::read_conversation(body, true), body["cache_salt"].text_or_empty()};
+  std::vector<Message>& messages = opening.conversation.messages;
+  if (const Field system = body["system"])
+    messages.insert(messages.begin(), {Role::kSystem, openai::read_content(system)});
+  if (messages.empty() && opening.conversation.tools.empty())
+    body["messages"].refuse("or 'system' or 'tools' must give something to cache");
+  return opening;
+}
+
+std::string read_name(const Field& body) {
+  constexpr size_t kMaxNameBytes = 256;
+  std::string name = body["name"].text_or_empty();
+  if (name.size() > kMaxNameBytes)
+    body["name"].refuse(fmt::format("is longer than {} bytes", kMaxNameBytes));
+  return name;
+}
+
+int64_t read_lifetime(const Field& ttl) {
+  constexpr double kDay = 86400;
+  constexpr double kLongest = 30 * kDay;
+  double seconds = 0;
+  if (ttl.json().is_number()) {
+    seconds = ttl.json().get<double>();
+  } else if (ttl.json().is_string()) {
+    static const std::map<std::string_view, double> units{
+        {"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", kDay}};
+    const std::string text = lowercase(trim(ttl.text()));
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), seconds).ptr;
+    const auto unit = units.find(trim({end, text.data() + text.size()}));
+    seconds *= unit != units.end() ? unit->second : 0;
+  }
+  if (std::isnan(seconds) || seconds < 1 || seconds > kLongest)
+    ttl.refuse(R"(must be from a second to 30 days, in seconds or like "90s", "5m", "1h" or "7d")");
+  return std::llround(seconds);
+}
+
+std::optional<std::string> read_handle_id(const Field& body) {
+  const Field id = body["reprise"]["cache"];
+  return id ? std::optional(id.text()) : std::nullopt;
+}
+
+void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
+  Conversation& start = opening.conversation;
+  // Templates put tools first, so other ones would leave nothing of the handle to reuse.
+  if (!rest.tools.empty() && nlohmann::json(rest.tools) != nlohmann::json(start.tools)) {
+    throw RequestError(Fault::kInvalid, "tools",
+                       "'tools' are not the handle's; leave them out, or make a handle with them");
+  }
+  if (!cache_salt.empty() && cache_salt != opening.cache_salt)
+    throw RequestError(Fault::kInvalid, "cache_salt", "'cache_salt' is not the handle's");
+  cache_salt = std::move(opening.cache_salt);
+  std::ranges::move(rest.messages, std::back_inserter(start.messages));
+  if (start.messages.empty())
+    throw RequestError(Fault::kInvalid, "messages", "'messages' must have at least one message");
+  start.template_variables.update(rest.template_variables);
+  rest = std::move(start);
+}
+
+}  // namespace reprise::caches

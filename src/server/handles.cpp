@@ -1,0 +1,187 @@
+#include "server/handles.h"
+
+#include <spdlog/spdlog.h>
+
+#include <utility>
+
+#include "base/size.h"
+#include "base/text.h"
+#include "prompt/prompt_builder.h"
+#include "protocol/caches.h"
+#include "server/generation.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::string_view kOneHandle = "/v1/caches/";
+constexpr size_t kMaxHandles = 1000;
+
+std::string id_in(const HttpRequest& http) {
+  return http.path.substr(kOneHandle.size());
+}
+
+// The same for another tenant's handle as for one that never was.
+[[noreturn]] void refuse_unknown(const std::string& id, const char* field) {
+  throw RequestError(Fault::kUnknownHandle, field,
+                     "there is no handle {}; it may have expired or been deleted", excerpt(id));
+}
+
+Handle known(std::optional<Handle> handle, const std::string& id, const char* field = "") {
+  if (!handle) refuse_unknown(id, field);
+  return std::move(*handle);
+}
+
+Json described(const Handle& handle) {
+  return {{"id", handle.id},
+          {"object", "cache"},
+          {"name", handle.name},
+          {"created_at", handle.created_at},
+          {"expires_at", handle.expires_at},
+          {"tokens", handle.tokens}};
+}
+
+// A lifetime is never cut short by the clock's rounding.
+int64_t expiry_after(int64_t seconds) {
+  return unix_seconds() + seconds + 1;
+}
+
+}  // namespace
+
+Handles::Handles(const std::filesystem::path& cache_folder, const Model& model, Runtime& runtime,
+                 size_t quota_pages)
+    : store_(cache_folder, unix_seconds),
+      model_(model),
+      runtime_(runtime),
+      quota_pages_(quota_pages) {
+  try {
+    store_.sweep();
+  } catch (const std::exception& error) {
+    spdlog::warn("handles: {}", error.what());
+  }
+}
+
+void Handles::add_routes(HttpServer& server) {
+  const auto add = [&](const char* method, const char* path, auto handler) {
+    server.route(method, path,
+                 [handler](const HttpRequest& http) { return HttpResponse{handler(http)}; });
+  };
+  add("POST", "/v1/caches", [this](const HttpRequest& http) { return create(http); });
+  add("GET", "/v1/caches", [this](const HttpRequest& http) { return list(http); });
+  add("GET", "/v1/caches/*", [this](const HttpRequest& http) {
+    return described(known(store_.find(http.tenant, id_in(http)), id_in(http)));
+  });
+  for (const char* method : {"POST", "PATCH"})
+    add(method, "/v1/caches/*", [this](const HttpRequest& http) { return extend(http); });
+  add("DELETE", "/v1/caches/*",
+      [this](const HttpRequest& http) { return remove(http.tenant, id_in(http)); });
+}
+
+void Handles::expand(const std::string& tenant, const std::string& id, Conversation& conversation,
+                     std::string& cache_salt) {
+  const Handle handle = known(store_.find(tenant, id), id, "reprise.cache");
+  caches::prepend(caches::read_opening(handle.content), conversation, cache_salt);
+  pin(tenant, handle);
+}
+
+Json Handles::create(const HttpRequest& http) {
+  constexpr int64_t kUsualLifetime = 3600;
+  const Json json = parse_body(http.body);
+  const Field body(json);
+  const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kUsualLifetime;
+  Handle handle{.id = HandleStore::new_id(),
+                .name = caches::read_name(body),
+                .created_at = unix_seconds(),
+                .content = caches::content_of(json)};
+  const caches::Opening opening = caches::read_opening(handle.content);
+  const Tokens tokens =
+      build_opening(model_, opening.conversation, runtime_.context(), unix_seconds());
+  handle.tokens = tokens.size();
+  if (dump_json(handle.content).size() > 2 * max_text_bytes(tokens.size()))
+    body["messages"].refuse("hold too much that the model would not see", Fault::kTooLarge);
+
+  // Computing may take longer than the lifetime, which counts from its end.
+  handle.expires_at = expiry_after(lifetime + kUsualLifetime);
+  store_.add(http.tenant, handle,
+             [&](const std::vector<Handle>& others) { check_quota(others, tokens.size()); });
+  try {
+    pin(http.tenant, handle);
+    const Request request{.prompts = {tokens}, .max_tokens = 0, .cache_salt = opening.cache_salt};
+    Generation generation(model_, runtime_, request, http);
+    if (!generation.run([](const std::vector<Delta>&) { return true; }, http.client_gone))
+      throw RequestError(Fault::kClientGone, "", "the client closed its connection");
+    handle = known(store_.set_expiry(http.tenant, handle.id, expiry_after(lifetime)), handle.id);
+    pin(http.tenant, handle);
+  } catch (const std::exception&) {
+    remove(http.tenant, handle.id);
+    throw;
+  }
+  return described(handle);
+}
+
+Json Handles::list(const HttpRequest& http) const {
+  Json data = Json::array();
+  size_t pages = 0;
+  for (const Handle& handle : store_.list(http.tenant)) {
+    data.push_back(described(handle));
+    pages += pages_of(handle.tokens);
+  }
+  const size_t page_bytes = runtime_.geometry().page.bytes;
+  return {{"object", "list"},
+          {"data", std::move(data)},
+          {"pinned_bytes", pages * page_bytes},
+          {"quota_bytes", quota_pages_ * page_bytes}};
+}
+
+Json Handles::extend(const HttpRequest& http) {
+  const Json json = parse_body(http.body);
+  const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
+  const Handle handle = known(store_.set_expiry(http.tenant, id_in(http), expiry), id_in(http));
+  pin(http.tenant, handle);
+  return described(handle);
+}
+
+Json Handles::remove(const std::string& tenant, const std::string& id) {
+  if (!store_.remove(tenant, id)) refuse_unknown(id, "");
+  const std::scoped_lock lock(mutex_);
+  pinned_.erase(id);
+  runtime_.pin({.id = id});
+  return {{"id", id}, {"object", "cache"}, {"deleted", true}};
+}
+
+void Handles::check_quota(const std::vector<Handle>& others, size_t tokens) const {
+  if (others.size() >= kMaxHandles)
+    throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
+  size_t taken = 0;
+  for (const Handle& other : others) taken += pages_of(other.tokens);
+  if (taken + pages_of(tokens) <= quota_pages_) return;
+  const auto size = [&](size_t pages) {
+    return format_size(pages * runtime_.geometry().page.bytes);
+  };
+  throw RequestError(Fault::kOverQuota, "",
+                     "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
+                     "{}; delete one, or raise the server's --cache-pins or --cache-ram",
+                     tokens, size(pages_of(tokens)), size(taken), size(quota_pages_));
+}
+
+size_t Handles::pages_of(size_t tokens) const {
+  const Geometry& geometry = runtime_.geometry();
+  return geometry.page.pages_for(tokens) + geometry.checkpoint_pages(tokens);
+}
+
+// A handle from before a restart, or from another server, is pinned when it is first used here.
+void Handles::pin(const std::string& tenant, const Handle& handle) {
+  std::unique_lock lock(mutex_);
+  if (const auto own = pinned_.find(handle.id);
+      own != pinned_.end() && own->second == handle.expires_at)
+    return;
+  lock.unlock();
+  const caches::Opening opening = caches::read_opening(handle.content);
+  Tokens tokens = build_opening(model_, opening.conversation, runtime_.context(), unix_seconds());
+  lock.lock();
+  std::erase_if(pinned_, [now = unix_seconds()](const auto& pin) { return pin.second <= now; });
+  pinned_[handle.id] = handle.expires_at;
+  runtime_.pin(
+      {handle.id, cache_space(tenant, opening.cache_salt), std::move(tokens), handle.expires_at});
+}
+
+}  // namespace reprise

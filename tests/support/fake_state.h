@@ -1,0 +1,68 @@
+// Stands in for an engine in tests of the cache alone.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "cache/prefix_cache.h"
+
+namespace reprise::testing {
+
+constexpr size_t kSlots = 4;
+constexpr PageShape kShape{kSlots, kSlots * sizeof(uint64_t)};
+/// A checkpoint takes three pages, and each holds the state of its position.
+constexpr CheckpointShape kCheckpoints{.fixed_bytes = 3 * kShape.bytes};
+
+/// The "state" of a position is a hash of all tokens up to it, as real state is.
+inline uint64_t state_of(TokenSpan prefix) {
+  uint64_t hash = 1;
+  for (const Token token : prefix) hash = (hash * 1'000'003) + static_cast<uint64_t>(token) + 1;
+  return hash;
+}
+
+struct Writer {
+  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view space = "")
+      : lease(cache.acquire({prompt, space})), tokens(prompt) {
+    tokens.resize(lease->length());
+  }
+
+  uint64_t& slot(size_t position) const {
+    return reinterpret_cast<uint64_t*>(lease->pages()[position / kSlots])[position % kSlots];
+  }
+
+  void append(TokenSpan more) {
+    lease->reserve(tokens.size() + more.size());
+    for (const Token token : more) {
+      tokens.push_back(token);
+      slot(tokens.size() - 1) = state_of(tokens);
+    }
+    lease->commit(more);
+  }
+
+  void checkpoint() const {
+    lease->add_checkpoint(1, [&](PageTable pages) {
+      for (std::byte* page : pages) *reinterpret_cast<uint64_t*>(page) = state_of(tokens);
+      return true;
+    });
+  }
+
+  bool intact() const {
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      if (slot(i) != state_of(TokenSpan(tokens).first(i + 1))) return false;
+    }
+    return lease->length() == tokens.size();
+  }
+
+  std::unique_ptr<PrefixCache::Lease> lease;
+  Tokens tokens;
+};
+
+/// Computes what the cache lacks of `tokens`, and ends with a checkpoint if the model needs any.
+inline void store(PrefixCache& cache, const Tokens& tokens, std::string_view space = "") {
+  Writer writer(cache, tokens, space);
+  writer.append(TokenSpan(tokens).subspan(writer.tokens.size()));
+  writer.checkpoint();
+}
+
+}  // namespace reprise::testing
