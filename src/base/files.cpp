@@ -156,27 +156,48 @@ void FolderLock::sync() const {
   if (fsync(descriptor_) != 0) throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
-PrivateFile::PrivateFile(fs::path path)
+RawFile::RawFile(fs::path path, Mode mode)
     : path_(std::move(path)),
-      descriptor_(
-          open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
-  if (descriptor_ < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+      mode_(mode),
+      descriptor_(open(path_.c_str(),
+                       O_CLOEXEC | (mode == Mode::kRead ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC),
+                       S_IRUSR | S_IWUSR)) {
+  if (descriptor_ < 0) fail();
 }
 
-PrivateFile::~PrivateFile() {
+RawFile::~RawFile() {
   close(descriptor_);
 }
 
-void PrivateFile::append(std::span<const std::byte> bytes) {
+void RawFile::go_direct() const {
+#ifdef __APPLE__
+  fcntl(descriptor_, F_NOCACHE, 1);
+#else
+  fcntl(descriptor_, F_SETFL, O_DIRECT);
+#endif
+}
+
+bool RawFile::read(std::span<std::byte> bytes) const {
+  const ssize_t size = ::read(descriptor_, bytes.data(), bytes.size());
+  if (size < 0) fail();
+  return static_cast<size_t>(size) == bytes.size();
+}
+
+void RawFile::write(std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0) fail();
     bytes = bytes.subspan(static_cast<size_t>(written));
   }
 }
 
-void PrivateFile::sync() {
-  if (fsync(descriptor_) != 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+void RawFile::sync() const {
+  if (fsync(descriptor_) != 0) fail();
+}
+
+void RawFile::fail() const {
+  throw Error("cannot {} {}: {}", mode_ == Mode::kRead ? "read" : "write", path_.string(),
+              last_error());
 }
 
 }  // namespace reprise

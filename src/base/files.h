@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -115,19 +116,34 @@ class FolderLock {
   int descriptor_;
 };
 
-/// A new or emptied file that only this user can read, written with no buffer.
-class PrivateFile {
+/// A file that is read or written in order, with no buffer.
+class RawFile {
  public:
-  explicit PrivateFile(std::filesystem::path path);
-  PrivateFile(const PrivateFile&) = delete;
-  PrivateFile& operator=(const PrivateFile&) = delete;
-  ~PrivateFile();
+  enum class Mode : uint8_t {
+    kRead,
+    /// Makes or empties it. Only this user can read it.
+    kWrite,
+  };
+  static constexpr size_t kBlockBytes = 4096;
 
-  void append(std::span<const std::byte> bytes);
-  void sync();
+  RawFile(std::filesystem::path path, Mode mode);
+  RawFile(const RawFile&) = delete;
+  RawFile& operator=(const RawFile&) = delete;
+  ~RawFile();
+
+  /// Asks to go past the system's file cache. Buffers must then be whole, aligned blocks.
+  void go_direct() const;
+
+  /// False if the file ends first.
+  bool read(std::span<std::byte> bytes) const;
+  void write(std::span<const std::byte> bytes) const;
+  void sync() const;
 
  private:
+  [[noreturn]] void fail() const;
+
   std::filesystem::path path_;
+  Mode mode_;
   int descriptor_;
 };
 

@@ -59,7 +59,8 @@ Json run_disk(const DiskOptions& options) {
   constexpr const char* kBudget = "1TiB";
   constexpr std::chrono::seconds kWriteTime{2};
   std::map<std::string, std::vector<double>> times;
-  std::map<std::string, std::vector<double>> ratios;
+  std::vector<double> speedups;
+  std::vector<double> slowdowns;
   for (size_t round = 0; round < options.rounds; ++round) {
     fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
     const TemporaryFolder folder(options.cache_folder);
@@ -74,37 +75,28 @@ Json run_disk(const DiskOptions& options) {
       times[has_disk ? "cold" : "cold_without_disk"].push_back(server.time(prompt, 0));
       std::this_thread::sleep_for(kWriteTime);
     }
-    for (const char* source : {"file_cache", "device"}) {
-      if (source == std::string_view("device")) push_to_device(folder.path());
-      const double time =
-          OwnServer(options, folder.path(), kBudget).time(prompt, prompt.size() - 1);
-      times[source].push_back(time);
-      ratios[source].push_back(times["cold"].back() / time);
-    }
-    ratios["cold"].push_back(times["cold"].back() / times["cold_without_disk"].back());
+    push_to_device(folder.path());
+    const OwnServer restarted(options, folder.path(), kBudget);
+    times["restored"].push_back(restarted.time(prompt, prompt.size() - 1));
+    speedups.push_back(times["cold"].back() / times["restored"].back());
+    slowdowns.push_back(times["cold"].back() / times["cold_without_disk"].back());
   }
   Json report = {{"model", options.model}, {"depth", options.depth}, {"threads", options.threads}};
   for (const auto& [name, values] : times) report["ttft_ms"][name] = median(values);
-  report["cold_time_ratio"] = median(ratios["cold"]);
-  for (const char* source : {"file_cache", "device"})
-    report["speedup"][source] = median(ratios[source]);
+  report["slowdown"] = median(slowdowns);
+  report["speedup"] = median(speedups);
   return report;
 }
 
 std::string disk_table(const Json& report) {
-  const auto number = [&](const char* group, const char* key) {
-    return report.at(group).at(key).get<double>();
-  };
+  const auto time = [&](const char* key) { return report.at("ttft_ms").at(key).get<double>(); };
   return fmt::format(
       "Time to the first token of a prompt of {} tokens:\n"
-      "  cold, with no disk tier          {:8.0f} ms\n"
-      "  cold, writing to the disk        {:8.0f} ms  {:.3f} times that\n"
-      "  after a kill, files in memory    {:8.0f} ms  {:.0f} times sooner than cold\n"
-      "  after a kill, from the device    {:8.0f} ms  {:.0f} times sooner than cold",
-      report.at("depth").get<size_t>(), number("ttft_ms", "cold_without_disk"),
-      number("ttft_ms", "cold"), report.at("cold_time_ratio").get<double>(),
-      number("ttft_ms", "file_cache"), number("speedup", "file_cache"), number("ttft_ms", "device"),
-      number("speedup", "device"));
+      "  cold, with no disk tier    {:8.0f} ms\n"
+      "  cold, writing to the disk  {:8.0f} ms  {:.3f} times that\n"
+      "  from disk, after a kill    {:8.0f} ms  {:.0f} times sooner than cold",
+      report.at("depth").get<size_t>(), time("cold_without_disk"), time("cold"),
+      report.at("slowdown").get<double>(), time("restored"), report.at("speedup").get<double>());
 }
 
 }  // namespace reprise::bench

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <vector>
 
 #include "base/files.h"
@@ -19,6 +21,11 @@ class PagePool {
   size_t capacity() const { return capacity_; }
   size_t used() const { return touched_ - freed_.size(); }
   size_t free_pages() const { return capacity_ - used(); }
+
+  /// Commits the memory of the first pages now. None may have been used yet.
+  void prepare(size_t bytes) {
+    std::memset(memory_.get(), 0, std::min(bytes, page_bytes_ * capacity_));
+  }
 
   /// There must be a free page.
   std::byte* allocate() {

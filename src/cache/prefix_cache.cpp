@@ -32,7 +32,11 @@ PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool r
       reuse_(reuse),
       disk_(reuse ? disk : nullptr),
       pool_(geometry.page.bytes, capacity_pages),
-      policy_(geometry, capacity_pages) {}
+      policy_(geometry, capacity_pages) {
+  // Getting memory from the system can take longer than filling it from the disk.
+  constexpr size_t kFirstRestoreBytes = size_t{128} << 20U;
+  if (disk_ != nullptr && disk_->has_entries()) pool_.prepare(kFirstRestoreBytes);
+}
 
 // The disk may still be copying from the pool.
 PrefixCache::~PrefixCache() {

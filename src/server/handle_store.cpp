@@ -116,8 +116,8 @@ class Shelf {
   fs::path pending() const { return folder_ / "pending"; }
 
   void replace(const std::string& name, std::string_view bytes) const {
-    PrivateFile file(pending());
-    file.append(bytes_of(bytes));
+    const RawFile file(pending(), RawFile::Mode::kWrite);
+    file.write(bytes_of(bytes));
     file.sync();
     fs::rename(pending(), folder_ / name);
     lock_.sync();

@@ -155,6 +155,23 @@ TEST(Disk, OtherArithmeticAndOtherNamespacesMiss) {
   EXPECT_EQ(Tiers(folder.path(), {}, kRoomy, 40, "a").get(tokens, "bc"), 10U);
 }
 
+TEST(Disk, AnEntryOfAnySizeComesBackWhole) {
+  const TemporaryFolder parent;
+  const disk::Folder folder(parent.path());
+  constexpr size_t kChunk = 2 << 20U;
+  for (const size_t size : {size_t{1}, size_t{4040}, size_t{4041}, kChunk - 56, kChunk - 50,
+                            kChunk - 48, kChunk, 2 * kChunk + 1}) {
+    std::vector<std::byte> bytes(size);
+    for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<std::byte>(1 + (i % 251));
+    std::vector<std::byte> copy(size);
+    Loan source(std::array{bytes.data()}, size, size);
+    Loan target(std::array{copy.data()}, size, size);
+    ASSERT_TRUE(folder.write(1, {}, source));
+    EXPECT_TRUE(folder.read(1, {}, size, &target) && copy == bytes) << size;
+    EXPECT_FALSE(folder.read(1, {std::byte{1}}, size, nullptr));
+  }
+}
+
 TEST(Disk, APageIsWrittenOnce) {
   const TemporaryFolder folder;
   Tiers(folder.path()).put(Tokens(8, 1));

@@ -143,5 +143,5 @@ def test_trace_names_what_is_wrong_with_a_file(tmp_path, line, cause):
 
 def test_disk_times_a_restart_and_leaves_no_pages(tiny_file, folder):
     times = report("bench", "disk", tiny_file, "--depth", 500, "--rounds", 1, "--cache-dir", folder)
-    assert set(times["ttft_ms"]) == {"cold", "cold_without_disk", "file_cache", "device"}
+    assert set(times["ttft_ms"]) == {"cold", "cold_without_disk", "restored"}
     assert not list(folder.glob("*/pages-1"))

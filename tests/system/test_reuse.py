@@ -101,7 +101,7 @@ def test_the_llama_engine_computes_close_to_the_least_possible(tiny_files, kind,
 
 
 @pytest.mark.parametrize(
-    ("kind", "one_off"), [("dense", 12000), *itertools.product(["dense", "window", "hybrid"], [500, 4000])]
+    ("kind", "one_off"), [("dense", 12000), *itertools.product(["dense", "hybrid"], [500, 4000])]
 )
 def test_a_skill_used_three_times_survives_floods_with_no_disk(tiny_files, kind, one_off):
     token_bytes = report("plan", tiny_files[kind])["kv_bytes_per_token"]

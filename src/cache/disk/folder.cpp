@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <system_error>
-#include <vector>
 
 #include "base/error.h"
 
@@ -18,33 +18,57 @@ static_assert(std::endian::native == std::endian::little);
 constexpr uint32_t kFormat = 1;
 // So few that their folder takes one block.
 constexpr int64_t kEntriesInAFolder = 128;
-// Small enough to stay in the processor's cache between its copy and its checksum.
-constexpr size_t kChunkBytes = size_t{256} << 10U;
+constexpr size_t kChunkBytes = size_t{2} << 20U;
+// Through the system's file cache, a large entry would cost several times the processor time, and
+// push the model's weights out of memory. A small one would only wait for the device.
+constexpr size_t kLeastDirectBytes = size_t{256} << 10U;
 
 struct Header {
   std::array<char, 4> magic{'R', 'P', 'K', 'V'};
   uint32_t format = kFormat;
   uint64_t payload = 0;
   Name name{};
-
-  bool operator==(const Header&) const = default;
 };
 static_assert(sizeof(Header) == 48);
 
-template <class T>
-std::span<std::byte> storage_of(T& value) {
-  return std::as_writable_bytes(std::span(&value, 1));
+size_t file_size(size_t payload) {
+  return ceil_div(sizeof(Header) + payload + sizeof(uint64_t), RawFile::kBlockBytes) *
+         RawFile::kBlockBytes;
 }
 
-std::span<std::byte> chunk_for(size_t bytes_left) {
-  thread_local std::vector<std::byte> buffer(kChunkBytes);
-  return std::span(buffer).first(std::min(bytes_left, kChunkBytes));
-}
+// A stretch of an entry's file, in this thread's buffer.
+struct Chunk {
+  Chunk(size_t offset, size_t payload_bytes) {
+    thread_local const Mapping buffer = reserve_memory(kChunkBytes);
+    const size_t size = file_size(payload_bytes);
+    bytes = {buffer.get(), std::min(kChunkBytes, size - offset)};
+    header = bytes.first(offset == 0 ? sizeof(Header) : 0);
+    checksum = bytes.last(offset + bytes.size() == size ? sizeof(uint64_t) : 0);
+    checked = bytes.first(bytes.size() - checksum.size());
+    payload_offset = std::min(offset + header.size() - sizeof(Header), payload_bytes);
+    const std::span<std::byte> rest = checked.subspan(header.size());
+    payload = rest.first(std::min(rest.size(), payload_bytes - payload_offset));
+    padding = rest.subspan(payload.size());
+  }
+
+  std::span<std::byte> bytes;
+  std::span<std::byte> header;
+  std::span<std::byte> payload;
+  std::span<std::byte> padding;
+  std::span<std::byte> checksum;
+  std::span<std::byte> checked;  // All before the checksum.
+  size_t payload_offset;
+};
 
 }  // namespace
 
 Folder::Folder(const fs::path& cache_folder)
     : path_(cache_folder / fmt::format("pages-{}", kFormat)) {}
+
+bool Folder::has_entries() const {
+  std::error_code unreadable;
+  return fs::exists(path_ / "entries", unreadable);
+}
 
 void Folder::wipe() const {
   // The index goes first, since entries without one are known to be waste.
@@ -56,49 +80,50 @@ void Folder::wipe() const {
 }
 
 size_t Folder::footprint(size_t payload) {
-  constexpr size_t kBlock = 4096;
   // One block more, for the folder that it may be left alone in.
-  return (ceil_div(sizeof(Header) + payload + sizeof(uint64_t), kBlock) + 1) * kBlock;
+  return file_size(payload) + RawFile::kBlockBytes;
 }
 
 bool Folder::write(int64_t id, const Name& name, Loan& source) const {
   const fs::path path = entry_path(id);
   make_private_folder(path.parent_path().parent_path());
   make_private_folder(path.parent_path());
-  PrivateFile file(path);
+  const RawFile file(path, RawFile::Mode::kWrite);
+  if (source.bytes() >= kLeastDirectBytes) file.go_direct();
+  const Header header{.payload = source.bytes(), .name = name};
   Checksum checksum;
-  Header header{.payload = source.bytes(), .name = name};
-  checksum.add(storage_of(header));
-  file.append(storage_of(header));
-  for (size_t offset = 0; offset < source.bytes(); offset += kChunkBytes) {
-    const std::span<std::byte> chunk = chunk_for(source.bytes() - offset);
-    if (!source.read(offset, chunk)) return false;
-    checksum.add(chunk);
-    file.append(chunk);
+  for (size_t offset = 0; offset < file_size(source.bytes()); offset += kChunkBytes) {
+    const Chunk chunk(offset, source.bytes());
+    std::memcpy(chunk.header.data(), &header, chunk.header.size());
+    if (!source.read(chunk.payload_offset, chunk.payload)) return false;
+    std::ranges::fill(chunk.padding, std::byte());
+    checksum.add(chunk.checked);
+    const uint64_t sum = checksum.value();
+    std::memcpy(chunk.checksum.data(), &sum, chunk.checksum.size());
+    file.write(chunk.bytes);
   }
-  uint64_t sum = checksum.value();
-  file.append(storage_of(sum));
   return true;
 }
 
-bool Folder::read(int64_t id, const Name& name, size_t payload, Loan* target) const {
-  const FileHandle file(std::fopen(entry_path(id).c_str(), "rb"));
-  if (!file) return false;
-  std::setvbuf(file.get(), nullptr, _IONBF, 0);
-  const auto fill = [&](std::span<std::byte> bytes) {
-    return std::fread(bytes.data(), 1, bytes.size(), file.get()) == bytes.size();
-  };
+bool Folder::read(int64_t id, const Name& name, size_t payload, Loan* target) const try {
+  const RawFile file(entry_path(id), RawFile::Mode::kRead);
+  if (payload >= kLeastDirectBytes) file.go_direct();
+  const Header header{.payload = payload, .name = name};
   Checksum checksum;
-  Header header;
-  if (!fill(storage_of(header)) || header != Header{.payload = payload, .name = name}) return false;
-  checksum.add(storage_of(header));
-  for (size_t offset = 0; offset < payload; offset += kChunkBytes) {
-    const std::span<std::byte> chunk = chunk_for(payload - offset);
-    if (!fill(chunk) || (target != nullptr && !target->write(offset, chunk))) return false;
-    checksum.add(chunk);
+  for (size_t offset = 0; offset < file_size(payload); offset += kChunkBytes) {
+    const Chunk chunk(offset, payload);
+    if (!file.read(chunk.bytes)) return false;
+    checksum.add(chunk.checked);
+    const uint64_t sum = checksum.value();
+    if (std::memcmp(chunk.header.data(), &header, chunk.header.size()) != 0 ||
+        std::memcmp(chunk.checksum.data(), &sum, chunk.checksum.size()) != 0 ||
+        (target != nullptr && !target->write(chunk.payload_offset, chunk.payload))) {
+      return false;
+    }
   }
-  uint64_t sum = 0;
-  return fill(storage_of(sum)) && sum == checksum.value();
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 void Folder::remove(int64_t id) const {

@@ -21,7 +21,7 @@ class Folder {
 
   /// Makes the folder if need be, and waits for other processes.
   [[nodiscard]] FolderLock lock() const { return FolderLock(path_); }
-  bool has_entries() const { return std::filesystem::exists(path_ / "entries"); }
+  bool has_entries() const;
   /// Removes all entries and the index.
   void wipe() const;
 

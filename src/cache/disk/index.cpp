@@ -95,7 +95,7 @@ Index Index::write(const Folder& folder) {
     if (folder.has_entries()) throw DatabaseDamaged("the index of pages is missing");
     database.reset();
     folder.wipe();
-    PrivateFile(folder.index_path()).append({});  // SQLite would let others read it.
+    RawFile(folder.index_path(), RawFile::Mode::kWrite).write({});  // SQLite would let others read it.
     database = open();
     database->script(kSchema);
   }

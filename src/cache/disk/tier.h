@@ -24,6 +24,9 @@ class Tier {
 
   Spill& spill() { return spill_; }
 
+  /// For start-up, since it does look at the disk.
+  bool has_entries() const { return folder_.has_entries(); }
+
   void deposit(Deposit deposit);
   void pin(Pin pin);
   /// Waits until all that was deposited has been written.
