@@ -5,7 +5,9 @@ channels:
 dependencies:
   - python=3.12
   - pytest=9
-  - openai=2
+  - nodejs=22
+  - jsonschema=4
+  - pip
   - pytorch-cpu=2.13
   - transformers=5.17
 
@@ -13,3 +15,7 @@ dependencies:
   - clang-tools=21.1
   - mypy=1
   - ruff=0.16
+
+  - pip:
+      - anthropic==2.25.*
+      - openai==3.76.*

@@ -71,7 +71,7 @@ class Database {
   template <class... Values>
   Rows query(const char* sql, const Values&... values) {
     Rows rows(*this, prepare(sql));
-    [[maybe_unused]] int index = 0;
+    [[maybe_unused]] int index = 0;  // NOLINT(misc-const-correctness): not with values.
     (rows.bind(++index, values), ...);
     return rows;
   }

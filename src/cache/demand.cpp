@@ -8,17 +8,22 @@ namespace reprise {
 namespace {
 
 // The kinds. A page that was used before is told by how often: twice, up to 4, 8, 16 times, or
-// more. A new one is told by the turn of its conversation, and by how many came with it.
+// more. A new one is told by the turn of its conversation, and by how many came with it. At a fork,
+// several sequences have left a prefix, as they do at the end of a Skill.
 constexpr size_t kArriving = 0;
 constexpr size_t kPartial = 1;
-constexpr size_t kReused = 2;
-constexpr size_t kNew = 7;
+constexpr size_t kFork = 2;
+constexpr size_t kReused = 3;
+constexpr size_t kNew = 8;
 constexpr size_t kTurns = 4;
 constexpr size_t kSizes = 4;
 static_assert(kNew + (kTurns * kSizes) == Demand::kKinds);
 
-bool is_reused(size_t kind) {
-  return kind >= kReused && kind < kNew;
+constexpr size_t kFamilies = 3;
+
+size_t family_of(size_t kind) {
+  if (kind == kFork) return 2;
+  return kind >= kReused && kind < kNew ? 1 : 0;
 }
 
 size_t reused_kind(size_t uses) {
@@ -32,8 +37,9 @@ size_t new_kind(size_t earlier_turns, size_t new_pages) {
 
 // Before anything is known: the share of a kind's pages that return in a band of age.
 double prior_rate(size_t kind) {
-  if (kind < kReused) return 0.0125;
-  if (is_reused(kind)) return 0.2 * static_cast<double>(kind - kReused + 2);
+  if (kind < kFork) return 0.0125;
+  if (kind == kFork) return 0.6;
+  if (kind < kNew) return 0.2 * static_cast<double>(kind - kReused + 2);
   const size_t turn = (kind - kNew) / kSizes;
   return turn > 0 ? 0.1 * static_cast<double>(turn + 1)
                   : 0.1 / std::pow(1.6, static_cast<double>(kind - kNew));
@@ -112,7 +118,6 @@ void Demand::use(std::span<Mark* const> path, bool last_is_partial) {
 
   const auto known = static_cast<size_t>(std::ranges::find(path, 0, &Mark::uses) - path.begin());
   const size_t turns = known > 0 ? path[known - 1]->turn : 0;
-  if (checkpointed_ && known > 0 && known < path.size()) path[known]->uses = path[known - 1]->uses;
 
   // The next turn may differ from this one in its last page, so the one before that counts too.
   constexpr size_t kEndPages = 2;
@@ -121,6 +126,8 @@ void Demand::use(std::span<Mark* const> path, bool last_is_partial) {
     const size_t uses = std::min(path[index]->uses + 1, UINT16_MAX);
     const size_t left = path.size() - index;
     size_t kind = uses > 1 ? reused_kind(uses) : new_kind(turns, path.size() - known);
+    const size_t next_uses = left > 1 ? path[index + 1]->uses + 1 : 1;
+    if (uses >= next_uses + 2) kind = kFork;
     if (left == 1 && uses == 1 && last_is_partial && !checkpointed_) kind = kPartial;
     const size_t turn = left <= kEndPages ? std::min<size_t>(turns + 1, UINT8_MAX) : 0;
     *path[index] = {now_, static_cast<uint16_t>(uses), static_cast<uint8_t>(kind),
@@ -142,7 +149,15 @@ double Demand::worth(const Mark& mark) {
   size_t kind = mark.kind;
   if (kind == kArriving || kind >= kKinds)
     kind = mark.uses > 0 ? reused_kind(mark.uses + 1) : new_kind(mark.turn, SIZE_MAX);
-  return kinds_[kind].worth[band_of(now_ - std::min(now_, mark.last_used), kBands)];
+  // What was learned of new pages says nothing of a sudden flood of them, so a fork has the benefit
+  // of the doubt, until forks too are seen not to return.
+  constexpr double kForkFavour = 16;
+  return kinds_[kind].worth[band_of(now_ - std::min(now_, mark.last_used), kBands)] *
+         (kind == kFork ? kForkFavour : 1);
+}
+
+bool Demand::is_fork(const Mark& mark) {
+  return mark.kind == kFork;
 }
 
 void Demand::close(const Mark& mark, size_t pages, bool returned) {
@@ -194,13 +209,12 @@ void Demand::fade() {
 }
 
 // Evidence is thin, because a sequence's pages all return together. So a kind's rate at an age
-// starts from that of its family (reused pages, or the others), and the family's from its rate at
-// the age before. The weights below are in sequences.
+// starts from that of its family (new pages, reused ones, or forks), and the family's from its rate
+// at the age before. The weights below are in sequences.
 void Demand::estimate() {
   constexpr uint64_t kFirstUses = 64;
   constexpr uint64_t kEvery = 16;
   constexpr double kOwnWeight = 8;
-  constexpr std::array kFamilyWeight{0.3, 1.8};
   constexpr double kLeastTrend = 1e-6;
   next_estimate_ = uses_ + (uses_ < kFirstUses ? 1 : kEvery);
 
@@ -210,12 +224,12 @@ void Demand::estimate() {
     shape[band] = 1 - (capacity_ / (band_start(band) + kYoung + capacity_));
 
   std::array<ByAge, kKinds> exposure{};
-  std::array<ByAge, 2> returned{};
-  std::array<ByAge, 2> expected{};
+  std::array<ByAge, kFamilies> returned{};
+  std::array<ByAge, kFamilies> expected{};
   double pages = 1;
   double sequences = 1;
   for (size_t index = 0; index < kKinds; ++index) {
-    const size_t family = is_reused(index) ? 1 : 0;
+    const size_t family = family_of(index);
     exposure[index] = exposure_of(kinds_[index]);
     for (size_t band = 0; band < kBands; ++band) {
       returned[family][band] += kinds_[index].returned[band];
@@ -225,9 +239,10 @@ void Demand::estimate() {
     sequences += kinds_[index].sequences;
   }
 
-  std::array<ByAge, 2> trend{};
-  for (size_t family = 0; family < 2; ++family) {
-    const double weight = kFamilyWeight[family] * pages / sequences;
+  const std::array family_weights{0.3 * pages / sequences, 1.8 * pages / sequences, 3.0};
+  std::array<ByAge, kFamilies> trend{};
+  for (size_t family = 0; family < kFamilies; ++family) {
+    const double weight = family_weights[family];
     double before = 1;
     for (size_t band = 0; band < kBands; ++band) {
       before = (returned[family][band] + (weight * before)) / (expected[family][band] + weight);
@@ -239,7 +254,7 @@ void Demand::estimate() {
   for (size_t index = 0; index < kKinds; ++index) {
     Kind& kind = kinds_[index];
     const double weight = kOwnWeight * (kind.pages + 1) / (kind.sequences + 1);
-    ByAge rate = trend[is_reused(index) ? 1 : 0];
+    ByAge rate = trend[family_of(index)];
     double seen = weight;
     double foreseen = weight;
     for (size_t band = 0; band < kBands; ++band) {

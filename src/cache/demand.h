@@ -27,10 +27,10 @@ struct Mark {
 /// it can be expected to bring. The clock ticks for each page that was never seen before.
 class Demand {
  public:
-  static constexpr size_t kKinds = 23;
+  static constexpr size_t kKinds = 24;
 
   /// `capacity` is the tier's, in pages. A model that is `checkpointed` can resume within a page
-  /// only if it has that page, so there a partly shared or partly filled one is worth no less.
+  /// only if it has that page, so there a partly filled one is worth no less.
   Demand(size_t capacity, bool checkpointed);
 
   uint64_t now() const { return now_; }
@@ -45,6 +45,10 @@ class Demand {
   void forget(const Mark& mark) { close(mark, 1, false); }
 
   double worth(const Mark& mark);
+
+  /// A shared prefix rarely ends where a page does. So the only page left after this one is wanted
+  /// as much as it is.
+  static bool is_fork(const Mark& mark);
 
  private:
   // Ages go into bands that widen by half an octave.
@@ -78,6 +82,6 @@ class Demand {
 
 /// The newest pages of a kind go before its oldest only where they are worth this many times less,
 /// as when conversations take turns in a cache too small for all.
-constexpr double kNewestMargin = 2;
+constexpr double kNewestMargin = 1.75;
 
 }  // namespace reprise

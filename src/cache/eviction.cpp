@@ -21,7 +21,8 @@ EvictionPolicy::EvictionPolicy(const Geometry& geometry, size_t capacity_pages)
 void EvictionPolicy::arrive(PageNode* page) {
   if (page->mark.uses > 0) return;  // It goes on from a partial page.
   const auto ghost = ghosts_.extract(page->key);
-  page->mark = demand_.arrive(page->parent->mark, ghost ? std::optional(ghost.mapped().mark) : std::nullopt);
+  page->mark =
+      demand_.arrive(page->parent->mark, ghost ? std::optional(ghost.mapped().mark) : std::nullopt);
 }
 
 void EvictionPolicy::use(std::span<PageNode* const> path) {
@@ -117,12 +118,10 @@ EvictionPolicy::Victim EvictionPolicy::least_leaf() {
   }
 }
 
-// A shared prefix rarely ends where a page does. The last page that has its end is wanted as much as
-// the rest of it.
 bool EvictionPolicy::inherit(PageNode* leaf) {
   const PageNode& parent = *leaf->parent;
-  if (parent.parent == nullptr || parent.children.size() > 1 ||
-      leaf->mark.uses + 1 >= parent.mark.uses)
+  if (parent.parent == nullptr || parent.children.size() > 1 || !Demand::is_fork(parent.mark) ||
+      Demand::is_fork(leaf->mark))
     return false;
   remove(leaf);
   demand_.forget(std::exchange(leaf->mark, parent.mark));

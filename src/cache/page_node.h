@@ -37,7 +37,8 @@ struct Checkpoint {
 
   /// The tokens that it saves: those since the checkpoint before it, when that was last looked up.
   size_t gap = 0;
-  /// How likely it is to be wanted, beside a page of the same age. Above 1, prompts have parted here.
+  /// How likely it is to be wanted, beside a page of the same age. Above 1, prompts have parted
+  /// here.
   double demand = 1;
   /// The tokens up to the checkpoint that last followed it, or 0 if it is the last on its path.
   size_t reach = 0;

@@ -46,6 +46,7 @@ Json list_cache(const fs::path& cache_folder) {
   Json rows = Json::array();
   for (const disk::Listing& listing : listings(cache_folder)) {
     rows.push_back({{"model", listing.model},
+                    {"engine", listing.engine},
                     {"namespace", listing.space.substr(0, 12)},
                     {"tokens", listing.tokens},
                     {"pages", listing.pages},
@@ -66,7 +67,8 @@ std::string cache_list_table(const Json& report) {
     table += '\n' + fmt::format(kRow, local_time(row.at("last_used")), dump_json(row.at("tokens")),
                                 dump_json(row.at("checkpoints")), format_size(row.at("bytes")),
                                 row.at("namespace").get<std::string>(),
-                                row.at("model").get<std::string>());
+                                row.at("model").get<std::string>() + " on " +
+                                    row.at("engine").get<std::string>());
   }
   return table;
 }
@@ -111,7 +113,11 @@ Json clear_cache(const fs::path& cache_folder, bool handles_too) {
   size_t bytes = 0;
   if (fs::exists(folder.path())) {
     const FolderLock lock = folder.lock();
-    bytes = bytes_under(folder.path());
+    try {
+      for (const disk::Listing& listing : listings(cache_folder)) bytes += listing.bytes;
+    } catch (const Error&) {
+      bytes = bytes_under(folder.path());
+    }
     folder.wipe();
   }
   const HandleStore handles(cache_folder, unix_seconds);

@@ -112,6 +112,11 @@ void add_cache(CLI::App& app) {
   auto options = std::make_shared<ModelOptions>();
   CLI::App& cache =
       *app.add_subcommand("cache", "Look after the cache folder")->require_subcommand(1);
+  const auto folder = [options] {
+    if (!options->cache_dir.empty() && !std::filesystem::is_directory(options->cache_dir))
+      throw Error("--cache-dir {} is no folder", options->cache_dir);
+    return options->cache_folder();
+  };
   const auto add = [&](const char* name, const char* help) -> CLI::App& {
     CLI::App& command = *cache.add_subcommand(name, help);
     add_cache_dir(command, *options);
@@ -119,15 +124,14 @@ void add_cache(CLI::App& app) {
   };
   set_report(
       add("ls", "List what each model and namespace has on disk"),
-      [options] { return list_cache(options->cache_folder()); }, cache_list_table);
+      [folder] { return list_cache(folder()); }, cache_list_table);
   set_report(
-      add("stats", "Sum up the folder"), [options] { return cache_stats(options->cache_folder()); },
+      add("stats", "Sum up the folder"), [folder] { return cache_stats(folder()); },
       cache_stats_table);
   CLI::App& clear = add("clear", "Remove all pages and checkpoints");
   const CLI::Option* handles = clear.add_flag("--handles", "Remove all tenants' handles too");
   set_report(
-      clear,
-      [options, handles] { return clear_cache(options->cache_folder(), handles->as<bool>()); },
+      clear, [folder, handles] { return clear_cache(folder(), handles->as<bool>()); },
       cache_cleared_text);
 }
 

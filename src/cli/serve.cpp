@@ -82,7 +82,8 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
       .geometry = geometry_of(engine),
       .arithmetic = fmt::format("{} {} {} {}", model.file.digest(folder), engine.page.tokens,
                                 engine.page.bytes, engine.arithmetic),
-      .model = fmt::format("{} on {}", served_name(options.model.name), engine.description)};
+      .model = served_name(options.model.name),
+      .engine = fmt::format("{}, {}", engine.description, ggml_type_name(options.engine.kv_type))};
 }
 
 }  // namespace

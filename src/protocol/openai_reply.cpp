@@ -57,10 +57,8 @@ ErrorKind kind_of(Fault fault) {
     case Fault::kUnauthenticated: return {401, "invalid_api_key"};
     case Fault::kForbidden: return {403, "forbidden_origin"};
     case Fault::kNotFound: return {404, "unknown_url"};
-    case Fault::kUnknownHandle:
-      return {404, "cache_not_found"};
-    case Fault::kOverQuota:
-      return {400, "cache_quota_exceeded"};
+    case Fault::kUnknownHandle: return {404, "cache_not_found"};
+    case Fault::kOverQuota: return {400, "cache_quota_exceeded"};
     case Fault::kClientGone: return {499, "client_closed_request"};
     case Fault::kUnavailable: return {503, "unavailable"};
     case Fault::kInternal: break;

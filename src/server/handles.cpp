@@ -23,7 +23,7 @@ std::string id_in(const HttpRequest& http) {
 // The same for another tenant's handle as for one that never was.
 [[noreturn]] void refuse_unknown(const std::string& id, const char* field) {
   throw RequestError(Fault::kUnknownHandle, field,
-                     "there is no handle {}; it may have expired or been deleted", excerpt(id));
+                     "there is no handle '{}'; it may have expired or been deleted", excerpt(id));
 }
 
 Handle known(std::optional<Handle> handle, const std::string& id, const char* field = "") {
@@ -96,8 +96,11 @@ Json Handles::create(const HttpRequest& http) {
   const Tokens tokens =
       build_opening(model_, opening.conversation, runtime_.context(), unix_seconds());
   handle.tokens = tokens.size();
-  if (dump_json(handle.content).size() > 2 * max_text_bytes(tokens.size()))
-    body["messages"].refuse("hold too much that the model would not see", Fault::kTooLarge);
+  if (const size_t most = 2 * max_text_bytes(tokens.size());
+      dump_json(handle.content).size() > most) {
+    throw RequestError(Fault::kTooLarge, "", "a handle of {} tokens may hold {} of JSON",
+                       tokens.size(), format_size(most));
+  }
 
   // Computing may take longer than the lifetime, which counts from its end.
   handle.expires_at = expiry_after(lifetime + kUsualLifetime);
@@ -134,6 +137,9 @@ Json Handles::list(const HttpRequest& http) const {
 
 Json Handles::extend(const HttpRequest& http) {
   const Json json = parse_body(http.body);
+  for (const char* key : {"name", "system", "messages", "tools", "cache_salt"}) {
+    if (const Field field = Field(json)[key]) field.refuse("cannot be changed; only 'ttl' can");
+  }
   const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
   const Handle handle = known(store_.set_expiry(http.tenant, id_in(http), expiry), id_in(http));
   pin(http.tenant, handle);
@@ -172,14 +178,24 @@ size_t Handles::pages_of(size_t tokens) const {
 void Handles::pin(const std::string& tenant, const Handle& handle) {
   std::unique_lock lock(mutex_);
   if (const auto own = pinned_.find(handle.id);
-      own != pinned_.end() && own->second == handle.expires_at)
+      own != pinned_.end() && own->second.until == handle.expires_at)
     return;
   lock.unlock();
   const caches::Opening opening = caches::read_opening(handle.content);
   Tokens tokens = build_opening(model_, opening.conversation, runtime_.context(), unix_seconds());
   lock.lock();
-  std::erase_if(pinned_, [now = unix_seconds()](const auto& pin) { return pin.second <= now; });
-  pinned_[handle.id] = handle.expires_at;
+  std::erase_if(pinned_, [&, now = unix_seconds()](const auto& pin) {
+    return pin.first == handle.id || pin.second.until <= now;
+  });
+  // It may have been made under a larger quota, or on a smaller model.
+  size_t taken = pages_of(tokens.size());
+  for (const auto& [id, other] : pinned_) taken += other.tenant == tenant ? other.pages : 0;
+  if (taken > quota_pages_) {
+    spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.id);
+    tokens.clear();
+  }
+  pinned_[handle.id] = {tenant, tokens.empty() ? 0 : pages_of(tokens.size()), handle.expires_at};
+  if (tokens.empty()) return;
   runtime_.pin(
       {handle.id, cache_space(tenant, opening.cache_salt), std::move(tokens), handle.expires_at});
 }

@@ -30,6 +30,12 @@ class Handles {
               std::string& cache_salt);
 
  private:
+  struct Pinned {
+    std::string tenant;
+    size_t pages;
+    int64_t until;
+  };
+
   Json create(const HttpRequest& http);
   Json list(const HttpRequest& http) const;
   Json extend(const HttpRequest& http);
@@ -44,7 +50,7 @@ class Handles {
   Runtime& runtime_;
   size_t quota_pages_;
   std::mutex mutex_;
-  std::map<std::string, int64_t> pinned_;  // Until when, by id.
+  std::map<std::string, Pinned> pinned_;  // By id.
 };
 
 }  // namespace reprise

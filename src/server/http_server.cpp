@@ -113,7 +113,7 @@ struct HttpServer::State {
     for (const Route& route : routes) {
       if (route.matches(request.path) && route.method == method) return route.handler;
       if (route.matches(request.path) || route.matches("/v1" + request.path)) {
-        hint = fmt::format("; try {} {}", route.method, route.path);
+        hint += fmt::format("{} {} {}", hint.empty() ? "; try" : " or", route.method, route.path);
       }
     }
     throw RequestError(Fault::kNotFound, "", "there is no route {} {}{}", method,

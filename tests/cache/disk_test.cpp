@@ -208,9 +208,9 @@ TEST(Disk, ADamagedCheckpointGivesWayToTheOneBefore) {
 class DiskEviction : public ::testing::TestWithParam<bool> {
  protected:
   // The disk has room for about 120 entries.
-  Tiers start(size_t budget = 300 << 10U) const {
+  Tiers start() const {
     return {folder.path(), GetParam() ? kCheckpoints : CheckpointShape(),
-            budget + (120 * kEntryBytes)};
+            (300 << 10U) + (120 * kEntryBytes)};
   }
 
   void flood() {
@@ -247,11 +247,14 @@ TEST_P(DiskEviction, APinOutlastsAnyFloodUntilItIsRemoved) {
   EXPECT_EQ(on_disk(), 0U);
 }
 
-TEST_P(DiskEviction, ALowerBudgetIsMetAtStart) {
+TEST_P(DiskEviction, ALowerBudgetIsMetAtStartWhateverIsPinned) {
+  start().ram.pin({"pin", "", Tokens(40 * kSlots, -1), unix_seconds() + 1000});
+  start().put(Tokens(40 * kSlots, -1));
   flood();
   const size_t before = files_under(folder.path()).size();
-  start(0).disk.flush();
-  EXPECT_LE(files_under(folder.path()).size(), before - 30);
+  Tiers(folder.path(), {}, (200 << 10U) + (10 * kEntryBytes)).disk.flush();
+  EXPECT_GT(before, 100U);
+  EXPECT_LT(files_under(folder.path()).size(), 20U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Checkpoints, DiskEviction, ::testing::Bool());

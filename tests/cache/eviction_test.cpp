@@ -5,33 +5,61 @@
 namespace reprise::testing {
 namespace {
 
-// RAM for 16,000 tokens, a Skill of 3,000, and 24,000 of one-off prompts between its uses.
-TEST(Eviction, ASkillUsedThreeTimesSurvivesOneOffsOfAnySize) {
-  constexpr size_t kPage = 64;
-  for (const size_t one_off : {100, 500, 1000, 3000, 8000, 12000}) {
-    for (const size_t first_flood : {0, 2}) {
-      PrefixCache cache({.page = {kPage, 8}, .weight_bytes = 250}, 16000 / kPage);
-      Token next = 1;
-      const auto send = [&](Tokens tokens, size_t own) {
-        tokens.resize(tokens.size() + own, next++);
-        const auto lease = cache.acquire({tokens});
-        const size_t cached = lease->length();
-        for (size_t at = cached; at < tokens.size(); at = lease->length()) {
-          const size_t count = std::min<size_t>(256, tokens.size() - at);
-          lease->reserve(at + count);
-          lease->commit(TokenSpan(tokens).subspan(at, count));
-        }
-        return cached;
-      };
-      for (size_t use = 0; use < 10; ++use) {
-        const size_t cached = send(Tokens(3000, 0), 30);
-        if (use >= 3) EXPECT_EQ(cached, 3000U) << one_off << " " << first_flood << " " << use;
-        for (size_t sent = 0; use >= first_flood && sent < 24000; sent += one_off)
-          send({}, one_off);
-      }
+// RAM for 16,000 tokens.
+class Flood : public ::testing::TestWithParam<std::tuple<size_t, size_t, int>> {
+ protected:
+  // Sends `tokens` with so many more of its own, and returns how many were cached.
+  size_t send(Tokens& tokens, size_t own) {
+    tokens.resize(tokens.size() + own, next++);
+    const auto lease = cache.acquire({tokens});
+    const size_t cached = lease->length();
+    for (size_t at = cached; at < tokens.size(); at = lease->length()) {
+      const size_t count = std::min<size_t>(256, tokens.size() - at);
+      lease->reserve(at + count);
+      lease->commit(TokenSpan(tokens).subspan(at, count));
+    }
+    return cached;
+  }
+
+  void converse(size_t conversations, size_t turns, size_t turn_tokens) {
+    for (; conversations > 0; --conversations) {
+      Tokens history;
+      for (size_t turn = 0; turn < turns; ++turn) send(history, turn == 0 ? 1500 : turn_tokens);
+    }
+  }
+
+  void repeat_prompts_soon() {
+    std::vector<Tokens> prompts(70);
+    for (size_t number = 0; number < prompts.size(); ++number) {
+      send(prompts[number], 2000);
+      if (number >= 6) send(prompts[number - 6], 0);
+    }
+  }
+
+  PrefixCache cache{{.page = {64, 8}, .weight_bytes = 250}, 250};
+  Token next = 1;
+};
+
+TEST_P(Flood, ASkillUsedThreeTimesSurvivesItWhateverCameBefore) {
+  const auto [one_off, first_flood, before] = GetParam();
+  if (before == 1) converse(1, 10, 300);
+  if (before == 2) converse(30, 4, 300);
+  if (before == 3) converse(5, 6, 25);
+  if (before == 4) repeat_prompts_soon();
+  for (size_t use = 0; use < 10; ++use) {
+    Tokens skill(3000, 0);
+    const size_t cached = send(skill, 30);
+    if (use >= 3) EXPECT_EQ(cached, 3000U) << use;
+    for (size_t sent = 0; use >= first_flood && sent < 24000; sent += one_off) {
+      Tokens prompt;
+      send(prompt, one_off);
     }
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Eviction, Flood,
+                         ::testing::Combine(::testing::Values(100, 2000, 12000),
+                                            ::testing::Values(0, 2), ::testing::Range(0, 5)));
 
 TEST(Eviction, OfLikePromptsTheOldestGoesFirstFromItsEnd) {
   PrefixCache cache({kShape}, 8);

@@ -101,7 +101,7 @@ class Server:
         command = [*launcher, BUILD / "reprise", "serve", model, "--port", "0", *map(str, flags)]
         self.process = subprocess.Popen(command, stderr=self._log, env=env, **options)
         self.url = self.await_log(r"serving .* at (\S+)/v1", 600)[1]
-        self.file = Path(self.await_log(r"model: (.*)")[1])
+        self.file = Path(self.await_log(r"model: (.*)")[1]).resolve()
         self.client = openai.OpenAI(
             base_url=self.url + "/v1",
             api_key="none",

@@ -80,6 +80,8 @@ def test_only_the_same_weights_and_kv_type_hit(tiny_file, folder, tmp_path):
         model.write_bytes(weights)
         os.utime(model, (0, 0))
         with Server(model, *flags, folder=folder) as server:
+            if weights == second:
+                server.await_log("warning disk: the pages of model are of other weights")
             return cached(server.complete("x" * 300, max_tokens=1))
 
     assert reused(first) == reused(second) == 0
@@ -127,6 +129,7 @@ def test_cache_lists_sums_up_and_clears_beside_a_running_server(tiny_file, folde
     def cache(*arguments):
         return report("cache", *arguments, env={"REPRISE_CACHE_DIR": str(folder)})
 
+    assert "no folder" in failure("cache", "clear", "--cache-dir", folder / "typo")
     assert cache("ls")["namespaces"] == [] and cache("clear")["freed_bytes"] == 0
     with Server(tiny_file, folder=folder) as server:
         server.complete("x" * 300, max_tokens=1)
@@ -136,7 +139,7 @@ def test_cache_lists_sums_up_and_clears_beside_a_running_server(tiny_file, folde
         assert "dense on native" in run("cache", "ls", "--cache-dir", folder).stdout
         stats = cache("stats")
         assert (stats["pages"], stats["handles"]) == (7, 1)
-        assert cache("clear")["freed_bytes"] > 400 * TINY_TOKEN_BYTES
+        assert cache("clear")["freed_bytes"] == stats["bytes"] > 400 * TINY_TOKEN_BYTES
         assert (cache("stats")["pages"], cache("stats")["handles"]) == (0, 1)
         # What RAM still has is written again when it is next used.
         server.complete("x" * 300, max_tokens=1)

@@ -147,7 +147,10 @@ def test_a_read_only_folder_is_still_read(tiny_file, folder, cold):
     with Server(tiny_file, folder=folder) as server:
         handle = server.send("/v1/caches", {"system": prose(50, 0)})[1]["id"]
         answer(server, PROMPTS[0])
-    paths = [folder, *(path for name in ("pages-1", "handles") for path in folder.glob(name + "/**"))]
+    paths = [
+        folder,
+        *(path for name in ("pages-1", "handles") for path in folder.glob(name + "/**")),
+    ]
     for path in paths:
         path.chmod(0o500 if path.is_dir() else 0o400)
     # Root writes whatever the mode, unless it gives that right up.

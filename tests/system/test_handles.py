@@ -55,9 +55,10 @@ def test_list_extend_and_delete(tiny_file):
         for method, ttl, seconds in ("POST", 7200, 7200), ("PATCH", " 2 D", 172800):
             extended = server.send(path, {"ttl": ttl}, method=method)[1]
             assert abs(extended["expires_at"] - time.time() - seconds) < 3
+        assert server.send(path, {"ttl": 5, "name": "two"})[1]["error"]["param"] == "name"
         assert server.send(path, method="DELETE")[1]["deleted"]
         assert server.send(path, method="DELETE")[0] == server.send(path)[0] == 404
-        with pytest.raises(openai.NotFoundError, match="cache_not_found"):
+        with pytest.raises(openai.NotFoundError, match="there is no handle"):
             ask(server, handle)
 
 
@@ -94,6 +95,14 @@ def test_it_stays_in_ram_through_a_flood_and_starves_nobody(tiny_files, kind):
         list(pool.map(lambda prompt: server.complete(prompt, max_tokens=3), prompts))
         assert cached(ask(server, handle)) == handle["tokens"]
         assert server.complete("y" * 7800, max_tokens=3).usage.prompt_tokens == 7800
+
+
+def test_a_handle_from_a_larger_server_works_but_is_not_pinned(tiny_file, folder):
+    with Server(tiny_file, folder=folder) as server:
+        handle = create(server, system="x" * 1000)
+    with Server(tiny_file, "--cache-pins", 500 * TINY_TOKEN_BYTES, folder=folder) as server:
+        assert cached(ask(server, handle)) == handle["tokens"]
+        assert "is not pinned" in server.log
 
 
 def test_each_tenant_has_its_own_handles_and_quota(tiny_file):

@@ -116,7 +116,8 @@ def test_checkpoints_stay_within_the_cache(tiny_files):
 
     budget = 8 << 20
     # Unbounded, these prompts leave over 30 MiB of checkpoints.
-    assert peak("--cache-ram", budget) < peak("--no-prefix-cache") + budget + (4 << 20)
+    most = peak("--no-prefix-cache") + budget + (4 << 20)
+    assert peak("--cache-ram", budget, "--cache-disk", 0) < most
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -101,7 +101,8 @@ def test_the_llama_engine_computes_close_to_the_least_possible(tiny_files, kind,
 
 
 @pytest.mark.parametrize(
-    ("kind", "one_off"), [("dense", 12000), *itertools.product(["dense", "hybrid"], [500, 4000])]
+    ("kind", "one_off"),
+    [("dense", 12000), *itertools.product(["dense", "window", "hybrid"], [500, 4000])],
 )
 def test_a_skill_used_three_times_survives_floods_with_no_disk(tiny_files, kind, one_off):
     token_bytes = report("plan", tiny_files[kind])["kv_bytes_per_token"]
@@ -109,7 +110,9 @@ def test_a_skill_used_three_times_survives_floods_with_no_disk(tiny_files, kind,
 
     def send(start, size):
         number = next(numbers)
-        return cached(server.complete(start + f"{number} {prose(size, number)}"[:size], max_tokens=2))
+        return cached(
+            server.complete(start + f"{number} {prose(size, number)}"[:size], max_tokens=2)
+        )
 
     skill = "Skill: " + prose(3000, 0)[:2993]
     with Server(tiny_files[kind], "--cache-ram", 16000 * token_bytes, "--cache-disk", 0) as server:

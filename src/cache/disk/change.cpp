@@ -1,5 +1,7 @@
 #include "cache/disk/change.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <limits>
 #include <utility>
@@ -17,6 +19,8 @@ Change::Change(const Folder& folder, Demand& demand, size_t budget)
   budget_ = std::min(budget_, room - std::min(room, left_free));
   demand_.catch_up(index_.clock());
   index_.expire_pins(unix_seconds());
+  if (index_.limit_pins(budget_ / 2))
+    spdlog::warn("disk: handles would take over half of the budget, so some are not pinned there");
 }
 
 bool Change::make_room(size_t bytes) {
@@ -31,7 +35,8 @@ bool Change::evict() {
   std::optional<Entry> victim = std::exchange(next_, {});
   if (!victim || protected_.contains(victim->id) || index_.has_pages_after(victim->key))
     victim = least_wanted();
-  while (victim && index_.set_aside_if_pinned(*victim)) victim = least_wanted();
+  while (victim && (inherit(*victim) || index_.set_aside_if_pinned(*victim)))
+    victim = least_wanted();
   if (!victim) return false;
   for (const Entry& checkpoint : index_.checkpoints_after(victim->key)) remove(checkpoint);
   remove(*victim);
@@ -48,6 +53,16 @@ void Change::remove(const Entry& entry) {
   folder_.remove(entry.id);
   index_.remove(entry);
   next_.reset();
+}
+
+bool Change::inherit(Entry& leaf) {
+  if (leaf.checkpoint || Demand::is_fork(leaf.mark)) return false;
+  const std::optional<Entry> parent = index_.find(leaf.parent);
+  if (!parent || !Demand::is_fork(parent->mark) || index_.has_pages_after(leaf.parent, leaf.id))
+    return false;
+  demand_.forget(std::exchange(leaf.mark, parent->mark));
+  index_.set_mark(leaf);
+  return true;
 }
 
 std::optional<Entry> Change::least_wanted() {

@@ -31,6 +31,7 @@ class Change {
   void remove(const Entry& entry);
 
  private:
+  bool inherit(Entry& leaf);
   std::optional<Entry> least_wanted();
 
   const Folder& folder_;

@@ -28,9 +28,10 @@ CREATE TABLE ghosts (
   id INTEGER PRIMARY KEY, key INTEGER UNIQUE, last_used INTEGER, uses INTEGER, kind INTEGER,
   turn INTEGER);
 CREATE TABLE pins (
-  parent INTEGER, id TEXT, root INTEGER, tail BLOB, until INTEGER, PRIMARY KEY (parent, id))
-  WITHOUT ROWID;
-CREATE TABLE roots (key INTEGER PRIMARY KEY, model TEXT, space TEXT, last_used INTEGER);
+  parent INTEGER, id TEXT, root INTEGER, tail BLOB, until INTEGER, bytes INTEGER,
+  PRIMARY KEY (parent, id)) WITHOUT ROWID;
+CREATE TABLE roots (
+  key INTEGER PRIMARY KEY, model TEXT, engine TEXT, arithmetic TEXT, space TEXT, last_used INTEGER);
 CREATE TABLE totals (clock INTEGER, entries INTEGER, bytes INTEGER);
 INSERT INTO totals VALUES (0, 0, 0);
 COMMIT;
@@ -95,7 +96,8 @@ Index Index::write(const Folder& folder) {
     if (folder.has_entries()) throw DatabaseDamaged("the index of pages is missing");
     database.reset();
     folder.wipe();
-    RawFile(folder.index_path(), RawFile::Mode::kWrite).write({});  // SQLite would let others read it.
+    RawFile(folder.index_path(), RawFile::Mode::kWrite)
+        .write({});  // SQLite would let others read it.
     database = open();
     database->script(kSchema);
   }
@@ -115,8 +117,8 @@ std::optional<Entry> Index::find(Key key) {
 
 // Blobs sort like a dictionary, so the one that shares most is next to where `tokens` would go.
 std::optional<Entry> Index::closest_page(Key parent, TokenSpan tokens) {
-  std::optional<Entry> before = at_or_before(parent, false, tokens);
-  std::optional<Entry> after = first_entry(database_.query(
+  const std::optional<Entry> before = at_or_before(parent, false, tokens);
+  const std::optional<Entry> after = first_entry(database_.query(
       "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens > ? ORDER BY tokens",
       parent, std::as_bytes(tokens)));
   const auto shared = [&](const std::optional<Entry>& entry) {
@@ -151,21 +153,23 @@ std::vector<Entry> Index::checkpoints_after(Key parent) {
   return entries;
 }
 
-bool Index::has_pages_after(Key parent) {
-  return database_.run("SELECT 1 FROM entries WHERE parent = ? AND checkpoint = 0 LIMIT 1",
-                       parent) != 0;
+bool Index::has_pages_after(Key parent, int64_t except_id) {
+  return database_.run(
+             "SELECT 1 FROM entries WHERE parent = ? AND checkpoint = 0 AND id != ? LIMIT 1",
+             parent, except_id) != 0;
 }
 
 std::vector<Listing> Index::list() {
   Database::Rows rows = database_.query(
-      "SELECT model, space, last_used, pages, checkpoints, tokens, bytes FROM roots JOIN ("
+      "SELECT model, engine, space, last_used, pages, checkpoints, tokens, bytes FROM roots JOIN ("
       "  SELECT root, sum(NOT checkpoint) AS pages, sum(checkpoint) AS checkpoints,"
       "    sum(iif(checkpoint, 0, length(tokens) / 4)) AS tokens, sum(footprint) AS bytes"
       "  FROM entries GROUP BY root) ON root = key ORDER BY last_used DESC, bytes DESC");
   std::vector<Listing> listings;
   while (rows.next()) {
-    listings.push_back({std::string(rows.bytes(0)), std::string(rows.bytes(1)), rows.integer(2),
-                        rows.count(3), rows.count(4), rows.count(5), rows.count(6)});
+    listings.push_back({std::string(rows.bytes(0)), std::string(rows.bytes(1)),
+                        std::string(rows.bytes(2)), rows.integer(3), rows.count(4), rows.count(5),
+                        rows.count(6), rows.count(7)});
   }
   return listings;
 }
@@ -190,7 +194,8 @@ void Index::add(Entry& entry) {
   entry.id = database_.run(
       "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0) RETURNING id",
       entry.key, entry.parent, entry.root, entry.checkpoint, std::as_bytes(TokenSpan(entry.tokens)),
-      entry.footprint, entry.cost, mark.last_used, mark.uses, mark.kind, mark.turn, !has_pages_after(entry.key));
+      entry.footprint, entry.cost, mark.last_used, mark.uses, mark.kind, mark.turn,
+      !has_pages_after(entry.key));
   if (!entry.checkpoint)
     database_.run("UPDATE entries SET leaf = 0, pinned = 0 WHERE key = ?", entry.parent);
   ++entries_;
@@ -219,11 +224,16 @@ void Index::set_mark(const Entry& entry) {
                 mark.last_used, mark.uses, mark.kind, mark.turn, entry.id);
 }
 
-void Index::label(Key root, const std::string& model, const std::string& space, int64_t unix_now) {
+void Index::label(Key root, const Settings& settings, const std::string& space, int64_t unix_now) {
   database_.run(
-      "REPLACE INTO roots SELECT ?1, ?2, ?3, ?4 WHERE EXISTS "
+      "REPLACE INTO roots SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE EXISTS "
       "(SELECT 1 FROM entries WHERE parent = ?1)",
-      root, model, space, unix_now);
+      root, settings.model, settings.engine, sha256_hex(settings.arithmetic), space, unix_now);
+}
+
+bool Index::has_only_others(const Settings& settings) {
+  return database_.run("SELECT max(model = ?) AND NOT max(arithmetic = ?) FROM roots",
+                       settings.model, sha256_hex(settings.arithmetic)) != 0;
 }
 
 std::vector<Entry> Index::candidates(bool newest, const std::unordered_set<int64_t>& except) {
@@ -261,12 +271,13 @@ std::optional<Mark> Index::take_ghost(Key key) {
   return rows.next() ? std::optional(mark_in(rows, 0)) : std::nullopt;
 }
 
-void Index::pin(const std::string& id, Key root, Key parent, TokenSpan tail, int64_t until) {
+void Index::pin(const std::string& id, Key root, Key parent, TokenSpan tail, int64_t until,
+                size_t bytes) {
   // Another model may have the same pin, under another root.
   database_.run("DELETE FROM pins WHERE id = ? AND root = ?", id, root);
   database_.run("UPDATE pins SET until = ? WHERE id = ?", until, id);
-  database_.run("INSERT INTO pins VALUES (?, ?, ?, ?, ?)", parent, id, root, std::as_bytes(tail),
-                until);
+  database_.run("INSERT INTO pins VALUES (?, ?, ?, ?, ?, ?)", parent, id, root, std::as_bytes(tail),
+                until, bytes);
 }
 
 void Index::unpin(const std::string& id) {
@@ -277,6 +288,17 @@ void Index::unpin(const std::string& id) {
 void Index::expire_pins(int64_t unix_now) {
   if (database_.run("DELETE FROM pins WHERE until <= ? RETURNING 1", unix_now) != 0)
     database_.run("UPDATE entries SET pinned = 0 WHERE leaf AND pinned = 1");
+}
+
+bool Index::limit_pins(size_t bytes) {
+  const bool over =
+      database_.run(
+          "UPDATE pins SET until = 0 WHERE (parent, id) IN (SELECT parent, id FROM ("
+          "  SELECT parent, id, sum(bytes) OVER (ORDER BY bytes, until, id) AS so_far FROM pins"
+          ") WHERE so_far > ?) RETURNING 1",
+          std::min<size_t>(bytes, INT64_MAX)) != 0;
+  if (over) expire_pins(0);
+  return over;
 }
 
 bool Index::set_aside_if_pinned(const Entry& entry) {

@@ -11,6 +11,7 @@
 #include "cache/demand.h"
 #include "cache/disk/folder.h"
 #include "cache/disk/names.h"
+#include "cache/disk/settings.h"
 
 namespace reprise::disk {
 
@@ -33,6 +34,7 @@ struct Entry {
 /// What one model has stored in one namespace.
 struct Listing {
   std::string model;
+  std::string engine;
   std::string space;
   int64_t last_used = 0;
   size_t pages = 0;
@@ -41,9 +43,9 @@ struct Listing {
   size_t bytes = 0;
 };
 
-/// The tree of entries on disk, with what eviction needs to know of them. It is opened anew for each
-/// task, so that it may be replaced in between, and is never trusted: an entry's file proves its own
-/// name.
+/// The tree of entries on disk, with what eviction needs to know of them. It is opened anew for
+/// each task, so that it may be replaced in between, and is never trusted: an entry's file proves
+/// its own name.
 class Index {
  public:
   /// Empty if the folder has no index yet.
@@ -59,7 +61,7 @@ class Index {
   /// The longest page or checkpoint after `parent` whose tokens begin `tokens`.
   std::optional<Entry> longest_prefix(Key parent, bool checkpoint, TokenSpan tokens);
   std::vector<Entry> checkpoints_after(Key parent);
-  bool has_pages_after(Key parent);
+  bool has_pages_after(Key parent, int64_t except_id = 0);
   std::vector<Listing> list();
 
   uint64_t clock() const { return clock_; }
@@ -73,7 +75,9 @@ class Index {
   /// What follows it stays, and is found again once it is added again.
   void remove(const Entry& entry);
   void set_mark(const Entry& entry);
-  void label(Key root, const std::string& model, const std::string& space, int64_t unix_now);
+  void label(Key root, const Settings& settings, const std::string& space, int64_t unix_now);
+  /// Whether there are pages under the model's name, and none that it could use.
+  bool has_only_others(const Settings& settings);
 
   /// Of the entries of each kind that no page follows, the one that was used longest ago, or last.
   std::vector<Entry> candidates(bool newest, const std::unordered_set<int64_t>& except);
@@ -83,9 +87,12 @@ class Index {
   std::optional<Mark> take_ghost(Key key);
 
   /// A pin ends `tail` after `parent`.
-  void pin(const std::string& id, Key root, Key parent, TokenSpan tail, int64_t until);
+  void pin(const std::string& id, Key root, Key parent, TokenSpan tail, int64_t until,
+           size_t bytes);
   void unpin(const std::string& id);
   void expire_pins(int64_t unix_now);
+  /// Drops the largest pins until the rest take no more than `bytes`. Returns whether any went.
+  bool limit_pins(size_t bytes);
   /// If a pin needs the entry and no other would do, it is no candidate until the pins change.
   bool set_aside_if_pinned(const Entry& entry);
 

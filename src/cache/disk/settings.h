@@ -17,6 +17,7 @@ struct Settings {
   std::string arithmetic;
   /// For people who list the folder.
   std::string model;
+  std::string engine;
 };
 
 /// A quarter of the disk's free space and of what the tier has there, and at most 20 GiB.

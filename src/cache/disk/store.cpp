@@ -1,5 +1,7 @@
 #include "cache/disk/store.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <ranges>
 #include <utility>
@@ -141,7 +143,7 @@ Store::Result Store::store(Deposit& deposit) {
       if (!placement.place(std::move(item))) result = Result::kNoRoom;
     }
     if (deposit.ended) placement.renew_marks();
-    change.index().label(placement.root(), settings_.model, deposit.space, unix_seconds());
+    change.index().label(placement.root(), settings_, deposit.space, unix_seconds());
     change.commit();
     writes = std::move(placement.writes);
   }
@@ -180,8 +182,13 @@ void Store::pin(const Pin& pin) {
     const size_t page_tokens = settings_.geometry.page.tokens;
     const std::vector<Name> names =
         name_chain(root_name(settings_.arithmetic, pin.space), pin.tokens, page_tokens);
+    const Geometry& geometry = settings_.geometry;
+    const size_t bytes =
+        (geometry.page.pages_for(pin.tokens.size()) * Folder::footprint(geometry.page.bytes)) +
+        geometry.checkpoint.bytes_at(pin.tokens.size());
     change.index().pin(pin.id, key_of(names.front()), key_of(names.back()),
-                       TokenSpan(pin.tokens).last(pin.tokens.size() % page_tokens), pin.until);
+                       TokenSpan(pin.tokens).last(pin.tokens.size() % page_tokens), pin.until,
+                       bytes);
   }
   change.commit();
 }
@@ -204,6 +211,11 @@ size_t Store::mend(std::span<const Address> suspects) {
 void Store::review() {
   const FolderLock lock = folder_.lock();
   Index::write(folder_).check();
+  if (Index::write(folder_).has_only_others(settings_)) {
+    spdlog::warn(
+        "disk: the pages of {} are of other weights, another engine or KV type, and will miss",
+        settings_.model);
+  }
   // In small transactions, since each is held in memory and stops readers while it commits.
   for (bool more = true; more;) {
     constexpr size_t kAtOnce = 1024;
