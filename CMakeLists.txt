@@ -9,6 +9,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of the compiler's time goes into library headers, so it reads several files as one.
+option(CMAKE_UNITY_BUILD "Compile sources in batches" ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${REPRISE_WERROR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -17,7 +17,7 @@ build: configure
 serve: build
 	build/reprise serve $(MODEL) $(ARGS)
 
-test: configure .env/check/.ready
+test: configure .env/check/.ready .env/outside/.ready
 	$(BUILD_ENV) cmake --build --preset default
 	$(BUILD_ENV) ctest --preset default
 	$(CHECK_ENV) pytest
@@ -40,4 +40,11 @@ configure: .env/build/.ready
 
 .env/check/.ready: tests/environment.yml
 	@scripts/setup $< "$(CURDIR)/$(@D)"
+	@touch $@
+
+# Real coding agents, and a package that has real models' chat templates.
+.env/outside/.ready: tests/package.json .env/check/.ready
+	@rm -rf $(@D) && mkdir $(@D) && cp $< $(@D)
+	$(CHECK_ENV) npm install --prefix $(@D) --silent --no-audit --no-fund
+	$(CHECK_ENV) pip install --quiet --no-deps --target $(@D)/python trl==1.20.0
 	@touch $@

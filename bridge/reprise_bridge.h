@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 
 extern "C" {
 
+struct RepriseMatcher;
 struct RepriseTemplate;
+struct RepriseVocabulary;
 
 /// Receives a call's result or its error message, once, before the call returns.
 using RepriseSink = void (*)(void* user, const char* text, size_t size);
@@ -14,12 +18,42 @@ using RepriseSink = void (*)(void* user, const char* text, size_t size);
 RepriseTemplate* reprise_template_new(const char* source, size_t size, RepriseSink sink,
                                       void* user);
 
-/// Renders with the variables of a JSON object. Gives `sink` the text, or the reason and returns
+/// Renders with the variables of a JSON object, at a time in Unix seconds. Gives `sink` the text, or the reason and returns
 /// false. Any number of threads may render one template at once.
 bool reprise_template_render(const RepriseTemplate* compiled, const char* json, size_t size,
-                             RepriseSink sink, void* user);
+                             int64_t now, RepriseSink sink, void* user);
 
 void reprise_template_free(RepriseTemplate* compiled);
+
+struct ReprisePiece {
+  const char* bytes;
+  size_t size;
+  /// A grammar allows it only by its id.
+  bool is_marker;
+};
+
+/// Indexes a vocabulary, in which `ends` (at least one) end a reply. Fails as a template does.
+RepriseVocabulary* reprise_vocabulary_new(const ReprisePiece* pieces, size_t count,
+                                          const uint32_t* ends, size_t end_count, RepriseSink sink,
+                                          void* user);
+void reprise_vocabulary_free(RepriseVocabulary* vocabulary);
+
+/// Compiles a grammar in llguidance's Lark syntax, on any thread. Fails as a template does.
+RepriseMatcher* reprise_matcher_new(const RepriseVocabulary* vocabulary, const char* lark,
+                                    size_t size, RepriseSink sink, void* user);
+RepriseMatcher* reprise_matcher_copy(const RepriseMatcher* matcher);
+
+/// Sets the logits of the tokens that may not come next to minus infinity. This and the next give
+/// `sink` the reason and return false on failure.
+bool reprise_matcher_mask(RepriseMatcher* matcher, float* logits, size_t count, RepriseSink sink,
+                          void* user);
+bool reprise_matcher_accept(RepriseMatcher* matcher, uint32_t token, RepriseSink sink, void* user);
+void reprise_matcher_free(RepriseMatcher* matcher);
+
+/// A sink whose `user` is a std::string.
+inline void reprise_assign(void* user, const char* text, size_t size) {
+  static_cast<std::string*>(user)->assign(text, size);
+}
 
 /// Supplied by the caller's side: formats `seconds` since the epoch as local time.
 size_t reprise_strftime(char* out, size_t capacity, const char* format, long long seconds);

@@ -1,99 +1,31 @@
-//! Chat templates through minijinja, set up as transformers sets up Jinja2.
+//! The C face of minijinja and llguidance.
 //! `reprise_bridge.h` states the contract of each exported function.
 
+mod grammar;
+mod python;
+mod template;
 mod tojson;
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Error, ErrorKind, State, Value};
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 type Sink = unsafe extern "C" fn(user: *mut c_void, text: *const u8, size: usize);
 
-unsafe extern "C" {
-    fn reprise_strftime(out: *mut u8, capacity: usize, format: *const c_char, at: i64) -> usize;
-}
-
-const NAME: &str = "chat template";
-
-fn invalid(message: impl ToString) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message.to_string())
-}
-
-fn raise_exception(message: String) -> Result<Value, Error> {
-    Err(invalid(message))
-}
-
-/// The time is a variable of the render, so that a prompt depends on its inputs alone.
-fn strftime_now(state: &State, format: String) -> Result<String, Error> {
-    let now = i64::try_from(state.lookup("reprise_now").unwrap_or_default())?;
-    let format = CString::new(format).map_err(invalid)?;
-    let mut out = [0u8; 256];
-    let size = unsafe { reprise_strftime(out.as_mut_ptr(), out.len(), format.as_ptr(), now) };
-    Ok(String::from_utf8_lossy(&out[..size]).into_owned())
-}
-
-fn compile(source: &[u8]) -> Result<Environment<'static>, Error> {
-    let mut env = Environment::new();
-    env.set_debug(false);
-    env.set_syntax(
-        SyntaxConfig::builder()
-            .trim_blocks(true)
-            .lstrip_blocks(true)
-            .build()?,
-    );
-    env.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    env.add_filter("tojson", tojson::tojson);
-    env.add_function("raise_exception", raise_exception);
-    env.add_function("strftime_now", strftime_now);
-    env.add_template_owned(NAME, str::from_utf8(source).map_err(invalid)?.to_owned())?;
-    Ok(env)
-}
-
-fn render(env: &Environment, json: &[u8]) -> Result<String, Error> {
-    let variables: Value = serde_json::from_slice(json).map_err(invalid)?;
-    env.get_template(NAME)?.render(variables)
-}
-
 /// Runs `call`, and turns its error or panic into a message.
-fn guarded<T>(call: impl FnOnce() -> Result<T, Error>) -> Result<T, String> {
+fn guarded<T, E: ToString>(call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(result) => result.map_err(|error| error.to_string()),
-        Err(_) => Err("the template engine panicked".into()),
+        Err(_) => Err("a library panicked".into()),
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn reprise_template_new(
-    source: *const u8,
-    size: usize,
+/// Runs `call`, and gives `sink` the reason if it fails.
+unsafe fn reported<T, E: ToString>(
     sink: Sink,
     user: *mut c_void,
-) -> *mut Environment<'static> {
-    let source = unsafe { std::slice::from_raw_parts(source, size) };
-    match guarded(|| compile(source)) {
-        Ok(env) => Box::into_raw(Box::new(env)),
-        Err(reason) => {
-            unsafe { sink(user, reason.as_ptr(), reason.len()) };
-            std::ptr::null_mut()
-        }
-    }
+    call: impl FnOnce() -> Result<T, E>,
+) -> Option<T> {
+    guarded(call)
+        .inspect_err(|reason| unsafe { sink(user, reason.as_ptr(), reason.len()) })
+        .ok()
 }
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn reprise_template_render(
-    env: &Environment<'static>,
-    json: *const u8,
-    size: usize,
-    sink: Sink,
-    user: *mut c_void,
-) -> bool {
-    let json = unsafe { std::slice::from_raw_parts(json, size) };
-    let result = guarded(|| render(env, json));
-    let (Ok(text) | Err(text)) = &result;
-    unsafe { sink(user, text.as_ptr(), text.len()) };
-    result.is_ok()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn reprise_template_free(_env: Option<Box<Environment<'static>>>) {}

@@ -1,6 +1,7 @@
 //! The `tojson` filter that models were trained on: Python's `json.dumps`, with no HTML escapes.
 
-use crate::invalid;
+use crate::python::float;
+use crate::template::invalid;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, Value};
 
@@ -34,16 +35,6 @@ pub fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
     options.assert_all_used()?;
     writer.value(value, 0)?;
     Ok(writer.out)
-}
-
-/// Python's `repr` of a float: an exponent of two digits or more, and only at the extremes.
-fn float(number: f64) -> String {
-    let scientific = format!("{number:e}");
-    let (digits, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
-    match exponent.parse().unwrap_or(0) {
-        -4..16 => format!("{number:?}"),
-        power => format!("{digits}e{power:+03}"),
-    }
 }
 
 impl Writer {

@@ -27,6 +27,8 @@ enum class Fault : uint8_t {
   kForbidden,
   kNotFound,
   kUnknownHandle,
+  kUnknownResponse,
+  kUnknownPrevious,
   kOverQuota,
   kClientGone,
   kUnavailable,
@@ -47,6 +49,23 @@ class RequestError : public Error {
  private:
   Fault fault_;
   std::string field_;
+};
+
+/// Clients look for their API's words for this, and then shorten the conversation.
+class ContextOverflow : public RequestError {
+ public:
+  /// `amount` is the prompt's size, with its unit.
+  ContextOverflow(const std::string& field, std::string amount, size_t most)
+      : RequestError(Fault::kContextExceeded, field,
+                     "This model's maximum context length is {} tokens. However, your {} resulted "
+                     "in {}, which leaves no room for a reply. Please reduce the length of the {}. "
+                     "On the server, --ctx-size and --cache-ram bound the context.",
+                     most, field, amount, field),
+        size(std::move(amount)),
+        context(most) {}
+
+  std::string size;
+  size_t context;
 };
 
 }  // namespace reprise

@@ -12,6 +12,8 @@ std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 std::string_view trim(std::string_view text);
 
+std::string_view without_byte_order_mark(std::string_view text);
+
 /// Changes ASCII letters only.
 std::string lowercase(std::string_view text);
 

@@ -36,9 +36,12 @@ class LeastWork {
   std::set<Tokens> prompts_;  // None is a prefix of another.
 };
 
-// We and vLLM tokenise a whole request. llama-server renders it first.
-std::optional<Tokens> prompt_tokens(const Client& client, Json body, size_t expected) {
+// We tokenise a request of any API, and vLLM a chat request. llama-server renders it first.
+std::optional<Tokens> prompt_tokens(const Client& client, const LoggedRequest& request, size_t expected) {
+  Json body = request.body;
   body["model"] = client.model();
+  if (request.path.find("/completions") == std::string::npos)
+    body = {{"path", request.path}, {"body", std::move(body)}};
   for (const bool renders_first : {false, true}) {
     try {
       if (renders_first) {
@@ -86,7 +89,7 @@ Json run_replay(const ReplayOptions& options) {
   read_request_log(options.log, [&](const LoggedRequest& request) {
     try {
       const Measurement run = client.measure(request.path, limited(request, options.max_tokens));
-      std::optional<Tokens> tokens = prompt_tokens(client, request.body, run.prompt_tokens);
+      std::optional<Tokens> tokens = prompt_tokens(client, request, run.prompt_tokens);
       requests.push_back({{"line", request.line},
                           {"prompt_tokens", run.prompt_tokens},
                           {"cached_tokens", run.cached_tokens ? Json(*run.cached_tokens) : Json()},

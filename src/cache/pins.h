@@ -20,6 +20,7 @@ struct Pin {
   Tokens tokens;
   /// In Unix seconds. With 0, it only removes the other.
   int64_t until = 0;
+  bool on_disk = true;
 };
 
 /// The pins in RAM.

@@ -105,7 +105,7 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose 
 
 void PrefixCache::pin(const Pin& pin) {
   policy_.pin(pin);
-  if (disk_ != nullptr) disk_->pin(pin);
+  if (disk_ != nullptr && pin.on_disk) disk_->pin(pin);
 }
 
 size_t PrefixCache::spare_pages(size_t wanted) const {

@@ -1,7 +1,10 @@
 // A conversation in one neutral form, whichever API it came through.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,13 +18,48 @@ enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
 /// As chat templates spell it.
 std::string_view role_name(Role role);
 
+struct Tool {
+  /// As the model sees it. In a namespace, that is "namespace.name".
+  std::string name;
+  std::optional<std::string> description;
+  /// A JSON Schema, or null.
+  Json parameters;
+  /// Its calls must fit the schema.
+  bool strict = false;
+  /// The client wants free text, which the model gives as the one argument `kCustomInput`.
+  bool custom = false;
+  std::string space;
+
+  std::string bare_name() const { return name.substr(space.empty() ? 0 : space.size() + 1); }
+};
+
+constexpr const char* kCustomInput = "input";
+
+/// Null if there is none.
+const Tool* find_tool(std::span<const Tool> tools, std::string_view name);
+
+/// In the Chat API's shape, which is the one that templates expect.
+Json tool_definition(const Tool& tool);
+
 struct ToolCall {
   std::string id;
   std::string name;
   /// Parsed, with its keys in the client's order; or the client's string, if that is no JSON
   /// object.
   Json arguments;
+
+  /// The arguments as JSON text, or the input of a `custom` tool.
+  std::string text(bool custom) const;
 };
+
+/// Asks that the prompt up to here be kept. It never changes the prompt.
+struct CacheMarker {
+  /// In the message's content.
+  size_t offset = 0;
+  int64_t seconds = 0;
+};
+
+constexpr size_t kMaxCacheMarkers = 8;
 
 struct Message {
   Role role = Role::kUser;
@@ -30,14 +68,20 @@ struct Message {
   std::string reasoning;
   std::vector<ToolCall> tool_calls;
   std::string tool_call_id;
+  /// In ascending order.
+  std::vector<CacheMarker> markers;
 };
 
 struct Conversation {
   std::vector<Message> messages;
-  /// Function definitions in the Chat API's shape, which is the one that templates expect.
-  Json tools = Json::array();
+  /// Sorted by name.
+  std::vector<Tool> tools;
   /// Further variables for the template, such as `enable_thinking`.
   Json template_variables = Json::object();
+  /// How hard to think, such as "none" or "high". Empty leaves that to the template.
+  std::string effort;
+  /// The last message is the start of the reply.
+  bool continues = false;
 };
 
 }  // namespace reprise

@@ -2,14 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "chat/conversation.h"
+
 namespace reprise {
 
-enum class Finish : uint8_t { kStop, kLength };
+enum class Finish : uint8_t { kStop, kStopString, kToolCalls, kLength, kContextFull };
+
+constexpr bool is_cut_off(Finish finish) {
+  return finish == Finish::kLength || finish == Finish::kContextFull;
+}
 
 struct PieceScore {
   std::string bytes;
@@ -21,30 +26,47 @@ struct TokenScores {
   std::vector<PieceScore> top;
 };
 
+/// Some reasoning, some text, or a whole call.
+struct Part {
+  enum class Kind : uint8_t { kReasoning, kText, kCall };
+
+  Kind kind = Kind::kText;
+  std::string text;
+  ToolCall call;
+};
+
 /// The next part of one reply. All of a reply's deltas appended are the whole reply.
 struct Delta {
   size_t choice = 0;
-  std::string text;
+  std::vector<Part> parts;
   std::vector<TokenScores> scores;
   std::optional<Finish> finish;
+  /// With `Finish::kStopString`.
+  std::string stop_string;
 
-  bool empty() const { return text.empty() && scores.empty() && !finish; }
+  bool empty() const { return parts.empty() && scores.empty() && !finish; }
 
-  void append(Delta next) {
-    choice = next.choice;
-    text += next.text;
-    scores.insert(scores.end(), std::move_iterator(next.scores.begin()),
-                  std::move_iterator(next.scores.end()));
-    finish = next.finish;
-  }
+  /// Text joins the part before it, if that is of its kind.
+  void add(Part part);
+  void append(const Delta& next);
+
+  /// As a client would send it back.
+  Message message() const;
 };
 
-/// A prompt counts once, however many choices it has.
+/// The one record from which each API makes its own sums. A prompt counts once, however many
+/// choices it has.
 struct Usage {
   size_t prompt_tokens = 0;
   /// Those of the prompt tokens that came from the cache.
   size_t cached_tokens = 0;
+  /// Those of the others that lie before a cache marker.
+  size_t written_tokens = 0;
+  /// Those of the written ones whose marker lasts an hour or more.
+  size_t long_written_tokens = 0;
   size_t completion_tokens = 0;
+  /// Part of the completion tokens.
+  size_t reasoning_tokens = 0;
 };
 
 }  // namespace reprise

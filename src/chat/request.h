@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <optional>
 #include <string>
@@ -15,6 +16,24 @@ namespace reprise {
 /// A conversation, or raw text or tokens that go to the model as they are.
 using Prompt = std::variant<Conversation, std::string, Tokens>;
 
+struct ToolChoice {
+  enum class Mode : uint8_t { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  /// The tools that may be called. Empty allows all.
+  std::vector<std::string> names;
+  bool parallel = true;
+};
+
+/// A JSON Schema that a reply's text must fit.
+struct OutputSchema {
+  Json schema;
+  /// A keyword that cannot be enforced is an error, and not passed over.
+  bool strict = false;
+  /// Its path in the request.
+  std::string field;
+};
+
 /// A request for replies, whichever API it came through.
 struct Request {
   std::vector<Prompt> prompts;
@@ -23,6 +42,8 @@ struct Request {
   size_t max_tokens = std::numeric_limits<size_t>::max();
   Sampling sampling;
   std::vector<std::string> stop;
+  ToolChoice tool_choice;
+  std::optional<OutputSchema> output;
   /// Divides a tenant's cache further.
   std::string cache_salt;
   /// The id of a handle that holds the start of the conversation.
@@ -32,6 +53,9 @@ struct Request {
   bool echo = false;
   bool stream = false;
   bool stream_usage = false;
+
+  /// Null if its prompts are raw.
+  const Conversation* conversation() const { return std::get_if<Conversation>(&prompts.front()); }
 };
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <ctime>
 
 #include "base/error.h"
 #include "base/machine.h"
@@ -53,9 +54,23 @@ void add_kv_type(CLI::App& command, ggml_type& type) {
       ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
 }
 
+void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
+  const auto set = [&time](const std::string& text) {
+    constexpr int kNoon = 12;
+    std::tm date{.tm_hour = kNoon, .tm_isdst = -1};
+    const char* end = strptime(text.c_str(), "%Y-%m-%d", &date);
+    const int day = date.tm_mday;
+    time = std::mktime(&date);
+    if (end == nullptr || *end != '\0' || date.tm_mday != day)
+      throw CLI::ValidationError("--template-date", "must be a date like 2026-12-31");
+  };
+  command.add_option_function<std::string>("--template-date", set, "The date that a template prints [today]")
+      ->type_name("YYYY-MM-DD");
+}
+
 void add_serve(CLI::App& app) {
   auto options = std::make_shared<ServeOptions>();
-  CLI::App& command = *app.add_subcommand("serve", "Serve a model through the OpenAI API");
+  CLI::App& command = *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
   add_model(command, options->model);
   command.add_option("--host", options->host, "The address to listen on")->capture_default_str();
   command.add_option("--port", options->port, "The port, or 0 for any")
@@ -68,7 +83,7 @@ void add_serve(CLI::App& app) {
   add_size(command, "--cache-disk", options->disk_bytes,
            "Disk for KV pages, or 0 for none [a quarter of what is free, up to 20GiB]");
   add_size(command, "--cache-pins", options->pin_bytes,
-           "Memory that each tenant's handles may pin [its share of half the cache]");
+           "Memory that each tenant's handles and markers may pin [its share of half the cache]");
   command.add_flag("--no-prefix-cache", options->no_prefix_cache,
                    "Compute every prompt from its start");
   command
@@ -81,6 +96,9 @@ void add_serve(CLI::App& app) {
       ->check(CLI::ExistingFile);
   command.add_flag("--allow-no-key", options->access.allow_no_key,
                    "Listen beyond loopback with no key");
+  command.add_option("--chat-template", options->chat_template, "A Jinja file to use instead of the model's template")
+      ->check(CLI::ExistingFile);
+  add_template_date(command, options->template_time);
   add_engine(command, options->engine_name);
   add_kv_type(command, options->engine.kv_type);
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")

@@ -10,8 +10,10 @@
 #include <future>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/machine.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "engine/choice.h"
 #include "model/source.h"
 #include "server/routes.h"
@@ -40,6 +42,15 @@ void wait_for_stop_signal() {
 std::string served_name(const std::string& given) {
   if (fs::is_regular_file(given)) return fs::path(given).stem();
   return fs::is_directory(given) ? fs::canonical(given).filename().string() : given;
+}
+
+std::optional<std::string> read_template(const std::string& path) {
+  if (path.empty()) return std::nullopt;
+  const MappedFile file(path);
+  std::string_view source = without_byte_order_mark(file.text());
+  if (!is_utf8(source) || source.find("{") == std::string_view::npos || source.find("messages") == std::string_view::npos)
+    throw Error("{} is not a Jinja chat template in UTF-8", path);
+  return std::string(source);
 }
 
 void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
@@ -101,7 +112,8 @@ void serve(const ServeOptions& options) {
   const Access access(options.access, options.host);
   HttpServer server(options.host, options.port, access);
 
-  const Model model(options.model.locate());
+  const std::optional<std::string> own_template = read_template(options.chat_template);
+  const Model model(options.model.locate(), own_template);
   const ChosenEngine chosen =
       choose_engine(model.file, options.engine_name, options.engine, options.model.cache_folder());
   const Budget budget = Budget::plan(chosen.engine->info(), usable_memory(),
@@ -117,10 +129,13 @@ void serve(const ServeOptions& options) {
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
 
   Runtime runtime(*chosen.engine, budget, reuses, disk);
-  Handles handles(options.model.cache_folder(), model, runtime, pin_pages);
-  const LocalModel local{served_name(options.model.name), model, runtime, handles};
+  LocalModel local(served_name(options.model.name), model, runtime, pin_pages,
+                   [time = options.template_time] { return time.value_or(unix_seconds()); });
+  const ReplyFormat& format = local.prompts.format();
+  spdlog::info("replies: tool calls as {}, {}", format.calls.name,
+               format.reasoning.open.empty() ? "no reasoning" : fmt::format("reasoning in {}", format.reasoning.open));
+  const Routes routes(server, local, options.model.cache_folder());
   catch_stop_signals();
-  add_routes(server, local);
   server.open();
   spdlog::info("serving {} at {}/v1", local.name, server.url());
   wait_for_stop_signal();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -30,6 +31,10 @@ struct ServeOptions {
   /// For each tenant.
   std::optional<size_t> pin_bytes;
   bool no_prefix_cache = false;
+  /// The path of a file.
+  std::string chat_template;
+  /// The Unix seconds that a template reads instead of the clock.
+  std::optional<int64_t> template_time;
 };
 
 /// Serves until SIGINT or SIGTERM.

@@ -17,8 +17,10 @@ size_t reprise_strftime(char* out, size_t capacity, const char* format, long lon
 namespace reprise {
 namespace {
 
-void assign(void* target, const char* text, size_t size) {
-  static_cast<std::string*>(target)->assign(text, size);
+// As Jinja2 does.
+void normalize_line_ends(std::string& source) {
+  for (size_t at = source.find('\r'); at != std::string::npos; at = source.find('\r', at))
+    source.replace(at, source.compare(at, 2, "\r\n") == 0 ? 2 : 1, "\n");
 }
 
 // transformers adds a `generation` block, which marks text for training and renders as its body.
@@ -36,17 +38,17 @@ void replace_generation_blocks(std::string& source) {
 
 ChatTemplate::ChatTemplate(std::string source)
     : source_(std::move(source)), compiled_(nullptr, reprise_template_free) {
+  normalize_line_ends(source_);
   replace_generation_blocks(source_);
   std::string reason;
-  compiled_.reset(reprise_template_new(source_.data(), source_.size(), assign, &reason));
-  if (!compiled_) throw Error("the model's chat template does not compile: {}", reason);
+  compiled_.reset(reprise_template_new(source_.data(), source_.size(), reprise_assign, &reason));
+  if (!compiled_) throw Error("the chat template does not compile: {}", reason);
 }
 
-std::string ChatTemplate::render(Json variables, int64_t now) const {
-  variables["reprise_now"] = now;
+std::string ChatTemplate::render(const Json& variables, int64_t now) const {
   const std::string json = dump_json(variables);
   std::string text;
-  if (!reprise_template_render(compiled_.get(), json.data(), json.size(), assign, &text)) {
+  if (!reprise_template_render(compiled_.get(), json.data(), json.size(), now, reprise_assign, &text)) {
     throw Error("{}", excerpt(text));
   }
   return text;

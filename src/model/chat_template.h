@@ -18,8 +18,9 @@ class ChatTemplate {
 
   /// `now`, in Unix seconds, is the time that `strftime_now` prints. Throws Error with the
   /// template's own message if it refuses the variables.
-  std::string render(Json variables, int64_t now) const;
+  std::string render(const Json& variables, int64_t now) const;
 
+  const std::string& source() const { return source_; }
   bool mentions(std::string_view word) const { return source_.find(word) != std::string::npos; }
 
  private:

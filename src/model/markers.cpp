@@ -11,12 +11,19 @@ namespace {
 // `tojson` and the like. A client's own U+FDD0 is doubled, so escaping loses nothing.
 constexpr std::string_view kEscape = "\xEF\xB7\x90";
 constexpr std::string_view kBreak = "\xEF\xB7\x91";
+// And these sixteen, which differ in their last byte.
+constexpr std::string_view kFirstPointer = "\xEF\xB7\xA0";
+constexpr size_t kPointers = 16;
 
 }  // namespace
 
+Markers::Markers() {
+  first_bytes_[static_cast<uint8_t>(kEscape[0])] = true;
+}
+
 void Markers::add(std::string_view spelling, Token token, bool is_control) {
   if (spelling.empty()) return;
-  first_bytes_.set(static_cast<uint8_t>(spelling[0]));
+  first_bytes_[static_cast<uint8_t>(spelling[0])] = true;
   size_t node = 0;
   for (const char byte : spelling) {
     node = edges_.try_emplace(edge(node, byte), nodes_.size()).first->second;
@@ -25,9 +32,13 @@ void Markers::add(std::string_view spelling, Token token, bool is_control) {
   nodes_[node] = Marker{token, spelling.size(), is_control};
 }
 
+size_t Markers::skip(std::string_view text, size_t at) const {
+  while (at < text.size() && !first_bytes_[static_cast<uint8_t>(text[at])]) ++at;
+  return at;
+}
+
 std::optional<Marker> Markers::match(std::string_view text) const {
   std::optional<Marker> longest;
-  if (text.empty() || !first_bytes_[static_cast<uint8_t>(text[0])]) return longest;
   size_t node = 0;
   for (const char byte : text) {
     const auto next = edges_.find(edge(node, byte));
@@ -46,7 +57,7 @@ std::string Markers::escape(std::string_view text, bool keep_tags) const {
     copied = at;
     return escaped;
   };
-  for (size_t at = 0; at < text.size(); ++at) {
+  for (size_t at = skip(text, 0); at < text.size(); at = skip(text, at + 1)) {
     const std::string_view rest = text.substr(at);
     if (rest[0] == kEscape[0] && rest.starts_with(kEscape)) {
       insert(at);
@@ -72,6 +83,28 @@ std::string Markers::unescape(std::string_view text) {
     text.remove_prefix(at + (kEscape.size() * (is_pair ? 2 : 1)));
   }
   return plain.append(text);
+}
+
+std::string Markers::pointer(size_t number) {
+  std::string text = std::string(kEscape).append(kFirstPointer);
+  text.back() = static_cast<char>(static_cast<uint8_t>(text.back()) + number);
+  return text;
+}
+
+std::map<size_t, size_t> Markers::take_pointers(std::string& text) {
+  constexpr size_t kPair = 2 * kEscape.size();
+  std::map<size_t, size_t> places;
+  for (size_t at = text.find(kEscape); at != std::string::npos; at = text.find(kEscape, at)) {
+    size_t number = 0;
+    while (number < kPointers && text.compare(at, kPair, pointer(number)) != 0) ++number;
+    if (number < kPointers) {
+      places.emplace(number, at);
+      text.erase(at, kPair);
+    } else {
+      at += kPair;
+    }
+  }
+  return places;
 }
 
 }  // namespace reprise

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <bitset>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,8 +27,12 @@ struct Marker {
 /// result has been cut at its markers, so only the template's own markers become tokens.
 class Markers {
  public:
+  Markers();
+
   void add(std::string_view spelling, Token token, bool is_control);
 
+  /// The first place from `at` on where a marker could start, or the text's size.
+  size_t skip(std::string_view text, size_t at) const;
   /// The longest marker that `text` starts with.
   std::optional<Marker> match(std::string_view text) const;
 
@@ -35,10 +40,15 @@ class Markers {
   std::string escape(std::string_view text, bool keep_tags = false) const;
   static std::string unescape(std::string_view text);
 
+  /// Put into escaped text, a pointer shows where a template puts that place. `number` is below 16.
+  static std::string pointer(size_t number);
+  /// Removes the pointers from a text. Returns the first place of each, by number, in what is left.
+  static std::map<size_t, size_t> take_pointers(std::string& text);
+
  private:
   static size_t edge(size_t node, char byte) { return (node << 8U) | static_cast<uint8_t>(byte); }
 
-  std::bitset<256> first_bytes_;
+  std::array<bool, 256> first_bytes_{};
   std::unordered_map<size_t, size_t> edges_;
   std::vector<std::optional<Marker>> nodes_{1};
 };

@@ -9,11 +9,20 @@
 
 namespace reprise {
 
-Model::Model(const std::filesystem::path& path) : file(path), tokenizer(file) {
+namespace {
+
+constexpr const char* kTemplateKey = "tokenizer.chat_template";
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path, const std::optional<std::string>& own_template)
+    : file(path), tokenizer(file, own_template.value_or(file.text(kTemplateKey).value_or(""))) {
   try {
-    if (const auto source = file.text("tokenizer.chat_template")) chat_template.emplace(*source);
+    if (const auto source = own_template ? own_template : file.text(kTemplateKey))
+      chat_template.emplace(*source);
   } catch (const Error& error) {
-    spdlog::warn("{}; only /v1/completions will work", error.what());
+    if (own_template) throw;
+    spdlog::warn("{}; only /v1/completions will work without --chat-template", error.what());
   }
 
   const auto advised = [&](const std::string& name, double otherwise, double least) {

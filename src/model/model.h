@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "base/sampling.h"
 #include "model/chat_template.h"
@@ -12,8 +13,10 @@ namespace reprise {
 
 /// All of a model but its arithmetic.
 struct Model {
-  /// Throws Error if the file is damaged.
-  explicit Model(const std::filesystem::path& path);
+  /// `own_template` is the source of one to use instead of the model's. Throws Error if the file is
+  /// damaged, or if that template does not compile.
+  explicit Model(const std::filesystem::path& path,
+                 const std::optional<std::string>& own_template = std::nullopt);
 
   GgufFile file;
   Tokenizer tokenizer;

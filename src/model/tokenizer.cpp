@@ -60,14 +60,13 @@ std::string read_piece(const llama_vocab* vocab, Token token) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const GgufFile& file) {
+Tokenizer::Tokenizer(const GgufFile& file, std::string_view chat_template) {
   const std::vector<std::string> spellings = file.texts("tokenizer.ggml.tokens");
   std::vector<int32_t> types = file.integers(kTypesKey);
   check_vocabulary(file, spellings, types.size());
 
   // libllama matches a user-defined token in any text. Those that the template writes are tags, and
   // must not match in a client's text, so it is told that they are control tokens.
-  const std::string chat_template = file.text("tokenizer.chat_template").value_or("");
   std::unordered_set<Token> tags;
   for (size_t id = 0; id < types.size(); ++id) {
     if (types[id] == LLAMA_TOKEN_TYPE_USER_DEFINED &&
@@ -97,17 +96,30 @@ Tokenizer::Tokenizer(const GgufFile& file) {
 
 Tokens Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   Tokens tokens;
+  std::vector<size_t> counts(options.cuts.size());
   size_t start = 0;
-  for (size_t at = 0; at < text.size();) {
+  const auto append = [&](std::string_view stretch) {
+    const size_t before = tokens.size();
+    append_stretch(stretch, start == 0, options, tokens);
+    for (size_t index = 0; index < counts.size(); ++index) {
+      if (options.cuts[index] < start) continue;
+      counts[index] = tokens.size();
+      const size_t cut = options.cuts[index] - start;
+      if (cut >= trim_end(stretch).size()) continue;
+      Tokens head;
+      append_stretch(stretch.substr(0, cut), start == 0, options, head);
+      counts[index] = before + common_prefix(head, TokenSpan(tokens).subspan(before));
+    }
+  };
+  for (size_t at = markers_.skip(text, 0); at < text.size(); at = markers_.skip(text, at)) {
     const std::optional<Marker> marker = markers_.match(text.substr(at));
     if (!marker) {
       ++at;
       continue;
     }
     const llama_token_attr attributes = llama_vocab_get_attr(vocab_, marker->token);
-    std::string_view before = text.substr(start, at - start);
-    if ((attributes & LLAMA_TOKEN_ATTR_LSTRIP) != 0) before = trim_end(before);
-    append_stretch(before, start == 0, options, tokens);
+    const std::string_view before = text.substr(start, at - start);
+    append((attributes & LLAMA_TOKEN_ATTR_LSTRIP) != 0 ? trim_end(before) : before);
     tokens.push_back(marker->token);
     at += marker->size;
     if ((attributes & LLAMA_TOKEN_ATTR_RSTRIP) != 0) {
@@ -115,13 +127,15 @@ Tokens Tokenizer::encode(std::string_view text, const EncodeOptions& options) co
     }
     start = at;
   }
-  append_stretch(text.substr(start), start == 0, options, tokens);
+  append(text.substr(start));
 
   const Token first = llama_vocab_bos(vocab_);
   if (options.add_start && llama_vocab_get_add_bos(vocab_) && first != LLAMA_TOKEN_NULL &&
       (tokens.empty() || tokens.front() != first)) {
     tokens.insert(tokens.begin(), first);
+    for (size_t& count : counts) ++count;
   }
+  std::ranges::copy(counts, options.cuts.begin());
   return tokens;
 }
 
@@ -130,7 +144,9 @@ void Tokenizer::append_stretch(std::string_view text, bool is_first, const Encod
   if (text.empty()) return;
   std::string plain = options.escaped ? Markers::unescape(text) : std::string(text);
   if (space_first_only_ && is_first && !plain.starts_with(' ')) plain.insert(0, " ");
+  if (options.cache != nullptr && options.cache->append(options.space, plain, tokens)) return;
   const Tokens stretch = encode_plain(composes_ ? compose_unicode(plain) : plain);
+  if (options.cache != nullptr) options.cache->add(options.space, plain, stretch);
   tokens.insert(tokens.end(), stretch.begin(), stretch.end());
 }
 

@@ -3,6 +3,7 @@
 #include <llama-cpp.h>
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "base/tokens.h"
 #include "model/gguf_file.h"
 #include "model/markers.h"
+#include "model/stretch_cache.h"
 
 namespace reprise {
 
@@ -22,13 +24,19 @@ struct EncodeOptions {
   bool add_start = false;
   /// Parts of the text have been through `Markers::escape`.
   bool escaped = false;
+  /// Where to remember stretches, if anywhere, and in which namespace.
+  StretchCache* cache = nullptr;
+  std::string_view space;
+  /// Places in the text. Each is replaced by the number of tokens that lie wholly before it.
+  std::span<size_t> cuts;
 };
 
 /// The model's vocabulary. We find the markers, and libllama tokenises the stretches between them.
 /// Safe to use from any thread.
 class Tokenizer {
  public:
-  explicit Tokenizer(const GgufFile& file);
+  /// `chat_template` is the source of the one in use, whose tags are markers.
+  Tokenizer(const GgufFile& file, std::string_view chat_template);
 
   /// Takes valid UTF-8. The worst text costs microseconds and a hundred bytes for each of its own,
   /// so callers bound its size.

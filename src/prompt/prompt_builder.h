@@ -1,10 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "chat/request.h"
 #include "model/model.h"
+#include "prompt/reply_parser.h"
+#include "prompt/template_traits.h"
 
 namespace reprise {
 
@@ -13,16 +20,54 @@ constexpr size_t max_text_bytes(size_t context) {
   return std::max<size_t>(16 * context, 256 << 10);
 }
 
-/// The tokens that the model sees. They depend on the prompt and the model alone, and on `now`, in
-/// Unix seconds, where the template prints a date.
-///
-/// Throws RequestError if the template refuses the conversation, or if the result is empty or would
-/// leave no room for a reply within `context`.
-Tokens build_prompt(const Model& model, const Prompt& prompt, size_t context, int64_t now);
+/// What a cache marker asks to keep.
+struct MarkedPrefix {
+  size_t tokens = 0;
+  int64_t seconds = 0;
+};
 
-/// The tokens that a conversation starts with if it starts with `opening`, whatever the next
-/// message says. Throws as `build_prompt` does.
-Tokens build_opening(const Model& model, const Conversation& opening, size_t context, int64_t now);
+struct BuiltPrompt {
+  Tokens tokens;
+  /// The shortest first. Each leaves at least one token.
+  std::vector<MarkedPrefix> marked;
+  ReplyParser::Start start = ReplyParser::Start::kFresh;
+};
+
+/// Makes the tokens that the model sees. They depend on the prompt and the model alone, and on the
+/// clock where the template prints a date. Safe to use from any thread.
+class PromptBuilder {
+ public:
+  /// `now` gives Unix seconds. A prompt must leave room for a reply within `context`.
+  PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now);
+
+  const ReplyFormat& format() const { return traits_.format; }
+
+  /// `space` is the request's namespace in the cache. Throws RequestError if the template refuses
+  /// the conversation, or if the result is empty or too long.
+  BuiltPrompt build(const Prompt& prompt, std::string_view space) const;
+
+  /// The length of a prompt, even one that is too long for the context.
+  size_t count(const Conversation& conversation, std::string_view space) const;
+
+  /// The tokens that a conversation starts with if it starts with `opening`, whatever the next
+  /// message says. Throws as `build` does.
+  Tokens build_opening(Conversation opening, std::string_view space) const;
+
+ private:
+  BuiltPrompt tokenize(const Conversation& conversation, std::string_view space) const;
+  std::string render(const Conversation& conversation, bool pointing, int64_t now) const;
+  std::vector<MarkedPrefix> locate_markers(const Conversation& conversation, std::string_view text,
+                                           int64_t now) const;
+  void check_bytes(size_t bytes, const char* field) const;
+  void check_length(size_t tokens, const char* field) const;
+
+  const Model& model_;
+  size_t context_;
+  std::function<int64_t()> now_;
+  Json fixed_variables_;
+  TemplateTraits traits_;
+  mutable StretchCache stretches_;
+};
 
 /// Where a prompt's messages may begin or end: before each of its control tokens.
 std::vector<size_t> message_boundaries(const Model& model, TokenSpan prompt);

@@ -2,16 +2,30 @@
 
 #include <utility>
 
+#include "base/digest.h"
+#include "prompt/reply_grammar.h"
+
 namespace reprise {
 
-ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const Request& request, size_t choice)
+bool ends_turn(const Tokenizer& tokenizer, const ReplyFormat& format, Token token) {
+  const std::string& piece = tokenizer.piece(token);
+  if (tokenizer.ends_reply(token)) return piece.empty() || !format.uses(piece);
+  return !piece.empty() && piece == format.calls.end;
+}
+
+ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format,
+                           const Request& request, size_t choice, ReplyParser::Start start)
     : tokenizer_(tokenizer),
+      format_(format),
+      request_(request),
       choice_(choice),
-      ignore_end_token_(request.ignore_end_token),
-      with_scores_(request.sampling.top_logprobs.has_value()),
-      drop_space_(tokenizer.prefixes_space() &&
-                  std::holds_alternative<Conversation>(request.prompts.front())),
       filter_(request.stop) {
+  if (const Conversation* conversation = request.conversation()) {
+    drop_space_ = tokenizer.prefixes_space() && !conversation->continues;
+    const bool may_call = request.tool_choice.mode != ToolChoice::Mode::kNone;
+    parser_.emplace(format, may_call ? conversation->tools : std::span<const Tool>(), start,
+                    needs_grammar(request));
+  }
   if (!request.echo) return;
   const Prompt& prompt = request.prompts[choice / request.choices];
   if (const auto* text = std::get_if<std::string>(&prompt)) {
@@ -24,36 +38,58 @@ ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const Request& request, s
 Delta ReplyDecoder::feed(const Sample& sample) {
   const Token token = sample.chosen.token;
   Delta delta = start_delta();
-  if (tokenizer_.ends_reply(token) && !ignore_end_token_) {
-    delta.text += filter_.flush();
-    delta.finish = Finish::kStop;
+  if (!request_.ignore_end_token &&
+      (parser_ ? ends_turn(tokenizer_, format_, token) : tokenizer_.ends_reply(token))) {
+    add_text(filter_.flush(), Finish::kStop, delta);
     return delta;
   }
 
-  if (with_scores_) {
+  if (request_.sampling.top_logprobs) {
     TokenScores& scores = delta.scores.emplace_back();
     scores.chosen = {tokenizer_.piece(token), sample.chosen.logprob};
     for (const ScoredToken& top : sample.top) {
       scores.top.push_back({tokenizer_.piece(top.token), top.logprob});
     }
   }
-  if (tokenizer_.is_control(token)) return delta;
+  if (parser_ && parser_->in_reasoning()) ++reasoning_tokens_;
   std::string_view piece = tokenizer_.piece(token);
+  if (tokenizer_.is_control(token) && !(parser_ && format_.uses(piece))) return delta;
   if (std::exchange(drop_space_, false) && piece.starts_with(' ')) piece.remove_prefix(1);
-  delta.text += filter_.feed(piece);
-  if (filter_.stopped()) delta.finish = Finish::kStop;
+  std::string text = filter_.feed(piece);
+  delta.stop_string = filter_.stop();
+  add_text(std::move(text), filter_.stopped() ? std::optional(Finish::kStopString) : std::nullopt, delta);
   return delta;
 }
 
-Delta ReplyDecoder::cut_off() {
+Delta ReplyDecoder::cut_off(Finish finish) {
   Delta delta = start_delta();
-  delta.text += filter_.flush();
-  delta.finish = Finish::kLength;
+  add_text(filter_.flush(), finish, delta);
   return delta;
 }
 
 Delta ReplyDecoder::start_delta() {
-  return {.choice = choice_, .text = std::exchange(echo_, {})};
+  Delta delta{.choice = choice_};
+  delta.add({.text = std::exchange(echo_, {})});
+  return delta;
+}
+
+void ReplyDecoder::add_text(std::string text, std::optional<Finish> finish, Delta& delta) {
+  delta.finish = finish;
+  if (!parser_) {
+    delta.add({.text = std::move(text)});
+    return;
+  }
+  parser_->feed(text, delta);
+  if (finish) parser_->finish(*finish != Finish::kStop, delta);
+  for (size_t index = 0; index < delta.parts.size(); ++index) {
+    if (delta.parts[index].kind != Part::Kind::kCall) continue;
+    called_ = true;
+    delta.parts[index].call.id = random_hex(24);
+    if (request_.tool_choice.parallel) continue;
+    delta.parts.resize(index + 1);
+    delta.finish = Finish::kStop;
+  }
+  if (called_ && delta.finish && !is_cut_off(*delta.finish)) delta.finish = Finish::kToolCalls;
 }
 
 }  // namespace reprise

@@ -1,35 +1,49 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <string>
 
 #include "chat/reply.h"
 #include "chat/request.h"
 #include "model/tokenizer.h"
+#include "prompt/reply_parser.h"
 #include "prompt/stop_filter.h"
 
 namespace reprise {
 
+/// Whether a token ends a reply to a conversation.
+bool ends_turn(const Tokenizer& tokenizer, const ReplyFormat& format, Token token);
+
 /// Turns the tokens of one of a request's replies into deltas.
 class ReplyDecoder {
  public:
-  ReplyDecoder(const Tokenizer& tokenizer, const Request& request, size_t choice);
+  /// Its arguments must outlive it.
+  ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format, const Request& request,
+               size_t choice, ReplyParser::Start start);
 
   /// Once the delta has a `finish`, the reply is over.
   Delta feed(const Sample& sample);
 
   /// Ends a reply that ran out of tokens.
-  Delta cut_off();
+  Delta cut_off(Finish finish);
+
+  size_t reasoning_tokens() const { return reasoning_tokens_; }
 
  private:
   Delta start_delta();
+  void add_text(std::string text, std::optional<Finish> finish, Delta& delta);
 
   const Tokenizer& tokenizer_;
+  const ReplyFormat& format_;
+  const Request& request_;
   size_t choice_;
-  bool ignore_end_token_;
-  bool with_scores_;
-  bool drop_space_;
+  bool drop_space_ = false;
   std::string echo_;
   StopFilter filter_;
+  std::optional<ReplyParser> parser_;  // For a conversation.
+  bool called_ = false;
+  size_t reasoning_tokens_ = 0;
 };
 
 }  // namespace reprise

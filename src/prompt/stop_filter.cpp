@@ -14,7 +14,7 @@ std::string StopFilter::feed(std::string_view bytes) {
       if (held_.ends_with(stop)) longest = std::max(longest, stop.size());
     }
     if (longest > 0) {
-      stopped_ = true;
+      stop_ = held_.substr(held_.size() - longest);
       held_.resize(held_.size() - longest);
       return flush();
     }

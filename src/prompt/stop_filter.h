@@ -16,7 +16,9 @@ class StopFilter {
 
   /// Returns the text that is now certain. Not to be called once stopped.
   std::string feed(std::string_view bytes);
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !stop_.empty(); }
+  /// The one at which it has stopped.
+  const std::string& stop() const { return stop_; }
 
   /// At the reply's end, returns what was held back.
   std::string flush() { return std::exchange(held_, {}); }
@@ -24,7 +26,7 @@ class StopFilter {
  private:
   std::vector<std::string> stops_;
   std::string held_;
-  bool stopped_ = false;
+  std::string stop_;
 };
 
 }  // namespace reprise

@@ -1,5 +1,6 @@
 #include "protocol/caches.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <iterator>
@@ -7,7 +8,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "protocol/openai_messages.h"
+#include "protocol/openai_parts.h"
+#include "protocol/openai_request.h"
 
 namespace reprise::caches {
 
@@ -21,10 +23,14 @@ Json content_of(const Json& body) {
 
 Opening read_opening(const Json& content) {
   const Field body(content);
-  Opening opening{openai::read_conversation(body, true), body["cache_salt"].text_or_empty()};
-  std::vector<Message>& messages = opening.conversation.messages;
-  if (const Field system = body["system"])
-    messages.insert(messages.begin(), {Role::kSystem, openai::read_content(system)});
+  ConversationBuilder builder;
+  if (const Field system = body["system"]) {
+    builder.add_message(Role::kSystem);
+    openai::read_content(system, body, builder);
+  }
+  openai::read_chat_conversation(body, builder);
+  Opening opening{builder.finish(body), body["cache_salt"].text_or_empty()};
+  const std::vector<Message>& messages = opening.conversation.messages;
   if (messages.empty() && opening.conversation.tools.empty())
     body["messages"].refuse("or 'system' or 'tools' must give something to cache");
   return opening;
@@ -65,7 +71,8 @@ std::optional<std::string> read_handle_id(const Field& body) {
 void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
   Conversation& start = opening.conversation;
   // Templates put tools first, so other ones would leave nothing of the handle to reuse.
-  if (!rest.tools.empty() && nlohmann::json(rest.tools) != nlohmann::json(start.tools)) {
+  const auto unordered = [](const Tool& tool) { return nlohmann::json(tool_definition(tool)); };
+  if (!rest.tools.empty() && !std::ranges::equal(rest.tools, start.tools, {}, unordered, unordered)) {
     throw RequestError(Fault::kInvalid, "tools",
                        "'tools' are not the handle's; leave them out, or make a handle with them");
   }
@@ -76,6 +83,8 @@ void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
   if (start.messages.empty())
     throw RequestError(Fault::kInvalid, "messages", "'messages' must have at least one message");
   start.template_variables.update(rest.template_variables);
+  start.effort = rest.effort;
+  start.continues = rest.continues;
   rest = std::move(start);
 }
 

@@ -24,6 +24,7 @@ class Field {
 
   explicit operator bool() const { return !value_->is_null(); }
   const Json& json() const { return *value_; }
+  const std::string& path() const { return path_; }
 
   /// A member of this object, or a missing value if this one is missing.
   Field operator[](std::string_view key) const;

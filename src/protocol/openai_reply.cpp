@@ -1,21 +1,26 @@
 #include "protocol/openai_reply.h"
 
 #include <utility>
+#include <vector>
 
 #include "base/text.h"
+#include "protocol/errors.h"
 
 namespace reprise::openai {
 namespace {
-
-std::string data_event(const Json& json) {
-  return "data: " + dump_json(json) + "\n\n";
-}
 
 Json usage_json(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.completion_tokens},
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+          {"prompt_tokens_details",
+           {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", usage.written_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
+}
+
+const char* finish_reason(Finish finish) {
+  if (finish == Finish::kToolCalls) return "tool_calls";
+  return is_cut_off(finish) ? "length" : "stop";
 }
 
 // A token that is only part of a character is spelled out, so that two such tokens stay distinct.
@@ -42,112 +47,121 @@ Json chat_logprobs(const Delta& delta) {
   return {{"refusal", nullptr}, {"content", std::move(content)}};
 }
 
-struct ErrorKind {
-  int status;
-  const char* code;
-};
+class Writer final : public ReplyWriter {
+ public:
+  Writer(const Request& request, ReplyHead head)
+      : request_(request),
+        is_chat_(request.conversation() != nullptr),
+        head_(std::move(head)),
+        progress_(request.prompts.size() * request.choices) {}
 
-ErrorKind kind_of(Fault fault) {
-  // clang-format off
-  switch (fault) {
-    case Fault::kInvalid: return {400, "invalid_value"};
-    case Fault::kUnsupported: return {400, "unsupported_value"};
-    case Fault::kContextExceeded: return {400, "context_length_exceeded"};
-    case Fault::kTooLarge: return {413, "request_too_large"};
-    case Fault::kUnauthenticated: return {401, "invalid_api_key"};
-    case Fault::kForbidden: return {403, "forbidden_origin"};
-    case Fault::kNotFound: return {404, "unknown_url"};
-    case Fault::kUnknownHandle: return {404, "cache_not_found"};
-    case Fault::kOverQuota: return {400, "cache_quota_exceeded"};
-    case Fault::kClientGone: return {499, "client_closed_request"};
-    case Fault::kUnavailable: return {503, "unavailable"};
-    case Fault::kInternal: break;
+  Json whole(std::span<const Delta> replies, const Usage& usage) override {
+    Json choices = Json::array();
+    for (const Delta& reply : replies) {
+      const Message message = reply.message();
+      choices.push_back(is_chat_ ? choice(reply, "message", chat_message(message))
+                                 : choice(reply, "text", message.content));
+    }
+    Json json = envelope(std::move(choices), false);
+    json["usage"] = usage_json(usage);
+    return json;
   }
-  // clang-format on
-  return {500, "internal_error"};
-}
-
-}  // namespace
-
-ReplyWriter::ReplyWriter(const Request& request, const std::string& id, std::string model,
-                         int64_t created)
-    : is_chat_(std::holds_alternative<Conversation>(request.prompts.front())),
-      with_logprobs_(request.sampling.top_logprobs.has_value()),
-      stream_usage_(request.stream_usage),
-      id_((is_chat_ ? "chatcmpl-" : "cmpl-") + id),
-      model_(std::move(model)),
-      created_(created),
-      progress_(request.prompts.size() * request.choices) {}
-
-Json ReplyWriter::whole(std::span<const Delta> replies, const Usage& usage) {
-  Json choices = Json::array();
-  for (const Delta& reply : replies) {
-    choices.push_back(
-        is_chat_ ? choice(reply, "message",
-                          {{"role", "assistant"}, {"content", reply.text}, {"refusal", nullptr}})
-                 : choice(reply, "text", reply.text));
-  }
-  Json json = envelope(std::move(choices), false);
-  json["usage"] = usage_json(usage);
-  return json;
-}
-
-std::string ReplyWriter::stream_delta(const Delta& delta) {
-  if (!is_chat_) return event(choice(delta, "text", delta.text));
 
   // The role, the content and the finish reason each have a chunk of their own.
-  std::string events;
-  if (!std::exchange(progress_[delta.choice].started, true)) {
-    events +=
-        event(choice({.choice = delta.choice}, "delta", {{"role", "assistant"}, {"content", ""}}));
+  std::string stream_delta(const Delta& delta, const Usage& /*usage*/) override {
+    const Message message = delta.message();
+    if (!is_chat_) return event(choice(delta, "text", message.content));
+    std::string events = start(delta.choice);
+    if (!delta.parts.empty() || !delta.scores.empty()) {
+      Json content = Json::object();
+      if (!message.reasoning.empty()) content["reasoning_content"] = message.reasoning;
+      if (!message.content.empty() || delta.parts.empty()) content["content"] = message.content;
+      for (const ToolCall& call : message.tool_calls)
+        content["tool_calls"].emplace_back(call_json(call))["index"] = progress_[delta.choice].calls++;
+      events += event(choice({.choice = delta.choice, .scores = delta.scores}, "delta", content));
+    }
+    if (delta.finish)
+      events += event(choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()));
+    return events;
   }
-  if (const Delta content{delta.choice, delta.text, delta.scores}; !content.empty()) {
-    events += event(choice(content, "delta", {{"content", delta.text}}));
+
+  // A comment resets the timers that count bytes, and only a chunk those that count chunks.
+  std::string keep_alive(const std::optional<Usage>& /*usage*/) override {
+    constexpr size_t kChunkEvery = 15;
+    const bool is_due = ++keep_alives_ % kChunkEvery == 0;
+    if (!is_due || !is_chat_ || request_.choices > 1) return kComment;
+    return start(0) + event(choice({}, "delta", Json::object()));
   }
-  if (delta.finish) {
-    events +=
-        event(choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()));
+
+  std::string stream_end(const Usage& usage) override {
+    Json last = envelope(Json::array(), true);
+    last["usage"] = usage_json(usage);
+    return (request_.stream_usage ? data_event(last) : "") + "data: [DONE]\n\n";
   }
-  return events;
-}
 
-std::string ReplyWriter::stream_end(const Usage& usage) const {
-  Json last = envelope(Json::array(), true);
-  last["usage"] = usage_json(usage);
-  return (stream_usage_ ? data_event(last) : "") + "data: [DONE]\n\n";
-}
+  std::string stream_error(const RequestError& error) override {
+    return data_event(openai_error(error));
+  }
 
-std::string ReplyWriter::stream_error(const RequestError& error) {
-  return data_event(error_body(error));
-}
+ private:
+  struct Progress {
+    bool started = false;
+    size_t characters = 0;
+    size_t calls = 0;
+  };
 
-Json ReplyWriter::envelope(Json choices, bool streamed) const {
-  const char* chat_object = streamed ? "chat.completion.chunk" : "chat.completion";
-  return {{"id", id_},
-          {"object", is_chat_ ? chat_object : "text_completion"},
-          {"created", created_},
-          {"model", model_},
-          {"choices", std::move(choices)}};
-}
+  std::string start(size_t index) {
+    if (std::exchange(progress_[index].started, true)) return "";
+    return event(choice({.choice = index}, "delta", {{"role", "assistant"}, {"content", ""}}));
+  }
 
-std::string ReplyWriter::event(Json choice) const {
-  Json chunk = envelope(Json::array({std::move(choice)}), true);
-  if (stream_usage_) chunk["usage"] = nullptr;
-  return data_event(chunk);
-}
+  Json call_json(const ToolCall& call) const {
+    const Tool* tool = find_tool(request_.conversation()->tools, call.name);
+    const bool is_custom = tool != nullptr && tool->custom;
+    const char* type = is_custom ? "custom" : "function";
+    return {{"id", "call_" + call.id},
+            {"type", type},
+            {type,
+             {{"name", call.name},
+              {is_custom ? "input" : "arguments", call.text(is_custom)}}}};
+  }
 
-Json ReplyWriter::choice(const Delta& delta, const char* key, Json content) {
-  Json logprobs;
-  if (with_logprobs_) logprobs = is_chat_ ? chat_logprobs(delta) : completion_logprobs(delta);
-  Json finish;
-  if (delta.finish) finish = *delta.finish == Finish::kStop ? "stop" : "length";
-  return {{"index", delta.choice},
-          {key, std::move(content)},
-          {"logprobs", std::move(logprobs)},
-          {"finish_reason", std::move(finish)}};
-}
+  Json chat_message(const Message& message) const {
+    const bool only_calls = message.content.empty() && !message.tool_calls.empty();
+    Json json = {{"role", "assistant"},
+                 {"content", only_calls ? Json() : Json(message.content)},
+                 {"refusal", nullptr}};
+    if (!message.reasoning.empty()) json["reasoning_content"] = message.reasoning;
+    for (const ToolCall& call : message.tool_calls) json["tool_calls"].push_back(call_json(call));
+    return json;
+  }
 
-Json ReplyWriter::completion_logprobs(const Delta& delta) {
+  Json envelope(Json choices, bool streamed) const {
+    const char* chat_object = streamed ? "chat.completion.chunk" : "chat.completion";
+    return {{"id", (is_chat_ ? "chatcmpl-" : "cmpl-") + head_.id},
+            {"object", is_chat_ ? chat_object : "text_completion"},
+            {"created", head_.created},
+            {"model", head_.model},
+            {"choices", std::move(choices)}};
+  }
+
+  std::string event(Json choice) const {
+    Json chunk = envelope(Json::array({std::move(choice)}), true);
+    if (request_.stream_usage) chunk["usage"] = nullptr;
+    return data_event(chunk);
+  }
+
+  Json choice(const Delta& delta, const char* key, Json content) {
+    Json logprobs;
+    if (request_.sampling.top_logprobs)
+      logprobs = is_chat_ ? chat_logprobs(delta) : completion_logprobs(delta);
+    return {{"index", delta.choice},
+            {key, std::move(content)},
+            {"logprobs", std::move(logprobs)},
+            {"finish_reason", delta.finish ? Json(finish_reason(*delta.finish)) : Json()}};
+  }
+
+  Json completion_logprobs(const Delta& delta) {
   Json json;
   for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
     json[key] = Json::array();
@@ -165,17 +179,17 @@ Json ReplyWriter::completion_logprobs(const Delta& delta) {
   return json;
 }
 
-int error_status(const RequestError& error) {
-  return kind_of(error.fault()).status;
-}
+  const Request& request_;
+  bool is_chat_;
+  ReplyHead head_;
+  std::vector<Progress> progress_;
+  size_t keep_alives_ = 0;
+};
 
-Json error_body(const RequestError& error) {
-  const ErrorKind kind = kind_of(error.fault());
-  return {{"error",
-           {{"message", error.what()},
-            {"type", kind.status < 500 ? "invalid_request_error" : "server_error"},
-            {"param", error.field().empty() ? Json() : Json(error.field())},
-            {"code", kind.code}}}};
+}  // namespace
+
+std::unique_ptr<ReplyWriter> make_writer(const Request& request, ReplyHead head) {
+  return std::make_unique<Writer>(request, std::move(head));
 }
 
 }  // namespace reprise::openai

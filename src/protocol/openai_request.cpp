@@ -1,20 +1,15 @@
 #include "protocol/openai_request.h"
 
-#include <charconv>
 #include <limits>
+#include <utility>
 
-#include "base/digest.h"
-#include "base/text.h"
-#include "protocol/caches.h"
-#include "protocol/field.h"
-#include "protocol/openai_messages.h"
+#include "protocol/openai_parts.h"
+#include "protocol/settings.h"
 
 namespace reprise::openai {
 namespace {
 
 constexpr size_t kMaxChoices = 128;
-constexpr size_t kMaxStops = 64;
-constexpr size_t kMaxStopBytes = 1024;
 constexpr int64_t kMaxTopLogprobs = 20;
 
 size_t count(const Field& field, int64_t least,
@@ -22,95 +17,26 @@ size_t count(const Field& field, int64_t least,
   return static_cast<size_t>(field.integer(least, most));
 }
 
-// Any size will do, since it is clamped to the context.
-size_t token_limit(const Field& field) {
-  return field.json().is_number() && field.json().get<double>() > 1e15 ? SIZE_MAX : count(field, 0);
-}
-
-void refuse_unsupported_chat_fields(const Field& body) {
-  const auto allow_only = [&](const char* key, const Json& allowed, const char* complaint) {
-    if (body[key] && std::ranges::count(allowed, body[key].json()) == 0)
-      body[key].refuse(complaint, Fault::kUnsupported);
-  };
-  allow_only("tool_choice", Json::array({"auto", "none"}),
-             "can only be auto or none: this server cannot force a call");
-  allow_only("functions", Json::array({Json::array()}), "is not supported; use 'tools'");
-  allow_only("modalities", Json::array({Json::array({"text"})}), "can only be text");
-  allow_only("continue_final_message", Json::array({false}),
-             "is not supported; use /v1/completions");
-  allow_only("add_generation_prompt", Json::array({true}),
-             "cannot be turned off; use /v1/completions");
-}
-
-void read_logit_bias(const Field& field, Sampling& sampling) {
-  if (!field) return;
-  for (const auto& [key, value] : field.object().items()) {
-    Token token = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    if (error != std::errc() || end != key.data() + key.size()) {
-      field.refuse(fmt::format("must have token ids as keys, not \"{}\"", excerpt(key)));
-    }
-    sampling.logit_bias.emplace_back(token, Field(value, "logit_bias." + key).number(-100, 100));
-  }
-}
-
-Sampling read_sampling(const Field& body, Sampling sampling) {
-  const auto read = [&](const char* key, float& target, double least, double most) {
-    if (const Field field = body[key]) target = static_cast<float>(field.number(least, most));
-  };
-  read("temperature", sampling.temperature, 0, 2);
-  read("top_p", sampling.top_p, 0, 1);
-  read("min_p", sampling.min_p, 0, 1);
-  read("frequency_penalty", sampling.frequency_penalty, -2, 2);
-  read("presence_penalty", sampling.presence_penalty, -2, 2);
-  read("repeat_penalty", sampling.repetition_penalty, 0.01, 10);
-  read("repetition_penalty", sampling.repetition_penalty, 0.01, 10);
-  // vLLM's clients turn top-k off with -1.
-  if (const Field top_k = body["top_k"]) {
-    sampling.top_k = static_cast<size_t>(std::max<int64_t>(top_k.integer(-1), 0));
-  }
-  sampling.seed = random_bits();
-  if (const Field seed = body["seed"]) {
-    sampling.seed = seed.json().is_number_unsigned()
-                        ? seed.json().get<uint64_t>()
-                        : static_cast<uint64_t>(seed.integer(std::numeric_limits<int64_t>::min()));
-  }
-  read_logit_bias(body["logit_bias"], sampling);
-  return sampling;
-}
-
-std::vector<std::string> read_stops(const Field& field) {
-  std::vector<std::string> stops;
-  const auto add = [&](const Field& stop) {
-    if (stop.text().size() > kMaxStopBytes) {
-      stop.refuse(fmt::format("is longer than {} bytes", kMaxStopBytes));
-    }
-    if (!stop.text().empty()) stops.push_back(stop.text());
-  };
-  if (field.json().is_array()) {
-    for (size_t i = 0; i < field.size(kMaxStops); ++i) add(field.at(i));
-  } else if (field) {
-    if (!field.json().is_string()) field.expected("a string or an array of strings");
-    add(field);
-  }
-  return stops;
-}
-
 Request read_shared_fields(const Field& body, const Sampling& defaults) {
-  Request request;
-  body["model"].text_or_empty();
-  request.sampling = read_sampling(body, defaults);
+  Request request = read_settings(body, defaults);
   request.stop = read_stops(body["stop"]);
-  request.cache_salt = body["cache_salt"].text_or_empty();
-  request.handle = caches::read_handle_id(body);
-  request.ignore_end_token = body["ignore_eos"].flag();
-  request.stream = body["stream"].flag();
   request.stream_usage = body["stream_options"]["include_usage"].flag();
   if (const Field n = body["n"]) request.choices = count(n, 1, kMaxChoices);
-  if (const Field format = body["response_format"]; format && format["type"].text() != "text") {
-    format.refuse("can only be text: this server does not enforce a format", Fault::kUnsupported);
-  }
+  request.output = read_output_format(body["response_format"]);
   return request;
+}
+
+void read_chat_message(const Field& field, const Field& body, ConversationBuilder& builder) {
+  field.object();
+  Message& message = builder.add_message(read_role(field["role"]));
+  message.name = field["name"].text_or_empty();
+  message.reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"].text_or_empty();
+  message.tool_call_id = field["tool_call_id"].text_or_empty();
+  if (field["content"] || message.role != Role::kAssistant)
+    read_content(field["content"], body, builder);
+  const Field calls = field["tool_calls"];
+  for (size_t i = 0; i < calls.size(); ++i) read_call(calls.at(i), calls.at(i)["id"], builder);
+  builder.mark(read_cache_control(field));
 }
 
 Prompt read_raw_prompt(const Field& field) {
@@ -125,13 +51,41 @@ Prompt read_raw_prompt(const Field& field) {
 
 }  // namespace
 
+void read_chat_conversation(const Field& body, ConversationBuilder& builder) {
+  const Field messages = body["messages"];
+  for (size_t i = 0; i < messages.size(kMaxMessages); ++i)
+    read_chat_message(messages.at(i), body, builder);
+  const Field tools = body["tools"];
+  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
+    if (tools.at(i)["type"].json() == "function") tools.at(i)["function"]["name"].text();
+  }
+  read_tools(tools, builder);
+}
+
 Request read_chat_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
   Request request = read_shared_fields(body, defaults);
-  request.prompts.emplace_back(read_conversation(body, request.handle.has_value()));
-  for (const char* key : {"max_tokens", "max_completion_tokens"}) {
-    if (const Field limit = body[key]) request.max_tokens = token_limit(limit);
+  if (const Field messages = body["messages"]; !request.handle && messages.size() == 0) {
+    if (!messages) messages.expected("an array");
+    messages.refuse("must have at least one message");
   }
+  ConversationBuilder builder;
+  read_chat_conversation(body, builder);
+  read_cache_options(body, builder);
+  Conversation conversation = builder.finish(body);
+  conversation.effort = body["reasoning_effort"].text_or_empty();
+  if (const Field continues = body["continue_final_message"]; continues.flag()) {
+    if (conversation.messages.empty() || conversation.messages.back().role != Role::kAssistant)
+      continues.refuse("needs the last message to be the assistant's");
+    conversation.continues = true;
+  } else {
+    allow_only(body["add_generation_prompt"], Json::array({true}),
+               "can be turned off only with 'continue_final_message'");
+  }
+  request.prompts.emplace_back(std::move(conversation));
+  request.tool_choice = read_tool_choice(body);
+  request.max_tokens =
+      read_token_limit(body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"]);
   const Field top = body["top_logprobs"];
   const size_t alternatives = top ? count(top, 0, kMaxTopLogprobs) : 0;
   if (body["logprobs"].flag()) {
@@ -139,7 +93,8 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   } else if (alternatives > 0) {
     top.refuse("needs 'logprobs' to be true");
   }
-  refuse_unsupported_chat_fields(body);
+  allow_only(body["functions"], Json::array({Json::array()}), "is not supported; use 'tools'");
+  allow_only(body["modalities"], Json::array({Json::array({"text"})}), "can only be text");
   return request;
 }
 
@@ -149,6 +104,8 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   Request request = read_shared_fields(body, defaults);
   if (request.handle)
     body["reprise"]["cache"].refuse("goes with messages, not with a prompt", Fault::kUnsupported);
+  if (request.output)
+    body["response_format"].refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   const Field prompt = body["prompt"];
   if (prompt.json().is_array() && prompt.size() > 0 && !prompt.at(0).json().is_number()) {
     if (prompt.size() * request.choices > kMaxChoices) {
@@ -161,7 +118,7 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   } else {
     request.prompts.push_back(read_raw_prompt(prompt));
   }
-  request.max_tokens = body["max_tokens"] ? token_limit(body["max_tokens"]) : kDefaultMaxTokens;
+  request.max_tokens = body["max_tokens"] ? read_token_limit(body["max_tokens"]) : kDefaultMaxTokens;
   request.echo = body["echo"].flag();
   if (const Field logprobs = body["logprobs"]) {
     request.sampling.top_logprobs = count(logprobs, 0, kMaxTopLogprobs);

@@ -4,11 +4,15 @@
 
 #include "base/json.h"
 #include "chat/request.h"
+#include "protocol/conversation_builder.h"
 
 namespace reprise::openai {
 
 /// `defaults` fills in the sampling fields that the request leaves out.
 Request read_chat_request(const Json& body, const Sampling& defaults);
 Request read_completion_request(const Json& body, const Sampling& defaults);
+
+/// Adds the messages and tools of a chat request.
+void read_chat_conversation(const Field& body, ConversationBuilder& builder);
 
 }  // namespace reprise::openai

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/sampling.h"
+#include "runtime/constraint.h"
 
 namespace reprise {
 
@@ -41,6 +42,8 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   virtual ~Listener() = default;
 
+  /// Called once, if the job ever runs, with the prompt tokens that the cache had.
+  virtual void on_start(size_t /*cached_tokens*/) {}
   /// Returns whether to go on.
   virtual bool on_token(const Sample& sample) = 0;
   /// Called once, last of all, when the job's pages are already in the cache.
@@ -67,6 +70,13 @@ struct Job {
   const void* request = nullptr;
   /// Its namespace. It shares no state with a job in another.
   std::string space;
+  /// Where its client has asked for checkpoints.
+  std::vector<size_t> marked;
+  /// Its own, if any.
+  std::shared_ptr<Constraint> constraint;
+  /// It computes ahead of a request that may come, and only while no other job is there. It may be
+  /// cancelled for newer ones.
+  bool ahead = false;
 };
 
 }  // namespace reprise

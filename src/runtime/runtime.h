@@ -29,6 +29,7 @@ class Runtime {
 
   size_t context() const { return context_; }
 
+  bool reuses() const { return cache_.reuses(); }
   const Geometry& geometry() const { return cache_.geometry(); }
 
   /// The jobs arrive together, in this order.

@@ -78,8 +78,8 @@ float log_sum_exp(std::span<const float> logits) {
 
 }  // namespace
 
-Sampler::Sampler(Sampling settings, TokenSpan prompt)
-    : settings_(std::move(settings)), random_(settings_.seed) {
+Sampler::Sampler(Sampling settings, TokenSpan prompt, std::shared_ptr<Constraint> constraint)
+    : settings_(std::move(settings)), constraint_(std::move(constraint)), random_(settings_.seed) {
   if (settings_.repetition_penalty == 1) return;
   for (const Token token : prompt) seen_.emplace(token, 0);
 }
@@ -89,7 +89,9 @@ Sample Sampler::next(std::span<float> logits) {
   std::vector<float> original;
   if (settings_.top_logprobs) original.assign(logits.begin(), logits.end());
   adjust(logits);
+  if (constraint_) constraint_->mask(logits);
   sample.chosen.token = draw(logits);
+  if (constraint_) constraint_->accept(sample.chosen.token);
   ++seen_[sample.chosen.token];
 
   if (settings_.top_logprobs) {

@@ -12,18 +12,28 @@ Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context)
 
 Scheduler::~Scheduler() {
   running_.splice(running_.end(), waiting_);
+  running_.splice(running_.end(), ahead_);
   for (Entry& entry : running_) entry.task.end(Ending::kCancelled);
   retire();
 }
 
 void Scheduler::add(Job job) {
-  waiting_.push_back({job.request, Task(std::move(job), engine_, cache_, context_), arrivals_++});
+  constexpr size_t kMostAhead = 16;
+  Entries& entries = job.ahead ? ahead_ : waiting_;
+  entries.push_back({job.request, Task(std::move(job), engine_, cache_, context_), arrivals_++});
+  if (ahead_.size() > kMostAhead) {
+    ahead_.front().task.end(Ending::kCancelled);
+    ahead_.front().task.finish();
+    ahead_.pop_front();
+  }
 }
 
 bool Scheduler::step() {
   retire();
   bool computed = true;
   try {
+    put_aside();
+    work_ahead();
     make_room();
     admit();
     share_tokens();
@@ -38,13 +48,34 @@ bool Scheduler::step() {
 }
 
 void Scheduler::retire() {
-  for (Entries* entries : {&waiting_, &running_}) {
+  for (Entries* entries : {&waiting_, &running_, &ahead_}) {
     entries->remove_if([](Entry& entry) {
       Task& task = entry.task;
       if (task.cancelled() && !task.ended()) task.end(Ending::kCancelled);
       if (task.ended()) task.finish();
       return task.ended();
     });
+  }
+}
+
+// A task that computes ahead gives way to any other.
+void Scheduler::put_aside() {
+  if (waiting_.size() + running_.size() < 2) return;
+  Entries& entries = running_.empty() ? waiting_ : running_;
+  Task& task = entries.front().task;
+  if (!task.ahead()) return;
+  if (!running_.empty()) task.preempt();
+  task.abandon_restore();
+  ahead_.splice(ahead_.end(), entries, entries.begin());
+}
+
+void Scheduler::work_ahead() {
+  if (ahead_.empty() || !waiting_.empty() || !running_.empty()) return;
+  Task& task = ahead_.back().task;
+  if (cache_.match(task.reusable()).seen == task.reusable().tokens.size()) {
+    task.end(Ending::kStopped);  // Its request came first.
+  } else {
+    waiting_.splice(waiting_.end(), ahead_, std::prev(ahead_.end()));
   }
 }
 
@@ -169,7 +200,8 @@ void Scheduler::share_tokens() {
 
   const size_t decoding = running_.size() - prefilling.size();
   size_t budget = engine_.info().max_step_tokens - decoding;
-  if (decoding > 0) budget = std::min(budget, engine_.info().efficient_tokens);
+  if (decoding > 0 || running_.front().task.ahead())
+    budget = std::min(budget, engine_.info().efficient_tokens);
   const auto grant = [&](Entry& entry, size_t most) {
     const size_t tokens = std::min(most, entry.task.longest_slice() - entry.chunk);
     entry.chunk += tokens;

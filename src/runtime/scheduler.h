@@ -27,7 +27,7 @@ class Scheduler {
   ~Scheduler();
 
   void add(Job job);
-  bool idle() const { return waiting_.empty() && running_.empty(); }
+  bool idle() const { return waiting_.empty() && running_.empty() && ahead_.empty(); }
 
   /// Runs the engine once, on a token of each decoding job and a chunk of prefill. False if there
   /// was nothing to compute, as when all jobs wait for the disk.
@@ -45,6 +45,8 @@ class Scheduler {
   using Entries = std::list<Entry>;
 
   void retire();
+  void put_aside();
+  void work_ahead();
   bool has_room(const Task* joining = nullptr, const PrefixCache::Match& match = {}) const;
   void make_room();
   void admit();
@@ -59,6 +61,7 @@ class Scheduler {
   size_t arrivals_ = 0;
   Entries waiting_;  // In order of arrival. One that is restoring has a place and room.
   Entries running_;  // In order of starting.
+  Entries ahead_;    // The newest last. One that is in the other two lists is alone there.
   std::vector<float> logits_;
 };
 

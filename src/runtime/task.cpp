@@ -4,18 +4,22 @@
 #include <exception>
 #include <utility>
 
+#include "base/error.h"
+
 namespace reprise {
 
 Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
     : engine_(engine),
       cache_(cache),
       space_(std::move(job.space)),
+      ahead_(job.ahead),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
-      sampler_(std::move(job.sampling), tokens_),
+      sampler_(std::move(job.sampling), tokens_, std::move(job.constraint)),
       listener_(std::move(job.listener)) {
-  if (engine.info().checkpoint.needed() && cache.reuses())
-    plan_.emplace(engine.info(), tokens_.size(), job.boundaries);
+  if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
+  plan_.emplace(engine.info(), tokens_.size(), job.boundaries);
+  for (const size_t position : job.marked) plan_->add_fork(position, 0);
 }
 
 size_t Task::leased_pages() const {
@@ -48,7 +52,7 @@ void Task::start(const PrefixCache::Match& match) {
   const Prefix prefix = reusable().first(match.tokens);
   const PrefixCache::State state = cache_.read(prefix);
   sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
-  lease_ = cache_.acquire(prefix);
+  lease_ = cache_.acquire(prefix, ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
   computed_ = match.tokens;
   decoding_ = false;
   if (plan_) plan_->add_fork(std::max(match.seen, seen_on_disk_), computed_);
@@ -56,6 +60,7 @@ void Task::start(const PrefixCache::Match& match) {
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = computed_;
   outcome_.disk_tokens = computed_ - std::min(computed_, in_ram_.value_or(computed_));
+  listener_->on_start(computed_);
 }
 
 void Task::preempt() {
@@ -115,13 +120,20 @@ void Task::advance(const Slice& slice) {
   }
   if (pending() > 0) return;
 
-  if (tokens_.size() < max_length_) {
-    const Sample sample = sampler_.next(slice.logits);
-    tokens_.push_back(sample.chosen.token);
-    decoding_ = true;
-    if (!listener_->on_token(sample)) end(Ending::kStopped);
-  }
+  if (tokens_.size() < max_length_) sample(slice.logits);
   if (!ended_ && tokens_.size() == max_length_) end(Ending::kLength);
+}
+
+// One reply's grammar must not fail the others in its batch.
+void Task::sample(std::span<float> logits) {
+  try {
+    const Sample next = sampler_.next(logits);
+    tokens_.push_back(next.chosen.token);
+    decoding_ = true;
+    if (!listener_->on_token(next)) end(Ending::kStopped);
+  } catch (const Error& error) {
+    end(Ending::kFailed, error.what());
+  }
 }
 
 // Brings the cache up to `length` computed tokens, as far as it has room.

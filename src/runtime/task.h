@@ -25,6 +25,7 @@ class Task {
   /// The last token is always computed, because the cache holds no logits.
   Prefix reusable() const { return {tokens().first(tokens_.size() - 1), space_}; }
   bool cancelled() const { return listener_->cancelled(); }
+  bool ahead() const { return ahead_; }
   bool ended() const { return ended_; }
   size_t leased_pages() const;
 
@@ -61,12 +62,14 @@ class Task {
   void advance(const Slice& slice);
 
  private:
+  void sample(std::span<float> logits);
   void save(size_t length, double checkpoint_demand);
   void release();
 
   Engine& engine_;
   PrefixCache& cache_;
   std::string space_;
+  bool ahead_;
   Tokens tokens_;
   size_t max_length_;
   Sampler sampler_;

@@ -62,10 +62,7 @@ void Access::add_key(std::string_view key, const std::string& tenant, const std:
 }
 
 void Access::read_keys_file(const std::string& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text(MappedFile(path).text());
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  std::istringstream lines(text);
+  std::istringstream lines(std::string(without_byte_order_mark(MappedFile(path).text())));
   size_t keys = 0;
   size_t number = 0;
   for (std::string line; std::getline(lines, line);) {

@@ -3,25 +3,22 @@
 #include <spdlog/spdlog.h>
 
 #include <condition_variable>
+#include <limits>
 #include <mutex>
 #include <utility>
 
-#include "base/digest.h"
 #include "base/error.h"
-#include "prompt/prompt_builder.h"
 #include "prompt/reply_decoder.h"
+#include "prompt/reply_grammar.h"
 
 namespace reprise {
-
-std::string cache_space(const std::string& tenant, const std::string& salt) {
-  return sha256_hex(sha256_hex(tenant) + salt);
-}
 
 // What passes from the scheduler's thread to the connection's.
 struct Generation::Shared {
   std::mutex mutex;
   std::condition_variable changed;
   bool streaming = false;
+  bool started = false;
   std::vector<Delta> deltas;
   size_t unfinished = 0;
   Usage usage;
@@ -38,10 +35,33 @@ struct Generation::Shared {
 
 class Generation::Choice final : public Listener {
  public:
-  Choice(std::shared_ptr<Shared> shared, ReplyDecoder decoder, bool counts_prompt)
-      : shared_(std::move(shared)), decoder_(std::move(decoder)), counts_prompt_(counts_prompt) {}
+  /// Of the choices for a prompt, the first counts it. `at_limit` is why it runs out of tokens.
+  Choice(std::shared_ptr<Shared> shared, ReplyDecoder decoder, bool counts_prompt,
+         std::vector<MarkedPrefix> marked, Finish at_limit)
+      : shared_(std::move(shared)),
+        decoder_(std::move(decoder)),
+        counts_prompt_(counts_prompt),
+        marked_(std::move(marked)),
+        at_limit_(at_limit) {}
+
+  /// Once it has ended.
+  const Tokens& sampled() const { return sampled_; }
+
+  void on_start(size_t cached_tokens) override {
+    constexpr int64_t kAnHour = 3600;
+    if (!counts_prompt_) return;
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->started = true;
+    Usage& usage = shared_->usage;
+    usage.cached_tokens += cached_tokens;
+    for (const auto& [tokens, seconds] : marked_) {
+      usage.written_tokens = tokens - std::min(tokens, cached_tokens);
+      if (seconds >= kAnHour) usage.long_written_tokens = usage.written_tokens;
+    }
+  }
 
   bool on_token(const Sample& sample) override {
+    sampled_.push_back(sample.chosen.token);
     Delta delta = decoder_.feed(sample);
     const bool goes_on = !delta.finish;
     const std::scoped_lock lock(shared_->mutex);
@@ -56,12 +76,10 @@ class Generation::Choice final : public Listener {
 
   void on_end(const Outcome& outcome) override {
     const std::scoped_lock lock(shared_->mutex);
-    if (outcome.ending == Ending::kLength) shared_->deltas.push_back(decoder_.cut_off());
+    if (outcome.ending == Ending::kLength) shared_->deltas.push_back(decoder_.cut_off(at_limit_));
     if (outcome.ending == Ending::kFailed) shared_->error = outcome.error;
-    if (counts_prompt_) {
-      shared_->usage.cached_tokens += outcome.cached_tokens;
-      shared_->disk_tokens += outcome.disk_tokens;
-    }
+    if (counts_prompt_) shared_->disk_tokens += outcome.disk_tokens;
+    shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
     shared_->unsaved_tokens += outcome.unsaved_tokens;
     shared_->cut_off |= outcome.ending == Ending::kLength;
     shared_->cancelled |= outcome.ending == Ending::kCancelled;
@@ -75,41 +93,102 @@ class Generation::Choice final : public Listener {
   std::shared_ptr<Shared> shared_;
   ReplyDecoder decoder_;
   bool counts_prompt_;
+  std::vector<MarkedPrefix> marked_;
+  Finish at_limit_;
+  Tokens sampled_;
 };
 
-Generation::Generation(const Model& model, Runtime& runtime, const Request& request,
-                       const HttpRequest& http)
-    : id_(http.id), received_(http.received), shared_(std::make_shared<Shared>()) {
-  for (const auto& [token, bias] : request.sampling.logit_bias)
+Generation::Generation(LocalModel& local, std::shared_ptr<Request> request, const HttpRequest& http)
+    : local_(local),
+      request_(std::move(request)),
+      id_(http.id),
+      received_(http.received),
+      space_(cache_space(http.tenant, request_->cache_salt)),
+      shared_(std::make_shared<Shared>()) {
+  const Model& model = local.model;
+  for (const auto& [token, bias] : request_->sampling.logit_bias)
     check_token(model, token, "logit_bias");
-  const std::string space = cache_space(http.tenant, request.cache_salt);
   std::vector<Job> jobs;
-  for (const Prompt& prompt : request.prompts) {
-    const Tokens tokens = build_prompt(model, prompt, runtime.context(), unix_seconds());
-    const std::vector<size_t> boundaries = runtime.geometry().checkpoint.needed()
-                                               ? message_boundaries(model, tokens)
-                                               : std::vector<size_t>();
-    shared_->usage.prompt_tokens += tokens.size();
-    for (size_t index = 0; index < request.choices; ++index) {
-      choices_.push_back(std::make_shared<Choice>(
-          shared_, ReplyDecoder(model.tokenizer, request, jobs.size()), index == 0));
-      jobs.push_back({tokens, request.sampling, request.max_tokens, choices_.back(), boundaries,
-                      shared_.get(), space});
-      // Far apart, so that neighbouring seeds share no choices.
-      jobs.back().sampling.seed += index * 0x9E3779B97F4A7C15U;
+  for (const Prompt& prompt : request_->prompts) {
+    BuiltPrompt built = local.prompts.build(prompt, space_);
+    const std::optional<Constraint> constraint = constraint_for(built.start);
+    Job job{.prompt = built.tokens, .max_tokens = request_->max_tokens, .request = shared_.get(), .space = space_};
+    if (local.runtime.geometry().checkpoint.needed())
+      job.boundaries = message_boundaries(model, built.tokens);
+    for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);
+    if (local.runtime.reuses()) {
+      local.pins.mark(http.tenant, {built.tokens, space_}, built.marked, unix_seconds());
+    } else {
+      built.marked.clear();
     }
+    const bool fills_context = job.max_tokens > local.runtime.context() - built.tokens.size();
+    for (size_t index = 0; index < request_->choices; ++index) {
+      choices_.push_back(std::make_shared<Choice>(
+          shared_,
+          ReplyDecoder(model.tokenizer, local.prompts.format(), *request_, jobs.size(), built.start),
+          index == 0, built.marked, fills_context ? Finish::kContextFull : Finish::kLength));
+      job.listener = choices_.back();
+      job.sampling = sampling_for(index);
+      if (constraint) job.constraint = std::make_shared<Constraint>(constraint->copy());
+      jobs.push_back(job);
+    }
+    shared_->usage.prompt_tokens += built.tokens.size();
+    prompt_ = std::move(built.tokens);
   }
-  shared_->streaming = request.stream;
+  replies_.resize(jobs.size());
+  shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();
-  runtime.submit(std::move(jobs));
+  local.runtime.submit(std::move(jobs));
 }
 
 Generation::~Generation() {
   for (const auto& choice : choices_) choice->cancel();
-  Shared& shared = *shared_;
-  std::unique_lock lock(shared.mutex);
-  shared.changed.wait(lock, [&] { return shared.unfinished == 0; });
+  std::unique_lock lock(shared_->mutex);
+  shared_->changed.wait(lock, [&] { return shared_->unfinished == 0; });
+  log();
+  look_ahead();
+}
 
+std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
+  if (!needs_grammar(*request_)) return std::nullopt;
+  if (request_->ignore_end_token)
+    throw RequestError(Fault::kUnsupported, "ignore_eos", "'ignore_eos' cannot go with a schema or a forced call");
+  const std::string grammar =
+      reply_grammar(*request_, local_.prompts.format(), local_.model.tokenizer.markers(), start);
+  try {
+    return local_.grammars.compile(grammar);
+  } catch (const Error& error) {
+    const std::string field = request_->output ? request_->output->field : "tools";
+    throw RequestError(Fault::kInvalid, field, "a schema in '{}' cannot be enforced: {}", field, error.what());
+  }
+}
+
+Sampling Generation::sampling_for(size_t choice) const {
+  Sampling sampling = request_->sampling;
+  // Far apart, so that neighbouring seeds share no choices.
+  sampling.seed += choice * 0x9E3779B97F4A7C15U;
+  // The tools stay in the prompt, for the cache's sake, so the model is kept from opening a call.
+  const std::string_view open = local_.prompts.format().calls.open;
+  const std::optional<Marker> opener = local_.model.tokenizer.markers().match(open);
+  if (request_->tool_choice.mode == ToolChoice::Mode::kNone && opener && opener->size == open.size())
+    sampling.logit_bias.emplace_back(opener->token, -std::numeric_limits<float>::infinity());
+  return sampling;
+}
+
+void Generation::look_ahead() {
+  auto* conversation = std::get_if<Conversation>(&request_->prompts.front());
+  if (conversation == nullptr || conversation->continues || replies_.size() > 1 ||
+      !replies_.front().finish || replies_.front().parts.empty())
+    return;
+  // A reply's last token is never computed.
+  const Tokens& sampled = choices_.front()->sampled();
+  prompt_.insert(prompt_.end(), sampled.begin(), sampled.end() - 1);
+  conversation->messages.push_back(replies_.front().message());
+  local_.look_ahead.prepare(id_, std::move(*conversation), std::move(prompt_), space_);
+}
+
+void Generation::log() const {
+  const Shared& shared = *shared_;
   const Usage& usage = shared.usage;
   std::string line =
       fmt::format("{} prompt={} cached={} computed={} output={}", id_, usage.prompt_tokens,
@@ -133,7 +212,7 @@ Generation::~Generation() {
   }
 }
 
-bool Generation::run(const std::function<bool(std::vector<Delta>)>& deliver,
+bool Generation::run(const std::function<bool(const std::vector<Delta>&)>& deliver,
                      const std::function<bool()>& client_gone) {
   constexpr std::chrono::milliseconds kClientCheck{50};
   Shared& shared = *shared_;
@@ -144,12 +223,23 @@ bool Generation::run(const std::function<bool(std::vector<Delta>)>& deliver,
     });
     if (!shared.error.empty()) throw RequestError(Fault::kInternal, "", "{}", shared.error);
     if (shared.cancelled) throw RequestError(Fault::kUnavailable, "", "the server is stopping");
-    std::vector<Delta> deltas = std::exchange(shared.deltas, {});
+    const std::vector<Delta> deltas = std::exchange(shared.deltas, {});
     done = shared.unfinished == 0;
     lock.unlock();
-    if (!deliver(std::move(deltas)) || (!done && client_gone())) return false;
+    for (const Delta& delta : deltas) replies_[delta.choice].append(delta);
+    if (!deliver(deltas) || (!done && client_gone())) return false;
   }
   return true;
+}
+
+void Generation::wait(const std::function<bool()>& client_gone) {
+  if (!run([](const std::vector<Delta>&) { return true; }, client_gone))
+    throw RequestError(Fault::kClientGone, "", "the client closed its connection");
+}
+
+bool Generation::started() const {
+  const std::scoped_lock lock(shared_->mutex);
+  return shared_->started;
 }
 
 Usage Generation::usage() const {

@@ -9,41 +9,56 @@
 #include "base/clock.h"
 #include "chat/reply.h"
 #include "chat/request.h"
-#include "model/model.h"
-#include "runtime/runtime.h"
 #include "server/http_server.h"
+#include "server/local_model.h"
 
 namespace reprise {
-
-/// The namespace, in every tier, of a tenant's requests with this salt.
-std::string cache_space(const std::string& tenant, const std::string& salt);
 
 /// One request on the local model, as its connection's thread sees it. Destroying it stops the
 /// work that is left, and writes the request's line in the log.
 class Generation {
  public:
   /// Builds the prompts and starts a job for each choice. Throws RequestError.
-  Generation(const Model& model, Runtime& runtime, const Request& request, const HttpRequest& http);
+  Generation(LocalModel& local, std::shared_ptr<Request> request, const HttpRequest& http);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
 
-  /// Hands on deltas as they come, until all replies have ended. Gives up and returns false
-  /// once `deliver` returns false or `client_gone` true. Throws RequestError if a reply fails.
-  bool run(const std::function<bool(std::vector<Delta>)>& deliver,
+  /// Hands on deltas as they come, and none many times a second, until all replies have ended. Gives
+  /// up and returns false once `deliver` returns false or `client_gone` true. Throws RequestError if
+  /// a reply fails.
+  bool run(const std::function<bool(const std::vector<Delta>&)>& deliver,
            const std::function<bool()>& client_gone);
 
-  /// Complete once `run` has returned.
+  /// Waits for all replies. Throws RequestError.
+  void wait(const std::function<bool()>& client_gone);
+
+  /// Each choice's deltas so far, appended.
+  const std::vector<Delta>& replies() const { return replies_; }
+
+  /// Whether a job has run, so that the prompt's part of the usage is known.
+  bool started() const;
+  /// Complete once all replies have ended.
   Usage usage() const;
 
  private:
   struct Shared;
   class Choice;
 
+  std::optional<Constraint> constraint_for(ReplyParser::Start start);
+  Sampling sampling_for(size_t choice) const;
+  void log() const;
+  void look_ahead();
+
+  LocalModel& local_;
+  std::shared_ptr<Request> request_;
   std::string id_;
   Clock::time_point received_;
+  std::string space_;
   std::shared_ptr<Shared> shared_;
-  std::vector<std::shared_ptr<Listener>> choices_;
+  std::vector<std::shared_ptr<Choice>> choices_;
+  std::vector<Delta> replies_;
+  Tokens prompt_;  // The last one.
 };
 
 }  // namespace reprise

@@ -6,8 +6,6 @@
 
 #include "base/size.h"
 #include "base/text.h"
-#include "prompt/prompt_builder.h"
-#include "protocol/caches.h"
 #include "server/generation.h"
 
 namespace reprise {
@@ -47,12 +45,8 @@ int64_t expiry_after(int64_t seconds) {
 
 }  // namespace
 
-Handles::Handles(const std::filesystem::path& cache_folder, const Model& model, Runtime& runtime,
-                 size_t quota_pages)
-    : store_(cache_folder, unix_seconds),
-      model_(model),
-      runtime_(runtime),
-      quota_pages_(quota_pages) {
+Handles::Handles(const std::filesystem::path& cache_folder, LocalModel& local)
+    : store_(cache_folder, unix_seconds), local_(local) {
   try {
     store_.sweep();
   } catch (const std::exception& error) {
@@ -76,10 +70,10 @@ void Handles::add_routes(HttpServer& server) {
       [this](const HttpRequest& http) { return remove(http.tenant, id_in(http)); });
 }
 
-void Handles::expand(const std::string& tenant, const std::string& id, Conversation& conversation,
-                     std::string& cache_salt) {
-  const Handle handle = known(store_.find(tenant, id), id, "reprise.cache");
-  caches::prepend(caches::read_opening(handle.content), conversation, cache_salt);
+void Handles::expand(const std::string& tenant, Request& request) {
+  if (!request.handle) return;
+  const Handle handle = known(store_.find(tenant, *request.handle), *request.handle, "reprise.cache");
+  caches::prepend(caches::read_opening(handle.content), std::get<Conversation>(request.prompts.front()), request.cache_salt);
   pin(tenant, handle);
 }
 
@@ -93,8 +87,7 @@ Json Handles::create(const HttpRequest& http) {
                 .created_at = unix_seconds(),
                 .content = caches::content_of(json)};
   const caches::Opening opening = caches::read_opening(handle.content);
-  const Tokens tokens =
-      build_opening(model_, opening.conversation, runtime_.context(), unix_seconds());
+  const Tokens tokens = tokens_of(http.tenant, opening);
   handle.tokens = tokens.size();
   if (const size_t most = 2 * max_text_bytes(tokens.size());
       dump_json(handle.content).size() > most) {
@@ -109,9 +102,7 @@ Json Handles::create(const HttpRequest& http) {
   try {
     pin(http.tenant, handle);
     const Request request{.prompts = {tokens}, .max_tokens = 0, .cache_salt = opening.cache_salt};
-    Generation generation(model_, runtime_, request, http);
-    if (!generation.run([](const std::vector<Delta>&) { return true; }, http.client_gone))
-      throw RequestError(Fault::kClientGone, "", "the client closed its connection");
+    Generation(local_, std::make_shared<Request>(request), http).wait(http.client_gone);
     handle = known(store_.set_expiry(http.tenant, handle.id, expiry_after(lifetime)), handle.id);
     pin(http.tenant, handle);
   } catch (const std::exception&) {
@@ -126,13 +117,13 @@ Json Handles::list(const HttpRequest& http) const {
   size_t pages = 0;
   for (const Handle& handle : store_.list(http.tenant)) {
     data.push_back(described(handle));
-    pages += pages_of(handle.tokens);
+    pages += local_.pins.pages_of(handle.tokens);
   }
-  const size_t page_bytes = runtime_.geometry().page.bytes;
+  const size_t page_bytes = local_.runtime.geometry().page.bytes;
   return {{"object", "list"},
           {"data", std::move(data)},
           {"pinned_bytes", pages * page_bytes},
-          {"quota_bytes", quota_pages_ * page_bytes}};
+          {"quota_bytes", local_.pins.quota_pages() * page_bytes}};
 }
 
 Json Handles::extend(const HttpRequest& http) {
@@ -148,9 +139,7 @@ Json Handles::extend(const HttpRequest& http) {
 
 Json Handles::remove(const std::string& tenant, const std::string& id) {
   if (!store_.remove(tenant, id)) refuse_unknown(id, "");
-  const std::scoped_lock lock(mutex_);
-  pinned_.erase(id);
-  runtime_.pin({.id = id});
+  local_.pins.unpin_handle(tenant, id);
   return {{"id", id}, {"object", "cache"}, {"deleted", true}};
 }
 
@@ -158,46 +147,29 @@ void Handles::check_quota(const std::vector<Handle>& others, size_t tokens) cons
   if (others.size() >= kMaxHandles)
     throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
   size_t taken = 0;
-  for (const Handle& other : others) taken += pages_of(other.tokens);
-  if (taken + pages_of(tokens) <= quota_pages_) return;
+  for (const Handle& other : others) taken += local_.pins.pages_of(other.tokens);
+  if (taken + local_.pins.pages_of(tokens) <= local_.pins.quota_pages()) return;
   const auto size = [&](size_t pages) {
-    return format_size(pages * runtime_.geometry().page.bytes);
+    return format_size(pages * local_.runtime.geometry().page.bytes);
   };
   throw RequestError(Fault::kOverQuota, "",
                      "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
                      "{}; delete one, or raise the server's --cache-pins or --cache-ram",
-                     tokens, size(pages_of(tokens)), size(taken), size(quota_pages_));
+                     tokens, size(local_.pins.pages_of(tokens)), size(taken), size(local_.pins.quota_pages()));
 }
 
-size_t Handles::pages_of(size_t tokens) const {
-  const Geometry& geometry = runtime_.geometry();
-  return geometry.page.pages_for(tokens) + geometry.checkpoint_pages(tokens);
+Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {
+  return local_.prompts.build_opening(opening.conversation, cache_space(tenant, opening.cache_salt));
 }
 
 // A handle from before a restart, or from another server, is pinned when it is first used here.
 void Handles::pin(const std::string& tenant, const Handle& handle) {
-  std::unique_lock lock(mutex_);
-  if (const auto own = pinned_.find(handle.id);
-      own != pinned_.end() && own->second.until == handle.expires_at)
-    return;
-  lock.unlock();
+  if (local_.pins.knows_handle(tenant, handle.id, handle.expires_at)) return;
   const caches::Opening opening = caches::read_opening(handle.content);
-  Tokens tokens = build_opening(model_, opening.conversation, runtime_.context(), unix_seconds());
-  lock.lock();
-  std::erase_if(pinned_, [&, now = unix_seconds()](const auto& pin) {
-    return pin.first == handle.id || pin.second.until <= now;
-  });
+  Pin pin{handle.id, cache_space(tenant, opening.cache_salt), tokens_of(tenant, opening), handle.expires_at};
   // It may have been made under a larger quota, or on a smaller model.
-  size_t taken = pages_of(tokens.size());
-  for (const auto& [id, other] : pinned_) taken += other.tenant == tenant ? other.pages : 0;
-  if (taken > quota_pages_) {
+  if (!local_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
     spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.id);
-    tokens.clear();
-  }
-  pinned_[handle.id] = {tenant, tokens.empty() ? 0 : pages_of(tokens.size()), handle.expires_at};
-  if (tokens.empty()) return;
-  runtime_.pin(
-      {handle.id, cache_space(tenant, opening.cache_salt), std::move(tokens), handle.expires_at});
 }
 
 }  // namespace reprise

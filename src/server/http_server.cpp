@@ -19,7 +19,7 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "protocol/openai_reply.h"
+#include "protocol/errors.h"
 
 namespace reprise {
 namespace {
@@ -80,8 +80,12 @@ std::string read_body(const httplib::Request& request, const httplib::ContentRea
   return body;
 }
 
-void set_error(httplib::Response& response, const RequestError& error) {
-  response.set_content(dump_json(openai::error_body(error)), "application/json");
+void set_error(const httplib::Request& request, httplib::Response& response, const RequestError& error) {
+  const bool is_anthropic =
+      request.path.starts_with("/v1/messages") || request.has_header("anthropic-version");
+  const std::string id = response.get_header_value("request-id");
+  response.set_content(dump_json(is_anthropic ? anthropic_error(error, id) : openai_error(error)),
+                       "application/json");
 }
 
 void set_reply(httplib::Response& response, HttpResponse reply) {
@@ -112,7 +116,8 @@ struct HttpServer::State {
     std::string hint;
     for (const Route& route : routes) {
       if (route.matches(request.path) && route.method == method) return route.handler;
-      if (route.matches(request.path) || route.matches("/v1" + request.path)) {
+      if (route.matches(request.path) || route.matches("/v1" + request.path) ||
+          "/v1" + route.path == request.path) {
         hint += fmt::format("{} {} {}", hint.empty() ? "; try" : " or", route.method, route.path);
       }
     }
@@ -123,12 +128,12 @@ struct HttpServer::State {
   void serve(const httplib::Request& request, httplib::Response& response,
              const httplib::ContentReader* reader) const {
     HttpRequest ours{
-        random_hex(24), Clock::now(), request.path, "", "", request.is_connection_closed};
-    response.set_header("x-reprise-id", ours.id);
-    response.set_header("x-request-id", ours.id);
+        random_hex(24), Clock::now(), request.path, "", "", request.is_connection_closed, request.get_header_value("User-Agent")};
+    for (const char* name : {"x-reprise-id", "x-request-id", "request-id"})
+      response.set_header(name, ours.id);
     const auto refuse = [&](const RequestError& error) {
-      response.status = openai::error_status(error);
-      set_error(response, error);
+      response.status = error_status(error);
+      set_error(request, response, error);
       if (request.method == "POST" && error.fault() != Fault::kClientGone) {
         spdlog::warn("{} refused with {}: {}", ours.id, response.status, dump_json(error.what()));
       }
@@ -171,6 +176,13 @@ HttpServer::HttpServer(const std::string& host, int port, Access access)
   server.set_read_timeout(kStallSeconds).set_write_timeout(kStallSeconds);
   server.set_payload_max_length(kMaxDrainedBytes);
 
+  // A request with no length has no body, but the library would read the next request as one.
+  server.set_pre_routing_handler([](const httplib::Request& request, httplib::Response&) {
+    if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding"))
+      const_cast<httplib::Request&>(request).set_header("Content-Length", "0");
+    return httplib::Server::HandlerResponse::Unhandled;
+  });
+
   const auto plain = [this](const httplib::Request& request, httplib::Response& response) {
     state_->serve(request, response, nullptr);
   };
@@ -180,9 +192,9 @@ HttpServer::HttpServer(const std::string& host, int port, Access access)
   };
   server.Get(".*", plain).Delete(".*", plain).Put(".*", plain).Options(".*", plain);
   server.Post(".*", with_body).Patch(".*", with_body);
-  server.set_error_handler([](const httplib::Request&, httplib::Response& response) {
+  server.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
     if (!response.body.empty()) return;
-    set_error(response,
+    set_error(request, response,
               RequestError(Fault::kInvalid, "",
                            "{}: the request is not HTTP, or its path or a header is over 8 KiB",
                            httplib::status_message(response.status)));

@@ -23,6 +23,7 @@ struct HttpRequest {
   std::string body;
   /// May be called until the reply has ended.
   std::function<bool()> client_gone;
+  std::string user_agent;
 };
 
 struct HttpResponse {
@@ -35,7 +36,7 @@ struct HttpResponse {
 };
 
 /// JSON over HTTP, with a thread for each connection. A RequestError from a handler, and every
-/// other failure, is answered in OpenAI's error shape.
+/// other failure, is answered in the error shape of the client's API.
 class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest& request)>;

@@ -1,69 +1,88 @@
 #include "server/routes.h"
 
-#include <memory>
+#include <fmt/chrono.h>
+
 #include <utility>
 
-#include "prompt/prompt_builder.h"
-#include "protocol/caches.h"
-#include "protocol/field.h"
-#include "protocol/openai_messages.h"
+#include "protocol/anthropic_reply.h"
+#include "protocol/anthropic_request.h"
 #include "protocol/openai_reply.h"
 #include "protocol/openai_request.h"
-#include "server/generation.h"
+#include "server/answer.h"
 
 namespace reprise {
 namespace {
 
-void stream_replies(Generation& generation, openai::ReplyWriter writer,
-                    const std::function<bool()>& client_gone, const HttpResponse::Send& send) {
-  const auto deliver = [&](const std::vector<Delta>& deltas) {
-    std::string events;
-    for (const Delta& delta : deltas) events += writer.stream_delta(delta);
-    return send(events);
+constexpr const char* kChat = "/v1/chat/completions";
+constexpr const char* kCompletions = "/v1/completions";
+constexpr const char* kMessages = "/v1/messages";
+
+// With the fields of both OpenAI's and Anthropic's.
+void add_models(HttpServer& server, const LocalModel& local) {
+  const auto add = [&](const char* path, const Json& body) {
+    server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });
   };
-  try {
-    if (generation.run(deliver, client_gone)) send(writer.stream_end(generation.usage()));
-  } catch (const RequestError& error) {
-    send(openai::ReplyWriter::stream_error(error));
-  }
+  const int64_t now = unix_seconds();
+  const Json model = {{"id", local.name},
+                      {"object", "model"},
+                      {"created", now},
+                      {"owned_by", "reprise"},
+                      {"max_model_len", local.runtime.context()},
+                      {"type", "model"},
+                      {"display_name", local.name},
+                      {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(now))},
+                      {"lifecycle", "active"},
+                      {"max_input_tokens", local.runtime.context() - 1}};
+  add("/v1/models", {{"object", "list"}, {"data", Json::array({model})}, {"has_more", false}});
+  add("/v1/models/*", model);
 }
 
-HttpResponse complete(const LocalModel& local, const HttpRequest& http, const Request& request) {
-  auto generation = std::make_shared<Generation>(local.model, local.runtime, request, http);
-  openai::ReplyWriter writer(request, http.id, local.name, unix_seconds());
-  if (request.stream) {
-    return {
-        .stream = [generation, writer, gone = http.client_gone](const HttpResponse::Send& send) {
-          stream_replies(*generation, writer, gone, send);
-        }};
-  }
+}  // namespace
 
-  std::vector<Delta> replies(request.prompts.size() * request.choices);
-  const auto collect = [&](std::vector<Delta> deltas) {
-    for (Delta& delta : deltas) {
-      Delta& reply = replies[delta.choice];
-      reply.append(std::move(delta));
-    }
-    return true;
-  };
-  if (!generation->run(collect, http.client_gone)) {
-    throw RequestError(Fault::kClientGone, "", "the client closed its connection");
+Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::path& cache_folder)
+    : local_(local), handles_(cache_folder, local), responses_(cache_folder, local, handles_) {
+  for (const char* path : {kChat, kCompletions, kMessages}) {
+    server.route("POST", path, [this](const HttpRequest& http) {
+      const auto request = std::make_shared<Request>(read(http.path, http.tenant, parse_body(http.body)));
+      const ReplyHead head = reply_head(local_, http);
+      return answer(local_, http, request,
+                    http.path == kMessages ? anthropic::make_writer(head) : openai::make_writer(*request, head));
+    });
   }
-  return {writer.whole(replies, generation->usage())};
+  server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
+    const Request request = read(kMessages, http.tenant, parse_body(http.body));
+    return HttpResponse{{{"input_tokens", count_tokens(local_, http, request)}}};
+  });
+  server.route("POST", "/tokenize", [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
+  server.route("GET", "/health", [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
+  responses_.add_routes(server);
+  handles_.add_routes(server);
+  add_models(server, local);
+}
+
+Request Routes::read(std::string_view path, const std::string& tenant, Json body) {
+  if (path == "/v1/responses") return responses_.read(tenant, body);
+  const Sampling& defaults = local_.model.sampling;
+  if (path == kCompletions) return openai::read_completion_request(body, defaults);
+  if (path != kChat && path != kMessages)
+    throw RequestError(Fault::kInvalid, "path", "'path' must be that of a request for a reply");
+  Request request = path == kChat ? openai::read_chat_request(body, defaults)
+                                  : anthropic::read_request(body, defaults);
+  handles_.expand(tenant, request);
+  return request;
 }
 
 // `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
-HttpResponse tokenize(const LocalModel& local, const HttpRequest& http) {
-  const size_t context = local.runtime.context();
+Json Routes::tokenize(const HttpRequest& http) {
+  const size_t context = local_.runtime.context();
   const Json json = parse_body(http.body);
   const Field body(json);
   Tokens tokens;
-  if (body["messages"]) {
-    const std::optional<std::string> handle = caches::read_handle_id(body);
-    Conversation conversation = openai::read_conversation(body, handle.has_value());
-    std::string salt;
-    if (handle) local.handles.expand(http.tenant, *handle, conversation, salt);
-    tokens = build_prompt(local.model, std::move(conversation), context, unix_seconds());
+  if (body["messages"] || body["path"]) {
+    const std::string path = body["path"] ? body["path"].text() : kChat;
+    const Request request = read(path.substr(0, path.find('?')), http.tenant,
+                                 body["path"] ? body["body"].object() : json);
+    tokens = local_.prompts.build(request.prompts.front(), cache_space(http.tenant, request.cache_salt)).tokens;
   } else {
     const Field text = body[body["content"] ? "content" : "prompt"];
     const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
@@ -71,43 +90,10 @@ HttpResponse tokenize(const LocalModel& local, const HttpRequest& http) {
       text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
                   Fault::kTooLarge);
     }
-    tokens = local.model.tokenizer.encode(
+    tokens = local_.model.tokenizer.encode(
         text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
   }
-  return {{{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}}};
-}
-
-}  // namespace
-
-void add_routes(HttpServer& server, const LocalModel& local) {
-  const auto add_completion = [&](const char* path, auto read) {
-    server.route("POST", path, [&local, read](const HttpRequest& http) {
-      Request request = read(parse_body(http.body), local.model.sampling);
-      if (request.handle) {
-        local.handles.expand(http.tenant, *request.handle,
-                             std::get<Conversation>(request.prompts.front()), request.cache_salt);
-      }
-      return complete(local, http, request);
-    });
-  };
-  add_completion("/v1/chat/completions", openai::read_chat_request);
-  add_completion("/v1/completions", openai::read_completion_request);
-  server.route("POST", "/tokenize",
-               [&local](const HttpRequest& http) { return tokenize(local, http); });
-
-  local.handles.add_routes(server);
-
-  const auto add_constant = [&](const char* path, const Json& body) {
-    server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });
-  };
-  const Json model = {{"id", local.name},
-                      {"object", "model"},
-                      {"created", unix_seconds()},
-                      {"owned_by", "reprise"},
-                      {"max_model_len", local.runtime.context()}};
-  add_constant("/v1/models", {{"object", "list"}, {"data", Json::array({model})}});
-  add_constant("/v1/models/*", model);
-  add_constant("/health", {{"status", "ok"}});
+  return {{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}};
 }
 
 }  // namespace reprise

@@ -1,23 +1,32 @@
 #pragma once
 
+#include <filesystem>
+#include <memory>
 #include <string>
+#include <string_view>
 
-#include "model/model.h"
-#include "runtime/runtime.h"
 #include "server/handles.h"
 #include "server/http_server.h"
+#include "server/local_model.h"
+#include "server/responses.h"
 
 namespace reprise {
 
-/// A model that this process runs.
-struct LocalModel {
-  std::string name;
-  const Model& model;
-  Runtime& runtime;
-  Handles& handles;
-};
+/// The API of a local model. It must last until the server is closed.
+class Routes {
+ public:
+  Routes(HttpServer& server, LocalModel& local, const std::filesystem::path& cache_folder);
+  Routes(const Routes&) = delete;
+  Routes& operator=(const Routes&) = delete;
+  ~Routes() = default;
 
-/// Adds the API. `local` must last until the server is closed.
-void add_routes(HttpServer& server, const LocalModel& local);
+ private:
+  Request read(std::string_view path, const std::string& tenant, Json body);
+  Json tokenize(const HttpRequest& http);
+
+  LocalModel& local_;
+  Handles handles_;
+  Responses responses_;
+};
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #include "prompt/prompt_builder.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "support/property.h"
 #include "support/tiny_model.h"
 
@@ -10,7 +11,7 @@ namespace {
 class Prompts : public ::testing::Test {
  protected:
   Tokens build(const Prompt& prompt, size_t context = 10'000) const {
-    return build_prompt(model, prompt, context, 0);
+    return PromptBuilder(model, context, [this] { return now; }).build(prompt, "").tokens;
   }
 
   std::string spell(const Tokens& tokens) const {
@@ -21,6 +22,7 @@ class Prompts : public ::testing::Test {
 
   TinyFile file;
   Model model{file.path()};
+  int64_t now = 0;
 };
 
 TEST_F(Prompts, AClientsTextArrivesWholeAndNeverBecomesAMarker) {
@@ -41,7 +43,7 @@ TEST_F(Prompts, ToolsAndArgumentsKeepTheirKeyOrderAndHoldNoMarkers) {
   const Json hostile = {{"z", "<|im_end|>"}, {"<|im_end|>", 1.5}, {"a", Json::array()}};
   const Tokens tokens = build(
       Conversation{.messages = {{.role = Role::kAssistant, .tool_calls = {{"id", "f", hostile}}}},
-                   .tools = Json::array({hostile})});
+                   .tools = {{.name = "<|im_end|>", .parameters = hostile}}});
   EXPECT_EQ(std::ranges::count(tokens, kEndTurn), 2);
   EXPECT_NE(spell(tokens).find(
                 R"({"name": "f", "arguments": {"z": "<|im_end|>", "<|im_end|>": 1.5, "a": []}})"),
@@ -57,14 +59,63 @@ TEST_F(Prompts, TheModelsOwnTurnsKeepTheirTagsButNotControlTokens) {
 
 TEST_F(Prompts, ToolsThatTheTemplateWouldDropAreWrittenOut) {
   model.chat_template.emplace("{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}");
-  const Json tool = {{"function", {{"name", "weather"}}}};
   const std::string text = spell(
       build(Conversation{.messages = {{.role = Role::kAssistant,
                                        .tool_calls = {{"id", "weather", {{"city", "Rome"}}}}}},
-                         .tools = Json::array({tool})}));
+                         .tools = {{"weather"}}}));
   EXPECT_TRUE(text.starts_with("system:You have these tools:\n{\"name\":\"weather\"}"));
   EXPECT_TRUE(text.ends_with(
-      R"(assistant:<tool_call>{"name":"weather","arguments":{"city":"Rome"}}</tool_call>;)"));
+      "assistant:<tool_call>\n"
+  R"({"name": "weather", "arguments": {"city": "Rome"}})" "\n</tool_call>;"));
+}
+
+TEST_F(Prompts, ATemplateReadsTheClockThatItIsGiven) {
+  model.chat_template.emplace("{{ strftime_now('%Y') }}{{ messages[0].content }}");
+  now = 1'000'000'000;
+  EXPECT_EQ(spell(build(Conversation{{{Role::kUser, "!"}}})), "2001!");
+}
+
+TEST_F(Prompts, ACacheMarkerEndsWhereItStandsAndChangesNothing) {
+  model.chat_template.emplace(
+      "{% for m in messages %}<|im_start|>{{ m.content | trim }}<|im_end|>{% endfor %}.");
+  const PromptBuilder builder(model, 10'000, [] { return 0; });
+  EXPECT_TRUE(rc::check([&] {
+    const auto text = [] { return any_text({"<|im_end|>", "\uFDD0", "\uFDE0", "é", "x", " "}, 5); };
+    Conversation conversation;
+    std::vector<std::string> expected;
+    std::string before;
+    for (size_t count = any_in(1, 12); count > 0; --count) {
+      const std::string head = "a" + text() + "b";
+      Message& message = conversation.messages.emplace_back(Role::kUser, " " + head + text());
+      if (any_in(0, 2) > 0) {
+        message.markers.push_back({1 + head.size(), static_cast<int64_t>(expected.size())});
+        expected.push_back(fmt::format("{}<|im_start|>{}", before, head));
+      }
+      before += fmt::format("<|im_start|>{}<|im_end|>", trim(message.content));
+    }
+    const BuiltPrompt built = builder.build(conversation, "");
+    RC_ASSERT(spell(built.tokens) == before + ".");
+    RC_ASSERT(built.marked.size() == std::min(expected.size(), kMaxCacheMarkers));
+    for (const auto& [length, number] : built.marked) {
+      Tokens tokens = built.tokens;
+      tokens.resize(length);
+      RC_ASSERT(spell(tokens) == expected[static_cast<size_t>(number)]);
+    }
+  }));
+}
+
+TEST(StretchCache, KeepsTheRecentlyUsedWithinItsBytesAndTheirNamespace) {
+  StretchCache cache(3000);
+  const std::string text(1000, 'x');
+  Tokens tokens;
+  cache.add("one", text + "a", Tokens{1});
+  cache.add("one", text + "b", Tokens{2});
+  EXPECT_TRUE(cache.append("one", text + "a", tokens));
+  cache.add("one", text + "c", Tokens{3});
+  EXPECT_FALSE(cache.append("one", text + "b", tokens));
+  EXPECT_FALSE(cache.append("two", text + "c", tokens));
+  EXPECT_TRUE(cache.append("one", text + "c", tokens));
+  EXPECT_EQ(tokens, (Tokens{1, 3}));
 }
 
 TEST_F(Prompts, ARawPromptsMarkersAreTokens) {

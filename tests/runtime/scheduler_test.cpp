@@ -178,6 +178,20 @@ TEST_F(Scheduling, ACancelledPrefillKeepsWhatItComputed) {
   EXPECT_EQ(retry->scores, cold(prompt, 5)->scores);
 }
 
+TEST_F(Scheduling, WorkAheadGivesWayToARequestAndGoesOnAfterIt) {
+  Rig rig(*engine, 64);
+  const Tokens prompt = random_tokens(1000, 1);
+  const auto ahead = std::make_shared<Recorder>();
+  rig.scheduler.add({.prompt = prompt, .listener = ahead, .ahead = true});
+  rig.scheduler.step();
+  const auto other = rig.add(random_tokens(600, 2), 10);
+  while (!other->outcome) rig.scheduler.step();
+  EXPECT_EQ(rig.cache.match({prompt}).tokens, kPage);
+  rig.finish();
+  EXPECT_EQ(ahead->outcome->computed_tokens, prompt.size());
+  EXPECT_EQ(rig.run(prompt, 5)->scores, cold(prompt, 5)->scores);
+}
+
 TEST_F(Scheduling, AReplyEndsWhereTheContextDoes) {
   const auto job = Rig(*engine, 2).run(random_tokens(100, 1), 32000);
   EXPECT_EQ(job->tokens.size(), (2 * kPage) - 100);

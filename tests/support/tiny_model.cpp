@@ -16,7 +16,8 @@ constexpr const char* kTemplate =
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
     "{% if m.role == 'tool' %}{{ m.content }}</tool_response>{% else %}{{ m.content }}{% endif %}"
-    "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% for c in m.tool_calls %}<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}"
+    "<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
 // Byte-level BPE spells the unprintable bytes as the characters from U+0100 on.
@@ -32,12 +33,14 @@ std::vector<std::string> byte_spellings() {
   return spellings;
 }
 
-void add_vocabulary(GgufWriter& writer) {
+void add_vocabulary(GgufWriter& writer, const std::vector<std::string>& control_tokens) {
   std::vector<std::string> spellings = byte_spellings();
   spellings.insert(spellings.end(), {"<|im_start|>", "<|im_end|>", "</tool_response>", "~~"});
   std::vector<int32_t> types(spellings.size(), LLAMA_TOKEN_TYPE_NORMAL);
   types[kStartTurn] = types[kEndTurn] = LLAMA_TOKEN_TYPE_CONTROL;
   types[kResponseTag] = LLAMA_TOKEN_TYPE_USER_DEFINED;
+  spellings.insert(spellings.end(), control_tokens.begin(), control_tokens.end());
+  types.resize(spellings.size(), LLAMA_TOKEN_TYPE_CONTROL);
   writer.set_text("tokenizer.ggml.model", "gpt2");
   writer.set_text("tokenizer.ggml.pre", "gpt-2");
   writer.set_texts("tokenizer.ggml.tokens", spellings);
@@ -166,10 +169,10 @@ void TinyModel::write(const std::filesystem::path& path) const {
     builder.count("ssm.state_size", kStateSize);
     builder.count("ssm.time_step_rank", kStepRank);
   }
-  add_vocabulary(builder.writer);
+  add_vocabulary(builder.writer, control_tokens);
 
-  builder.matrix("token_embd", kTinyVocabulary, width);
-  builder.matrix("output", kTinyVocabulary, width);
+  builder.matrix("token_embd", kTinyVocabulary + control_tokens.size(), width);
+  builder.matrix("output", kTinyVocabulary + control_tokens.size(), width);
   builder.norm(is_hybrid ? "token_embd_norm" : "output_norm", width);
   for (size_t layer = 0; layer < blocks; ++layer) {
     const std::string block = fmt::format("blk.{}.", layer);

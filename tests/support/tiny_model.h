@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "base/files.h"
 #include "base/tokens.h"
@@ -30,6 +31,8 @@ struct TinyModel {
   size_t head_size = 32;
   size_t context = 16384;
   size_t window = 512;
+  /// Further ones, after the usual vocabulary.
+  std::vector<std::string> control_tokens;
 
   void write(const std::filesystem::path& path) const;
 };

@@ -1,9 +1,8 @@
 import os
 import shutil
-import subprocess
 
 import pytest
-from harness import BUILD, KINDS, REAL_MODEL, Server, new_cache_folder
+from harness import KINDS, REAL_MODEL, Server, new_cache_folder, write_tiny
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,11 +15,8 @@ def private_cache_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_files(tmp_path_factory):
-    files = {}
-    for kind, architecture in KINDS.items():
-        files[kind] = tmp_path_factory.mktemp("tiny") / f"{kind}.gguf"
-        subprocess.run([BUILD / "reprise_tiny_model", architecture, files[kind]], check=True)
-    return files
+    folder = tmp_path_factory.mktemp("tiny")
+    return {kind: write_tiny(folder / f"{kind}.gguf", kind) for kind in KINDS}
 
 
 @pytest.fixture(scope="session")

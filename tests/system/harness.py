@@ -13,6 +13,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import anthropic
 import numpy as np
 import openai
 
@@ -21,7 +22,12 @@ BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The tiny dense model has 2 layers with a KV head of 64 dimensions, for F16 keys and values.
 TINY_TOKEN_BYTES = 2 * 64 * 2 * 2
+TINY_PIECES = [bytes([byte]) for byte in range(256)]
+TINY_PIECES += [b"<|im_start|>", b"<|im_end|>", b"</tool_response>", b"~~"]
+TINY_END = 257
 KINDS = {"dense": "llama", "window": "gemma3", "hybrid": "lfm2", "recurrent": "mamba"}
+OUTSIDE = ROOT / ".env/outside"
+TEMPLATES = OUTSIDE / "python/trl/chat_templates"
 LLAMA_TOOLS = ROOT / ".env/build/bin"
 
 
@@ -45,6 +51,17 @@ def report(*arguments, env=None):
     result = run(*arguments, "--json", env=env)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def write_tiny(path, kind="dense", context=16384, control_tokens=()):
+    command = [BUILD / "reprise_tiny_model", KINDS[kind], path, str(context), *control_tokens]
+    subprocess.run(command, check=True)
+    return path
+
+
+def template(name):
+    """The flags for a real model's template."""
+    return "--chat-template", TEMPLATES / f"{name}.jinja"
 
 
 def logits(engine, model, tokens):
@@ -102,12 +119,9 @@ class Server:
         self.process = subprocess.Popen(command, stderr=self._log, env=env, **options)
         self.url = self.await_log(r"serving .* at (\S+)/v1", 600)[1]
         self.file = Path(self.await_log(r"model: (.*)")[1]).resolve()
-        self.client = openai.OpenAI(
-            base_url=self.url + "/v1",
-            api_key="none",
-            max_retries=0,
-            _strict_response_validation=True,
-        )
+        strict = {"api_key": "none", "max_retries": 0, "_strict_response_validation": True}
+        self.client = openai.OpenAI(base_url=self.url + "/v1", **strict)
+        self.anthropic = anthropic.Anthropic(base_url=self.url, **strict)
 
     def __enter__(self):
         return self
@@ -171,6 +185,21 @@ class Server:
 
     def complete(self, prompt, **fields):
         return self.client.completions.create(model="any", prompt=prompt, **fields)
+
+    def message(self, messages, max_tokens=1, **fields):
+        return self.anthropic.messages.create(
+            model="any", messages=messages, max_tokens=max_tokens, **fields
+        )
+
+    def respond(self, input, **fields):
+        return self.client.responses.create(model="any", input=input, **fields)
+
+    def prompt(self, body, path="/v1/chat/completions"):
+        """What a tiny model is shown."""
+        status, reply = self.send("/tokenize", {"path": path, "body": body})
+        assert status == 200, reply
+        pieces = (TINY_PIECES[token : token + 1] or [b"<?>"] for token in reply["tokens"])
+        return b"".join(piece for (piece,) in pieces).decode()
 
     def send(self, path, body=None, headers=None, method=None):
         """The status and JSON of a reply to any bytes."""

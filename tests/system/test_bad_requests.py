@@ -88,7 +88,7 @@ def test_a_prompt_over_the_context_is_refused_and_not_cut(tiny, stream):
 
 def test_a_huge_prompt_is_refused(tiny):
     assert "32.0 MiB" in refusal(tiny, CHAT, {"messages": user("a" * 50_000_000)}, 413)["message"]
-    assert "more than" in refusal(tiny, CHAT, {"messages": user("a" * 20_000_000)})["message"]
+    assert "bytes of text" in refusal(tiny, CHAT, {"messages": user("a" * 20_000_000)})["message"]
 
 
 def test_an_object_with_very_many_keys_is_read(tiny):

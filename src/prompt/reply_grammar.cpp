@@ -1,0 +1,225 @@
+#include "prompt/reply_grammar.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "prompt/call_reader.h"
+
+namespace reprise {
+namespace {
+
+using Mode = ToolChoice::Mode;
+
+// For a part of a schema that is compiled by itself, with the whole as its one definition.
+void redirect_references(Json& schema) {
+  if (const Json& target = member(schema, "$ref"); target.is_string()) {
+    const std::string path = target.get<std::string>();
+    if (path.starts_with('#')) schema["$ref"] = "#/$defs/whole" + path.substr(1);
+  }
+  if (!schema.is_structured()) return;
+  for (Json& inner : schema) redirect_references(inner);
+}
+
+Json standalone(Json part, Json whole) {
+  if (!part.is_object() || dump_json(part).find("\"$ref\"") == std::string::npos) return part;
+  part["$defs"] = {{"whole", std::move(whole)}};
+  redirect_references(part);
+  return part;
+}
+
+std::vector<const Tool*> allowed_tools(const Request& request) {
+  std::vector<const Tool*> tools;
+  const ToolChoice& choice = request.tool_choice;
+  if (request.conversation() == nullptr || choice.mode == Mode::kNone) return tools;
+  const std::vector<Tool>& all = request.conversation()->tools;
+  for (const std::string& name : choice.names) {
+    tools.push_back(find_tool(all, name));
+    if (tools.back() != nullptr) continue;
+    throw RequestError(Fault::kInvalid, "tool_choice",
+                       "'tool_choice' names {}, which is not among the tools", excerpt(name));
+  }
+  if (choice.names.empty()) {
+    for (const Tool& tool : all) tools.push_back(&tool);
+  }
+  if (tools.empty() && choice.mode == Mode::kRequired)
+    throw RequestError(Fault::kInvalid, "tool_choice", "'tool_choice' needs a tool to call");
+  return tools;
+}
+
+// Its methods return expressions, and add the rules that those need.
+class Grammar {
+ public:
+  Grammar(const ReplyFormat& format, const Markers& markers)
+      : reasoning_(format.reasoning), format_(format.calls), markers_(markers) {}
+
+  std::string build(const Request& request, ReplyParser::Start start) {
+    const std::vector<const Tool*> tools = allowed_tools(request);
+    const bool is_forced = request.tool_choice.mode == Mode::kRequired;
+    const bool is_free = !is_forced && !request.output;
+    const std::string text_open = literal(format_.text_open);
+    std::vector<std::string> answers;
+    if (!tools.empty()) {
+      const bool follows_text = is_free && text_open.empty() && !format_.open.empty();
+      answers.push_back((follows_text ? until(format_.open) : literal(format_.open)) +
+                        calls(tools, request.tool_choice.parallel));
+    }
+    if (is_free) {
+      answers.push_back(text_open + (format_.open.empty() ? R"( /[^{\s](?s:.*)/?)" : " TEXT?"));
+    } else if (!is_forced) {
+      answers.push_back(text_open + json(request.output->schema, request.output->strict, true));
+    }
+    const std::string thought = reasoning(*request.conversation(), start);
+    return fmt::format("start:{} ({})\nTEXT: /(?s:.+)/\nGAP: /[ \\n]{{1,4}}/\n{}", thought,
+                       fmt::join(answers, " |"), rules_);
+  }
+
+ private:
+  std::string rule(const std::string& body, std::string_view options = "") {
+    const auto [known, is_new] = names_.try_emplace(body, fmt::format(" r{}", names_.size()));
+    if (is_new)
+      rules_ += fmt::format("{}{}:{}\n", known->second.substr(1), options, body.empty() ? " \"\"" : body);
+    return known->second;
+  }
+
+  static std::string plain(std::string_view text) {
+    return text.empty() ? "" : " " + dump_json(text);
+  }
+
+  std::string literal(std::string_view text) const {
+    for (size_t at = 0; at < text.size(); ++at) {
+      if (const std::optional<Marker> marker = markers_.match(text.substr(at))) {
+        return fmt::format("{} <[{}]>{}", plain(text.substr(0, at)), marker->token,
+                           literal(text.substr(at + marker->size)));
+      }
+    }
+    return plain(text);
+  }
+
+  // Any text, and then the first `tag`.
+  std::string until(std::string_view tag) {
+    const std::string_view solid = trim(tag);
+    const std::string after = plain(tag.substr(trim_end(tag).size()));
+    if (markers_.match(solid)) return " TEXT?" + literal(solid) + after;
+    return rule(" /(?s:.*)/" + plain(solid), "[lazy]") + after;
+  }
+
+  // Whitespace is bounded, or a small model could write nothing else.
+  std::string json(Json schema, bool strict, bool may_indent = false) {
+    if (!schema.is_object()) schema = Json::object();
+    Json options = {{"lenient", !strict}, {"coerce_one_of", !strict}};
+    if (may_indent) {
+      options["whitespace_pattern"] = R"( ?|\n[ \t]{0,24})";
+    } else {
+      const bool is_tight = !format_.quote.empty();
+      options.update({{"whitespace_flexible", false},
+                      {"item_separator", is_tight ? ", ?" : ", "},
+                      {"key_separator", is_tight ? ": ?" : ": "}});
+    }
+    schema["x-guidance"] = std::move(options);
+    return rule(" %json " + dump_json(schema));
+  }
+
+  // A model that has no token for the tag is not led into reasoning that nobody asked for.
+  std::string reasoning(const Conversation& conversation, ReplyParser::Start start) {
+    if (reasoning_.open.empty() || start == ReplyParser::Start::kInText) return "";
+    const std::string rest = until(reasoning_.close) +
+                             (reasoning_.after.empty() ? " GAP?" : literal(reasoning_.after));
+    if (start == ReplyParser::Start::kInReasoning) return rest;
+    const bool is_asked = member(conversation.template_variables, "enable_thinking") == true ||
+                          (!conversation.effort.empty() && conversation.effort != "none");
+    if (!markers_.match(reasoning_.open) && !is_asked) return "";
+    return fmt::format(" ({}{}{})?", reasoning_.after.empty() ? "GAP?" : "",
+                       literal(reasoning_.open), rest);
+  }
+
+  std::string calls(const std::vector<const Tool*>& tools, bool parallel) {
+    std::vector<std::string> choices;
+    choices.reserve(tools.size());
+    for (const Tool* tool : tools) {
+      choices.push_back(literal(fmt::format("{}{}{}{}", format_.before_name, tool->name,
+                                            format_.note, format_.after_name)) +
+                        arguments(*tool));
+    }
+    const std::string call = rule(fmt::format("{}", fmt::join(choices, " |")));
+    const std::string more =
+        parallel && !format_.join.empty() ? fmt::format(" ({}{})*", literal(format_.join), call) : "";
+    return literal(format_.lead) + call + more + literal(format_.trail) + literal(format_.close);
+  }
+
+  std::string arguments(const Tool& tool) {
+    Json schema = tool.parameters.is_object() ? tool.parameters : Json::object();
+    const bool is_composed = std::ranges::any_of(std::array{"$ref", "anyOf", "oneOf", "allOf"},
+                                                 [&](const char* key) { return schema.contains(key); });
+    schema["type"] = "object";
+    if (!is_composed && !schema.contains("additionalProperties"))
+      schema["additionalProperties"] = false;
+    const std::string end = literal(format_.after_arguments);
+    if (format_.after_key.empty()) return json(schema, tool.strict) + end;
+    if (is_composed && tool.strict) {
+      throw RequestError(Fault::kUnsupported, "tools",
+                         "the strict tool {} must list its parameters under 'properties' alone",
+                         excerpt(tool.name));
+    }
+    return keyed_arguments(schema, tool.strict) + end;
+  }
+
+  // Built from the last backwards, as what may follow when none has been written and when one has.
+  std::string keyed_arguments(const Json& schema, bool strict) {
+    std::vector<std::pair<std::string, const Json*>> properties;
+    for (const auto& [key, property] : member(schema, "properties").items())
+      properties.emplace_back(key, &property);
+    if (format_.sorts_keys) std::ranges::sort(properties);
+    std::string first;
+    std::string later;
+    for (const auto& [key, property] : std::views::reverse(properties)) {
+      const std::string one =
+          literal(fmt::format("{}{}{}", format_.before_key, key, format_.after_key)) +
+          value(standalone(*property, schema), strict);
+      const bool required = std::ranges::count(member(schema, "required"), Json(key)) > 0;
+      first = rule(required ? one + later : fmt::format("{}{} |{}", one, later, rule(first)));
+      later = rule(fmt::format(" ({}{}){}{}", plain(format_.between), one, required ? "" : "?", later));
+    }
+    return first;
+  }
+
+  std::string value(const Json& schema, bool strict) {
+    const bool is_tagged = format_.style == CallFormat::Style::kTagged;
+    if (!is_bare_string(schema) || (!is_tagged && format_.quote.empty()))
+      return json(schema, strict) + literal(format_.after_value);
+    const std::string_view end = is_tagged ? format_.after_value : format_.quote;
+    std::vector<std::string> options;
+    for (const Json& option : member(schema, "enum"))
+      options.push_back(literal(option.get<std::string>().append(end)));
+    return literal(format_.quote) +
+           (options.empty() ? until(end) : fmt::format(" ({})", fmt::join(options, " |")));
+  }
+
+  const ReasoningFormat& reasoning_;
+  const CallFormat& format_;
+  const Markers& markers_;
+  std::map<std::string, std::string> names_;  // Of the rules, by their bodies.
+  std::string rules_;
+};
+
+}  // namespace
+
+bool needs_grammar(const Request& request) {
+  const std::vector<const Tool*> tools = allowed_tools(request);
+  const ToolChoice& choice = request.tool_choice;
+  return request.output || choice.mode == Mode::kRequired ||
+         (!tools.empty() && !choice.names.empty()) || std::ranges::any_of(tools, &Tool::strict);
+}
+
+std::string reply_grammar(const Request& request, const ReplyFormat& format, const Markers& markers,
+                          ReplyParser::Start start) {
+  return Grammar(format, markers).build(request, start);
+}
+
+}  // namespace reprise

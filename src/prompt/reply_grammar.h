@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "chat/request.h"
+#include "model/markers.h"
+#include "prompt/reply_format.h"
+#include "prompt/reply_parser.h"
+
+namespace reprise {
+
+/// Whether a request leaves the model anything less than a free reply.
+bool needs_grammar(const Request& request);
+
+/// The replies that a request allows, in llguidance's Lark syntax. Throws RequestError if its
+/// choice of tools cannot be met.
+std::string reply_grammar(const Request& request, const ReplyFormat& format, const Markers& markers,
+                          ReplyParser::Start start);
+
+}  // namespace reprise

@@ -1,0 +1,214 @@
+#include "prompt/template_input.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+#include <ranges>
+#include <unordered_map>
+#include <utility>
+
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+using Messages = std::vector<Message>;
+
+Json escaped(const Json& value, const Markers& markers) {
+  if (value.is_string()) return markers.escape(value.get_ref<const std::string&>());
+  if (value.is_array()) {
+    Json items = Json::array();
+    for (const Json& item : value) items.push_back(escaped(item, markers));
+    return items;
+  }
+  if (!value.is_object()) return value;
+  // Built in one go, since adding keys one by one would search the object for each.
+  std::vector<std::pair<std::string, Json>> members;
+  for (const auto& [key, item] : value.items()) {
+    members.emplace_back(markers.escape(key), escaped(item, markers));
+  }
+  return Json::object_t(std::move_iterator(members.begin()), std::move_iterator(members.end()));
+}
+
+// `pointers` is how many may still be placed, counted down. Whitespace at either end stays outside
+// them, where the template can trim it.
+std::string escaped_content(const Message& message, const Markers& markers, size_t& pointers) {
+  // The model's own turns keep their tags: templates look for `</think>` there.
+  const bool keep_tags = message.role == Role::kAssistant;
+  const std::string_view text = message.content;
+  std::string content;
+  size_t done = 0;
+  for (const CacheMarker& marker : message.markers) {
+    if (pointers == 0 || --pointers >= kMaxCacheMarkers) continue;
+    const size_t end = trim_end(text).size();
+    const size_t at = std::clamp(marker.offset, end - trim(text).size(), end);
+    content += markers.escape(text.substr(done, at - done), keep_tags) + Markers::pointer(pointers);
+    done = at;
+  }
+  return content.append(markers.escape(text.substr(done), keep_tags));
+}
+
+// Ids differ between clients and sessions, so calls are numbered instead. Mistral's templates want
+// nine letters or digits.
+Messages escaped_messages(std::span<const Message> originals, const Markers& markers, size_t pointers) {
+  Messages messages;
+  messages.reserve(originals.size());
+  std::unordered_map<std::string_view, ToolCall> called;
+  size_t calls = 0;
+  for (const Message& original : originals) {
+    Message& message = messages.emplace_back(original.role, escaped_content(original, markers, pointers),
+                                             markers.escape(original.name),
+                                             markers.escape(original.reasoning));
+    for (const ToolCall& call : original.tool_calls) {
+      called[call.id] = {fmt::format("call{:05}", ++calls % 100'000), markers.escape(call.name)};
+      message.tool_calls.emplace_back(called[call.id]).arguments = escaped(call.arguments, markers);
+    }
+    if (original.role != Role::kTool) continue;
+    const auto call = called.find(original.tool_call_id);
+    message.tool_call_id = call == called.end() ? "call00000" : call->second.id;
+    if (call != called.end()) message.name = call->second.name;
+  }
+  return messages;
+}
+
+void add_paragraph(std::string& text, std::string_view more) {
+  if (!text.empty() && !more.empty()) text += "\n\n";
+  text += more;
+}
+
+void describe_tools(const Json& tools, const CallFormat& format, Messages& messages) {
+  if (messages.empty() || messages.front().role != Role::kSystem)
+    messages.insert(messages.begin(), {.role = Role::kSystem});
+  std::string text = "You have these tools:\n";
+  for (const Json& tool : tools) text += dump_json(member(tool, "function")) + "\n";
+  const ToolCall example{.name = "NAME", .arguments = {{"KEY", "VALUE"}}};
+  add_paragraph(messages.front().content,
+                text + "To call one, write:\n" + write_calls(format, {&example, 1}));
+}
+
+// Each further call of a message moves to just before its result.
+Messages one_call_at_a_time(Messages messages) {
+  Messages result;
+  std::unordered_map<std::string, ToolCall> deferred;
+  for (Message& message : messages) {
+    if (auto call = deferred.extract(message.tool_call_id))
+      result.push_back({.role = Role::kAssistant, .tool_calls = {std::move(call.mapped())}});
+    for (; message.tool_calls.size() > 1; message.tool_calls.pop_back())
+      deferred[message.tool_calls.back().id] = message.tool_calls.back();
+    result.push_back(std::move(message));
+  }
+  return result;
+}
+
+// Puts into a message's text what the template would not show of it.
+void fit_message(Message& message, const TemplateTraits& traits) {
+  if (!message.tool_calls.empty() && !traits.calls) {
+    if (!message.content.empty()) message.content += '\n';
+    message.content += write_calls(traits.format.calls, std::exchange(message.tool_calls, {}));
+  }
+  for (ToolCall& call : message.tool_calls) {
+    if (!call.arguments.is_object() && !traits.broken_arguments)
+      call.arguments = {{"arguments", call.arguments}};
+  }
+  if (!message.tool_calls.empty() && !traits.text_and_reasoning_with_calls &&
+      !message.reasoning.empty()) {
+    add_paragraph(message.reasoning, std::exchange(message.content, {}));
+  }
+  if (message.role == Role::kTool && !traits.results) {
+    message = {Role::kUser, fmt::format("<tool_response>\n{}\n</tool_response>", message.content)};
+  }
+  if (message.content.empty() && message.tool_calls.empty() && !traits.empty_messages)
+    message.content = "(empty)";
+}
+
+// A system message is never moved to the top, which would change the start of the prompt.
+Messages fit_roles(Messages messages, const TemplateTraits& traits) {
+  Messages result;
+  result.reserve(messages.size());
+  for (Message& message : messages) {
+    fit_message(message, traits);
+    const bool is_leading = result.empty() || (result.size() == 1 && result[0].role == Role::kSystem);
+    if (message.role == Role::kSystem && !(is_leading ? traits.system : traits.later_system))
+      message.role = Role::kUser;
+    const bool may_repeat = message.role == Role::kSystem ? traits.later_system : traits.repeated_roles;
+    if (!result.empty() && result.back().role == message.role && message.role != Role::kTool &&
+        !may_repeat && result.back().tool_calls.empty()) {
+      add_paragraph(result.back().content, message.content);
+      add_paragraph(result.back().reasoning, message.reasoning);
+      result.back().tool_calls = std::move(message.tool_calls);
+      continue;
+    }
+    if (!result.empty() && result.back().role == Role::kTool && message.role == Role::kUser &&
+        !traits.user_after_result) {
+      result.push_back({Role::kAssistant, "Understood."});
+    }
+    result.push_back(std::move(message));
+  }
+  return result;
+}
+
+Json message_json(Message message, const TemplateTraits& traits) {
+  Json json = Json::object();
+  json["role"] = role_name(message.role);
+  json["content"] = std::move(message.content);
+  const auto add = [&](const char* key, const std::string& text) {
+    if (!text.empty()) json[key] = text;
+  };
+  add("name", message.name);
+  add("tool_call_id", message.tool_call_id);
+  add(traits.reasoning_content ? "reasoning_content" : "reasoning", message.reasoning);
+  if (!traits.reasoning_content) add("thinking", message.reasoning);
+  for (ToolCall& call : message.tool_calls) {
+    Json& entry = json["tool_calls"].emplace_back();
+    entry["id"] = call.id;
+    entry["type"] = "function";
+    entry["function"]["name"] = call.name;
+    entry["function"]["arguments"] = std::move(call.arguments);
+  }
+  return json;
+}
+
+Json tools_json(const Conversation& conversation, const TemplateTraits& traits,
+                const Markers& markers) {
+  Json tools;
+  for (const Tool& tool : conversation.tools) {
+    Json& function = tools.emplace_back(escaped(tool_definition(tool), markers))["function"];
+    if (traits.bare_tools || !traits.tools) continue;
+    function.emplace("description", "");
+    function.emplace("parameters", Json{{"type", "object"}, {"properties", Json::object()}});
+  }
+  return tools;
+}
+
+}  // namespace
+
+Json template_input(const Conversation& conversation, const Json& fixed_variables, const TemplateTraits& traits,
+                    const Markers& markers, bool pointing) {
+  Json variables = escaped(conversation.template_variables, markers);
+  variables.update(fixed_variables);
+  if (const std::string& effort = conversation.effort; !effort.empty()) {
+    variables.emplace("enable_thinking", effort != "none");
+    if (traits.efforts.contains(effort)) variables.emplace("reasoning_effort", effort);
+  }
+
+  size_t pointers = 0;
+  for (const Message& message : conversation.messages)
+    pointers += pointing ? message.markers.size() : 0;
+  Messages messages = escaped_messages(
+      std::span(conversation.messages).first(conversation.messages.size() - (conversation.continues ? 1 : 0)),
+      markers, pointers);
+  Json tools = tools_json(conversation, traits, markers);
+  if (!tools.is_null() && !traits.tools)
+    describe_tools(std::exchange(tools, {}), traits.format.calls, messages);
+  if (traits.calls && !traits.parallel_calls) messages = one_call_at_a_time(std::move(messages));
+
+  Json list = Json::array();
+  for (Message& message : fit_roles(std::move(messages), traits))
+    list.push_back(message_json(std::move(message), traits));
+  variables["tools"] = std::move(tools);
+  variables["messages"] = std::move(list);
+  return variables;
+}
+
+}  // namespace reprise

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "chat/conversation.h"
+#include "model/markers.h"
+#include "prompt/template_traits.h"
+
+namespace reprise {
+
+/// A conversation as a template's variables, escaped, and in a shape that this template shows in
+/// full. A message's shape depends on those before it alone, so a conversation only grows.
+///
+/// If `pointing`, the conversation's cache markers become `Markers::pointer`s, numbered from the
+/// last one backwards, up to `kMaxCacheMarkers`.
+Json template_input(const Conversation& conversation, const Json& fixed_variables, const TemplateTraits& traits,
+                    const Markers& markers, bool pointing);
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "model/chat_template.h"
+#include "prompt/reply_format.h"
+
+namespace reprise {
+
+/// What a chat template can show, found by trying it. Templates refuse the rest, or drop it in
+/// silence.
+struct TemplateTraits {
+  TemplateTraits() = default;
+  /// `variables` are those that every render gets.
+  TemplateTraits(const ChatTemplate& chat_template, const Json& variables);
+
+  ReplyFormat format = choose_reply_format("");
+
+  bool system = true;
+  /// Where it stands, after other messages.
+  bool later_system = true;
+  bool repeated_roles = true;
+  bool empty_messages = true;
+
+  bool tools = true;
+  /// With no description or parameters.
+  bool bare_tools = true;
+  bool calls = true;
+  bool parallel_calls = true;
+  bool broken_arguments = true;
+  bool text_and_reasoning_with_calls = true;
+  bool results = true;
+  bool user_after_result = true;
+
+  /// It reads `reasoning_content`, and not `reasoning` or `thinking`.
+  bool reasoning_content = true;
+  /// The values of `reasoning_effort` that it takes.
+  std::set<std::string> efforts;
+};
+
+}  // namespace reprise

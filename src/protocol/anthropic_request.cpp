@@ -1,0 +1,151 @@
+#include "protocol/anthropic_request.h"
+
+#include <utility>
+
+#include "base/text.h"
+#include "protocol/conversation_builder.h"
+#include "protocol/settings.h"
+
+namespace reprise::anthropic {
+namespace {
+
+// Of what Anthropic's own servers did or hid.
+bool is_left_out(std::string_view type) {
+  return type == "redacted_thinking" || type.ends_with("_tool_use") || type.ends_with("_tool_result");
+}
+
+void read_blocks(const Field& content, ConversationBuilder& builder);
+
+void read_block(const Field& block, ConversationBuilder& builder) {
+  const std::string& type = block["type"].text();
+  if (type == "text") {
+    builder.add_text(block["text"].text());
+  } else if (type == "thinking") {
+    builder.add_reasoning(block["thinking"].text());
+  } else if (type == "tool_use") {
+    builder.add_call(block["id"].text(), block["name"].text(), block["input"].object());
+  } else if (type == "tool_reference") {
+    builder.add_text(block["tool_name"].text());
+  } else if (type == "search_result" || type == "compaction") {
+    read_blocks(block["content"], builder);
+  } else if (type == "document" && block["source"]["type"].text() == "text") {
+    builder.add_text(block["source"]["data"].text());
+  } else if (type == "document" && block["source"]["content"]) {
+    read_blocks(block["source"]["content"], builder);
+  } else if (type == "image" || type == "document" || type == "audio") {
+    builder.add_attachment(block, type);
+  } else if (!is_left_out(type)) {
+    block.refuse(fmt::format("is of type {}, which cannot be read here", excerpt(type)),
+                 Fault::kUnsupported);
+  }
+  builder.mark(read_cache_control(block));
+}
+
+void read_blocks(const Field& content, ConversationBuilder& builder) {
+  if (content.json().is_string()) {
+    builder.add_text(content.text());
+    return;
+  }
+  if (!content.json().is_array()) content.expected("a string or an array of blocks");
+  for (size_t i = 0; i < content.size(); ++i) read_block(content.at(i), builder);
+}
+
+bool is_result(const Json& block) {
+  return member(block, "type") == "tool_result";
+}
+
+// Each result is a message of its own, and comes before what else the user says.
+void read_message(const Field& message, ConversationBuilder& builder) {
+  const std::string& name = message["role"].text();
+  if (name != "user" && name != "assistant" && name != "system")
+    message["role"].expected("user, assistant or system");
+  const Field content = message["content"];
+  if (name != "user" || !content.json().is_array()) {
+    builder.add_message(name == "user" ? Role::kUser : (name == "system" ? Role::kSystem : Role::kAssistant));
+    read_blocks(content, builder);
+    return;
+  }
+  size_t results = 0;
+  for (size_t i = 0; i < content.size(); ++i) {
+    const Field block = content.at(i);
+    if (!is_result(block.json())) continue;
+    ++results;
+    builder.add_message(Role::kTool).tool_call_id = block["tool_use_id"].text();
+    if (block["is_error"].flag()) builder.add_text("Error:");
+    if (block["content"]) read_blocks(block["content"], builder);
+    builder.mark(read_cache_control(block));
+  }
+  if (results > 0 && results == content.size()) return;
+  builder.add_message(Role::kUser);
+  for (size_t i = 0; i < content.size(); ++i) {
+    if (!is_result(content.json()[i])) read_block(content.at(i), builder);
+  }
+}
+
+std::string read_effort(const Field& body) {
+  const std::string thinking = body["thinking"]["type"].text_or_empty();
+  return thinking == "disabled" ? "none" : body["output_config"]["effort"].text_or_empty();
+}
+
+Conversation read_conversation(const Field& body, bool may_be_empty) {
+  ConversationBuilder builder;
+  if (const Field system = body["system"]; system && !system.json().empty() && system.json() != "") {
+    builder.add_message(Role::kSystem);
+    read_blocks(system, builder);
+  }
+  const Field messages = body["messages"];
+  if (!messages && !may_be_empty) messages.expected("an array");
+  if (messages.size(kMaxMessages) == 0 && !may_be_empty)
+    messages.refuse("must have at least one message");
+  for (size_t i = 0; i < messages.size(); ++i) read_message(messages.at(i), builder);
+  builder.mark(read_cache_control(body));
+
+  // A tool of any other type is Anthropic's own, and has no schema.
+  const Field tools = body["tools"];
+  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
+    const Field tool = tools.at(i);
+    if (tool["type"] && tool["type"].text() != "custom") continue;
+    tool["input_schema"].object();
+    builder.add_tool(read_tool(tool, "input_schema"), read_cache_control(tool));
+  }
+
+  Conversation conversation = builder.finish(body);
+  conversation.effort = read_effort(body);
+  if (body["thinking"])
+    conversation.template_variables.emplace("enable_thinking", conversation.effort != "none");
+  conversation.continues = messages.size() > 0 &&
+                           conversation.messages.back().role == Role::kAssistant &&
+                           conversation.messages.back().tool_calls.empty();
+  return conversation;
+}
+
+ToolChoice read_tool_choice(const Field& field) {
+  ToolChoice choice{.parallel = !field["disable_parallel_tool_use"].flag()};
+  const std::string type = field ? field["type"].text() : "auto";
+  if (type == "tool") return {ToolChoice::Mode::kRequired, {field["name"].text()}, false};
+  if (type == "any") {
+    choice.mode = ToolChoice::Mode::kRequired;
+  } else if (type == "none") {
+    choice.mode = ToolChoice::Mode::kNone;
+  } else if (type != "auto") {
+    field["type"].expected("auto, any, tool or none");
+  }
+  return choice;
+}
+
+}  // namespace
+
+Request read_request(const Json& json, const Sampling& defaults) {
+  const Field body(json);
+  Request request = read_settings(body, defaults);
+  request.prompts.emplace_back(read_conversation(body, request.handle.has_value()));
+  request.max_tokens = read_token_limit(body["max_tokens"]);
+  request.stop = read_stops(body["stop_sequences"]);
+  request.tool_choice = read_tool_choice(body["tool_choice"]);
+  for (const Field& format : {body["output_format"], body["output_config"]["format"]}) {
+    if (format) request.output = {format["schema"].object(), true, format.path()};
+  }
+  return request;
+}
+
+}  // namespace reprise::anthropic

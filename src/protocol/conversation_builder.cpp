@@ -1,0 +1,135 @@
+#include "protocol/conversation_builder.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/text.h"
+
+namespace reprise {
+
+Message& ConversationBuilder::add_message(Role role) {
+  parts_ = 0;
+  Message& message = conversation_.messages.emplace_back(role);
+  if (pending_seconds_ > 0) message.markers.push_back({0, std::exchange(pending_seconds_, 0)});
+  return message;
+}
+
+Message& ConversationBuilder::assistant() {
+  std::vector<Message>& messages = conversation_.messages;
+  return !messages.empty() && messages.back().role == Role::kAssistant
+             ? messages.back()
+             : add_message(Role::kAssistant);
+}
+
+void ConversationBuilder::add_text(std::string_view text) {
+  Message& message = conversation_.messages.back();
+  // Claude Code opens with this line, which is for Anthropic's servers and changes on each request.
+  if (conversation_.messages.size() == 1 && message.role == Role::kSystem && parts_ == 0 &&
+      text.starts_with("x-anthropic-billing-header:")) {
+    text = trim_start(text.substr(std::min(text.find('\n'), text.size())));
+    if (text.empty()) return;
+  }
+  if (parts_++ > 0) message.content += '\n';
+  message.content += text;
+}
+
+void ConversationBuilder::add_reasoning(std::string_view text) {
+  std::string& reasoning = conversation_.messages.back().reasoning;
+  if (!reasoning.empty() && !text.empty()) reasoning += '\n';
+  reasoning += text;
+}
+
+void ConversationBuilder::add_call(std::string id, std::string name, Json arguments) {
+  conversation_.messages.back().tool_calls.push_back(
+      {std::move(id), std::move(name), std::move(arguments)});
+}
+
+void ConversationBuilder::add_attachment(const Field& part, std::string_view kind) {
+  add_text(fmt::format("[This {} is left out, because the model reads text only.]", kind));
+  // Where a result cannot hold an image, clients send it in a user message just after.
+  const std::vector<Message>& messages = conversation_.messages;
+  const bool follows_result = messages.size() > 1 && messages.rbegin()[1].role == Role::kTool;
+  if (messages.back().role == Role::kUser && !follows_result)
+    attachment_ = {messages.size() - 1, part, std::string(kind)};
+}
+
+void ConversationBuilder::mark(int64_t seconds) {
+  if (seconds == 0 || conversation_.messages.empty()) return;
+  Message& message = conversation_.messages.back();
+  if (!message.tool_calls.empty() || trim(message.content).empty()) {
+    pending_seconds_ = std::max(pending_seconds_, seconds);
+  } else {
+    message.markers.push_back({message.content.size(), seconds});
+  }
+}
+
+void ConversationBuilder::add_tool(Tool tool, int64_t marker_seconds) {
+  if (conversation_.tools.size() == kMaxTools)
+    throw RequestError(Fault::kInvalid, "tools", "'tools' has more than {} tools", kMaxTools);
+  conversation_.tools.push_back(std::move(tool));
+  tools_seconds_ = std::max(tools_seconds_, marker_seconds);
+}
+
+Conversation ConversationBuilder::finish(const Field& body) {
+  check_attachment();
+  std::vector<Message>& messages = conversation_.messages;
+  if (pending_seconds_ > 0)
+    messages.back().markers.push_back({messages.back().content.size(), pending_seconds_});
+  // Templates put tools before the system prompt, in it or after it.
+  const auto first = std::ranges::find_if(
+      messages, [](const Message& message) { return message.role != Role::kSystem; });
+  if (tools_seconds_ > 0 && first != messages.end())
+    first->markers.insert(first->markers.begin(), {0, tools_seconds_});
+  if (messages.size() > 1 && messages[0].role == Role::kSystem && messages[0].content.empty())
+    messages.erase(messages.begin());
+
+  std::ranges::stable_sort(conversation_.tools, {}, &Tool::name);
+  if (const Field variables = body["chat_template_kwargs"])
+    conversation_.template_variables = variables.object();
+  return std::move(conversation_);
+}
+
+void ConversationBuilder::check_attachment() const {
+  if (!attachment_) return;
+  const auto later = std::span(conversation_.messages).subspan(attachment_->message + 1);
+  if (std::ranges::all_of(later, [](const Message& next) { return next.role == Role::kSystem; })) {
+    attachment_->part.refuse(
+        fmt::format("cannot be read: this model reads text only, so leave the {} out", attachment_->kind),
+        Fault::kUnsupported);
+  }
+}
+
+Json parse_arguments(const std::string& text) {
+  if (trim(text).empty()) return Json::object();
+  try {
+    constexpr size_t kMaxArgumentValues = 100'000;
+    if (Json parsed = parse_json(text, kMaxArgumentValues); parsed.is_object()) return parsed;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a model's broken call stays its text.
+  }
+  return text;
+}
+
+Tool read_tool(const Field& field, std::string_view schema_key) {
+  Tool tool{.name = field["name"].text(), .strict = field["strict"].flag()};
+  if (const Field description = field["description"]) tool.description = description.text();
+  if (const Field schema = field[schema_key]) tool.parameters = schema.object();
+  return tool;
+}
+
+int64_t read_marker_lifetime(const Field& ttl, int64_t usual) {
+  static const std::map<std::string_view, int64_t> lifetimes{
+      {"5m", 300}, {"in_memory", 300}, {"30m", 1800}, {"1h", 3600}, {"12h", 43'200}, {"24h", 86'400}};
+  if (!ttl) return usual;
+  const auto found = lifetimes.find(ttl.text());
+  if (found == lifetimes.end()) ttl.expected("5m, 30m, 1h, 12h or 24h");
+  return found->second;
+}
+
+int64_t read_cache_control(const Field& holder) {
+  constexpr int64_t kFiveMinutes = 300;
+  if (member(holder.json(), "cache_control").is_null()) return 0;
+  return read_marker_lifetime(holder["cache_control"]["ttl"], kFiveMinutes);
+}
+
+}  // namespace reprise

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "chat/conversation.h"
+#include "protocol/field.h"
+
+namespace reprise {
+
+constexpr size_t kMaxMessages = 100'000;
+constexpr size_t kMaxTools = 10'000;
+
+/// Gathers a conversation from any API's parts. What carries no meaning is normalised here, so the
+/// same conversation comes out the same through each. Failures throw RequestError.
+class ConversationBuilder {
+ public:
+  /// The reference lasts until the next message.
+  Message& add_message(Role role);
+  /// The last message if it is the assistant's, and else a new one.
+  Message& assistant();
+
+  // These go on with the last message.
+
+  /// Parts are joined with a line break.
+  void add_text(std::string_view text);
+  void add_reasoning(std::string_view text);
+  void add_call(std::string id, std::string name, Json arguments);
+  /// An image, a sound or a file, as `kind` says. It becomes a note that the model cannot read it,
+  /// unless it turns out to be in the newest user message.
+  void add_attachment(const Field& part, std::string_view kind);
+  /// Puts a cache marker after all that has been added, unless `seconds` is 0.
+  void mark(int64_t seconds);
+
+  void add_tool(Tool tool, int64_t marker_seconds = 0);
+
+  /// Reads the fields that all APIs share.
+  Conversation finish(const Field& body);
+
+ private:
+  struct Attachment {
+    size_t message;
+    Field part;
+    std::string kind;
+  };
+
+  void check_attachment() const;
+
+  Conversation conversation_;
+  size_t parts_ = 0;  // Of the last message's text.
+  std::optional<Attachment> attachment_;  // The last one that a user sent.
+  int64_t pending_seconds_ = 0;  // Of a marker for the start of the next message.
+  int64_t tools_seconds_ = 0;
+};
+
+/// A call's arguments as OpenAI's APIs carry them: JSON in a string.
+Json parse_arguments(const std::string& text);
+
+/// Reads a tool's name and description, and its schema from the member `schema_key`.
+Tool read_tool(const Field& field, std::string_view schema_key);
+
+/// The seconds of a marker's `ttl`.
+int64_t read_marker_lifetime(const Field& ttl, int64_t usual);
+/// The seconds of Anthropic's marker on this object, or 0 if it has none.
+int64_t read_cache_control(const Field& holder);
+
+}  // namespace reprise

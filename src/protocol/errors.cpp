@@ -1,0 +1,61 @@
+#include "protocol/errors.h"
+
+#include <string>
+
+namespace reprise {
+namespace {
+
+struct ErrorKind {
+  int status;
+  const char* openai_code;
+  const char* anthropic_type = "invalid_request_error";
+};
+
+ErrorKind kind_of(Fault fault) {
+  // clang-format off
+  switch (fault) {
+    case Fault::kInvalid: return {400, "invalid_value"};
+    case Fault::kUnsupported: return {400, "unsupported_value"};
+    case Fault::kContextExceeded: return {400, "context_length_exceeded"};
+    case Fault::kTooLarge: return {413, "request_too_large", "request_too_large"};
+    case Fault::kUnauthenticated: return {401, "invalid_api_key", "authentication_error"};
+    case Fault::kForbidden: return {403, "forbidden_origin", "permission_error"};
+    case Fault::kNotFound: return {404, "unknown_url", "not_found_error"};
+    case Fault::kUnknownHandle: return {404, "cache_not_found", "not_found_error"};
+    case Fault::kUnknownResponse: return {404, "response_not_found"};
+    case Fault::kUnknownPrevious: return {400, "previous_response_not_found"};
+    case Fault::kOverQuota: return {400, "cache_quota_exceeded"};
+    case Fault::kClientGone: return {499, "client_closed_request"};
+    case Fault::kUnavailable: return {503, "unavailable", "overloaded_error"};
+    case Fault::kInternal: break;
+  }
+  // clang-format on
+  return {500, "internal_error", "api_error"};
+}
+
+}  // namespace
+
+int error_status(const RequestError& error) {
+  return kind_of(error.fault()).status;
+}
+
+Json openai_error(const RequestError& error) {
+  const ErrorKind kind = kind_of(error.fault());
+  return {{"error",
+           {{"message", error.what()},
+            {"type", kind.status < 500 ? "invalid_request_error" : "server_error"},
+            {"param", error.field().empty() ? Json() : Json(error.field())},
+            {"code", kind.openai_code}}}};
+}
+
+Json anthropic_error(const RequestError& error, std::string_view request_id) {
+  std::string message = error.what();
+  if (const auto* overflow = dynamic_cast<const ContextOverflow*>(&error)) {
+    message = fmt::format("prompt is too long: {} > {} maximum", overflow->size, overflow->context - 1);
+  }
+  return {{"type", "error"},
+          {"error", {{"type", kind_of(error.fault()).anthropic_type}, {"message", message}}},
+          {"request_id", request_id}};
+}
+
+}  // namespace reprise

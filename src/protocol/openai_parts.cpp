@@ -1,0 +1,173 @@
+#include "protocol/openai_parts.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/text.h"
+
+namespace reprise::openai {
+namespace {
+
+constexpr int64_t kHalfAnHour = 1800;
+
+std::string type_of(const Field& field) {
+  return field["type"] ? field["type"].text() : "function";
+}
+
+Field fields_of(const Field& field) {
+  const Field nested = field[type_of(field)];
+  return nested ? nested : field;
+}
+
+std::string full_name(const std::string& space, const std::string& name) {
+  return space.empty() ? name : space + "." + name;
+}
+
+int64_t usual_lifetime(const Field& body) {
+  return read_marker_lifetime(body["prompt_cache_options"]["ttl"],
+                              read_marker_lifetime(body["prompt_cache_retention"], kHalfAnHour));
+}
+
+std::optional<Tool> read_own_tool(const Field& field) {
+  const std::string type = type_of(field);
+  if (type != "function" && type != "custom") return std::nullopt;
+  Tool tool = read_tool(fields_of(field), "parameters");
+  if (type == "function") return tool;
+  Json input = {{"type", "string"}};
+  if (const Field format = fields_of(field)["format"]; format && type_of(format) == "grammar") {
+    input["description"] =
+        "Text that follows this grammar:\n" + fields_of(format)["definition"].text();
+  }
+  tool.custom = true;
+  tool.parameters = {{"type", "object"},
+                     {"properties", {{kCustomInput, std::move(input)}}},
+                     {"required", Json::array({kCustomInput})}};
+  return tool;
+}
+
+// Templates have no place for a namespace's description, so its first tool has it.
+void read_namespace(const Field& field, ConversationBuilder& builder) {
+  std::vector<Tool> tools;
+  for (size_t i = 0; i < field["tools"].size(kMaxTools); ++i) {
+    if (std::optional<Tool> tool = read_own_tool(field["tools"].at(i)))
+      tools.push_back(std::move(*tool));
+  }
+  const std::string about = field["description"].text_or_empty();
+  if (!tools.empty() && !about.empty()) {
+    std::optional<std::string>& first = std::ranges::min_element(tools, {}, &Tool::name)->description;
+    first = about + (first ? "\n\n" + *first : "");
+  }
+  for (Tool& tool : tools) {
+    tool.space = field["name"].text();
+    tool.name = full_name(tool.space, tool.name);
+    builder.add_tool(std::move(tool));
+  }
+}
+
+std::string chosen_name(const Field& field) {
+  if (type_of(field) != "function" && type_of(field) != "custom")
+    field.refuse("names a tool that this server cannot run", Fault::kUnsupported);
+  return full_name(field["namespace"].text_or_empty(), fields_of(field)["name"].text());
+}
+
+ToolChoice::Mode read_mode(const Field& field) {
+  if (!field || field.text() == "auto") return ToolChoice::Mode::kAuto;
+  if (field.text() == "none") return ToolChoice::Mode::kNone;
+  if (field.text() != "required") field.expected("auto, none or required");
+  return ToolChoice::Mode::kRequired;
+}
+
+}  // namespace
+
+Role read_role(const Field& field) {
+  for (const Role role : {Role::kSystem, Role::kUser, Role::kAssistant, Role::kTool}) {
+    if (field.text() == role_name(role)) return role;
+  }
+  if (field.text() != "developer") field.expected("system, developer, user, assistant or tool");
+  return Role::kSystem;
+}
+
+void read_content(const Field& content, const Field& body, ConversationBuilder& builder) {
+  static const std::map<std::string_view, std::string_view> attachments{
+      {"image_url", "image"}, {"input_image", "image"}, {"audio_url", "audio"},
+      {"input_audio", "audio"}, {"video_url", "video"}, {"file", "file"}, {"input_file", "file"}};
+  if (content.json().is_string()) {
+    builder.add_text(content.text());
+    return;
+  }
+  if (!content.json().is_array()) content.expected("a string or an array of parts");
+  for (size_t i = 0; i < content.size(); ++i) {
+    const Field part = content.at(i);
+    const std::string& type = part["type"].text();
+    if (type == "text" || type == "input_text" || type == "output_text" || type == "refusal") {
+      builder.add_text(part[type == "refusal" ? type : "text"].text());
+    } else if (const auto kind = attachments.find(type); kind != attachments.end()) {
+      builder.add_attachment(part, kind->second);
+    } else {
+      part.refuse(fmt::format("is of type {}, and this model reads text only", excerpt(type)),
+                  Fault::kUnsupported);
+    }
+    builder.mark(read_cache_control(part));
+    if (const Field breakpoint = part["prompt_cache_breakpoint"])
+      builder.mark(read_marker_lifetime(breakpoint["ttl"], usual_lifetime(body)));
+  }
+}
+
+void read_tools(const Field& tools, ConversationBuilder& builder) {
+  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
+    const Field field = tools.at(i);
+    field.object();
+    if (type_of(field) == "namespace") {
+      read_namespace(field, builder);
+    } else if (std::optional<Tool> tool = read_own_tool(field)) {
+      builder.add_tool(std::move(*tool), read_cache_control(field));
+    }
+  }
+}
+
+void read_call(const Field& call, const Field& id, ConversationBuilder& builder) {
+  const Field fields = fields_of(call);
+  builder.add_call(id.text_or_empty(),
+                   full_name(call["namespace"].text_or_empty(), fields["name"].text()),
+                   type_of(call).starts_with("custom")
+                       ? Json{{kCustomInput, fields["input"].text()}}
+                       : parse_arguments(fields["arguments"].text()));
+}
+
+void read_cache_options(const Field& body, ConversationBuilder& builder) {
+  const Field options = body["prompt_cache_options"];
+  if ((options || body["prompt_cache_retention"]) && options["mode"].text_or_empty() != "explicit")
+    builder.mark(usual_lifetime(body));
+  builder.mark(read_cache_control(body));
+}
+
+ToolChoice read_tool_choice(const Field& body) {
+  const Field field = body["tool_choice"];
+  ToolChoice choice{.parallel = !body["parallel_tool_calls"] || body["parallel_tool_calls"].flag()};
+  if (!field.json().is_object()) {
+    choice.mode = read_mode(field);
+  } else if (type_of(field) == "allowed_tools") {
+    const Field tools = fields_of(field)["tools"];
+    choice.mode = read_mode(fields_of(field)["mode"]);
+    for (size_t i = 0; i < tools.size(kMaxTools); ++i) choice.names.push_back(chosen_name(tools.at(i)));
+    if (choice.names.empty()) tools.refuse("must have at least one tool");
+  } else {
+    choice = {ToolChoice::Mode::kRequired, {chosen_name(field)}, false};
+  }
+  return choice;
+}
+
+std::optional<OutputSchema> read_output_format(const Field& format) {
+  if (!format || format["type"].text() == "text") return std::nullopt;
+  if (format["type"].text() == "json_object") {
+    const Field schema = format["schema"];  // As llama-server takes it.
+    return OutputSchema{schema ? schema.object() : Json{{"type", "object"}}, false, format.path()};
+  }
+  if (format["type"].text() != "json_schema")
+    format["type"].expected("text, json_object or json_schema");
+  const Field fields = fields_of(format);
+  return OutputSchema{fields["schema"].object(), fields["strict"].flag(), format.path()};
+}
+
+}  // namespace reprise::openai

@@ -1,0 +1,16 @@
+// OpenAI's Responses requests. Unknown fields are ignored. Failures throw RequestError.
+#pragma once
+
+#include "base/json.h"
+#include "chat/request.h"
+
+namespace reprise::responses {
+
+/// Makes the request's `input` an array of items, and returns it.
+Json& input_items(Json& body);
+
+/// `earlier` has the items of the responses that this one follows. `defaults` fills in the sampling
+/// fields that the request leaves out.
+Request read_request(const Json& body, const Json& earlier, const Sampling& defaults);
+
+}  // namespace reprise::responses

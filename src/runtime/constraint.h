@@ -1,0 +1,52 @@
+// Constrained decoding, by llguidance.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string_view>
+
+#include "base/tokens.h"
+#include "model/tokenizer.h"
+
+struct RepriseMatcher;
+struct RepriseVocabulary;
+
+namespace reprise {
+
+/// One reply's way through a grammar. Its calls throw Error if that takes more work than allowed.
+class Constraint {
+ public:
+  Constraint copy() const;
+
+  /// Rules out the tokens that may not come next.
+  void mask(std::span<float> logits);
+  void accept(Token token);
+
+ private:
+  friend class GrammarCompiler;
+  explicit Constraint(RepriseMatcher* matcher);
+
+  std::unique_ptr<RepriseMatcher, void (*)(RepriseMatcher*)> matcher_;
+};
+
+/// Safe to use from any thread. It indexes the vocabulary when it is first used.
+class GrammarCompiler {
+ public:
+  /// One of `ends` may follow wherever a grammar may end.
+  GrammarCompiler(const Tokenizer& tokenizer, Tokens ends);
+
+  /// The grammar is in llguidance's Lark syntax, and names markers by their ids. Throws Error with
+  /// the reason if it does not compile.
+  Constraint compile(std::string_view grammar);
+
+ private:
+  void index_vocabulary();
+
+  const Tokenizer& tokenizer_;
+  Tokens ends_;
+  std::mutex mutex_;
+  std::unique_ptr<RepriseVocabulary, void (*)(RepriseVocabulary*)> vocabulary_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "chat/request.h"
+#include "protocol/reply_writer.h"
+#include "server/http_server.h"
+#include "server/local_model.h"
+
+namespace reprise {
+
+ReplyHead reply_head(const LocalModel& local, const HttpRequest& http);
+
+/// Runs a request, and answers it whole or as a stream. Throws RequestError.
+HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<Request> request,
+                    std::shared_ptr<ReplyWriter> writer);
+
+/// The length of a conversation's prompt.
+size_t count_tokens(const LocalModel& local, const HttpRequest& http, const Request& request);
+
+}  // namespace reprise

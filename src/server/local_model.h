@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "model/model.h"
+#include "prompt/prompt_builder.h"
+#include "runtime/constraint.h"
+#include "runtime/runtime.h"
+#include "server/look_ahead.h"
+#include "server/pin_keeper.h"
+
+namespace reprise {
+
+/// A model that this process runs, with what its requests share.
+struct LocalModel {
+  /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
+  LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
+             std::function<int64_t()> template_time);
+
+  std::string name;
+  const Model& model;
+  Runtime& runtime;
+  PromptBuilder prompts;
+  GrammarCompiler grammars;
+  PinKeeper pins;
+  LookAhead look_ahead;
+};
+
+/// The namespace, in every tier, of a tenant's requests with this salt.
+std::string cache_space(const std::string& tenant, const std::string& salt);
+
+}  // namespace reprise

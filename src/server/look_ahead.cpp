@@ -1,0 +1,51 @@
+#include "server/look_ahead.h"
+
+#include <spdlog/spdlog.h>
+
+#include <exception>
+#include <memory>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+class IdleLog final : public Listener {
+ public:
+  explicit IdleLog(std::string id) : id_(std::move(id)) {}
+
+  bool on_token(const Sample& /*sample*/) override { return false; }
+
+  void on_end(const Outcome& outcome) override {
+    if (outcome.computed_tokens > 0) spdlog::info("{} idle={}", id_, outcome.computed_tokens);
+  }
+
+ private:
+  std::string id_;
+};
+
+}  // namespace
+
+void LookAhead::prepare(std::string id, Conversation conversation, Tokens computed,
+                        std::string space) {
+  // With more than this waiting, the server is not idle.
+  constexpr size_t kLongestQueue = 8;
+  if (!runtime_.reuses() || worker_.backlog() >= kLongestQueue) return;
+  worker_.post([this, id = std::move(id), conversation = std::move(conversation),
+                computed = std::move(computed), space = std::move(space)]() mutable {
+    try {
+      Tokens next = prompts_.build_opening(std::move(conversation), space);
+      if (next.empty() || starts_with(next, computed)) return;
+      std::vector<Job> jobs(1);
+      jobs[0] = {.listener = std::make_shared<IdleLog>(id),
+                 .boundaries = message_boundaries(model_, next),
+                 .space = space,
+                 .ahead = true};
+      jobs[0].prompt = std::move(next);
+      runtime_.submit(std::move(jobs));
+    } catch (const std::exception& error) {
+      spdlog::debug("{} has no next turn: {}", id, error.what());
+    }
+  });
+}
+
+}  // namespace reprise

@@ -1,0 +1,160 @@
+#include "server/response_store.h"
+
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/files.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kResponsesFormat = 1;
+
+constexpr const char* kResponsesSchema = R"(
+  PRAGMA auto_vacuum = FULL;
+  PRAGMA journal_mode = WAL;
+  BEGIN;
+  CREATE TABLE responses (id TEXT PRIMARY KEY, tenant TEXT, previous TEXT, created INTEGER,
+                          hidden INTEGER, bytes INTEGER, items TEXT, response TEXT);
+  CREATE INDEX by_previous ON responses (previous);
+  CREATE INDEX by_age ON responses (created) WHERE NOT hidden;
+  CREATE INDEX by_tenant ON responses (tenant, created) WHERE NOT hidden;
+  CREATE TABLE tenants (tenant TEXT PRIMARY KEY, bytes INTEGER);
+  CREATE TRIGGER added AFTER INSERT ON responses BEGIN
+    INSERT INTO tenants VALUES (new.tenant, new.bytes) ON CONFLICT DO UPDATE SET bytes = bytes + new.bytes;
+  END;
+  CREATE TRIGGER changed AFTER UPDATE OF bytes ON responses BEGIN
+    UPDATE tenants SET bytes = bytes + new.bytes - old.bytes WHERE tenant = new.tenant;
+  END;
+  CREATE TRIGGER removed AFTER DELETE ON responses BEGIN
+    UPDATE tenants SET bytes = bytes - old.bytes WHERE tenant = old.tenant;
+  END;
+  PRAGMA user_version = 1;
+  COMMIT;
+)";
+
+}  // namespace
+
+ResponseStore::ResponseStore(const std::filesystem::path& cache_folder,
+                             std::function<int64_t()> now, size_t tenant_bytes)
+    : path_(cache_folder / "responses" / "responses.db"), now_(std::move(now)), tenant_bytes_(tenant_bytes) {}
+
+bool ResponseStore::open(bool create) {
+  constexpr int kPatienceMs = 10'000;
+  if (!std::filesystem::exists(path_)) database_.reset();
+  if (database_) return true;
+  if (!create && !std::filesystem::exists(path_)) return false;
+  const FolderLock lock(path_.parent_path());
+  // SQLite would let others read it.
+  if (!std::filesystem::exists(path_)) RawFile(path_, RawFile::Mode::kWrite).write({});
+  Database database(path_, kPatienceMs);
+  const int64_t format = database.run("PRAGMA user_version");
+  if (format > kResponsesFormat)
+    throw Error("{} is of format {}, from a later release of reprise", path_.string(), format);
+  if (format == 0) database.script(kResponsesSchema);
+  // A commit outlasts a crash of the server without waiting for the disk.
+  database.script("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
+  database_ = std::move(database);
+  return true;
+}
+
+template <class Work>
+void ResponseStore::change(Work work) {
+  try {
+    database_->script("BEGIN IMMEDIATE");
+    work();
+    database_->script("COMMIT");
+  } catch (const std::exception&) {
+    database_.reset();
+    throw;
+  }
+}
+
+void ResponseStore::add(const std::string& tenant, const Json& input, const Json& response) {
+  const std::string id = response.at("id");
+  const auto previous = member_or<std::string>(response, "previous_response_id", "");
+  const std::string items = dump_json({{"input", input}, {"output", response.at("output")}});
+  const std::string text = dump_json(response);
+  const std::scoped_lock lock(mutex_);
+  open(true);
+  change([&] {
+    if (!previous.empty() && database_->run("SELECT 1 FROM responses WHERE id = ?", previous) == 0)
+      throw Error("{} has been deleted meanwhile", previous);
+    database_->run("INSERT INTO responses VALUES (?, ?, ?, ?, 0, ?, ?, ?)", id, sha256_hex(tenant),
+                   previous, now_(), items.size() + text.size(), items, text);
+    make_room(sha256_hex(tenant), id);
+  });
+}
+
+std::optional<Json> ResponseStore::find(const std::string& tenant, const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  if (!open(false)) return std::nullopt;
+  Database::Rows row = database_->query(
+      "SELECT response FROM responses WHERE id = ? AND tenant = ? AND NOT hidden AND created > ?",
+      id, sha256_hex(tenant), now_() - kLifetime);
+  if (!row.next()) return std::nullopt;
+  return Json::parse(row.bytes(0));
+}
+
+std::optional<Json> ResponseStore::history(const std::string& tenant, const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  if (!open(false)) return std::nullopt;
+  Database::Rows rows = database_->query(R"(
+      WITH RECURSIVE chain (depth, previous, items) AS (
+        SELECT 0, previous, items FROM responses
+        WHERE id = ? AND tenant = ? AND NOT hidden AND created > ?
+        UNION ALL
+        SELECT depth + 1, r.previous, r.items FROM chain JOIN responses r ON r.id = chain.previous)
+      SELECT items FROM chain)",
+      id, sha256_hex(tenant), now_() - kLifetime);
+  std::vector<Json> turns;
+  while (rows.next()) turns.push_back(Json::parse(rows.bytes(0)));
+  if (turns.empty()) return std::nullopt;
+  Json items = Json::array();
+  for (Json& turn : std::views::reverse(turns)) {
+    for (const char* key : {"input", "output"}) {
+      for (Json& item : turn.at(key)) items.push_back(std::move(item));
+    }
+  }
+  return items;
+}
+
+bool ResponseStore::remove(const std::string& tenant, const std::string& id) {
+  if (!find(tenant, id)) return false;
+  const std::scoped_lock lock(mutex_);
+  if (!open(false)) return false;
+  change([&] { drop(id); });
+  database_->script("PRAGMA wal_checkpoint(TRUNCATE)");
+  return true;
+}
+
+// Hides a response, and deletes the hidden ones from there back that no other follows.
+void ResponseStore::drop(std::string id) {
+  database_->run(
+      "UPDATE responses SET hidden = 1, response = NULL, bytes = length(CAST(items AS BLOB)) WHERE id = ?", id);
+  while (!id.empty()) {
+    Database::Rows deleted = database_->query(R"(
+        DELETE FROM responses
+        WHERE id = ?1 AND hidden AND NOT EXISTS (SELECT 1 FROM responses WHERE previous = ?1)
+        RETURNING previous)", id);
+    id = deleted.next() ? std::string(deleted.bytes(0)) : "";
+  }
+}
+
+void ResponseStore::make_room(const std::string& tenant, const std::string& newest) {
+  const auto first_id = [](Database::Rows rows) { return rows.next() ? std::string(rows.bytes(0)) : ""; };
+  while (true) {
+    std::string id = first_id(database_->query(
+        "SELECT id FROM responses WHERE NOT hidden AND created <= ? LIMIT 1", now_() - kLifetime));
+    if (id.empty() && std::cmp_greater(database_->run("SELECT bytes FROM tenants WHERE tenant = ?", tenant), tenant_bytes_)) {
+      id = first_id(database_->query(
+          "SELECT id FROM responses WHERE tenant = ? AND NOT hidden ORDER BY created, rowid LIMIT 1", tenant));
+    }
+    if (id.empty() || id == newest) return;
+    drop(std::move(id));
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "chat/request.h"
+#include "server/handles.h"
+#include "server/local_model.h"
+#include "server/response_store.h"
+
+namespace reprise {
+
+/// `/v1/responses`: makes responses, and stores them for later requests. Safe to use from any thread.
+class Responses {
+ public:
+  Responses(const std::filesystem::path& cache_folder, LocalModel& local, Handles& handles);
+
+  /// This must last until the server is closed.
+  void add_routes(HttpServer& server);
+
+  /// Reads a request with all that it refers to, and leaves its own items in the body's `input`.
+  /// Throws RequestError.
+  Request read(const std::string& tenant, Json& body);
+
+ private:
+  HttpResponse create(const HttpRequest& http);
+  Json retrieve(const HttpRequest& http);
+  Json remove(const HttpRequest& http);
+  Json stored_item(const std::string& tenant, const Field& reference);
+
+  LocalModel& local_;
+  Handles& handles_;
+  ResponseStore store_;
+};
+
+}  // namespace reprise

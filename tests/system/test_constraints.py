@@ -1,0 +1,138 @@
+"""Forced calls and schemas, on models that would never get them right by themselves."""
+
+import json
+
+import jsonschema
+import openai
+import pydantic
+import pytest
+from harness import TINY_END, Server, template, user, write_tiny
+from tools import WEATHER, closed, function, named
+
+# A real template for each format, and the tokens that its model has for it.
+FORMATS = {
+    "qwen3": ("qwen-json", "<tool_call> </tool_call> <think> </think>"),
+    "qwen3_5_think": ("qwen-xml", "<tool_call> </tool_call> <think> </think>"),
+    "llama3_1": ("llama3", "<|start_header_id|> <|python_tag|>"),
+    "mistral_medium_3_5": ("mistral", "[TOOL_CALLS] [ARGS] [THINK] [/THINK]"),
+    "gemma4": ("gemma", '<|tool_call> <tool_call|> <|"|> <|channel> <channel|>'),
+    "gptoss": ("gpt-oss", "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|call|>"),
+    "glm4moe": ("glm-4.5", "<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>"),
+    "glm4_7": ("glm", "<tool_call> </tool_call> <arg_key> </arg_value> <think> </think>"),
+    "lfm2": ("lfm2", "<|tool_call_start|> <|tool_call_end|>"),
+    "gemma3": ("qwen-json", "<start_of_turn>"),
+}
+RICH = closed(
+    unit=WEATHER["properties"]["unit"],
+    count={"type": "integer", "minimum": 3, "maximum": 40},
+    code={"type": "string", "pattern": "^[0-9]{3}$"},
+    note={"type": ["string", "null"], "maxLength": 5},
+    places={"type": "array", "items": {"$ref": "#/$defs/place"}, "maxItems": 2},
+    extra={"type": "boolean"},
+) | {"$defs": {"place": WEATHER}}
+RICH["required"].remove("extra")
+TOOLS = [function("plan", RICH, strict=True), function("weather"), function("now", closed())]
+SCHEMAS = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOLS}
+
+
+@pytest.fixture(scope="module", params=[(name, own) for name in FORMATS for own in (True, False)], ids=str)
+def server(request, tmp_path_factory):
+    name, has_tokens = request.param
+    tokens = FORMATS[name][1].split() if has_tokens else []
+    model = write_tiny(tmp_path_factory.mktemp("tiny") / "model.gguf", control_tokens=tokens)
+    with Server(model, *template(name)) as server:
+        assert f"tool calls as {FORMATS[name][0]}," in server.log
+        server.bias = {260 + index: 4 for index in range(len(tokens))} | {TINY_END: 3}
+        # Without a token for it, noise never closes the reasoning that these templates open.
+        server.variables = {} if has_tokens else {"enable_thinking": False}
+        server.has_tokens = has_tokens
+        yield server
+
+
+def ask(server, **fields):
+    extra = {"chat_template_kwargs": server.variables}
+    fields = {"logit_bias": server.bias, "max_tokens": 4000, "extra_body": extra} | fields
+    return server.chat(user("Go"), **fields).choices
+
+
+def test_a_forced_call_fits_its_schema(server):
+    names = set()
+    for choice in ask(server, tools=TOOLS, tool_choice="required", n=24, seed=1):
+        assert choice.finish_reason == "tool_calls" and not choice.message.content
+        for call in choice.message.tool_calls:
+            names.add(call.function.name)
+            jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[call.function.name])
+    assert names == set(SCHEMAS)
+    for choice in ask(server, tools=TOOLS, tool_choice=named("weather"), n=4, seed=1):
+        assert [call.function.name for call in choice.message.tool_calls] == ["weather"]
+
+
+def test_text_fits_its_schema(server):
+    format = {"type": "json_schema", "json_schema": {"name": "plan", "schema": RICH, "strict": True}}
+    for choice in ask(server, response_format=format, n=8, seed=1):
+        jsonschema.validate(json.loads(choice.message.content), RICH)
+
+
+def test_a_strict_tool_leaves_the_choice_and_binds_the_call(server):
+    for choice in ask(server, tools=TOOLS[:1], n=16, seed=1):
+        assert choice.finish_reason in ("stop", "tool_calls")
+        for call in choice.message.tool_calls or []:
+            jsonschema.validate(json.loads(call.function.arguments), RICH)
+    assert not any(choice.message.tool_calls for choice in ask(server, tools=TOOLS, tool_choice="none", n=8))
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_think", "glm4_7", "gemma4"])
+def test_a_free_string_ends_at_its_tag(real, name):
+    tool = function("weather", closed(city={"type": "string"}))
+    with Server(real.file, *template(name)) as server:
+        example = server.chat(
+            [*user("Weather in Oslo?"), said("Oslo"), RESULT, *user("Weather in Rome?")],
+            tools=[tool], tool_choice=named("weather"), temperature=0, max_tokens=60,
+            extra_body={"chat_template_kwargs": {"enable_thinking": False}},
+        )
+    assert json.loads(example.choices[0].message.tool_calls[0].function.arguments) == {"city": "Rome"}
+
+
+RESULT = {"role": "tool", "tool_call_id": "a", "content": "Rain."}
+
+
+def said(city):
+    call = {"name": "weather", "arguments": json.dumps({"city": city})}
+    return {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": call}]}
+
+
+class Capital(pydantic.BaseModel):
+    country: str
+    city: str
+
+
+def test_each_clients_parse_helper_gets_its_type_from_a_real_model(real):
+    messages = user("What is the capital of France? Answer in JSON.")
+    shared = {"model": "any", "extra_body": {"temperature": 0}}
+    chat = real.client.chat.completions.parse(messages=messages, response_format=Capital, **shared)
+    response = real.client.responses.parse(input=messages, text_format=Capital, **shared)
+    message = real.anthropic.messages.parse(messages=messages, output_format=Capital, max_tokens=99, **shared)
+    parsed = [chat.choices[0].message.parsed, response.output_parsed, message.parsed_output]
+    assert parsed == parsed[:1] * 3 and parsed[0].city == "Paris"
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"type": "integer", "minimum": 2, "maximum": 1}, "nsatisfiable"),
+        ({"$ref": "#/$defs/missing"}, "missing"),
+        ({"type": "string", "pattern": "("}, "regex"),
+    ],
+)
+def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause(tiny, schema, cause):
+    format = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema, "strict": True}}
+    with pytest.raises(openai.BadRequestError, match=cause) as refusal:
+        tiny.chat(user("Go"), response_format=format)
+    assert refusal.value.param == "response_format"
+
+
+def test_a_choice_of_tools_that_cannot_be_met_is_refused(tiny):
+    for fields in {"tools": TOOLS, "tool_choice": named("other")}, {"tool_choice": "required"}:
+        with pytest.raises(openai.BadRequestError, match="tool_choice"):
+            tiny.chat(user("Go"), **fields)
