@@ -52,8 +52,8 @@ fn compile(source: &[u8]) -> Result<Environment<'static>, Error> {
     Ok(env)
 }
 
-fn render(env: &Environment, json: &[u8], now: i64) -> Result<String, Error> {
-    let variables: Value = serde_json::from_slice(json).map_err(invalid)?;
+fn render(env: &Environment, packed: &[u8], now: i64) -> Result<String, Error> {
+    let variables: Value = rmp_serde::from_slice(packed).map_err(invalid)?;
     env.get_template(NAME)?.render(context! { reprise_now => now, ..variables })
 }
 
@@ -71,14 +71,14 @@ unsafe extern "C" fn reprise_template_new(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn reprise_template_render(
     env: &Environment<'static>,
-    json: *const u8,
+    packed: *const u8,
     size: usize,
     now: i64,
     sink: Sink,
     user: *mut c_void,
 ) -> bool {
-    let json = unsafe { std::slice::from_raw_parts(json, size) };
-    let result = guarded(|| render(env, json, now));
+    let packed = unsafe { std::slice::from_raw_parts(packed, size) };
+    let result = guarded(|| render(env, packed, now));
     let (Ok(text) | Err(text)) = &result;
     unsafe { sink(user, text.as_ptr(), text.len()) };
     result.is_ok()

@@ -46,9 +46,11 @@ ChatTemplate::ChatTemplate(std::string source)
 }
 
 std::string ChatTemplate::render(const Json& variables, int64_t now) const {
-  const std::string json = dump_json(variables);
+  // Escaping the text as JSON would take longer than rendering it.
+  std::string packed;
+  Json::to_msgpack(variables, packed);
   std::string text;
-  if (!reprise_template_render(compiled_.get(), json.data(), json.size(), now, reprise_assign, &text)) {
+  if (!reprise_template_render(compiled_.get(), packed.data(), packed.size(), now, reprise_assign, &text)) {
     throw Error("{}", excerpt(text));
   }
   return text;

@@ -1,5 +1,6 @@
 #include "prompt/prompt_builder.h"
 
+#include <future>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -9,6 +10,33 @@
 #include "prompt/template_input.h"
 
 namespace reprise {
+namespace {
+
+// The last first, and without their lengths.
+std::vector<MarkedPrefix> newest_markers(const Conversation& conversation) {
+  std::vector<MarkedPrefix> marked;
+  for (const Message& message : std::views::reverse(conversation.messages)) {
+    for (const CacheMarker& marker : std::views::reverse(message.markers))
+      marked.push_back({0, marker.seconds});
+  }
+  marked.resize(std::min(marked.size(), kMaxCacheMarkers));
+  return marked;
+}
+
+// Where in `text` each pointer belongs. One that the template has left out goes with the next.
+std::vector<size_t> pointer_places(std::string pointed, std::string_view text, size_t count) {
+  const std::map<size_t, size_t> found = Markers::take_pointers(pointed);
+  size_t later = text.size();
+  if (text != pointed) later = static_cast<size_t>(std::ranges::mismatch(text, pointed).in1 - text.begin());
+  std::vector<size_t> places(count);
+  for (size_t number = 0; number < count; ++number) {
+    if (found.contains(number)) later = std::min(later, found.at(number));
+    places[number] = later;
+  }
+  return places;
+}
+
+}  // namespace
 
 PromptBuilder::PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now)
     : model_(model),
@@ -70,8 +98,15 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   check_bytes(bytes, "messages");
 
   const int64_t now = now_();
+  BuiltPrompt built{.marked = newest_markers(conversation)};
+  // Markers are placed by a render of their own, so they cannot change the prompt, whatever the
+  // template does.
+  std::future<std::string> pointed;
+  if (!built.marked.empty())
+    pointed = std::async(std::launch::async, [&] { return render(conversation, true, now); });
   std::string text = render(conversation, false, now);
-  BuiltPrompt built{.marked = locate_markers(conversation, text, now)};
+  std::vector<size_t> cuts;
+  if (pointed.valid()) cuts = pointer_places(pointed.get(), text, built.marked.size());
   const ReasoningFormat& reasoning = format().reasoning;
   if (!reasoning.open.empty() && trim_end(text).ends_with(reasoning.open))
     built.start = ReplyParser::Start::kInReasoning;
@@ -83,12 +118,11 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   }
   check_bytes(text.size(), "messages");
 
-  std::vector<size_t> cuts(built.marked.size());
-  std::ranges::transform(built.marked, cuts.begin(), &MarkedPrefix::tokens);
   built.tokens = model_.tokenizer.encode(
       text, {.add_start = true, .escaped = true, .cache = &stretches_, .space = space, .cuts = cuts});
   for (size_t index = 0; index < cuts.size(); ++index)
     built.marked[index].tokens = std::min(cuts[index], built.tokens.size() - 1);
+  std::ranges::reverse(built.marked);
   return built;
 }
 
@@ -106,32 +140,6 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
     throw RequestError(Fault::kInvalid, "messages",
                        "the model's chat template refuses these messages: {}", error.what());
   }
-}
-
-// Gives places in `text` for lengths. They come from a render of their own, so that a marker cannot
-// change the prompt, whatever the template does.
-std::vector<MarkedPrefix> PromptBuilder::locate_markers(const Conversation& conversation,
-                                                        std::string_view text, int64_t now) const {
-  std::vector<MarkedPrefix> marked;
-  for (const Message& message : std::views::reverse(conversation.messages)) {
-    for (const CacheMarker& marker : std::views::reverse(message.markers))
-      marked.push_back({0, marker.seconds});
-  }
-  if (marked.empty()) return marked;
-  marked.resize(std::min(marked.size(), kMaxCacheMarkers));
-
-  std::string pointed = render(conversation, true, now);
-  const std::map<size_t, size_t> places = Markers::take_pointers(pointed);
-  size_t later = text == pointed ? text.size()
-                                 : static_cast<size_t>(std::ranges::mismatch(text, pointed).in1 - text.begin());
-  // One in text that the template leaves out falls together with the next.
-  for (size_t number = 0; number < marked.size(); ++number) {
-    if (const auto place = places.find(number); place != places.end())
-      later = std::min(later, place->second);
-    marked[number].tokens = later;
-  }
-  std::ranges::reverse(marked);
-  return marked;
 }
 
 void PromptBuilder::check_bytes(size_t bytes, const char* field) const {

@@ -149,7 +149,9 @@ Messages fit_roles(Messages messages, const TemplateTraits& traits) {
 }
 
 Json message_json(Message message, const TemplateTraits& traits) {
+  constexpr size_t kMostKeys = 6;
   Json json = Json::object();
+  json.get_ref<Json::object_t&>().reserve(kMostKeys);  // It would copy its members to grow.
   json["role"] = role_name(message.role);
   json["content"] = std::move(message.content);
   const auto add = [&](const char* key, const std::string& text) {

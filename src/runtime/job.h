@@ -28,6 +28,8 @@ struct Outcome {
   size_t disk_tokens = 0;
   /// Prompt tokens computed, and any token computed again after a preemption.
   size_t computed_tokens = 0;
+  /// The engine's time in the steps that computed them.
+  double prefill_ms = 0;
   size_t preemptions = 0;
   /// Tokens at its end for which the cache had no room.
   size_t unsaved_tokens = 0;

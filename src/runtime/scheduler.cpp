@@ -5,6 +5,8 @@
 #include <iterator>
 #include <utility>
 
+#include "base/clock.h"
+
 namespace reprise {
 
 Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context)
@@ -225,8 +227,10 @@ bool Scheduler::compute() {
     tasks.push_back(&entry.task);
   }
   if (slices.empty()) return false;
+  const Clock::time_point start = Clock::now();
   engine_.step(slices);
-  for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i]);
+  const double step_ms = milliseconds_since(start);
+  for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i], step_ms);
   return true;
 }
 

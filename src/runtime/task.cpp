@@ -106,10 +106,11 @@ Slice Task::slice(size_t count, std::span<float> logits) {
           logits.first(samples ? logits.size() : 0)};
 }
 
-void Task::advance(const Slice& slice) {
+void Task::advance(const Slice& slice, double step_ms) {
   computed_ += slice.tokens.size();
   if (!decoding_) {
     outcome_.computed_tokens += slice.tokens.size();
+    outcome_.prefill_ms += step_ms;
     for (size_t at = slice.position; at < computed_;) {
       at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
       save(at, plan_ ? plan_->demand_at(at) : 0);

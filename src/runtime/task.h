@@ -59,7 +59,7 @@ class Task {
   /// Its next `count` tokens. `logits` has room for one token's.
   Slice slice(size_t count, std::span<float> logits);
   /// Takes in a slice that has been computed, and samples if that was the last token it had.
-  void advance(const Slice& slice);
+  void advance(const Slice& slice, double step_ms);
 
  private:
   void sample(std::span<float> logits);

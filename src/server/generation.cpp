@@ -23,6 +23,7 @@ struct Generation::Shared {
   size_t unfinished = 0;
   Usage usage;
   size_t computed_tokens = 0;
+  double prefill_ms = 0;
   size_t disk_tokens = 0;
   size_t unsaved_tokens = 0;
   size_t preemptions = 0;
@@ -84,6 +85,7 @@ class Generation::Choice final : public Listener {
     shared_->cut_off |= outcome.ending == Ending::kLength;
     shared_->cancelled |= outcome.ending == Ending::kCancelled;
     shared_->computed_tokens += outcome.computed_tokens;
+    shared_->prefill_ms = std::max(shared_->prefill_ms, outcome.prefill_ms);
     shared_->preemptions += outcome.preemptions;
     --shared_->unfinished;
     shared_->changed.notify_one();
@@ -194,7 +196,7 @@ void Generation::log() const {
       fmt::format("{} prompt={} cached={} computed={} output={}", id_, usage.prompt_tokens,
                   usage.cached_tokens, shared.computed_tokens, usage.completion_tokens);
   if (shared.first_token) {
-    line += fmt::format(" ttft={:.1f}ms", milliseconds_between(received_, *shared.first_token));
+    line += fmt::format(" ttft={:.1f}ms prefill={:.1f}ms", milliseconds_between(received_, *shared.first_token), shared.prefill_ms);
     if (usage.completion_tokens > choices_.size()) {
       line += fmt::format(" decode={:.1f}tok/s",
                           1000 * static_cast<double>(usage.completion_tokens - 1) /

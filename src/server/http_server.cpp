@@ -128,7 +128,7 @@ struct HttpServer::State {
   void serve(const httplib::Request& request, httplib::Response& response,
              const httplib::ContentReader* reader) const {
     HttpRequest ours{
-        random_hex(24), Clock::now(), request.path, "", "", request.is_connection_closed, request.get_header_value("User-Agent")};
+        random_hex(24), Clock::now(), request.path, "", "", request.is_connection_closed};
     for (const char* name : {"x-reprise-id", "x-request-id", "request-id"})
       response.set_header(name, ours.id);
     const auto refuse = [&](const RequestError& error) {

@@ -23,7 +23,6 @@ struct HttpRequest {
   std::string body;
   /// May be called until the reply has ended.
   std::function<bool()> client_gone;
-  std::string user_agent;
 };
 
 struct HttpResponse {

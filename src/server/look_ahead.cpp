@@ -33,6 +33,10 @@ void LookAhead::prepare(std::string id, Conversation conversation, Tokens comput
   worker_.post([this, id = std::move(id), conversation = std::move(conversation),
                 computed = std::move(computed), space = std::move(space)]() mutable {
     try {
+      // As the client has it, with any bytes that are not UTF-8 replaced.
+      Message& reply = conversation.messages.back();
+      for (std::string* text : {&reply.content, &reply.reasoning})
+        *text = parse_json(dump_json(*text)).get<std::string>();
       Tokens next = prompts_.build_opening(std::move(conversation), space);
       if (next.empty() || starts_with(next, computed)) return;
       std::vector<Job> jobs(1);

@@ -16,10 +16,10 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from harness import OUTSIDE, TINY_END, Server, template, write_tiny
+from harness import OUTSIDE, Server, template, write_tiny
 from tools import closed
 
-COMMAND = "echo $((6 * 7))1 | tee proof.txt"
+COMMAND = "echo proof_$((6 * 7)) | tee proof.txt"
 TASK = "Run the command."
 
 
@@ -78,10 +78,12 @@ def steer(path, body):
         name = shell["name"]
         schema = closed(**{SHELLS[name]: {"const": COMMAND}, "description": {"const": "Test"}})
         shell["input_schema" if is_anthropic else "parameters"] = schema
-    if shell and "421\\n" not in json.dumps(body).replace('421"', "421\\n"):
+    if shell and "proof_42" not in json.dumps(body):
         body["tool_choice"] = {"type": "tool" if is_anthropic else "function", "name": name}
     else:
-        body |= {"logit_bias": {ord("k"): 100, TINY_END: 98}, "frequency_penalty": 1, "temperature": 0}
+        format = {"type": "json_schema", "schema": {"const": "finished"}}
+        body |= {"response_format": format, "text": {"format": format}, "output_format": format}
+        body["tool_choice"] = {"type": "none"} if is_anthropic else "none"
     return shell is not None
 
 
@@ -90,8 +92,7 @@ def proxy(server, steps):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             is_step = steer(self.path, body)
-            agent = {"User-Agent": self.headers["User-Agent"]}
-            request = urllib.request.Request(server.url + self.path, json.dumps(body).encode(), agent)
+            request = urllib.request.Request(server.url + self.path, json.dumps(body).encode())
             try:
                 reply = urllib.request.urlopen(request)
             except urllib.error.HTTPError as error:
@@ -118,7 +119,7 @@ def run_agent(agent, folder, context=131072):
     home, project = folder / "home", folder / "project"
     project.mkdir()
     steps = []
-    with Server(write_tiny(folder / "model.gguf", context=context), *template("qwen3")) as server:
+    with Server(write_tiny(folder / "model.gguf", context=context), *template("qwen3_coder")) as server:
         command, env = agent(proxy(server, steps), home)
         env |= {"HOME": str(home), "PATH": f"{OUTSIDE}/node_modules/.bin:{os.environ['PATH']}"}
         result = subprocess.run(

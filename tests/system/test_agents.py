@@ -14,7 +14,7 @@ def test_a_real_agent_completes_a_tool_loop_and_hits_the_cache(name, tmp_path):
         pytest.skip("needs a network namespace, to keep the agent on loopback")
     command = [*ISOLATED, sys.executable, agents.__file__, name, tmp_path]
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert result["status"] == 0 and "kk" in result["output"], result
-    assert (tmp_path / "project/proof.txt").read_text() == "421\n"
+    assert result["status"] == 0 and "finished" in result["output"], result
+    assert (tmp_path / "project/proof.txt").read_text() == "proof_42\n"
     (first, _), (_, cached) = result["steps"]
     assert cached >= first and "refused" not in result["log"]
