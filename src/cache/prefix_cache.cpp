@@ -13,6 +13,12 @@ namespace {
 
 // The child that shares most with `tokens`, and how much.
 std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tokens) {
+  // Most of a long path has no branch.
+  if (parent.children.size() == 1) {
+    PageNode* only = *parent.children.begin();
+    if (std::equal(tokens.begin(), tokens.end(), only->tokens.begin(), only->tokens.end()) && !tokens.empty())
+      return {only, tokens.size()};
+  }
   std::pair<PageNode*, size_t> best{nullptr, 0};
   const auto consider = [&](PageNode* child) {
     const size_t shared = common_prefix(child->tokens, tokens);

@@ -1,6 +1,5 @@
 #include "prompt/prompt_builder.h"
 
-#include <future>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -23,18 +22,23 @@ std::vector<MarkedPrefix> newest_markers(const Conversation& conversation) {
   return marked;
 }
 
-// Where in `text` each pointer belongs. One that the template has left out goes with the next.
-std::vector<size_t> pointer_places(std::string pointed, std::string_view text, size_t count) {
-  const std::map<size_t, size_t> found = Markers::take_pointers(pointed);
-  size_t later = text.size();
-  if (text != pointed) later = static_cast<size_t>(std::ranges::mismatch(text, pointed).in1 - text.begin());
-  std::vector<size_t> places(count);
-  for (size_t number = 0; number < count; ++number) {
-    if (found.contains(number)) later = std::min(later, found.at(number));
-    places[number] = later;
+// A conversation's first messages, and its last ones from before their first marker on.
+struct Ends {
+  explicit Ends(const Conversation& whole)
+      : conversation{{}, whole.tools, whole.template_variables, whole.effort, whole.continues} {
+    const std::span messages(whole.messages);
+    const auto is_reply = [](const Message& message) { return message.role == Role::kAssistant; };
+    const auto head_end = std::ranges::find_if(messages, is_reply);
+    auto tail = std::find_if(head_end, messages.end(), [](const Message& message) { return !message.markers.empty(); });
+    while (tail != head_end && (tail == messages.end() || !is_reply(*tail))) --tail;
+    conversation.messages.assign(messages.begin(), head_end);
+    conversation.messages.insert(conversation.messages.end(), tail, messages.end());
+    for (const Message& message : std::span(tail, messages.end())) tail_markers += message.markers.size();
   }
-  return places;
-}
+
+  Conversation conversation;
+  size_t tail_markers = 0;
+};
 
 }  // namespace
 
@@ -99,14 +103,8 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
 
   const int64_t now = now_();
   BuiltPrompt built{.marked = newest_markers(conversation)};
-  // Markers are placed by a render of their own, so they cannot change the prompt, whatever the
-  // template does.
-  std::future<std::string> pointed;
-  if (!built.marked.empty())
-    pointed = std::async(std::launch::async, [&] { return render(conversation, true, now); });
   std::string text = render(conversation, false, now);
-  std::vector<size_t> cuts;
-  if (pointed.valid()) cuts = pointer_places(pointed.get(), text, built.marked.size());
+  std::vector<size_t> cuts = place_markers(conversation, built.marked.size(), text.size(), now);
   const ReasoningFormat& reasoning = format().reasoning;
   if (!reasoning.open.empty() && trim_end(text).ends_with(reasoning.open))
     built.start = ReplyParser::Start::kInReasoning;
@@ -140,6 +138,27 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
     throw RequestError(Fault::kInvalid, "messages",
                        "the model's chat template refuses these messages: {}", error.what());
   }
+}
+
+// Where the newest markers are in a rendered text of this size, the last first. That comes from a
+// short render of its own, so markers cannot change the prompt, whatever the template does.
+std::vector<size_t> PromptBuilder::place_markers(const Conversation& conversation, size_t count,
+                                                 size_t size, int64_t now) const {
+  if (count == 0) return {};
+  const Ends ends(conversation);
+  std::string pointed = render(ends.conversation, true, now);
+  const std::map<size_t, size_t> found = Markers::take_pointers(pointed);
+  std::vector<size_t> places(count);
+  size_t later = size;
+  for (size_t number = 0; number < count; ++number) {
+    // One that the template has left out goes with the next.
+    if (const auto place = found.find(number); place != found.end()) {
+      const size_t from_end = std::min(size, pointed.size() - place->second);
+      later = std::min(later, number < ends.tail_markers ? size - from_end : place->second);
+    }
+    places[number] = later;
+  }
+  return places;
 }
 
 void PromptBuilder::check_bytes(size_t bytes, const char* field) const {

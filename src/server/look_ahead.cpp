@@ -4,7 +4,10 @@
 
 #include <exception>
 #include <memory>
+#include <thread>
 #include <utility>
+
+#include "base/clock.h"
 
 namespace reprise {
 namespace {
@@ -29,9 +32,11 @@ void LookAhead::prepare(std::string id, Conversation conversation, Tokens comput
                         std::string space) {
   // With more than this waiting, the server is not idle.
   constexpr size_t kLongestQueue = 8;
+  constexpr std::chrono::milliseconds kReplyFirst{5};
   if (!runtime_.reuses() || worker_.backlog() >= kLongestQueue) return;
   worker_.post([this, id = std::move(id), conversation = std::move(conversation),
-                computed = std::move(computed), space = std::move(space)]() mutable {
+                computed = std::move(computed), space = std::move(space), due = Clock::now() + kReplyFirst]() mutable {
+    std::this_thread::sleep_until(due);
     try {
       // As the client has it, with any bytes that are not UTF-8 replaced.
       Message& reply = conversation.messages.back();

@@ -84,10 +84,11 @@ TEST_F(Prompts, ACacheMarkerEndsWhereItStandsAndChangesNothing) {
     Conversation conversation;
     std::vector<std::string> expected;
     std::string before;
+    const size_t odds = any_in(1, 3);
     for (size_t count = any_in(1, 12); count > 0; --count) {
       const std::string head = "a" + text() + "b";
-      Message& message = conversation.messages.emplace_back(Role::kUser, " " + head + text());
-      if (any_in(0, 2) > 0) {
+      Message& message = conversation.messages.emplace_back(count % 2 == 0 ? Role::kAssistant : Role::kUser, " " + head + text());
+      if (any_in(0, 2) < odds) {
         message.markers.push_back({1 + head.size(), static_cast<int64_t>(expected.size())});
         expected.push_back(fmt::format("{}<|im_start|>{}", before, head));
       }

@@ -74,5 +74,5 @@ with tempfile.TemporaryDirectory() as folder:
         part.save_pretrained(folder + "/model")
     with Server(folder + "/model", *template(sys.argv[1] if sys.argv[1:] else "qwen3")) as server:
         for path, body in ("/v1/chat/completions", chat), ("/v1/messages", messages), ("/v1/responses", responses):
-            runs = [overhead(server, path, body(f"{number} And now?")) for number in range(22)]
+            runs = [overhead(server, path, body(f"{number} And {path}?")) for number in range(22)]
             print(f"{path}: {statistics.median(ms for ms, _ in runs[1:]):.1f} ms at {runs[0][1]} tokens")

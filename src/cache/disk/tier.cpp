@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <thread>
 #include <utility>
 
 namespace reprise::disk {
@@ -39,7 +40,11 @@ void Tier::deposit(Deposit deposit) {
     warn(kTooSlow);
     return;
   }
-  change([this, own = std::move(deposit)]() mutable {
+  // Noting a long sequence's use takes a core for a while, which its reply needs first.
+  constexpr size_t kLong = 8192;
+  const std::chrono::milliseconds delay(deposit.ended && deposit.tokens.size() > kLong ? 5 : 0);
+  change([this, own = std::move(deposit), due = Clock::now() + delay]() mutable {
+    std::this_thread::sleep_until(due);
     const Store::Result result = store_.store(own);
     if (result == Store::Result::kRecalled) warn(kTooSlow);
     if (result == Store::Result::kNoRoom)
