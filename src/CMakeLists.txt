@@ -13,8 +13,8 @@ function(reprise_library name)
 endfunction()
 
 reprise_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                PRIVATE CURL::libcurl OpenSSL::Crypto SQLite3::SQLite3 utf8proc::utf8proc
-                        ${XXHASH_LIBRARY})
+                PRIVATE CURL::libcurl OpenSSL::Crypto simdjson::simdjson SQLite3::SQLite3
+                        utf8proc::utf8proc ${XXHASH_LIBRARY})
 reprise_library(chat FOLDERS base)
 reprise_library(cache FOLDERS base PRIVATE spdlog::spdlog)
 reprise_library(model FOLDERS base PUBLIC llama PRIVATE reprise_bridge spdlog::spdlog)

@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <simdjson.h>
+
 #include <iterator>
 #include <unordered_map>
 #include <utility>
@@ -7,47 +9,62 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace reprise {
 namespace {
 
-// The library's own builder has no limits, and searches an ordered object for every new key.
-class Builder final : public nlohmann::json_sax<Json> {
+// simdjson reads a long prompt several times faster than nlohmann's parser, which has no limits and
+// searches an ordered object for every new key.
+class Builder {
  public:
   explicit Builder(size_t max_values) : max_values_(max_values) {}
 
-  Json take() { return std::move(result_); }
-
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
-  bool string(string_t& value) override { return add(std::move(value)); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_array(size_t /*size*/) override { return open(); }
-  bool start_object(size_t /*size*/) override { return open(); }
-
-  bool key(string_t& name) override {
-    Container& object = open_.back();
-    object.slot = object.slots.try_emplace(std::move(name), object.values.size()).first->second;
-    return true;
+  template <class Source>
+  Json build(Source& source, size_t depth) {
+    using Type = simdjson::ondemand::json_type;
+    if (++values_ > max_values_) throw Error("more than {} values", max_values_);
+    const Type type = source.type();
+    if (type == Type::string) return std::string_view(source.get_string());
+    if (type == Type::number) return number(source);
+    if (type == Type::boolean) return source.get_bool().value();
+    if (type == Type::null && source.is_null().value()) return nullptr;
+    if (depth == kMaxJsonDepth) throw Error("nesting deeper than {} levels", kMaxJsonDepth);
+    if (type == Type::object) return object(source.get_object(), depth + 1);
+    Json::array_t items;
+    for (simdjson::ondemand::value item : source.get_array()) items.push_back(build(item, depth + 1));
+    return items;
   }
 
-  bool end_array() override { return add(close().values); }
+ private:
+  template <class Source>
+  static Json number(Source& source) {
+    using Type = simdjson::ondemand::number_type;
+    const Type type = source.get_number_type();
+    if (type == Type::floating_point_number || type == Type::big_integer) return source.get_double().value();
+    if (source.is_negative()) return source.get_int64().value();
+    return source.get_uint64().value();
+  }
 
-  bool end_object() override {
-    Container object = close();
-    std::vector<std::pair<std::string, Json>> members(object.values.size());
-    for (const auto& [name, slot] : object.slots) {
-      members[slot] = {name, std::move(object.values[slot])};
+  Json object(simdjson::ondemand::object source, size_t depth) {
+    std::vector<std::pair<std::string, Json>> members;
+    std::unordered_map<std::string_view, size_t> places;
+    for (simdjson::ondemand::field field : source) {
+      const std::string_view key = field.unescaped_key();
+      const auto [place, is_new] = places.try_emplace(key, members.size());
+      if (is_new) members.emplace_back(key, nullptr);
+      members[place->second].second = build(field.value(), depth);
     }
-    return add(Json::object_t(std::move_iterator(members.begin()),  //
-                              std::move_iterator(members.end())));
+    return Json::object_t(std::move_iterator(members.begin()), std::move_iterator(members.end()));
   }
 
-  bool parse_error(size_t position, const std::string& /*token*/,
-                   const Json::exception& error) override {
+  size_t max_values_;
+  size_t values_ = 0;
+};
+
+// Only nlohmann's parser says what is wrong, and where.
+struct Diagnosis : nlohmann::detail::json_sax_acceptor<Json> {
+  static bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) {
     // The library's message opens with its own error code and quotes input of any length.
     std::string_view reason = error.what();
     reason = reason.substr(0, reason.find("; last read"));
@@ -58,53 +75,26 @@ class Builder final : public nlohmann::json_sax<Json> {
     reason = reason.substr(0, reason.find("; check"));
     throw Error("{} at byte {}", reason.substr(0, 200), position);
   }
-
- private:
-  struct Container {
-    Json::array_t values;
-    std::unordered_map<std::string, size_t> slots;
-    size_t slot = 0;  // Where the next value goes.
-  };
-
-  bool open() {
-    if (open_.size() == kMaxJsonDepth) throw Error("nesting deeper than {} levels", kMaxJsonDepth);
-    open_.emplace_back();
-    return true;
-  }
-
-  Container close() {
-    Container container = std::move(open_.back());
-    open_.pop_back();
-    return container;
-  }
-
-  bool add(Json value) {
-    if (++values_ > max_values_) throw Error("more than {} values", max_values_);
-    if (open_.empty()) {
-      result_ = std::move(value);
-      return true;
-    }
-    Container& container = open_.back();
-    if (container.slot == container.values.size()) container.values.emplace_back();
-    container.values[container.slot++] = std::move(value);
-    return true;
-  }
-
-  size_t max_values_;
-  size_t values_ = 0;
-  std::vector<Container> open_;
-  Json result_;
 };
 
 }  // namespace
 
 Json parse_json(std::string_view text, size_t max_values) {
-  // The library would take it for the end of the text.
+  // The diagnosis would take it for the end of the text.
   if (const size_t at = text.find('\0'); at != std::string_view::npos)
     throw Error("a NUL character at byte {}", at + 1);
-  Builder builder(max_values);
-  Json::sax_parse(text, &builder);
-  return builder.take();
+  try {
+    const simdjson::padded_string padded(without_byte_order_mark(text));
+    simdjson::ondemand::parser parser;
+    simdjson::ondemand::document document = parser.iterate(padded);
+    Json value = Builder(max_values).build(document, 0);
+    if (!document.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);
+    return value;
+  } catch (const simdjson::simdjson_error& error) {
+    Diagnosis diagnosis;
+    Json::sax_parse(text, &diagnosis);
+    throw Error("{}", error.what());
+  }
 }
 
 Json read_json_file(const std::filesystem::path& path) {

@@ -57,10 +57,32 @@ TEST(Json, ParsesAsTheLibraryDoesWithKeyOrderAndRepeatedKeys) {
 TEST(Json, NamesTheCauseAndPlaceOfAnError) {
   EXPECT_THAT([] { parse_json("[\"\xFF\"]"); },
               ThrowsMessage<Error>(HasSubstr("UTF-8 byte at byte 3")));
-  EXPECT_THAT([] { parse_json(std::string(1000, '[')); },
+  EXPECT_THAT([] { parse_json(std::string(1000, '[') + std::string(1000, ']')); },
               ThrowsMessage<Error>(HasSubstr("nesting")));
   EXPECT_THAT([] { parse_json("[1,2,3]", 3); },
               ThrowsMessage<Error>(HasSubstr("more than 3 values")));
+}
+
+TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
+  const std::vector<std::string> scalars{"0", "-0", "-7", "18446744073709551615", "18446744073709551616",
+      "-9223372036854775809", "1e-7", "2.50", "1e999", "01", "1.", "-", "true", "tru", "truex", "null", "nul", "x",
+      R"("a")", R"("\ud83d\ude42\n")", R"("\ud83d")", "\"\xff\"", "\"\n\"", ""};
+  EXPECT_TRUE(rc::check([&] {
+    for (int round = 0; round < 30; ++round) {
+      std::string text = any_of(scalars);
+      for (size_t depth = any_in(0, 2); depth > 0; --depth) {
+        text = any_in(0, 1) == 0 ? fmt::format("[{}, {}]", text, any_of(scalars))
+                                 : fmt::format(R"({{"b": 1, "a": {}, "b": 2}})", text);
+      }
+      if (any_in(0, 2) == 0) text.insert(any_in(0, text.size()), any_text({" ", ",", "]", "}", "[", ":", "1"}, 2));
+      const Json expected = Json::parse(text, nullptr, false);
+      if (expected.is_discarded()) {
+        RC_ASSERT_THROWS_AS(parse_json(text), Error);
+      } else {
+        RC_ASSERT(dump_json(parse_json(text)) == dump_json(expected));
+      }
+    }
+  }));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ def refusal(server, path, body, status=400):
         (b'{"messages": [{"role": "user", "content": "\xff"}]}', "UTF-8"),
         (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', "surrogate"),
         (b'{"temperature": 1e999}', "overflow"),
-        (b"[" * 1_000_000, "nesting"),
+        (b"[" * 1_000_000 + b"]" * 1_000_000, "nesting"),
         (b"[" + b"0," * 3_000_000 + b"0]", "values"),
     ],
     ids=range(10),

@@ -21,7 +21,7 @@ from tools import call, flat, for_anthropic, function  # noqa: E402
 
 TEXT = "".join(pydoc_data.topics.topics.values())
 TOOLS = [function(f"tool_{number}", description=TEXT[:1000]) for number in range(12)]
-ROUNDS = [(f"id{at}", {"path": f"src/{at}.py"}, TEXT[at : at + 1850]) for at in range(0, 370_000, 1850)]
+ROUNDS = [(f"id{at}", {"path": f"src/{at}.py"}, TEXT[at : at + 1720]) for at in range(0, 344_000, 1720)]
 MARK = {"cache_control": {"type": "ephemeral"}}
 
 
