@@ -18,8 +18,8 @@ using RepriseSink = void (*)(void* user, const char* text, size_t size);
 RepriseTemplate* reprise_template_new(const char* source, size_t size, RepriseSink sink,
                                       void* user);
 
-/// Renders with the variables of a MessagePack map, at a time in Unix seconds. Gives `sink` the text, or the reason and returns
-/// false. Any number of threads may render one template at once.
+/// Renders with the variables of a MessagePack map, at a time in Unix seconds. Gives `sink` the
+/// text, or the reason and returns false. Any number of threads may render one template at once.
 bool reprise_template_render(const RepriseTemplate* compiled, const char* packed, size_t size,
                              int64_t now, RepriseSink sink, void* user);
 

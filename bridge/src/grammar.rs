@@ -33,7 +33,10 @@ unsafe extern "C" fn reprise_vocabulary_new(
         [&prefix[..usize::from(piece.is_marker)], bytes].concat()
     };
     let build = || -> Outcome<_> {
-        let words: Vec<_> = unsafe { from_raw_parts(pieces, count) }.iter().map(word).collect();
+        let words: Vec<_> = unsafe { from_raw_parts(pieces, count) }
+            .iter()
+            .map(word)
+            .collect();
         let ends = unsafe { from_raw_parts(ends, end_count) };
         let trie = TokTrie::from(&TokRxInfo::new(count.try_into()?, ends[0]), &words);
         let tokens: TokEnv = Arc::new(ApproximateTokEnv::new(trie.with_eos_tokens(ends)));
@@ -96,7 +99,8 @@ unsafe extern "C" fn reprise_matcher_accept(
     sink: Sink,
     user: *mut c_void,
 ) -> bool {
-    matcher.is_stopped() || unsafe { reported(sink, user, || matcher.consume_token(token)) }.is_some()
+    matcher.is_stopped()
+        || unsafe { reported(sink, user, || matcher.consume_token(token)) }.is_some()
 }
 
 #[unsafe(no_mangle)]

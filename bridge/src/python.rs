@@ -15,13 +15,23 @@ pub fn float(number: f64) -> String {
 
 pub fn str(value: &Value) -> Result<String, Error> {
     let join = |show: &dyn Fn(Value) -> Result<String, Error>| -> Result<String, Error> {
-        Ok(value.try_iter()?.map(show).collect::<Result<Vec<_>, _>>()?.join(", "))
+        Ok(value
+            .try_iter()?
+            .map(show)
+            .collect::<Result<Vec<_>, _>>()?
+            .join(", "))
     };
     Ok(match value.kind() {
         ValueKind::Number if !value.is_integer() => float(f64::try_from(value.clone())?),
         ValueKind::Seq => format!("[{}]", join(&|item| repr(&item))?),
         ValueKind::Map => {
-            let member = |key| Ok(format!("{}: {}", repr(&key)?, repr(&value.get_item(&key)?)?));
+            let member = |key| {
+                Ok(format!(
+                    "{}: {}",
+                    repr(&key)?,
+                    repr(&value.get_item(&key)?)?
+                ))
+            };
             format!("{{{}}}", join(&member)?)
         }
         _ => value.to_string(),
@@ -32,7 +42,11 @@ fn repr(value: &Value) -> Result<String, Error> {
     let Some(text) = value.as_str() else {
         return str(value);
     };
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     let mut out = String::from(quote);
     for character in text.chars() {
         let code = u32::from(character);

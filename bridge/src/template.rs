@@ -54,7 +54,8 @@ fn compile(source: &[u8]) -> Result<Environment<'static>, Error> {
 
 fn render(env: &Environment, packed: &[u8], now: i64) -> Result<String, Error> {
     let variables: Value = rmp_serde::from_slice(packed).map_err(invalid)?;
-    env.get_template(NAME)?.render(context! { reprise_now => now, ..variables })
+    env.get_template(NAME)?
+        .render(context! { reprise_now => now, ..variables })
 }
 
 #[unsafe(no_mangle)]

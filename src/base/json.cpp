@@ -32,7 +32,8 @@ class Builder {
     if (depth == kMaxJsonDepth) throw Error("nesting deeper than {} levels", kMaxJsonDepth);
     if (type == Type::object) return object(source.get_object(), depth + 1);
     Json::array_t items;
-    for (simdjson::ondemand::value item : source.get_array()) items.push_back(build(item, depth + 1));
+    for (simdjson::ondemand::value item : source.get_array())
+      items.push_back(build(item, depth + 1));
     return items;
   }
 
@@ -41,7 +42,8 @@ class Builder {
   static Json number(Source& source) {
     using Type = simdjson::ondemand::number_type;
     const Type type = source.get_number_type();
-    if (type == Type::floating_point_number || type == Type::big_integer) return source.get_double().value();
+    if (type == Type::floating_point_number || type == Type::big_integer)
+      return source.get_double().value();
     if (source.is_negative()) return source.get_int64().value();
     return source.get_uint64().value();
   }
@@ -64,7 +66,8 @@ class Builder {
 
 // Only nlohmann's parser says what is wrong, and where.
 struct Diagnosis : nlohmann::detail::json_sax_acceptor<Json> {
-  static bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) {
+  static bool parse_error(size_t position, const std::string& /*token*/,
+                          const Json::exception& error) {
     // The library's message opens with its own error code and quotes input of any length.
     std::string_view reason = error.what();
     reason = reason.substr(0, reason.find("; last read"));

@@ -37,7 +37,8 @@ class LeastWork {
 };
 
 // We tokenise a request of any API, and vLLM a chat request. llama-server renders it first.
-std::optional<Tokens> prompt_tokens(const Client& client, const LoggedRequest& request, size_t expected) {
+std::optional<Tokens> prompt_tokens(const Client& client, const LoggedRequest& request,
+                                    size_t expected) {
   Json body = request.body;
   body["model"] = client.model();
   if (request.path.find("/completions") == std::string::npos)

@@ -16,7 +16,8 @@ std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tok
   // Most of a long path has no branch.
   if (parent.children.size() == 1) {
     PageNode* only = *parent.children.begin();
-    if (std::equal(tokens.begin(), tokens.end(), only->tokens.begin(), only->tokens.end()) && !tokens.empty())
+    if (std::equal(tokens.begin(), tokens.end(), only->tokens.begin(), only->tokens.end()) &&
+        !tokens.empty())
       return {only, tokens.size()};
   }
   std::pair<PageNode*, size_t> best{nullptr, 0};

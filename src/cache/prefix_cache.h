@@ -62,8 +62,8 @@ class PrefixCache {
   /// Counts as a use of its checkpoint.
   State read(Prefix prefix);
 
-  /// A lease that restores or computes ahead of a request is no use of its pages, and offers nothing
-  /// to the disk.
+  /// A lease that restores or computes ahead of a request is no use of its pages, and offers
+  /// nothing to the disk.
   enum class Purpose : uint8_t { kCompute, kAhead };
 
   /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`

@@ -8,6 +8,7 @@
 #include "base/size.h"
 #include "cache/disk/index.h"
 #include "server/handle_store.h"
+#include "server/response_store.h"
 
 namespace reprise {
 namespace {
@@ -89,6 +90,7 @@ Json cache_stats(const fs::path& cache_folder) {
           {"checkpoints", all.checkpoints},
           {"bytes", all.bytes},
           {"handles", HandleStore(cache_folder, unix_seconds).sweep()},
+          {"responses", ResponseStore(cache_folder, unix_seconds).count()},
           {"model_bytes", bytes_under(cache_folder / "models")}};
 }
 
@@ -102,13 +104,14 @@ std::string cache_stats_table(const Json& report) {
       "Checkpoints      {}\n"
       "Their size       {}\n"
       "Handles          {}\n"
+      "Stored responses {}\n"
       "Imported models  {}",
       report.at("folder").get<std::string>(), count("namespaces"), count("tokens"), count("pages"),
-      count("checkpoints"), format_size(count("bytes")), count("handles"),
+      count("checkpoints"), format_size(count("bytes")), count("handles"), count("responses"),
       format_size(count("model_bytes")));
 }
 
-Json clear_cache(const fs::path& cache_folder, bool handles_too) {
+Json clear_cache(const fs::path& cache_folder, bool handles_too, bool responses_too) {
   const disk::Folder folder(cache_folder);
   size_t bytes = 0;
   if (fs::exists(folder.path())) {
@@ -123,20 +126,27 @@ Json clear_cache(const fs::path& cache_folder, bool handles_too) {
   const HandleStore handles(cache_folder, unix_seconds);
   const size_t count = handles.sweep();
   if (handles_too) handles.clear();
+  ResponseStore responses(cache_folder, unix_seconds);
+  const size_t stored = responses.count();
+  if (responses_too) responses.clear();
   return {{"folder", cache_folder.string()},
           {"freed_bytes", bytes},
           {"handles_removed", handles_too ? count : 0},
-          {"handles_kept", handles_too ? 0 : count}};
+          {"handles_kept", handles_too ? 0 : count},
+          {"responses_removed", responses_too ? stored : 0},
+          {"responses_kept", responses_too ? 0 : stored}};
 }
 
 std::string cache_cleared_text(const Json& report) {
   std::string text =
       fmt::format("Removed {} of pages from {}.", format_size(report.at("freed_bytes")),
                   report.at("folder").get<std::string>());
-  if (const size_t removed = report.at("handles_removed"); removed > 0)
-    text += fmt::format(" Handles removed: {}.", removed);
-  if (const size_t kept = report.at("handles_kept"); kept > 0)
-    text += fmt::format(" Handles kept: {}; --handles removes them too.", kept);
+  for (const std::string kind : {"handles", "responses"}) {
+    if (const size_t removed = report.at(kind + "_removed"); removed > 0)
+      text += fmt::format(" Stored {} removed: {}.", kind, removed);
+    if (const size_t kept = report.at(kind + "_kept"); kept > 0)
+      text += fmt::format(" Stored {0} kept: {1}; --{0} removes them too.", kind, kept);
+  }
   return text;
 }
 

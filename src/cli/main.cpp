@@ -64,13 +64,16 @@ void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
     if (end == nullptr || *end != '\0' || date.tm_mday != day)
       throw CLI::ValidationError("--template-date", "must be a date like 2026-12-31");
   };
-  command.add_option_function<std::string>("--template-date", set, "The date that a template prints [today]")
+  command
+      .add_option_function<std::string>("--template-date", set,
+                                        "The date that a template prints [today]")
       ->type_name("YYYY-MM-DD");
 }
 
 void add_serve(CLI::App& app) {
   auto options = std::make_shared<ServeOptions>();
-  CLI::App& command = *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
+  CLI::App& command =
+      *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
   add_model(command, options->model);
   command.add_option("--host", options->host, "The address to listen on")->capture_default_str();
   command.add_option("--port", options->port, "The port, or 0 for any")
@@ -96,7 +99,9 @@ void add_serve(CLI::App& app) {
       ->check(CLI::ExistingFile);
   command.add_flag("--allow-no-key", options->access.allow_no_key,
                    "Listen beyond loopback with no key");
-  command.add_option("--chat-template", options->chat_template, "A Jinja file to use instead of the model's template")
+  command
+      .add_option("--chat-template", options->chat_template,
+                  "A Jinja file to use instead of the model's template")
       ->check(CLI::ExistingFile);
   add_template_date(command, options->template_time);
   add_engine(command, options->engine_name);
@@ -148,8 +153,9 @@ void add_cache(CLI::App& app) {
       cache_stats_table);
   CLI::App& clear = add("clear", "Remove all pages and checkpoints");
   const CLI::Option* handles = clear.add_flag("--handles", "Remove all tenants' handles too");
+  const CLI::Option* responses = clear.add_flag("--responses", "Remove all stored responses too");
   set_report(
-      clear, [folder, handles] { return clear_cache(folder(), handles->as<bool>()); },
+      clear, [=] { return clear_cache(folder(), handles->as<bool>(), responses->as<bool>()); },
       cache_cleared_text);
 }
 

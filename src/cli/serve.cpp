@@ -48,7 +48,8 @@ std::optional<std::string> read_template(const std::string& path) {
   if (path.empty()) return std::nullopt;
   const MappedFile file(path);
   std::string_view source = without_byte_order_mark(file.text());
-  if (!is_utf8(source) || source.find("{") == std::string_view::npos || source.find("messages") == std::string_view::npos)
+  if (!is_utf8(source) || source.find("{") == std::string_view::npos ||
+      source.find("messages") == std::string_view::npos)
     throw Error("{} is not a Jinja chat template in UTF-8", path);
   return std::string(source);
 }
@@ -133,7 +134,9 @@ void serve(const ServeOptions& options) {
                    [time = options.template_time] { return time.value_or(unix_seconds()); });
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
-               format.reasoning.open.empty() ? "no reasoning" : fmt::format("reasoning in {}", format.reasoning.open));
+               format.reasoning.open.empty()
+                   ? "no reasoning"
+                   : fmt::format("reasoning in {}", format.reasoning.open));
   const Routes routes(server, local, options.model.cache_folder());
   catch_stop_signals();
   server.open();

@@ -50,7 +50,8 @@ std::string ChatTemplate::render(const Json& variables, int64_t now) const {
   std::string packed;
   Json::to_msgpack(variables, packed);
   std::string text;
-  if (!reprise_template_render(compiled_.get(), packed.data(), packed.size(), now, reprise_assign, &text)) {
+  if (!reprise_template_render(compiled_.get(), packed.data(), packed.size(), now, reprise_assign,
+                               &text)) {
     throw Error("{}", excerpt(text));
   }
   return text;

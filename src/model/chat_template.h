@@ -16,8 +16,8 @@ class ChatTemplate {
   /// Throws Error if the source does not compile.
   explicit ChatTemplate(std::string source);
 
-  /// `now`, in Unix seconds, is the time that `strftime_now` prints. Strings are valid UTF-8. Throws Error with the
-  /// template's own message if it refuses the variables.
+  /// `now`, in Unix seconds, is the time that `strftime_now` prints. Strings are valid UTF-8.
+  /// Throws Error with the template's own message if it refuses the variables.
   std::string render(const Json& variables, int64_t now) const;
 
   const std::string& source() const { return source_; }

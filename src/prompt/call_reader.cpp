@@ -15,7 +15,8 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 
 // The JSON types that a schema names. None means that any will do.
-void gather_types(const Json& schema, const Json& root, size_t depth, std::set<std::string>& types) {
+void gather_types(const Json& schema, const Json& root, size_t depth,
+                  std::set<std::string>& types) {
   constexpr size_t kDeepest = 3;
   if (depth > kDeepest) return;
   for (const Json& type : member(schema, "type")) {
@@ -29,7 +30,8 @@ void gather_types(const Json& schema, const Json& root, size_t depth, std::set<s
   if (const Json& target = member(schema, "$ref"); target.is_string()) {
     const std::string& path = target.get_ref<const std::string&>();
     for (const char* key : {"$defs", "definitions"})
-      gather_types(member(member(root, key), path.substr(path.rfind('/') + 1)), root, depth + 1, types);
+      gather_types(member(member(root, key), path.substr(path.rfind('/') + 1)), root, depth + 1,
+                   types);
   }
 }
 
@@ -58,8 +60,8 @@ class CallReader {
     std::string_view rest = text;
     expected = trim(expected);
     while (!expected.empty()) {
-      const std::string_view tag =
-          trim_end(expected.substr(0, expected.starts_with('<') ? expected.find('<', 1) : kNowhere));
+      const std::string_view tag = trim_end(
+          expected.substr(0, expected.starts_with('<') ? expected.find('<', 1) : kNowhere));
       rest = trim_start(rest);
       if (!rest.starts_with(tag)) return false;
       rest.remove_prefix(tag.size());
@@ -85,8 +87,9 @@ class CallReader {
   std::optional<ToolCall> object_call() {
     const std::optional<Json> object = take_json(rest_);
     if (!object || !member(*object, "name").is_string()) return std::nullopt;
-    ToolCall call{.name = member(*object, "name").get<std::string>(),
-                  .arguments = member(*object, object->contains("arguments") ? "arguments" : "parameters")};
+    ToolCall call{
+        .name = member(*object, "name").get<std::string>(),
+        .arguments = member(*object, object->contains("arguments") ? "arguments" : "parameters")};
     if (call.arguments.is_string()) {
       std::string_view text = call.arguments.get_ref<const std::string&>();
       std::optional<Json> parsed = take_json(text);

@@ -63,7 +63,8 @@ class Respelling {
     json_ += '"';
     for (rest_.remove_prefix(quote.size()); !rest_.starts_with(quote); rest_.remove_prefix(1)) {
       if (rest_.size() < 2) return false;
-      if (rest_[0] == '\\' && std::string_view(R"("'\/bfnrtux)").find(rest_[1]) != std::string_view::npos) {
+      if (rest_[0] == '\\' &&
+          std::string_view(R"("'\/bfnrtux)").find(rest_[1]) != std::string_view::npos) {
         rest_.remove_prefix(1);
         if (rest_[0] != '\'') json_ += '\\';
         json_ += rest_[0] == 'x' ? "u00" : rest_.substr(0, 1);

@@ -29,11 +29,13 @@ struct Ends {
     const std::span messages(whole.messages);
     const auto is_reply = [](const Message& message) { return message.role == Role::kAssistant; };
     const auto head_end = std::ranges::find_if(messages, is_reply);
-    auto tail = std::find_if(head_end, messages.end(), [](const Message& message) { return !message.markers.empty(); });
+    auto tail = std::find_if(head_end, messages.end(),
+                             [](const Message& message) { return !message.markers.empty(); });
     while (tail != head_end && (tail == messages.end() || !is_reply(*tail))) --tail;
     conversation.messages.assign(messages.begin(), head_end);
     conversation.messages.insert(conversation.messages.end(), tail, messages.end());
-    for (const Message& message : std::span(tail, messages.end())) tail_markers += message.markers.size();
+    for (const Message& message : std::span(tail, messages.end()))
+      tail_markers += message.markers.size();
   }
 
   Conversation conversation;
@@ -117,7 +119,8 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   check_bytes(text.size(), "messages");
 
   built.tokens = model_.tokenizer.encode(
-      text, {.add_start = true, .escaped = true, .cache = &stretches_, .space = space, .cuts = cuts});
+      text,
+      {.add_start = true, .escaped = true, .cache = &stretches_, .space = space, .cuts = cuts});
   for (size_t index = 0; index < cuts.size(); ++index)
     built.marked[index].tokens = std::min(cuts[index], built.tokens.size() - 1);
   std::ranges::reverse(built.marked);
@@ -132,8 +135,9 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
                        "the server a --chat-template");
   }
   try {
-    return model_.chat_template->render(
-        template_input(conversation, fixed_variables_, traits_, model_.tokenizer.markers(), pointing), now);
+    return model_.chat_template->render(template_input(conversation, fixed_variables_, traits_,
+                                                       model_.tokenizer.markers(), pointing),
+                                        now);
   } catch (const Error& error) {
     throw RequestError(Fault::kInvalid, "messages",
                        "the model's chat template refuses these messages: {}", error.what());

@@ -56,7 +56,8 @@ class PromptBuilder {
  private:
   BuiltPrompt tokenize(const Conversation& conversation, std::string_view space) const;
   std::string render(const Conversation& conversation, bool pointing, int64_t now) const;
-  std::vector<size_t> place_markers(const Conversation& conversation, size_t count, size_t size, int64_t now) const;
+  std::vector<size_t> place_markers(const Conversation& conversation, size_t count, size_t size,
+                                    int64_t now) const;
   void check_bytes(size_t bytes, const char* field) const;
   void check_length(size_t tokens, const char* field) const;
 

@@ -57,7 +57,8 @@ Delta ReplyDecoder::feed(const Sample& sample) {
   if (std::exchange(drop_space_, false) && piece.starts_with(' ')) piece.remove_prefix(1);
   std::string text = filter_.feed(piece);
   delta.stop_string = filter_.stop();
-  add_text(std::move(text), filter_.stopped() ? std::optional(Finish::kStopString) : std::nullopt, delta);
+  add_text(std::move(text), filter_.stopped() ? std::optional(Finish::kStopString) : std::nullopt,
+           delta);
   return delta;
 }
 

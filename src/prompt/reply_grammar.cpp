@@ -84,7 +84,8 @@ class Grammar {
   std::string rule(const std::string& body, std::string_view options = "") {
     const auto [known, is_new] = names_.try_emplace(body, fmt::format(" r{}", names_.size()));
     if (is_new)
-      rules_ += fmt::format("{}{}:{}\n", known->second.substr(1), options, body.empty() ? " \"\"" : body);
+      rules_ +=
+          fmt::format("{}{}:{}\n", known->second.substr(1), options, body.empty() ? " \"\"" : body);
     return known->second;
   }
 
@@ -129,8 +130,8 @@ class Grammar {
   // A model that has no token for the tag is not led into reasoning that nobody asked for.
   std::string reasoning(const Conversation& conversation, ReplyParser::Start start) {
     if (reasoning_.open.empty() || start == ReplyParser::Start::kInText) return "";
-    const std::string rest = until(reasoning_.close) +
-                             (reasoning_.after.empty() ? " GAP?" : literal(reasoning_.after));
+    const std::string rest =
+        until(reasoning_.close) + (reasoning_.after.empty() ? " GAP?" : literal(reasoning_.after));
     if (start == ReplyParser::Start::kInReasoning) return rest;
     const bool is_asked = member(conversation.template_variables, "enable_thinking") == true ||
                           (!conversation.effort.empty() && conversation.effort != "none");
@@ -148,15 +149,17 @@ class Grammar {
                         arguments(*tool));
     }
     const std::string call = rule(fmt::format("{}", fmt::join(choices, " |")));
-    const std::string more =
-        parallel && !format_.join.empty() ? fmt::format(" ({}{})*", literal(format_.join), call) : "";
+    const std::string more = parallel && !format_.join.empty()
+                                 ? fmt::format(" ({}{})*", literal(format_.join), call)
+                                 : "";
     return literal(format_.lead) + call + more + literal(format_.trail) + literal(format_.close);
   }
 
   std::string arguments(const Tool& tool) {
     Json schema = tool.parameters.is_object() ? tool.parameters : Json::object();
-    const bool is_composed = std::ranges::any_of(std::array{"$ref", "anyOf", "oneOf", "allOf"},
-                                                 [&](const char* key) { return schema.contains(key); });
+    const bool is_composed =
+        std::ranges::any_of(std::array{"$ref", "anyOf", "oneOf", "allOf"},
+                            [&](const char* key) { return schema.contains(key); });
     schema["type"] = "object";
     if (!is_composed && !schema.contains("additionalProperties"))
       schema["additionalProperties"] = false;
@@ -184,7 +187,8 @@ class Grammar {
           value(standalone(*property, schema), strict);
       const bool required = std::ranges::count(member(schema, "required"), Json(key)) > 0;
       first = rule(required ? one + later : fmt::format("{}{} |{}", one, later, rule(first)));
-      later = rule(fmt::format(" ({}{}){}{}", plain(format_.between), one, required ? "" : "?", later));
+      later =
+          rule(fmt::format(" ({}{}){}{}", plain(format_.between), one, required ? "" : "?", later));
     }
     return first;
   }

@@ -21,7 +21,8 @@ ReplyParser::ReplyParser(const ReplyFormat& format, std::span<const Tool> tools,
   };
   const CallFormat& calls = format.calls;
   add(format.reasoning.open, State::kReasoning);
-  for (const auto tag : {format.reasoning.after, calls.text_open, calls.ignored[0], calls.ignored[1]})
+  for (const auto tag :
+       {format.reasoning.after, calls.text_open, calls.ignored[0], calls.ignored[1]})
     add(tag, State::kText);
   if (tools.empty()) return;
   for (const auto tag : {calls.open, calls.other_opens[0], calls.other_opens[1]})

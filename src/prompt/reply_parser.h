@@ -52,9 +52,9 @@ class ReplyParser {
 
   State state_;
   std::string held_;
-  std::string space_;   // Whitespace before `held_`, which is dropped if a tag comes next.
-  bool fresh_;          // There has been nothing but whitespace since the start or the last tag.
-  bool after_tag_;      // Such whitespace is dropped.
+  std::string space_;  // Whitespace before `held_`, which is dropped if a tag comes next.
+  bool fresh_;         // There has been nothing but whitespace since the start or the last tag.
+  bool after_tag_;     // Such whitespace is dropped.
   bool ended_ = false;
   bool cut_off_ = false;
 

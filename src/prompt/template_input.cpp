@@ -51,15 +51,16 @@ std::string escaped_content(const Message& message, const Markers& markers, size
 
 // Ids differ between clients and sessions, so calls are numbered instead. Mistral's templates want
 // nine letters or digits.
-Messages escaped_messages(std::span<const Message> originals, const Markers& markers, size_t pointers) {
+Messages escaped_messages(std::span<const Message> originals, const Markers& markers,
+                          size_t pointers) {
   Messages messages;
   messages.reserve(originals.size());
   std::unordered_map<std::string_view, ToolCall> called;
   size_t calls = 0;
   for (const Message& original : originals) {
-    Message& message = messages.emplace_back(original.role, escaped_content(original, markers, pointers),
-                                             markers.escape(original.name),
-                                             markers.escape(original.reasoning));
+    Message& message =
+        messages.emplace_back(original.role, escaped_content(original, markers, pointers),
+                              markers.escape(original.name), markers.escape(original.reasoning));
     for (const ToolCall& call : original.tool_calls) {
       called[call.id] = {fmt::format("call{:05}", ++calls % 100'000), markers.escape(call.name)};
       message.tool_calls.emplace_back(called[call.id]).arguments = escaped(call.arguments, markers);
@@ -128,10 +129,12 @@ Messages fit_roles(Messages messages, const TemplateTraits& traits) {
   result.reserve(messages.size());
   for (Message& message : messages) {
     fit_message(message, traits);
-    const bool is_leading = result.empty() || (result.size() == 1 && result[0].role == Role::kSystem);
+    const bool is_leading =
+        result.empty() || (result.size() == 1 && result[0].role == Role::kSystem);
     if (message.role == Role::kSystem && !(is_leading ? traits.system : traits.later_system))
       message.role = Role::kUser;
-    const bool may_repeat = message.role == Role::kSystem ? traits.later_system : traits.repeated_roles;
+    const bool may_repeat =
+        message.role == Role::kSystem ? traits.later_system : traits.repeated_roles;
     if (!result.empty() && result.back().role == message.role && message.role != Role::kTool &&
         !may_repeat && result.back().tool_calls.empty()) {
       add_paragraph(result.back().content, message.content);
@@ -185,8 +188,8 @@ Json tools_json(const Conversation& conversation, const TemplateTraits& traits,
 
 }  // namespace
 
-Json template_input(const Conversation& conversation, const Json& fixed_variables, const TemplateTraits& traits,
-                    const Markers& markers, bool pointing) {
+Json template_input(const Conversation& conversation, const Json& fixed_variables,
+                    const TemplateTraits& traits, const Markers& markers, bool pointing) {
   Json variables = escaped(conversation.template_variables, markers);
   variables.update(fixed_variables);
   if (const std::string& effort = conversation.effort; !effort.empty()) {
@@ -197,9 +200,10 @@ Json template_input(const Conversation& conversation, const Json& fixed_variable
   size_t pointers = 0;
   for (const Message& message : conversation.messages)
     pointers += pointing ? message.markers.size() : 0;
-  Messages messages = escaped_messages(
-      std::span(conversation.messages).first(conversation.messages.size() - (conversation.continues ? 1 : 0)),
-      markers, pointers);
+  Messages messages =
+      escaped_messages(std::span(conversation.messages)
+                           .first(conversation.messages.size() - (conversation.continues ? 1 : 0)),
+                       markers, pointers);
   Json tools = tools_json(conversation, traits, markers);
   if (!tools.is_null() && !traits.tools)
     describe_tools(std::exchange(tools, {}), traits.format.calls, messages);

@@ -11,7 +11,7 @@ namespace reprise {
 ///
 /// If `pointing`, the conversation's cache markers become `Markers::pointer`s, numbered from the
 /// last one backwards, up to `kMaxCacheMarkers`.
-Json template_input(const Conversation& conversation, const Json& fixed_variables, const TemplateTraits& traits,
-                    const Markers& markers, bool pointing);
+Json template_input(const Conversation& conversation, const Json& fixed_variables,
+                    const TemplateTraits& traits, const Markers& markers, bool pointing);
 
 }  // namespace reprise

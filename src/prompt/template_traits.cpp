@@ -16,9 +16,10 @@ Json probe_message(const char* role, const char* content = "x") {
 Json probe_calls(std::initializer_list<const char*> names, const Json& arguments = {{"a", "b"}}) {
   Json message = probe_message("assistant", "");
   for (const char* name : names) {
-    message["tool_calls"].push_back({{"id", fmt::format("call0000{}", message["tool_calls"].size())},
-                                     {"type", "function"},
-                                     {"function", {{"name", name}, {"arguments", arguments}}}});
+    message["tool_calls"].push_back(
+        {{"id", fmt::format("call0000{}", message["tool_calls"].size())},
+         {"type", "function"},
+         {"function", {{"name", name}, {"arguments", arguments}}}});
   }
   return message;
 }
@@ -54,7 +55,8 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Json& va
                                     assistant, user, probe_message("system", kProbe)});
   later_system = shows(later) && later.find(kProbe) > later.find("first_user");
   repeated_roles = !render({user, user, assistant, assistant, user}).empty();
-  empty_messages = !render({probe_message("user", ""), probe_message("assistant", ""), user}).empty();
+  empty_messages =
+      !render({probe_message("user", ""), probe_message("assistant", ""), user}).empty();
 
   const Json schema = {{"type", "object"}, {"properties", Json::object()}};
   const std::string declared = render({user}, with_tool({kProbe, "x", schema}));

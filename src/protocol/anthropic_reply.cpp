@@ -27,8 +27,9 @@ Json usage_json(const Usage& usage) {
 Json stop_json(const Delta& delta) {
   constexpr std::array kReasons = {"end_turn", "stop_sequence", "tool_use", "max_tokens",
                                    "model_context_window_exceeded"};
-  return {{"stop_reason", delta.finish ? Json(kReasons[static_cast<size_t>(*delta.finish)]) : Json()},
-          {"stop_sequence", delta.finish == Finish::kStopString ? Json(delta.stop_string) : Json()}};
+  return {
+      {"stop_reason", delta.finish ? Json(kReasons[static_cast<size_t>(*delta.finish)]) : Json()},
+      {"stop_sequence", delta.finish == Finish::kStopString ? Json(delta.stop_string) : Json()}};
 }
 
 Json block_json(const Part& part, const char* signature) {
@@ -48,8 +49,11 @@ class Writer final : public ReplyWriter {
   Json whole(std::span<const Delta> replies, const Usage& usage) override {
     Json content = Json::array();
     for (const Part& part : replies.front().parts) content.push_back(block_json(part, kSignature));
-    Json message = {{"id", "msg_" + head_.id}, {"type", "message"}, {"role", "assistant"},
-                    {"model", head_.model}, {"content", std::move(content)}};
+    Json message = {{"id", "msg_" + head_.id},
+                    {"type", "message"},
+                    {"role", "assistant"},
+                    {"model", head_.model},
+                    {"content", std::move(content)}};
     message.update(stop_json(replies.front()));
     message["usage"] = usage_json(usage);
     return message;
@@ -83,7 +87,8 @@ class Writer final : public ReplyWriter {
 
   std::string stream_end(const Usage& usage) override {
     return close_block() +
-           typed_event({{"type", "message_delta"}, {"delta", stop_}, {"usage", usage_json(usage)}}) +
+           typed_event(
+               {{"type", "message_delta"}, {"delta", stop_}, {"usage", usage_json(usage)}}) +
            typed_event({{"type", "message_stop"}});
   }
 

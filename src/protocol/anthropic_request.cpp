@@ -11,7 +11,8 @@ namespace {
 
 // Of what Anthropic's own servers did or hid.
 bool is_left_out(std::string_view type) {
-  return type == "redacted_thinking" || type.ends_with("_tool_use") || type.ends_with("_tool_result");
+  return type == "redacted_thinking" || type.ends_with("_tool_use") ||
+         type.ends_with("_tool_result");
 }
 
 void read_blocks(const Field& content, ConversationBuilder& builder);
@@ -61,7 +62,8 @@ void read_message(const Field& message, ConversationBuilder& builder) {
     message["role"].expected("user, assistant or system");
   const Field content = message["content"];
   if (name != "user" || !content.json().is_array()) {
-    builder.add_message(name == "user" ? Role::kUser : (name == "system" ? Role::kSystem : Role::kAssistant));
+    builder.add_message(name == "user" ? Role::kUser
+                                       : (name == "system" ? Role::kSystem : Role::kAssistant));
     read_blocks(content, builder);
     return;
   }
@@ -89,7 +91,8 @@ std::string read_effort(const Field& body) {
 
 Conversation read_conversation(const Field& body, bool may_be_empty) {
   ConversationBuilder builder;
-  if (const Field system = body["system"]; system && !system.json().empty() && system.json() != "") {
+  if (const Field system = body["system"];
+      system && !system.json().empty() && system.json() != "") {
     builder.add_message(Role::kSystem);
     read_blocks(system, builder);
   }

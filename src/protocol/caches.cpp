@@ -72,7 +72,8 @@ void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
   Conversation& start = opening.conversation;
   // Templates put tools first, so other ones would leave nothing of the handle to reuse.
   const auto unordered = [](const Tool& tool) { return nlohmann::json(tool_definition(tool)); };
-  if (!rest.tools.empty() && !std::ranges::equal(rest.tools, start.tools, {}, unordered, unordered)) {
+  if (!rest.tools.empty() &&
+      !std::ranges::equal(rest.tools, start.tools, {}, unordered, unordered)) {
     throw RequestError(Fault::kInvalid, "tools",
                        "'tools' are not the handle's; leave them out, or make a handle with them");
   }

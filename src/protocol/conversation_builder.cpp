@@ -95,7 +95,8 @@ void ConversationBuilder::check_attachment() const {
   const auto later = std::span(conversation_.messages).subspan(attachment_->message + 1);
   if (std::ranges::all_of(later, [](const Message& next) { return next.role == Role::kSystem; })) {
     attachment_->part.refuse(
-        fmt::format("cannot be read: this model reads text only, so leave the {} out", attachment_->kind),
+        fmt::format("cannot be read: this model reads text only, so leave the {} out",
+                    attachment_->kind),
         Fault::kUnsupported);
   }
 }
@@ -118,8 +119,9 @@ Tool read_tool(const Field& field, std::string_view schema_key) {
 }
 
 int64_t read_marker_lifetime(const Field& ttl, int64_t usual) {
-  static const std::map<std::string_view, int64_t> lifetimes{
-      {"5m", 300}, {"in_memory", 300}, {"30m", 1800}, {"1h", 3600}, {"12h", 43'200}, {"24h", 86'400}};
+  static const std::map<std::string_view, int64_t> lifetimes{{"5m", 300},     {"in_memory", 300},
+                                                             {"30m", 1800},   {"1h", 3600},
+                                                             {"12h", 43'200}, {"24h", 86'400}};
   if (!ttl) return usual;
   const auto found = lifetimes.find(ttl.text());
   if (found == lifetimes.end()) ttl.expected("5m, 30m, 1h, 12h or 24h");

@@ -50,9 +50,9 @@ class ConversationBuilder {
   void check_attachment() const;
 
   Conversation conversation_;
-  size_t parts_ = 0;  // Of the last message's text.
+  size_t parts_ = 0;                      // Of the last message's text.
   std::optional<Attachment> attachment_;  // The last one that a user sent.
-  int64_t pending_seconds_ = 0;  // Of a marker for the start of the next message.
+  int64_t pending_seconds_ = 0;           // Of a marker for the start of the next message.
   int64_t tools_seconds_ = 0;
 };
 

@@ -51,7 +51,8 @@ Json openai_error(const RequestError& error) {
 Json anthropic_error(const RequestError& error, std::string_view request_id) {
   std::string message = error.what();
   if (const auto* overflow = dynamic_cast<const ContextOverflow*>(&error)) {
-    message = fmt::format("prompt is too long: {} > {} maximum", overflow->size, overflow->context - 1);
+    message =
+        fmt::format("prompt is too long: {} > {} maximum", overflow->size, overflow->context - 1);
   }
   return {{"type", "error"},
           {"error", {{"type", kind_of(error.fault()).anthropic_type}, {"message", message}}},

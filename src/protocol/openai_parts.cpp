@@ -55,7 +55,8 @@ void read_namespace(const Field& field, ConversationBuilder& builder) {
   }
   const std::string about = field["description"].text_or_empty();
   if (!tools.empty() && !about.empty()) {
-    std::optional<std::string>& first = std::ranges::min_element(tools, {}, &Tool::name)->description;
+    std::optional<std::string>& first =
+        std::ranges::min_element(tools, {}, &Tool::name)->description;
     first = about + (first ? "\n\n" + *first : "");
   }
   for (Tool& tool : tools) {
@@ -90,8 +91,9 @@ Role read_role(const Field& field) {
 
 void read_content(const Field& content, const Field& body, ConversationBuilder& builder) {
   static const std::map<std::string_view, std::string_view> attachments{
-      {"image_url", "image"}, {"input_image", "image"}, {"audio_url", "audio"},
-      {"input_audio", "audio"}, {"video_url", "video"}, {"file", "file"}, {"input_file", "file"}};
+      {"image_url", "image"},   {"input_image", "image"}, {"audio_url", "audio"},
+      {"input_audio", "audio"}, {"video_url", "video"},   {"file", "file"},
+      {"input_file", "file"}};
   if (content.json().is_string()) {
     builder.add_text(content.text());
     return;
@@ -128,11 +130,10 @@ void read_tools(const Field& tools, ConversationBuilder& builder) {
 
 void read_call(const Field& call, const Field& id, ConversationBuilder& builder) {
   const Field fields = fields_of(call);
-  builder.add_call(id.text_or_empty(),
-                   full_name(call["namespace"].text_or_empty(), fields["name"].text()),
-                   type_of(call).starts_with("custom")
-                       ? Json{{kCustomInput, fields["input"].text()}}
-                       : parse_arguments(fields["arguments"].text()));
+  builder.add_call(
+      id.text_or_empty(), full_name(call["namespace"].text_or_empty(), fields["name"].text()),
+      type_of(call).starts_with("custom") ? Json{{kCustomInput, fields["input"].text()}}
+                                          : parse_arguments(fields["arguments"].text()));
 }
 
 void read_cache_options(const Field& body, ConversationBuilder& builder) {
@@ -150,7 +151,8 @@ ToolChoice read_tool_choice(const Field& body) {
   } else if (type_of(field) == "allowed_tools") {
     const Field tools = fields_of(field)["tools"];
     choice.mode = read_mode(fields_of(field)["mode"]);
-    for (size_t i = 0; i < tools.size(kMaxTools); ++i) choice.names.push_back(chosen_name(tools.at(i)));
+    for (size_t i = 0; i < tools.size(kMaxTools); ++i)
+      choice.names.push_back(chosen_name(tools.at(i)));
     if (choice.names.empty()) tools.refuse("must have at least one tool");
   } else {
     choice = {ToolChoice::Mode::kRequired, {chosen_name(field)}, false};

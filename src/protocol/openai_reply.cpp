@@ -77,11 +77,13 @@ class Writer final : public ReplyWriter {
       if (!message.reasoning.empty()) content["reasoning_content"] = message.reasoning;
       if (!message.content.empty() || delta.parts.empty()) content["content"] = message.content;
       for (const ToolCall& call : message.tool_calls)
-        content["tool_calls"].emplace_back(call_json(call))["index"] = progress_[delta.choice].calls++;
+        content["tool_calls"].emplace_back(call_json(call))["index"] =
+            progress_[delta.choice].calls++;
       events += event(choice({.choice = delta.choice, .scores = delta.scores}, "delta", content));
     }
     if (delta.finish)
-      events += event(choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()));
+      events +=
+          event(choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()));
     return events;
   }
 
@@ -119,11 +121,10 @@ class Writer final : public ReplyWriter {
     const Tool* tool = find_tool(request_.conversation()->tools, call.name);
     const bool is_custom = tool != nullptr && tool->custom;
     const char* type = is_custom ? "custom" : "function";
-    return {{"id", "call_" + call.id},
-            {"type", type},
-            {type,
-             {{"name", call.name},
-              {is_custom ? "input" : "arguments", call.text(is_custom)}}}};
+    return {
+        {"id", "call_" + call.id},
+        {"type", type},
+        {type, {{"name", call.name}, {is_custom ? "input" : "arguments", call.text(is_custom)}}}};
   }
 
   Json chat_message(const Message& message) const {
@@ -162,22 +163,22 @@ class Writer final : public ReplyWriter {
   }
 
   Json completion_logprobs(const Delta& delta) {
-  Json json;
-  for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
-    json[key] = Json::array();
+    Json json;
+    for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
+      json[key] = Json::array();
+    }
+    size_t& offset = progress_[delta.choice].characters;
+    for (const auto& [chosen, top] : delta.scores) {
+      Json& alternatives = json["top_logprobs"].emplace_back(Json::object());
+      for (const auto& [bytes, logprob] : top) alternatives.emplace(token_text(bytes), logprob);
+      alternatives.emplace(token_text(chosen.bytes), chosen.logprob);
+      json["tokens"].push_back(token_text(chosen.bytes));
+      json["token_logprobs"].push_back(chosen.logprob);
+      json["text_offset"].push_back(offset);
+      offset += count_characters(chosen.bytes);
+    }
+    return json;
   }
-  size_t& offset = progress_[delta.choice].characters;
-  for (const auto& [chosen, top] : delta.scores) {
-    Json& alternatives = json["top_logprobs"].emplace_back(Json::object());
-    for (const auto& [bytes, logprob] : top) alternatives.emplace(token_text(bytes), logprob);
-    alternatives.emplace(token_text(chosen.bytes), chosen.logprob);
-    json["tokens"].push_back(token_text(chosen.bytes));
-    json["token_logprobs"].push_back(chosen.logprob);
-    json["text_offset"].push_back(offset);
-    offset += count_characters(chosen.bytes);
-  }
-  return json;
-}
 
   const Request& request_;
   bool is_chat_;

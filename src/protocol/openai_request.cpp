@@ -84,8 +84,8 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   }
   request.prompts.emplace_back(std::move(conversation));
   request.tool_choice = read_tool_choice(body);
-  request.max_tokens =
-      read_token_limit(body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"]);
+  request.max_tokens = read_token_limit(
+      body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"]);
   const Field top = body["top_logprobs"];
   const size_t alternatives = top ? count(top, 0, kMaxTopLogprobs) : 0;
   if (body["logprobs"].flag()) {
@@ -118,7 +118,8 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   } else {
     request.prompts.push_back(read_raw_prompt(prompt));
   }
-  request.max_tokens = body["max_tokens"] ? read_token_limit(body["max_tokens"]) : kDefaultMaxTokens;
+  request.max_tokens =
+      body["max_tokens"] ? read_token_limit(body["max_tokens"]) : kDefaultMaxTokens;
   request.echo = body["echo"].flag();
   if (const Field logprobs = body["logprobs"]) {
     request.sampling.top_logprobs = count(logprobs, 0, kMaxTopLogprobs);

@@ -25,7 +25,9 @@ Json usage_json(const Usage& usage) {
 
 Json content_json(Kind kind, const std::string& text) {
   if (kind == Kind::kReasoning) return {{"type", "reasoning_text"}, {"text", text}};
-  return {{"type", "output_text"}, {"text", text}, {"annotations", Json::array()},
+  return {{"type", "output_text"},
+          {"text", text},
+          {"annotations", Json::array()},
           {"logprobs", Json::array()}};
 }
 
@@ -33,14 +35,23 @@ class Writer final : public ReplyWriter {
  public:
   Writer(const Request& request, const Json& body, ReplyHead head, Keep keep)
       : request_(request), id_(std::move(head.id)), keep_(std::move(keep)) {
-    response_ = {{"id", "resp_" + id_}, {"object", "response"}, {"created_at", head.created},
-                 {"model", head.model}, {"status", "in_progress"}, {"error", nullptr},
-                 {"incomplete_details", nullptr}, {"output", Json::array()}, {"usage", nullptr},
-                 {"store", keep_ != nullptr}, {"parallel_tool_calls", request.tool_choice.parallel},
+    response_ = {{"id", "resp_" + id_},
+                 {"object", "response"},
+                 {"created_at", head.created},
+                 {"model", head.model},
+                 {"status", "in_progress"},
+                 {"error", nullptr},
+                 {"incomplete_details", nullptr},
+                 {"output", Json::array()},
+                 {"usage", nullptr},
+                 {"store", keep_ != nullptr},
+                 {"parallel_tool_calls", request.tool_choice.parallel},
                  {"tool_choice", member_or<Json>(body, "tool_choice", "auto")},
-                 {"temperature", nullptr}, {"top_p", nullptr}};
-    for (const char* key : {"temperature", "top_p", "max_output_tokens", "metadata",
-                            "previous_response_id", "prompt_cache_key", "reasoning", "text", "instructions"})
+                 {"temperature", nullptr},
+                 {"top_p", nullptr}};
+    for (const char* key :
+         {"temperature", "top_p", "max_output_tokens", "metadata", "previous_response_id",
+          "prompt_cache_key", "reasoning", "text", "instructions"})
       response_[key] = member(body, key);
     response_["tools"] = member_or(body, "tools", Json::array());
   }
@@ -96,7 +107,8 @@ class Writer final : public ReplyWriter {
     if (response_["status"] == "incomplete")
       response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
     for (size_t index = 0; index < reply_.parts.size(); ++index) {
-      const bool may_be_cut = index + 1 == reply_.parts.size() && reply_.parts[index].kind != Kind::kCall;
+      const bool may_be_cut =
+          index + 1 == reply_.parts.size() && reply_.parts[index].kind != Kind::kCall;
       response_["output"].push_back(item_json(index, may_be_cut ? status() : "completed"));
     }
     response_["usage"] = usage_json(usage);
@@ -115,7 +127,9 @@ class Writer final : public ReplyWriter {
   std::string item_id(size_t index) const {
     constexpr std::array kPrefixes = {"rs", "msg", "fc"};
     const Part& part = reply_.parts[index];
-    return fmt::format("{}_{}_{}", is_custom(part) ? "ctc" : kPrefixes[static_cast<size_t>(part.kind)], id_, index);
+    return fmt::format("{}_{}_{}",
+                       is_custom(part) ? "ctc" : kPrefixes[static_cast<size_t>(part.kind)], id_,
+                       index);
   }
 
   Json item_json(size_t index, std::string_view state) const {
@@ -123,9 +137,11 @@ class Writer final : public ReplyWriter {
     const bool is_empty = state == "in_progress";
     Json item = {{"id", item_id(index)}, {"type", nullptr}, {"status", state}};
     if (part.kind != Kind::kCall) {
-      item.update(part.kind == Kind::kText ? Json{{"type", "message"}, {"role", "assistant"}}
-                                           : Json{{"type", "reasoning"}, {"summary", Json::array()}});
-      item["content"] = is_empty ? Json::array() : Json::array({content_json(part.kind, part.text)});
+      item.update(part.kind == Kind::kText
+                      ? Json{{"type", "message"}, {"role", "assistant"}}
+                      : Json{{"type", "reasoning"}, {"summary", Json::array()}});
+      item["content"] =
+          is_empty ? Json::array() : Json::array({content_json(part.kind, part.text)});
       return item;
     }
     const Tool* tool = tool_of(part);
@@ -157,7 +173,8 @@ class Writer final : public ReplyWriter {
     if (part.kind == Kind::kReasoning)
       return item_event("reasoning_text." + stage, {{key("text"), part.text}});
     if (part.kind == Kind::kText)
-      return item_event("output_text." + stage, {{key("text"), part.text}, {"logprobs", Json::array()}});
+      return item_event("output_text." + stage,
+                        {{key("text"), part.text}, {"logprobs", Json::array()}});
     if (is_custom(part))
       return item_event("custom_tool_call_input." + stage, {{key("input"), part.call.text(true)}});
     return item_event("function_call_arguments." + stage,
@@ -173,8 +190,8 @@ class Writer final : public ReplyWriter {
   std::string open_item() {
     is_open_ = true;
     const size_t index = reply_.parts.size() - 1;
-    std::string events =
-        event("output_item.added", {{"output_index", index}, {"item", item_json(index, "in_progress")}});
+    std::string events = event(
+        "output_item.added", {{"output_index", index}, {"item", item_json(index, "in_progress")}});
     if (const Kind kind = reply_.parts.back().kind; kind != Kind::kCall)
       events += item_event("content_part.added", {{"part", content_json(kind, "")}});
     return events;
@@ -187,7 +204,8 @@ class Writer final : public ReplyWriter {
     std::string events = text_event("done", part);
     if (part.kind != Kind::kCall)
       events += item_event("content_part.done", {{"part", content_json(part.kind, part.text)}});
-    return events + event("output_item.done", {{"output_index", index}, {"item", item_json(index, state)}});
+    return events +
+           event("output_item.done", {{"output_index", index}, {"item", item_json(index, state)}});
   }
 
   const Request& request_;

@@ -69,7 +69,8 @@ Request read_request(const Json& json, const Json& earlier, const Sampling& defa
   allow_only(body["prompt"], Json::array(), "is not supported; send its text as 'instructions'");
 
   ConversationBuilder builder;
-  if (const std::string instructions = body["instructions"].text_or_empty(); !instructions.empty()) {
+  if (const std::string instructions = body["instructions"].text_or_empty();
+      !instructions.empty()) {
     builder.add_message(Role::kSystem);
     builder.add_text(instructions);
   }

@@ -33,12 +33,15 @@ void Constraint::mask(std::span<float> logits) {
 
 void Constraint::accept(Token token) {
   std::string reason;
-  if (!reprise_matcher_accept(matcher_.get(), static_cast<uint32_t>(token), reprise_assign, &reason))
+  if (!reprise_matcher_accept(matcher_.get(), static_cast<uint32_t>(token), reprise_assign,
+                              &reason))
     throw Error("the schema could not be enforced: {}", first_line(reason));
 }
 
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, Tokens ends)
-    : tokenizer_(tokenizer), ends_(std::move(ends)), vocabulary_(nullptr, reprise_vocabulary_free) {}
+    : tokenizer_(tokenizer),
+      ends_(std::move(ends)),
+      vocabulary_(nullptr, reprise_vocabulary_free) {}
 
 Constraint GrammarCompiler::compile(std::string_view grammar) {
   index_vocabulary();

@@ -52,7 +52,8 @@ void Task::start(const PrefixCache::Match& match) {
   const Prefix prefix = reusable().first(match.tokens);
   const PrefixCache::State state = cache_.read(prefix);
   sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
-  lease_ = cache_.acquire(prefix, ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
+  lease_ = cache_.acquire(prefix,
+                          ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
   computed_ = match.tokens;
   decoding_ = false;
   if (plan_) plan_->add_fork(std::max(match.seen, seen_on_disk_), computed_);

@@ -16,7 +16,8 @@ void stream_replies(Generation& generation, ReplyWriter& writer,
     std::string events;
     for (const Delta& delta : deltas) events += writer.stream_delta(delta, generation.usage());
     if (events.empty() && Clock::now() - last_sent >= kLongestSilence)
-      events = writer.keep_alive(generation.started() ? std::optional(generation.usage()) : std::nullopt);
+      events = writer.keep_alive(generation.started() ? std::optional(generation.usage())
+                                                      : std::nullopt);
     if (!events.empty()) last_sent = Clock::now();
     return send(events);
   };
@@ -38,7 +39,8 @@ HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<
   const bool streams = request->stream;
   auto generation = std::make_shared<Generation>(local, std::move(request), http);
   if (streams) {
-    return {.stream = [generation, writer = std::move(writer), gone = http.client_gone](const HttpResponse::Send& send) {
+    return {.stream = [generation, writer = std::move(writer),
+                       gone = http.client_gone](const HttpResponse::Send& send) {
       stream_replies(*generation, *writer, gone, send);
     }};
   }

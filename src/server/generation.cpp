@@ -114,7 +114,10 @@ Generation::Generation(LocalModel& local, std::shared_ptr<Request> request, cons
   for (const Prompt& prompt : request_->prompts) {
     BuiltPrompt built = local.prompts.build(prompt, space_);
     const std::optional<Constraint> constraint = constraint_for(built.start);
-    Job job{.prompt = built.tokens, .max_tokens = request_->max_tokens, .request = shared_.get(), .space = space_};
+    Job job{.prompt = built.tokens,
+            .max_tokens = request_->max_tokens,
+            .request = shared_.get(),
+            .space = space_};
     if (local.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
     for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);
@@ -127,7 +130,8 @@ Generation::Generation(LocalModel& local, std::shared_ptr<Request> request, cons
     for (size_t index = 0; index < request_->choices; ++index) {
       choices_.push_back(std::make_shared<Choice>(
           shared_,
-          ReplyDecoder(model.tokenizer, local.prompts.format(), *request_, jobs.size(), built.start),
+          ReplyDecoder(model.tokenizer, local.prompts.format(), *request_, jobs.size(),
+                       built.start),
           index == 0, built.marked, fills_context ? Finish::kContextFull : Finish::kLength));
       job.listener = choices_.back();
       job.sampling = sampling_for(index);
@@ -154,14 +158,16 @@ Generation::~Generation() {
 std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
   if (!needs_grammar(*request_)) return std::nullopt;
   if (request_->ignore_end_token)
-    throw RequestError(Fault::kUnsupported, "ignore_eos", "'ignore_eos' cannot go with a schema or a forced call");
+    throw RequestError(Fault::kUnsupported, "ignore_eos",
+                       "'ignore_eos' cannot go with a schema or a forced call");
   const std::string grammar =
       reply_grammar(*request_, local_.prompts.format(), local_.model.tokenizer.markers(), start);
   try {
     return local_.grammars.compile(grammar);
   } catch (const Error& error) {
     const std::string field = request_->output ? request_->output->field : "tools";
-    throw RequestError(Fault::kInvalid, field, "a schema in '{}' cannot be enforced: {}", field, error.what());
+    throw RequestError(Fault::kInvalid, field, "a schema in '{}' cannot be enforced: {}", field,
+                       error.what());
   }
 }
 
@@ -172,7 +178,8 @@ Sampling Generation::sampling_for(size_t choice) const {
   // The tools stay in the prompt, for the cache's sake, so the model is kept from opening a call.
   const std::string_view open = local_.prompts.format().calls.open;
   const std::optional<Marker> opener = local_.model.tokenizer.markers().match(open);
-  if (request_->tool_choice.mode == ToolChoice::Mode::kNone && opener && opener->size == open.size())
+  if (request_->tool_choice.mode == ToolChoice::Mode::kNone && opener &&
+      opener->size == open.size())
     sampling.logit_bias.emplace_back(opener->token, -std::numeric_limits<float>::infinity());
   return sampling;
 }
@@ -196,7 +203,8 @@ void Generation::log() const {
       fmt::format("{} prompt={} cached={} computed={} output={}", id_, usage.prompt_tokens,
                   usage.cached_tokens, shared.computed_tokens, usage.completion_tokens);
   if (shared.first_token) {
-    line += fmt::format(" ttft={:.1f}ms prefill={:.1f}ms", milliseconds_between(received_, *shared.first_token), shared.prefill_ms);
+    line += fmt::format(" ttft={:.1f}ms prefill={:.1f}ms",
+                        milliseconds_between(received_, *shared.first_token), shared.prefill_ms);
     if (usage.completion_tokens > choices_.size()) {
       line += fmt::format(" decode={:.1f}tok/s",
                           1000 * static_cast<double>(usage.completion_tokens - 1) /

@@ -24,9 +24,9 @@ class Generation {
   Generation& operator=(const Generation&) = delete;
   ~Generation();
 
-  /// Hands on deltas as they come, and none many times a second, until all replies have ended. Gives
-  /// up and returns false once `deliver` returns false or `client_gone` true. Throws RequestError if
-  /// a reply fails.
+  /// Hands on deltas as they come, and none many times a second, until all replies have ended.
+  /// Gives up and returns false once `deliver` returns false or `client_gone` true. Throws
+  /// RequestError if a reply fails.
   bool run(const std::function<bool(const std::vector<Delta>&)>& deliver,
            const std::function<bool()>& client_gone);
 

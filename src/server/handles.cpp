@@ -72,8 +72,10 @@ void Handles::add_routes(HttpServer& server) {
 
 void Handles::expand(const std::string& tenant, Request& request) {
   if (!request.handle) return;
-  const Handle handle = known(store_.find(tenant, *request.handle), *request.handle, "reprise.cache");
-  caches::prepend(caches::read_opening(handle.content), std::get<Conversation>(request.prompts.front()), request.cache_salt);
+  const Handle handle =
+      known(store_.find(tenant, *request.handle), *request.handle, "reprise.cache");
+  caches::prepend(caches::read_opening(handle.content),
+                  std::get<Conversation>(request.prompts.front()), request.cache_salt);
   pin(tenant, handle);
 }
 
@@ -155,18 +157,21 @@ void Handles::check_quota(const std::vector<Handle>& others, size_t tokens) cons
   throw RequestError(Fault::kOverQuota, "",
                      "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
                      "{}; delete one, or raise the server's --cache-pins or --cache-ram",
-                     tokens, size(local_.pins.pages_of(tokens)), size(taken), size(local_.pins.quota_pages()));
+                     tokens, size(local_.pins.pages_of(tokens)), size(taken),
+                     size(local_.pins.quota_pages()));
 }
 
 Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {
-  return local_.prompts.build_opening(opening.conversation, cache_space(tenant, opening.cache_salt));
+  return local_.prompts.build_opening(opening.conversation,
+                                      cache_space(tenant, opening.cache_salt));
 }
 
 // A handle from before a restart, or from another server, is pinned when it is first used here.
 void Handles::pin(const std::string& tenant, const Handle& handle) {
   if (local_.pins.knows_handle(tenant, handle.id, handle.expires_at)) return;
   const caches::Opening opening = caches::read_opening(handle.content);
-  Pin pin{handle.id, cache_space(tenant, opening.cache_salt), tokens_of(tenant, opening), handle.expires_at};
+  Pin pin{handle.id, cache_space(tenant, opening.cache_salt), tokens_of(tenant, opening),
+          handle.expires_at};
   // It may have been made under a larger quota, or on a smaller model.
   if (!local_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
     spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.id);

@@ -80,7 +80,8 @@ std::string read_body(const httplib::Request& request, const httplib::ContentRea
   return body;
 }
 
-void set_error(const httplib::Request& request, httplib::Response& response, const RequestError& error) {
+void set_error(const httplib::Request& request, httplib::Response& response,
+               const RequestError& error) {
   const bool is_anthropic =
       request.path.starts_with("/v1/messages") || request.has_header("anthropic-version");
   const std::string id = response.get_header_value("request-id");

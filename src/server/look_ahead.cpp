@@ -35,7 +35,8 @@ void LookAhead::prepare(std::string id, Conversation conversation, Tokens comput
   constexpr std::chrono::milliseconds kReplyFirst{5};
   if (!runtime_.reuses() || worker_.backlog() >= kLongestQueue) return;
   worker_.post([this, id = std::move(id), conversation = std::move(conversation),
-                computed = std::move(computed), space = std::move(space), due = Clock::now() + kReplyFirst]() mutable {
+                computed = std::move(computed), space = std::move(space),
+                due = Clock::now() + kReplyFirst]() mutable {
     std::this_thread::sleep_until(due);
     try {
       // As the client has it, with any bytes that are not UTF-8 replaced.

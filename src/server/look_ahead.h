@@ -16,8 +16,8 @@ class LookAhead {
   LookAhead(const Model& model, const PromptBuilder& prompts, Runtime& runtime)
       : model_(model), prompts_(prompts), runtime_(runtime) {}
 
-  /// `conversation` ends with the reply of the request `id`, and `computed` is what that has left in
-  /// the cache. Returns at once.
+  /// `conversation` ends with the reply of the request `id`, and `computed` is what that has left
+  /// in the cache. Returns at once.
   void prepare(std::string id, Conversation conversation, Tokens computed, std::string space);
 
  private:

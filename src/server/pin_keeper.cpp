@@ -15,7 +15,8 @@ constexpr size_t kMostMarkers = 256;
 // The names of a prompt's prefixes.
 class PrefixNames {
  public:
-  PrefixNames(Prefix prompt, size_t page_tokens) : tokens_(prompt.tokens), page_tokens_(page_tokens) {
+  PrefixNames(Prefix prompt, size_t page_tokens)
+      : tokens_(prompt.tokens), page_tokens_(page_tokens) {
     keys_.push_back(quick_hash(bytes_of(prompt.space)));
     for (size_t at = 0; at + page_tokens <= tokens_.size(); at += page_tokens)
       keys_.push_back(quick_hash(std::as_bytes(tokens_.subspan(at, page_tokens)), keys_.back()));
@@ -29,7 +30,8 @@ class PrefixNames {
   std::string id(size_t length) const {
     if (length > tokens_.size()) return "";
     const TokenSpan tail = tokens_.first(length).last(length % page_tokens_);
-    return fmt::format("marker_{:x}", quick_hash(std::as_bytes(tail), keys_[length / page_tokens_]));
+    return fmt::format("marker_{:x}",
+                       quick_hash(std::as_bytes(tail), keys_[length / page_tokens_]));
   }
 
  private:
@@ -101,7 +103,8 @@ void PinKeeper::mark(const std::string& name, Prefix prompt, std::span<const Mar
           std::ranges::count(marked, other.tokens, &MarkedPrefix::tokens) == 0)
         outgrown.push_back(other.id);
     }
-    if (tokens > 0) add(tenant, {names.id(tokens), names.keys(tokens), tokens, seconds, 0}, outgrown);
+    if (tokens > 0)
+      add(tenant, {names.id(tokens), names.keys(tokens), tokens, seconds, 0}, outgrown);
   }
 
   // A little longer than asked, so that a burst of hits renews it once.
@@ -110,7 +113,11 @@ void PinKeeper::mark(const std::string& name, Prefix prompt, std::span<const Mar
     if (marker.until > now + marker.seconds || !is_hit(marker)) continue;
     marker.until = now + marker.seconds + kSlack;
     const TokenSpan tokens = prompt.tokens.first(marker.tokens);
-    send_({marker.id, std::string(prompt.space), {tokens.begin(), tokens.end()}, marker.until, false});
+    send_({marker.id,
+           std::string(prompt.space),
+           {tokens.begin(), tokens.end()},
+           marker.until,
+           false});
   }
 }
 
@@ -120,7 +127,8 @@ bool PinKeeper::fits(const Tenant& tenant) const {
   for (const auto& [id, held] : tenant.handles) pages += held.pages;
   std::span<const uint64_t> before;
   for (const Marked& marker : tenant.markers) {
-    const auto shared = static_cast<size_t>(std::ranges::mismatch(before, marker.keys).in1 - before.begin());
+    const auto shared =
+        static_cast<size_t>(std::ranges::mismatch(before, marker.keys).in1 - before.begin());
     pages += pages_of(marker.tokens) - (std::max<size_t>(shared, 1) - 1);
     before = marker.keys;
   }
@@ -140,7 +148,8 @@ void PinKeeper::trim(Tenant& tenant, int64_t now) {
 // Changes nothing unless the new one fits.
 void PinKeeper::add(Tenant& tenant, Marked marker, std::span<const std::string> outgrown) {
   Tenant changed = tenant;
-  std::erase_if(changed.markers, [&](const Marked& old) { return std::ranges::count(outgrown, old.id) > 0; });
+  std::erase_if(changed.markers,
+                [&](const Marked& old) { return std::ranges::count(outgrown, old.id) > 0; });
   const auto place = std::ranges::upper_bound(changed.markers, marker.keys, {}, &Marked::keys);
   changed.markers.insert(place, std::move(marker));
   if (!fits(changed)) return;

@@ -39,7 +39,9 @@ constexpr const char* kResponsesSchema = R"(
 
 ResponseStore::ResponseStore(const std::filesystem::path& cache_folder,
                              std::function<int64_t()> now, size_t tenant_bytes)
-    : path_(cache_folder / "responses" / "responses.db"), now_(std::move(now)), tenant_bytes_(tenant_bytes) {}
+    : path_(cache_folder / "responses" / "responses.db"),
+      now_(std::move(now)),
+      tenant_bytes_(tenant_bytes) {}
 
 bool ResponseStore::open(bool create) {
   constexpr int kPatienceMs = 10'000;
@@ -108,7 +110,7 @@ std::optional<Json> ResponseStore::history(const std::string& tenant, const std:
         UNION ALL
         SELECT depth + 1, r.previous, r.items FROM chain JOIN responses r ON r.id = chain.previous)
       SELECT items FROM chain)",
-      id, sha256_hex(tenant), now_() - kLifetime);
+                                         id, sha256_hex(tenant), now_() - kLifetime);
   std::vector<Json> turns;
   while (rows.next()) turns.push_back(Json::parse(rows.bytes(0)));
   if (turns.empty()) return std::nullopt;
@@ -130,27 +132,48 @@ bool ResponseStore::remove(const std::string& tenant, const std::string& id) {
   return true;
 }
 
+size_t ResponseStore::count() {
+  const std::scoped_lock lock(mutex_);
+  if (!open(false)) return 0;
+  return static_cast<size_t>(database_->run(
+      "SELECT count(*) FROM responses WHERE NOT hidden AND created > ?", now_() - kLifetime));
+}
+
+void ResponseStore::clear() {
+  const std::scoped_lock lock(mutex_);
+  if (open(false)) database_->script("DELETE FROM responses; PRAGMA wal_checkpoint(TRUNCATE)");
+}
+
 // Hides a response, and deletes the hidden ones from there back that no other follows.
 void ResponseStore::drop(std::string id) {
   database_->run(
-      "UPDATE responses SET hidden = 1, response = NULL, bytes = length(CAST(items AS BLOB)) WHERE id = ?", id);
+      "UPDATE responses SET hidden = 1, response = NULL, bytes = length(CAST(items AS BLOB)) WHERE "
+      "id = ?",
+      id);
   while (!id.empty()) {
     Database::Rows deleted = database_->query(R"(
         DELETE FROM responses
         WHERE id = ?1 AND hidden AND NOT EXISTS (SELECT 1 FROM responses WHERE previous = ?1)
-        RETURNING previous)", id);
+        RETURNING previous)",
+                                              id);
     id = deleted.next() ? std::string(deleted.bytes(0)) : "";
   }
 }
 
 void ResponseStore::make_room(const std::string& tenant, const std::string& newest) {
-  const auto first_id = [](Database::Rows rows) { return rows.next() ? std::string(rows.bytes(0)) : ""; };
+  const auto first_id = [](Database::Rows rows) {
+    return rows.next() ? std::string(rows.bytes(0)) : "";
+  };
   while (true) {
     std::string id = first_id(database_->query(
         "SELECT id FROM responses WHERE NOT hidden AND created <= ? LIMIT 1", now_() - kLifetime));
-    if (id.empty() && std::cmp_greater(database_->run("SELECT bytes FROM tenants WHERE tenant = ?", tenant), tenant_bytes_)) {
-      id = first_id(database_->query(
-          "SELECT id FROM responses WHERE tenant = ? AND NOT hidden ORDER BY created, rowid LIMIT 1", tenant));
+    if (id.empty() &&
+        std::cmp_greater(database_->run("SELECT bytes FROM tenants WHERE tenant = ?", tenant),
+                         tenant_bytes_)) {
+      id =
+          first_id(database_->query("SELECT id FROM responses WHERE tenant = ? AND NOT hidden "
+                                    "ORDER BY created, rowid LIMIT 1",
+                                    tenant));
     }
     if (id.empty() || id == newest) return;
     drop(std::move(id));

@@ -13,8 +13,8 @@
 
 namespace reprise {
 
-/// The responses that clients ask us to store, as docs/formats.md specifies them. Any thread and any
-/// number of servers may use one folder. Failures throw Error.
+/// The responses that clients ask us to store, as docs/formats.md specifies them. Any thread and
+/// any number of servers may use one folder. Failures throw Error.
 class ResponseStore {
  public:
   static constexpr int64_t kLifetime = int64_t{30} * 86'400;
@@ -23,13 +23,18 @@ class ResponseStore {
   ResponseStore(const std::filesystem::path& cache_folder, std::function<int64_t()> now,
                 size_t tenant_bytes = size_t{1} << 30U);
 
-  /// `input` has the items that its request added. The response's `previous_response_id`, if it has one, is of the same tenant.
+  /// `input` has the items that its request added. The response's `previous_response_id`, if it has
+  /// one, is of the same tenant.
   void add(const std::string& tenant, const Json& input, const Json& response);
   std::optional<Json> find(const std::string& tenant, const std::string& id);
   /// All items of the conversation that ends with this response.
   std::optional<Json> history(const std::string& tenant, const std::string& id);
   /// Returns whether there was one. Its items stay for as long as a later response follows it.
   bool remove(const std::string& tenant, const std::string& id);
+
+  /// Of all tenants.
+  size_t count();
+  void clear();
 
  private:
   bool open(bool create);

@@ -35,8 +35,10 @@ void Responses::add_routes(HttpServer& server) {
     return HttpResponse{{{"object", "response.input_tokens"},
                          {"input_tokens", count_tokens(local_, http, read(http.tenant, body))}}};
   });
-  server.route("GET", "/v1/responses/*", [this](const HttpRequest& http) { return HttpResponse{retrieve(http)}; });
-  server.route("DELETE", "/v1/responses/*", [this](const HttpRequest& http) { return HttpResponse{remove(http)}; });
+  server.route("GET", "/v1/responses/*",
+               [this](const HttpRequest& http) { return HttpResponse{retrieve(http)}; });
+  server.route("DELETE", "/v1/responses/*",
+               [this](const HttpRequest& http) { return HttpResponse{remove(http)}; });
 }
 
 Request Responses::read(const std::string& tenant, Json& body) {

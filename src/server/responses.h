@@ -10,7 +10,8 @@
 
 namespace reprise {
 
-/// `/v1/responses`: makes responses, and stores them for later requests. Safe to use from any thread.
+/// `/v1/responses`: makes responses, and stores them for later requests. Safe to use from any
+/// thread.
 class Responses {
  public:
   Responses(const std::filesystem::path& cache_folder, LocalModel& local, Handles& handles);

@@ -43,18 +43,22 @@ Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::pat
     : local_(local), handles_(cache_folder, local), responses_(cache_folder, local, handles_) {
   for (const char* path : {kChat, kCompletions, kMessages}) {
     server.route("POST", path, [this](const HttpRequest& http) {
-      const auto request = std::make_shared<Request>(read(http.path, http.tenant, parse_body(http.body)));
+      const auto request =
+          std::make_shared<Request>(read(http.path, http.tenant, parse_body(http.body)));
       const ReplyHead head = reply_head(local_, http);
       return answer(local_, http, request,
-                    http.path == kMessages ? anthropic::make_writer(head) : openai::make_writer(*request, head));
+                    http.path == kMessages ? anthropic::make_writer(head)
+                                           : openai::make_writer(*request, head));
     });
   }
   server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
     const Request request = read(kMessages, http.tenant, parse_body(http.body));
     return HttpResponse{{{"input_tokens", count_tokens(local_, http, request)}}};
   });
-  server.route("POST", "/tokenize", [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
-  server.route("GET", "/health", [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
+  server.route("POST", "/tokenize",
+               [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
+  server.route("GET", "/health",
+               [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
   responses_.add_routes(server);
   handles_.add_routes(server);
   add_models(server, local);
@@ -82,7 +86,9 @@ Json Routes::tokenize(const HttpRequest& http) {
     const std::string path = body["path"] ? body["path"].text() : kChat;
     const Request request = read(path.substr(0, path.find('?')), http.tenant,
                                  body["path"] ? body["body"].object() : json);
-    tokens = local_.prompts.build(request.prompts.front(), cache_space(http.tenant, request.cache_salt)).tokens;
+    tokens =
+        local_.prompts.build(request.prompts.front(), cache_space(http.tenant, request.cache_salt))
+            .tokens;
   } else {
     const Field text = body[body["content"] ? "content" : "prompt"];
     const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];

@@ -64,9 +64,30 @@ TEST(Json, NamesTheCauseAndPlaceOfAnError) {
 }
 
 TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
-  const std::vector<std::string> scalars{"0", "-0", "-7", "18446744073709551615", "18446744073709551616",
-      "-9223372036854775809", "1e-7", "2.50", "1e999", "01", "1.", "-", "true", "tru", "truex", "null", "nul", "x",
-      R"("a")", R"("\ud83d\ude42\n")", R"("\ud83d")", "\"\xff\"", "\"\n\"", ""};
+  const std::vector<std::string> scalars{"0",
+                                         "-0",
+                                         "-7",
+                                         "18446744073709551615",
+                                         "18446744073709551616",
+                                         "-9223372036854775809",
+                                         "1e-7",
+                                         "2.50",
+                                         "1e999",
+                                         "01",
+                                         "1.",
+                                         "-",
+                                         "true",
+                                         "tru",
+                                         "truex",
+                                         "null",
+                                         "nul",
+                                         "x",
+                                         R"("a")",
+                                         R"("\ud83d\ude42\n")",
+                                         R"("\ud83d")",
+                                         "\"\xff\"",
+                                         "\"\n\"",
+                                         ""};
   EXPECT_TRUE(rc::check([&] {
     for (int round = 0; round < 30; ++round) {
       std::string text = any_of(scalars);
@@ -74,7 +95,8 @@ TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
         text = any_in(0, 1) == 0 ? fmt::format("[{}, {}]", text, any_of(scalars))
                                  : fmt::format(R"({{"b": 1, "a": {}, "b": 2}})", text);
       }
-      if (any_in(0, 2) == 0) text.insert(any_in(0, text.size()), any_text({" ", ",", "]", "}", "[", ":", "1"}, 2));
+      if (any_in(0, 2) == 0)
+        text.insert(any_in(0, text.size()), any_text({" ", ",", "]", "}", "[", ":", "1"}, 2));
       const Json expected = Json::parse(text, nullptr, false);
       if (expected.is_discarded()) {
         RC_ASSERT_THROWS_AS(parse_json(text), Error);

@@ -64,9 +64,10 @@ TEST_F(Prompts, ToolsThatTheTemplateWouldDropAreWrittenOut) {
                                        .tool_calls = {{"id", "weather", {{"city", "Rome"}}}}}},
                          .tools = {{"weather"}}}));
   EXPECT_TRUE(text.starts_with("system:You have these tools:\n{\"name\":\"weather\"}"));
-  EXPECT_TRUE(text.ends_with(
-      "assistant:<tool_call>\n"
-  R"({"name": "weather", "arguments": {"city": "Rome"}})" "\n</tool_call>;"));
+  EXPECT_TRUE(
+      text.ends_with("assistant:<tool_call>\n"
+                     R"({"name": "weather", "arguments": {"city": "Rome"}})"
+                     "\n</tool_call>;"));
 }
 
 TEST_F(Prompts, ATemplateReadsTheClockThatItIsGiven) {
@@ -87,7 +88,8 @@ TEST_F(Prompts, ACacheMarkerEndsWhereItStandsAndChangesNothing) {
     const size_t odds = any_in(1, 3);
     for (size_t count = any_in(1, 12); count > 0; --count) {
       const std::string head = "a" + text() + "b";
-      Message& message = conversation.messages.emplace_back(count % 2 == 0 ? Role::kAssistant : Role::kUser, " " + head + text());
+      Message& message = conversation.messages.emplace_back(
+          count % 2 == 0 ? Role::kAssistant : Role::kUser, " " + head + text());
       if (any_in(0, 2) < odds) {
         message.markers.push_back({1 + head.size(), static_cast<int64_t>(expected.size())});
         expected.push_back(fmt::format("{}<|im_start|>{}", before, head));

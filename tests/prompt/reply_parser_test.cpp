@@ -30,7 +30,8 @@ std::string parsed(const ReplyFormat& format, std::string_view reply, size_t mos
   ReplyParser parser(format, parser_tools(), start, false);
   Delta delta;
   while (!reply.empty()) {
-    const std::string_view piece = most_a_piece == 0 ? reply : reply.substr(0, any_in(1, most_a_piece));
+    const std::string_view piece =
+        most_a_piece == 0 ? reply : reply.substr(0, any_in(1, most_a_piece));
     parser.feed(piece, delta);
     reply.remove_prefix(piece.size());
   }
@@ -39,7 +40,8 @@ std::string parsed(const ReplyFormat& format, std::string_view reply, size_t mos
   for (const auto& [kind, words, call] : delta.parts) {
     if (kind == Part::Kind::kText) text += words;
     if (kind == Part::Kind::kReasoning) text += fmt::format("({})", words);
-    if (kind == Part::Kind::kCall) text += fmt::format("[{}{}]", call.name, dump_json(call.arguments));
+    if (kind == Part::Kind::kCall)
+      text += fmt::format("[{}{}]", call.name, dump_json(call.arguments));
   }
   return text;
 }
@@ -80,17 +82,20 @@ TEST(ReplyParser, ATemplateMayOpenTheReasoning) {
 }
 
 TEST(ReplyParser, ABrokenCallIsTextAndTheNextOneStillACall) {
-  EXPECT_EQ(parsed(format_named("qwen-json"),
-                   R"(A <tool_call>{"name": edit}</tool_call> <tool_call>{"name": "edit"}</tool_call>)"),
-            R"(A <tool_call>{"name": edit}</tool_call>[edit{}])");
+  EXPECT_EQ(
+      parsed(format_named("qwen-json"),
+             R"(A <tool_call>{"name": edit}</tool_call> <tool_call>{"name": "edit"}</tool_call>)"),
+      R"(A <tool_call>{"name": edit}</tool_call>[edit{}])");
 }
 
 ToolCall any_call() {
-  const std::vector<Json> values{1, -2.5, true, nullptr, Json::array({1, "a, b"}), {{"k", {{"l", "m"}}}}};
+  const std::vector<Json> values{
+      1, -2.5, true, nullptr, Json::array({1, "a, b"}), {{"k", {{"l", "m"}}}}};
   ToolCall call{.name = "edit", .arguments = Json::object()};
   if (any_in(0, 1) == 0) call.arguments["z"] = any_of(values);
   if (any_in(0, 3) > 0)
-    call.arguments["text"] = any_text({"a", " ", "\n", "\"", "'", "\\", "}", ")", ",", ":", "é", "1", "</tool_call>"}, 6);
+    call.arguments["text"] = any_text(
+        {"a", " ", "\n", "\"", "'", "\\", "}", ")", ",", ":", "é", "1", "</tool_call>"}, 6);
   return call;
 }
 
@@ -100,7 +105,8 @@ TEST(ReplyParser, ReadsWhatIsWrittenHoweverItIsCutAndLosesNothingOfALeftOverStar
       std::vector<ToolCall> written{any_call()};
       if (!calls.join.empty() && any_in(0, 1) == 0) written.push_back(any_call());
       std::string expected;
-      for (const ToolCall& call : written) expected += fmt::format("[edit{}]", dump_json(call.arguments));
+      for (const ToolCall& call : written)
+        expected += fmt::format("[edit{}]", dump_json(call.arguments));
       const ReplyFormat format = format_named(calls.name);
       RC_ASSERT(parsed(format, write_calls(calls, written), 7) == expected);
 
@@ -116,16 +122,19 @@ TEST(ReplyParser, AnyReplyGivesTheSamePartsHoweverItIsCut) {
     const ReplyFormat format = format_named(calls.name);
     EXPECT_TRUE(rc::check([&] {
       const ToolCall call = any_call();
-      std::vector<std::string> pieces{"a", " ", "\n", "{", "}", "<", write_calls(calls, {&call, 1})};
+      std::vector<std::string> pieces{
+          "a", " ", "\n", "{", "}", "<", write_calls(calls, {&call, 1})};
       for (const std::string_view tag :
            {format.reasoning.open, format.reasoning.close, format.reasoning.after, calls.open,
-            calls.other_opens[1], calls.close, calls.text_open, calls.ignored[1], calls.after_value}) {
+            calls.other_opens[1], calls.close, calls.text_open, calls.ignored[1],
+            calls.after_value}) {
         pieces.emplace_back(tag);
         pieces.emplace_back(tag.substr(0, tag.size() / 2));
       }
       const std::string reply = any_text(pieces, 12);
       const auto start = static_cast<ReplyParser::Start>(any_in(0, 2));
-      RC_ASSERT(parsed(format, reply, any_of<size_t>({1, 9}), start) == parsed(format, reply, 0, start));
+      RC_ASSERT(parsed(format, reply, any_of<size_t>({1, 9}), start) ==
+                parsed(format, reply, 0, start));
     })) << calls.name;
   }
 }

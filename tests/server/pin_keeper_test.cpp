@@ -13,7 +13,8 @@ using ::testing::IsEmpty;
 // Pages of ten tokens, and a quota of twenty.
 class MarkerPins : public ::testing::Test {
  protected:
-  void send(Token token, size_t length, const std::vector<MarkedPrefix>& marked, const char* tenant = "") {
+  void send(Token token, size_t length, const std::vector<MarkedPrefix>& marked,
+            const char* tenant = "") {
     const Tokens tokens(length, token);
     keeper.mark(tenant, {tokens, tenant}, marked, now);
   }

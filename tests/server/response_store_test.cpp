@@ -9,9 +9,12 @@ namespace {
 
 class StoredResponses : public ::testing::Test {
  protected:
-  void add(const std::string& id, const Json& previous = nullptr, size_t padding = 0, const char* tenant = "") {
+  void add(const std::string& id, const Json& previous = nullptr, size_t padding = 0,
+           const char* tenant = "") {
     store.add(tenant, Json::array({"to " + id}),
-              {{"id", id}, {"previous_response_id", previous}, {"output", Json::array({"from " + id})},
+              {{"id", id},
+               {"previous_response_id", previous},
+               {"output", Json::array({"from " + id})},
                {"instructions", std::string(padding, 'x')}});
   }
 
@@ -32,7 +35,8 @@ TEST_F(StoredResponses, AConversationStaysWholeWhileItsEndIsStored) {
   add("other");
   EXPECT_TRUE(store.remove("", "b"));
   EXPECT_FALSE(store.find("", "a") || store.find("", "b") || store.history("", "b"));
-  EXPECT_EQ(store.history("", "c"), Json::array({"to a", "from a", "to b", "from b", "to c", "from c"}));
+  EXPECT_EQ(store.history("", "c"),
+            Json::array({"to a", "from a", "to b", "from b", "to c", "from c"}));
   EXPECT_TRUE(store.remove("", "c"));
   EXPECT_EQ(rows(), 1);
 }

@@ -66,7 +66,12 @@ AGENTS = {
     "pi-messages": lambda url, home: pi(url, home, "anthropic-messages"),
     "pi-responses": lambda url, home: pi(url, home, "openai-responses"),
 }
-SHELLS = {"bash": "command", "exec_command": "cmd", "Bash": "command", "run_shell_command": "command"}
+SHELLS = {
+    "bash": "command",
+    "exec_command": "cmd",
+    "Bash": "command",
+    "run_shell_command": "command",
+}
 
 
 def steer(path, body):
@@ -119,15 +124,31 @@ def run_agent(agent, folder, context=131072):
     home, project = folder / "home", folder / "project"
     project.mkdir()
     steps = []
-    with Server(write_tiny(folder / "model.gguf", context=context), *template("qwen3_coder")) as server:
+    with Server(
+        write_tiny(folder / "model.gguf", context=context), *template("qwen3_coder")
+    ) as server:
         command, env = agent(proxy(server, steps), home)
         env |= {"HOME": str(home), "PATH": f"{OUTSIDE}/node_modules/.bin:{os.environ['PATH']}"}
         result = subprocess.run(
-            command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=400
+            command,
+            cwd=project,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=400,
         )
-        usage = [server.await_log(id + r" (?:prompt=(\d+) cached=(\d+)|refused)").groups("0") for id in steps]
-        return {"status": result.returncode, "output": result.stdout, "errors": result.stderr, "log": server.log,
-                "steps": [[int(count) for count in step] for step in usage]}
+        usage = [
+            server.await_log(id + r" (?:prompt=(\d+) cached=(\d+)|refused)").groups("0")
+            for id in steps
+        ]
+        return {
+            "status": result.returncode,
+            "output": result.stdout,
+            "errors": result.stderr,
+            "log": server.log,
+            "steps": [[int(count) for count in step] for step in usage],
+        }
 
 
 if __name__ == "__main__":

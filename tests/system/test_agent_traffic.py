@@ -22,36 +22,81 @@ IMAGES = {
 def conversation(path, result="Rain.", question="Go"):
     """One tool round."""
     if path == CHAT:
-        reply = {"content": "Sure.", "reasoning_content": "Hm.", "tool_calls": [call("a", "weather", ARGUMENTS)]}
-        messages = [{"role": "assistant"} | reply, {"role": "tool", "tool_call_id": "a", "content": result}]
-        return {"messages": [{"role": "system", "content": "Rules."}, *user(question), *messages], "tools": TOOLS}
+        reply = {
+            "content": "Sure.",
+            "reasoning_content": "Hm.",
+            "tool_calls": [call("a", "weather", ARGUMENTS)],
+        }
+        messages = [
+            {"role": "assistant"} | reply,
+            {"role": "tool", "tool_call_id": "a", "content": result},
+        ]
+        return {
+            "messages": [{"role": "system", "content": "Rules."}, *user(question), *messages],
+            "tools": TOOLS,
+        }
     if path == MESSAGES:
         blocks = [
             {"type": "thinking", "thinking": "Hm.", "signature": "any"},
             {"type": "text", "text": "Sure."},
             {"type": "tool_use", "id": "b", "name": "weather", "input": ARGUMENTS},
         ]
-        marked = {"type": "tool_result", "tool_use_id": "b", "content": result, "cache_control": {"type": "ephemeral"}}
+        marked = {
+            "type": "tool_result",
+            "tool_use_id": "b",
+            "content": result,
+            "cache_control": {"type": "ephemeral"},
+        }
         messages = [*user(question), {"role": "assistant", "content": blocks}, *user([marked])]
-        return {"system": "Rules.", "messages": messages, "tools": [for_anthropic(tool) for tool in TOOLS]}
+        return {
+            "system": "Rules.",
+            "messages": messages,
+            "tools": [for_anthropic(tool) for tool in TOOLS],
+        }
     items = [
-        {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm."}]},
-        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Sure."}]},
-        {"type": "function_call", "call_id": "c", "name": "weather", "arguments": json.dumps(ARGUMENTS, indent=2)},
+        {
+            "type": "reasoning",
+            "id": "rs_1",
+            "summary": [],
+            "content": [{"type": "reasoning_text", "text": "Hm."}],
+        },
+        {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": "Sure."}],
+        },
+        {
+            "type": "function_call",
+            "call_id": "c",
+            "name": "weather",
+            "arguments": json.dumps(ARGUMENTS, indent=2),
+        },
         {"type": "function_call_output", "call_id": "c", "output": result},
     ]
-    return {"instructions": "Rules.", "input": user(question) + items, "tools": [flat(tool) | {"strict": False} for tool in TOOLS]}
+    return {
+        "instructions": "Rules.",
+        "input": user(question) + items,
+        "tools": [flat(tool) | {"strict": False} for tool in TOOLS],
+    }
 
 
 def test_one_conversation_is_one_prompt_through_every_api(tiny_file):
     with Server(tiny_file, *template("qwen3")) as server:
         (shown,) = {server.prompt(conversation(path), path) for path in IMAGES}
-        assert 'Hm.\n</think>\n\nSure.\n<tool_call>\n{"name": "weather", "arguments": {"unit"' in shown
+        assert (
+            'Hm.\n</think>\n\nSure.\n<tool_call>\n{"name": "weather", "arguments": {"unit"' in shown
+        )
         limits = {"max_tokens": 1, "max_output_tokens": 1}
-        chat, messages, responses = (server.send(path, conversation(path) | limits)[1]["usage"] for path in IMAGES)
+        chat, messages, responses = (
+            server.send(path, conversation(path) | limits)[1]["usage"] for path in IMAGES
+        )
         total = chat["prompt_tokens"]
         assert (messages["cache_read_input_tokens"], messages["input_tokens"]) == (total - 1, 1)
-        assert responses["input_tokens_details"]["cached_tokens"] == responses["input_tokens"] - 1 == total - 1
+        assert (
+            responses["input_tokens_details"]["cached_tokens"]
+            == responses["input_tokens"] - 1
+            == total - 1
+        )
 
 
 def test_the_order_of_tools_does_not_matter(tiny):
@@ -110,7 +155,10 @@ def test_a_conversation_of_200_steps_reads_99_percent_from_the_cache(tmp_path, k
             if step % 10 == 0:
                 reply = server.chat(messages, tools=TOOLS, tool_choice=named("weather"), seed=step)
                 made = reply.choices[0].message
-                messages += [made.to_dict(), {"role": "tool", "tool_call_id": made.tool_calls[0].id, "content": "ok"}]
+                messages += [
+                    made.to_dict(),
+                    {"role": "tool", "tool_call_id": made.tool_calls[0].id, "content": "ok"},
+                ]
             else:
                 reply = server.chat(messages, tools=TOOLS, max_tokens=2, seed=step)
                 messages += [reply.choices[0].message.to_dict(), *user("On")]
@@ -120,10 +168,20 @@ def test_a_conversation_of_200_steps_reads_99_percent_from_the_cache(tmp_path, k
     assert read >= 0.99 * sent
 
 
-@pytest.mark.parametrize(("path", "sign"), [(CHAT, b": keep-alive"), (MESSAGES, b"event: ping"), (RESPONSES, b"event: response.in_progress")])
+@pytest.mark.parametrize(
+    ("path", "sign"),
+    [
+        (CHAT, b": keep-alive"),
+        (MESSAGES, b"event: ping"),
+        (RESPONSES, b"event: response.in_progress"),
+    ],
+)
 def test_a_stream_shows_signs_of_life_during_a_long_prefill(tmp_path, path, sign):
     messages = user("x" * 900_000)
     body = json.dumps({"messages": messages, "input": messages, "stream": True}).encode()
     model = write_tiny(tmp_path / "model.gguf", context=1 << 20)
-    with Server(model, "--cache-disk", 0) as server, urllib.request.urlopen(server.url + path, body, 60) as stream:
+    with (
+        Server(model, "--cache-disk", 0) as server,
+        urllib.request.urlopen(server.url + path, body, 60) as stream,
+    ):
         assert any(line.startswith(sign) for line in stream)

@@ -17,7 +17,10 @@ FORMATS = {
     "mistral_medium_3_5": ("mistral", "[TOOL_CALLS] [ARGS] [THINK] [/THINK]"),
     "gemma4": ("gemma", '<|tool_call> <tool_call|> <|"|> <|channel> <channel|>'),
     "gptoss": ("gpt-oss", "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|call|>"),
-    "glm4moe": ("glm-4.5", "<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>"),
+    "glm4moe": (
+        "glm-4.5",
+        "<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>",
+    ),
     "glm4_7": ("glm", "<tool_call> </tool_call> <arg_key> </arg_value> <think> </think>"),
     "lfm2": ("lfm2", "<|tool_call_start|> <|tool_call_end|>"),
     "gemma3": ("qwen-json", "<start_of_turn>"),
@@ -35,7 +38,9 @@ TOOLS = [function("plan", RICH, strict=True), function("weather"), function("now
 SCHEMAS = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOLS}
 
 
-@pytest.fixture(scope="module", params=[(name, own) for name in FORMATS for own in (True, False)], ids=str)
+@pytest.fixture(
+    scope="module", params=[(name, own) for name in FORMATS for own in (True, False)], ids=str
+)
 def server(request, tmp_path_factory):
     name, has_tokens = request.param
     tokens = FORMATS[name][1].split() if has_tokens else []
@@ -68,7 +73,10 @@ def test_a_forced_call_fits_its_schema(server):
 
 
 def test_text_fits_its_schema(server):
-    format = {"type": "json_schema", "json_schema": {"name": "plan", "schema": RICH, "strict": True}}
+    format = {
+        "type": "json_schema",
+        "json_schema": {"name": "plan", "schema": RICH, "strict": True},
+    }
     for choice in ask(server, response_format=format, n=8, seed=1):
         jsonschema.validate(json.loads(choice.message.content), RICH)
 
@@ -78,7 +86,9 @@ def test_a_strict_tool_leaves_the_choice_and_binds_the_call(server):
         assert choice.finish_reason in ("stop", "tool_calls")
         for call in choice.message.tool_calls or []:
             jsonschema.validate(json.loads(call.function.arguments), RICH)
-    assert not any(choice.message.tool_calls for choice in ask(server, tools=TOOLS, tool_choice="none", n=8))
+    assert not any(
+        choice.message.tool_calls for choice in ask(server, tools=TOOLS, tool_choice="none", n=8)
+    )
 
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "glm4_7", "gemma4"])
@@ -87,10 +97,15 @@ def test_a_free_string_ends_at_its_tag(real, name):
     with Server(real.file, *template(name)) as server:
         example = server.chat(
             [*user("Weather in Oslo?"), said("Oslo"), RESULT, *user("Weather in Rome?")],
-            tools=[tool], tool_choice=named("weather"), temperature=0, max_tokens=60,
+            tools=[tool],
+            tool_choice=named("weather"),
+            temperature=0,
+            max_tokens=60,
             extra_body={"chat_template_kwargs": {"enable_thinking": False}},
         )
-    assert json.loads(example.choices[0].message.tool_calls[0].function.arguments) == {"city": "Rome"}
+    assert json.loads(example.choices[0].message.tool_calls[0].function.arguments) == {
+        "city": "Rome"
+    }
 
 
 RESULT = {"role": "tool", "tool_call_id": "a", "content": "Rain."}
@@ -111,7 +126,9 @@ def test_each_clients_parse_helper_gets_its_type_from_a_real_model(real):
     shared = {"model": "any", "extra_body": {"temperature": 0}}
     chat = real.client.chat.completions.parse(messages=messages, response_format=Capital, **shared)
     response = real.client.responses.parse(input=messages, text_format=Capital, **shared)
-    message = real.anthropic.messages.parse(messages=messages, output_format=Capital, max_tokens=99, **shared)
+    message = real.anthropic.messages.parse(
+        messages=messages, output_format=Capital, max_tokens=99, **shared
+    )
     parsed = [chat.choices[0].message.parsed, response.output_parsed, message.parsed_output]
     assert parsed == parsed[:1] * 3 and parsed[0].city == "Paris"
 

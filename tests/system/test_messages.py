@@ -49,7 +49,9 @@ def test_a_marked_prefix_is_written_and_then_read_and_the_counts_add_up(tiny_fil
     hour = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     system = [block("x" * 500, **hour), block("y" * 300, **MARK), block("Today is Monday.")]
     with Server(tiny_file) as server:
-        count = server.anthropic.messages.count_tokens(model="any", system=system, messages=user("a"))
+        count = server.anthropic.messages.count_tokens(
+            model="any", system=system, messages=user("a")
+        )
         header = 1 + len("system\n")
         first = send(server, user("a"), system=system)
         assert counts(first) == (0, header + 801, count.input_tokens - header - 801)
@@ -64,7 +66,9 @@ def test_a_marked_prefix_is_written_and_then_read_and_the_counts_add_up(tiny_fil
 def test_a_marker_is_a_checkpoint_and_keeps_its_prefix_through_a_flood(tiny_files, kind):
     def read_after_flood(seed, **marker):
         def ask(day):
-            return server.message(user("a"), system=[block(prose(900, seed)[:1990], **marker), block(day)])
+            return server.message(
+                user("a"), system=[block(prose(900, seed)[:1990], **marker), block(day)]
+            )
 
         ask("Monday")
         for number in range(6):
@@ -79,9 +83,16 @@ def test_a_marker_is_a_checkpoint_and_keeps_its_prefix_through_a_flood(tiny_file
 def test_thinking_and_a_call_stream_as_blocks_and_go_back_into_the_prompt(tmp_path):
     model = write_tiny(tmp_path / "model.gguf", control_tokens=["</think>"])
     extra = {"seed": 1, "logit_bias": {260: 2} | dict.fromkeys(range(128, 256), -100)}
-    fields = {"tools": [TOOL], "tool_choice": {"type": "tool", "name": "weather"}, "extra_body": extra}
+    fields = {
+        "tools": [TOOL],
+        "tool_choice": {"type": "tool", "name": "weather"},
+        "extra_body": extra,
+    }
     with Server(model, *template("qwen3_thinking_2507")) as server:
-        whole, again = server.message(user("Go"), 2000, **fields), streamed(server, user("Go"), 2000, **fields)
+        whole, again = (
+            server.message(user("Go"), 2000, **fields),
+            streamed(server, user("Go"), 2000, **fields),
+        )
         thinking, call = again.content
         assert thinking.thinking == whole.content[0].thinking != "" and thinking.signature
         assert call.input == whole.content[1].input and list(call.input) == ["unit", "city"]
@@ -96,13 +107,19 @@ def test_thinking_can_be_turned_off(tiny_file):
     with Server(tiny_file, *template("qwen3")) as server:
         body = {"messages": user("Hi"), "thinking": {"type": "disabled"}}
         assert server.prompt(body, "/v1/messages").endswith("</think>\n\n")
-        assert server.prompt({"messages": user("Hi"), "reasoning_effort": "none"}).endswith("</think>\n\n")
+        assert server.prompt({"messages": user("Hi"), "reasoning_effort": "none"}).endswith(
+            "</think>\n\n"
+        )
 
 
 def test_only_a_leading_billing_header_is_dropped(tiny):
     def shown(number):
         line = f"x-anthropic-billing-header: cc_version=2.1.{number}; cch={number};"
-        result = {"type": "tool_result", "tool_use_id": "a", "content": "x-anthropic-billing-header: q"}
+        result = {
+            "type": "tool_result",
+            "tool_use_id": "a",
+            "content": "x-anthropic-billing-header: q",
+        }
         body = {"system": [block(line), block("Rules.")], "messages": user([result])}
         return tiny.prompt(body, "/v1/messages")
 
@@ -125,7 +142,10 @@ def test_errors_have_anthropics_shape_and_words(tiny_file):
             "type": "invalid_request_error",
             "message": f"prompt is too long: {size} tokens > 999 maximum",
         }
-        assert "messages[0].content[0].text" in refusal(anthropic.BadRequestError, user([{"type": "text"}]))["message"]
+        assert (
+            "messages[0].content[0].text"
+            in refusal(anthropic.BadRequestError, user([{"type": "text"}]))["message"]
+        )
         with pytest.raises(anthropic.AuthenticationError) as caught:
             server.anthropic.with_options(api_key="wrong").models.list()
         assert caught.value.body["error"]["type"] == "authentication_error"

@@ -4,7 +4,7 @@ import json
 
 import openai
 import pytest
-from harness import Server, template, user, write_tiny
+from harness import Server, report, template, user, write_tiny
 from tools import flat, function
 
 TOOL = flat(function("weather", strict=True))
@@ -65,10 +65,14 @@ def test_namespaced_and_custom_tools_are_called_and_hosted_ones_left_out(tiny):
     ]
     shown = tiny.prompt({"input": "Go", "tools": tools}, "/v1/responses")
     assert "sky.weather" in shown and "About the sky." in shown and "web_search" not in shown
-    call = tiny.respond("Go", tools=tools[:2], tool_choice="required", parallel_tool_calls=False).output[0]
+    call = tiny.respond(
+        "Go", tools=tools[:2], tool_choice="required", parallel_tool_calls=False
+    ).output[0]
     assert (call.namespace, call.name) == ("sky", "weather")
     extra = {"seed": 1, "logit_bias": {ord('"'): 3, ord("\\"): -100}}
-    custom, types = streamed(tiny, "Go", tools=tools, tool_choice={"type": "custom", "name": "patch"}, extra_body=extra)
+    custom, types = streamed(
+        tiny, "Go", tools=tools, tool_choice={"type": "custom", "name": "patch"}, extra_body=extra
+    )
     assert custom.output[0].type == "custom_tool_call" and "custom_tool_call_input.done" in types
     items = [call.to_dict(), custom.output[0].to_dict() | {"input": "*** text"}]
     shown = tiny.prompt({"input": items}, "/v1/responses")
@@ -86,7 +90,9 @@ def test_a_stored_response_outlasts_a_kill_and_is_its_tenants_alone(tiny_file, f
     with Server(tiny_file, *flags, folder=folder) as server:
         responses = server.client.responses
         assert responses.retrieve(first.id) == first
-        count = responses.input_tokens.count(model="any", input="Next.", previous_response_id=second.id)
+        count = responses.input_tokens.count(
+            model="any", input="Next.", previous_response_id=second.id
+        )
         assert count.input_tokens > second.usage.input_tokens
         stranger = server.client.with_options(api_key="other").responses
         for client, id in (stranger, first.id), (responses, unstored.id):
@@ -102,19 +108,33 @@ def test_a_stored_response_outlasts_a_kill_and_is_its_tenants_alone(tiny_file, f
             responses.retrieve(first.id)
         later = server.respond("Next.", previous_response_id=second.id, max_output_tokens=1)
         assert later.usage.input_tokens == count.input_tokens
+        assert report("cache", "clear", "--cache-dir", folder)["responses_kept"] == 2
+        assert (
+            report("cache", "clear", "--cache-dir", folder, "--responses")["responses_removed"] == 2
+        )
+        with pytest.raises(openai.NotFoundError):
+            responses.retrieve(later.id)
 
 
 def test_breakpoints_retention_and_prewarming(tiny):
     def written(input, **fields):
-        return tiny.respond(input, max_output_tokens=1, **fields).usage.input_tokens_details.cache_write_tokens
+        return tiny.respond(
+            input, max_output_tokens=1, **fields
+        ).usage.input_tokens_details.cache_write_tokens
 
-    part = {"type": "input_text", "text": "p" * 400, "prompt_cache_breakpoint": {"mode": "explicit"}}
+    part = {
+        "type": "input_text",
+        "text": "p" * 400,
+        "prompt_cache_breakpoint": {"mode": "explicit"},
+    }
     assert 400 <= written(user([part, {"type": "input_text", "text": "q" * 100}])) < 420
     assert written("r" * 400, prompt_cache_retention="24h") == 400
     assert written("s" * 400) == written("t" * 400, prompt_cache_options={"mode": "explicit"}) == 0
     warmed = tiny.respond("u" * 400, prompt_cache_options={"prewarm": True})
     assert (warmed.output, warmed.status) == ([], "completed")
-    assert tiny.respond("u" * 400, max_output_tokens=1).usage.input_tokens_details.cached_tokens > 400
+    assert (
+        tiny.respond("u" * 400, max_output_tokens=1).usage.input_tokens_details.cached_tokens > 400
+    )
 
 
 def test_a_context_overflow_has_openais_code(tiny):

@@ -48,7 +48,12 @@ CONVERSATIONS = [
     (SYSTEM + user(TEXT), None, {"enable_thinking": False}, ["Rules."]),
     (SYSTEM + user(TEXT), TOOLS, {"enable_thinking": True, "reasoning_effort": "low"}, ["weather"]),
     (SYSTEM + user(TEXT) + loop(1, reasoning_content="Why."), TOOLS, {}, ["weather", "1e-07"]),
-    (user("Do") + loop(1, content="Sure.") + ANSWER + user("Next"), TOOLS, {}, ["weather", "1e-07"]),
+    (
+        user("Do") + loop(1, content="Sure.") + ANSWER + user("Next"),
+        TOOLS,
+        {},
+        ["weather", "1e-07"],
+    ),
     (user("Do") + loop(2), TOOLS, {}, ["weather", "1e-07", "call00002"]),
 ]
 
@@ -120,7 +125,9 @@ def test_a_system_message_after_each_result_costs_no_earlier_token(tiny_file, na
 
 def test_a_template_prints_the_date_that_it_is_given(tiny_file, folder):
     def ask(date):
-        with Server(tiny_file, *template("gptoss"), "--template-date", date, folder=folder) as server:
+        with Server(
+            tiny_file, *template("gptoss"), "--template-date", date, folder=folder
+        ) as server:
             shown = server.prompt({"messages": user("Hi")})
             return shown.index(date), len(shown), cached(server.chat(user("Hi"), max_tokens=1))
 

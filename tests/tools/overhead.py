@@ -1,4 +1,4 @@
-"""Times all that is not the model's computing, for a short turn in a warm conversation.
+"""overhead.py [TEMPLATE]: times all that is not the model's computing, for a short turn in a warm conversation.
 
 The model has a real vocabulary and template, and one small layer of random weights.
 """
@@ -7,6 +7,7 @@ import http.client
 import json
 import os
 import pydoc_data.topics
+import re
 import statistics
 import sys
 import tempfile
@@ -21,7 +22,9 @@ from tools import call, flat, for_anthropic, function  # noqa: E402
 
 TEXT = "".join(pydoc_data.topics.topics.values())
 TOOLS = [function(f"tool_{number}", description=TEXT[:1000]) for number in range(12)]
-ROUNDS = [(f"id{at}", {"path": f"src/{at}.py"}, TEXT[at : at + 1720]) for at in range(0, 344_000, 1720)]
+ROUNDS = [
+    (f"id{at}", {"path": f"src/{at}.py"}, TEXT[at : at + 1720]) for at in range(0, 344_000, 1720)
+]
 MARK = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -45,7 +48,9 @@ def messages(turn):
 def responses(turn):
     items = user("Go")
     for id, arguments, result in ROUNDS:
-        items.append({"type": "function_call", "call_id": id} | call(id, "tool_0", arguments)["function"])
+        items.append(
+            {"type": "function_call", "call_id": id} | call(id, "tool_0", arguments)["function"]
+        )
         items.append({"type": "function_call_output", "call_id": id, "output": result})
     return {"input": items + user(turn), "tools": list(map(flat, TOOLS)), "store": False}
 
@@ -66,13 +71,26 @@ def overhead(server, path, body):
 with tempfile.TemporaryDirectory() as folder:
     os.environ["REPRISE_CACHE_DIR"] = folder
     tokenizer = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
+    flags = template(sys.argv[1] if sys.argv[1:] else "qwen3")
+    tags = re.findall(r"<\|\w+\|?>|<\w+\|>|\[/?[A-Z_]+\]", flags[1].read_text())
+    tokenizer.add_tokens(sorted(set(tags)), special_tokens=True)
     config = transformers.LlamaConfig(
-        vocab_size=len(tokenizer), hidden_size=64, intermediate_size=64, num_hidden_layers=1,
-        num_attention_heads=1, max_position_embeddings=131072,
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=64,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        max_position_embeddings=131072,
     )
     for part in tokenizer, transformers.LlamaForCausalLM(config):
         part.save_pretrained(folder + "/model")
-    with Server(folder + "/model", *template(sys.argv[1] if sys.argv[1:] else "qwen3")) as server:
-        for path, body in ("/v1/chat/completions", chat), ("/v1/messages", messages), ("/v1/responses", responses):
+    with Server(folder + "/model", *flags) as server:
+        for path, body in (
+            ("/v1/chat/completions", chat),
+            ("/v1/messages", messages),
+            ("/v1/responses", responses),
+        ):
             runs = [overhead(server, path, body(f"{number} And {path}?")) for number in range(22)]
-            print(f"{path}: {statistics.median(ms for ms, _ in runs[1:]):.1f} ms at {runs[0][1]} tokens")
+            print(
+                f"{path}: {statistics.median(ms for ms, _ in runs[1:]):.1f} ms at {runs[0][1]} tokens"
+            )

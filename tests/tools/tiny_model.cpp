@@ -1,4 +1,5 @@
-// tiny_model ARCHITECTURE OUT.gguf [CONTEXT [CONTROL_TOKEN...]]: writes a small model with random weights.
+// tiny_model ARCHITECTURE OUT.gguf [CONTEXT [CONTROL_TOKEN...]]: writes a small model with random
+// weights.
 #include "support/tiny_model.h"
 
 #include <cstdio>
