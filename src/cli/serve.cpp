@@ -47,8 +47,8 @@ std::string served_name(const std::string& given) {
 std::optional<std::string> read_template(const std::string& path) {
   if (path.empty()) return std::nullopt;
   const MappedFile file(path);
-  std::string_view source = without_byte_order_mark(file.text());
-  if (!is_utf8(source) || source.find("{") == std::string_view::npos ||
+  const std::string_view source = without_byte_order_mark(file.text());
+  if (!is_utf8(source) || source.find('{') == std::string_view::npos ||
       source.find("messages") == std::string_view::npos)
     throw Error("{} is not a Jinja chat template in UTF-8", path);
   return std::string(source);

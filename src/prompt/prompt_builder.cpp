@@ -167,7 +167,10 @@ std::vector<size_t> PromptBuilder::place_markers(const Conversation& conversatio
 
 void PromptBuilder::check_bytes(size_t bytes, const char* field) const {
   if (bytes > max_text_bytes(context_))
-    throw ContextOverflow(field, fmt::format("{} bytes of text", bytes), context_);
+    throw ContextOverflow(field,
+                          fmt::format("{} bytes of text (more than the {} that are read)", bytes,
+                                      max_text_bytes(context_)),
+                          context_);
 }
 
 void PromptBuilder::check_length(size_t tokens, const char* field) const {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -32,6 +33,55 @@ Json standalone(Json part, Json whole) {
   part["$defs"] = {{"whole", std::move(whole)}};
   redirect_references(part);
   return part;
+}
+
+// llguidance has no lookaround, and rounds whole numbers as if they were floats.
+void check_keywords(Json& schema, bool strict) {
+  if (const Json& pattern = member(schema, "pattern"); pattern.is_string() && !strict) {
+    const auto has = [&](const char* text) {
+      return pattern.get_ref<const std::string&>().find(text) != std::string::npos;
+    };
+    if (std::ranges::any_of(std::array{"(?=", "(?!", "(?<=", "(?<!"}, has)) schema.erase("pattern");
+  }
+  for (const char* key : {"const", "enum"}) {
+    for (const Json& value : member(schema, key)) {
+      if (value.is_number_integer() && std::abs(value.get<double>()) >= 0x1p53)
+        throw Error("'{}' has {}, which is too large to keep exact; make it a string", key,
+                    dump_json(value));
+    }
+  }
+  if (!schema.is_structured()) return;
+  for (Json& inner : schema) check_keywords(inner, strict);
+}
+
+// The schema that lists a tool's parameters, for the formats that write them one by one. If the
+// tool is not strict, its first alternative will do.
+const Json& parameter_list(const Json& whole, bool strict) {
+  constexpr size_t kMostSteps = 8;
+  const Json* schema = &whole;
+  for (size_t step = 0; step < kMostSteps; ++step) {
+    for (const char* key :
+         {"anyOf", "oneOf", "allOf", "not", "if", "minProperties", "maxProperties",
+          "dependentRequired", "dependentSchemas", "propertyNames"}) {
+      if (strict && schema->contains(key))
+        throw Error("in this model's calls, '{}' cannot apply to the parameters as a whole", key);
+    }
+    const Json& target = member(*schema, "$ref");
+    if (target.is_string()) {
+      const std::string path = target.get<std::string>();
+      if (!path.starts_with("#/") || !whole.contains(Json::json_pointer(path.substr(1))))
+        throw Error("'$ref' leads nowhere: {}", excerpt(path));
+      schema = &whole.at(Json::json_pointer(path.substr(1)));
+      continue;
+    }
+    const Json* first = schema;
+    for (const char* key : {"anyOf", "oneOf", "allOf"}) {
+      if (!member(*schema, key).empty()) first = &member(*schema, key).front();
+    }
+    if (first == schema || schema->contains("properties")) return *schema;
+    schema = first;
+  }
+  throw Error("'$ref' leads in a circle");
 }
 
 std::vector<const Tool*> allowed_tools(const Request& request) {
@@ -114,6 +164,7 @@ class Grammar {
   // Whitespace is bounded, or a small model could write nothing else.
   std::string json(Json schema, bool strict, bool may_indent = false) {
     if (!schema.is_object()) schema = Json::object();
+    check_keywords(schema, strict);
     Json options = {{"lenient", !strict}, {"coerce_one_of", !strict}};
     if (may_indent) {
       options["whitespace_pattern"] = R"( ?|\n[ \t]{0,24})";
@@ -130,7 +181,7 @@ class Grammar {
   // A model that has no token for the tag is not led into reasoning that nobody asked for.
   std::string reasoning(const Conversation& conversation, ReplyParser::Start start) {
     if (reasoning_.open.empty() || start == ReplyParser::Start::kInText) return "";
-    const std::string rest =
+    std::string rest =
         until(reasoning_.close) + (reasoning_.after.empty() ? " GAP?" : literal(reasoning_.after));
     if (start == ReplyParser::Start::kInReasoning) return rest;
     const bool is_asked = member(conversation.template_variables, "enable_thinking") == true ||
@@ -165,28 +216,28 @@ class Grammar {
       schema["additionalProperties"] = false;
     const std::string end = literal(format_.after_arguments);
     if (format_.after_key.empty()) return json(schema, tool.strict) + end;
-    if (is_composed && tool.strict) {
-      throw RequestError(Fault::kUnsupported, "tools",
-                         "the strict tool {} must list its parameters under 'properties' alone",
-                         excerpt(tool.name));
-    }
     return keyed_arguments(schema, tool.strict) + end;
   }
 
   // Built from the last backwards, as what may follow when none has been written and when one has.
-  std::string keyed_arguments(const Json& schema, bool strict) {
+  std::string keyed_arguments(const Json& whole, bool strict) {
+    const Json& schema = parameter_list(whole, strict);
     std::vector<std::pair<std::string, const Json*>> properties;
     for (const auto& [key, property] : member(schema, "properties").items())
       properties.emplace_back(key, &property);
+    for (const Json& key : member(schema, "required")) {
+      if (key.is_string() && !member(schema, "properties").contains(key.get<std::string>()))
+        properties.emplace_back(key, &member(schema, "additionalProperties"));
+    }
     if (format_.sorts_keys) std::ranges::sort(properties);
     std::string first;
     std::string later;
     for (const auto& [key, property] : std::views::reverse(properties)) {
       const std::string one =
           literal(fmt::format("{}{}{}", format_.before_key, key, format_.after_key)) +
-          value(standalone(*property, schema), strict);
+          value(standalone(*property, whole), strict);
       const bool required = std::ranges::count(member(schema, "required"), Json(key)) > 0;
-      first = rule(required ? one + later : fmt::format("{}{} |{}", one, later, rule(first)));
+      first = rule(fmt::format("{}{}{}", one, later, required ? "" : " |" + rule(first)));
       later =
           rule(fmt::format(" ({}{}){}{}", plain(format_.between), one, required ? "" : "?", later));
     }

@@ -9,11 +9,12 @@
 
 namespace reprise {
 
-/// Whether a request leaves the model anything less than a free reply.
+/// Whether a request leaves the model anything less than a free reply. Throws RequestError if its
+/// choice of tools cannot be met.
 bool needs_grammar(const Request& request);
 
-/// The replies that a request allows, in llguidance's Lark syntax. Throws RequestError if its
-/// choice of tools cannot be met.
+/// The replies that a request allows, in llguidance's Lark syntax. Throws an exception with the
+/// reason if a schema cannot be enforced.
 std::string reply_grammar(const Request& request, const ReplyFormat& format, const Markers& markers,
                           ReplyParser::Start start);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <ranges>
 #include <unordered_map>
 #include <utility>
@@ -40,7 +41,8 @@ std::string escaped_content(const Message& message, const Markers& markers, size
   std::string content;
   size_t done = 0;
   for (const CacheMarker& marker : message.markers) {
-    if (pointers == 0 || --pointers >= kMaxCacheMarkers) continue;
+    if (pointers == 0) break;
+    if (--pointers >= kMaxCacheMarkers) continue;
     const size_t end = trim_end(text).size();
     const size_t at = std::clamp(marker.offset, end - trim(text).size(), end);
     content += markers.escape(text.substr(done, at - done), keep_tags) + Markers::pointer(pointers);
@@ -50,25 +52,36 @@ std::string escaped_content(const Message& message, const Markers& markers, size
 }
 
 // Ids differ between clients and sessions, so calls are numbered instead. Mistral's templates want
-// nine letters or digits.
+// nine letters or digits. Most templates show none, so results are put in the order of their calls.
 Messages escaped_messages(std::span<const Message> originals, const Markers& markers,
                           size_t pointers) {
   Messages messages;
   messages.reserve(originals.size());
-  std::unordered_map<std::string_view, ToolCall> called;
+  std::multimap<std::string_view, ToolCall> unanswered;
   size_t calls = 0;
   for (const Message& original : originals) {
     Message& message =
         messages.emplace_back(original.role, escaped_content(original, markers, pointers),
                               markers.escape(original.name), markers.escape(original.reasoning));
+    if (!original.tool_calls.empty()) unanswered.clear();
     for (const ToolCall& call : original.tool_calls) {
-      called[call.id] = {fmt::format("call{:05}", ++calls % 100'000), markers.escape(call.name)};
-      message.tool_calls.emplace_back(called[call.id]).arguments = escaped(call.arguments, markers);
+      const ToolCall named{fmt::format("call{:05}", ++calls % 100'000), markers.escape(call.name)};
+      unanswered.emplace(call.id, named);
+      message.tool_calls.emplace_back(named).arguments = escaped(call.arguments, markers);
     }
     if (original.role != Role::kTool) continue;
-    const auto call = called.find(original.tool_call_id);
-    message.tool_call_id = call == called.end() ? "call00000" : call->second.id;
-    if (call != called.end()) message.name = call->second.name;
+    message.tool_call_id = "call00000";
+    if (const auto [call, end] = unanswered.equal_range(original.tool_call_id); call != end) {
+      message.tool_call_id = call->second.id;
+      message.name = call->second.name;
+      unanswered.erase(call);
+    }
+  }
+  const auto is_result = [](const Message& message) { return message.role == Role::kTool; };
+  for (auto end = messages.begin(); end != messages.end();) {
+    const auto first = std::find_if(end, messages.end(), is_result);
+    end = std::find_if_not(first, messages.end(), is_result);
+    std::ranges::stable_sort(first, end, {}, &Message::tool_call_id);
   }
   return messages;
 }
@@ -131,8 +144,14 @@ Messages fit_roles(Messages messages, const TemplateTraits& traits) {
     fit_message(message, traits);
     const bool is_leading =
         result.empty() || (result.size() == 1 && result[0].role == Role::kSystem);
-    if (message.role == Role::kSystem && !(is_leading ? traits.system : traits.later_system))
+    const bool follows_result = !result.empty() && result.back().role == Role::kTool;
+    if (message.role == Role::kSystem && !(is_leading ? traits.system : traits.later_system)) {
+      if (follows_result && !traits.reasoning_before_user) {
+        add_paragraph(result.back().content, message.content);
+        continue;
+      }
       message.role = Role::kUser;
+    }
     const bool may_repeat =
         message.role == Role::kSystem ? traits.later_system : traits.repeated_roles;
     if (!result.empty() && result.back().role == message.role && message.role != Role::kTool &&
@@ -142,8 +161,7 @@ Messages fit_roles(Messages messages, const TemplateTraits& traits) {
       result.back().tool_calls = std::move(message.tool_calls);
       continue;
     }
-    if (!result.empty() && result.back().role == Role::kTool && message.role == Role::kUser &&
-        !traits.user_after_result) {
+    if (follows_result && message.role == Role::kUser && !traits.user_after_result) {
       result.push_back({Role::kAssistant, "Understood."});
     }
     result.push_back(std::move(message));
@@ -174,11 +192,21 @@ Json message_json(Message message, const TemplateTraits& traits) {
   return json;
 }
 
+void spell_out_defaults(Json& function) {
+  if (!member(member(function, "parameters"), "properties").is_object()) return;
+  for (Json& property : function["parameters"]["properties"]) {
+    if ((property.contains("enum") || property.contains("oneOf")) && property.contains("default") &&
+        !property["default"].is_string())
+      property["default"] = dump_json(property["default"]);
+  }
+}
+
 Json tools_json(const Conversation& conversation, const TemplateTraits& traits,
                 const Markers& markers) {
   Json tools;
   for (const Tool& tool : conversation.tools) {
     Json& function = tools.emplace_back(escaped(tool_definition(tool), markers))["function"];
+    if (traits.tools && !traits.any_defaults) spell_out_defaults(function);
     if (traits.bare_tools || !traits.tools) continue;
     function.emplace("description", "");
     function.emplace("parameters", Json{{"type", "object"}, {"properties", Json::object()}});

@@ -62,6 +62,12 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Json& va
   const std::string declared = render({user}, with_tool({kProbe, "x", schema}));
   tools = shows(declared);
   bare_tools = shows(render({user}, with_tool({kProbe})));
+  any_defaults = shows(render(
+      {user},
+      with_tool(
+          {kProbe, "x",
+           parse_json(
+               R"({"type": "object", "properties": {"a": {"type": "integer", "enum": [1], "default": 1}}})")})));
   const std::string called = render({user, probe_calls({kProbe}), result});
   calls = shows(called);
   parallel_calls = shows(render({user, probe_calls({"f", kProbe}), result, result}));
@@ -75,6 +81,10 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Json& va
   later_system = later_system && !render({user, assistant, reminder, user}).empty() &&
                  (!results || !render({user, caller, result, reminder}).empty());
   user_after_result = !results || !render({user, caller, result, user}).empty();
+  Json thinker = caller;
+  for (const char* key : {"reasoning_content", "reasoning", "thinking"}) thinker[key] = kProbe;
+  reasoning_before_user =
+      !shows(render({user, thinker, result})) || shows(render({user, thinker, result, user}));
 
   format = choose_reply_format(chat_template.source() + declared + called);
   reasoning_content = chat_template.mentions("reasoning_content");

@@ -26,12 +26,16 @@ struct TemplateTraits {
   bool tools = true;
   /// With no description or parameters.
   bool bare_tools = true;
+  /// Other than strings, for a parameter that has a choice of values.
+  bool any_defaults = true;
   bool calls = true;
   bool parallel_calls = true;
   bool broken_arguments = true;
   bool text_and_reasoning_with_calls = true;
   bool results = true;
   bool user_after_result = true;
+  /// A user's message leaves the reasoning before it as it was.
+  bool reasoning_before_user = true;
 
   /// It reads `reasoning_content`, and not `reasoning` or `thinking`.
   bool reasoning_content = true;

@@ -19,6 +19,10 @@ void read_blocks(const Field& content, ConversationBuilder& builder);
 
 void read_block(const Field& block, ConversationBuilder& builder) {
   const std::string& type = block["type"].text();
+  for (const char* key : {"title", "source", "context"}) {
+    if (const Json& label = member(block.json(), key); label.is_string())
+      builder.add_text(fmt::format("{}: {}", key, label.get<std::string>()));
+  }
   if (type == "text") {
     builder.add_text(block["text"].text());
   } else if (type == "thinking") {
@@ -91,8 +95,7 @@ std::string read_effort(const Field& body) {
 
 Conversation read_conversation(const Field& body, bool may_be_empty) {
   ConversationBuilder builder;
-  if (const Field system = body["system"];
-      system && !system.json().empty() && system.json() != "") {
+  if (const Field system = body["system"]; system) {
     builder.add_message(Role::kSystem);
     read_blocks(system, builder);
   }

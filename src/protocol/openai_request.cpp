@@ -34,6 +34,7 @@ void read_chat_message(const Field& field, const Field& body, ConversationBuilde
   message.tool_call_id = field["tool_call_id"].text_or_empty();
   if (field["content"] || message.role != Role::kAssistant)
     read_content(field["content"], body, builder);
+  if (const Field refusal = field["refusal"]) builder.add_text(refusal.text());
   const Field calls = field["tool_calls"];
   for (size_t i = 0; i < calls.size(); ++i) read_call(calls.at(i), calls.at(i)["id"], builder);
   builder.mark(read_cache_control(field));

@@ -65,6 +65,7 @@ Request read_request(const Json& json, const Json& earlier, const Sampling& defa
   const Field body(json);
   Request request = read_settings(body, defaults);
   allow_only(body["background"], Json::array({false}), "is not supported");
+  allow_only(body["top_logprobs"], Json::array({0}), "is not supported; use Chat Completions");
   allow_only(body["conversation"], Json::array(), "is not supported; use 'previous_response_id'");
   allow_only(body["prompt"], Json::array(), "is not supported; send its text as 'instructions'");
 

@@ -2,19 +2,31 @@
 
 #include <reprise_bridge.h>
 
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace reprise {
 namespace {
 
-// The library goes on with the whole grammar.
-std::string first_line(const std::string& reason) {
+// On one line, and without the library's quotes of a grammar that no user has seen.
+std::string brief(const std::string& reason) {
   constexpr size_t kLongest = 300;
-  return reason.substr(0, std::min(reason.find('\n'), kLongest));
+  std::istringstream lines(reason.substr(reason.starts_with("at ") ? reason.find(": ") + 2 : 0));
+  std::string text;
+  for (std::string line; std::getline(lines, line) && line.find(" | ") == std::string::npos;) {
+    if (line.find_first_not_of(" ^") != std::string::npos) text.append(trim(line)).append(" ");
+  }
+  return std::string(trim(text).substr(0, kLongest));
+}
+
+[[noreturn]] void refuse_schema(const std::string& reason) {
+  throw RequestError(Fault::kInvalid, "",
+                     "a schema allows no way on from here, or is too complex: {}", brief(reason));
 }
 
 }  // namespace
@@ -28,14 +40,14 @@ Constraint Constraint::copy() const {
 void Constraint::mask(std::span<float> logits) {
   std::string reason;
   if (!reprise_matcher_mask(matcher_.get(), logits.data(), logits.size(), reprise_assign, &reason))
-    throw Error("the schema could not be enforced: {}", first_line(reason));
+    refuse_schema(reason);
 }
 
 void Constraint::accept(Token token) {
   std::string reason;
   if (!reprise_matcher_accept(matcher_.get(), static_cast<uint32_t>(token), reprise_assign,
                               &reason))
-    throw Error("the schema could not be enforced: {}", first_line(reason));
+    refuse_schema(reason);
 }
 
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, Tokens ends)
@@ -48,7 +60,7 @@ Constraint GrammarCompiler::compile(std::string_view grammar) {
   std::string reason;
   RepriseMatcher* matcher = reprise_matcher_new(vocabulary_.get(), grammar.data(), grammar.size(),
                                                 reprise_assign, &reason);
-  if (matcher == nullptr) throw Error("{}", first_line(reason));
+  if (matcher == nullptr) throw Error("{}", brief(reason));
   return Constraint(matcher);
 }
 
@@ -67,7 +79,7 @@ void GrammarCompiler::index_vocabulary() {
   std::string reason;
   vocabulary_.reset(reprise_vocabulary_new(pieces.data(), pieces.size(), ends.data(), ends.size(),
                                            reprise_assign, &reason));
-  if (!vocabulary_) throw Error("{}", first_line(reason));
+  if (!vocabulary_) throw Error("{}", brief(reason));
 }
 
 }  // namespace reprise

@@ -14,7 +14,7 @@ struct RepriseVocabulary;
 
 namespace reprise {
 
-/// One reply's way through a grammar. Its calls throw Error if that takes more work than allowed.
+/// One reply's way through a grammar. Its calls throw RequestError at a dead end.
 class Constraint {
  public:
   Constraint copy() const;

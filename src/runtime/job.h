@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/sampling.h"
 #include "runtime/constraint.h"
 
@@ -34,6 +35,7 @@ struct Outcome {
   /// Tokens at its end for which the cache had no room.
   size_t unsaved_tokens = 0;
   std::string error;
+  Fault fault = Fault::kInternal;
 };
 
 /// Hears of a job's progress on the scheduler's thread, so it must be quick and must not throw.

@@ -133,7 +133,8 @@ void Task::sample(std::span<float> logits) {
     tokens_.push_back(next.chosen.token);
     decoding_ = true;
     if (!listener_->on_token(next)) end(Ending::kStopped);
-  } catch (const Error& error) {
+  } catch (const RequestError& error) {
+    outcome_.fault = error.fault();
     end(Ending::kFailed, error.what());
   }
 }

@@ -30,6 +30,7 @@ struct Generation::Shared {
   bool cancelled = false;
   bool cut_off = false;
   std::string error;
+  Fault fault = Fault::kInternal;
   std::optional<Clock::time_point> first_token;
   Clock::time_point last_token;
 };
@@ -78,7 +79,10 @@ class Generation::Choice final : public Listener {
   void on_end(const Outcome& outcome) override {
     const std::scoped_lock lock(shared_->mutex);
     if (outcome.ending == Ending::kLength) shared_->deltas.push_back(decoder_.cut_off(at_limit_));
-    if (outcome.ending == Ending::kFailed) shared_->error = outcome.error;
+    if (outcome.ending == Ending::kFailed) {
+      shared_->error = outcome.error;
+      shared_->fault = outcome.fault;
+    }
     if (counts_prompt_) shared_->disk_tokens += outcome.disk_tokens;
     shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
     shared_->unsaved_tokens += outcome.unsaved_tokens;
@@ -160,12 +164,14 @@ std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
   if (request_->ignore_end_token)
     throw RequestError(Fault::kUnsupported, "ignore_eos",
                        "'ignore_eos' cannot go with a schema or a forced call");
-  const std::string grammar =
-      reply_grammar(*request_, local_.prompts.format(), local_.model.tokenizer.markers(), start);
+  const std::string field = request_->output ? request_->output->field : "tools";
+  if (request_->output && request_->conversation()->continues)
+    throw RequestError(Fault::kUnsupported, field,
+                       "'{}' cannot go with a reply that is already begun", field);
   try {
-    return local_.grammars.compile(grammar);
-  } catch (const Error& error) {
-    const std::string field = request_->output ? request_->output->field : "tools";
+    return local_.grammars.compile(
+        reply_grammar(*request_, local_.prompts.format(), local_.model.tokenizer.markers(), start));
+  } catch (const std::exception& error) {
     throw RequestError(Fault::kInvalid, field, "a schema in '{}' cannot be enforced: {}", field,
                        error.what());
   }
@@ -231,7 +237,7 @@ bool Generation::run(const std::function<bool(const std::vector<Delta>&)>& deliv
     shared.changed.wait_for(lock, kClientCheck, [&] {
       return shared.unfinished == 0 || (shared.streaming && !shared.deltas.empty());
     });
-    if (!shared.error.empty()) throw RequestError(Fault::kInternal, "", "{}", shared.error);
+    if (!shared.error.empty()) throw RequestError(shared.fault, "", "{}", shared.error);
     if (shared.cancelled) throw RequestError(Fault::kUnavailable, "", "the server is stopping");
     const std::vector<Delta> deltas = std::exchange(shared.deltas, {});
     done = shared.unfinished == 0;

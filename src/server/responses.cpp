@@ -44,7 +44,8 @@ void Responses::add_routes(HttpServer& server) {
 Request Responses::read(const std::string& tenant, Json& body) {
   Json& items = responses::input_items(body);
   for (size_t i = 0; i < items.size(); ++i) {
-    if (member(items[i], "type") == "item_reference")
+    if (member(items[i], "type") == "item_reference" ||
+        (items[i].size() == 1 && items[i].contains("id")))
       items[i] = stored_item(tenant, Field(body)["input"].at(i)["id"]);
   }
   std::optional<Json> earlier = Json::array();
@@ -79,6 +80,8 @@ HttpResponse Responses::create(const HttpRequest& http) {
 
 Json Responses::retrieve(const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
+  if (id.find('/') != std::string::npos)
+    throw RequestError(Fault::kNotFound, "", "there is no route GET {}", excerpt(http.path));
   std::optional<Json> stored = store_.find(http.tenant, id);
   if (!stored) refuse_response(Fault::kUnknownResponse, "", id);
   return std::move(*stored);

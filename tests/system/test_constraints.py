@@ -50,7 +50,6 @@ def server(request, tmp_path_factory):
         server.bias = {260 + index: 4 for index in range(len(tokens))} | {TINY_END: 3}
         # Without a token for it, noise never closes the reasoning that these templates open.
         server.variables = {} if has_tokens else {"enable_thinking": False}
-        server.has_tokens = has_tokens
         yield server
 
 
@@ -70,6 +69,21 @@ def test_a_forced_call_fits_its_schema(server):
     assert names == set(SCHEMAS)
     for choice in ask(server, tools=TOOLS, tool_choice=named("weather"), n=4, seed=1):
         assert [call.function.name for call in choice.message.tool_calls] == ["weather"]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#/$defs/place", "$defs": {"place": WEATHER}},
+        {"anyOf": [WEATHER]},
+        {"type": "object", "required": ["x"], "additionalProperties": {"type": "boolean"}},
+        closed(x={"type": "string", "pattern": "^(?!x)", "maxLength": 0}),
+    ],
+    ids=range(4),
+)
+def test_parameters_need_not_be_a_plain_list(server, schema):
+    message = ask(server, tools=[function("f", schema)], tool_choice=named("f"), seed=1)[0].message
+    jsonschema.validate(json.loads(message.tool_calls[0].function.arguments), schema)
 
 
 def test_text_fits_its_schema(server):
@@ -139,7 +153,8 @@ def test_each_clients_parse_helper_gets_its_type_from_a_real_model(real):
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "nsatisfiable"),
         ({"$ref": "#/$defs/missing"}, "missing"),
-        ({"type": "string", "pattern": "("}, "regex"),
+        ({"type": "string", "pattern": "^(?!x).$"}, "look-ahead"),
+        ({"enum": [1234567890123456789]}, "too large"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause(tiny, schema, cause):
@@ -147,6 +162,16 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause(tiny, schema
     with pytest.raises(openai.BadRequestError, match=cause) as refusal:
         tiny.chat(user("Go"), response_format=format)
     assert refusal.value.param == "response_format"
+
+
+def test_a_schema_with_no_way_on_or_a_begun_reply_is_a_400(tiny):
+    begun = {
+        "messages": [*user("Go"), {"role": "assistant", "content": "{"}],
+        "continue_final_message": True,
+    }
+    for schema, fields in ({"$ref": "#"}, {"messages": user("Go")}), (WEATHER, begun):
+        format = {"type": "json_schema", "json_schema": {"schema": schema}}
+        assert tiny.send("/v1/chat/completions", fields | {"response_format": format})[0] == 400
 
 
 def test_a_choice_of_tools_that_cannot_be_met_is_refused(tiny):

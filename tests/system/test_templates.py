@@ -101,10 +101,12 @@ def test_rendering_equals_jinja2s_and_an_agents_conversation_is_shown_whole(tiny
 
         messages = system("one_") + system("two_") + user("three_") + user("four_")
         messages += tool_round(1, "five_", 2, content="Sure.", reasoning_content="Hm.")
+        messages[-2:] = reversed(messages[-2:])
         messages += system("six_") + tool_round(2, "seven_") + user("eight_")
         messages[-3]["tool_calls"][0]["function"]["arguments"] = '{"broken'
         bare = {"type": "function", "function": {"name": "bare_"}}
-        shown = server.prompt({"messages": messages, "tools": [*TOOLS, bare]})
+        odd = function("odd", closed(a={"type": "integer", "enum": [1, 2], "default": 1}))
+        shown = server.prompt({"messages": messages, "tools": [*TOOLS, bare, odd]})
         order = ["one_", "two_", "three_", "four_", "five_ call_1_0", "five_ call_1_1", "six_"]
         places = [shown.index(word) for word in [*order, "broken", "seven_", "eight_"]]
         assert places == sorted(places)
@@ -118,9 +120,11 @@ def test_a_system_message_after_each_result_costs_no_earlier_token(tiny_file, na
         for number in range(5):
             before = server.prompt({"messages": messages, "tools": [function("weather")]})
             server.chat(messages, tools=[function("weather")], max_tokens=0)
-            messages += [*tool_round(number), {"role": "system", "content": "Remember."}]
+            messages += tool_round(number, reasoning_content="Hm.")
+            messages += [{"role": "system", "content": "Remember."}]
             after = server.prompt({"messages": messages, "tools": [function("weather")]})
-            assert len(os.path.commonprefix([before, after])) >= len(before) - len("<think>\n")
+            assert len(os.path.commonprefix([before, after])) >= len(before)
+            assert after.count("Hm.") == (0 if name == "gemma3" else number + 1)
 
 
 def test_a_template_prints_the_date_that_it_is_given(tiny_file, folder):

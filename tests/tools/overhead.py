@@ -1,4 +1,4 @@
-"""overhead.py [TEMPLATE]: times all that is not the model's computing, for a short turn in a warm conversation.
+"""overhead.py [TEMPLATE]: times a short turn in a warm conversation, less the engine's time.
 
 The model has a real vocabulary and template, and one small layer of random weights.
 """
@@ -91,6 +91,5 @@ with tempfile.TemporaryDirectory() as folder:
             ("/v1/responses", responses),
         ):
             runs = [overhead(server, path, body(f"{number} And {path}?")) for number in range(22)]
-            print(
-                f"{path}: {statistics.median(ms for ms, _ in runs[1:]):.1f} ms at {runs[0][1]} tokens"
-            )
+            median = statistics.median(ms for ms, _ in runs[1:])
+            print(f"{path}: {median:.1f} ms at {runs[0][1]} tokens")
