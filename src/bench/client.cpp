@@ -11,7 +11,8 @@ namespace {
 
 // The role's chunk does not count: some servers send it before they compute anything.
 bool has_output(const Json& chunk) {
-  if (member_or<std::string>(chunk, "type", "").ends_with("delta")) return true;
+  const auto type = member_or<std::string>(chunk, "type", "");
+  if (type.ends_with("delta") || type.find("complete") != std::string::npos) return true;
   return std::ranges::any_of(member(chunk, "choices"), [](const Json& choice) {
     const auto is_filled = [](const Json& value) {
       return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();

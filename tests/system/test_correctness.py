@@ -77,7 +77,7 @@ TEMPLATE = """{{ bos_token }}
   {{ tools | tojson(separators=(',', ':'), sort_keys=true, ensure_ascii=true) }}
 {% endif %}
 {% for message in messages[::-1] %}
-  {% if message.role == 'system' %}{% continue %}{% endif %}
+  {% if message.content == 'unseen' %}{% continue %}{% endif %}
   {% set state.turns = state.turns + 1 %}
   {% generation %}{{ message.content.split('<think>')[-1].strip() }}{% endgeneration %}
   {% if message.content.startswith(' ') %}{{ message['role'] | upper }}{% endif %}{{ eos_token }}

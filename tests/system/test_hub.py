@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 
 import families
 import huggingface_hub
@@ -77,7 +78,7 @@ def start(hub, name="owner/repo", **env):
 def test_a_download_lands_where_the_hubs_own_client_finds_it(hub, tmp_path):
     file = start(hub, "owner/repo:f16").file
     found = huggingface_hub.try_to_load_from_cache("owner/repo", "m-F16.gguf", tmp_path / "hf/hub")
-    assert found == str(file)
+    assert os.path.realpath(found) == str(file)
     assert hub.store.downloads == [("m-F16.gguf", 0)]
     assert (hub.tokens, hub.store.tokens) == ({"Bearer secret"}, {None})
 
