@@ -19,6 +19,7 @@ dependencies:
   - llama.cpp=9222  # scripts/setup chooses the build.
   - nlohmann_json=3.12
   - openssl=3
+  - prometheus-cpp=1.3
   - simdjson=4
   - spdlog=1.17
   - xxhash=0.8

@@ -22,8 +22,23 @@ reprise_library(engine FOLDERS base model PRIVATE hwy::hwy spdlog::spdlog ${CMAK
 reprise_library(runtime FOLDERS base cache model engine PRIVATE reprise_bridge)
 reprise_library(prompt FOLDERS base chat model)
 reprise_library(protocol FOLDERS base chat)
-reprise_library(server FOLDERS base chat cache model runtime prompt protocol PRIVATE spdlog::spdlog)
+reprise_library(insight FOLDERS base chat)
+reprise_library(server FOLDERS base chat cache model runtime prompt protocol insight
+                PRIVATE prometheus-cpp::core spdlog::spdlog)
 reprise_library(bench FOLDERS base cache PRIVATE ZLIB::ZLIB)
+
+# Makes a text file the string literal that `#include <NAME.inc>` gives.
+function(reprise_embed target path)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"embedded(@text@)embedded\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
+reprise_embed(reprise_insight insight/prices.json)
+foreach(type html css js)
+  reprise_embed(reprise_server server/dashboard/dashboard.${type})
+endforeach()
 
 # Highway includes this file again for each instruction set.
 set_source_files_properties(engine/native/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

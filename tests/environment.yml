@@ -19,3 +19,5 @@ dependencies:
   - pip:
       - anthropic==2.25.*
       - openai==3.76.*
+      - playwright==1.*
+      - prometheus-client==0.*

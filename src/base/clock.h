@@ -19,4 +19,10 @@ inline int64_t unix_seconds() {
   return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 }
 
+inline int64_t unix_milliseconds() {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(
+             std::chrono::system_clock::now().time_since_epoch())
+      .count();
+}
+
 }  // namespace reprise

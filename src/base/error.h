@@ -29,6 +29,7 @@ enum class Fault : uint8_t {
   kUnknownHandle,
   kUnknownResponse,
   kUnknownPrevious,
+  kUnknownRecord,
   kOverQuota,
   kClientGone,
   kUnavailable,

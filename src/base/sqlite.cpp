@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "base/files.h"
+
 namespace reprise {
 
 void Database::Rows::Reset::operator()(sqlite3_stmt* statement) const {
@@ -24,6 +26,11 @@ double Database::Rows::real(int column) const {
   return sqlite3_column_double(statement_.get(), column);
 }
 
+std::optional<double> Database::Rows::real_or_null(int column) const {
+  if (sqlite3_column_type(statement_.get(), column) == SQLITE_NULL) return std::nullopt;
+  return real(column);
+}
+
 std::string_view Database::Rows::bytes(int column) const {
   const void* data = sqlite3_column_blob(statement_.get(), column);
   return {static_cast<const char*>(data),
@@ -32,6 +39,11 @@ std::string_view Database::Rows::bytes(int column) const {
 
 void Database::Rows::bind(int index, int64_t value) {
   database_->check(sqlite3_bind_int64(statement_.get(), index, value));
+}
+
+void Database::Rows::bind(int index, std::optional<double> value) {
+  database_->check(value ? sqlite3_bind_double(statement_.get(), index, *value)
+                         : sqlite3_bind_null(statement_.get(), index));
 }
 
 void Database::Rows::bind(int index, double value) {
@@ -61,8 +73,9 @@ void Database::Close::operator()(sqlite3_stmt* statement) const {
 Database::Database(std::filesystem::path path, int patience_ms) : path_(std::move(path)) {
   sqlite3* connection = nullptr;
   // As an absolute path, it cannot be taken for a URI.
-  const int status = sqlite3_open_v2(std::filesystem::absolute(path_).c_str(), &connection,
-                                     SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
+  const int status =
+      sqlite3_open_v2(path_.empty() ? ":memory:" : std::filesystem::absolute(path_).c_str(),
+                      &connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
   connection_.reset(connection);
   check(status);
   sqlite3_busy_timeout(connection, patience_ms);
@@ -91,6 +104,25 @@ void Database::check(int status) const {
     if (status == damage) throw DatabaseDamaged("{} is damaged: {}", path_.string(), reason);
   }
   throw Error("cannot use {}: {}", path_.string(), reason);
+}
+
+Database open_store(const std::filesystem::path& path, const char* schema, int64_t format) {
+  constexpr int kPatienceMs = 10'000;
+  const FolderLock lock(path.parent_path());
+  // SQLite would let others read it.
+  if (!std::filesystem::exists(path)) RawFile(path, RawFile::Mode::kWrite).write({});
+  Database database(path, kPatienceMs);
+  const int64_t found = database.run("PRAGMA user_version");
+  if (found > format)
+    throw Error("{} is of format {}, from a later release of reprise", path.string(), found);
+  if (found == 0) {
+    database.script(fmt::format("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {} "
+                                "PRAGMA user_version = {}; COMMIT",
+                                schema, format)
+                        .c_str());
+  }
+  database.script("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
+  return database;
 }
 
 }  // namespace reprise

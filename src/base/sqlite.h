@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,6 +36,7 @@ class Database {
     int64_t integer(int column) const;
     size_t count(int column) const { return static_cast<size_t>(integer(column)); }
     double real(int column) const;
+    std::optional<double> real_or_null(int column) const;
     /// Text or a blob, until the next row.
     std::string_view bytes(int column) const;
 
@@ -49,6 +51,7 @@ class Database {
 
     void bind(int index, int64_t value);
     void bind(int index, double value);
+    void bind(int index, std::optional<double> value);
     void bind(int index, const std::string& text);
     void bind(int index, std::span<const std::byte> blob);
     template <class T>
@@ -61,7 +64,8 @@ class Database {
     std::unique_ptr<sqlite3_stmt, Reset> statement_;
   };
 
-  /// The file must exist. Waits up to `patience_ms` for another connection's lock.
+  /// The file must exist, or the path be empty for a database in memory. Waits up to `patience_ms`
+  /// for another connection's lock.
   Database(std::filesystem::path path, int patience_ms);
 
   /// Runs statements that have no parameters.
@@ -100,5 +104,10 @@ class Database {
   std::unique_ptr<sqlite3, Close> connection_;
   std::unordered_map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
 };
+
+/// Opens a file that holds users' data, in a private folder, and gives a new one the tables of
+/// `schema`, as `format`. A commit outlasts a crash without waiting for the disk. Throws Error,
+/// also if the file is of a later format.
+Database open_store(const std::filesystem::path& path, const char* schema, int64_t format);
 
 }  // namespace reprise

@@ -45,6 +45,15 @@ std::string lowercase(std::string_view text) {
   return lower;
 }
 
+size_t common_prefix_size(std::string_view a, std::string_view b) {
+  return static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+}
+
+size_t common_suffix_size(std::string_view a, std::string_view b) {
+  return static_cast<size_t>(std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first -
+                             a.rbegin());
+}
+
 bool is_utf8(std::string_view text) {
   return utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
                             nullptr, 0, UTF8PROC_STABLE) >= 0;

@@ -17,6 +17,9 @@ std::string_view without_byte_order_mark(std::string_view text);
 /// Changes ASCII letters only.
 std::string lowercase(std::string_view text);
 
+size_t common_prefix_size(std::string_view a, std::string_view b);
+size_t common_suffix_size(std::string_view a, std::string_view b);
+
 bool is_utf8(std::string_view text);
 
 /// Unicode's composed normal form of valid UTF-8.

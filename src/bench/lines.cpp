@@ -12,17 +12,17 @@
 
 namespace reprise::bench {
 
-void read_lines(const std::string& file,
-                const std::function<void(size_t number, std::string_view line)>& take) {
-  constexpr size_t kMaxLineBytes = size_t{128} << 20U;
+void read_lines(const std::string& file, const std::function<void(const Line&)>& take) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> input(gzopen(file.c_str(), "rb"), gzclose);
   if (!input) throw Error("cannot read {}: {}", file, std::generic_category().message(errno));
-  size_t number = 0;
-  std::string line;
+  Line line;
+  std::string text;
   const auto end_line = [&] {
-    ++number;
-    if (!trim(line).empty()) take(number, line);
-    line.clear();
+    ++line.number;
+    line.text = without_byte_order_mark(text);
+    if (line.too_long || !trim(line.text).empty()) take(line);
+    text.clear();
+    line.too_long = false;
   };
 
   std::string chunk(size_t{1} << 16U, '\0');
@@ -31,13 +31,23 @@ void read_lines(const std::string& file,
     int status = Z_OK;
     if (const char* reason = gzerror(input.get(), &status); status != Z_OK)
       throw Error("cannot read {}", reason);
-    for (const char byte : std::string_view(chunk.data(), static_cast<size_t>(size))) {
-      byte == '\n' ? end_line() : line.push_back(byte);
+    line.file_bytes = static_cast<size_t>(std::max<z_off_t>(gzoffset(input.get()), 0));
+    for (std::string_view rest(chunk.data(), static_cast<size_t>(size)); !rest.empty();) {
+      const size_t end = rest.find('\n');
+      text += rest.substr(0, end);
+      line.too_long |= text.size() > kMaxLineBytes;
+      if (line.too_long) text.clear();
+      if (end == std::string_view::npos) break;
+      end_line();
+      rest.remove_prefix(end + 1);
     }
-    if (line.size() > kMaxLineBytes)
-      throw Error("{} line {} is longer than {}", file, number + 1, format_size(kMaxLineBytes));
   }
   end_line();
+}
+
+Json parse_line(const Line& line) {
+  if (line.too_long) throw Error("it is longer than {}", format_size(kMaxLineBytes));
+  return parse_json(line.text);
 }
 
 }  // namespace reprise::bench

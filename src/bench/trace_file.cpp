@@ -121,11 +121,11 @@ std::vector<Trace::Block> Trace::blocks_of(const Prompt& prompt) const {
 
 Trace read_trace(const std::string& file, size_t at_once) {
   TraceReader reader(at_once);
-  read_lines(file, [&](size_t number, std::string_view line) {
+  read_lines(file, [&](const Line& line) {
     try {
-      reader.add(parse_json(line));
+      reader.add(parse_line(line));
     } catch (const std::exception& error) {
-      throw Error("{} line {} is no part of a trace: {}", file, number, error.what());
+      throw Error("{} line {} is no part of a trace: {}", file, line.number, error.what());
     }
   });
   Trace trace = reader.finish();

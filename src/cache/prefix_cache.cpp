@@ -130,6 +130,25 @@ size_t PrefixCache::spare_pages(size_t wanted) const {
   return std::min(wanted, spare);
 }
 
+PageList PrefixCache::list(std::string_view suffix, size_t most) const {
+  PageList list;
+  std::vector<const PageNode*> nodes;
+  for (const auto& [space, root] : roots_) {
+    if (!space.ends_with(suffix)) continue;
+    list.items.push_back({.space = space});
+    nodes.push_back(root.get());
+  }
+  for (size_t parent = 0; parent < nodes.size() && !list.is_cut; ++parent) {
+    for (const PageNode* child : nodes[parent]->children) {
+      list.is_cut = nodes.size() >= most;
+      if (list.is_cut) break;
+      list.items.push_back({parent, child->tokens});
+      nodes.push_back(child);
+    }
+  }
+  return list;
+}
+
 PrefixCache::Path PrefixCache::find(Prefix prefix) const {
   const auto root = roots_.find(prefix.space);
   if (root == roots_.end()) return {};
@@ -193,6 +212,7 @@ PageNode* PrefixCache::create(PageNode* parent) {
 }
 
 void PrefixCache::evict(const EvictionPolicy::Victim& victim) {
+  ++evictions_;
   if (victim.leaf == nullptr) {
     destroy(victim.checkpoint);
     return;

@@ -14,6 +14,7 @@
 #include "base/tokens.h"
 #include "cache/eviction.h"
 #include "cache/geometry.h"
+#include "cache/page_list.h"
 #include "cache/page_node.h"
 #include "cache/page_pool.h"
 
@@ -74,6 +75,12 @@ class PrefixCache {
   void pin(const Pin& pin);
   void expire_pins(int64_t unix_now) { policy_.expire_pins(unix_now); }
 
+  /// Up to `most` pages, the shallowest first, of the namespaces whose names end in `suffix`.
+  PageList list(std::string_view suffix, size_t most) const;
+
+  /// Of pages and checkpoints, so far.
+  size_t evictions() const { return evictions_; }
+
   const Geometry& geometry() const { return geometry_; }
   const PageShape& shape() const { return geometry_.page; }
   disk::Tier* disk() const { return disk_; }
@@ -118,6 +125,7 @@ class PrefixCache {
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;
+  size_t evictions_ = 0;
 };
 
 /// A sequence's hold on its pages: none is evicted while it lasts. Positions from `length()` on

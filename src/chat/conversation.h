@@ -29,6 +29,9 @@ struct Tool {
   /// The client wants free text, which the model gives as the one argument `kCustomInput`.
   bool custom = false;
   std::string space;
+  /// Of the object with its fields in the request, and its number in the order given there.
+  std::string path;
+  size_t index = 0;
 
   std::string bare_name() const { return name.substr(space.empty() ? 0 : space.size() + 1); }
 };
@@ -47,6 +50,8 @@ struct ToolCall {
   /// Parsed, with its keys in the client's order; or the client's string, if that is no JSON
   /// object.
   Json arguments;
+  /// Of the arguments in the request.
+  std::string path;
 
   /// The arguments as JSON text, or the input of a `custom` tool.
   std::string text(bool custom) const;
@@ -61,6 +66,15 @@ struct CacheMarker {
 
 constexpr size_t kMaxCacheMarkers = 8;
 
+/// Where a part of a message's content stands in the request.
+struct Source {
+  /// In the content.
+  size_t offset = 0;
+  std::string path;
+  /// Characters at the start of the request's string that the content leaves out.
+  size_t skipped = 0;
+};
+
 struct Message {
   Role role = Role::kUser;
   std::string content;
@@ -70,6 +84,9 @@ struct Message {
   std::string tool_call_id;
   /// In ascending order.
   std::vector<CacheMarker> markers;
+  std::vector<Source> sources;
+  std::string path;
+  std::string reasoning_path;
 };
 
 struct Conversation {
@@ -80,6 +97,7 @@ struct Conversation {
   Json template_variables = Json::object();
   /// How hard to think, such as "none" or "high". Empty leaves that to the template.
   std::string effort;
+  std::string effort_path;
   /// The last message is the start of the reply.
   bool continues = false;
 };

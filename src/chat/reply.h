@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/conversation.h"
+#include "chat/miss.h"
 
 namespace reprise {
 
@@ -67,6 +68,7 @@ struct Usage {
   size_t completion_tokens = 0;
   /// Part of the completion tokens.
   size_t reasoning_tokens = 0;
+  std::optional<Comparison> comparison;
 };
 
 }  // namespace reprise

@@ -48,6 +48,8 @@ struct Request {
   std::string cache_salt;
   /// The id of a handle that holds the start of the conversation.
   std::optional<std::string> handle;
+  /// The id of an earlier request, if the client asks how this one differs from it.
+  std::optional<std::string> compare_with;
   bool ignore_end_token = false;
   /// A reply to a raw prompt starts with the prompt's own text.
   bool echo = false;

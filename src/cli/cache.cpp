@@ -8,6 +8,7 @@
 #include "base/size.h"
 #include "cache/disk/index.h"
 #include "server/handle_store.h"
+#include "server/observer.h"
 #include "server/response_store.h"
 
 namespace reprise {
@@ -111,7 +112,7 @@ std::string cache_stats_table(const Json& report) {
       format_size(count("model_bytes")));
 }
 
-Json clear_cache(const fs::path& cache_folder, bool handles_too, bool responses_too) {
+Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
   const disk::Folder folder(cache_folder);
   size_t bytes = 0;
   if (fs::exists(folder.path())) {
@@ -125,16 +126,18 @@ Json clear_cache(const fs::path& cache_folder, bool handles_too, bool responses_
   }
   const HandleStore handles(cache_folder, unix_seconds);
   const size_t count = handles.sweep();
-  if (handles_too) handles.clear();
+  if (also.handles) handles.clear();
   ResponseStore responses(cache_folder, unix_seconds);
   const size_t stored = responses.count();
-  if (responses_too) responses.clear();
+  if (also.responses) responses.clear();
+  if (also.ledger && fs::exists(ledger_path(cache_folder)))
+    insight::Ledger(ledger_path(cache_folder), SIZE_MAX).clear();
   return {{"folder", cache_folder.string()},
           {"freed_bytes", bytes},
-          {"handles_removed", handles_too ? count : 0},
-          {"handles_kept", handles_too ? 0 : count},
-          {"responses_removed", responses_too ? stored : 0},
-          {"responses_kept", responses_too ? 0 : stored}};
+          {"handles_removed", also.handles ? count : 0},
+          {"handles_kept", also.handles ? 0 : count},
+          {"responses_removed", also.responses ? stored : 0},
+          {"responses_kept", also.responses ? 0 : stored}};
 }
 
 std::string cache_cleared_text(const Json& report) {

@@ -14,7 +14,13 @@ std::string cache_list_table(const Json& report);
 Json cache_stats(const std::filesystem::path& cache_folder);
 std::string cache_stats_table(const Json& report);
 
-Json clear_cache(const std::filesystem::path& cache_folder, bool handles_too, bool responses_too);
+struct AlsoClear {
+  bool handles = false;
+  bool responses = false;
+  bool ledger = false;
+};
+
+Json clear_cache(const std::filesystem::path& cache_folder, const AlsoClear& also);
 std::string cache_cleared_text(const Json& report);
 
 }  // namespace reprise

@@ -12,6 +12,7 @@
 #include "base/machine.h"
 #include "cli/bench.h"
 #include "cli/cache.h"
+#include "cli/explain.h"
 #include "cli/flags.h"
 #include "cli/plan.h"
 #include "cli/serve.h"
@@ -70,6 +71,11 @@ void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
       ->type_name("YYYY-MM-DD");
 }
 
+void add_prices(CLI::App& command, std::string& file) {
+  command.add_option("--prices", file, "A JSON file of models' prices, beyond the built-in ones")
+      ->check(CLI::ExistingFile);
+}
+
 void add_serve(CLI::App& app) {
   auto options = std::make_shared<ServeOptions>();
   CLI::App& command =
@@ -97,6 +103,9 @@ void add_serve(CLI::App& app) {
   command
       .add_option("--keys-file", options->access.keys_file, "Lines of a tenant's name and its keys")
       ->check(CLI::ExistingFile);
+  command
+      .add_option("--admin-key", options->access.admin_key, "A key that sees every tenant's totals")
+      ->type_name("KEY");
   command.add_flag("--allow-no-key", options->access.allow_no_key,
                    "Listen beyond loopback with no key");
   command
@@ -104,6 +113,9 @@ void add_serve(CLI::App& app) {
                   "A Jinja file to use instead of the model's template")
       ->check(CLI::ExistingFile);
   add_template_date(command, options->template_time);
+  add_size(command, "--ledger-size", options->ledger_bytes,
+           "Disk for records of requests, or 0 for none [512MiB]");
+  add_prices(command, options->prices);
   add_engine(command, options->engine_name);
   add_kv_type(command, options->engine.kv_type);
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
@@ -116,6 +128,21 @@ void add_serve(CLI::App& app) {
     check_variables(command);
     serve(*options);
   });
+}
+
+void add_explain(CLI::App& app) {
+  auto options = std::make_shared<ExplainOptions>();
+  CLI::App& command =
+      *app.add_subcommand("explain", "Explain the cache misses in a log of requests");
+  command.add_option("LOG", options->log, "JSON Lines, plain or gzipped")->required();
+  command
+      .add_option("--min-hit-ratio", options->least_hit_ratio,
+                  "Fail below this share of cached prompt tokens")
+      ->check(CLI::Range(0.0, 1.0));
+  command.add_option("--model", options->model, "Price every request as this model's");
+  add_prices(command, options->prices);
+  command.add_flag("--json", options->json, "Report as JSON");
+  command.callback([options] { explain(*options); });
 }
 
 void add_plan(CLI::App& app) {
@@ -152,11 +179,11 @@ void add_cache(CLI::App& app) {
       add("stats", "Sum up the folder"), [folder] { return cache_stats(folder()); },
       cache_stats_table);
   CLI::App& clear = add("clear", "Remove all pages and checkpoints");
-  const CLI::Option* handles = clear.add_flag("--handles", "Remove all tenants' handles too");
-  const CLI::Option* responses = clear.add_flag("--responses", "Remove all stored responses too");
-  set_report(
-      clear, [=] { return clear_cache(folder(), handles->as<bool>(), responses->as<bool>()); },
-      cache_cleared_text);
+  auto also = std::make_shared<AlsoClear>();
+  clear.add_flag("--handles", also->handles, "Remove all tenants' handles too");
+  clear.add_flag("--responses", also->responses, "Remove all stored responses too");
+  clear.add_flag("--ledger", also->ledger, "Remove all records of requests too");
+  set_report(clear, [folder, also] { return clear_cache(folder(), *also); }, cache_cleared_text);
 }
 
 int run(int argc, char** argv) {
@@ -169,6 +196,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "reprise " REPRISE_VERSION);
   app.require_subcommand(1);
   add_serve(app);
+  add_explain(app);
   add_plan(app);
   add_cache(app);
   add_bench(app, argv[0]);

@@ -113,6 +113,10 @@ void serve(const ServeOptions& options) {
   const Access access(options.access, options.host);
   HttpServer server(options.host, options.port, access);
 
+  ObserverOptions observing{.prices = insight::Prices(options.prices)};
+  observing.ledger_bytes = options.ledger_bytes.value_or(observing.ledger_bytes);
+  if (observing.ledger_bytes > 0 && observing.ledger_bytes < 1U << 20U)
+    throw Error("--ledger-size must be at least 1MiB, or 0 to keep the ledger in memory");
   const std::optional<std::string> own_template = read_template(options.chat_template);
   const Model model(options.model.locate(), own_template);
   const ChosenEngine chosen =
@@ -129,9 +133,11 @@ void serve(const ServeOptions& options) {
   if (disk)
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
 
+  Observer observer(options.model.cache_folder(), std::move(observing));
   Runtime runtime(*chosen.engine, budget, reuses, disk);
-  LocalModel local(served_name(options.model.name), model, runtime, pin_pages,
-                   [time = options.template_time] { return time.value_or(unix_seconds()); });
+  LocalModel local(
+      served_name(options.model.name), model, runtime, pin_pages,
+      [time = options.template_time] { return time.value_or(unix_seconds()); }, observer);
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()
@@ -140,6 +146,7 @@ void serve(const ServeOptions& options) {
   const Routes routes(server, local, options.model.cache_folder());
   catch_stop_signals();
   server.open();
+  spdlog::info("dashboard: {}/", server.url());
   spdlog::info("serving {} at {}/v1", local.name, server.url());
   wait_for_stop_signal();
 

@@ -31,6 +31,8 @@ struct ServeOptions {
   /// For each tenant.
   std::optional<size_t> pin_bytes;
   bool no_prefix_cache = false;
+  std::optional<size_t> ledger_bytes;
+  std::string prices;
   /// The path of a file.
   std::string chat_template;
   /// The Unix seconds that a template reads instead of the clock.

@@ -25,7 +25,7 @@ std::vector<MarkedPrefix> newest_markers(const Conversation& conversation) {
 // A conversation's first messages, and its last ones from before their first marker on.
 struct Ends {
   explicit Ends(const Conversation& whole)
-      : conversation{{}, whole.tools, whole.template_variables, whole.effort, whole.continues} {
+      : conversation{{}, whole.tools, whole.template_variables, whole.effort, "", whole.continues} {
     const std::span messages(whole.messages);
     const auto is_reply = [](const Message& message) { return message.role == Role::kAssistant; };
     const auto head_end = std::ranges::find_if(messages, is_reply);

@@ -24,6 +24,20 @@ Json usage_json(const Usage& usage) {
           {"output_tokens", usage.completion_tokens}};
 }
 
+// It speaks of changes to the request alone.
+Json diagnostics_json(const Comparison& comparison) {
+  constexpr std::array kTypes = {"unavailable", "tools_changed", "system_changed",
+                                 "messages_changed"};
+  Json reason = {{"type", "previous_message_not_found"}};
+  if (comparison.found && !comparison.miss) return nullptr;
+  if (const std::optional<Miss>& miss = comparison.miss) {
+    reason["type"] = kTypes[static_cast<size_t>(miss->area)];
+    if (miss->area != Miss::Area::kSettings)
+      reason["cache_missed_input_tokens"] = miss->lost_tokens;
+  }
+  return {{"cache_miss_reason", std::move(reason)}};
+}
+
 Json stop_json(const Delta& delta) {
   constexpr std::array kReasons = {"end_turn", "stop_sequence", "tool_use", "max_tokens",
                                    "model_context_window_exceeded"};
@@ -56,6 +70,7 @@ class Writer final : public ReplyWriter {
                     {"content", std::move(content)}};
     message.update(stop_json(replies.front()));
     message["usage"] = usage_json(usage);
+    if (usage.comparison) message["diagnostics"] = diagnostics_json(*usage.comparison);
     return message;
   }
 

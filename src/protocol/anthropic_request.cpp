@@ -21,34 +21,34 @@ void read_block(const Field& block, ConversationBuilder& builder) {
   const std::string& type = block["type"].text();
   for (const char* key : {"title", "source", "context"}) {
     if (const Json& label = member(block.json(), key); label.is_string())
-      builder.add_text(fmt::format("{}: {}", key, label.get<std::string>()));
+      builder.add_text(fmt::format("{}: {}", key, label.get<std::string>()), block[key]);
   }
   if (type == "text") {
-    builder.add_text(block["text"].text());
+    builder.add_text(block["text"]);
   } else if (type == "thinking") {
-    builder.add_reasoning(block["thinking"].text());
+    builder.add_reasoning(block["thinking"]);
   } else if (type == "tool_use") {
-    builder.add_call(block["id"].text(), block["name"].text(), block["input"].object());
+    builder.add_call(block["id"].text(), block["name"].text(), block["input"].object(),
+                     block["input"]);
   } else if (type == "tool_reference") {
-    builder.add_text(block["tool_name"].text());
+    builder.add_text(block["tool_name"]);
   } else if (type == "search_result" || type == "compaction") {
     read_blocks(block["content"], builder);
   } else if (type == "document" && block["source"]["type"].text() == "text") {
-    builder.add_text(block["source"]["data"].text());
+    builder.add_text(block["source"]["data"]);
   } else if (type == "document" && block["source"]["content"]) {
     read_blocks(block["source"]["content"], builder);
   } else if (type == "image" || type == "document" || type == "audio") {
     builder.add_attachment(block, type);
   } else if (!is_left_out(type)) {
-    block.refuse(fmt::format("is of type {}, which cannot be read here", excerpt(type)),
-                 Fault::kUnsupported);
+    builder.add_unknown(block);
   }
   builder.mark(read_cache_control(block));
 }
 
 void read_blocks(const Field& content, ConversationBuilder& builder) {
   if (content.json().is_string()) {
-    builder.add_text(content.text());
+    builder.add_text(content);
     return;
   }
   if (!content.json().is_array()) content.expected("a string or an array of blocks");
@@ -66,8 +66,9 @@ void read_message(const Field& message, ConversationBuilder& builder) {
     message["role"].expected("user, assistant or system");
   const Field content = message["content"];
   if (name != "user" || !content.json().is_array()) {
-    builder.add_message(name == "user" ? Role::kUser
-                                       : (name == "system" ? Role::kSystem : Role::kAssistant));
+    builder.add_message(
+        name == "user" ? Role::kUser : (name == "system" ? Role::kSystem : Role::kAssistant),
+        message);
     read_blocks(content, builder);
     return;
   }
@@ -76,13 +77,13 @@ void read_message(const Field& message, ConversationBuilder& builder) {
     const Field block = content.at(i);
     if (!is_result(block.json())) continue;
     ++results;
-    builder.add_message(Role::kTool).tool_call_id = block["tool_use_id"].text();
-    if (block["is_error"].flag()) builder.add_text("Error:");
+    builder.add_message(Role::kTool, block).tool_call_id = block["tool_use_id"].text();
+    if (block["is_error"].flag()) builder.add_text("Error:", block["is_error"]);
     if (block["content"]) read_blocks(block["content"], builder);
     builder.mark(read_cache_control(block));
   }
   if (results > 0 && results == content.size()) return;
-  builder.add_message(Role::kUser);
+  builder.add_message(Role::kUser, message);
   for (size_t i = 0; i < content.size(); ++i) {
     if (!is_result(content.json()[i])) read_block(content.at(i), builder);
   }
@@ -91,38 +92,6 @@ void read_message(const Field& message, ConversationBuilder& builder) {
 std::string read_effort(const Field& body) {
   const std::string thinking = body["thinking"]["type"].text_or_empty();
   return thinking == "disabled" ? "none" : body["output_config"]["effort"].text_or_empty();
-}
-
-Conversation read_conversation(const Field& body, bool may_be_empty) {
-  ConversationBuilder builder;
-  if (const Field system = body["system"]; system) {
-    builder.add_message(Role::kSystem);
-    read_blocks(system, builder);
-  }
-  const Field messages = body["messages"];
-  if (!messages && !may_be_empty) messages.expected("an array");
-  if (messages.size(kMaxMessages) == 0 && !may_be_empty)
-    messages.refuse("must have at least one message");
-  for (size_t i = 0; i < messages.size(); ++i) read_message(messages.at(i), builder);
-  builder.mark(read_cache_control(body));
-
-  // A tool of any other type is Anthropic's own, and has no schema.
-  const Field tools = body["tools"];
-  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    const Field tool = tools.at(i);
-    if (tool["type"] && tool["type"].text() != "custom") continue;
-    tool["input_schema"].object();
-    builder.add_tool(read_tool(tool, "input_schema"), read_cache_control(tool));
-  }
-
-  Conversation conversation = builder.finish(body);
-  conversation.effort = read_effort(body);
-  if (body["thinking"])
-    conversation.template_variables.emplace("enable_thinking", conversation.effort != "none");
-  conversation.continues = messages.size() > 0 &&
-                           conversation.messages.back().role == Role::kAssistant &&
-                           conversation.messages.back().tool_calls.empty();
-  return conversation;
 }
 
 ToolChoice read_tool_choice(const Field& field) {
@@ -141,11 +110,43 @@ ToolChoice read_tool_choice(const Field& field) {
 
 }  // namespace
 
+Conversation read_conversation(const Field& body, ConversationBuilder& builder) {
+  if (const Field system = body["system"]; system) {
+    builder.add_message(Role::kSystem, system);
+    read_blocks(system, builder);
+  }
+  const Field messages = body["messages"];
+  for (size_t i = 0; i < messages.size(kMaxMessages); ++i) read_message(messages.at(i), builder);
+  builder.mark(read_cache_control(body));
+
+  // A tool of any other type is Anthropic's own, and has no schema.
+  const Field tools = body["tools"];
+  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
+    const Field tool = tools.at(i);
+    if (tool["type"] && tool["type"].text() != "custom") continue;
+    tool["input_schema"].object();
+    builder.add_tool(read_tool(tool, "input_schema"), read_cache_control(tool));
+  }
+
+  Conversation conversation = builder.finish(body);
+  conversation.effort = read_effort(body);
+  conversation.effort_path = conversation.effort == "none" ? "thinking" : "output_config.effort";
+  if (body["thinking"])
+    conversation.template_variables.emplace("enable_thinking", conversation.effort != "none");
+  conversation.continues = messages.size() > 0 &&
+                           conversation.messages.back().role == Role::kAssistant &&
+                           conversation.messages.back().tool_calls.empty();
+  return conversation;
+}
+
 Request read_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
   Request request = read_settings(body, defaults);
-  request.prompts.emplace_back(read_conversation(body, request.handle.has_value()));
+  if (!request.handle) require_messages(body["messages"]);
+  ConversationBuilder builder;
+  request.prompts.emplace_back(read_conversation(body, builder));
   request.max_tokens = read_token_limit(body["max_tokens"]);
+  request.compare_with = read_earlier_id(body["diagnostics"]["previous_message_id"]);
   request.stop = read_stops(body["stop_sequences"]);
   request.tool_choice = read_tool_choice(body["tool_choice"]);
   for (const Field& format : {body["output_format"], body["output_config"]["format"]}) {

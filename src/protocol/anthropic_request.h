@@ -3,10 +3,14 @@
 
 #include "base/json.h"
 #include "chat/request.h"
+#include "protocol/conversation_builder.h"
 
 namespace reprise::anthropic {
 
 /// `defaults` fills in the sampling fields that the request leaves out. Throws RequestError.
 Request read_request(const Json& body, const Sampling& defaults);
+
+/// That part of it alone.
+Conversation read_conversation(const Field& body, ConversationBuilder& builder);
 
 }  // namespace reprise::anthropic

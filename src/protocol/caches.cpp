@@ -21,15 +21,14 @@ Json content_of(const Json& body) {
   return content;
 }
 
-Opening read_opening(const Json& content) {
-  const Field body(content);
+Opening read_opening(const Json& content, std::string path) {
+  const Field body(content, std::move(path));
   ConversationBuilder builder;
   if (const Field system = body["system"]) {
-    builder.add_message(Role::kSystem);
+    builder.add_message(Role::kSystem, system);
     openai::read_content(system, body, builder);
   }
-  openai::read_chat_conversation(body, builder);
-  Opening opening{builder.finish(body), body["cache_salt"].text_or_empty()};
+  Opening opening{openai::read_conversation(body, builder), body["cache_salt"].text_or_empty()};
   const std::vector<Message>& messages = opening.conversation.messages;
   if (messages.empty() && opening.conversation.tools.empty())
     body["messages"].refuse("or 'system' or 'tools' must give something to cache");
@@ -85,6 +84,7 @@ void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
     throw RequestError(Fault::kInvalid, "messages", "'messages' must have at least one message");
   start.template_variables.update(rest.template_variables);
   start.effort = rest.effort;
+  start.effort_path = rest.effort_path;
   start.continues = rest.continues;
   rest = std::move(start);
 }

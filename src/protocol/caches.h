@@ -20,7 +20,7 @@ struct Opening {
 /// The fields of a request for a handle that `read_opening` reads.
 Json content_of(const Json& body);
 /// These throw RequestError.
-Opening read_opening(const Json& content);
+Opening read_opening(const Json& content, std::string path = "");
 std::string read_name(const Field& body);
 /// In seconds.
 int64_t read_lifetime(const Field& ttl);

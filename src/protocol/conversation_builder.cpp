@@ -4,25 +4,28 @@
 #include <map>
 #include <utility>
 
+#include "base/digest.h"
 #include "base/text.h"
 
 namespace reprise {
 
-Message& ConversationBuilder::add_message(Role role) {
+Message& ConversationBuilder::add_message(Role role, const Field& field) {
   parts_ = 0;
   Message& message = conversation_.messages.emplace_back(role);
+  message.path = field.path();
   if (pending_seconds_ > 0) message.markers.push_back({0, std::exchange(pending_seconds_, 0)});
   return message;
 }
 
-Message& ConversationBuilder::assistant() {
+Message& ConversationBuilder::assistant(const Field& field) {
   std::vector<Message>& messages = conversation_.messages;
   return !messages.empty() && messages.back().role == Role::kAssistant
              ? messages.back()
-             : add_message(Role::kAssistant);
+             : add_message(Role::kAssistant, field);
 }
 
-void ConversationBuilder::add_text(std::string_view text) {
+void ConversationBuilder::add_text(std::string_view text, const Field& field) {
+  const size_t size = text.size();
   Message& message = conversation_.messages.back();
   // Claude Code opens with this line, which is for Anthropic's servers and changes on each request.
   if (conversation_.messages.size() == 1 && message.role == Role::kSystem && parts_ == 0 &&
@@ -31,27 +34,52 @@ void ConversationBuilder::add_text(std::string_view text) {
     if (text.empty()) return;
   }
   if (parts_++ > 0) message.content += '\n';
+  message.sources.push_back({message.content.size(), field.path(), size - text.size()});
   message.content += text;
 }
 
-void ConversationBuilder::add_reasoning(std::string_view text) {
-  std::string& reasoning = conversation_.messages.back().reasoning;
-  if (!reasoning.empty() && !text.empty()) reasoning += '\n';
-  reasoning += text;
+void ConversationBuilder::add_reasoning(const Field& field) {
+  if (field.text().empty()) return;
+  Message& message = conversation_.messages.back();
+  if (message.reasoning.empty()) {
+    message.reasoning_path = field.path();
+  } else {
+    message.reasoning += '\n';
+  }
+  message.reasoning += field.text();
 }
 
-void ConversationBuilder::add_call(std::string id, std::string name, Json arguments) {
+void ConversationBuilder::add_call(std::string id, std::string name, Json arguments,
+                                   const Field& field) {
   conversation_.messages.back().tool_calls.push_back(
-      {std::move(id), std::move(name), std::move(arguments)});
+      {std::move(id), std::move(name), std::move(arguments), field.path()});
 }
 
 void ConversationBuilder::add_attachment(const Field& part, std::string_view kind) {
-  add_text(fmt::format("[This {} is left out, because the model reads text only.]", kind));
+  if (reader_ == Reader::kAnother) {
+    add_unknown(part);
+    return;
+  }
+  add_text(fmt::format("[This {} is left out, because the model reads text only.]", kind), part);
   // Where a result cannot hold an image, clients send it in a user message just after.
   const std::vector<Message>& messages = conversation_.messages;
   const bool follows_result = messages.size() > 1 && messages.rbegin()[1].role == Role::kTool;
   if (messages.back().role == Role::kUser && !follows_result)
     attachment_ = {messages.size() - 1, part, std::string(kind)};
+}
+
+void ConversationBuilder::add_unknown(const Field& part) {
+  const std::string type = excerpt(part["type"].text());
+  if (reader_ == Reader::kOurs)
+    part.refuse(fmt::format("is of type {}, and this model reads text only", type),
+                Fault::kUnsupported);
+  Json content = part.json();
+  for (const char* key : {"id", "cache_control", "prompt_cache_breakpoint"}) content.erase(key);
+  if (conversation_.messages.empty()) add_message(Role::kUser, part);
+  // In letters alone, so that it is not taken for an id.
+  std::string digest = fmt::format("{:o}", quick_hash(bytes_of(dump_json(content))));
+  for (char& digit : digest) digit = static_cast<char>(digit - '0' + 'k');
+  add_text(fmt::format("[{} {}]", type, digest), part);
 }
 
 void ConversationBuilder::mark(int64_t seconds) {
@@ -67,6 +95,7 @@ void ConversationBuilder::mark(int64_t seconds) {
 void ConversationBuilder::add_tool(Tool tool, int64_t marker_seconds) {
   if (conversation_.tools.size() == kMaxTools)
     throw RequestError(Fault::kInvalid, "tools", "'tools' has more than {} tools", kMaxTools);
+  tool.index = conversation_.tools.size();
   conversation_.tools.push_back(std::move(tool));
   tools_seconds_ = std::max(tools_seconds_, marker_seconds);
 }
@@ -112,7 +141,7 @@ Json parse_arguments(const std::string& text) {
 }
 
 Tool read_tool(const Field& field, std::string_view schema_key) {
-  Tool tool{.name = field["name"].text(), .strict = field["strict"].flag()};
+  Tool tool{.name = field["name"].text(), .strict = field["strict"].flag(), .path = field.path()};
   if (const Field description = field["description"]) tool.description = description.text();
   if (const Field schema = field[schema_key]) tool.parameters = schema.object();
   return tool;

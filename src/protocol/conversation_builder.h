@@ -18,20 +18,29 @@ constexpr size_t kMaxTools = 10'000;
 /// same conversation comes out the same through each. Failures throw RequestError.
 class ConversationBuilder {
  public:
+  /// Who the conversation is for. Another's model may read what ours cannot.
+  enum class Reader : uint8_t { kOurs, kAnother };
+
+  explicit ConversationBuilder(Reader reader = Reader::kOurs) : reader_(reader) {}
+
   /// The reference lasts until the next message.
-  Message& add_message(Role role);
+  Message& add_message(Role role, const Field& field);
   /// The last message if it is the assistant's, and else a new one.
-  Message& assistant();
+  Message& assistant(const Field& field);
 
   // These go on with the last message.
 
   /// Parts are joined with a line break.
-  void add_text(std::string_view text);
-  void add_reasoning(std::string_view text);
-  void add_call(std::string id, std::string name, Json arguments);
+  void add_text(const Field& field) { add_text(field.text(), field); }
+  /// Words of our own, which stand for `field`.
+  void add_text(std::string_view text, const Field& field);
+  void add_reasoning(const Field& field);
+  void add_call(std::string id, std::string name, Json arguments, const Field& field);
   /// An image, a sound or a file, as `kind` says. It becomes a note that the model cannot read it,
   /// unless it turns out to be in the newest user message.
   void add_attachment(const Field& part, std::string_view kind);
+  /// A part or an item of a type that we do not know, which is refused if it is for us.
+  void add_unknown(const Field& part);
   /// Puts a cache marker after all that has been added, unless `seconds` is 0.
   void mark(int64_t seconds);
 
@@ -49,6 +58,7 @@ class ConversationBuilder {
 
   void check_attachment() const;
 
+  Reader reader_;
   Conversation conversation_;
   size_t parts_ = 0;                      // Of the last message's text.
   std::optional<Attachment> attachment_;  // The last one that a user sent.

@@ -24,6 +24,7 @@ ErrorKind kind_of(Fault fault) {
     case Fault::kUnknownHandle: return {404, "cache_not_found", "not_found_error"};
     case Fault::kUnknownResponse: return {404, "response_not_found"};
     case Fault::kUnknownPrevious: return {400, "previous_response_not_found"};
+    case Fault::kUnknownRecord: return {404, "record_not_found", "not_found_error"};
     case Fault::kOverQuota: return {400, "cache_quota_exceeded"};
     case Fault::kClientGone: return {499, "client_closed_request"};
     case Fault::kUnavailable: return {503, "unavailable", "overloaded_error"};

@@ -95,7 +95,7 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
       {"input_audio", "audio"}, {"video_url", "video"},   {"file", "file"},
       {"input_file", "file"}};
   if (content.json().is_string()) {
-    builder.add_text(content.text());
+    builder.add_text(content);
     return;
   }
   if (!content.json().is_array()) content.expected("a string or an array of parts");
@@ -103,12 +103,11 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
     const Field part = content.at(i);
     const std::string& type = part["type"].text();
     if (type == "text" || type == "input_text" || type == "output_text" || type == "refusal") {
-      builder.add_text(part[type == "refusal" ? type : "text"].text());
+      builder.add_text(part[type == "refusal" ? type : "text"]);
     } else if (const auto kind = attachments.find(type); kind != attachments.end()) {
       builder.add_attachment(part, kind->second);
     } else {
-      part.refuse(fmt::format("is of type {}, and this model reads text only", excerpt(type)),
-                  Fault::kUnsupported);
+      builder.add_unknown(part);
     }
     builder.mark(read_cache_control(part));
     if (const Field breakpoint = part["prompt_cache_breakpoint"])
@@ -130,10 +129,12 @@ void read_tools(const Field& tools, ConversationBuilder& builder) {
 
 void read_call(const Field& call, const Field& id, ConversationBuilder& builder) {
   const Field fields = fields_of(call);
-  builder.add_call(
-      id.text_or_empty(), full_name(call["namespace"].text_or_empty(), fields["name"].text()),
-      type_of(call).starts_with("custom") ? Json{{kCustomInput, fields["input"].text()}}
-                                          : parse_arguments(fields["arguments"].text()));
+  const bool is_custom = type_of(call).starts_with("custom");
+  const Field given = fields[is_custom ? "input" : "arguments"];
+  const std::string name = full_name(call["namespace"].text_or_empty(), fields["name"].text());
+  builder.add_call(id.text_or_empty(), name,
+                   is_custom ? Json{{kCustomInput, given.text()}} : parse_arguments(given.text()),
+                   given);
 }
 
 void read_cache_options(const Field& body, ConversationBuilder& builder) {

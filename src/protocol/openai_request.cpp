@@ -28,13 +28,14 @@ Request read_shared_fields(const Field& body, const Sampling& defaults) {
 
 void read_chat_message(const Field& field, const Field& body, ConversationBuilder& builder) {
   field.object();
-  Message& message = builder.add_message(read_role(field["role"]));
+  Message& message = builder.add_message(read_role(field["role"]), field);
   message.name = field["name"].text_or_empty();
-  message.reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"].text_or_empty();
+  if (const Field reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"])
+    builder.add_reasoning(reasoning);
   message.tool_call_id = field["tool_call_id"].text_or_empty();
   if (field["content"] || message.role != Role::kAssistant)
     read_content(field["content"], body, builder);
-  if (const Field refusal = field["refusal"]) builder.add_text(refusal.text());
+  if (const Field refusal = field["refusal"]) builder.add_text(refusal);
   const Field calls = field["tool_calls"];
   for (size_t i = 0; i < calls.size(); ++i) read_call(calls.at(i), calls.at(i)["id"], builder);
   builder.mark(read_cache_control(field));
@@ -52,7 +53,7 @@ Prompt read_raw_prompt(const Field& field) {
 
 }  // namespace
 
-void read_chat_conversation(const Field& body, ConversationBuilder& builder) {
+Conversation read_conversation(const Field& body, ConversationBuilder& builder) {
   const Field messages = body["messages"];
   for (size_t i = 0; i < messages.size(kMaxMessages); ++i)
     read_chat_message(messages.at(i), body, builder);
@@ -61,20 +62,19 @@ void read_chat_conversation(const Field& body, ConversationBuilder& builder) {
     if (tools.at(i)["type"].json() == "function") tools.at(i)["function"]["name"].text();
   }
   read_tools(tools, builder);
+  read_cache_options(body, builder);
+  Conversation conversation = builder.finish(body);
+  conversation.effort = body["reasoning_effort"].text_or_empty();
+  conversation.effort_path = "reasoning_effort";
+  return conversation;
 }
 
 Request read_chat_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
   Request request = read_shared_fields(body, defaults);
-  if (const Field messages = body["messages"]; !request.handle && messages.size() == 0) {
-    if (!messages) messages.expected("an array");
-    messages.refuse("must have at least one message");
-  }
+  if (!request.handle) require_messages(body["messages"]);
   ConversationBuilder builder;
-  read_chat_conversation(body, builder);
-  read_cache_options(body, builder);
-  Conversation conversation = builder.finish(body);
-  conversation.effort = body["reasoning_effort"].text_or_empty();
+  Conversation conversation = read_conversation(body, builder);
   if (const Field continues = body["continue_final_message"]; continues.flag()) {
     if (conversation.messages.empty() || conversation.messages.back().role != Role::kAssistant)
       continues.refuse("needs the last message to be the assistant's");

@@ -12,7 +12,7 @@ namespace reprise::openai {
 Request read_chat_request(const Json& body, const Sampling& defaults);
 Request read_completion_request(const Json& body, const Sampling& defaults);
 
-/// Adds the messages and tools of a chat request.
-void read_chat_conversation(const Field& body, ConversationBuilder& builder);
+/// That part of a chat request alone.
+Conversation read_conversation(const Field& body, ConversationBuilder& builder);
 
 }  // namespace reprise::openai

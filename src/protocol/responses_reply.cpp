@@ -23,6 +23,19 @@ Json usage_json(const Usage& usage) {
           {"total_tokens", usage.prompt_tokens + usage.completion_tokens}};
 }
 
+Json comparison_json(const Comparison& comparison) {
+  constexpr std::array kReasons = {"reasoning_effort_changed", "tools_changed", "input_changed",
+                                   "input_changed"};
+  if (!comparison.miss)
+    return {{"type", comparison.found ? "cache_hit" : "comparison_response_not_found"}};
+  const Miss& miss = *comparison.miss;
+  return {{"type", "cache_miss"},
+          {"reason", miss.reason == Reason::kCompacted ? "context_compacted"
+                                                       : kReasons[static_cast<size_t>(miss.area)]},
+          {"cache_missed_tokens", miss.lost_tokens},
+          {"comparison_reusable_tokens", comparison.earlier_tokens}};
+}
+
 Json content_json(Kind kind, const std::string& text) {
   if (kind == Kind::kReasoning) return {{"type", "reasoning_text"}, {"text", text}};
   return {{"type", "output_text"},
@@ -112,6 +125,8 @@ class Writer final : public ReplyWriter {
       response_["output"].push_back(item_json(index, may_be_cut ? status() : "completed"));
     }
     response_["usage"] = usage_json(usage);
+    if (usage.comparison)
+      response_["prompt_cache_diagnostics"] = comparison_json(*usage.comparison);
     if (keep_ && !keep_(response_)) response_["store"] = false;
     return std::move(response_);
   }

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "chat/request.h"
+#include "protocol/conversation_builder.h"
 
 namespace reprise::responses {
 
@@ -12,5 +13,9 @@ Json& input_items(Json& body);
 /// `earlier` has the items of the responses that this one follows. `defaults` fills in the sampling
 /// fields that the request leaves out.
 Request read_request(const Json& body, const Json& earlier, const Sampling& defaults);
+
+/// That part of it alone.
+Conversation read_conversation(const Field& body, const Json& earlier,
+                               ConversationBuilder& builder);
 
 }  // namespace reprise::responses

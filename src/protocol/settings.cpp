@@ -86,6 +86,16 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
+std::optional<std::string> read_earlier_id(const Field& field) {
+  if (!field) return std::nullopt;
+  return field.text().substr(field.text().find('_') + 1);
+}
+
+void require_messages(const Field& messages) {
+  if (!messages) messages.expected("an array");
+  if (messages.size() == 0) messages.refuse("must have at least one message");
+}
+
 void allow_only(const Field& field, const Json& allowed, std::string_view complaint) {
   if (field && std::ranges::count(allowed, field.json()) == 0)
     field.refuse(complaint, Fault::kUnsupported);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,11 @@ Request read_settings(const Field& body, const Sampling& defaults);
 size_t read_token_limit(const Field& field);
 
 std::vector<std::string> read_stops(const Field& field);
+
+/// The id of the request whose reply had this one.
+std::optional<std::string> read_earlier_id(const Field& field);
+
+void require_messages(const Field& messages);
 
 /// Refuses a field that is there, and is none of the values in the array `allowed`.
 void allow_only(const Field& field, const Json& allowed, std::string_view complaint);

@@ -25,7 +25,9 @@ struct Outcome {
   Ending ending = Ending::kStopped;
   /// Prompt tokens that the cache had when the job first ran.
   size_t cached_tokens = 0;
-  /// Those of them that came from disk.
+  /// The prefix that had pages, which may go beyond the last checkpoint.
+  size_t seen_tokens = 0;
+  /// The cached ones that came from disk.
   size_t disk_tokens = 0;
   /// Prompt tokens computed, and any token computed again after a preemption.
   size_t computed_tokens = 0;

@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include <future>
 #include <utility>
 
 #include "runtime/scheduler.h"
@@ -32,8 +33,34 @@ void Runtime::submit(std::vector<Job> jobs) {
 
 void Runtime::pin(Pin pin) {
   const std::scoped_lock lock(mutex_);
-  pins_.push_back(std::move(pin));
+  errands_.emplace_back([this, own = std::move(pin)] { cache_.pin(own); });
   wake_.notify_one();
+}
+
+Runtime::Load Runtime::load() {
+  const std::scoped_lock lock(mutex_);
+  Load load = load_;
+  load.waiting += inbox_.size();
+  load.disk_evictions = disk_ ? disk_->evictions() : 0;
+  return load;
+}
+
+PageList Runtime::list_ram(std::string suffix, size_t most) {
+  const auto list = std::make_shared<std::promise<PageList>>();
+  std::future<PageList> answer = list->get_future();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (stopping_) return {};
+    errands_.emplace_back([this, list, suffix = std::move(suffix), most] {
+      list->set_value(cache_.list(suffix, most));
+    });
+    wake_.notify_one();
+  }
+  return answer.get();
+}
+
+PageList Runtime::list_disk(std::string_view suffix, size_t most) const {
+  return disk_ ? disk_->list(suffix, most) : PageList();
 }
 
 void Runtime::stop() {
@@ -56,8 +83,11 @@ void Runtime::run(Engine& engine) {
   Scheduler scheduler(engine, cache_, context_);
   for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
+    load_ = {scheduler.waiting(),     scheduler.running(),
+             cache_.used_pages(),     cache_.capacity_pages() - cache_.available_pages(),
+             cache_.capacity_pages(), cache_.evictions()};
     const auto has_news = [&] {
-      return stopping_ || disk_answered_ || !inbox_.empty() || !pins_.empty();
+      return stopping_ || disk_answered_ || !inbox_.empty() || !errands_.empty();
     };
     if (scheduler.idle()) {
       wake_.wait(lock, has_news);
@@ -67,12 +97,13 @@ void Runtime::run(Engine& engine) {
     }
     disk_answered_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});
-    const std::vector<Pin> pins = std::exchange(pins_, {});
+    const std::vector<std::function<void()>> errands = std::exchange(errands_, {});
+    load_.waiting += arrived.size();
     const bool stopping = stopping_;
     lock.unlock();
 
     cache_.expire_pins(unix_seconds());
-    for (const Pin& pin : pins) cache_.pin(pin);
+    for (const std::function<void()>& errand : errands) errand();
     for (Job& job : arrived) scheduler.add(std::move(job));
     if (stopping) return;
     computed = scheduler.step();

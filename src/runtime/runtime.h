@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -38,6 +39,22 @@ class Runtime {
   /// Takes effect before any job that is submitted later.
   void pin(Pin pin);
 
+  /// As of the last step.
+  struct Load {
+    size_t waiting = 0;
+    size_t running = 0;
+    size_t used_pages = 0;
+    size_t leased_pages = 0;
+    size_t capacity_pages = 0;
+    size_t ram_evictions = 0;
+    size_t disk_evictions = 0;
+  };
+  Load load();
+
+  /// As `PrefixCache::list`. That of RAM waits for the step under way.
+  PageList list_ram(std::string suffix, size_t most);
+  PageList list_disk(std::string_view suffix, size_t most) const;
+
   /// Cancels all jobs, those submitted later too, and waits for the step under way and the disk.
   void stop();
 
@@ -49,7 +66,8 @@ class Runtime {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Job> inbox_;
-  std::vector<Pin> pins_;
+  std::vector<std::function<void()>> errands_;  // For the thread, before the jobs.
+  Load load_;
   bool disk_answered_ = false;
   bool stopping_ = false;
   std::unique_ptr<disk::Tier> disk_;

@@ -29,6 +29,9 @@ class Scheduler {
   void add(Job job);
   bool idle() const { return waiting_.empty() && running_.empty() && ahead_.empty(); }
 
+  size_t waiting() const { return waiting_.size(); }
+  size_t running() const { return running_.size(); }
+
   /// Runs the engine once, on a token of each decoding job and a chunk of prefill. False if there
   /// was nothing to compute, as when all jobs wait for the disk.
   bool step();

@@ -60,6 +60,7 @@ void Task::start(const PrefixCache::Match& match) {
   asked_disk_ = false;
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = computed_;
+  outcome_.seen_tokens = std::max(match.seen, seen_on_disk_);
   outcome_.disk_tokens = computed_ - std::min(computed_, in_ram_.value_or(computed_));
   listener_->on_start(computed_);
 }

@@ -31,6 +31,8 @@ bool is_own_name(const std::string& host_header) {
          name == "localhost" || name.ends_with(".localhost") || name == "host.docker.internal";
 }
 
+constexpr const char* kAdmin = "admin";
+
 std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "bearer ";
   return lowercase(authorization).starts_with(kScheme) ? trim(authorization.substr(kScheme.size()))
@@ -44,6 +46,12 @@ Access::Access(const AccessOptions& options, const std::string& host)
   for (const std::string& key : options.keys)
     add_key(trim(key), "key " + sha256_hex(trim(key)), "--api-key");
   if (!options.keys_file.empty()) read_keys_file(options.keys_file);
+  if (!options.admin_key.empty()) {
+    admin_digest_ = sha256_hex(trim(options.admin_key));
+    // By itself it locks nobody out.
+    if (!tenants_.empty() && !tenants_.contains(admin_digest_))
+      add_key(trim(options.admin_key), kAdmin, "--admin-key");
+  }
   if (tenants_.empty() && !options.allow_no_key && !is_loopback(host)) {
     throw Error(
         "--host {} would let anyone on the network in; add --api-key, or --allow-no-key if you "
@@ -84,7 +92,14 @@ void Access::read_keys_file(const std::string& path) {
 size_t Access::tenants() const {
   std::set<std::string_view> names;
   for (const auto& [key, tenant] : tenants_) names.insert(tenant);
+  names.erase(kAdmin);
   return std::max<size_t>(names.size(), 1);
+}
+
+bool Access::is_admin(const Caller& caller) const {
+  return !admin_digest_.empty() &&
+         (sha256_hex(bearer_token(caller.authorization)) == admin_digest_ ||
+          sha256_hex(trim(caller.api_key)) == admin_digest_);
 }
 
 std::string Access::tenant_of(const Caller& caller) const {
@@ -112,6 +127,11 @@ std::string Access::tenant_of(const Caller& caller) const {
                        excerpt(caller.origin));
   }
   return "";
+}
+
+std::string tenant_label(const std::string& tenant) {
+  constexpr size_t kDigits = 16;
+  return tenant.starts_with("key ") ? "key " + sha256_hex(tenant).substr(0, kDigits) : tenant;
 }
 
 }  // namespace reprise

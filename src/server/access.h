@@ -11,6 +11,8 @@ struct AccessOptions {
   std::vector<std::string> keys;
   /// Lines of a tenant's name and one or more of its keys.
   std::string keys_file;
+  /// Also sees every tenant's totals.
+  std::string admin_key;
   /// Listen beyond loopback, and under any name, with no key.
   bool allow_no_key = false;
 };
@@ -33,6 +35,8 @@ class Access {
   /// Throws RequestError if the caller is not let in. With no keys, all callers are one tenant.
   std::string tenant_of(const Caller& caller) const;
 
+  bool is_admin(const Caller& caller) const;
+
   size_t tenants() const;
 
  private:
@@ -41,7 +45,11 @@ class Access {
 
   // By the key's digest, so that the time of a lookup tells nothing about any key.
   std::unordered_map<std::string, std::string> tenants_;
+  std::string admin_digest_;
   bool allows_any_name_;
 };
+
+/// A tenant's name as the ledger has it, from which no key can be told.
+std::string tenant_label(const std::string& tenant);
 
 }  // namespace reprise

@@ -1,7 +1,6 @@
 #include "server/generation.h"
 
-#include <spdlog/spdlog.h>
-
+#include <algorithm>
 #include <condition_variable>
 #include <limits>
 #include <mutex>
@@ -12,6 +11,23 @@
 #include "prompt/reply_grammar.h"
 
 namespace reprise {
+namespace {
+
+// As the client gets it, with any bytes that are not UTF-8 replaced.
+Message as_received(Message reply) {
+  for (std::string* text : {&reply.content, &reply.reasoning})
+    *text = parse_json(dump_json(*text)).get<std::string>();
+  return reply;
+}
+
+std::string client_name(std::string_view user_agent) {
+  constexpr size_t kLongest = 60;
+  std::string name(user_agent.substr(0, std::min(user_agent.find(" ("), kLongest)));
+  std::ranges::replace_if(name, [](char c) { return c < ' ' || c > '~'; }, '?');
+  return name;
+}
+
+}  // namespace
 
 // What passes from the scheduler's thread to the connection's.
 struct Generation::Shared {
@@ -25,6 +41,7 @@ struct Generation::Shared {
   size_t computed_tokens = 0;
   double prefill_ms = 0;
   size_t disk_tokens = 0;
+  size_t seen_tokens = 0;
   size_t unsaved_tokens = 0;
   size_t preemptions = 0;
   bool cancelled = false;
@@ -83,7 +100,10 @@ class Generation::Choice final : public Listener {
       shared_->error = outcome.error;
       shared_->fault = outcome.fault;
     }
-    if (counts_prompt_) shared_->disk_tokens += outcome.disk_tokens;
+    if (counts_prompt_) {
+      shared_->disk_tokens += outcome.disk_tokens;
+      shared_->seen_tokens += outcome.seen_tokens;
+    }
     shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
     shared_->unsaved_tokens += outcome.unsaved_tokens;
     shared_->cut_off |= outcome.ending == Ending::kLength;
@@ -104,11 +124,15 @@ class Generation::Choice final : public Listener {
   Tokens sampled_;
 };
 
-Generation::Generation(LocalModel& local, std::shared_ptr<Request> request, const HttpRequest& http)
+Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request,
+                       const HttpRequest& http)
     : local_(local),
       request_(std::move(request)),
       id_(http.id),
+      tenant_(http.tenant),
+      client_(client_name(http.user_agent)),
       received_(http.received),
+      started_ms_(unix_milliseconds()),
       space_(cache_space(http.tenant, request_->cache_salt)),
       shared_(std::make_shared<Shared>()) {
   const Model& model = local.model;
@@ -149,14 +173,17 @@ Generation::Generation(LocalModel& local, std::shared_ptr<Request> request, cons
   shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();
   local.runtime.submit(std::move(jobs));
+  if (request_->compare_with)
+    comparison_ =
+        local.observer.compare(space_, request_->prompts.front(), prompt_, *request_->compare_with);
 }
 
 Generation::~Generation() {
   for (const auto& choice : choices_) choice->cancel();
   std::unique_lock lock(shared_->mutex);
   shared_->changed.wait(lock, [&] { return shared_->unfinished == 0; });
-  log();
-  look_ahead();
+  lock.unlock();
+  conclude();
 }
 
 std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
@@ -190,23 +217,64 @@ Sampling Generation::sampling_for(size_t choice) const {
   return sampling;
 }
 
-void Generation::look_ahead() {
-  auto* conversation = std::get_if<Conversation>(&request_->prompts.front());
-  if (conversation == nullptr || conversation->continues || replies_.size() > 1 ||
-      !replies_.front().finish || replies_.front().parts.empty())
-    return;
+// Once all jobs have ended, and before the client can know that.
+void Generation::conclude() {
+  if (std::exchange(concluded_, true)) return;
+  const Shared& shared = *shared_;
+  Ended ended{tenant_, space_, request_};
+  ended.record = {.id = id_,
+                  .time = started_ms_,
+                  .model = local_.name,
+                  .client = client_,
+                  .usage = shared.usage};
+  if (shared.usage.cached_tokens > 0) ended.record.tier = shared.disk_tokens > 0 ? "disk" : "ram";
+  if (shared.first_token)
+    ended.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
+  ended.computed_tokens = shared.computed_tokens;
+  ended.disk_tokens = shared.disk_tokens;
+  ended.prefill_ms = shared.prefill_ms;
+  ended.total_ms = milliseconds_since(received_);
+  ended.measures = measures();
+  ended.error = shared.error;
+  ended.ending = shared.cut_off ? "length" : "stop";
+  if (shared.cancelled) ended.ending = "cancelled";
+  if (!shared.error.empty()) ended.ending = "failed";
+
   // A reply's last token is never computed.
+  const size_t prompt_tokens = prompt_.size();
   const Tokens& sampled = choices_.front()->sampled();
-  prompt_.insert(prompt_.end(), sampled.begin(), sampled.end() - 1);
-  conversation->messages.push_back(replies_.front().message());
-  local_.look_ahead.prepare(id_, std::move(*conversation), std::move(prompt_), space_);
+  if (!sampled.empty()) prompt_.insert(prompt_.end(), sampled.begin(), sampled.end() - 1);
+  const Conversation* conversation = request_->conversation();
+  const Delta& reply = replies_.front();
+  if (conversation != nullptr && !conversation->continues && reply.finish && !reply.parts.empty()) {
+    ended.reply = as_received(reply.message());
+    if (replies_.size() == 1)
+      local_.look_ahead.prepare(id_, request_, *ended.reply, prompt_, space_);
+  }
+  // One whose prefill was cut short would make the next seem evicted.
+  const bool is_computed = shared.usage.cached_tokens + shared.computed_tokens >= prompt_tokens;
+  if (local_.runtime.reuses() && request_->prompts.size() == 1 && is_computed) {
+    const auto spell = [&tokenizer = local_.model.tokenizer](TokenSpan tokens) {
+      std::string text;
+      for (const Token token : tokens) text += tokenizer.piece(token);
+      return text;
+    };
+    ended.facts = {std::move(prompt_),
+                   prompt_tokens,
+                   shared.usage.cached_tokens,
+                   shared.seen_tokens,
+                   started_ms_,
+                   unix_milliseconds(),
+                   spell};
+  }
+  local_.observer.observe(std::move(ended));
 }
 
-void Generation::log() const {
+std::string Generation::measures() const {
   const Shared& shared = *shared_;
   const Usage& usage = shared.usage;
   std::string line =
-      fmt::format("{} prompt={} cached={} computed={} output={}", id_, usage.prompt_tokens,
+      fmt::format("prompt={} cached={} computed={} output={}", usage.prompt_tokens,
                   usage.cached_tokens, shared.computed_tokens, usage.completion_tokens);
   if (shared.first_token) {
     line += fmt::format(" ttft={:.1f}ms prefill={:.1f}ms",
@@ -220,12 +288,7 @@ void Generation::log() const {
   if (shared.disk_tokens > 0) line += fmt::format(" disk={}", shared.disk_tokens);
   if (shared.unsaved_tokens > 0) line += fmt::format(" no_room={}", shared.unsaved_tokens);
   if (shared.preemptions > 0) line += fmt::format(" preempted={}", shared.preemptions);
-  if (!shared.error.empty()) {
-    spdlog::error("{} end=failed: {}", line, shared.error);
-  } else {
-    const char* finished = shared.cut_off ? "length" : "stop";
-    spdlog::info("{} end={}", line, shared.cancelled ? "cancelled" : finished);
-  }
+  return line;
 }
 
 bool Generation::run(const std::function<bool(const std::vector<Delta>&)>& deliver,
@@ -243,6 +306,7 @@ bool Generation::run(const std::function<bool(const std::vector<Delta>&)>& deliv
     done = shared.unfinished == 0;
     lock.unlock();
     for (const Delta& delta : deltas) replies_[delta.choice].append(delta);
+    if (done) conclude();
     if (!deliver(deltas) || (!done && client_gone())) return false;
   }
   return true;
@@ -260,7 +324,9 @@ bool Generation::started() const {
 
 Usage Generation::usage() const {
   const std::scoped_lock lock(shared_->mutex);
-  return shared_->usage;
+  Usage usage = shared_->usage;
+  usage.comparison = comparison_;
+  return usage;
 }
 
 }  // namespace reprise

@@ -14,12 +14,12 @@
 
 namespace reprise {
 
-/// One request on the local model, as its connection's thread sees it. Destroying it stops the
-/// work that is left, and writes the request's line in the log.
+/// One request on the local model, as its connection's thread sees it. Destroying it stops the work
+/// that is left.
 class Generation {
  public:
   /// Builds the prompts and starts a job for each choice. Throws RequestError.
-  Generation(LocalModel& local, std::shared_ptr<Request> request, const HttpRequest& http);
+  Generation(LocalModel& local, std::shared_ptr<const Request> request, const HttpRequest& http);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
@@ -47,17 +47,22 @@ class Generation {
 
   std::optional<Constraint> constraint_for(ReplyParser::Start start);
   Sampling sampling_for(size_t choice) const;
-  void log() const;
-  void look_ahead();
+  void conclude();
+  std::string measures() const;
 
   LocalModel& local_;
-  std::shared_ptr<Request> request_;
+  std::shared_ptr<const Request> request_;
   std::string id_;
+  std::string tenant_;
+  std::string client_;
   Clock::time_point received_;
+  int64_t started_ms_;
   std::string space_;
   std::shared_ptr<Shared> shared_;
   std::vector<std::shared_ptr<Choice>> choices_;
   std::vector<Delta> replies_;
+  std::optional<Comparison> comparison_;
+  bool concluded_ = false;
   Tokens prompt_;  // The last one.
 };
 

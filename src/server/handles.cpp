@@ -74,7 +74,7 @@ void Handles::expand(const std::string& tenant, Request& request) {
   if (!request.handle) return;
   const Handle handle =
       known(store_.find(tenant, *request.handle), *request.handle, "reprise.cache");
-  caches::prepend(caches::read_opening(handle.content),
+  caches::prepend(caches::read_opening(handle.content, "reprise.cache"),
                   std::get<Conversation>(request.prompts.front()), request.cache_salt);
   pin(tenant, handle);
 }

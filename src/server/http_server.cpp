@@ -53,6 +53,7 @@ struct Route {
   std::string method;
   std::string path;
   HttpServer::Handler handler;
+  bool is_public = false;
 
   bool matches(std::string_view requested) const {
     if (!path.ends_with('*')) return requested == path;
@@ -96,8 +97,11 @@ void set_reply(httplib::Response& response, HttpResponse reply) {
     return;
   }
   response.set_header("Cache-Control", "no-cache");
+  response.set_header("X-Content-Type-Options", "nosniff");
+  response.set_header("Content-Security-Policy",
+                      "default-src 'self'; img-src data:; frame-ancestors 'none'");
   response.set_chunked_content_provider(
-      "text/event-stream", [stream = std::move(reply.stream)](size_t, httplib::DataSink& sink) {
+      reply.stream_type, [stream = std::move(reply.stream)](size_t, httplib::DataSink& sink) {
         stream([&](std::string_view bytes) {
           return bytes.empty() || sink.write(bytes.data(), bytes.size());
         });
@@ -126,6 +130,12 @@ struct HttpServer::State {
                        excerpt(request.path), hint);
   }
 
+  bool is_public(const std::string& path) const {
+    return path == "/health" || (is_open && std::ranges::any_of(routes, [&](const Route& route) {
+                                   return route.is_public && route.matches(path);
+                                 }));
+  }
+
   void serve(const httplib::Request& request, httplib::Response& response,
              const httplib::ContentReader* reader) const {
     HttpRequest ours{
@@ -140,11 +150,15 @@ struct HttpServer::State {
       }
     };
     try {
-      if (request.path != "/health" || reader != nullptr) {
-        ours.tenant = access.tenant_of(
-            {request.get_header_value("Authorization"), request.get_header_value("x-api-key"),
-             request.get_header_value("Host"), request.get_header_value("Origin")});
+      if (!is_public(request.path) || reader != nullptr) {
+        const Caller caller{request.get_header_value("Authorization"),
+                            request.get_header_value("x-api-key"), request.get_header_value("Host"),
+                            request.get_header_value("Origin")};
+        ours.tenant = access.tenant_of(caller);
+        ours.is_admin = access.is_admin(caller);
       }
+      ours.user_agent = request.get_header_value("User-Agent");
+      ours.query = {request.params.begin(), request.params.end()};
       if (reader != nullptr) ours.body = read_body(request, *reader);
       set_reply(response, find(request)(ours));
     } catch (const RequestError& error) {
@@ -224,8 +238,8 @@ std::string HttpServer::url() const {
   return fmt::format("http://{}:{}", is_ipv6 ? "[" + host + "]" : host, state_->port);
 }
 
-void HttpServer::route(std::string method, std::string path, Handler handler) {
-  state_->routes.push_back({std::move(method), std::move(path), std::move(handler)});
+void HttpServer::route(std::string method, std::string path, Handler handler, bool is_public) {
+  state_->routes.push_back({std::move(method), std::move(path), std::move(handler), is_public});
 }
 
 void HttpServer::open() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ struct HttpRequest {
   std::string body;
   /// May be called until the reply has ended.
   std::function<bool()> client_gone;
+  bool is_admin = false;
+  std::string user_agent;
+  std::multimap<std::string, std::string> query;
 };
 
 struct HttpResponse {
@@ -30,8 +34,13 @@ struct HttpResponse {
   using Send = std::function<bool(std::string_view bytes)>;
 
   Json body;
-  /// If set, the reply is the event stream that this sends, after the handler has returned.
+  /// If set, the reply is what this sends, after the handler has returned.
   std::function<void(const Send& send)> stream;
+  const char* stream_type = "text/event-stream";
+
+  static HttpResponse text(std::string content, const char* type) {
+    return {{}, [own = std::move(content)](const Send& send) { send(own); }, type};
+  }
 };
 
 /// JSON over HTTP, with a thread for each connection. A RequestError from a handler, and every
@@ -40,8 +49,8 @@ class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest& request)>;
 
-  /// Listens at once, on any free port if `port` is 0. Throws Error if it cannot. Every path but
-  /// `/health` is guarded by `access`.
+  /// Listens at once, on any free port if `port` is 0. Throws Error if it cannot. `access` guards
+  /// every route that is not public.
   HttpServer(const std::string& host, int port, Access access);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
@@ -50,7 +59,7 @@ class HttpServer {
   std::string url() const;
 
   /// A path that ends in `*` takes any rest. Routes are added before `open`.
-  void route(std::string method, std::string path, Handler handler);
+  void route(std::string method, std::string path, Handler handler, bool is_public = false);
   /// Until this is called, every request is answered 503.
   void open();
   /// Stops listening, and waits for the replies under way.

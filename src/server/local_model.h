@@ -10,6 +10,7 @@
 #include "runtime/constraint.h"
 #include "runtime/runtime.h"
 #include "server/look_ahead.h"
+#include "server/observer.h"
 #include "server/pin_keeper.h"
 
 namespace reprise {
@@ -18,11 +19,12 @@ namespace reprise {
 struct LocalModel {
   /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
   LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
-             std::function<int64_t()> template_time);
+             std::function<int64_t()> template_time, Observer& its_observer);
 
   std::string name;
   const Model& model;
   Runtime& runtime;
+  Observer& observer;
   PromptBuilder prompts;
   GrammarCompiler grammars;
   PinKeeper pins;
@@ -31,5 +33,8 @@ struct LocalModel {
 
 /// The namespace, in every tier, of a tenant's requests with this salt.
 std::string cache_space(const std::string& tenant, const std::string& salt);
+
+/// How all of a tenant's namespaces end.
+std::string space_suffix(const std::string& tenant);
 
 }  // namespace reprise

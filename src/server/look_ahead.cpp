@@ -28,21 +28,19 @@ class IdleLog final : public Listener {
 
 }  // namespace
 
-void LookAhead::prepare(std::string id, Conversation conversation, Tokens computed,
-                        std::string space) {
+void LookAhead::prepare(std::string id, std::shared_ptr<const Request> request, Message reply,
+                        Tokens computed, std::string space) {
   // With more than this waiting, the server is not idle.
   constexpr size_t kLongestQueue = 8;
   constexpr std::chrono::milliseconds kReplyFirst{5};
   if (!runtime_.reuses() || worker_.backlog() >= kLongestQueue) return;
-  worker_.post([this, id = std::move(id), conversation = std::move(conversation),
+  worker_.post([this, id = std::move(id), request = std::move(request), reply = std::move(reply),
                 computed = std::move(computed), space = std::move(space),
                 due = Clock::now() + kReplyFirst]() mutable {
     std::this_thread::sleep_until(due);
     try {
-      // As the client has it, with any bytes that are not UTF-8 replaced.
-      Message& reply = conversation.messages.back();
-      for (std::string* text : {&reply.content, &reply.reasoning})
-        *text = parse_json(dump_json(*text)).get<std::string>();
+      Conversation conversation = *request->conversation();
+      conversation.messages.push_back(std::move(reply));
       Tokens next = prompts_.build_opening(std::move(conversation), space);
       if (next.empty() || starts_with(next, computed)) return;
       std::vector<Job> jobs(1);

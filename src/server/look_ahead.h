@@ -1,9 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "base/workers.h"
-#include "chat/conversation.h"
+#include "chat/request.h"
 #include "prompt/prompt_builder.h"
 #include "runtime/runtime.h"
 
@@ -16,9 +17,10 @@ class LookAhead {
   LookAhead(const Model& model, const PromptBuilder& prompts, Runtime& runtime)
       : model_(model), prompts_(prompts), runtime_(runtime) {}
 
-  /// `conversation` ends with the reply of the request `id`, and `computed` is what that has left
-  /// in the cache. Returns at once.
-  void prepare(std::string id, Conversation conversation, Tokens computed, std::string space);
+  /// `computed` is what the request `id`, which has a conversation, has left in the cache. Returns
+  /// at once.
+  void prepare(std::string id, std::shared_ptr<const Request> request, Message reply,
+               Tokens computed, std::string space);
 
  private:
   const Model& model_;

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/digest.h"
-#include "base/files.h"
 
 namespace reprise {
 namespace {
@@ -13,9 +12,6 @@ namespace {
 constexpr int64_t kResponsesFormat = 1;
 
 constexpr const char* kResponsesSchema = R"(
-  PRAGMA auto_vacuum = FULL;
-  PRAGMA journal_mode = WAL;
-  BEGIN;
   CREATE TABLE responses (id TEXT PRIMARY KEY, tenant TEXT, previous TEXT, created INTEGER,
                           hidden INTEGER, bytes INTEGER, items TEXT, response TEXT);
   CREATE INDEX by_previous ON responses (previous);
@@ -31,8 +27,6 @@ constexpr const char* kResponsesSchema = R"(
   CREATE TRIGGER removed AFTER DELETE ON responses BEGIN
     UPDATE tenants SET bytes = bytes - old.bytes WHERE tenant = old.tenant;
   END;
-  PRAGMA user_version = 1;
-  COMMIT;
 )";
 
 }  // namespace
@@ -44,21 +38,10 @@ ResponseStore::ResponseStore(const std::filesystem::path& cache_folder,
       tenant_bytes_(tenant_bytes) {}
 
 bool ResponseStore::open(bool create) {
-  constexpr int kPatienceMs = 10'000;
   if (!std::filesystem::exists(path_)) database_.reset();
   if (database_) return true;
   if (!create && !std::filesystem::exists(path_)) return false;
-  const FolderLock lock(path_.parent_path());
-  // SQLite would let others read it.
-  if (!std::filesystem::exists(path_)) RawFile(path_, RawFile::Mode::kWrite).write({});
-  Database database(path_, kPatienceMs);
-  const int64_t format = database.run("PRAGMA user_version");
-  if (format > kResponsesFormat)
-    throw Error("{} is of format {}, from a later release of reprise", path_.string(), format);
-  if (format == 0) database.script(kResponsesSchema);
-  // A commit outlasts a crash of the server without waiting for the disk.
-  database.script("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
-  database_ = std::move(database);
+  database_ = open_store(path_, kResponsesSchema, kResponsesFormat);
   return true;
 }
 

@@ -9,6 +9,7 @@
 #include "protocol/openai_reply.h"
 #include "protocol/openai_request.h"
 #include "server/answer.h"
+#include "server/insight_routes.h"
 
 namespace reprise {
 namespace {
@@ -62,6 +63,7 @@ Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::pat
   responses_.add_routes(server);
   handles_.add_routes(server);
   add_models(server, local);
+  add_insight_routes(server, local);
 }
 
 Request Routes::read(std::string_view path, const std::string& tenant, Json body) {

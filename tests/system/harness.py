@@ -194,6 +194,9 @@ class Server:
     def respond(self, input, **fields):
         return self.client.responses.create(model="any", input=input, **fields)
 
+    def record(self, reply, key=None):
+        return self.send(f"/v1/cache/requests/{reply.id}", headers=key and {"x-api-key": key})[1]
+
     def prompt(self, body, path="/v1/chat/completions"):
         """What a tiny model is shown."""
         status, reply = self.send("/tokenize", {"path": path, "body": body})

@@ -10,8 +10,12 @@
 
 namespace reprise::disk {
 
-Change::Change(const Folder& folder, Demand& demand, size_t budget)
-    : folder_(folder), demand_(demand), index_(Index::write(folder)), budget_(budget) {
+Change::Change(const Folder& folder, Demand& demand, size_t budget, std::atomic<size_t>& evictions)
+    : folder_(folder),
+      demand_(demand),
+      evictions_(evictions),
+      index_(Index::write(folder)),
+      budget_(budget) {
   constexpr size_t kMostLeftFree = size_t{2} << 30U;
   const std::filesystem::space_info disk = std::filesystem::space(folder.path());
   const size_t room = index_.footprint() + disk.available;
@@ -40,6 +44,7 @@ bool Change::evict() {
   if (!victim) return false;
   for (const Entry& checkpoint : index_.checkpoints_after(victim->key)) remove(checkpoint);
   remove(*victim);
+  ++evictions_;
   if (victim->checkpoint) return true;
   for (const Mark& mark : index_.add_ghost(*victim)) demand_.forget(mark);
   next_ = index_.find(victim->parent);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -17,7 +18,7 @@ namespace reprise::disk {
 class Change {
  public:
   /// `budget` is lowered where it would leave the disk no room.
-  Change(const Folder& folder, Demand& demand, size_t budget);
+  Change(const Folder& folder, Demand& demand, size_t budget, std::atomic<size_t>& evictions);
 
   Index& index() { return index_; }
   void commit() { index_.commit(demand_.now()); }
@@ -36,6 +37,7 @@ class Change {
 
   const Folder& folder_;
   Demand& demand_;
+  std::atomic<size_t>& evictions_;
   Index index_;
   size_t budget_;
   std::unordered_set<int64_t> protected_;

@@ -159,6 +159,29 @@ bool Index::has_pages_after(Key parent, int64_t except_id) {
              parent, except_id) != 0;
 }
 
+PageList Index::list(const Settings& settings, std::string_view suffix, size_t most) {
+  PageList list;
+  std::vector<Key> keys;
+  for (Database::Rows roots = database_.query("SELECT key, space FROM roots WHERE arithmetic = ?",
+                                              sha256_hex(settings.arithmetic));
+       roots.next();) {
+    if (!roots.bytes(1).ends_with(suffix)) continue;
+    list.items.push_back({.space = std::string(roots.bytes(1))});
+    keys.push_back(roots.integer(0));
+  }
+  for (size_t parent = 0; parent < keys.size() && !list.is_cut; ++parent) {
+    Database::Rows rows = database_.query(
+        "SELECT key, tokens FROM entries WHERE parent = ? AND checkpoint = 0", keys[parent]);
+    while (rows.next()) {
+      list.is_cut = keys.size() >= most;
+      if (list.is_cut) break;
+      list.items.push_back({parent, tokens_in(rows.bytes(1))});
+      keys.push_back(rows.integer(0));
+    }
+  }
+  return list;
+}
+
 std::vector<Listing> Index::list() {
   Database::Rows rows = database_.query(
       "SELECT model, engine, space, last_used, pages, checkpoints, tokens, bytes FROM roots JOIN ("

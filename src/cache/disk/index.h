@@ -12,6 +12,7 @@
 #include "cache/disk/folder.h"
 #include "cache/disk/names.h"
 #include "cache/disk/settings.h"
+#include "cache/page_list.h"
 
 namespace reprise::disk {
 
@@ -63,6 +64,8 @@ class Index {
   std::vector<Entry> checkpoints_after(Key parent);
   bool has_pages_after(Key parent, int64_t except_id = 0);
   std::vector<Listing> list();
+  /// As `PrefixCache::list`.
+  PageList list(const Settings& settings, std::string_view suffix, size_t most);
 
   uint64_t clock() const { return clock_; }
   /// What the folder can take of the disk while this transaction lasts.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -54,10 +55,14 @@ class Store {
   /// Starts again from nothing.
   void reset();
 
+  /// So far. Any thread may ask.
+  size_t evictions() const { return evictions_; }
+
  private:
   const Settings& settings_;
   Folder folder_;
   Demand demand_;
+  std::atomic<size_t> evictions_ = 0;
 };
 
 }  // namespace reprise::disk

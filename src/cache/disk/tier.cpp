@@ -52,6 +52,11 @@ void Tier::deposit(Deposit deposit) {
   });
 }
 
+PageList Tier::list(std::string_view suffix, size_t most) const {
+  std::optional<Index> index = Index::read(folder_);
+  return index ? index->list(settings_, suffix, most) : PageList();
+}
+
 void Tier::pin(Pin pin) {
   change([this, own = std::move(pin)] { store_.pin(own); });
 }

@@ -27,6 +27,10 @@ class Tier {
   /// For start-up, since it does look at the disk.
   bool has_entries() const { return folder_.has_entries(); }
 
+  /// For any thread but the cache's, since it reads the disk. Throws Error.
+  PageList list(std::string_view suffix, size_t most) const;
+  size_t evictions() const { return store_.evictions(); }
+
   void deposit(Deposit deposit);
   void pin(Pin pin);
   /// Waits until all that was deposited has been written.

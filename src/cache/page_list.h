@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/tokens.h"
+
+namespace reprise {
+
+/// A copy of part of a tier's tree, for showing it. A parent comes before its children.
+struct PageList {
+  static constexpr size_t kNoParent = SIZE_MAX;
+
+  struct Item {
+    size_t parent = kNoParent;
+    Tokens tokens;
+    /// Of a root, which has no tokens.
+    std::string space;
+  };
+
+  std::vector<Item> items;
+  /// There are more.
+  bool is_cut = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,59 @@
+#include "insight/advice.h"
+
+#include <fmt/format.h>
+
+namespace reprise::insight {
+namespace {
+
+const char* usual_fix(Reason reason) {
+  switch (reason) {
+    case Reason::kTimestamp:
+      return "Move the date or time to the end of the newest user message, and leave earlier ones "
+             "as they were sent.";
+    case Reason::kIdentifier:
+      return "Leave the id out of the prompt, or move it to the end of the newest user message.";
+    case Reason::kWhitespace:
+      return "Send the text byte for byte as before: do not trim it, or change its line ends or "
+             "indentation.";
+    case Reason::kReordered:
+      return "Keep one order: sort tools, keys and documents before you send them.";
+    case Reason::kTextChanged:
+      return "Put the text that stays the same first, and what changes after it.";
+    case Reason::kToolsChanged:
+      return "Send the same tools on every step, and narrow the choice with tool_choice.";
+    case Reason::kSettingChanged:
+      return "Keep this setting the same for a whole conversation.";
+    case Reason::kHistoryEdited:
+      return "Send earlier messages back unchanged, and put what is new in a new message.";
+    case Reason::kHistoryTruncated:
+      return "A sliding window misses on every step. Drop or summarise many messages at once, and "
+             "then only append.";
+    case Reason::kCompacted:
+      return "A summary replaced earlier messages, which costs one miss. Compact seldom, and keep "
+             "the tools and system prompt.";
+    case Reason::kTemplate:
+      return "The request only grew, but the chat template renders this place differently now. If "
+             "it drops reasoning, see whether a chat_template_kwargs option keeps it. If it prints "
+             "the date, serve with --template-date.";
+    case Reason::kEvicted:
+      return "The cache had no room to keep this prefix. Raise --cache-ram or --cache-disk, or pin "
+             "it with a cache marker or a handle.";
+    case Reason::kExpired:
+      return "Ask for a longer ttl, or raise --cache-ram or --cache-disk.";
+    case Reason::kNoCheckpoint:
+      break;
+  }
+  return "This model resumes only at a checkpoint, and none was near. Put a cache marker where "
+         "prompts part, or raise --cache-ram.";
+}
+
+}  // namespace
+
+void add_advice(Miss& miss, size_t in_a_row) {
+  if (!miss.advice.empty()) miss.advice += ' ';
+  if (in_a_row > 1 && miss.reason < Reason::kTemplate)
+    miss.advice += fmt::format("It changes on every turn ({} in a row). ", in_a_row);
+  miss.advice += usual_fix(miss.reason);
+}
+
+}  // namespace reprise::insight

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "chat/request.h"
+#include "insight/cache_facts.h"
+#include "insight/history.h"
+
+namespace reprise::insight {
+
+/// A request to diagnose.
+struct Sighting {
+  std::string id;
+  /// It is compared only with requests of the same scope.
+  std::string_view scope;
+  const Prompt& prompt;
+  /// Fields beyond the conversation that break a cache when they change, by their paths.
+  Json settings = Json::object();
+  /// Where it is known.
+  std::optional<Message> reply;
+};
+
+struct Diagnosis {
+  /// The id of its conversation's first request.
+  std::string conversation;
+  /// The id of the request that it continues or shares with, or empty.
+  std::string earlier;
+  /// Estimates, where the cache has not said.
+  size_t prompt_tokens = 0;
+  size_t cached_tokens = 0;
+  std::optional<Miss> miss;
+};
+
+/// Finds the request that each one was meant to continue or share with, and says why it did not.
+/// One thread at a time.
+class Diagnoser {
+ public:
+  /// It remembers requests in `most_bytes`.
+  explicit Diagnoser(size_t most_bytes);
+
+  /// For a request that a server has answered.
+  Diagnosis diagnose(const Sighting& sighting, CacheFacts facts);
+
+  /// For a request in a log, as a cache that keeps all and normalises nothing would see it.
+  /// `prompt_tokens` is what its provider counted, if that is known.
+  Diagnosis estimate(const Sighting& sighting, std::optional<size_t> prompt_tokens);
+
+  /// Beside the request `earlier_id`. It is not remembered.
+  Comparison compare(const Sighting& sighting, TokenSpan prompt, const std::string& earlier_id);
+
+ private:
+  class Case;
+
+  uint64_t secret_;  // So that no client can aim at another's keys.
+  History history_;
+};
+
+}  // namespace reprise::insight

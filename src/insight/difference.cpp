@@ -1,0 +1,302 @@
+#include "insight/difference.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "base/text.h"
+#include "insight/overlap.h"
+#include "insight/text_change.h"
+
+namespace reprise::insight {
+namespace {
+
+std::set<std::string_view> tool_names(Outline outline) {
+  std::set<std::string_view> names;
+  for (const Slot& slot : outline) {
+    if (!slot->is_tool()) break;
+    names.insert(slot->name);
+  }
+  return names;
+}
+
+size_t count_messages(Outline outline) {
+  return outline.empty() ? 0 : outline.back().owner - outline.front().owner + 1;
+}
+
+bool is_same_json(const std::string& a, const std::string& b) {
+  return a.size() == b.size() &&
+         nlohmann::json::parse(a, nullptr, false) == nlohmann::json::parse(b, nullptr, false);
+}
+
+bool speaks_of_summary(std::string_view start) {
+  const std::string text = lowercase(start.substr(0, 400));
+  const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
+  return has("what did we do so far") || has("<state_snapshot>") || has("<summary>") ||
+         text.starts_with("summary:") ||
+         ((has("summar") || has("compact")) &&
+          std::ranges::any_of(std::array{"conversation", "session", "earlier", "previous", "so far",
+                                         "history", "another language model"},
+                              has));
+}
+
+// `was` and `now` start with the first pieces that differ.
+class Difference {
+ public:
+  Difference(Outline earlier, Outline later, size_t same, const Conversation& conversation)
+      : before_(later.first(same)),
+        was_(earlier.subspan(same)),
+        now_(later.subspan(same)),
+        conversation_(conversation) {}
+
+  Miss describe() {
+    widen_removal();
+    miss_.was = excerpt_at(was_[0]->text, 0);
+    miss_.now = excerpt_at(now_[0]->text, 0);
+    locate_owner(conversation_, now_[0], miss_);
+    if (was_[0]->is_tool() || now_[0]->is_tool()) {
+      describe_tools();
+    } else {
+      describe_messages();
+    }
+    return std::move(miss_);
+  }
+
+ private:
+  // Where the turn after a gap starts as the first one in it did, the gap starts sooner.
+  void widen_removal() {
+    const auto [removed, inserted] = until_they_agree();
+    while (inserted == 0 && !before_.empty() && before_.back()->is_dialogue() && before_.back()->hash == was_[removed - 1]->hash) {
+      before_ = before_.first(before_.size() - 1);
+      was_ = {was_.data() - 1, was_.size() + 1};
+      now_ = {now_.data() - 1, now_.size() + 1};
+      gap_ = removed;
+    }
+  }
+
+  void describe_tools() {
+    const std::set<std::string_view> had = tool_names(was_);
+    const std::set<std::string_view> has = tool_names(now_);
+    miss_.reason = Reason::kToolsChanged;
+    if (was_[0]->is_tool() && now_[0]->is_tool() && was_[0]->name == now_[0]->name) {
+      describe_tool();
+    } else if (had == has) {
+      miss_.reason = Reason::kReordered;
+      miss_.advice = fmt::format("The tool {} stands where {} did.", excerpt(now_[0]->name),
+                                 excerpt(was_[0]->name));
+    } else if (const auto added = std::ranges::find_if(
+                   now_,
+                   [&](const Slot& slot) { return slot->is_tool() && !had.contains(slot->name); });
+               added != now_.end()) {
+      locate_owner(conversation_, *added, miss_);
+      miss_.now = excerpt_at((*added)->text, 0);
+      miss_.advice = fmt::format("The tool {} was added.", excerpt((*added)->name));
+    } else {
+      const auto gone =
+          std::ranges::find_if(was_, [&](const Slot& slot) { return !has.contains(slot->name); });
+      miss_.was = excerpt_at((*gone)->text, 0);
+      miss_.advice = fmt::format("The tool {} was removed.", excerpt((*gone)->name));
+      if (!now_[0]->is_tool())
+        miss_ = {miss_.reason, Miss::Area::kTools, "tools", 0, miss_.was, "", 0, miss_.advice};
+    }
+  }
+
+  void describe_tool() {
+    const Tool& tool = conversation_.tools[now_[0].owner];
+    const auto old_description =
+        member_or<std::string>(Json::parse(was_[0]->text), "description", "");
+    const std::string description = tool.description.value_or("");
+    const bool in_schema = old_description == description;
+    const TextChange change =
+        in_schema ? compare(was_[0]->text, now_[0]->text) : compare(old_description, description);
+    if (!in_schema) {
+      miss_.path = tool.path + ".description";
+      miss_.offset = count_characters(std::string_view(description).substr(0, change.at));
+    }
+    miss_.reason = is_same_json(was_[0]->text, now_[0]->text) ? Reason::kReordered : change.reason;
+    if (miss_.reason == Reason::kTextChanged) miss_.reason = Reason::kToolsChanged;
+    miss_.advice = fmt::format("The {} of the tool {} changed.",
+                               in_schema ? "schema" : "description", excerpt(tool.name));
+  }
+
+  void describe_messages() {
+    const auto [removed, inserted] = gap_ > 0 ? std::pair(gap_, size_t{0}) : until_they_agree();
+    const Piece& a = *was_[0].piece;
+    const Piece& b = *now_[0].piece;
+    const size_t lost_messages =
+        removed < was_.size() ? was_[removed].owner - was_[0].owner : count_messages(was_);
+    const size_t new_messages =
+        inserted < now_.size() ? now_[inserted].owner - now_[0].owner : count_messages(now_);
+    const bool is_version = removed > 0 && inserted > 0 && are_similar(a, b);
+    const bool agree = removed < was_.size();
+    // It may follow the words that every first message starts with.
+    const bool has_summary = std::ranges::any_of(now_.first(std::min<size_t>(inserted, 3)), [&](const Slot& slot) {
+      return slot->kind == Piece::Kind::kText && slot->role != Role::kTool &&
+             speaks_of_summary(std::string_view(slot->text).substr(common_prefix_size(a.text, slot->text)));
+    });
+    miss_.reason =
+        a.is_dialogue() || b.is_dialogue() ? Reason::kHistoryEdited : Reason::kTextChanged;
+
+    if (gap_ == 0 && is_swap()) {
+      miss_.reason = Reason::kReordered;
+    } else if (a.is_dialogue() && (!is_version || (has_summary && lost_messages > 2)) && inserted > 0 && lost_messages >= 2 &&
+               (agree ? lost_messages > new_messages || has_summary : has_summary)) {
+      miss_.reason = Reason::kCompacted;
+    } else if (inserted == 0) {
+      describe_removal(lost_messages);
+    } else if (removed == 0 || a.kind != b.kind || a.role != b.role) {
+      describe_text("");
+      if (b.role == Role::kSystem && is_opening() && miss_.reason == Reason::kHistoryEdited)
+        miss_.reason = Reason::kTextChanged;
+    } else {
+      describe_text(a.text);
+    }
+  }
+
+  void describe_removal(size_t messages) {
+    const bool starts_message =
+        before_.empty() || before_.back()->is_tool() || before_.back().owner != was_[0].owner;
+    if (!was_[0]->is_dialogue() && is_opening()) {
+      miss_.reason = Reason::kTextChanged;
+      miss_.area = Miss::Area::kSystem;
+    } else if (messages > 0 && starts_message && (is_opening() || messages >= 4)) {
+      miss_.reason = Reason::kHistoryTruncated;
+    }
+    miss_.advice =
+        messages > 0
+            ? fmt::format("{} message{} dropped here.", messages, messages == 1 ? " was" : "s were")
+            : fmt::format("Its {} was left out.", was_[0]->kind == Piece::Kind::kReasoning
+                                                      ? "reasoning"
+                                                      : "text or a call");
+  }
+
+  void describe_text(std::string_view old_text) {
+    const Slot& slot = now_[0];
+    const TextChange change = compare(old_text, slot->text);
+    locate(conversation_, slot, change.at, miss_);
+    if (slot->kind == Piece::Kind::kCall && slot->name != was_[0]->name) return;
+    if (slot->kind == Piece::Kind::kCall && is_same_json(was_[0]->text, slot->text)) {
+      miss_.reason = Reason::kReordered;
+    } else if (describe_move(trim(change.removed))) {
+      return;
+    } else if (change.reason != Reason::kTextChanged) {
+      miss_.reason = change.reason;
+    } else if (std::ranges::none_of(
+                   now_, [](const Slot& later) { return later->role == Role::kAssistant; }) &&
+               is_opening()) {
+      miss_.reason = Reason::kTextChanged;
+    }
+  }
+
+  // As when a reminder is taken off one message and put on the newest.
+  bool describe_move(std::string_view text) {
+    constexpr size_t kLeast = 12;
+    constexpr size_t kEdge =
+        4;  // Where the text begins is uncertain if its neighbours begin alike.
+    if (text.size() < kLeast + (2 * kEdge)) return false;
+    const std::string_view core =
+        text.substr(kEdge, std::min<size_t>(text.size() - (2 * kEdge), 200));
+    for (const Slot& slot : std::views::reverse(now_.subspan(1))) {
+      if (slot->text.find(core) == std::string::npos ||
+          std::ranges::any_of(was_, [&](const Slot& old) { return old->hash == slot->hash; }))
+        continue;
+      miss_.advice =
+          fmt::format("The text {} moved from here to {}.", dump_json(excerpt_at(text, 0)),
+                      conversation_.messages[slot.owner].path);
+      return true;
+    }
+    return false;
+  }
+
+  TextChange compare(std::string_view was, std::string_view now) {
+    const TextChange change = describe_change(was, now);
+    miss_.was = excerpt_at(was, change.at);
+    miss_.now = excerpt_at(now, change.at);
+    return change;
+  }
+
+  // No reply comes before the difference.
+  bool is_opening() const {
+    return std::ranges::none_of(before_,
+                                [](const Slot& slot) { return slot->role == Role::kAssistant; });
+  }
+
+  // Their first pieces are the same ones, in another order.
+  bool is_swap() const {
+    uint64_t balance = 0;
+    for (size_t at = 0; at < std::min(was_.size(), now_.size()); ++at) {
+      balance += was_[at]->hash - now_[at]->hash;
+      if (balance == 0) return true;
+    }
+    return false;
+  }
+
+  // How many pieces of each come before they agree again. Agents repeat themselves, so a piece that
+  // each has only once is the surest sign.
+  std::pair<size_t, size_t> until_they_agree() const {
+    struct Seen {
+      size_t first = 0;
+      size_t in_was = 0;
+      size_t in_now = 0;
+    };
+    std::unordered_map<uint64_t, Seen> seen;
+    for (size_t index = 0; index < was_.size(); ++index)
+      ++seen.try_emplace(was_[index]->hash, index).first->second.in_was;
+    for (const Slot& slot : now_) ++seen[slot->hash].in_now;
+    for (const bool only_once : {true, false}) {
+      for (size_t inserted = 0; inserted < now_.size(); ++inserted) {
+        const auto [first, in_was, in_now] = seen[now_[inserted]->hash];
+        if (in_was == 0 || (only_once && in_was + in_now > 2)) continue;
+        size_t removed = first;
+        for (; removed > 0 && inserted > 0 && was_[removed - 1]->hash == now_[inserted - 1]->hash;
+             --removed)
+          --inserted;
+        return {removed, inserted};
+      }
+    }
+    return {was_.size(), now_.size()};
+  }
+
+  Outline before_;
+  Outline was_;
+  Outline now_;
+  const Conversation& conversation_;
+  size_t gap_ = 0;  // The pieces that were removed, if the gap has been widened.
+  Miss miss_;
+};
+
+}  // namespace
+
+std::optional<Miss> first_difference(Outline earlier, Outline later,
+                                     const Conversation& conversation) {
+  const size_t same = common_start(earlier, later).pieces;
+  if (same == std::min(earlier.size(), later.size())) return std::nullopt;
+  return Difference(earlier, later, same, conversation).describe();
+}
+
+std::optional<Miss> first_difference(const Json& earlier, const Json& later) {
+  for (const Json* settings : {&later, &earlier}) {
+    for (const auto& [path, ignored] : settings->items()) {
+      const Json& was = member(earlier, path);
+      const Json& now = member(later, path);
+      if (was == now) continue;
+      const auto shown = [](const Json& value) {
+        return value.is_null() ? "" : value.get<std::string>();
+      };
+      return Miss{Reason::kSettingChanged, Miss::Area::kSettings, path, 0, shown(was), shown(now)};
+    }
+  }
+  return std::nullopt;
+}
+
+bool has_fewer_tools(Outline earlier, Outline later) {
+  const std::set<std::string_view> had = tool_names(earlier);
+  const std::set<std::string_view> has = tool_names(later);
+  return has.size() < had.size() && std::ranges::includes(had, has);
+}
+
+}  // namespace reprise::insight

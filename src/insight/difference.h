@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "insight/outline.h"
+
+namespace reprise::insight {
+
+/// The first difference between two requests, with no count of tokens. `later` is the outline of
+/// `conversation`. None if either starts with the other.
+///
+/// Its advice says only what is particular to this case, such as the name of a tool.
+std::optional<Miss> first_difference(Outline earlier, Outline later,
+                                     const Conversation& conversation);
+
+/// The same for two objects of settings, which are strings.
+std::optional<Miss> first_difference(const Json& earlier, const Json& later);
+
+/// Whether `later` has only some of the tools, as a subagent does.
+bool has_fewer_tools(Outline earlier, Outline later);
+
+}  // namespace reprise::insight

@@ -1,0 +1,216 @@
+#include "insight/ledger.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <utility>
+
+namespace reprise::insight {
+namespace {
+
+constexpr int64_t kLedgerFormat = 1;
+constexpr int64_t kMinute = 60;
+constexpr int64_t kHour = 3600;
+constexpr int64_t kDay = 86'400;
+
+constexpr const char* kLedgerSchema = R"(
+  CREATE TABLE requests (
+    number INTEGER PRIMARY KEY, id TEXT, time INTEGER, tenant TEXT, model TEXT, client TEXT,
+    conversation TEXT, earlier TEXT, input INTEGER, cache_read INTEGER, cache_write INTEGER,
+    output INTEGER, tier TEXT, ttft_ms REAL, saved_ms REAL, cost REAL, saved_cost REAL,
+    lost_cost REAL, reason TEXT, lost_tokens INTEGER, miss TEXT);
+  CREATE INDEX by_id ON requests (id);
+  CREATE INDEX by_tenant ON requests (tenant);
+  CREATE INDEX misses ON requests (tenant) WHERE reason != '';
+  CREATE INDEX by_reason ON requests (tenant, reason) WHERE reason != '';
+  CREATE TABLE sums (
+    span INTEGER, start INTEGER, tenant TEXT, reason TEXT, requests INTEGER, priced INTEGER,
+    input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER, lost_tokens INTEGER,
+    saved_ms REAL, cost REAL, saved_cost REAL, lost_cost REAL,
+    PRIMARY KEY (span, start, tenant, reason)) WITHOUT ROWID;
+  CREATE TRIGGER summed AFTER INSERT ON requests BEGIN
+    INSERT INTO sums
+    SELECT span, new.time / 1000 / span * span, new.tenant, new.reason, 1, new.cost NOT NULL,
+      new.input, new.cache_read, new.cache_write, new.output, new.lost_tokens,
+      ifnull(new.saved_ms, 0), ifnull(new.cost, 0), ifnull(new.saved_cost, 0), ifnull(new.lost_cost, 0)
+    FROM (SELECT 60 AS span UNION ALL SELECT 3600 UNION ALL SELECT 86400) WHERE true
+    ON CONFLICT DO UPDATE SET requests = requests + 1, priced = priced + excluded.priced,
+      input = input + excluded.input, cache_read = cache_read + excluded.cache_read,
+      cache_write = cache_write + excluded.cache_write, output = output + excluded.output,
+      lost_tokens = lost_tokens + excluded.lost_tokens, saved_ms = saved_ms + excluded.saved_ms,
+      cost = cost + excluded.cost, saved_cost = saved_cost + excluded.saved_cost,
+      lost_cost = lost_cost + excluded.lost_cost;
+  END;
+)";
+
+Database open_ledger(const std::filesystem::path& path) {
+  if (!path.empty()) return open_store(path, kLedgerSchema, kLedgerFormat);
+  Database database(path, 0);
+  database.script(kLedgerSchema);
+  return database;
+}
+
+Record record_in(const Database::Rows& row) {
+  const auto text = [&](int column) { return std::string(row.bytes(column)); };
+  Record record{text(1), row.integer(2), text(4), text(5), text(6), text(7)};
+  record.usage = {.prompt_tokens = row.count(8) + row.count(9) + row.count(10),
+                  .cached_tokens = row.count(9),
+                  .written_tokens = row.count(10),
+                  .completion_tokens = row.count(11)};
+  record.tier = text(12);
+  record.ttft_ms = row.real_or_null(13);
+  record.saved_ms = row.real_or_null(14);
+  if (row.real_or_null(15)) record.costs = {row.real(15), row.real(16), row.real(17)};
+  if (!row.bytes(20).empty()) record.miss = read_miss(parse_json(row.bytes(20)));
+  return record;
+}
+
+struct Sums {
+  void add(const Database::Rows& row) {
+    for (size_t index = 0; index < values.size(); ++index)
+      values[index] += row.real(static_cast<int>(index) + 3);
+    misses += row.bytes(2).empty() ? 0 : row.count(3);
+  }
+
+  // A cost that no request has is unknown.
+  Json json() const {
+    constexpr std::array kKeys = {"requests",      "priced_requests",    "input_tokens",
+                                  "cached_tokens", "cache_write_tokens", "output_tokens",
+                                  "lost_tokens",   "saved_ms",           "cost",
+                                  "saved_cost",    "lost_cost"};
+    constexpr size_t kFirstCost = 8;
+    Json fields = {{"misses", misses}};
+    for (size_t index = 0; index < values.size(); ++index) {
+      Json& field = fields[kKeys[index]];
+      if (index < kFirstCost) field = std::llround(values[index]);
+      if (index >= kFirstCost && values[1] > 0) field = values[index];
+    }
+    return fields;
+  }
+
+  std::array<double, 11> values{};
+  size_t misses = 0;
+};
+
+template <class Key>
+Json listed(const std::map<Key, Sums>& groups, const char* name) {
+  Json list = Json::array();
+  for (const auto& [key, sums] : groups) list.emplace_back(sums.json())[name] = key;
+  return list;
+}
+
+}  // namespace
+
+Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
+    : database_(open_ledger(path)), most_bytes_(most_bytes) {}
+
+void Ledger::add(const std::string& tenant, const Record& record) {
+  const Usage& usage = record.usage;
+  const std::optional<Miss>& miss = record.miss;
+  const int64_t time = record.time.value_or(0);
+  const auto cost = [&](double Costs::* part) {
+    return record.costs ? std::optional((*record.costs).*part) : std::nullopt;
+  };
+  const std::scoped_lock lock(mutex_);
+  const int64_t number = database_.run(
+      "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+      "?) RETURNING number",
+      record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
+      usage.prompt_tokens - usage.cached_tokens - usage.written_tokens, usage.cached_tokens,
+      usage.written_tokens, usage.completion_tokens, record.tier, record.ttft_ms, record.saved_ms,
+      cost(&Costs::paid), cost(&Costs::saved), cost(&Costs::lost),
+      std::string(miss ? reason_name(miss->reason) : ""), miss ? miss->lost_tokens : 0,
+      miss ? dump_json(miss_json(*miss)) : "");
+  constexpr int64_t kEvery = 32;
+  if (number % kEvery == 1) make_room(time / 1000);
+}
+
+void Ledger::make_room(int64_t now) {
+  for (const auto& [span, kept] :
+       {std::pair(kMinute, 2 * kDay), {kHour, 40 * kDay}, {kDay, 400 * kDay}})
+    database_.run("DELETE FROM sums WHERE span = ? AND start < ?", span, now - kept);
+  const auto bytes = [&] {
+    return (database_.run("PRAGMA page_count") - database_.run("PRAGMA freelist_count")) *
+           database_.run("PRAGMA page_size");
+  };
+  constexpr size_t kSlack = 128 << 10;  // For the rows until this is next called.
+  while (std::cmp_greater(bytes() + kSlack, most_bytes_) &&
+         database_.run(
+             "DELETE FROM requests WHERE number < min((SELECT min(number) + 256 FROM requests), "
+             "(SELECT max(number) FROM requests)) RETURNING 1") != 0) {
+  }
+}
+
+void Ledger::clear() {
+  const std::scoped_lock lock(mutex_);
+  database_.script("DELETE FROM requests; DELETE FROM sums; PRAGMA wal_checkpoint(TRUNCATE)");
+}
+
+std::optional<Record> Ledger::find(const std::string& tenant, const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  Database::Rows row = database_.query(
+      "SELECT * FROM requests INDEXED BY by_id WHERE id = ? AND tenant = ?", id, tenant);
+  return row.next() ? std::optional(record_in(row)) : std::nullopt;
+}
+
+Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
+  const char* sql =
+      "SELECT * FROM requests INDEXED BY by_reason WHERE tenant = ?1 AND number < ?2 AND reason != "
+      "'' "
+      "AND reason = ?3 ORDER BY number DESC LIMIT ?4";
+  if (filter.reason.empty()) {
+    sql =
+        "SELECT * FROM requests INDEXED BY by_tenant WHERE tenant = ?1 AND number < ?2 ORDER BY "
+        "number DESC LIMIT ?4";
+  } else if (filter.reason == "any") {
+    sql =
+        "SELECT * FROM requests INDEXED BY misses WHERE tenant = ?1 AND number < ?2 AND reason != "
+        "'' ORDER BY number DESC LIMIT ?4";
+  }
+  const std::scoped_lock lock(mutex_);
+  Database::Rows rows = database_.query(sql, tenant, filter.before, filter.reason, filter.most);
+  Page page;
+  while (rows.next()) {
+    page.records.push_back(record_in(rows));
+    if (page.records.size() == filter.most) page.before = rows.integer(0);
+  }
+  return page;
+}
+
+Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, int64_t step) {
+  const int64_t span = step % kDay == 0 ? kDay : (step % kHour == 0 ? kHour : kMinute);
+  Sums all;
+  std::map<int64_t, Sums> steps;
+  std::map<std::string, Sums> reasons;
+  std::map<std::string, Sums> tenants;
+  {
+    const std::scoped_lock lock(mutex_);
+    Database::Rows rows = database_.query(R"(
+        SELECT start, tenant, reason, requests, priced, input, cache_read, cache_write, output,
+               lost_tokens, saved_ms, cost, saved_cost, lost_cost
+        FROM sums WHERE span = ? AND start >= ? AND (? OR tenant = ?))",
+                                          span, since, !tenant, tenant.value_or(""));
+    while (rows.next()) {
+      all.add(rows);
+      steps[rows.integer(0) / step * step].add(rows);
+      tenants[std::string(rows.bytes(1))].add(rows);
+      if (!rows.bytes(2).empty()) reasons[std::string(rows.bytes(2))].add(rows);
+    }
+  }
+  Json causes = listed(reasons, "reason");
+  const bool is_priced = all.values[0] == all.values[1];
+  std::ranges::stable_sort(causes.get_ref<Json::array_t&>(), std::greater(),
+                           [&](const Json& cause) {
+                             return cause.at(is_priced ? "lost_cost" : "lost_tokens").get<double>();
+                           });
+  Json result = {{"since", since},
+                 {"step", step},
+                 {"totals", all.json()},
+                 {"steps", listed(steps, "start")},
+                 {"causes", std::move(causes)}};
+  if (!tenant) result["tenants"] = listed(tenants, "tenant");
+  return result;
+}
+
+}  // namespace reprise::insight

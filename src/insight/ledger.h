@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/sqlite.h"
+#include "insight/record.h"
+
+namespace reprise::insight {
+
+/// A row for each request, as docs/formats.md specifies it. Any thread and any number of servers
+/// may use one file. Failures throw Error.
+class Ledger {
+ public:
+  /// With an empty path it lives in memory. Past `most_bytes` the oldest rows go, and their sums
+  /// stay.
+  Ledger(const std::filesystem::path& path, size_t most_bytes);
+
+  /// The record has a time.
+  void add(const std::string& tenant, const Record& record);
+  void clear();
+
+  std::optional<Record> find(const std::string& tenant, const std::string& id);
+
+  struct Filter {
+    /// Only rows before the one with this number.
+    int64_t before = INT64_MAX;
+    size_t most = 100;
+    /// A reason's name, "any" for all misses, or empty for all requests.
+    std::string reason;
+  };
+  struct Page {
+    /// The newest first.
+    std::vector<Record> records;
+    /// For the next page, if there may be one.
+    std::optional<int64_t> before;
+  };
+  Page list(const std::string& tenant, const Filter& filter);
+
+  /// The sums from `since` on, in Unix seconds: in all, for each `step` of time, and for each
+  /// reason. With no tenant they are those of all, and for each tenant too. The time that this
+  /// takes does not depend on the number of requests.
+  Json summary(const std::optional<std::string>& tenant, int64_t since, int64_t step);
+
+ private:
+  void make_room(int64_t now);
+
+  std::mutex mutex_;
+  Database database_;
+  size_t most_bytes_;
+};
+
+}  // namespace reprise::insight

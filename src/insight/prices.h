@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "chat/reply.h"
+
+namespace reprise::insight {
+
+/// In dollars.
+struct Costs {
+  double paid = 0;
+  /// Beside no cache at all. Writes can make it negative.
+  double saved = 0;
+  /// Through a miss.
+  double lost = 0;
+};
+
+class Prices {
+ public:
+  /// Ours, and over them those of a user's `file`, unless that is empty. Throws Error.
+  explicit Prices(const std::string& file = "");
+
+  /// None if the model has no price.
+  std::optional<Costs> costs(std::string_view model, const Usage& usage, size_t lost_tokens) const;
+
+ private:
+  // Dollars a million tokens.
+  struct Price {
+    double input = 0;
+    double cache_read = 0;
+    double cache_write = 0;
+    double cache_write_long = 0;
+    double output = 0;
+    // A prompt longer than this multiplies them.
+    double long_above = 0;
+    double long_input = 1;
+    double long_output = 1;
+  };
+
+  void read(const Json& models, const std::string& file);
+
+  std::map<std::string, Price> prices_;
+};
+
+}  // namespace reprise::insight

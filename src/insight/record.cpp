@@ -1,0 +1,109 @@
+#include "insight/record.h"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace reprise::insight {
+namespace {
+
+Json text_or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
+
+Json number_or_null(std::optional<double> number) {
+  return number ? Json(*number) : Json();
+}
+
+// A spreadsheet runs a text that starts like a formula, unless an apostrophe comes first.
+std::string csv_cell(const Json& value) {
+  if (!value.is_string()) return value.is_null() ? "" : dump_json(value);
+  const std::string& text = value.get_ref<const std::string&>();
+  const bool is_formula =
+      trim_start(text).find_first_of("=+-@") == 0 || text.find_first_of("\t\r") == 0;
+  std::string cell = is_formula ? "\"'" : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
+
+// The record's fields, with those of its miss in the place of that.
+Json csv_fields(const Record& record) {
+  Json fields = record_json(record);
+  fields.erase("miss");
+  fields.erase("estimated");
+  Json miss = miss_json(record.miss.value_or(Miss()));
+  for (const auto& [key, value] : miss.items()) fields[key] = record.miss ? value : Json();
+  return fields;
+}
+
+}  // namespace
+
+Json miss_json(const Miss& miss) {
+  return {{"reason", reason_name(miss.reason)},
+          {"path", miss.path},
+          {"offset", miss.offset},
+          {"was", miss.was},
+          {"now", miss.now},
+          {"lost_tokens", miss.lost_tokens},
+          {"advice", miss.advice}};
+}
+
+Miss read_miss(const Json& json) {
+  const auto* reason = std::ranges::find(kReasonNames, json.at("reason").get<std::string>());
+  return {.reason = reason == kReasonNames.end()
+                        ? Reason::kTextChanged
+                        : static_cast<Reason>(reason - kReasonNames.begin()),
+          .path = json.at("path"),
+          .offset = json.at("offset"),
+          .was = json.at("was"),
+          .now = json.at("now"),
+          .lost_tokens = json.at("lost_tokens"),
+          .advice = json.at("advice")};
+}
+
+Json record_json(const Record& record) {
+  const Usage& usage = record.usage;
+  const auto cost = [&](double Costs::* part) {
+    return record.costs ? Json((*record.costs).*part) : Json();
+  };
+  const Json time = record.time
+                        ? Json(fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(*record.time / 1000),
+                                           *record.time % 1000))
+                        : Json();
+  return {{"id", record.id},
+          {"time", time},
+          {"model", record.model},
+          {"client", text_or_null(record.client)},
+          {"conversation", record.conversation},
+          {"earlier", text_or_null(record.earlier)},
+          {"prompt_tokens", usage.prompt_tokens},
+          {"cached_tokens", usage.cached_tokens},
+          {"cache_write_tokens", usage.written_tokens},
+          {"input_tokens", usage.prompt_tokens - usage.cached_tokens - usage.written_tokens},
+          {"output_tokens", usage.completion_tokens},
+          {"estimated", record.estimated},
+          {"tier", text_or_null(record.tier)},
+          {"ttft_ms", number_or_null(record.ttft_ms)},
+          {"saved_ms", number_or_null(record.saved_ms)},
+          {"cost", cost(&Costs::paid)},
+          {"saved_cost", cost(&Costs::saved)},
+          {"lost_cost", cost(&Costs::lost)},
+          {"miss", record.miss ? miss_json(*record.miss) : Json()}};
+}
+
+std::string csv_header() {
+  std::string line;
+  const Json fields = csv_fields({});
+  for (const auto& [key, value] : fields.items()) line += (line.empty() ? "" : ",") + key;
+  return line + "\r\n";
+}
+
+std::string csv_line(const Record& record) {
+  std::string line;
+  for (const Json& value : csv_fields(record)) line += (line.empty() ? "" : ",") + csv_cell(value);
+  return line + "\r\n";
+}
+
+}  // namespace reprise::insight

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "chat/miss.h"
+#include "chat/reply.h"
+#include "insight/prices.h"
+
+namespace reprise::insight {
+
+/// All that is kept of a request.
+struct Record {
+  std::string id;
+  /// In Unix milliseconds.
+  std::optional<int64_t> time;
+  std::string model;
+  std::string client;
+  std::string conversation;
+  std::string earlier;
+  Usage usage;
+  /// "ram" or "disk" where any token was cached and that is known, and else empty.
+  std::string tier;
+  std::optional<double> ttft_ms;
+  /// An estimate, from the speed of recent prefills.
+  std::optional<double> saved_ms;
+  std::optional<Costs> costs;
+  std::optional<Miss> miss;
+  /// Its tokens were counted with no tokenizer.
+  bool estimated = false;
+};
+
+Json miss_json(const Miss& miss);
+Miss read_miss(const Json& json);
+Json record_json(const Record& record);
+
+/// Lines of CSV, in which no cell is a formula.
+std::string csv_header();
+std::string csv_line(const Record& record);
+
+}  // namespace reprise::insight

@@ -1,0 +1,134 @@
+#include "insight/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace reprise::insight {
+namespace {
+
+// One fix mends a change that moves on with the conversation, so its misses count together.
+std::string place_of(const Miss& miss) {
+  const bool moves = miss.area == Miss::Area::kTools ||
+                     (miss.area == Miss::Area::kMessages && miss.reason >= Reason::kWhitespace);
+  return moves ? miss.path.substr(0, miss.path.find('[')) : miss.path;
+}
+
+std::string grouped(size_t number) {
+  std::string digits = std::to_string(number);
+  for (size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, ",");
+  return digits;
+}
+
+std::string dollars(const Json& cost) {
+  if (cost.is_null()) return "unknown";
+  const double value = cost.get<double>();
+  return fmt::format("${:.{}f}", value, value < 1 ? 4 : 2);
+}
+
+// On one line, and with nothing that a terminal would act on.
+std::string printable(const Json& text) {
+  std::string plain = text.get<std::string>();
+  std::ranges::replace_if(plain, [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
+  return plain;
+}
+
+}  // namespace
+
+void Report::Tally::add(const Record& record) {
+  ++requests;
+  prompt_tokens += record.usage.prompt_tokens;
+  cached_tokens += record.usage.cached_tokens;
+  lost_tokens += record.miss ? record.miss->lost_tokens : 0;
+  if (!record.costs) return;
+  ++priced;
+  costs = {costs.paid + record.costs->paid, costs.saved + record.costs->saved,
+           costs.lost + record.costs->lost};
+}
+
+void Report::add(const Record& record) {
+  constexpr size_t kMostCauses = 1000;
+  all_.add(record);
+  estimated_ |= record.estimated;
+  if (!record.miss) return;
+  std::pair key(record.miss->reason, place_of(*record.miss));
+  if (causes_.size() >= kMostCauses && !causes_.contains(key)) key.second = "other places";
+  Cause& cause = causes_[key];
+  cause.tally.add(record);
+  if (record.miss->lost_tokens < cause.example.lost_tokens) return;
+  cause.example = *record.miss;
+  cause.example_id = record.id;
+}
+
+double Report::hit_ratio() const {
+  return static_cast<double>(all_.cached_tokens) /
+         static_cast<double>(std::max<size_t>(all_.prompt_tokens, 1));
+}
+
+Json Report::json() const {
+  Json::array_t causes;
+  for (const auto& [key, cause] : causes_) {
+    causes.push_back({{"reason", reason_name(key.first)},
+                      {"place", key.second},
+                      {"requests", cause.tally.requests},
+                      {"lost_tokens", cause.tally.lost_tokens},
+                      {"lost_cost", cause.tally.cost(&Costs::lost)},
+                      {"example_id", cause.example_id},
+                      {"example", miss_json(cause.example)}});
+  }
+  std::ranges::stable_sort(causes, std::greater(), [&](const Json& cause) {
+    return cause.at(all_.priced == all_.requests ? "lost_cost" : "lost_tokens").get<double>();
+  });
+  return {{"count", all_.requests},
+          {"priced_requests", all_.priced},
+          {"estimated", estimated_},
+          {"prompt_tokens", all_.prompt_tokens},
+          {"cached_tokens", all_.cached_tokens},
+          {"lost_tokens", all_.lost_tokens},
+          {"hit_ratio", hit_ratio()},
+          {"cost", all_.cost(&Costs::paid)},
+          {"lost_cost", all_.cost(&Costs::lost)},
+          {"causes", std::move(causes)}};
+}
+
+std::string Report::text() const {
+  constexpr size_t kMostShown = 20;
+  const Json report = json();
+  const char* about = estimated_ ? "about " : "";
+  const double mended =
+      static_cast<double>(std::min(all_.cached_tokens + all_.lost_tokens, all_.prompt_tokens)) /
+      static_cast<double>(std::max<size_t>(all_.prompt_tokens, 1));
+  std::string text = fmt::format("Requests   {}\nPrompts    {}{} tokens\nHit ratio  {}{:.1f}%",
+                                 grouped(all_.requests), about, grouped(all_.prompt_tokens), about,
+                                 100 * hit_ratio());
+  if (!causes_.empty()) text += fmt::format(", or {:.1f}% with the fixes below", 100 * mended);
+  text +=
+      fmt::format("\nCost       {}{}", all_.priced > 0 ? about : "", dollars(report.at("cost")));
+  if (all_.priced < all_.requests)
+    text += fmt::format("; {} requests have no price (see --model and --prices)",
+                        grouped(all_.requests - all_.priced));
+  if (estimated_)
+    text += "\n\nTokens are estimates, at four bytes each, where the log has no usage.";
+  if (causes_.empty()) return text + "\n\nNothing breaks the cache.";
+
+  size_t rank = 0;
+  for (const Json& cause : report.at("causes")) {
+    if (++rank > kMostShown)
+      return text +
+             fmt::format("\n\n{} smaller causes are in --json.", causes_.size() - kMostShown);
+    const Json& miss = cause.at("example");
+    const size_t requests = cause.at("requests");
+    text += fmt::format(
+        "\n\n{}. {} in {}: {} request{}. A fix saves about {} tokens{}.\n   line {}, {}, character "
+        "{}\n   was: {}\n   now: {}\n   {}",
+        rank, printable(cause.at("reason")), printable(cause.at("place")), grouped(requests),
+        requests == 1 ? "" : "s", grouped(cause.at("lost_tokens")),
+        cause.at("lost_cost").is_null() ? "" : " and " + dollars(cause.at("lost_cost")),
+        printable(cause.at("example_id")), printable(miss.at("path")),
+        miss.at("offset").get<size_t>(), dump_json(miss.at("was")), dump_json(miss.at("now")),
+        printable(miss.at("advice")));
+  }
+  return text;
+}
+
+}  // namespace reprise::insight

@@ -1,0 +1,124 @@
+#include "server/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+namespace reprise {
+namespace {
+
+prometheus::Family<prometheus::Counter>& counter(prometheus::Registry& registry, const char* name,
+                                                 const char* help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+}
+
+prometheus::Histogram& seconds(prometheus::Registry& registry, const char* name, const char* help) {
+  const prometheus::Histogram::BucketBoundaries bounds{
+      0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600};
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, bounds);
+}
+
+std::string serialized(const prometheus::Registry& registry) {
+  return prometheus::TextSerializer().Serialize(registry.Collect());
+}
+
+}  // namespace
+
+class Metrics::Meter {
+ public:
+  // A rate needs its counter to start from zero.
+  Meter() {
+    count_tokens({}, 0);
+    for (const char* ending : {"stop", "length", "cancelled", "failed"})
+      requests_.Add({{"end", ending}});
+    for (const std::string_view reason : kReasonNames) {
+      misses_.Add({{"reason", std::string(reason)}});
+      lost_.Add({{"reason", std::string(reason)}});
+    }
+  }
+
+  void add(const Sample& sample) {
+    const insight::Record& record = sample.record;
+    requests_.Add({{"end", sample.ending}}).Increment();
+    count_tokens(record.usage, sample.disk_tokens);
+    if (record.miss) {
+      const prometheus::Labels reason{{"reason", std::string(reason_name(record.miss->reason))}};
+      misses_.Add(reason).Increment();
+      lost_.Add(reason).Increment(static_cast<double>(record.miss->lost_tokens));
+    }
+    if (record.ttft_ms) first_token_.Observe(*record.ttft_ms / 1000);
+    if (record.ttft_ms && record.usage.completion_tokens > 1)
+      next_token_.Observe((sample.total_ms - *record.ttft_ms) / 1000 /
+                          static_cast<double>(record.usage.completion_tokens - 1));
+    duration_.Observe(sample.total_ms / 1000);
+  }
+
+  std::string text() const { return serialized(registry_); }
+
+ private:
+  void count_tokens(const Usage& usage, size_t disk_tokens) {
+    prompt_.Add({{"tier", "ram"}})
+        .Increment(static_cast<double>(usage.cached_tokens - disk_tokens));
+    prompt_.Add({{"tier", "disk"}}).Increment(static_cast<double>(disk_tokens));
+    prompt_.Add({{"tier", "computed"}})
+        .Increment(static_cast<double>(usage.prompt_tokens - usage.cached_tokens));
+    output_.Add({}).Increment(static_cast<double>(usage.completion_tokens));
+  }
+
+  using Counters = prometheus::Family<prometheus::Counter>;
+
+  prometheus::Registry registry_;
+  Counters& requests_ = counter(registry_, "reprise_requests_total", "Requests, by how they ended");
+  Counters& prompt_ =
+      counter(registry_, "reprise_prompt_tokens_total", "Prompt tokens, by where they came from");
+  Counters& output_ = counter(registry_, "reprise_output_tokens_total", "Generated tokens");
+  Counters& misses_ = counter(registry_, "reprise_misses_total", "Requests that missed the cache");
+  Counters& lost_ =
+      counter(registry_, "reprise_lost_tokens_total", "Prompt tokens that misses computed again");
+  prometheus::Histogram& first_token_ =
+      seconds(registry_, "reprise_time_to_first_token_seconds", "From a request's arrival");
+  prometheus::Histogram& next_token_ = seconds(registry_, "reprise_time_per_output_token_seconds",
+                                               "A request's mean, after the first");
+  prometheus::Histogram& duration_ =
+      seconds(registry_, "reprise_request_duration_seconds", "From a request's arrival to its end");
+};
+
+Metrics::Metrics() = default;
+Metrics::~Metrics() = default;
+
+Metrics::Meter& Metrics::meter(const std::optional<std::string>& tenant) {
+  std::unique_ptr<Meter>& own = meters_[tenant];
+  if (!own) own = std::make_unique<Meter>();
+  return *own;
+}
+
+void Metrics::add(const std::string& tenant, const Sample& sample) {
+  const std::scoped_lock lock(mutex_);
+  meter(tenant).add(sample);
+  meter(std::nullopt).add(sample);
+}
+
+std::string Metrics::text(const std::optional<std::string>& tenant, const Runtime::Load& load,
+                          size_t page_bytes) {
+  prometheus::Registry registry;
+  const auto gauge = [&](const char* name, const char* help, size_t value) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add({}).Set(
+        static_cast<double>(value));
+  };
+  gauge("reprise_requests_waiting", "Replies that wait for their turn", load.waiting);
+  gauge("reprise_requests_running", "Replies that are being computed", load.running);
+  gauge("reprise_cache_used_bytes", "RAM that holds pages and checkpoints",
+        load.used_pages * page_bytes);
+  gauge("reprise_cache_leased_bytes", "That of it which running requests hold",
+        load.leased_pages * page_bytes);
+  gauge("reprise_cache_capacity_bytes", "--cache-ram", load.capacity_pages * page_bytes);
+  auto& evictions = counter(registry, "reprise_evictions_total", "Pages and checkpoints evicted");
+  evictions.Add({{"tier", "ram"}}).Increment(static_cast<double>(load.ram_evictions));
+  evictions.Add({{"tier", "disk"}}).Increment(static_cast<double>(load.disk_evictions));
+  const std::scoped_lock lock(mutex_);
+  return meter(tenant).text() + serialized(registry);
+}
+
+}  // namespace reprise

@@ -1,0 +1,123 @@
+#include "server/prefix_tree.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "insight/text_change.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kMostPages = 20'000;
+constexpr size_t kMostSpans = 400;
+
+// The pages of both tiers as one tree.
+class MergedTree {
+ public:
+  MergedTree(const Tokenizer& tokenizer, size_t page_bytes)
+      : tokenizer_(tokenizer), page_bytes_(page_bytes) {}
+
+  void add(const PageList& list, bool is_ram) {
+    std::vector<size_t> places;
+    for (const PageList::Item& item : list.items) {
+      const bool is_root = item.parent == PageList::kNoParent;
+      const size_t parent = is_root ? PageList::kNoParent : places[item.parent];
+      const size_t place =
+          is_root ? roots_.try_emplace(item.space, nodes_.size()).first->second
+                  : nodes_[parent].children.try_emplace(item.tokens, nodes_.size()).first->second;
+      if (place == nodes_.size()) nodes_.push_back({parent, item.tokens});
+      (is_ram ? nodes_[place].in_ram : nodes_[place].on_disk) = true;
+      places.push_back(place);
+    }
+    is_cut_ |= list.is_cut;
+  }
+
+  // Each span comes before those that follow it, the largest first, with its depth.
+  Json spans() {
+    for (Node& node : std::views::reverse(nodes_)) {
+      node.total += node.tokens.size();
+      if (node.parent != PageList::kNoParent) nodes_[node.parent].total += node.total;
+    }
+    for (const auto& [space, root] : roots_) add_children(root, 0);
+    return {{"spans", std::move(spans_)}, {"truncated", is_cut_}};
+  }
+
+ private:
+  struct Node {
+    size_t parent;
+    Tokens tokens;
+    bool in_ram = false;
+    bool on_disk = false;
+    size_t total = 0;
+    std::map<Tokens, size_t> children;
+  };
+
+  void add_children(size_t parent, size_t depth) {
+    std::vector<std::pair<size_t, size_t>> children;  // With where each parts from its neighbours.
+    const Tokens* before = nullptr;
+    for (const auto& [tokens, child] : nodes_[parent].children) {
+      const size_t shared = before != nullptr ? common_prefix(*before, tokens) : 0;
+      if (before != nullptr) children.back().second = std::max(children.back().second, shared);
+      children.emplace_back(child, shared);
+      before = &tokens;
+    }
+    std::ranges::stable_sort(children, std::greater(),
+                             [&](const auto& child) { return nodes_[child.first].total; });
+    for (const auto& [child, shared] : children) {
+      is_cut_ |= spans_.size() == kMostSpans;
+      if (spans_.size() < kMostSpans) add_span(child, shared, depth);
+    }
+  }
+
+  void add_span(size_t first, size_t shared, size_t depth) {
+    constexpr size_t kEnoughText = 400;
+    const Node& start = nodes_[first];
+    size_t last = first;
+    size_t tokens = 0;
+    size_t pages = 0;
+    std::string text;
+    while (true) {
+      const Node& node = nodes_[last];
+      tokens += node.tokens.size();
+      ++pages;
+      for (size_t at = last == first ? shared : 0;
+           at < node.tokens.size() && text.size() < kEnoughText; ++at)
+        text += tokenizer_.piece(node.tokens[at]);
+      if (node.children.size() != 1) break;
+      const size_t next = node.children.begin()->second;
+      if (nodes_[next].in_ram != start.in_ram || nodes_[next].on_disk != start.on_disk) break;
+      last = next;
+    }
+    Json tiers = Json::array();
+    if (start.in_ram) tiers.push_back("ram");
+    if (start.on_disk) tiers.push_back("disk");
+    spans_.push_back({{"depth", depth},
+                      {"tokens", tokens},
+                      {"bytes", pages * page_bytes_},
+                      {"tokens_below", start.total - tokens},
+                      {"tiers", std::move(tiers)},
+                      {"text", insight::excerpt_at(text, 0)}});
+    add_children(last, depth + 1);
+  }
+
+  const Tokenizer& tokenizer_;
+  size_t page_bytes_;
+  std::map<std::string, size_t> roots_;
+  std::vector<Node> nodes_;  // A parent comes before its children.
+  Json spans_ = Json::array();
+  bool is_cut_ = false;
+};
+
+}  // namespace
+
+Json prefix_tree(LocalModel& local, const std::string& tenant) {
+  MergedTree tree(local.model.tokenizer, local.runtime.geometry().page.bytes);
+  tree.add(local.runtime.list_ram(space_suffix(tenant), kMostPages), true);
+  tree.add(local.runtime.list_disk(space_suffix(tenant), kMostPages), false);
+  return tree.spans();
+}
+
+}  // namespace reprise

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+#include "server/local_model.h"
+
+namespace reprise {
+
+/// What a tenant has in RAM and on disk, as spans of tokens between forks and changes of tier.
+Json prefix_tree(LocalModel& local, const std::string& tenant);
+
+}  // namespace reprise

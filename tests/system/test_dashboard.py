@@ -1,0 +1,116 @@
+"""The dashboard, in Chromium."""
+
+import csv
+import io
+import json
+import shutil
+
+import pytest
+from harness import Server, user
+from playwright.sync_api import expect, sync_playwright
+from workloads import prose
+
+HOSTILE = '=1+1<img src=x onerror="document.title=1">'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: request.url.startswith(("http://127.0.0.1", "blob:")) or errors.append(request))
+    yield page
+    page.close()
+    assert errors == []
+
+
+def miss(server, top=""):
+    for time in "23:58", "23:59":
+        reply = server.chat([{"role": "system", "content": f"{top} {time} {prose(300, 0)}"}, *user("Go")], max_tokens=2)
+    return reply
+
+
+def test_it_starts_empty_follows_requests_and_shows_a_miss_by_keyboard(tiny_file, tmp_path, page):
+    (tmp_path / "prices.json").write_text(json.dumps({"*": {"input": 1000, "cache_read": 100, "output": 0}}))
+    with Server(tiny_file, "--prices", tmp_path / "prices.json") as server:
+        page.goto(server.url)
+        expect(page.locator("#no-requests")).to_contain_text("No requests yet")
+        record = server.record(miss(server))
+        expect(page.locator("#requests tbody tr")).to_have_count(2)
+        expect(page.locator("#causes")).to_contain_text(f"${record['lost_cost']:.2f}")
+        for _ in range(12):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.id") == "open-" + record["id"]:
+                break
+        page.keyboard.press("Enter")
+        expect(page.locator("#detail mark")).to_have_text(["8", "9"])
+        expect(page.locator("#detail")).to_contain_text(f"{record['miss']['lost_tokens']:,} computed again")
+        page.keyboard.press("Escape")
+        expect(page.locator("#open-" + record["id"])).to_be_focused()
+        page.get_by_role("button", name="timestamp").click()
+        expect(page.locator("#requests tbody tr")).to_have_count(1)
+
+
+def test_markup_stays_text_as_a_formula_does_in_the_export(tiny_file, page):
+    with Server(tiny_file) as server:
+        reply = miss(server, HOSTILE[:30])
+        server.chat(user(HOSTILE), max_tokens=1, extra_headers={"User-Agent": "@SUM(1)<b>"})
+        page.goto(server.url)
+        page.locator("#open-" + server.record(reply)["id"]).click()
+        expect(page.locator("#detail")).to_contain_text(HOSTILE[:30])
+        expect(page.locator("#tree")).to_contain_text(HOSTILE)
+        expect(page.locator("#requests")).to_contain_text("@SUM(1)<b>")
+        assert page.locator("img, b").count() == 0
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Export CSV").click()
+        rows = list(csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig"))))
+        assert rows[0]["client"] == "'@SUM(1)<b>" and rows[0]["cost"] == ""
+        assert rows[1]["was"].startswith("'" + HOSTILE[:30]) and len(rows) == 3
+
+
+def test_it_asks_for_a_key_and_shows_each_its_own(tiny_file, page):
+    def enter(key):
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+
+    with Server(tiny_file, "--api-key", "none", "--admin-key", "boss") as server:
+        miss(server)
+        page.goto(server.url)
+        enter("wrong é")
+        expect(page.get_by_role("alert")).to_contain_text("not one of")
+        enter("none")
+        expect(page.locator("#requests tbody tr")).to_have_count(2)
+        expect(page.locator("#tenants")).to_be_hidden()
+        page.get_by_role("button", name="Forget key").click()
+        enter("boss")
+        expect(page.locator("#tenants tbody tr")).to_have_count(1)
+        expect(page.locator("#requests tbody tr")).to_have_count(0)
+
+
+def test_it_pages_fits_a_phone_and_follows_the_theme(tiny_file, page):
+    def background():
+        return page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
+
+    with Server(tiny_file) as server:
+        for number in range(60):
+            server.complete(f"{number} " + "x" * 200, max_tokens=1)
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.goto(server.url)
+        expect(page.locator("#requests tbody tr")).to_have_count(50)
+        expect(page.locator("#tiles")).to_contain_text("unknown")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        page.get_by_role("button", name="Older").click()
+        expect(page.locator("#requests tbody tr")).to_have_count(10)
+        light = background()
+        page.emulate_media(color_scheme="dark")
+        assert background() != light
+        page.get_by_role("button", name="Theme").click()
+        assert background() == light
