@@ -60,9 +60,8 @@ class Diagnoser::Case {
     bool same_conversation = false;
     std::optional<Miss> miss;
     size_t repeated_bytes = 0;
-    /// The pieces that they start with alike, whether this one goes on from its end, and what they share less
-    /// what they do not.
-    std::tuple<size_t, bool, double> likeness;
+    /// Greater for the likelier one to have been meant. Of equals, the newest counts.
+    std::tuple<size_t, bool, size_t, size_t> likeness;
   };
 
   Case(Diagnoser& diagnoser, const Sighting& sighting, bool as_sent)
@@ -90,7 +89,8 @@ class Diagnoser::Case {
     for (const Branch* branch : relatives.all) {
       Change change = change_from(*branch);
       const auto rank = [](const Change& one) {
-        return std::tuple(one.same_conversation, one.same_conversation || one.miss, one.likeness, one.earlier->number);
+        return std::tuple(one.same_conversation, one.same_conversation || one.miss, one.likeness,
+                          one.earlier->number);
       };
       if (best.earlier == nullptr || rank(change) > rank(best)) best = std::move(change);
     }
@@ -162,7 +162,10 @@ class Diagnoser::Case {
     const CommonStart start = common_start(was, own.slots);
     const Overlap shared = overlap(was, own.slots, known_bytes);
     Change change{&earlier, shared.same_conversation, std::nullopt, shared.repeated};
-    change.likeness = {start.pieces, shared.has_newest, (2 * static_cast<double>(shared.shared)) - static_cast<double>(weight_of(was))};
+    constexpr size_t kGrades = 10;
+    change.likeness = {
+        start.pieces, shared.has_newest, shared.same_dialogue,
+        ((kGrades * shared.shared) + (total_bytes / 2)) / std::max<size_t>(total_bytes, 1)};
     if (earlier.root != own.root) {
       change.same_conversation |= start.pieces == was.size();
       change.repeated_bytes += start.bytes - std::min(start.bytes, known_bytes);

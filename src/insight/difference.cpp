@@ -70,7 +70,8 @@ class Difference {
   // Where the turn after a gap starts as the first one in it did, the gap starts sooner.
   void widen_removal() {
     const auto [removed, inserted] = until_they_agree();
-    while (inserted == 0 && !before_.empty() && before_.back()->is_dialogue() && before_.back()->hash == was_[removed - 1]->hash) {
+    while (inserted == 0 && !before_.empty() && before_.back()->is_dialogue() &&
+           before_.back()->hash == was_[removed - 1]->hash) {
       before_ = before_.first(before_.size() - 1);
       was_ = {was_.data() - 1, was_.size() + 1};
       now_ = {now_.data() - 1, now_.size() + 1};
@@ -134,16 +135,19 @@ class Difference {
     const bool is_version = removed > 0 && inserted > 0 && are_similar(a, b);
     const bool agree = removed < was_.size();
     // It may follow the words that every first message starts with.
-    const bool has_summary = std::ranges::any_of(now_.first(std::min<size_t>(inserted, 3)), [&](const Slot& slot) {
-      return slot->kind == Piece::Kind::kText && slot->role != Role::kTool &&
-             speaks_of_summary(std::string_view(slot->text).substr(common_prefix_size(a.text, slot->text)));
-    });
+    const bool has_summary =
+        std::ranges::any_of(now_.first(std::min<size_t>(inserted, 3)), [&](const Slot& slot) {
+          return slot->kind == Piece::Kind::kText && slot->role != Role::kTool &&
+                 speaks_of_summary(
+                     std::string_view(slot->text).substr(common_prefix_size(a.text, slot->text)));
+        });
     miss_.reason =
         a.is_dialogue() || b.is_dialogue() ? Reason::kHistoryEdited : Reason::kTextChanged;
 
     if (gap_ == 0 && is_swap()) {
       miss_.reason = Reason::kReordered;
-    } else if (a.is_dialogue() && (!is_version || (has_summary && lost_messages > 2)) && inserted > 0 && lost_messages >= 2 &&
+    } else if (a.is_dialogue() && (!is_version || (has_summary && lost_messages > 2)) &&
+               inserted > 0 && lost_messages >= 2 &&
                (agree ? lost_messages > new_messages || has_summary : has_summary)) {
       miss_.reason = Reason::kCompacted;
     } else if (inserted == 0) {

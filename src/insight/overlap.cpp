@@ -90,6 +90,8 @@ Overlap overlap(Outline earlier, Outline later, size_t cached) {
     if (!before.contains(slot->hash)) {
       whole = known_bytes(*slot.piece, chunks, 0);
       beyond = known_bytes(*slot.piece, chunks, from);
+    } else if (slot->is_dialogue()) {
+      result.same_dialogue += whole;
     }
     if (&slot == later.data() && are_similar(*earlier[0].piece, *slot.piece)) {
       const size_t suffix = common_suffix_size(earlier[0]->text, slot->text);
@@ -109,8 +111,8 @@ Overlap overlap(Outline earlier, Outline later, size_t cached) {
   const bool has_much =
       dialogue > 0 && 4 * dialogue >= std::min(dialogue_weight(earlier), dialogue_weight(later));
   const bool replaces_newest = parts_in_dialogue && earlier.size() == 1;
-  result.same_conversation =
-      is_answered ? has_newest || has_much || replaces_newest : has_newest && 2 * result.shared >= total;
+  result.same_conversation = is_answered ? has_newest || has_much || replaces_newest
+                                         : has_newest && 2 * result.shared >= total;
   return result;
 }
 

@@ -18,6 +18,8 @@ CommonStart common_start(Outline earlier, Outline later);
 struct Overlap {
   /// All that the later one has of the earlier.
   size_t shared = 0;
+  /// That of it which is whole pieces of dialogue, after they part.
+  size_t same_dialogue = 0;
   /// What the later one has from byte `cached` on that the earlier had too.
   size_t repeated = 0;
   /// The later has the earlier's newest message, after they part.

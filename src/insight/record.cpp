@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 
@@ -13,8 +14,8 @@ Json text_or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
-Json number_or_null(std::optional<double> number) {
-  return number ? Json(*number) : Json();
+Json tenths_or_null(std::optional<double> number) {
+  return number ? Json(std::round(10 * *number) / 10) : Json();
 }
 
 // A spreadsheet runs a text that starts like a formula, unless an apostrophe comes first.
@@ -85,8 +86,8 @@ Json record_json(const Record& record) {
           {"output_tokens", usage.completion_tokens},
           {"estimated", record.estimated},
           {"tier", text_or_null(record.tier)},
-          {"ttft_ms", number_or_null(record.ttft_ms)},
-          {"saved_ms", number_or_null(record.saved_ms)},
+          {"ttft_ms", tenths_or_null(record.ttft_ms)},
+          {"saved_ms", tenths_or_null(record.saved_ms)},
           {"cost", cost(&Costs::paid)},
           {"saved_cost", cost(&Costs::saved)},
           {"lost_cost", cost(&Costs::lost)},

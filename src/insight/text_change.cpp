@@ -57,7 +57,8 @@ uint64_t sum_of_words(std::string_view text) {
 }
 
 // Whether `text` has a few words more than `other` at `begin`, one of which is of that kind.
-bool has_word(std::string_view text, std::string_view other, size_t begin, bool (*is_at)(std::string_view, size_t)) {
+bool has_word(std::string_view text, std::string_view other, size_t begin,
+              bool (*is_at)(std::string_view, size_t)) {
   constexpr size_t kShort = 120;
   constexpr size_t kProbe = 48;
   const std::string_view rest = text.substr(begin, kShort + kProbe);
@@ -83,8 +84,8 @@ TextChange describe_change(std::string_view was, std::string_view now) {
   };
   const bool changes_word = starts_in_word(old_rest) || starts_in_word(new_rest);
   const auto is = [&](bool (*is_at)(std::string_view, size_t)) {
-    return (is_at(was, at) && is_at(now, at) && changes_word) ||
-           has_word(now, was, at, is_at) || has_word(was, now, at, is_at);
+    return (is_at(was, at) && is_at(now, at) && changes_word) || has_word(now, was, at, is_at) ||
+           has_word(was, now, at, is_at);
   };
   const auto reason = [&] {
     if (differ_in_whitespace(old_rest, new_rest)) return Reason::kWhitespace;

@@ -74,6 +74,7 @@ class MergedTree {
 
   void add_span(size_t first, size_t shared, size_t depth) {
     constexpr size_t kEnoughText = 400;
+    constexpr size_t kLead = 12;  // Tokens before the fork, to show where it is.
     const Node& start = nodes_[first];
     size_t last = first;
     size_t tokens = 0;
@@ -83,7 +84,7 @@ class MergedTree {
       const Node& node = nodes_[last];
       tokens += node.tokens.size();
       ++pages;
-      for (size_t at = last == first ? shared : 0;
+      for (size_t at = last == first ? shared - std::min(shared, kLead) : 0;
            at < node.tokens.size() && text.size() < kEnoughText; ++at)
         text += tokenizer_.piece(node.tokens[at]);
       if (node.children.size() != 1) break;

@@ -33,10 +33,16 @@ TEST(TextChange, NamesWhatChanged) {
 }
 
 Conversation any_conversation() {
-  const auto text = [] { return any_text({"a", "é", " ", "\n", "12:3", "0", "sk-", "summary: ", "id ", std::string(70, 'x')}, 5); };
+  const auto text = [] {
+    return any_text(
+        {"a", "é", " ", "\n", "12:3", "0", "sk-", "summary: ", "id ", std::string(70, 'x')}, 5);
+  };
   Conversation conversation;
   for (size_t count = any_in(0, 2); count > 0; --count)
-    conversation.tools.push_back({.name = any_of<std::string>({"f", "g"}), .description = text(), .path = "tools[0]", .index = count});
+    conversation.tools.push_back({.name = any_of<std::string>({"f", "g"}),
+                                  .description = text(),
+                                  .path = "tools[0]",
+                                  .index = count});
   for (size_t count = any_in(1, 6); count > 0; --count) {
     Message& message = conversation.messages.emplace_back(static_cast<Role>(any_in(0, 3)), text());
     message.path = message.reasoning_path = "messages";
@@ -61,7 +67,8 @@ TEST(Diagnoser, AnyTrafficGetsWholeExcerptsAndNoMissWhereARequestOnlyGrows) {
       RC_ASSERT(diagnosis.cached_tokens <= diagnosis.prompt_tokens);
       if (!diagnosis.miss) continue;
       RC_ASSERT(kind != 0U);
-      RC_ASSERT(is_utf8(diagnosis.miss->was) && is_utf8(diagnosis.miss->now) && !diagnosis.miss->path.empty());
+      RC_ASSERT(is_utf8(diagnosis.miss->was) && is_utf8(diagnosis.miss->now) &&
+                !diagnosis.miss->path.empty());
     }
   }));
 }
@@ -69,10 +76,12 @@ TEST(Diagnoser, AnyTrafficGetsWholeExcerptsAndNoMissWhereARequestOnlyGrows) {
 TEST(Diagnoser, ALostPrefixHasExpiredOnlyIfItsMarkerHas) {
   for (const auto& [pause, reason] : {std::pair(299, Reason::kEvicted), {301, Reason::kExpired}}) {
     Diagnoser diagnoser(1 << 20);
-    const Prompt prompt = Conversation{{{.content = std::string(500, 'x'), .markers = {{500, 300}}}}};
+    const Prompt prompt =
+        Conversation{{{.content = std::string(500, 'x'), .markers = {{500, 300}}}}};
     const auto send = [&](int64_t ms) {
       const auto spell = [](TokenSpan tokens) { return std::string(tokens.begin(), tokens.end()); };
-      return diagnoser.diagnose({"", "", prompt}, {Tokens(500, 'x'), 500, 0, 0, ms, ms, spell}).miss;
+      return diagnoser.diagnose({"", "", prompt}, {Tokens(500, 'x'), 500, 0, 0, ms, ms, spell})
+          .miss;
     };
     EXPECT_FALSE(send(0));
     EXPECT_EQ(send(int64_t{1000} * pause).value_or(Miss()).reason, reason);
@@ -87,7 +96,9 @@ TEST(Ledger, StaysWithinItsSizeAndKeepsTheSumsOfWhatItDrops) {
   {
     Ledger ledger(path, kBytes);
     for (size_t row = 0; row < kRows; ++row) {
-      ledger.add("", {.id = std::to_string(row), .time = 1000, .usage = {.prompt_tokens = 10, .cached_tokens = 7},
+      ledger.add("", {.id = std::to_string(row),
+                      .time = 1000,
+                      .usage = {.prompt_tokens = 10, .cached_tokens = 7},
                       .miss = Miss{.advice = std::string(300, 'x')}});
     }
     EXPECT_FALSE(ledger.find("", "0"));

@@ -24,9 +24,17 @@ def texts(value, path=""):
     items = enumerate(value) if isinstance(value, list) else value.items()
     for name, inner in items:
         here = f"{path}[{name}]" if isinstance(name, int) else f"{path}.{name}".lstrip(".")
-        if isinstance(inner, str) and name in ("system", "content", "text", "output") and inner.strip():
+        if (
+            isinstance(inner, str)
+            and name in ("system", "content", "text", "output")
+            and inner.strip()
+        ):
             yield value, name, here
-        elif isinstance(inner, list | dict) and name not in ("tools", "tool_calls", "metadata") and (name != "input" or not path):
+        elif (
+            isinstance(inner, list | dict)
+            and name not in ("tools", "tool_calls", "metadata")
+            and (name != "input" or not path)
+        ):
             yield from texts(inner, here)
 
 
@@ -52,7 +60,9 @@ def differing(earlier, body, random, was, now, reason):
 
 def timestamp(earlier, body, random):
     start = datetime.datetime(2026, 1, 1) + datetime.timedelta(seconds=random.randrange(10**8))
-    end = start + datetime.timedelta(days=random.choice([1, 30, 400]), seconds=random.randrange(61, 9999))
+    end = start + datetime.timedelta(
+        days=random.choice([1, 30, 400]), seconds=random.randrange(61, 9999)
+    )
     line = random.choice(["Now: {}", "Today is {}.", "<time>{}</time>", '{{"at": "{}"}}'])
     spelling = random.choice(TIME_FORMATS)
     was, now = (line.format(time.strftime(spelling)) for time in (start, end))
@@ -82,16 +92,28 @@ def whitespace(earlier, body, random):
 def documents(earlier, body, random):
     words = system_text(body)[0][system_text(body)[1]].split()
     texts = [f"<doc id={at}>{' '.join(random.choices(words, k=30))}</doc>" for at in range(4)]
-    return differing(earlier, body, random, "\n".join(texts), "\n".join(texts[1:] + texts[:1]), "reordered")
+    return differing(
+        earlier, body, random, "\n".join(texts), "\n".join(texts[1:] + texts[:1]), "reordered"
+    )
 
 
 def wording(earlier, body, random):
-    was, now = random.choice([("Be brief.", "Be thorough."), ("Tier: gold", "Tier: silver"), ("At most 3 files.", "At most 5 files.")])
+    was, now = random.choice(
+        [
+            ("Be brief.", "Be thorough."),
+            ("Tier: gold", "Tier: silver"),
+            ("At most 3 files.", "At most 5 files."),
+        ]
+    )
     return differing(earlier, body, random, was, now, "text_changed")
 
 
 def own_tools(body):
-    return [at for at, tool in enumerate(body["tools"]) if "name" in tool.get("function", tool) and "tools" not in tool]
+    return [
+        at
+        for at, tool in enumerate(body["tools"])
+        if "name" in tool.get("function", tool) and "tools" not in tool
+    ]
 
 
 def tool_order(earlier, body, random):
@@ -141,10 +163,18 @@ def history_edited(earlier, body, random):
         return None
     old = {path for _, _, path in texts(earlier)}
     start = rounds(earlier)[0] - 1
-    later = [place for place in texts(body) if place[2] in old and "[" in place[2] and "system" not in place[2]]
-    holder, name, path = random.choice([place for place in later if int(place[2].split("[")[1].split("]")[0]) >= start])
+    later = [
+        place
+        for place in texts(body)
+        if place[2] in old and "[" in place[2] and "system" not in place[2]
+    ]
+    holder, name, path = random.choice(
+        [place for place in later if int(place[2].split("[")[1].split("]")[0]) >= start]
+    )
     was = holder[name]
-    holder[name] = random.choice(["(Old output removed.)", "Note. " + was, was.rstrip() + ", or so"])
+    holder[name] = random.choice(
+        ["(Old output removed.)", "Note. " + was, was.rstrip() + ", or so"]
+    )
     return "history_edited", path, len(os.path.commonprefix([was, holder[name]]))
 
 
@@ -158,7 +188,12 @@ def window(earlier, body, random):
 def compaction(earlier, body, random):
     if len(starts := rounds(earlier)) < 2:
         return None
-    text, end = random.choice([("We read some files, and all is well.", starts[-1]), ("Summary of the conversation: fine.", None)])
+    text, end = random.choice(
+        [
+            ("We read some files, and all is well.", starts[-1]),
+            ("Summary of the conversation: fine.", None),
+        ]
+    )
     body[key(body)][starts[0] - 1 : end] = [{"role": "user", "content": text}]
     return "compacted", f"{key(body)}[{starts[0] - 1}]", None
 

@@ -26,7 +26,12 @@ def page(browser):
     page = browser.new_page()
     errors = []
     page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: request.url.startswith(("http://127.0.0.1", "blob:")) or errors.append(request))
+    page.on(
+        "request",
+        lambda request: (
+            request.url.startswith(("http://127.0.0.1", "blob:")) or errors.append(request)
+        ),
+    )
     yield page
     page.close()
     assert errors == []
@@ -34,12 +39,17 @@ def page(browser):
 
 def miss(server, top=""):
     for time in "23:58", "23:59":
-        reply = server.chat([{"role": "system", "content": f"{top} {time} {prose(300, 0)}"}, *user("Go")], max_tokens=2)
+        reply = server.chat(
+            [{"role": "system", "content": f"{top} {time} {prose(300, 0)}"}, *user("Go")],
+            max_tokens=2,
+        )
     return reply
 
 
 def test_it_starts_empty_follows_requests_and_shows_a_miss_by_keyboard(tiny_file, tmp_path, page):
-    (tmp_path / "prices.json").write_text(json.dumps({"*": {"input": 1000, "cache_read": 100, "output": 0}}))
+    (tmp_path / "prices.json").write_text(
+        json.dumps({"*": {"input": 1000, "cache_read": 100, "output": 0}})
+    )
     with Server(tiny_file, "--prices", tmp_path / "prices.json") as server:
         page.goto(server.url)
         expect(page.locator("#no-requests")).to_contain_text("No requests yet")
@@ -52,7 +62,9 @@ def test_it_starts_empty_follows_requests_and_shows_a_miss_by_keyboard(tiny_file
                 break
         page.keyboard.press("Enter")
         expect(page.locator("#detail mark")).to_have_text(["8", "9"])
-        expect(page.locator("#detail")).to_contain_text(f"{record['miss']['lost_tokens']:,} computed again")
+        expect(page.locator("#detail")).to_contain_text(
+            f"{record['miss']['lost_tokens']:,} computed again"
+        )
         page.keyboard.press("Escape")
         expect(page.locator("#open-" + record["id"])).to_be_focused()
         page.get_by_role("button", name="timestamp").click()

@@ -23,34 +23,67 @@ def made_up_recording(path):
         items = user(task if project == "one" else "Explain the code.")
         for step in range(6):
             if path == "/v1/messages":
-                yield path, {"model": "m", "system": system, "messages": items, "tools": list(map(for_anthropic, TOOLS))}
+                yield (
+                    path,
+                    {
+                        "model": "m",
+                        "system": system,
+                        "messages": items,
+                        "tools": list(map(for_anthropic, TOOLS)),
+                    },
+                )
             else:
                 tools = TOOLS if "chat" in path else list(map(flat, TOOLS))
                 name = "messages" if "chat" in path else "input"
-                yield path, {"model": "m", name: [{"role": "system", "content": system}, *items], "tools": tools}
+                yield (
+                    path,
+                    {
+                        "model": "m",
+                        name: [{"role": "system", "content": system}, *items],
+                        "tools": tools,
+                    },
+                )
             id, arguments, result = f"id{step}", {"file": f"{step}.py"}, prose(50, step)
             if path == "/v1/messages":
                 use = {"type": "tool_use", "id": id, "name": "tool_1", "input": arguments}
-                more = [{"role": "assistant", "content": [use]}, *user([{"type": "tool_result", "tool_use_id": id, "content": result}])]
+                more = [
+                    {"role": "assistant", "content": [use]},
+                    *user([{"type": "tool_result", "tool_use_id": id, "content": result}]),
+                ]
             elif "chat" in path:
                 more = tool_round(step, result, reasoning_content="Look further.")
             else:
-                more = [{"type": "function_call", "call_id": id, "name": "tool_1", "arguments": json.dumps(arguments)},
-                        {"type": "function_call_output", "call_id": id, "output": result}]
+                more = [
+                    {
+                        "type": "function_call",
+                        "call_id": id,
+                        "name": "tool_1",
+                        "arguments": json.dumps(arguments),
+                    },
+                    {"type": "function_call_output", "call_id": id, "output": result},
+                ]
             items = items + more
 
 
 def recordings():
     """RECORDINGS may name a folder of real ones, as *.jsonl.gz."""
     if folder := os.environ.get("RECORDINGS"):
-        logs = (map(json.loads, gzip.decompress(path.read_bytes()).splitlines()) for path in sorted(Path(folder).glob("*.jsonl.gz")))
+        logs = (
+            map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
+            for path in sorted(Path(folder).glob("*.jsonl.gz"))
+        )
         return [[(line["path"], line["body"]) for line in log] for log in logs]
-    return [list(made_up_recording(path)) for path in ("/v1/chat/completions", "/v1/messages", "/v1/responses")]
+    return [
+        list(made_up_recording(path))
+        for path in ("/v1/chat/completions", "/v1/messages", "/v1/responses")
+    ]
 
 
 def write_log(folder, requests):
     path = folder / "log.jsonl"
-    lines = (line if isinstance(line, dict) else {"path": line[0], "body": line[1]} for line in requests)
+    lines = (
+        line if isinstance(line, dict) else {"path": line[0], "body": line[1]} for line in requests
+    )
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     return path
 
@@ -82,7 +115,12 @@ def test_seeded_changes_get_their_reason_and_place(tmp_path):
         made += 1
         miss = misses(tmp_path, [*recording[: at - 1], (path, earlier), (path, body)])[-1]
         reason, place, offset = expected
-        if not (miss and miss["reason"] == reason and miss["path"].startswith(place) and offset in (None, miss["offset"])):
+        if not (
+            miss
+            and miss["reason"] == reason
+            and miss["path"].startswith(place)
+            and offset in (None, miss["offset"])
+        ):
             wrong.append((seed, expected, miss and list(miss.values())[:5]))
     print(f"{made - len(wrong)} of {made} right", *wrong, sep="\n")
     assert made >= 400 and len(wrong) <= 0.02 * made
@@ -91,23 +129,34 @@ def test_seeded_changes_get_their_reason_and_place(tmp_path):
 def policy(time, question, last=False):
     stamp = f"Current time: {time}\n"
     system = {"role": "system", "content": RULES if last else stamp + RULES}
-    return {"model": "gpt-4.1-mini-2025-04-14", "messages": [system, *user(question + (stamp if last else ""))]}
+    return {
+        "model": "gpt-4.1-mini-2025-04-14",
+        "messages": [system, *user(question + (stamp if last else ""))],
+    }
 
 
 BROKEN = [policy(f"23:5{minute}", f"Question {minute}?") for minute in range(5)]
 
 
 def test_the_report_ranks_causes_with_their_cost_and_can_fail_a_job(tmp_path):
-    other = [{"model": "gpt-4.1-mini", "messages": user(f"Run {id}\n" + prose(200, 9))} for id in ("9f3a1c77", "0be412dd")]
+    other = [
+        {"model": "gpt-4.1-mini", "messages": user(f"Run {id}\n" + prose(200, 9))}
+        for id in ("9f3a1c77", "0be412dd")
+    ]
     log = write_log(tmp_path, other + BROKEN)
     result = report("explain", log)
-    assert [(cause["reason"], cause["requests"]) for cause in result["causes"]] == [("timestamp", 4), ("identifier", 1)]
+    assert [(cause["reason"], cause["requests"]) for cause in result["causes"]] == [
+        ("timestamp", 4),
+        ("identifier", 1),
+    ]
     record = result["requests"][-1]
     assert record["estimated"] and "every turn" in record["miss"]["advice"]
     assert record["lost_cost"] == pytest.approx(record["miss"]["lost_tokens"] * 0.3e-6)
     assert "1. timestamp in messages[0].content: 4 requests" in run("explain", log).stdout
     assert "below --min-hit-ratio" in failure("explain", log, "--min-hit-ratio", 0.5)
-    mended = write_log(tmp_path, [policy(f"23:5{minute}", "Why?", last=True) for minute in range(5)])
+    mended = write_log(
+        tmp_path, [policy(f"23:5{minute}", "Why?", last=True) for minute in range(5)]
+    )
     assert run("explain", mended, "--min-hit-ratio", 0.75).returncode == 0
 
 
@@ -117,17 +166,31 @@ def test_an_unknown_price_is_unknown_until_a_file_gives_it(tmp_path):
     prices = tmp_path / "prices.json"
     prices.write_text('\ufeff{"mine": {"input": 2, "cache_read": 0, "output": 1}}')
     result = report("explain", log, "--prices", prices)
-    assert result["cost"] == pytest.approx((result["prompt_tokens"] - result["cached_tokens"]) * 2e-6)
+    assert result["cost"] == pytest.approx(
+        (result["prompt_tokens"] - result["cached_tokens"]) * 2e-6
+    )
     prices.write_text('{"mine": {"input": 2, "cache_read": 0, "output": 1, "cache_wrote": 3}}')
     assert "cache_wrote" in failure("explain", log, "--prices", prices)
 
 
 def test_a_logged_reply_gives_the_real_counts(tmp_path):
-    usage = {"input_tokens": 10, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 90, "output_tokens": 5}
-    body = {"model": "claude-opus-5-5", "messages": user([{"type": "image", "source": {"data": "AAAA"}}])}
+    usage = {
+        "input_tokens": 10,
+        "cache_read_input_tokens": 900,
+        "cache_creation_input_tokens": 90,
+        "output_tokens": 5,
+    }
+    body = {
+        "model": "claude-opus-5-5",
+        "messages": user([{"type": "image", "source": {"data": "AAAA"}}]),
+    }
     line = {"body": body, "time": "2026-12-30T10:00:00+02:00", "response": {"usage": usage}}
     (record,) = report("explain", write_log(tmp_path, [line]))["requests"]
-    assert (record["prompt_tokens"], record["cached_tokens"], record["estimated"]) == (1000, 900, False)
+    assert (record["prompt_tokens"], record["cached_tokens"], record["estimated"]) == (
+        1000,
+        900,
+        False,
+    )
     assert record["cost"] == pytest.approx((10 * 4 + 900 * 0.2 + 90 * 5 + 5 * 20) / 1e6)
     assert record["time"] == "2026-12-30T08:00:00.000Z"
 
@@ -136,13 +199,21 @@ def test_a_log_reads_the_same_however_it_is_saved_and_a_bad_line_is_only_named(t
     def found(data, name="log.jsonl"):
         (tmp_path / name).write_bytes(data)
         result = report("explain", tmp_path / name)
-        return [(record["cached_tokens"], record["miss"]) for record in result["requests"]], result["bad_lines"]
+        return [(record["cached_tokens"], record["miss"]) for record in result["requests"]], result[
+            "bad_lines"
+        ]
 
     lines = [json.dumps(body).encode() for body in BROKEN]
     clean, _ = found(b"\n".join(lines))
     assert found(b"\xef\xbb\xbf\r\n" + b"\r\n\r\n".join(lines) + b"\r\n \r\n") == (clean, [])
     assert found(gzip.compress(b"\n".join(lines)), "log.gz") == (clean, [])
-    bad = [b'{"messages": [', b"[]", b'{"messages": [{"role": 3}]}', b"\xff", b'{"path": "/v1/models", "body": {}}']
+    bad = [
+        b'{"messages": [',
+        b"[]",
+        b'{"messages": [{"role": 3}]}',
+        b"\xff",
+        b'{"path": "/v1/models", "body": {}}',
+    ]
     records, refused = found(b"\n".join(lines[:2] + bad + lines[2:]))
     assert records == clean and [line["line"] for line in refused] == [3, 4, 5, 6, 7]
     assert "line 5 is left out" in run("explain", tmp_path / "log.jsonl").stderr

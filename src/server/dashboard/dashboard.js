@@ -97,8 +97,8 @@ function tiles(summary) {
   if (totals.cost === null) spent = unpriced > 0 ? "The model has no price; see --prices" : "Nothing spent";
   return [
     tile("Hit ratio", hitRatio, percent, `of ${counted(promptOf(totals), "prompt token")}`, 1),
-    tile("Time saved", (sums) => sums.saved_ms, duration, "An estimate, at the measured speed"),
-    tile("Money saved", (sums) => sums.saved_cost, money, spent),
+    tile("Time saved", (sums) => sums.saved_ms, duration, "Estimated from prefill speed"),
+    tile("Money saved", (sums) => (sums.requests > 0 ? sums.saved_cost : 0), money, spent),
     tile("Requests", (sums) => sums.requests, count, counted(totals.misses, "miss", "misses")),
   ];
 }
