@@ -61,7 +61,7 @@ class Diagnoser::Case {
     std::optional<Miss> miss;
     size_t repeated_bytes = 0;
     /// Greater for the likelier one to have been meant. Of equals, the newest counts.
-    std::tuple<size_t, bool, size_t, size_t> likeness;
+    std::tuple<size_t, bool, bool, size_t, size_t> likeness;
   };
 
   Case(Diagnoser& diagnoser, const Sighting& sighting, bool as_sent)
@@ -163,8 +163,7 @@ class Diagnoser::Case {
     const Overlap shared = overlap(was, own.slots, known_bytes);
     Change change{&earlier, shared.same_conversation, std::nullopt, shared.repeated};
     constexpr size_t kGrades = 10;
-    change.likeness = {
-        start.pieces, shared.has_newest, shared.same_dialogue,
+    change.likeness = {start.pieces, shared.has_all, shared.has_newest, shared.same_dialogue,
         ((kGrades * shared.shared) + (total_bytes / 2)) / std::max<size_t>(total_bytes, 1)};
     if (earlier.root != own.root) {
       change.same_conversation |= start.pieces == was.size();

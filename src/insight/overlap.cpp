@@ -108,6 +108,7 @@ Overlap overlap(Outline earlier, Outline later, size_t cached) {
 
   const bool has_newest = earlier.back()->is_dialogue() && after.contains(earlier.back()->hash);
   result.has_newest = has_newest;
+  result.has_all = has_newest && std::ranges::all_of(earlier, [&](const Slot& slot) { return !slot->is_dialogue() || after.contains(slot->hash); });
   const bool has_much =
       dialogue > 0 && 4 * dialogue >= std::min(dialogue_weight(earlier), dialogue_weight(later));
   const bool replaces_newest = parts_in_dialogue && earlier.size() == 1;

@@ -24,6 +24,8 @@ struct Overlap {
   size_t repeated = 0;
   /// The later has the earlier's newest message, after they part.
   bool has_newest = false;
+  /// It has all of its dialogue, too.
+  bool has_all = false;
   /// They are one conversation, and do not only have text in common.
   bool same_conversation = false;
 };
