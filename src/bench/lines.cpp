@@ -28,11 +28,9 @@ void read_lines(const std::string& file, const std::function<void(const Line&)>&
   std::string chunk(size_t{1} << 16U, '\0');
   for (int size = 1; size > 0;) {
     size = gzread(input.get(), chunk.data(), static_cast<unsigned>(chunk.size()));
-    int status = Z_OK;
-    if (const char* reason = gzerror(input.get(), &status); status != Z_OK)
-      throw Error("cannot read {}", reason);
     line.file_bytes = static_cast<size_t>(std::max<z_off_t>(gzoffset(input.get()), 0));
-    for (std::string_view rest(chunk.data(), static_cast<size_t>(size)); !rest.empty();) {
+    for (std::string_view rest(chunk.data(), static_cast<size_t>(std::max(size, 0)));
+         !rest.empty();) {
       const size_t end = rest.find('\n');
       text += rest.substr(0, end);
       line.too_long |= text.size() > kMaxLineBytes;
@@ -41,6 +39,10 @@ void read_lines(const std::string& file, const std::function<void(const Line&)>&
       end_line();
       rest.remove_prefix(end + 1);
     }
+    // What a cut-off file still gives has been read first.
+    int status = Z_OK;
+    if (const char* reason = gzerror(input.get(), &status); status != Z_OK)
+      throw Error("cannot read {}", reason);
   }
   end_line();
 }

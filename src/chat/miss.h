@@ -27,12 +27,17 @@ enum class Reason : uint8_t {
   kEvicted,
   kExpired,
   kNoCheckpoint,
+  // A provider's.
+  kTooShort,
+  kNoMarker,
+  kUpstream,
 };
 
-constexpr std::array<std::string_view, 14> kReasonNames = {
+constexpr std::array<std::string_view, 17> kReasonNames = {
     "timestamp",     "identifier",      "whitespace",     "reordered",         "text_changed",
     "tools_changed", "setting_changed", "history_edited", "history_truncated", "compacted",
-    "template",      "evicted",         "expired",        "no_checkpoint"};
+    "template",      "evicted",         "expired",        "no_checkpoint",     "too_short",
+    "no_marker",     "upstream"};
 
 constexpr std::string_view reason_name(Reason reason) {
   return kReasonNames[static_cast<size_t>(reason)];

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <ctime>
@@ -51,9 +52,12 @@ class Explainer {
     // What a stored response holds is not in the log, so such a request is only counted.
     const bool is_partial = !member(request.body, "previous_response_id").is_null();
     const std::string scope = is_partial ? "line " + record.id : "salt " + foreign.cache_salt;
+    insight::Logged logged{.time = record.time,
+                           .needs_marker = request.path.find("/messages") != std::string::npos};
+    if (reported) logged.prompt_tokens = reported->usage.prompt_tokens;
+    if (reported && reported->has_cached) logged.cached_tokens = reported->usage.cached_tokens;
     insight::Diagnosis diagnosis =
-        diagnoser_.estimate({record.id, scope, foreign.prompt, foreign.settings},
-                            reported ? std::optional(reported->usage.prompt_tokens) : std::nullopt);
+        diagnoser_.estimate({record.id, scope, foreign.prompt, foreign.settings}, logged);
     record.conversation = std::move(diagnosis.conversation);
     record.earlier = std::move(diagnosis.earlier);
     record.miss = std::move(diagnosis.miss);
@@ -92,7 +96,7 @@ void explain(const ExplainOptions& options) {
   std::optional<ProgressBar> progress;
   if (!no_size && size > kQuickBytes) progress.emplace("Reading " + options.log, size);
 
-  bench::read_lines(options.log, [&](const bench::Line& line) {
+  const auto take = [&](const bench::Line& line) {
     if (progress && line.file_bytes < size) progress->show(line.file_bytes);
     try {
       const insight::Record record = explainer.read(bench::read_logged_request(line));
@@ -107,7 +111,14 @@ void explain(const ExplainOptions& options) {
       if (++bad <= kMostListed)
         bad_lines.push_back({{"line", line.number}, {"error", error.what()}});
     }
-  });
+  };
+  try {
+    bench::read_lines(options.log, take);
+  } catch (const Error& error) {
+    if (report.requests() == 0) throw;
+    fmt::println(stderr, "{}; the rest is left out", error.what());
+    bad_lines.push_back({{"line", nullptr}, {"error", error.what()}});
+  }
   if (progress) progress->show(size);
   progress.reset();
   if (report.requests() == 0) throw Error("{} has no requests", options.log);
@@ -120,7 +131,7 @@ void explain(const ExplainOptions& options) {
     fmt::println("{}", report.text());
     if (bad > 0) fmt::println("\n{} line{} could not be read.", bad, bad == 1 ? "" : "s");
   }
-  if (report.hit_ratio() < options.least_hit_ratio)
+  if (report.hit_ratio() < options.least_hit_ratio || std::isnan(options.least_hit_ratio))
     throw Error("the hit ratio of {:.3f} is below --min-hit-ratio {}", report.hit_ratio(),
                 options.least_hit_ratio);
 }

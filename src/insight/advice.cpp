@@ -32,14 +32,25 @@ const char* usual_fix(Reason reason) {
       return "A summary replaced earlier messages, which costs one miss. Compact seldom, and keep "
              "the tools and system prompt.";
     case Reason::kTemplate:
-      return "The request only grew, but the chat template renders this place differently now. If "
+      return "The chat template renders this place differently now that the conversation has "
+             "grown. If "
              "it drops reasoning, see whether a chat_template_kwargs option keeps it. If it prints "
              "the date, serve with --template-date.";
     case Reason::kEvicted:
       return "The cache had no room to keep this prefix. Raise --cache-ram or --cache-disk, or pin "
              "it with a cache marker or a handle.";
     case Reason::kExpired:
-      return "Ask for a longer ttl, or raise --cache-ram or --cache-disk.";
+      return "Ask for a longer lifetime. On your own server, more --cache-ram or --cache-disk "
+             "helps too.";
+    case Reason::kTooShort:
+      return "The prefix is unchanged, but providers cache none shorter than their minimum, often "
+             "1,024 tokens.";
+    case Reason::kNoMarker:
+      return "The prefix is unchanged, but this API caches only what is marked. Add cache_control "
+             "to the request.";
+    case Reason::kUpstream:
+      return "The prefix is unchanged, and yet the provider did not reuse it. Send a stable "
+             "prompt_cache_key, to one account and region.";
     case Reason::kNoCheckpoint:
       break;
   }

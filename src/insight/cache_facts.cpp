@@ -32,8 +32,9 @@ size_t Served::lost_tokens(size_t new_bytes) const {
 }
 
 // Tokens do not say which piece they came from. So this takes the nearest piece whose text stands
-// just after the token, or else the one that is as far into the request.
-Miss Served::miss_at(Reason reason, size_t token, size_t lost) const {
+// just after the token or is reasoning that is `gone` from there, or else the one that is as far
+// into the request.
+Miss Served::miss_at(Reason reason, size_t token, size_t lost, std::string_view gone) const {
   constexpr size_t kProbe = 16;
   Miss miss{.reason = reason, .lost_tokens = lost};
   size_t before = 0;
@@ -54,6 +55,7 @@ Miss Served::miss_at(Reason reason, size_t token, size_t lost) const {
       const std::string_view start =
           slot->name.empty() ? trim(slot->text).substr(0, kProbe) : slot->name;
       gap = start.empty() || slot->is_tool() ? SIZE_MAX : after.find(start);
+      if (slot->kind == Piece::Kind::kReasoning && gone.find(start) != std::string::npos) gap = 0;
       at = gap == SIZE_MAX ? guess : 0;
     }
     const std::tuple rank{gap,
@@ -110,9 +112,9 @@ std::optional<Miss> Served::rewrite(const Branch& earlier, bool continues) const
   const size_t doubt =
       facts.cached_tokens > same + 1 ? (facts.prompt_tokens - facts.cached_tokens) / 2 : 0;
   if (lost < kFewTokens + doubt) return std::nullopt;
-  Miss miss = miss_at(Reason::kTemplate, same, lost);
   size_t before = 0;
   const std::string was = spell_around(facts, earlier.tokens, same, before);
+  Miss miss = miss_at(Reason::kTemplate, same, lost, std::string_view(was).substr(before));
   miss.was = excerpt_at(was, before);
   return miss;
 }

@@ -23,6 +23,8 @@ struct CacheFacts {
   int64_t started_ms = 0;
   int64_t ended_ms = 0;
   std::function<std::string(TokenSpan)> spell;
+  /// The template shows no reasoning from before a user's message, whether it is sent or not.
+  bool drops_reasoning = false;
 
   TokenSpan prompt() const { return TokenSpan(tokens).first(prompt_tokens); }
 };
@@ -44,7 +46,7 @@ struct Served {
   std::optional<Miss> rewrite(const Branch& earlier, bool continues) const;
 
  private:
-  Miss miss_at(Reason reason, size_t token, size_t lost) const;
+  Miss miss_at(Reason reason, size_t token, size_t lost, std::string_view gone = {}) const;
 };
 
 }  // namespace reprise::insight

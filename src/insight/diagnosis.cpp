@@ -39,13 +39,45 @@ Json brief_settings(Json settings, const Conversation& conversation) {
   return settings;
 }
 
+// A provider has cached less than half of the `known` tokens.
+std::optional<Miss> unused_prefix(const Branch& earlier, const Logged& logged, size_t known) {
+  constexpr size_t kNotable = 256;
+  constexpr size_t kUsualMinimum = 1024;
+  constexpr int64_t kUsualSeconds = 300;
+  if (!logged.cached_tokens || known < kNotable || 2 * *logged.cached_tokens >= known)
+    return std::nullopt;
+  Miss miss{.reason = Reason::kUpstream, .lost_tokens = known - *logged.cached_tokens};
+  const int64_t pause =
+      logged.time && earlier.ended_ms > 0 ? (*logged.time - earlier.ended_ms) / 1000 : 0;
+  if (logged.needs_marker && earlier.marked_seconds == 0) {
+    miss.reason = Reason::kNoMarker;
+  } else if (known < kUsualMinimum) {
+    miss.reason = Reason::kTooShort;
+  } else if (pause > std::max(earlier.marked_seconds, kUsualSeconds)) {
+    miss.reason = Reason::kExpired;
+    miss.advice = fmt::format("The pause was {} s.", pause);
+  }
+  return miss;
+}
+
+// Whether the first difference is reasoning that the client has left out, with a user's message
+// after it.
+bool omits_old_reasoning(Outline earlier, Outline later) {
+  const size_t same = common_start(earlier, later).pieces;
+  return same < std::min(earlier.size(), later.size()) &&
+         earlier[same]->kind == Piece::Kind::kReasoning &&
+         later[same]->kind != Piece::Kind::kReasoning && later.back()->role == Role::kUser;
+}
+
 // Whether a difference between two conversations loses enough to speak of. Their openings do
-// differ, such as by a project's name, and only what changes by itself is always a mistake.
-bool is_notable(Reason reason, size_t lost_bytes, size_t total_bytes) {
+// differ, such as by a project's name, and only what changes by itself is always a mistake, unless
+// it is in the question.
+bool is_notable(Reason reason, bool in_question, size_t lost_bytes, size_t total_bytes) {
   constexpr size_t kLine = 64;
   constexpr size_t kParagraph = 256;
   constexpr size_t kPage = 2000;
-  if (reason == Reason::kTimestamp || reason == Reason::kIdentifier) return lost_bytes >= kLine;
+  if (!in_question && (reason == Reason::kTimestamp || reason == Reason::kIdentifier))
+    return lost_bytes >= kLine;
   return lost_bytes >= std::clamp(total_bytes / 10, kParagraph, kPage);
 }
 
@@ -163,7 +195,8 @@ class Diagnoser::Case {
     const Overlap shared = overlap(was, own.slots, known_bytes);
     Change change{&earlier, shared.same_conversation, std::nullopt, shared.repeated};
     constexpr size_t kGrades = 10;
-    change.likeness = {start.pieces, shared.has_all, shared.has_newest, shared.same_dialogue,
+    change.likeness = {
+        start.pieces, shared.has_all, shared.has_newest, shared.same_dialogue,
         ((kGrades * shared.shared) + (total_bytes / 2)) / std::max<size_t>(total_bytes, 1)};
     if (earlier.root != own.root) {
       change.same_conversation |= start.pieces == was.size();
@@ -172,14 +205,21 @@ class Diagnoser::Case {
     } else {
       change.miss = first_difference(was, own.slots, conversation);
     }
-    if (known_bytes == total_bytes) change.miss.reset();
+    // Another request has had all that the two have in common, and their difference too.
+    const bool is_passed = change.repeated_bytes == 0 && start.pieces < own.slots.size() &&
+                           known_bytes >= weight_of(Outline(own.slots).first(start.pieces + 1));
+    if (known_bytes == total_bytes || is_passed) {
+      change.miss.reset();
+      change.same_conversation &= !is_passed;
+    }
     if (!change.miss) return change;
     if (change.miss->reason == Reason::kCompacted && start.pieces > 0 &&
         total_bytes < weight_of(was))
       change.same_conversation = true;
     if (!change.same_conversation &&
         (has_fewer_tools(was, own.slots) ||
-         !is_notable(change.miss->reason, change.repeated_bytes, total_bytes)))
+         !is_notable(change.miss->reason, start.pieces + 1 == own.slots.size(),
+                     change.repeated_bytes, total_bytes)))
       change.miss.reset();
     return change;
   }
@@ -190,14 +230,19 @@ class Diagnoser::Case {
 
 Diagnoser::Diagnoser(size_t most_bytes) : secret_(random_bits()), history_(most_bytes) {}
 
-Diagnosis Diagnoser::estimate(const Sighting& sighting, std::optional<size_t> prompt_tokens) {
+Diagnosis Diagnoser::estimate(const Sighting& sighting, const Logged& logged) {
   Case seen(*this, sighting, true);
-  const size_t total = prompt_tokens.value_or(ceil_div(seen.total_bytes, kBytesAToken));
+  const size_t total = logged.prompt_tokens.value_or(ceil_div(seen.total_bytes, kBytesAToken));
   const auto tokens_in = [&](size_t bytes) {
     return bytes * total / std::max<size_t>(seen.total_bytes, 1);
   };
   Case::Change change = seen.find_change();
   if (change.miss) change.miss->lost_tokens = std::max<size_t>(tokens_in(change.repeated_bytes), 1);
+  if (!change.miss && change.earlier != nullptr)
+    change.miss = unused_prefix(*change.earlier, logged, tokens_in(seen.known_bytes));
+  if (change.miss && change.miss->path.empty())
+    locate_owner(seen.conversation, seen.own.slots.front(), *change.miss);
+  seen.own.ended_ms = logged.time.value_or(0);
   return seen.conclude(change, change.miss, total, tokens_in(seen.known_bytes));
 }
 
@@ -223,6 +268,9 @@ Diagnosis Diagnoser::diagnose(const Sighting& sighting, CacheFacts facts) {
         facts.cached_tokens + 1 < facts.prompt_tokens) {
       miss = change.miss;
       miss->lost_tokens = std::max<size_t>(lost, 1);
+      if (facts.drops_reasoning && miss->reason == Reason::kHistoryEdited &&
+          omits_old_reasoning(earlier->slots, seen.own.slots))
+        miss->reason = Reason::kTemplate;
     }
   }
   if (!miss && earlier != nullptr) {

@@ -23,6 +23,16 @@ struct Sighting {
   std::optional<Message> reply;
 };
 
+/// What a log says of a request.
+struct Logged {
+  std::optional<size_t> prompt_tokens;
+  std::optional<size_t> cached_tokens;
+  /// In Unix milliseconds.
+  std::optional<int64_t> time;
+  /// Its API caches nothing without a marker.
+  bool needs_marker = false;
+};
+
 struct Diagnosis {
   /// The id of its conversation's first request.
   std::string conversation;
@@ -45,8 +55,7 @@ class Diagnoser {
   Diagnosis diagnose(const Sighting& sighting, CacheFacts facts);
 
   /// For a request in a log, as a cache that keeps all and normalises nothing would see it.
-  /// `prompt_tokens` is what its provider counted, if that is known.
-  Diagnosis estimate(const Sighting& sighting, std::optional<size_t> prompt_tokens);
+  Diagnosis estimate(const Sighting& sighting, const Logged& logged);
 
   /// Beside the request `earlier_id`. It is not remembered.
   Comparison compare(const Sighting& sighting, TokenSpan prompt, const std::string& earlier_id);

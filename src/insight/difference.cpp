@@ -36,12 +36,27 @@ bool is_same_json(const std::string& a, const std::string& b) {
 bool speaks_of_summary(std::string_view start) {
   const std::string text = lowercase(start.substr(0, 400));
   const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
-  return has("what did we do so far") || has("<state_snapshot>") || has("<summary>") ||
-         text.starts_with("summary:") ||
+  if (has("what did we do so far")) return true;
+  const auto asks = [&](const char* words) { return text.starts_with(words); };
+  if (std::ranges::any_of(std::array{"write", "summarize ", "summarise ", "give", "make", "create",
+                                     "please", "can you", "could you", "what", "how"},
+                          asks))
+    return false;
+  return has("<state_snapshot>") || has("<summary>") || text.starts_with("summary:") ||
          ((has("summar") || has("compact")) &&
           std::ranges::any_of(std::array{"conversation", "session", "earlier", "previous", "so far",
                                          "history", "another language model"},
                               has));
+}
+
+// As in "[earlier messages omitted]".
+bool marks_gap(std::string_view whole) {
+  constexpr size_t kShort = 120;
+  const std::string text = lowercase(whole.substr(0, kShort));
+  return whole.size() <= kShort &&
+         std::ranges::any_of(
+             std::array{"truncated", "omitted", "removed", "dropped", "trimmed"},
+             [&](const char* word) { return text.find(word) != std::string::npos; });
 }
 
 // `was` and `now` start with the first pieces that differ.
@@ -94,6 +109,7 @@ class Difference {
                    [&](const Slot& slot) { return slot->is_tool() && !had.contains(slot->name); });
                added != now_.end()) {
       locate_owner(conversation_, *added, miss_);
+      miss_.was.clear();
       miss_.now = excerpt_at((*added)->text, 0);
       miss_.advice = fmt::format("The tool {} was added.", excerpt((*added)->name));
     } else {
@@ -146,6 +162,11 @@ class Difference {
 
     if (gap_ == 0 && is_swap()) {
       miss_.reason = Reason::kReordered;
+    } else if (a.is_dialogue() && inserted == 1 && lost_messages >= 2 && marks_gap(b.text)) {
+      miss_.reason = Reason::kHistoryTruncated;
+    } else if (has_summary_in_system()) {
+      describe_text(a.text);
+      miss_.reason = Reason::kCompacted;
     } else if (a.is_dialogue() && (!is_version || (has_summary && lost_messages > 2)) &&
                inserted > 0 && lost_messages >= 2 &&
                (agree ? lost_messages > new_messages || has_summary : has_summary)) {
@@ -167,7 +188,8 @@ class Difference {
     if (!was_[0]->is_dialogue() && is_opening()) {
       miss_.reason = Reason::kTextChanged;
       miss_.area = Miss::Area::kSystem;
-    } else if (messages > 0 && starts_message && (is_opening() || messages >= 4)) {
+    } else if (messages > 0 && starts_message &&
+               (is_opening() || messages >= (replies_before() == 1 ? 2 : 4))) {
       miss_.reason = Reason::kHistoryTruncated;
     }
     miss_.advice =
@@ -223,11 +245,27 @@ class Difference {
     return change;
   }
 
-  // No reply comes before the difference.
-  bool is_opening() const {
-    return std::ranges::none_of(before_,
-                                [](const Slot& slot) { return slot->role == Role::kAssistant; });
+  // The system prompt has changed where it speaks of a summary, and the first turn is gone.
+  bool has_summary_in_system() const {
+    constexpr size_t kNear = 200;
+    if (was_[0]->is_dialogue() || now_[0]->is_dialogue() || was_.size() < 4) return false;
+    const std::string_view text = now_[0]->text;
+    const size_t at = common_prefix_size(was_[0]->text, text);
+    return (speaks_of_summary(text.substr(at)) ||
+            speaks_of_summary(text.substr(at - std::min(at, kNear)))) &&
+           std::ranges::none_of(now_,
+                                [&](const Slot& slot) { return slot->hash == was_[1]->hash; });
   }
+
+  size_t replies_before() const {
+    std::set<uint32_t> replies;
+    for (const Slot& slot : before_) {
+      if (slot->role == Role::kAssistant) replies.insert(slot.owner);
+    }
+    return replies.size();
+  }
+
+  bool is_opening() const { return replies_before() == 0; }
 
   // Their first pieces are the same ones, in another order.
   bool is_swap() const {

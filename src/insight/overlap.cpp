@@ -106,12 +106,17 @@ Overlap overlap(Outline earlier, Outline later, size_t cached) {
     position += slot->weight();
   }
 
+  constexpr size_t kMoreThanAPhrase = 128;
   const bool has_newest = earlier.back()->is_dialogue() && after.contains(earlier.back()->hash);
   result.has_newest = has_newest;
-  result.has_all = has_newest && std::ranges::all_of(earlier, [&](const Slot& slot) { return !slot->is_dialogue() || after.contains(slot->hash); });
-  const bool has_much =
-      dialogue > 0 && 4 * dialogue >= std::min(dialogue_weight(earlier), dialogue_weight(later));
-  const bool replaces_newest = parts_in_dialogue && earlier.size() == 1;
+  result.has_all = has_newest && std::ranges::all_of(earlier, [&](const Slot& slot) {
+                     return !slot->is_dialogue() || after.contains(slot->hash);
+                   });
+  const bool has_much = dialogue >= kMoreThanAPhrase &&
+                        4 * dialogue >= std::min(dialogue_weight(earlier), dialogue_weight(later));
+  const bool replaces_newest =
+      earlier.size() == 1 && earlier[0]->is_dialogue() &&
+      (parts_in_dialogue || are_similar(*earlier[0].piece, *later[0].piece));
   result.same_conversation = is_answered ? has_newest || has_much || replaces_newest
                                          : has_newest && 2 * result.shared >= total;
   return result;

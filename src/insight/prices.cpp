@@ -43,7 +43,7 @@ void Prices::read(const Json& models, const std::string& file) {
       const Json& value = member(holder, key);
       if (value.is_null() && usual) return *usual;
       if (!value.is_number() || value < 0)
-        throw Error("{}: '{}' of {} must be a number, in dollars a million tokens", file, key,
+        throw Error("{}: '{}' of {} must be 0 or more, in dollars a million tokens", file, key,
                     excerpt(model));
       return value.get<double>();
     };

@@ -105,7 +105,7 @@ std::string Report::text() const {
   text +=
       fmt::format("\nCost       {}{}", all_.priced > 0 ? about : "", dollars(report.at("cost")));
   if (all_.priced < all_.requests)
-    text += fmt::format("; {} requests have no price (see --model and --prices)",
+    text += fmt::format("; no price for {} of them (see --model and --prices)",
                         grouped(all_.requests - all_.priced));
   if (estimated_)
     text += "\n\nTokens are estimates, at four bytes each, where the log has no usage.";

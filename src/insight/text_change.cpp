@@ -21,12 +21,19 @@ size_t character_start(std::string_view text, size_t at) {
   return at;
 }
 
+std::string_view after_whitespace(std::string_view text) {
+  constexpr std::string_view kNoBreak = "\u00A0";
+  for (text = trim_start(text); text.starts_with(kNoBreak);)
+    text = trim_start(text.substr(kNoBreak.size()));
+  return text;
+}
+
 // Whether the texts go on alike for a while, but for whitespace.
 bool differ_in_whitespace(std::string_view was, std::string_view now) {
   constexpr size_t kEnough = 64;
   for (size_t same = 0; same < kEnough; ++same) {
-    was = trim_start(was);
-    now = trim_start(now);
+    was = after_whitespace(was);
+    now = after_whitespace(now);
     if (was.empty() || now.empty()) return was.empty() && now.empty();
     if (was[0] != now[0]) return false;
     was.remove_prefix(1);

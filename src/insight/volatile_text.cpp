@@ -111,9 +111,38 @@ bool is_half_of_day(std::string_view word) {
   return lower == "am" || lower == "pm";
 }
 
+bool is_id_label(std::string_view label) {
+  const std::string lower = lowercase(label);
+  return lower == "id" || lower == "uuid" || lower == "guid" || lower == "nonce" ||
+         label.ends_with("Id") || label.ends_with("ID");
+}
+
+// As in "Today: 12/30", "the year is 2026" or "datetime(2026, 12, 30, 8, 43)".
+bool has_time_label(Word word) {
+  constexpr std::array<std::string_view, 13> kLabels = {
+      "today", "now",   "date", "time", "datetime", "timestamp", "clock",
+      "year",  "month", "day",  "hour", "minute",   "week"};
+  constexpr size_t kMostWords = 8;
+  for (size_t words = 0; words < kMostWords; ++words) {
+    word = word.previous();
+    if (std::ranges::count(kLabels, lowercase(word.text)) > 0) return true;
+    if (word.text != "is" && !is_day_or_year(word.text)) break;
+  }
+  return false;
+}
+
+// As in 14h30, Q4, W52, "11 o'clock" or "5 minutes ago".
+bool has_time_unit(const Word& word) {
+  std::string shape(word.text);
+  std::ranges::replace_if(shape, is_digit, '9');
+  return shape == "9h99" || shape == "99h99" || shape == "Q9" || shape == "W99" ||
+         word.after.starts_with(" o'clock") || word.next().next().text == "ago";
+}
+
 }  // namespace
 
 bool is_time_at(std::string_view text, size_t at) {
+  if (is_id_label(Word(text, at, "-_").previous().text)) return false;
   if (is_numeric_time(Word(text, at, "-/.:+").text)) return true;
   const Word word(text, at);
   const Word previous = word.previous();
@@ -123,7 +152,9 @@ bool is_time_at(std::string_view text, size_t at) {
            is_day_or_year(previous.text) || is_day_or_year(next.text);
   }
   if (is_half_of_day(word.text)) return is_digit(word.text[0]) || is_day_or_year(previous.text);
+  if (has_time_unit(word)) return true;
   if (!is_day_or_year(word.text)) return false;
+  if (has_time_label(word)) return true;
   for (const std::string_view unit : {"年", "月", "日", "時", "时", "点", "分", "秒"}) {
     if (word.after.starts_with(unit)) return true;
   }
@@ -141,18 +172,17 @@ bool is_identifier_at(std::string_view text, size_t at) {
   const bool is_hex =
       part.text.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
   const bool is_number = digits == word.text.size();
-  if ((is_hex && part.text.size() >= 8 && !is_number) ||
+  if ((is_hex && part.text.size() >= (digits > 0 ? 7 : 8) && !is_number) ||
+      (word.text.starts_with("tmp") && word.text.size() >= 9) ||
       (word.text.size() >= 8 && digits >= 3 && !is_number) ||
       (part.text.size() >= 16 && digits > 0))
     return true;
 
-  constexpr std::array<std::string_view, 15> kLabels = {
-      "nonce", "session", "trace", "request", "req", "run",  "token", "seed",
-      "msg",   "message", "turn",  "counter", "pid", "hash", "cch"};
+  constexpr std::array<std::string_view, 14> kLabels = {
+      "session", "trace",   "request", "req",     "run", "token", "seed",
+      "msg",     "message", "turn",    "counter", "pid", "hash",  "cch"};
   const auto is_label = [&](std::string_view label) {
-    const std::string lower = lowercase(label);
-    return lower == "id" || lower == "uuid" || lower == "guid" || label.ends_with("Id") ||
-           label.ends_with("ID") || (digits > 0 && std::ranges::count(kLabels, lower) > 0);
+    return is_id_label(label) || (digits > 0 && std::ranges::count(kLabels, lowercase(label)) > 0);
   };
   const Word label = word.previous();
   return is_label(label.text) || is_label(part.previous().text) ||

@@ -40,6 +40,7 @@ class PromptBuilder {
   /// `now` gives Unix seconds. A prompt must leave room for a reply within `context`.
   PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now);
 
+  const TemplateTraits& traits() const { return traits_; }
   const ReplyFormat& format() const { return traits_.format; }
 
   /// `space` is the request's namespace in the cache. Throws RequestError if the template refuses

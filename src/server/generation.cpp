@@ -265,7 +265,8 @@ void Generation::conclude() {
                    shared.seen_tokens,
                    started_ms_,
                    unix_milliseconds(),
-                   spell};
+                   spell,
+                   !local_.prompts.traits().reasoning_before_user};
   }
   local_.observer.observe(std::move(ended));
 }

@@ -217,3 +217,61 @@ def test_a_log_reads_the_same_however_it_is_saved_and_a_bad_line_is_only_named(t
     records, refused = found(b"\n".join(lines[:2] + bad + lines[2:]))
     assert records == clean and [line["line"] for line in refused] == [3, 4, 5, 6, 7]
     assert "line 5 is left out" in run("explain", tmp_path / "log.jsonl").stderr
+
+
+def chat(*turns, system=RULES):
+    roles = itertools.cycle(["user", "assistant"])
+    messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
+    return {"messages": [{"role": "system", "content": system}, *messages]}
+
+
+def test_other_conversations_with_like_turns_raise_no_alarm(tmp_path):
+    chats = [
+        [
+            "Hi",
+            "Hello!",
+            trouble,
+            "What is your order number?",
+            f"It is {number}",
+            "Done.",
+            "Thanks",
+        ]
+        for number, trouble in enumerate(["A refund", "It is late", "It is late", "A refund"])
+    ]
+    requests = [chat(*turns[:length]) for length in (1, 3, 5, 7) for turns in chats]
+    requests += [chat(f"Where is order id {id}? " + prose(25, 0)) for id in (88123, 99341)]
+    requests += [chat("Write a summary of our previous conversation.")]
+    assert misses(tmp_path, requests) == [None] * len(requests)
+
+
+def test_windows_and_summaries_in_their_other_forms(tmp_path):
+    turns = [prose(30, turn) for turn in range(9)]
+    for later, reason in (
+        (chat(*turns[:2], *turns[4:]), "history_truncated"),
+        (chat("[earlier messages truncated]", *turns[3:]), "history_truncated"),
+        (chat(*turns[4:], system=RULES + "\nSummary of the conversation: fine."), "compacted"),
+    ):
+        assert misses(tmp_path, [chat(*turns[:7]), later])[1]["reason"] == reason
+
+
+@pytest.mark.parametrize(
+    ("marker", "tokens", "pause", "reason"),
+    [
+        (None, 5000, 9, "no_marker"),
+        ({}, 500, 9, "too_short"),
+        ({}, 5000, 400, "expired"),
+        ({"ttl": "1h"}, 5000, 400, "upstream"),
+    ],
+)
+def test_an_unchanged_prefix_that_a_provider_did_not_reuse(tmp_path, marker, tokens, pause, reason):
+    body = {"system": RULES, "messages": user("Go"), "cache_control": marker}
+    response = {"usage": {"input_tokens": tokens, "cache_read_input_tokens": 0}}
+    lines = [{"body": body, "time": 1e9 + time, "response": response} for time in (0, pause)]
+    assert [miss and miss["reason"] for miss in misses(tmp_path, lines)] == [None, reason]
+
+
+def test_a_gzipped_log_that_was_cut_off_is_read_as_far_as_it_goes(tmp_path):
+    lines = (json.dumps(chat(prose(200, number))) + "\n" for number in range(20))
+    (tmp_path / "cut.gz").write_bytes(gzip.compress("".join(lines).encode())[:-100])
+    result = report("explain", tmp_path / "cut.gz")
+    assert len(result["requests"]) == 19 and "end of file" in result["bad_lines"][-1]["error"]

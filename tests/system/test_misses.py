@@ -149,7 +149,7 @@ def test_a_template_that_drops_reasoning_or_reads_a_setting_is_named(tiny_file):
         drop = {"extra_body": {"chat_template_kwargs": {"preserve_thinking": False}}}
         server.chat(messages, max_tokens=0, **drop)
         miss = server.record(server.chat(messages + user("Next"), max_tokens=0, **drop))["miss"]
-        assert miss["reason"] == "template" and miss["path"].startswith("messages[2]")
+        assert miss["reason"] == "template" and miss["path"] == "messages[2].reasoning_content"
         assert "Think it over." in miss["was"] and miss["lost_tokens"] > 900
         miss = server.record(
             server.chat(messages + user("Next"), max_tokens=0, reasoning_effort="low", **drop)
@@ -159,6 +159,13 @@ def test_a_template_that_drops_reasoning_or_reads_a_setting_is_named(tiny_file):
             "reasoning_effort",
             '"low"',
         )
+
+
+def test_reasoning_that_the_template_would_have_dropped_is_not_the_clients_fault(tiny_file):
+    with Server(tiny_file, *template("qwen3")) as server:
+        server.chat(user("Go") + history(reasoning_content="Hm."), max_tokens=0)
+        reply = server.chat(user("Go") + history() + user("Next"), max_tokens=0)
+        assert server.record(reply)["miss"]["reason"] == "template"
 
 
 def test_eviction_and_a_missing_checkpoint_are_the_servers(tiny_files):
