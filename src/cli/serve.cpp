@@ -133,11 +133,11 @@ void serve(const ServeOptions& options) {
   if (disk)
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
 
-  Observer observer(options.model.cache_folder(), std::move(observing));
   Runtime runtime(*chosen.engine, budget, reuses, disk);
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
-      [time = options.template_time] { return time.value_or(unix_seconds()); }, observer);
+      [time = options.template_time] { return time.value_or(unix_seconds()); },
+      options.model.cache_folder(), std::move(observing));
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()

@@ -250,7 +250,7 @@ Diagnosis Diagnoser::diagnose(const Sighting& sighting, CacheFacts facts) {
   Case seen(*this, sighting, false);
   if (seen.own.slots.empty()) return {sighting.id};
   const Served served{seen.conversation, seen.own.slots, facts};
-  Case::Change change = seen.find_change();
+  const Case::Change change = seen.find_change();
   const Branch* earlier = change.earlier;
 
   std::optional<Miss> miss;

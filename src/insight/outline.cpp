@@ -24,7 +24,8 @@ std::vector<Piece::Chunk> cut_into_chunks(std::string_view text) {
     if (byte <= ' ') continue;
     recent = (recent << 4U) + (byte * kOdd);
     hash = (hash ^ byte) * kOdd;
-    if (++size < kLeast || (recent >> 27U != 0 && size < kMost)) continue;
+    ++size;
+    if (size < kLeast || (recent >> 27U != 0 && size < kMost)) continue;
     chunks.push_back({std::exchange(hash, 0), static_cast<uint32_t>(at + 1)});
     size = 0;
   }
@@ -49,6 +50,7 @@ size_t weight_of(Outline outline) {
 std::vector<Slot> PiecePool::outline(const Conversation& conversation, uint64_t scope,
                                      bool as_sent) {
   std::vector<Slot> slots;
+  slots.reserve(conversation.tools.size() + conversation.messages.size());
   for (const Tool& tool : conversation.tools) {
     slots.push_back({intern(Piece::Kind::kTool, Role::kSystem, tool.name,
                             dump_json(tool_definition(tool).at("function")), scope),

@@ -21,7 +21,7 @@ std::string plain_name(std::string_view model) {
 
 // Without a provider before it, or a date after it.
 std::string family_name(const std::string& name) {
-  std::string family = name.substr(name.rfind('/') + 1);
+  const std::string family = name.substr(name.rfind('/') + 1);
   const size_t date = family.rfind("-20");
   const bool is_dated = date != std::string::npos && family.size() - date >= 9 &&
                         family.find_first_not_of("-0123456789", date) == std::string::npos;

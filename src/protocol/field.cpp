@@ -21,8 +21,10 @@ Json parse_body(std::string_view body) {
 }
 
 Field Field::operator[](std::string_view key) const {
-  return Field(member(*this ? object() : *value_, key),
-               path_.empty() ? excerpt(key) : path_ + "." + excerpt(key));
+  std::string path;
+  path.reserve(path_.size() + 1 + key.size());
+  path.append(path_).append(path_.empty() ? "" : ".").append(excerpt(key));
+  return Field(member(*this ? object() : *value_, key), std::move(path));
 }
 
 Field Field::at(size_t index) const {

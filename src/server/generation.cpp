@@ -243,13 +243,17 @@ void Generation::conclude() {
   // A reply's last token is never computed.
   const size_t prompt_tokens = prompt_.size();
   const Tokens& sampled = choices_.front()->sampled();
-  if (!sampled.empty()) prompt_.insert(prompt_.end(), sampled.begin(), sampled.end() - 1);
+  if (!sampled.empty()) ended.sampled.assign(sampled.begin(), sampled.end() - 1);
   const Conversation* conversation = request_->conversation();
   const Delta& reply = replies_.front();
   if (conversation != nullptr && !conversation->continues && reply.finish && !reply.parts.empty()) {
     ended.reply = as_received(reply.message());
-    if (replies_.size() == 1)
-      local_.look_ahead.prepare(id_, request_, *ended.reply, prompt_, space_);
+  }
+  if (replies_.size() == 1) {
+    ended.look_ahead = [&ahead = local_.look_ahead, id = id_, request = request_, space = space_](
+                           const Message& message, const Tokens& tokens) {
+      ahead.prepare(id, request, message, tokens, space);
+    };
   }
   // One whose prefill was cut short would make the next seem evicted.
   const bool is_computed = shared.usage.cached_tokens + shared.computed_tokens >= prompt_tokens;

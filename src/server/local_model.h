@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -19,16 +20,17 @@ namespace reprise {
 struct LocalModel {
   /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
   LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
-             std::function<int64_t()> template_time, Observer& its_observer);
+             std::function<int64_t()> template_time, const std::filesystem::path& cache_folder,
+             ObserverOptions observing);
 
   std::string name;
   const Model& model;
   Runtime& runtime;
-  Observer& observer;
   PromptBuilder prompts;
   GrammarCompiler grammars;
   PinKeeper pins;
   LookAhead look_ahead;
+  Observer observer;  // Last, since its thread uses the others.
 };
 
 /// The namespace, in every tier, of a tenant's requests with this salt.

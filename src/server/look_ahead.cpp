@@ -4,10 +4,7 @@
 
 #include <exception>
 #include <memory>
-#include <thread>
 #include <utility>
-
-#include "base/clock.h"
 
 namespace reprise {
 namespace {
@@ -32,12 +29,9 @@ void LookAhead::prepare(std::string id, std::shared_ptr<const Request> request, 
                         Tokens computed, std::string space) {
   // With more than this waiting, the server is not idle.
   constexpr size_t kLongestQueue = 8;
-  constexpr std::chrono::milliseconds kReplyFirst{5};
-  if (!runtime_.reuses() || worker_.backlog() >= kLongestQueue) return;
+  if (worker_.backlog() >= kLongestQueue) return;
   worker_.post([this, id = std::move(id), request = std::move(request), reply = std::move(reply),
-                computed = std::move(computed), space = std::move(space),
-                due = Clock::now() + kReplyFirst]() mutable {
-    std::this_thread::sleep_until(due);
+                computed = std::move(computed), space = std::move(space)]() mutable {
     try {
       Conversation conversation = *request->conversation();
       conversation.messages.push_back(std::move(reply));

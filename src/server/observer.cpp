@@ -68,7 +68,7 @@ void Observer::observe(Ended ended) {
 void Observer::process(Ended& ended) {
   insight::Record& record = ended.record;
   record.conversation = record.id;
-  if (ended.facts) diagnose(ended);
+  if (ended.facts) diagnose(ended, std::move(*ended.facts));
   record.costs =
       prices_.costs(record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
   estimate_time_saved(ended);
@@ -77,12 +77,14 @@ void Observer::process(Ended& ended) {
   ledger_->add(tenant_label(ended.tenant), record);
 }
 
-void Observer::diagnose(Ended& ended) {
+void Observer::diagnose(Ended& ended, insight::CacheFacts facts) {
+  facts.tokens.reserve(facts.tokens.size() + ended.sampled.size());
+  facts.tokens.insert(facts.tokens.end(), ended.sampled.begin(), ended.sampled.end());
+  if (ended.reply && ended.look_ahead) ended.look_ahead(*ended.reply, facts.tokens);
   const insight::Sighting sighting{ended.record.id, ended.space, ended.request->prompts.front(),
                                    Json::object(), std::move(ended.reply)};
   const std::scoped_lock lock(diagnoser_mutex_);
-  insight::Diagnosis diagnosis =
-      diagnoser_.diagnose(sighting, std::move(ended.facts).value_or(insight::CacheFacts()));
+  insight::Diagnosis diagnosis = diagnoser_.diagnose(sighting, std::move(facts));
   ended.record.conversation = std::move(diagnosis.conversation);
   ended.record.earlier = std::move(diagnosis.earlier);
   ended.record.miss = std::move(diagnosis.miss);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -33,6 +34,10 @@ struct Ended {
   insight::Record record;
   /// None if it cannot be diagnosed.
   std::optional<insight::CacheFacts> facts;
+  /// What was computed of the reply, which the facts' tokens still lack.
+  Tokens sampled;
+  /// If set, is called with the reply and all those tokens.
+  std::function<void(const Message&, const Tokens&)> look_ahead;
 
   size_t computed_tokens = 0;
   size_t disk_tokens = 0;
@@ -62,7 +67,7 @@ class Observer {
  private:
   void catch_up();
   void process(Ended& ended);
-  void diagnose(Ended& ended);
+  void diagnose(Ended& ended, insight::CacheFacts facts);
   void estimate_time_saved(Ended& ended);
 
   insight::Prices prices_;

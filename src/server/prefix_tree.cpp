@@ -74,7 +74,7 @@ class MergedTree {
 
   void add_span(size_t first, size_t shared, size_t depth) {
     constexpr size_t kEnoughText = 400;
-    constexpr size_t kLead = 12;  // Tokens before the fork, to show where it is.
+    constexpr size_t kLead = 3;  // Tokens before the fork, to show where it is.
     const Node& start = nodes_[first];
     size_t last = first;
     size_t tokens = 0;
