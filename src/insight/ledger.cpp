@@ -45,9 +45,10 @@ constexpr const char* kLedgerSchema = R"(
 )";
 
 Database open_ledger(const std::filesystem::path& path) {
-  if (!path.empty()) return open_store(path, kLedgerSchema, kLedgerFormat);
-  Database database(path, 0);
-  database.script(kLedgerSchema);
+  Database database =
+      path.empty() ? Database(path, 0) : open_store(path, kLedgerSchema, kLedgerFormat);
+  // The journal would otherwise take 4 MiB beyond the ledger's size.
+  database.script(path.empty() ? kLedgerSchema : "PRAGMA wal_autocheckpoint = 128");
   return database;
 }
 

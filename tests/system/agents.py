@@ -20,6 +20,7 @@ from harness import OUTSIDE, Server, template, write_tiny
 from tools import closed
 
 COMMAND = "echo proof_$((6 * 7)) | tee proof.txt"
+CONTEXT = 131072
 TASK = "Run the command."
 
 
@@ -30,7 +31,11 @@ def write(path, text):
 
 def opencode(url, home, package):
     options = {"baseURL": url + "/v1", "apiKey": "none"}
-    provider = {"npm": package, "options": options, "models": {"local": {}}}
+    provider = {
+        "npm": package,
+        "options": options,
+        "models": {"local": {"limit": {"context": CONTEXT, "output": 8192}}},
+    }
     settings = {"model": "reprise/local", "provider": {"reprise": provider}, "share": "disabled"}
     write(home / ".config/opencode/opencode.json", settings)
     switches = "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"
@@ -43,6 +48,7 @@ def codex(url, home):
         f"""
         model = "local"
         model_provider = "reprise"
+        model_context_window = {CONTEXT}
         analytics.enabled = false
         model_providers.reprise = {{ name = "reprise", base_url = "{url}/v1" }}
         """,
@@ -52,7 +58,12 @@ def codex(url, home):
 
 def pi(url, home, api):
     base = url if api == "anthropic-messages" else url + "/v1"
-    provider = {"baseUrl": base, "api": api, "apiKey": "none", "models": [{"id": "local"}]}
+    provider = {
+        "baseUrl": base,
+        "api": api,
+        "apiKey": "none",
+        "models": [{"id": "local", "contextWindow": CONTEXT}],
+    }
     write(home / ".pi/agent/models.json", {"providers": {"reprise": provider}})
     command = ["pi", "--provider", "reprise", "--model", "local", "-p", TASK]
     return command, {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
@@ -118,14 +129,14 @@ def proxy(server, steps):
     return f"http://127.0.0.1:{front.server_port}"
 
 
-def run_agent(agent, folder, context=131072):
+def run_agent(agent, folder):
     set_flags, up = 0x8914, 1
     fcntl.ioctl(socket.socket(), set_flags, struct.pack("16sH22x", b"lo", up))
     home, project = folder / "home", folder / "project"
     project.mkdir()
     steps = []
     with Server(
-        write_tiny(folder / "model.gguf", context=context), *template("qwen3_coder")
+        write_tiny(folder / "model.gguf", context=CONTEXT), *template("qwen3_coder")
     ) as server:
         command, env = agent(proxy(server, steps), home)
         env |= {"HOME": str(home), "PATH": f"{OUTSIDE}/node_modules/.bin:{os.environ['PATH']}"}
