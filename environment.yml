@@ -23,6 +23,7 @@ dependencies:
   - simdjson=4
   - spdlog=1.17
   - xxhash=0.8
+  - yaml-cpp=0.8
   - zlib=1
 
   - gtest=1.17

@@ -21,11 +21,12 @@ reprise_library(model FOLDERS base PUBLIC llama PRIVATE reprise_bridge spdlog::s
 reprise_library(engine FOLDERS base model PRIVATE hwy::hwy spdlog::spdlog ${CMAKE_DL_LIBS})
 reprise_library(runtime FOLDERS base cache model engine PRIVATE reprise_bridge)
 reprise_library(prompt FOLDERS base chat model)
+reprise_library(compose FOLDERS base chat PRIVATE yaml-cpp::yaml-cpp)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
-reprise_library(server FOLDERS base chat cache model runtime prompt protocol insight
+reprise_library(server FOLDERS base chat cache model runtime prompt compose protocol insight
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
-reprise_library(bench FOLDERS base cache PRIVATE ZLIB::ZLIB)
+reprise_library(bench FOLDERS base cache chat protocol PRIVATE ZLIB::ZLIB)
 
 # Makes a text file the string literal that `#include <NAME.inc>` gives.
 function(reprise_embed target path)

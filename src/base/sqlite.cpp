@@ -106,21 +106,22 @@ void Database::check(int status) const {
   throw Error("cannot use {}: {}", path_.string(), reason);
 }
 
-Database open_store(const std::filesystem::path& path, const char* schema, int64_t format) {
+Database open_store(const std::filesystem::path& path, std::initializer_list<const char*> formats) {
   constexpr int kPatienceMs = 10'000;
-  const FolderLock lock(path.parent_path());
-  // SQLite would let others read it.
-  if (!std::filesystem::exists(path)) RawFile(path, RawFile::Mode::kWrite).write({});
-  Database database(path, kPatienceMs);
-  const int64_t found = database.run("PRAGMA user_version");
-  if (found > format)
-    throw Error("{} is of format {}, from a later release of reprise", path.string(), found);
-  if (found == 0) {
-    database.script(fmt::format("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {} "
-                                "PRAGMA user_version = {}; COMMIT",
-                                schema, format)
-                        .c_str());
+  std::optional<FolderLock> lock;
+  if (!path.empty()) {
+    lock.emplace(path.parent_path());
+    // SQLite would let others read it.
+    if (!std::filesystem::exists(path)) RawFile(path, RawFile::Mode::kWrite).write({});
   }
+  Database database(path, kPatienceMs);
+  auto format = static_cast<size_t>(database.run("PRAGMA user_version"));
+  if (format > formats.size())
+    throw Error("{} is of format {}, from a later release of reprise", path.string(), format);
+  if (format == 0) database.script("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL");
+  for (const char* script : std::span(formats).subspan(format))
+    database.script(
+        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", script, ++format).c_str());
   database.script("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
   return database;
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -105,9 +106,10 @@ class Database {
   std::unordered_map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
 };
 
-/// Opens a file that holds users' data, in a private folder, and gives a new one the tables of
-/// `schema`, as `format`. A commit outlasts a crash without waiting for the disk. Throws Error,
-/// also if the file is of a later format.
-Database open_store(const std::filesystem::path& path, const char* schema, int64_t format);
+/// Opens a file that holds users' data, in a private folder, or with an empty path one in memory.
+/// Each of `formats` is the script that makes that format from the one before, and those that the
+/// file lacks are run. A commit outlasts a crash without waiting for the disk. Throws Error, also
+/// if the file is of a later format.
+Database open_store(const std::filesystem::path& path, std::initializer_list<const char*> formats);
 
 }  // namespace reprise

@@ -79,6 +79,12 @@ HttpCall Client::call(const std::string& path, const Json& body) const {
           .body = dump_json(body)};
 }
 
+Json Client::get(const std::string& path) const {
+  const HttpReply reply = http_call({.url = target_.url + path, .token = target_.api_key});
+  if (!reply.ok()) throw Refused(target_.url + path, reply);
+  return parse_json(reply.body);
+}
+
 Json Client::post(const std::string& path, const Json& body) const {
   const HttpReply reply = http_call(call(path, body));
   if (!reply.ok()) throw Refused(target_.url + path, reply);

@@ -45,6 +45,7 @@ class Client {
   /// Nothing if the server does not say.
   std::optional<size_t> context() const { return context_; }
 
+  Json get(const std::string& path) const;
   Json post(const std::string& path, const Json& body) const;
 
   /// Sends a request of any of the APIs, with the model and streaming filled in.

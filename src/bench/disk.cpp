@@ -10,10 +10,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "base/machine.h"
 #include "base/tokens.h"
-#include "bench/client.h"
-#include "bench/server_process.h"
 #include "bench/workload.h"
 
 namespace reprise::bench {
@@ -21,12 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct OwnServer {
-  OwnServer(const DiskOptions& options, const fs::path& folder, const char* disk)
-      : process({options.program, "serve", options.model, "--threads",
-                 std::to_string(options.threads), "--engine", options.engine, "--cache-dir", folder,
-                 "--cache-disk", disk}),
-        client({.url = process.url(), .api_key = environment("REPRISE_API_KEY").value_or("")}) {
+struct DiskServer : OwnServer {
+  DiskServer(const DiskOptions& options, const fs::path& folder, const char* disk)
+      : OwnServer(options.launch.command(folder, {"--cache-disk", disk})) {
     time({0, 0}, std::nullopt);
   }
 
@@ -37,9 +31,6 @@ struct OwnServer {
       throw Error("{} tokens were cached, and not {}", run.cached_tokens.value_or(0), *cached);
     return run.ttft_ms;
   }
-
-  ServerProcess process;
-  Client client;
 };
 
 // Has the system drop its copies in memory, where it has a call for that.
@@ -63,11 +54,11 @@ Json run_disk(const DiskOptions& options) {
   std::vector<double> slowdowns;
   for (size_t round = 0; round < options.rounds; ++round) {
     fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
-    const TemporaryFolder folder(options.cache_folder);
+    const TemporaryFolder folder(options.launch.cache_folder);
     Tokens prompt;
     // They take turns to go first, so that a machine whose speed drifts treats both alike.
     for (const bool has_disk : {round % 2 == 0, round % 2 != 0}) {
-      const OwnServer server(options, folder.path(), has_disk ? kBudget : "0");
+      const DiskServer server(options, folder.path(), has_disk ? kBudget : "0");
       prompt = server.client.post("/tokenize", {{"content", skill_text("one", options.depth / 12)}})
                    .at("tokens")
                    .get<Tokens>();
@@ -76,12 +67,12 @@ Json run_disk(const DiskOptions& options) {
       std::this_thread::sleep_for(kWriteTime);
     }
     push_to_device(folder.path());
-    const OwnServer restarted(options, folder.path(), kBudget);
+    const DiskServer restarted(options, folder.path(), kBudget);
     times["restored"].push_back(restarted.time(prompt, prompt.size() - 1));
     speedups.push_back(times["cold"].back() / times["restored"].back());
     slowdowns.push_back(times["cold"].back() / times["cold_without_disk"].back());
   }
-  Json report = {{"model", options.model}, {"depth", options.depth}, {"threads", options.threads}};
+  Json report = {{"model", options.launch.model}, {"depth", options.depth}, {"threads", options.launch.threads}};
   for (const auto& [name, values] : times) report["ttft_ms"][name] = median(values);
   report["slowdown"] = median(slowdowns);
   report["speedup"] = median(speedups);

@@ -2,22 +2,17 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <string>
 
 #include "base/json.h"
+#include "bench/own_server.h"
 
 namespace reprise::bench {
 
 struct DiskOptions {
-  std::string program;  ///< reprise itself.
-  std::string model;    ///< The absolute path of a GGUF file.
-  /// Pages go into a folder within it, which is removed afterwards.
-  std::filesystem::path cache_folder;
-  size_t threads = 1;
+  Launch launch;
   size_t depth = 4000;
   size_t rounds = 5;
-  std::string engine = "auto";
 };
 
 /// Starts servers with and without a disk, and kills the former between requests. Throws Error.

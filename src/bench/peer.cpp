@@ -8,10 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/machine.h"
 #include "base/tokens.h"
-#include "bench/client.h"
-#include "bench/server_process.h"
 #include "bench/workload.h"
 
 namespace reprise::bench {
@@ -20,11 +17,9 @@ namespace {
 constexpr size_t kDecodeTokens = 128;
 constexpr size_t kOtherTokens = 512;
 
-struct Contender {
+struct Contender : OwnServer {
   Contender(std::string label, std::vector<std::string> command)
-      : name(std::move(label)),
-        process(std::move(command)),
-        client({.url = process.url(), .api_key = environment("REPRISE_API_KEY").value_or("")}) {}
+      : OwnServer(std::move(command)), name(std::move(label)) {}
 
   // The bias makes every server generate the same tokens, whatever its rounding.
   Measurement complete(const Tokens& prompt, size_t tokens) const {
@@ -73,8 +68,6 @@ struct Contender {
   }
 
   std::string name;
-  ServerProcess process;
-  Client client;
   std::vector<double> prefill;
   std::vector<double> decode;
 };
@@ -82,20 +75,19 @@ struct Contender {
 }  // namespace
 
 Json run_peer(const PeerOptions& options) {
-  const std::string threads = std::to_string(options.threads);
+  const std::string threads = std::to_string(options.launch.threads);
   const std::string context =
       std::to_string(options.streams * (options.depth + (2 * kDecodeTokens)));
-  const TemporaryFolder folder(options.cache_folder);
+  const TemporaryFolder folder(options.launch.cache_folder);
   std::list<Contender> contenders;
   contenders.emplace_back(
       "reprise",
-      std::vector<std::string>{options.program, "serve", options.model, "--threads", threads,
-                               "--engine", options.engine, "--cache-dir", folder.path()});
+      options.launch.command(folder.path()));
   // Which setting is faster depends on the CPU and the work, so the peer gets the better of both.
   for (const std::string flash : {"on", "off"}) {
     contenders.emplace_back("llama-server -fa " + flash,
                             std::vector<std::string>{
-                                std::filesystem::absolute(options.peer), "-m", options.model, "-t",
+                                std::filesystem::absolute(options.peer), "-m", options.launch.model, "-t",
                                 threads, "-tb", threads, "-c", context, "-np",
                                 std::to_string(options.streams), "--cache-ram", "0", "-fa", flash});
   }
@@ -120,10 +112,10 @@ Json run_peer(const PeerOptions& options) {
     for (Contender& contender : contenders) contender.time(prompts);
   }
 
-  Json report = {{"model", options.model},
+  Json report = {{"model", options.launch.model},
                  {"depth", options.depth},
                  {"streams", options.streams},
-                 {"threads", options.threads}};
+                 {"threads", options.launch.threads}};
   for (const auto& [work, speeds] :
        {std::pair{"prefill", &Contender::prefill}, {"decode", &Contender::decode}}) {
     double least_ratio = std::numeric_limits<double>::infinity();

@@ -2,23 +2,18 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <string>
 
 #include "base/json.h"
+#include "bench/own_server.h"
 
 namespace reprise::bench {
 
 struct PeerOptions {
-  std::string program;  ///< reprise itself.
+  Launch launch;
   std::string peer;
-  std::string model;  ///< The absolute path of a GGUF file.
-  /// Pages go into a folder within it, which is removed afterwards.
-  std::filesystem::path cache_folder;
-  size_t threads = 1;
   size_t depth = 4096;
   size_t rounds = 3;
-  std::string engine = "auto";
   size_t streams = 1;
   /// Short conversations that each server has before it is timed.
   size_t others = 0;

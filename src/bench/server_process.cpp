@@ -63,7 +63,8 @@ ServerProcess::ServerProcess(std::vector<std::string> command) : log_(std::tmpfi
 
   while (!is_healthy(url_)) {
     if (waitpid(process_, nullptr, WNOHANG) != 0) {
-      throw Error("{} ended before it was ready: {}", command[0], last_line());
+      const std::string text(trim(log()));
+      throw Error("{} ended before it was ready: {}", command[0], text.substr(text.rfind('\n') + 1));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
@@ -74,14 +75,14 @@ ServerProcess::~ServerProcess() {
   waitpid(process_, nullptr, 0);
 }
 
-std::string ServerProcess::last_line() const {
-  std::string last;
-  std::array<char, 512> line{};
-  std::fseek(log_.get(), 0, SEEK_SET);
-  while (std::fgets(line.data(), line.size(), log_.get()) != nullptr) {
-    if (!trim(line.data()).empty()) last = trim(line.data());
-  }
-  return last;
+// The server writes at the same position in the file, so that must not move.
+std::string ServerProcess::log() const {
+  std::string text;
+  std::array<char, 4096> block{};
+  for (ssize_t size = 0; (size = pread(fileno(log_.get()), block.data(), block.size(),
+                                       static_cast<off_t>(text.size()))) > 0;)
+    text.append(block.data(), static_cast<size_t>(size));
+  return text;
 }
 
 }  // namespace reprise::bench

@@ -20,10 +20,10 @@ class ServerProcess {
   ~ServerProcess();
 
   const std::string& url() const { return url_; }
+  /// All that it has printed so far.
+  std::string log() const;
 
  private:
-  std::string last_line() const;
-
   std::string url_;
   FileHandle log_;
   pid_t process_ = 0;

@@ -64,4 +64,9 @@ std::string task_text(size_t number) {
                      incident(random));
 }
 
+std::string answer_text(size_t number) {
+  std::mt19937_64 random(number);
+  return fmt::format("First {}.", remedy(random));
+}
+
 }  // namespace reprise::bench

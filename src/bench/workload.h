@@ -13,5 +13,6 @@ std::string skill_text(const std::string& edition, size_t rules);
 std::string document_text(size_t number);
 
 std::string task_text(size_t number);
+std::string answer_text(size_t number);
 
 }  // namespace reprise::bench

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 namespace reprise {
@@ -16,9 +17,26 @@ std::string ToolCall::text(bool custom) const {
   return custom && input.is_string() ? input.get<std::string>() : dump_json(arguments);
 }
 
+void Conversation::drop_passing() {
+  if (passing == 0) return;
+  const auto last = messages.end() - (continues ? 2 : 1);
+  last->content.resize(last->content.size() - std::exchange(passing, 0));
+  if (last->content.empty() && last->is_settled) messages.erase(last);
+}
+
 const Tool* find_tool(std::span<const Tool> tools, std::string_view name) {
   const auto found = std::ranges::find(tools, name, &Tool::name);
   return found == tools.end() ? nullptr : &*found;
+}
+
+void sort_tools(std::vector<Tool>& tools) {
+  const auto is_late = [](const Tool& tool) { return tool.loading == Tool::Loading::kLate; };
+  std::ranges::stable_sort(tools, {}, [&](const Tool& tool) {
+    return std::tuple(std::string_view(tool.name), is_late(tool), is_late(tool) ? ~tool.index : 0);
+  });
+  const auto repeats = std::ranges::unique(
+      tools, [&](const Tool& a, const Tool& b) { return a.name == b.name && is_late(b); });
+  tools.erase(repeats.begin(), repeats.end());
 }
 
 Json tool_definition(const Tool& tool) {

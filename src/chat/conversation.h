@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "chat/extras.h"
 
 namespace reprise {
 
@@ -19,6 +20,14 @@ enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
 std::string_view role_name(Role role);
 
 struct Tool {
+  enum class Loading : uint8_t {
+    kUpFront,
+    /// It is outside the prompt until a search finds it.
+    kDeferred,
+    /// The request defines it in the middle of the conversation.
+    kLate,
+  };
+
   /// As the model sees it. In a namespace, that is "namespace.name".
   std::string name;
   std::optional<std::string> description;
@@ -32,7 +41,11 @@ struct Tool {
   /// Of the object with its fields in the request, and its number in the order given there.
   std::string path;
   size_t index = 0;
+  Loading loading = Loading::kUpFront;
+  /// It is the search tool of the Responses API, and the client runs it.
+  bool searches = false;
 
+  bool is_up_front() const { return loading == Loading::kUpFront; }
   std::string bare_name() const { return name.substr(space.empty() ? 0 : space.size() + 1); }
 };
 
@@ -40,6 +53,9 @@ constexpr const char* kCustomInput = "input";
 
 /// Null if there is none.
 const Tool* find_tool(std::span<const Tool> tools, std::string_view name);
+
+/// By name. A late definition gives way to the request's own, and else to a later one.
+void sort_tools(std::vector<Tool>& tools);
 
 /// In the Chat API's shape, which is the one that templates expect.
 Json tool_definition(const Tool& tool);
@@ -87,6 +103,17 @@ struct Message {
   std::vector<Source> sources;
   std::string path;
   std::string reasoning_path;
+  Extras extras;
+  /// It stands for all earlier messages but the system prompt.
+  bool is_summary = false;
+  /// It comes from the server, with all that was loaded for it.
+  bool is_settled = false;
+  /// The bytes at either end of the content that were laid out there.
+  size_t added_before = 0;
+  size_t added_after = 0;
+
+  /// It is in a list of the request's, unlike `system` and `instructions`.
+  bool is_item() const { return path.ends_with(']'); }
 };
 
 struct Conversation {
@@ -100,6 +127,14 @@ struct Conversation {
   std::string effort_path;
   /// The last message is the start of the reply.
   bool continues = false;
+  Extras extras;
+  /// How many of the first messages are a handle's, if it starts with one.
+  std::optional<size_t> handle_messages;
+  /// The bytes of volatile values that end the last whole message, and that the next request lacks.
+  size_t passing = 0;
+
+  /// Leaves those out.
+  void drop_passing();
 };
 
 }  // namespace reprise

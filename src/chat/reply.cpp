@@ -1,11 +1,14 @@
 #include "chat/reply.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "base/text.h"
 
 namespace reprise {
 
 void Delta::add(Part part) {
-  if (part.kind != Part::Kind::kCall) {
+  if (part.is_prose()) {
     if (part.text.empty()) return;
     if (!parts.empty() && parts.back().kind == part.kind) {
       parts.back().text += part.text;
@@ -27,9 +30,19 @@ Message Delta::message() const {
   Message message{.role = Role::kAssistant};
   for (const Part& part : parts) {
     if (part.kind == Part::Kind::kCall) message.tool_calls.push_back(part.call);
-    (part.kind == Part::Kind::kReasoning ? message.reasoning : message.content) += part.text;
+    if (part.is_prose())
+      (part.kind == Part::Kind::kReasoning ? message.reasoning : message.content) += part.text;
+  }
+  for (std::string* text : {&message.content, &message.reasoning}) {
+    if (!is_utf8(*text)) *text = parse_json(dump_json(*text)).get<std::string>();
   }
   return message;
+}
+
+void Usage::add_round(const Usage& next) {
+  prompt_tokens = std::max(prompt_tokens, next.prompt_tokens);
+  completion_tokens += next.completion_tokens;
+  reasoning_tokens += next.reasoning_tokens;
 }
 
 }  // namespace reprise

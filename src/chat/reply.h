@@ -11,7 +11,7 @@
 
 namespace reprise {
 
-enum class Finish : uint8_t { kStop, kStopString, kToolCalls, kLength, kContextFull };
+enum class Finish : uint8_t { kStop, kStopString, kToolCalls, kLength, kContextFull, kCompacted };
 
 constexpr bool is_cut_off(Finish finish) {
   return finish == Finish::kLength || finish == Finish::kContextFull;
@@ -27,13 +27,21 @@ struct TokenScores {
   std::vector<PieceScore> top;
 };
 
-/// Some reasoning, some text, or a whole call.
+/// Some reasoning, some text, a whole call, or something that the server has done on the way.
 struct Part {
-  enum class Kind : uint8_t { kReasoning, kText, kCall };
+  enum class Kind : uint8_t { kReasoning, kText, kCall, kSearch, kFound, kCompaction };
 
   Kind kind = Kind::kText;
+  /// For a compaction, the summary.
   std::string text;
+  /// Also that of a search and of what it has found.
   ToolCall call;
+  /// The names of the tools found.
+  std::vector<std::string> found;
+  /// A compaction as `pack_messages` has it.
+  std::string packed;
+
+  bool is_prose() const { return kind == Kind::kReasoning || kind == Kind::kText; }
 };
 
 /// The next part of one reply. All of a reply's deltas appended are the whole reply.
@@ -51,7 +59,7 @@ struct Delta {
   void add(Part part);
   void append(const Delta& next);
 
-  /// As a client would send it back.
+  /// As a client would send it back, so with any bytes that are not UTF-8 replaced.
   Message message() const;
 };
 
@@ -69,6 +77,14 @@ struct Usage {
   /// Part of the completion tokens.
   size_t reasoning_tokens = 0;
   std::optional<Comparison> comparison;
+  /// That of each summary made on the way, which the counts above leave out.
+  std::vector<Usage> summaries;
+
+  /// The prompt tokens that were neither read nor written.
+  size_t plain_tokens() const { return prompt_tokens - cached_tokens - written_tokens; }
+
+  /// A round's prompt holds those before it, so the longest counts, and what the first had cached.
+  void add_round(const Usage& next);
 };
 
 }  // namespace reprise

@@ -55,6 +55,7 @@ struct Request {
   bool echo = false;
   bool stream = false;
   bool stream_usage = false;
+  LayoutOptions layout;
 
   /// Null if its prompts are raw.
   const Conversation* conversation() const { return std::get_if<Conversation>(&prompts.front()); }

@@ -4,6 +4,7 @@
 #include "bench/layouts.h"
 #include "bench/peer.h"
 #include "bench/replay.h"
+#include "bench/scenarios/scenarios.h"
 #include "bench/trace.h"
 #include "cli/flags.h"
 
@@ -69,59 +70,81 @@ void add_bench_layouts(CLI::App& bench) {
   set_report(command, [options] { return bench::run_layouts(*options); }, bench::layouts_table);
 }
 
-void add_bench_peer(CLI::App& bench, const std::string& program) {
-  auto options = std::make_shared<bench::PeerOptions>();
+void add_count(CLI::App& command, const char* flag, size_t& count, const char* help, int least,
+               int most) {
+  command.add_option(flag, count, help)->transform(between(least, most))->capture_default_str();
+}
+
+// A benchmark that starts servers of its own. The options last as long as the command.
+template <class Options>
+std::pair<CLI::App&, Options&> add_launching(CLI::App& bench, const std::string& program,
+                                             const char* name, const char* help,
+                                             Json (*run)(const Options&),
+                                             std::string (*table)(const Json&)) {
+  auto options = std::make_shared<Options>();
   auto model = std::make_shared<ModelOptions>();
-  options->program = program;
-  CLI::App& command =
-      *bench.add_subcommand("peer", "Time prefill and decoding beside llama-server");
+  options->launch.program = program;
+  CLI::App& command = *bench.add_subcommand(name, help);
   add_model(command, *model);
-  command.add_option("--peer", options->peer, "The path of llama-server")
+  add_engine(command, options->launch.engine);
+  add_threads(command, options->launch.threads);
+  const auto start = [options, model, run] {
+    options->launch.model = std::filesystem::absolute(model->locate());
+    options->launch.cache_folder = model->cache_folder();
+    return run(*options);
+  };
+  set_report(command, start, table);
+  return {command, *options};
+}
+
+void add_bench_peer(CLI::App& bench, const std::string& program) {
+  const auto [command, options] =
+      add_launching(bench, program, "peer", "Time prefill and decoding beside llama-server",
+                    bench::run_peer, bench::peer_table);
+  command.add_option("--peer", options.peer, "The path of llama-server")
       ->required()
       ->check(CLI::ExistingFile);
-  command.add_option("--depth", options->depth, "Prompt tokens")
-      ->transform(between(16, 1 << 20))
-      ->capture_default_str();
-  command.add_option("--rounds", options->rounds, "Timed requests to each server")
-      ->transform(between(1, 100))
-      ->capture_default_str();
-  command.add_option("--streams", options->streams, "Prompts at once")
-      ->transform(between(1, 64))
-      ->capture_default_str();
-  command.add_option("--after", options->others, "Other conversations to run first")
-      ->transform(between(0, 1000))
-      ->capture_default_str();
-  add_engine(command, options->engine);
-  add_threads(command, options->threads);
-  const auto run = [options, model] {
-    options->model = std::filesystem::absolute(model->locate());
-    options->cache_folder = model->cache_folder();
-    return bench::run_peer(*options);
-  };
-  set_report(command, run, bench::peer_table);
+  add_count(command, "--depth", options.depth, "Prompt tokens", 16, 1 << 20);
+  add_count(command, "--rounds", options.rounds, "Timed requests to each server", 1, 100);
+  add_count(command, "--streams", options.streams, "Prompts at once", 1, 64);
+  add_count(command, "--after", options.others, "Other conversations to run first", 0, 1000);
 }
 
 void add_bench_disk(CLI::App& bench, const std::string& program) {
-  auto options = std::make_shared<bench::DiskOptions>();
-  auto model = std::make_shared<ModelOptions>();
-  options->program = program;
-  CLI::App& command =
-      *bench.add_subcommand("disk", "Time a prompt cold, and from disk after a kill");
-  add_model(command, *model);
-  command.add_option("--depth", options->depth, "Prompt tokens")
-      ->transform(between(16, 1 << 20))
-      ->capture_default_str();
-  command.add_option("--rounds", options->rounds, "Timed requests of each kind")
-      ->transform(between(1, 100))
-      ->capture_default_str();
-  add_engine(command, options->engine);
-  add_threads(command, options->threads);
-  const auto run = [options, model] {
-    options->model = std::filesystem::absolute(model->locate());
-    options->cache_folder = model->cache_folder();
-    return bench::run_disk(*options);
+  const auto [command, options] =
+      add_launching(bench, program, "disk", "Time a prompt cold, and from disk after a kill",
+                    bench::run_disk, bench::disk_table);
+  add_count(command, "--depth", options.depth, "Prompt tokens", 16, 1 << 20);
+  add_count(command, "--rounds", options.rounds, "Timed requests of each kind", 1, 100);
+}
+
+void add_scenarios(CLI::App& bench, const std::string& program) {
+  const auto add = [&](const char* name, const char* help, auto run) {
+    return add_launching(bench, program, name, help, run, bench::ways_table);
   };
-  set_report(command, run, bench::disk_table);
+  {
+    const auto [command, options] =
+        add("skills", "Compare --skills with a template that has sources first", bench::run_skills);
+    add_count(command, "--skills", options.skills, "Skills that take turns", 1, 1000);
+    add_count(command, "--skill-tokens", options.skill_tokens, "The size of each", 100, 1 << 17);
+    add_count(command, "--rounds", options.rounds, "Requests for each", 1, 100);
+  }
+  {
+    const auto [command, options] =
+        add("tools", "Compare deferred tools with sending all, and with swapping", bench::run_tools);
+    add_count(command, "--turns", options.turns, "Of the conversation", 0, 1000);
+    add_count(command, "--questions", options.questions, "For the model to answer", 0, 10'000);
+  }
+  {
+    const auto [command, options] =
+        add("compaction", "Compare compaction with a sliding window", bench::run_compaction);
+    add_count(command, "--turns", options.turns, "Of the conversation", 1, 10'000);
+    add_count(command, "--ctx-size", options.context, "The context", 2000, 1 << 20);
+  }
+  const auto [command, options] =
+      add("stabilize", "Compare a timestamp as sent, and with --stabilize", bench::run_stabilize);
+  add_count(command, "--policy-tokens", options.policy_tokens, "The text below it", 100, 1 << 17);
+  add_count(command, "--rounds", options.rounds, "Timed requests", 1, 100);
 }
 
 }  // namespace
@@ -133,6 +156,7 @@ void add_bench(CLI::App& app, const std::string& program) {
   add_bench_trace(bench);
   add_bench_peer(bench, program);
   add_bench_disk(bench, program);
+  add_scenarios(bench, program);
 }
 
 }  // namespace reprise

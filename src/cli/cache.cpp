@@ -10,6 +10,7 @@
 #include "server/handle_store.h"
 #include "server/observer.h"
 #include "server/response_store.h"
+#include "server/turn_store.h"
 
 namespace reprise {
 namespace {
@@ -92,6 +93,7 @@ Json cache_stats(const fs::path& cache_folder) {
           {"bytes", all.bytes},
           {"handles", HandleStore(cache_folder, unix_seconds).sweep()},
           {"responses", ResponseStore(cache_folder, unix_seconds).count()},
+          {"turns", TurnStore(cache_folder, unix_seconds).count()},
           {"model_bytes", bytes_under(cache_folder / "models")}};
 }
 
@@ -106,10 +108,11 @@ std::string cache_stats_table(const Json& report) {
       "Their size       {}\n"
       "Handles          {}\n"
       "Stored responses {}\n"
+      "Stored turns     {}\n"
       "Imported models  {}",
       report.at("folder").get<std::string>(), count("namespaces"), count("tokens"), count("pages"),
       count("checkpoints"), format_size(count("bytes")), count("handles"), count("responses"),
-      format_size(count("model_bytes")));
+      count("turns"), format_size(count("model_bytes")));
 }
 
 Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
@@ -130,6 +133,9 @@ Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
   ResponseStore responses(cache_folder, unix_seconds);
   const size_t stored = responses.count();
   if (also.responses) responses.clear();
+  TurnStore turns(cache_folder, unix_seconds);
+  const size_t added = turns.count();
+  if (also.turns) turns.clear();
   if (also.ledger && fs::exists(ledger_path(cache_folder)))
     insight::Ledger(ledger_path(cache_folder), SIZE_MAX).clear();
   return {{"folder", cache_folder.string()},
@@ -137,14 +143,16 @@ Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
           {"handles_removed", also.handles ? count : 0},
           {"handles_kept", also.handles ? 0 : count},
           {"responses_removed", also.responses ? stored : 0},
-          {"responses_kept", also.responses ? 0 : stored}};
+          {"responses_kept", also.responses ? 0 : stored},
+          {"turns_removed", also.turns ? added : 0},
+          {"turns_kept", also.turns ? 0 : added}};
 }
 
 std::string cache_cleared_text(const Json& report) {
   std::string text =
       fmt::format("Removed {} of pages from {}.", format_size(report.at("freed_bytes")),
                   report.at("folder").get<std::string>());
-  for (const std::string kind : {"handles", "responses"}) {
+  for (const std::string kind : {"handles", "responses", "turns"}) {
     if (const size_t removed = report.at(kind + "_removed"); removed > 0)
       text += fmt::format(" Stored {} removed: {}.", kind, removed);
     if (const size_t kept = report.at(kind + "_kept"); kept > 0)

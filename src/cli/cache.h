@@ -17,6 +17,7 @@ std::string cache_stats_table(const Json& report);
 struct AlsoClear {
   bool handles = false;
   bool responses = false;
+  bool turns = false;
   bool ledger = false;
 };
 

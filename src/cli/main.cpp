@@ -12,8 +12,10 @@
 #include "base/machine.h"
 #include "cli/bench.h"
 #include "cli/cache.h"
+#include "cli/compose.h"
 #include "cli/explain.h"
 #include "cli/flags.h"
+#include "cli/lint.h"
 #include "cli/plan.h"
 #include "cli/serve.h"
 
@@ -76,6 +78,14 @@ void add_prices(CLI::App& command, std::string& file) {
       ->check(CLI::ExistingFile);
 }
 
+void add_layout(CLI::App& command, ComposerOptions& options) {
+  command.add_option("--skills", options.skills, "A folder of Agent Skills")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->type_name("DIR");
+  command.add_flag("--stabilize", options.stabilize,
+                   "Move the current time and run ids from the system prompt to the prompt's end");
+}
+
 void add_serve(CLI::App& app) {
   auto options = std::make_shared<ServeOptions>();
   CLI::App& command =
@@ -113,6 +123,12 @@ void add_serve(CLI::App& app) {
                   "A Jinja file to use instead of the model's template")
       ->check(CLI::ExistingFile);
   add_template_date(command, options->template_time);
+  add_layout(command, options->composing);
+  command
+      .add_option("--compact-at", options->composing.compact_at,
+                  "Summarise old turns past this many prompt tokens [never]")
+      ->transform(between(kLeastCompactAt, 1 << 24))
+      ->type_name("TOKENS");
   add_size(command, "--ledger-size", options->ledger_bytes,
            "Disk for records of requests, or 0 for none [512MiB]");
   add_prices(command, options->prices);
@@ -143,6 +159,41 @@ void add_explain(CLI::App& app) {
   add_prices(command, options->prices);
   command.add_flag("--json", options->json, "Report as JSON");
   command.callback([options] { explain(*options); });
+}
+
+void add_compose(CLI::App& app) {
+  auto options = std::make_shared<ComposeOptions>();
+  CLI::App& command =
+      *app.add_subcommand("compose", "Print a request with its prompt laid out, for any provider");
+  command.add_option("REQUEST", options->request, "A JSON file, or - to read it")->required();
+  add_layout(command, options->layout);
+  command
+      .add_option_function<std::string>(
+          "--api",
+          [options](const std::string& name) {
+            options->api = name == "chat" ? Api::kChat : Api::kResponses;
+            if (name == "messages") options->api = Api::kMessages;
+          },
+          "The request's API [as its fields show]")
+      ->transform(CLI::IsMember({"chat", "messages", "responses"}, CLI::ignore_case));
+  command.callback([options] { fmt::println("{}", dump_json(compose_request(*options), 2)); });
+}
+
+void add_lint(CLI::App& app, int& status) {
+  auto options = std::make_shared<LintOptions>();
+  CLI::App& command =
+      *app.add_subcommand("lint", "Find what breaks the cache in Skills and prompt templates");
+  command.add_option("PATH", options->paths, "Templates, Skills, or folders of them")->required();
+  command
+      .add_option("--accept", options->accepted,
+                  "A finding that is meant, as FILE:LINE or some of its text; repeatable")
+      ->allow_extra_args(false);
+  const auto run = [options, &status] {
+    Json report = run_lint(*options);
+    status = report.at("open") == 0 ? 0 : 1;
+    return report;
+  };
+  set_report(command, run, lint_table);
 }
 
 void add_plan(CLI::App& app) {
@@ -182,6 +233,7 @@ void add_cache(CLI::App& app) {
   auto also = std::make_shared<AlsoClear>();
   clear.add_flag("--handles", also->handles, "Remove all tenants' handles too");
   clear.add_flag("--responses", also->responses, "Remove all stored responses too");
+  clear.add_flag("--turns", also->turns, "Remove all stored turns and summaries too");
   clear.add_flag("--ledger", also->ledger, "Remove all records of requests too");
   set_report(clear, [folder, also] { return clear_cache(folder(), *also); }, cache_cleared_text);
 }
@@ -197,6 +249,9 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   add_serve(app);
   add_explain(app);
+  add_compose(app);
+  int status = 0;
+  add_lint(app, status);
   add_plan(app);
   add_cache(app);
   add_bench(app, argv[0]);
@@ -211,7 +266,7 @@ int run(int argc, char** argv) {
         unknown.empty() ? error.what() : "'" + unknown.front() + "' is no command or flag here");
     return 2;
   }
-  return 0;
+  return status;
 }
 
 }  // namespace

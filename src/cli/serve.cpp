@@ -17,6 +17,7 @@
 #include "engine/choice.h"
 #include "model/source.h"
 #include "server/routes.h"
+#include "server/skill_warmer.h"
 
 namespace reprise {
 namespace {
@@ -127,7 +128,8 @@ void serve(const ServeOptions& options) {
   const EngineInfo& engine = chosen.engine->info();
   const std::optional<disk::Settings> disk =
       reuses ? plan_disk(options, model, engine) : std::nullopt;
-  const size_t pin_pages = budget.pin_pages(engine.page, options.pin_bytes, access.tenants());
+  const size_t pin_pages =
+      budget.pin_pages(engine.page, options.pin_bytes, access.tenants().size());
   spdlog::info("model: {}", model.file.path().string());
   log_budget(chosen, budget, reuses);
   if (disk)
@@ -137,13 +139,16 @@ void serve(const ServeOptions& options) {
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
       [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), std::move(observing));
+      options.model.cache_folder(), options.composing, std::move(observing));
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()
                    ? "no reasoning"
                    : fmt::format("reasoning in {}", format.reasoning.open));
   const Routes routes(server, local, options.model.cache_folder());
+  std::optional<SkillWarmer> warmer;
+  if (reuses && !options.composing.skills.empty())
+    warmer.emplace(local, access.tenants(), budget.cache_pages * engine.page.tokens / 2);
   catch_stop_signals();
   server.open();
   spdlog::info("dashboard: {}/", server.url());

@@ -7,6 +7,7 @@
 
 #include "engine/options.h"
 #include "server/access.h"
+#include "server/composer.h"
 
 namespace reprise {
 
@@ -33,6 +34,7 @@ struct ServeOptions {
   bool no_prefix_cache = false;
   std::optional<size_t> ledger_bytes;
   std::string prices;
+  ComposerOptions composing;
   /// The path of a file.
   std::string chat_template;
   /// The Unix seconds that a template reads instead of the clock.

@@ -9,9 +9,10 @@ const char* usual_fix(Reason reason) {
   switch (reason) {
     case Reason::kTimestamp:
       return "Move the date or time to the end of the newest user message, and leave earlier ones "
-             "as they were sent.";
+             "as they were sent. The field reprise.volatile, or --stabilize, does that for you.";
     case Reason::kIdentifier:
-      return "Leave the id out of the prompt, or move it to the end of the newest user message.";
+      return "Leave the id out of the prompt, or move it to the end of the newest user message. "
+             "The field reprise.volatile, or --stabilize, does that for you.";
     case Reason::kWhitespace:
       return "Send the text byte for byte as before: do not trim it, or change its line ends or "
              "indentation.";
@@ -20,14 +21,15 @@ const char* usual_fix(Reason reason) {
     case Reason::kTextChanged:
       return "Put the text that stays the same first, and what changes after it.";
     case Reason::kToolsChanged:
-      return "Send the same tools on every step, and narrow the choice with tool_choice.";
+      return "Send the same tools on every step, and narrow the choice with tool_choice. "
+             "Give rare ones defer_loading.";
     case Reason::kSettingChanged:
       return "Keep this setting the same for a whole conversation.";
     case Reason::kHistoryEdited:
       return "Send earlier messages back unchanged, and put what is new in a new message.";
     case Reason::kHistoryTruncated:
       return "A sliding window misses on every step. Drop or summarise many messages at once, and "
-             "then only append.";
+             "then only append, as --compact-at does.";
     case Reason::kCompacted:
       return "A summary replaced earlier messages, which costs one miss. Compact seldom, and keep "
              "the tools and system prompt.";

@@ -25,6 +25,8 @@ struct CacheFacts {
   std::function<std::string(TokenSpan)> spell;
   /// The template shows no reasoning from before a user's message, whether it is sent or not.
   bool drops_reasoning = false;
+  /// The tokens before its volatile values, if it has any. No later request is meant to have more.
+  size_t lasting_tokens = SIZE_MAX;
 
   TokenSpan prompt() const { return TokenSpan(tokens).first(prompt_tokens); }
 };

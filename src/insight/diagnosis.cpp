@@ -285,9 +285,10 @@ Diagnosis Diagnoser::diagnose(const Sighting& sighting, CacheFacts facts) {
   for (const Branch* branch : seen.relatives.all) consider(served.eviction(*branch));
   if (!miss) consider(served.missing_checkpoint());
 
-  const size_t prompt_tokens = facts.prompt_tokens;
+  const size_t prompt_tokens = std::min(facts.prompt_tokens, facts.lasting_tokens);
   const size_t cached_tokens = facts.cached_tokens;
   seen.own.ended_ms = facts.ended_ms;
+  facts.tokens.resize(std::min(facts.tokens.size(), facts.lasting_tokens));
   seen.own.tokens = std::move(facts.tokens);
   return seen.conclude(change, std::move(miss), prompt_tokens, cached_tokens);
 }

@@ -9,7 +9,6 @@
 namespace reprise::insight {
 namespace {
 
-constexpr int64_t kLedgerFormat = 1;
 constexpr int64_t kMinute = 60;
 constexpr int64_t kHour = 3600;
 constexpr int64_t kDay = 86'400;
@@ -46,9 +45,9 @@ constexpr const char* kLedgerSchema = R"(
 
 Database open_ledger(const std::filesystem::path& path) {
   Database database =
-      path.empty() ? Database(path, 0) : open_store(path, kLedgerSchema, kLedgerFormat);
+      open_store(path, {kLedgerSchema, "ALTER TABLE requests ADD COLUMN layout TEXT;"});
   // The journal would otherwise take 4 MiB beyond the ledger's size.
-  database.script(path.empty() ? kLedgerSchema : "PRAGMA wal_autocheckpoint = 128");
+  database.script("PRAGMA wal_autocheckpoint = 128");
   return database;
 }
 
@@ -64,6 +63,7 @@ Record record_in(const Database::Rows& row) {
   record.saved_ms = row.real_or_null(14);
   if (row.real_or_null(15)) record.costs = {row.real(15), row.real(16), row.real(17)};
   if (!row.bytes(20).empty()) record.miss = read_miss(parse_json(row.bytes(20)));
+  if (!row.bytes(21).empty()) record.layout = parse_json(row.bytes(21));
   return record;
 }
 
@@ -116,13 +116,13 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const std::scoped_lock lock(mutex_);
   const int64_t number = database_.run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?) RETURNING number",
+      "?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
-      usage.prompt_tokens - usage.cached_tokens - usage.written_tokens, usage.cached_tokens,
-      usage.written_tokens, usage.completion_tokens, record.tier, record.ttft_ms, record.saved_ms,
-      cost(&Costs::paid), cost(&Costs::saved), cost(&Costs::lost),
-      std::string(miss ? reason_name(miss->reason) : ""), miss ? miss->lost_tokens : 0,
-      miss ? dump_json(miss_json(*miss)) : "");
+      usage.plain_tokens(), usage.cached_tokens, usage.written_tokens, usage.completion_tokens,
+      record.tier, record.ttft_ms, record.saved_ms, cost(&Costs::paid), cost(&Costs::saved),
+      cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
+      miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
+      record.layout.is_null() ? "" : dump_json(record.layout));
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(time / 1000);
 }

@@ -51,10 +51,12 @@ std::vector<Slot> PiecePool::outline(const Conversation& conversation, uint64_t 
                                      bool as_sent) {
   std::vector<Slot> slots;
   slots.reserve(conversation.tools.size() + conversation.messages.size());
-  for (const Tool& tool : conversation.tools) {
+  for (size_t index = 0; index < conversation.tools.size(); ++index) {
+    const Tool& tool = conversation.tools[index];
+    if (!tool.is_up_front()) continue;
     slots.push_back({intern(Piece::Kind::kTool, Role::kSystem, tool.name,
                             dump_json(tool_definition(tool).at("function")), scope),
-                     static_cast<uint32_t>(slots.size())});
+                     static_cast<uint32_t>(index)});
   }
   if (as_sent)
     std::ranges::sort(slots, {},

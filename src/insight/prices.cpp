@@ -77,11 +77,10 @@ std::optional<Costs> Prices::costs(std::string_view model, const Usage& usage,
   const auto input = [&](size_t tokens, double rate) {
     return static_cast<double>(tokens) * rate * (is_long ? price.long_input : 1) / 1e6;
   };
-  const double prompt =
-      input(usage.prompt_tokens - usage.cached_tokens - usage.written_tokens, price.input) +
-      input(usage.cached_tokens, price.cache_read) +
-      input(usage.written_tokens - usage.long_written_tokens, price.cache_write) +
-      input(usage.long_written_tokens, price.cache_write_long);
+  const double prompt = input(usage.plain_tokens(), price.input) +
+                        input(usage.cached_tokens, price.cache_read) +
+                        input(usage.written_tokens - usage.long_written_tokens, price.cache_write) +
+                        input(usage.long_written_tokens, price.cache_write_long);
   const double output = static_cast<double>(usage.completion_tokens) * price.output *
                         (is_long ? price.long_output : 1) / 1e6;
   const double paid_again = usage.long_written_tokens > 0

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "insight/text_change.h"
 
 namespace reprise::insight {
 namespace {
@@ -34,12 +35,24 @@ Json csv_fields(const Record& record) {
   Json fields = record_json(record);
   fields.erase("miss");
   fields.erase("estimated");
+  fields.erase("layout");
   Json miss = miss_json(record.miss.value_or(Miss()));
   for (const auto& [key, value] : miss.items()) fields[key] = record.miss ? value : Json();
+  fields["layout"] = record.layout.is_null() ? Json() : Json(dump_json(record.layout));
   return fields;
 }
 
 }  // namespace
+
+Json brief_layout(Json layout) {
+  constexpr ptrdiff_t kMost = 100;
+  for (Json& list : layout) {
+    if (!list.is_array()) continue;
+    if (list.size() > kMost) list.erase(list.begin(), list.end() - kMost);
+    for (Json& text : list) text = excerpt_at(text.get_ref<const std::string&>(), 0);
+  }
+  return layout;
+}
 
 Json miss_json(const Miss& miss) {
   return {{"reason", reason_name(miss.reason)},
@@ -82,7 +95,7 @@ Json record_json(const Record& record) {
           {"prompt_tokens", usage.prompt_tokens},
           {"cached_tokens", usage.cached_tokens},
           {"cache_write_tokens", usage.written_tokens},
-          {"input_tokens", usage.prompt_tokens - usage.cached_tokens - usage.written_tokens},
+          {"input_tokens", usage.plain_tokens()},
           {"output_tokens", usage.completion_tokens},
           {"estimated", record.estimated},
           {"tier", text_or_null(record.tier)},
@@ -91,7 +104,8 @@ Json record_json(const Record& record) {
           {"cost", cost(&Costs::paid)},
           {"saved_cost", cost(&Costs::saved)},
           {"lost_cost", cost(&Costs::lost)},
-          {"miss", record.miss ? miss_json(*record.miss) : Json()}};
+          {"miss", record.miss ? miss_json(*record.miss) : Json()},
+          {"layout", record.layout}};
 }
 
 std::string csv_header() {

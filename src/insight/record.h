@@ -29,7 +29,12 @@ struct Record {
   std::optional<Miss> miss;
   /// Its tokens were counted with no tokenizer.
   bool estimated = false;
+  /// What the server has done to lay out its prompt, or null.
+  Json layout;
 };
+
+/// Of each list the last hundred, and of each text an excerpt.
+Json brief_layout(Json layout);
 
 Json miss_json(const Miss& miss);
 Miss read_miss(const Json& json);

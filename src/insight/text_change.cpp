@@ -5,7 +5,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
-#include "insight/volatile_text.h"
+#include "chat/volatile_text.h"
 
 namespace reprise::insight {
 namespace {

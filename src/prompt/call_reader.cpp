@@ -44,12 +44,15 @@ class CallReader {
   std::vector<ToolCall> read() {
     std::vector<ToolCall> calls;
     const bool is_list = take(format_.lead);
+    // Some models put a list between the tags.
+    const bool is_array = format_.style == CallFormat::Style::kObject && take("[");
     do {
       std::optional<ToolCall> call =
           format_.style == CallFormat::Style::kObject ? object_call() : named_call();
       if (!call || call->name.empty() || !call->arguments.is_object()) return {};
       calls.push_back(std::move(*call));
       if (!take(",")) take(";");
+      if (is_array) take("]");
     } while (!ends(is_list ? format_.trail : ""));
     return calls;
   }

@@ -205,6 +205,7 @@ Json tools_json(const Conversation& conversation, const TemplateTraits& traits,
                 const Markers& markers) {
   Json tools;
   for (const Tool& tool : conversation.tools) {
+    if (!tool.is_up_front()) continue;
     Json& function = tools.emplace_back(escaped(tool_definition(tool), markers))["function"];
     if (traits.tools && !traits.any_defaults) spell_out_defaults(function);
     if (traits.bare_tools || !traits.tools) continue;

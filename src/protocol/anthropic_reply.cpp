@@ -14,14 +14,23 @@ using Kind = Part::Kind;
 constexpr const char* kSignature = "cmVwcmlzZQ==";
 
 // The three counts of the prompt do not overlap.
-Json usage_json(const Usage& usage) {
-  return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens - usage.written_tokens},
+Json counts_json(const Usage& usage) {
+  return {{"input_tokens", usage.plain_tokens()},
           {"cache_creation_input_tokens", usage.written_tokens},
           {"cache_read_input_tokens", usage.cached_tokens},
           {"cache_creation",
            {{"ephemeral_5m_input_tokens", usage.written_tokens - usage.long_written_tokens},
             {"ephemeral_1h_input_tokens", usage.long_written_tokens}}},
           {"output_tokens", usage.completion_tokens}};
+}
+
+Json usage_json(const Usage& usage) {
+  Json json = counts_json(usage);
+  for (const Usage& summary : usage.summaries)
+    json["iterations"].emplace_back(counts_json(summary))["type"] = "compaction";
+  if (!usage.summaries.empty() && usage.prompt_tokens > 0)
+    json["iterations"].emplace_back(counts_json(usage))["type"] = "message";
+  return json;
 }
 
 // It speaks of changes to the request alone.
@@ -39,8 +48,9 @@ Json diagnostics_json(const Comparison& comparison) {
 }
 
 Json stop_json(const Delta& delta) {
-  constexpr std::array kReasons = {"end_turn", "stop_sequence", "tool_use", "max_tokens",
-                                   "model_context_window_exceeded"};
+  constexpr std::array kReasons = {
+      "end_turn",  "stop_sequence", "tool_use", "max_tokens", "model_context_window_exceeded",
+      "compaction"};
   return {
       {"stop_reason", delta.finish ? Json(kReasons[static_cast<size_t>(*delta.finish)]) : Json()},
       {"stop_sequence", delta.finish == Finish::kStopString ? Json(delta.stop_string) : Json()}};
@@ -50,8 +60,20 @@ Json block_json(const Part& part, const char* signature) {
   if (part.kind == Kind::kText) return {{"type", "text"}, {"text", part.text}};
   if (part.kind == Kind::kReasoning)
     return {{"type", "thinking"}, {"thinking", part.text}, {"signature", signature}};
-  return {{"type", "tool_use"},
-          {"id", "toolu_" + part.call.id},
+  if (part.kind == Kind::kCompaction)
+    return {{"type", "compaction"}, {"content", part.text}, {"encrypted_content", part.packed}};
+  if (part.kind == Kind::kFound) {
+    Json found = Json::array();
+    for (const std::string& name : part.found)
+      found.push_back({{"type", "tool_reference"}, {"tool_name", name}});
+    return {{"type", "tool_search_tool_result"},
+            {"tool_use_id", "srvtoolu_" + part.call.id},
+            {"content",
+             {{"type", "tool_search_tool_search_result"}, {"tool_references", std::move(found)}}}};
+  }
+  const bool is_ours = part.kind == Kind::kSearch;
+  return {{"type", is_ours ? "server_tool_use" : "tool_use"},
+          {"id", (is_ours ? "srvtoolu_" : "toolu_") + part.call.id},
           {"name", part.call.name},
           {"input", part.call.arguments}};
 }
@@ -79,7 +101,7 @@ class Writer final : public ReplyWriter {
     for (const Part& part : delta.parts) {
       if (open_ != part.kind) {
         events += close_block();
-        const Part empty{part.kind, "", {part.call.id, part.call.name, Json::object()}};
+        const Part empty{part.kind, "", {part.call.id, part.call.name, Json::object()}, part.found};
         events += block_event("content_block_start", {{"content_block", block_json(empty, "")}});
         open_ = part.kind;
       }
@@ -87,10 +109,14 @@ class Writer final : public ReplyWriter {
         events += block_delta("text_delta", "text", part.text);
       } else if (part.kind == Kind::kReasoning) {
         events += block_delta("thinking_delta", "thinking", part.text);
-      } else {
+      } else if (part.kind == Kind::kCompaction) {
+        Json all = block_json(part, "");
+        all["type"] = "compaction_delta";
+        events += block_event("content_block_delta", {{"delta", std::move(all)}});
+      } else if (part.kind != Kind::kFound) {
         events += block_delta("input_json_delta", "partial_json", dump_json(part.call.arguments));
-        events += close_block();
       }
+      if (!part.is_prose()) events += close_block();
     }
     if (delta.finish) stop_ = stop_json(delta);
     return events;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "protocol/conversation_builder.h"
+#include "protocol/layout_field.h"
 #include "protocol/settings.h"
 
 namespace reprise::anthropic {
@@ -16,6 +17,31 @@ bool is_left_out(std::string_view type) {
 }
 
 void read_blocks(const Field& content, ConversationBuilder& builder);
+
+// Returns whether the block is about which tools there are.
+bool read_tool_block(const Field& block, const std::string& type, ConversationBuilder& builder) {
+  if (type == "tool_reference") {
+    builder.add_text(block["tool_name"]);
+    builder.add_found(block["tool_name"].text());
+  } else if (type == "tool_search_tool_result") {
+    const Field found = block["content"]["tool_references"];
+    for (size_t i = 0; i < found.size(kMaxTools); ++i)
+      builder.add_found(found.at(i)["tool_name"].text());
+  } else if (type == "tool_addition" && block["tool"]["definition"]) {
+    Tool tool = read_tool(block["tool"]["definition"], "input_schema");
+    tool.loading = Tool::Loading::kLate;
+    builder.add_found(tool.name);
+    builder.add_tool(std::move(tool));
+  } else if (type == "tool_addition") {
+    builder.add_found(block["tool"]["name"].text());
+  } else if (type == "tool_removal") {
+    builder.add_text(fmt::format("Do not call the tool {} any more.", block["tool"]["name"].text()),
+                     block);
+  } else {
+    return false;
+  }
+  return true;
+}
 
 void read_block(const Field& block, ConversationBuilder& builder) {
   const std::string& type = block["type"].text();
@@ -30,9 +56,9 @@ void read_block(const Field& block, ConversationBuilder& builder) {
   } else if (type == "tool_use") {
     builder.add_call(block["id"].text(), block["name"].text(), block["input"].object(),
                      block["input"]);
-  } else if (type == "tool_reference") {
-    builder.add_text(block["tool_name"]);
-  } else if (type == "search_result" || type == "compaction") {
+  } else if (type == "compaction") {
+    builder.add_compaction(block, block["content"], true);
+  } else if (type == "search_result") {
     read_blocks(block["content"], builder);
   } else if (type == "document" && block["source"]["type"].text() == "text") {
     builder.add_text(block["source"]["data"]);
@@ -40,7 +66,7 @@ void read_block(const Field& block, ConversationBuilder& builder) {
     read_blocks(block["source"]["content"], builder);
   } else if (type == "image" || type == "document" || type == "audio") {
     builder.add_attachment(block, type);
-  } else if (!is_left_out(type)) {
+  } else if (!read_tool_block(block, type, builder) && !is_left_out(type)) {
     builder.add_unknown(block);
   }
   builder.mark(read_cache_control(block));
@@ -94,6 +120,29 @@ std::string read_effort(const Field& body) {
   return thinking == "disabled" ? "none" : body["output_config"]["effort"].text_or_empty();
 }
 
+void read_provider_layout(const Field& body, LayoutOptions& options) {
+  using Mode = Compaction::Mode;
+  constexpr size_t kUsualThreshold = 150'000;
+  for (size_t i = 0; i < body["tools"].size(); ++i) {
+    const Field tool = body["tools"].at(i);
+    if (tool["type"].text_or_empty().starts_with("tool_search_tool_"))
+      options.search_tool = tool["name"].text();
+  }
+  const Field edits = body["context_management"]["edits"];
+  for (size_t i = 0; i < edits.size(); ++i) {
+    const Field edit = edits.at(i);
+    if (!edit["type"].text().starts_with("compact_")) continue;
+    options.compaction = {
+        edit["pause_after_compaction"].flag() ? Mode::kPause : Mode::kInReply,
+        edit["trigger"] ? read_threshold(edit["trigger"]["value"]) : kUsualThreshold,
+        edit["instructions"].text_or_empty()};
+  }
+  if (const Field now = body["compaction"]) {
+    if (now["type"].text() != "summarize") now["type"].expected("summarize");
+    options.compaction = {Mode::kNow, std::nullopt, now["instructions"].text_or_empty()};
+  }
+}
+
 ToolChoice read_tool_choice(const Field& field) {
   ToolChoice choice{.parallel = !field["disable_parallel_tool_use"].flag()};
   const std::string type = field ? field["type"].text() : "auto";
@@ -116,7 +165,10 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
     read_blocks(system, builder);
   }
   const Field messages = body["messages"];
-  for (size_t i = 0; i < messages.size(kMaxMessages); ++i) read_message(messages.at(i), builder);
+  for (size_t i = 0; i < messages.size(kMaxMessages); ++i) {
+    read_message(messages.at(i), builder);
+    builder.add_extras(messages.at(i));
+  }
   builder.mark(read_cache_control(body));
 
   // A tool of any other type is Anthropic's own, and has no schema.
@@ -135,7 +187,8 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
     conversation.template_variables.emplace("enable_thinking", conversation.effort != "none");
   conversation.continues = messages.size() > 0 &&
                            conversation.messages.back().role == Role::kAssistant &&
-                           conversation.messages.back().tool_calls.empty();
+                           conversation.messages.back().tool_calls.empty() &&
+                           !conversation.messages.back().is_settled && !body["compaction"];
   return conversation;
 }
 
@@ -145,6 +198,7 @@ Request read_request(const Json& json, const Sampling& defaults) {
   if (!request.handle) require_messages(body["messages"]);
   ConversationBuilder builder;
   request.prompts.emplace_back(read_conversation(body, builder));
+  read_provider_layout(body, request.layout);
   request.max_tokens = read_token_limit(body["max_tokens"]);
   request.compare_with = read_earlier_id(body["diagnostics"]["previous_message_id"]);
   request.stop = read_stops(body["stop_sequences"]);

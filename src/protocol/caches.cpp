@@ -5,6 +5,7 @@
 #include <cmath>
 #include <iterator>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "base/text.h"
@@ -14,6 +15,8 @@
 namespace reprise::caches {
 
 Json content_of(const Json& body) {
+  if (const Field field = Field(body)["reprise"])
+    field.refuse("cannot be part of a handle; put it on one of its messages");
   Json content = Json::object();
   for (const char* key : {"system", "messages", "tools", "chat_template_kwargs", "cache_salt"}) {
     if (!member(body, key).is_null()) content[key] = member(body, key);
@@ -71,14 +74,22 @@ void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
   Conversation& start = opening.conversation;
   // Templates put tools first, so other ones would leave nothing of the handle to reuse.
   const auto unordered = [](const Tool& tool) { return nlohmann::json(tool_definition(tool)); };
-  if (!rest.tools.empty() &&
-      !std::ranges::equal(rest.tools, start.tools, {}, unordered, unordered)) {
+  auto up_front = std::views::filter(&Tool::is_up_front);
+  if (std::ranges::any_of(rest.tools, &Tool::is_up_front) &&
+      !std::ranges::equal(rest.tools | up_front, start.tools | up_front, {}, unordered,
+                          unordered)) {
     throw RequestError(Fault::kInvalid, "tools",
                        "'tools' are not the handle's; leave them out, or make a handle with them");
   }
   if (!cache_salt.empty() && cache_salt != opening.cache_salt)
     throw RequestError(Fault::kInvalid, "cache_salt", "'cache_salt' is not the handle's");
   cache_salt = std::move(opening.cache_salt);
+  for (Tool& tool : rest.tools) {
+    if (find_tool(start.tools, tool.name) == nullptr) start.tools.push_back(std::move(tool));
+  }
+  sort_tools(start.tools);
+  start.handle_messages = start.messages.size();
+  start.extras = std::move(rest.extras);
   std::ranges::move(rest.messages, std::back_inserter(start.messages));
   if (start.messages.empty())
     throw RequestError(Fault::kInvalid, "messages", "'messages' must have at least one message");

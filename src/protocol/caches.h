@@ -17,9 +17,10 @@ struct Opening {
   std::string cache_salt;
 };
 
+// These throw RequestError.
+
 /// The fields of a request for a handle that `read_opening` reads.
 Json content_of(const Json& body);
-/// These throw RequestError.
 Opening read_opening(const Json& content, std::string path = "");
 std::string read_name(const Field& body);
 /// In seconds.

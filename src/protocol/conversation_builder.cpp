@@ -1,15 +1,26 @@
 #include "protocol/conversation_builder.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "chat/stored_messages.h"
+#include "protocol/layout_field.h"
 
 namespace reprise {
+namespace {
+
+bool is_dialogue(const Message& message) {
+  return message.role != Role::kSystem;
+}
+
+}  // namespace
 
 Message& ConversationBuilder::add_message(Role role, const Field& field) {
+  drop_unused();
   parts_ = 0;
   Message& message = conversation_.messages.emplace_back(role);
   message.path = field.path();
@@ -19,7 +30,8 @@ Message& ConversationBuilder::add_message(Role role, const Field& field) {
 
 Message& ConversationBuilder::assistant(const Field& field) {
   std::vector<Message>& messages = conversation_.messages;
-  return !messages.empty() && messages.back().role == Role::kAssistant
+  return !messages.empty() && messages.back().role == Role::kAssistant &&
+                 !messages.back().is_settled
              ? messages.back()
              : add_message(Role::kAssistant, field);
 }
@@ -92,6 +104,74 @@ void ConversationBuilder::mark(int64_t seconds) {
   }
 }
 
+void ConversationBuilder::add_extras(const Field& message) {
+  if (member(message.json(), "reprise").is_null()) return;
+  const Field field = message["reprise"];
+  if (conversation_.messages.back().role == Role::kAssistant)
+    field.refuse("cannot go with the assistant's message; put it on the one before or after");
+  check_message_field(field);
+  read_extras(field, conversation_.messages.back().extras);
+}
+
+void ConversationBuilder::add_found(std::string name) {
+  conversation_.messages.back().extras.tools.push_back(std::move(name));
+}
+
+bool ConversationBuilder::has_dialogue() const {
+  return std::ranges::any_of(conversation_.messages, is_dialogue);
+}
+
+void ConversationBuilder::add_compaction(const Field& block, const Field& summary, bool within) {
+  if (reader_ == Reader::kAnother) {
+    if (within && summary) return add_text(summary);
+    return add_unknown(block);
+  }
+  const Field packed = block["encrypted_content"];
+  const std::string text = packed.text_or_empty();
+  std::optional<std::vector<Message>> kept;
+  try {
+    kept = unpack_messages(text, block.path());
+  } catch (const Error& error) {
+    packed.refuse(error.what());
+  }
+  if (!kept && !within)
+    packed.refuse(
+        "is another server's, and cannot be read here; send the messages that it replaces",
+        Fault::kUnsupported);
+  // A compaction that has failed has no summary.
+  if (!kept && !summary) return;
+  if (!kept) kept = {{.content = summary.text(), .path = block.path(), .is_summary = true}};
+  Message rest;
+  if (within) {
+    rest = {.role = conversation_.messages.back().role, .path = conversation_.messages.back().path};
+    conversation_.messages.pop_back();
+  }
+  replace_dialogue(std::move(*kept));
+  if (within) conversation_.messages.push_back(std::move(rest));
+  is_reopened_ = within;
+}
+
+// A client may send a compaction in the place of all its items, those with its system prompt too.
+// So a compaction has them, for a request that has none.
+void ConversationBuilder::replace_dialogue(std::vector<Message> kept) {
+  std::vector<Message>& messages = conversation_.messages;
+  messages.erase(std::ranges::find_if(messages, is_dialogue), messages.end());
+  const auto first = std::ranges::any_of(messages, &Message::is_item)
+                         ? std::ranges::find_if(kept, is_dialogue)
+                         : kept.begin();
+  std::move(first, kept.end(), std::back_inserter(messages));
+  attachment_.reset();
+  parts_ = 0;
+}
+
+void ConversationBuilder::drop_unused() {
+  if (!std::exchange(is_reopened_, false)) return;
+  const Message& last = conversation_.messages.back();
+  if (last.content.empty() && last.reasoning.empty() && last.tool_calls.empty() &&
+      last.extras.empty())
+    conversation_.messages.pop_back();
+}
+
 void ConversationBuilder::add_tool(Tool tool, int64_t marker_seconds) {
   if (conversation_.tools.size() == kMaxTools)
     throw RequestError(Fault::kInvalid, "tools", "'tools' has more than {} tools", kMaxTools);
@@ -101,19 +181,21 @@ void ConversationBuilder::add_tool(Tool tool, int64_t marker_seconds) {
 }
 
 Conversation ConversationBuilder::finish(const Field& body) {
+  drop_unused();
   check_attachment();
   std::vector<Message>& messages = conversation_.messages;
   if (pending_seconds_ > 0)
     messages.back().markers.push_back({messages.back().content.size(), pending_seconds_});
   // Templates put tools before the system prompt, in it or after it.
-  const auto first = std::ranges::find_if(
-      messages, [](const Message& message) { return message.role != Role::kSystem; });
+  const auto first = std::ranges::find_if(messages, is_dialogue);
   if (tools_seconds_ > 0 && first != messages.end())
     first->markers.insert(first->markers.begin(), {0, tools_seconds_});
-  if (messages.size() > 1 && messages[0].role == Role::kSystem && messages[0].content.empty())
+  if (messages.size() > 1 && messages[0].role == Role::kSystem && messages[0].content.empty() &&
+      messages[0].extras.empty())
     messages.erase(messages.begin());
 
-  std::ranges::stable_sort(conversation_.tools, {}, &Tool::name);
+  sort_tools(conversation_.tools);
+  read_extras(body["reprise"], conversation_.extras);
   if (const Field variables = body["chat_template_kwargs"])
     conversation_.template_variables = variables.object();
   return std::move(conversation_);
@@ -143,6 +225,7 @@ Json parse_arguments(const std::string& text) {
 Tool read_tool(const Field& field, std::string_view schema_key) {
   Tool tool{.name = field["name"].text(), .strict = field["strict"].flag(), .path = field.path()};
   if (const Field description = field["description"]) tool.description = description.text();
+  if (field["defer_loading"].flag()) tool.loading = Tool::Loading::kDeferred;
   if (const Field schema = field[schema_key]) tool.parameters = schema.object();
   return tool;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chat/conversation.h"
 #include "protocol/field.h"
@@ -43,6 +44,17 @@ class ConversationBuilder {
   void add_unknown(const Field& part);
   /// Puts a cache marker after all that has been added, unless `seconds` is 0.
   void mark(int64_t seconds);
+  /// Reads the `reprise` key of a message in the request.
+  void add_extras(const Field& message);
+  /// A deferred tool can be called from here on.
+  void add_found(std::string name);
+
+  /// Whether there is more than a system prompt.
+  bool has_dialogue() const;
+  /// Puts a provider's compaction block or item in the place of the dialogue so far. Another's
+  /// server would do that itself, so there it is only text. `summary` serves where the block is not
+  /// ours, and may be missing. The message that a block is `within` goes on after it.
+  void add_compaction(const Field& block, const Field& summary, bool within);
 
   void add_tool(Tool tool, int64_t marker_seconds = 0);
 
@@ -57,6 +69,8 @@ class ConversationBuilder {
   };
 
   void check_attachment() const;
+  void replace_dialogue(std::vector<Message> kept);
+  void drop_unused();
 
   Reader reader_;
   Conversation conversation_;
@@ -64,6 +78,7 @@ class ConversationBuilder {
   std::optional<Attachment> attachment_;  // The last one that a user sent.
   int64_t pending_seconds_ = 0;           // Of a marker for the start of the next message.
   int64_t tools_seconds_ = 0;
+  bool is_reopened_ = false;  // The last message may have had nothing but a compaction.
 };
 
 /// A call's arguments as OpenAI's APIs carry them: JSON in a string.

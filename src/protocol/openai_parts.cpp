@@ -31,8 +31,16 @@ int64_t usual_lifetime(const Field& body) {
 
 std::optional<Tool> read_own_tool(const Field& field) {
   const std::string type = type_of(field);
+  if (type == kSearchTool && field["execution"].text_or_empty() == "client") {
+    return Tool{.name = kSearchTool,
+                .description = field["description"].text_or_empty(),
+                .parameters = field["parameters"] ? field["parameters"].object() : Json(),
+                .path = field.path(),
+                .searches = true};
+  }
   if (type != "function" && type != "custom") return std::nullopt;
   Tool tool = read_tool(fields_of(field), "parameters");
+  if (field["defer_loading"].flag()) tool.loading = Tool::Loading::kDeferred;
   if (type == "function") return tool;
   Json input = {{"type", "string"}};
   if (const Field format = fields_of(field)["format"]; format && type_of(format) == "grammar") {
@@ -47,7 +55,7 @@ std::optional<Tool> read_own_tool(const Field& field) {
 }
 
 // Templates have no place for a namespace's description, so its first tool has it.
-void read_namespace(const Field& field, ConversationBuilder& builder) {
+std::vector<Tool> read_namespace(const Field& field) {
   std::vector<Tool> tools;
   for (size_t i = 0; i < field["tools"].size(kMaxTools); ++i) {
     if (std::optional<Tool> tool = read_own_tool(field["tools"].at(i)))
@@ -62,8 +70,17 @@ void read_namespace(const Field& field, ConversationBuilder& builder) {
   for (Tool& tool : tools) {
     tool.space = field["name"].text();
     tool.name = full_name(tool.space, tool.name);
-    builder.add_tool(std::move(tool));
+    if (field["defer_loading"].flag()) tool.loading = Tool::Loading::kDeferred;
   }
+  return tools;
+}
+
+std::vector<Tool> tools_in(const Field& field) {
+  field.object();
+  if (type_of(field) == "namespace") return read_namespace(field);
+  std::vector<Tool> tools;
+  if (std::optional<Tool> tool = read_own_tool(field)) tools.push_back(std::move(*tool));
+  return tools;
 }
 
 std::string chosen_name(const Field& field) {
@@ -117,14 +134,21 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
 
 void read_tools(const Field& tools, ConversationBuilder& builder) {
   for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    const Field field = tools.at(i);
-    field.object();
-    if (type_of(field) == "namespace") {
-      read_namespace(field, builder);
-    } else if (std::optional<Tool> tool = read_own_tool(field)) {
-      builder.add_tool(std::move(*tool), read_cache_control(field));
+    for (Tool& tool : tools_in(tools.at(i)))
+      builder.add_tool(std::move(tool), read_cache_control(tools.at(i)));
+  }
+}
+
+std::vector<std::string> read_late_tools(const Field& tools, ConversationBuilder& builder) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
+    for (Tool& tool : tools_in(tools.at(i))) {
+      tool.loading = Tool::Loading::kLate;
+      builder.add_found(names.emplace_back(tool.name));
+      builder.add_tool(std::move(tool));
     }
   }
+  return names;
 }
 
 void read_call(const Field& call, const Field& id, ConversationBuilder& builder) {

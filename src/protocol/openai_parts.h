@@ -4,11 +4,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "chat/request.h"
 #include "protocol/conversation_builder.h"
 
 namespace reprise::openai {
+
+constexpr const char* kSearchTool = "tool_search";
 
 Role read_role(const Field& field);
 
@@ -17,6 +21,9 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
 
 /// Tools that the provider would run, such as `web_search`, are left out.
 void read_tools(const Field& tools, ConversationBuilder& builder);
+
+/// Those that the last message defines. Returns their names.
+std::vector<std::string> read_late_tools(const Field& tools, ConversationBuilder& builder);
 
 /// A call of a function or of a custom tool, for the last message.
 void read_call(const Field& call, const Field& id, ConversationBuilder& builder);

@@ -39,6 +39,7 @@ void read_chat_message(const Field& field, const Field& body, ConversationBuilde
   const Field calls = field["tool_calls"];
   for (size_t i = 0; i < calls.size(); ++i) read_call(calls.at(i), calls.at(i)["id"], builder);
   builder.mark(read_cache_control(field));
+  builder.add_extras(field);
 }
 
 Prompt read_raw_prompt(const Field& field) {
@@ -103,8 +104,10 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   constexpr size_t kDefaultMaxTokens = 16;
   const Field body(json);
   Request request = read_shared_fields(body, defaults);
-  if (request.handle)
-    body["reprise"]["cache"].refuse("goes with messages, not with a prompt", Fault::kUnsupported);
+  for (const auto& [key, value] : body["reprise"].json().items()) {
+    if (const Field field = body["reprise"][key])
+      field.refuse("goes with messages, not with a prompt", Fault::kUnsupported);
+  }
   if (request.output)
     body["response_format"].refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   const Field prompt = body["prompt"];

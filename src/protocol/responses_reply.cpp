@@ -10,7 +10,15 @@ namespace {
 
 using Kind = Part::Kind;
 
-Json usage_json(const Usage& usage) {
+// This API has no place for a summary's counts, except in a reply that is nothing else.
+Json usage_json(Usage usage) {
+  if (usage.prompt_tokens == 0) {
+    for (const Usage& summary : usage.summaries) {
+      usage.prompt_tokens += summary.prompt_tokens;
+      usage.cached_tokens += summary.cached_tokens;
+      usage.completion_tokens += summary.completion_tokens;
+    }
+  }
   return {{"input_tokens", usage.prompt_tokens},
           {"input_tokens_details",
            {{"cached_tokens", usage.cached_tokens},
@@ -42,6 +50,23 @@ Json content_json(Kind kind, const std::string& text) {
           {"text", text},
           {"annotations", Json::array()},
           {"logprobs", Json::array()}};
+}
+
+Json found_json(const Tool& tool) {
+  Json json = {{"type", tool.custom ? "custom" : "function"},
+               {"name", tool.bare_name()},
+               {"defer_loading", true}};
+  if (tool.description) json["description"] = *tool.description;
+  if (!tool.custom) json.update({{"parameters", tool.parameters}, {"strict", tool.strict}});
+  if (tool.space.empty()) return json;
+  return {{"type", "namespace"},
+          {"name", tool.space},
+          {"description", ""},
+          {"tools", Json::array({std::move(json)})}};
+}
+
+Json compaction_item(const std::string& id, const Part& part) {
+  return {{"id", id}, {"type", "compaction"}, {"encrypted_content", part.packed}};
 }
 
 class Writer final : public ReplyWriter {
@@ -82,7 +107,7 @@ class Writer final : public ReplyWriter {
       reply_.add(part);
       if (!goes_on) events += open_item();
       events += text_event("delta", part);
-      if (part.kind == Kind::kCall) events += close_item("completed");
+      if (!part.is_prose()) events += close_item("completed");
     }
     reply_.finish = delta.finish;
     return events;
@@ -120,8 +145,7 @@ class Writer final : public ReplyWriter {
     if (response_["status"] == "incomplete")
       response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
     for (size_t index = 0; index < reply_.parts.size(); ++index) {
-      const bool may_be_cut =
-          index + 1 == reply_.parts.size() && reply_.parts[index].kind != Kind::kCall;
+      const bool may_be_cut = index + 1 == reply_.parts.size() && reply_.parts[index].is_prose();
       response_["output"].push_back(item_json(index, may_be_cut ? status() : "completed"));
     }
     response_["usage"] = usage_json(usage);
@@ -139,8 +163,27 @@ class Writer final : public ReplyWriter {
     return part.kind == Kind::kCall && tool_of(part) != nullptr && tool_of(part)->custom;
   }
 
+  bool is_search(const Part& part) const {
+    return part.kind == Kind::kSearch || part.kind == Kind::kFound ||
+           (part.kind == Kind::kCall && tool_of(part) != nullptr && tool_of(part)->searches);
+  }
+
+  Json search_fields(const Part& part) const {
+    Json fields = {{"type", part.kind == Kind::kFound ? "tool_search_output" : "tool_search_call"},
+                   {"call_id", "call_" + part.call.id},
+                   {"execution", part.kind == Kind::kCall ? "client" : "server"}};
+    if (part.kind != Kind::kFound) {
+      fields["arguments"] = part.call.arguments;
+      return fields;
+    }
+    Json& tools = fields["tools"] = Json::array();
+    for (const std::string& name : part.found)
+      tools.push_back(found_json(*find_tool(request_.conversation()->tools, name)));
+    return fields;
+  }
+
   std::string item_id(size_t index) const {
-    constexpr std::array kPrefixes = {"rs", "msg", "fc"};
+    constexpr std::array kPrefixes = {"rs", "msg", "fc", "tsc", "tso", "cmp"};
     const Part& part = reply_.parts[index];
     return fmt::format("{}_{}_{}",
                        is_custom(part) ? "ctc" : kPrefixes[static_cast<size_t>(part.kind)], id_,
@@ -151,7 +194,12 @@ class Writer final : public ReplyWriter {
     const Part& part = reply_.parts[index];
     const bool is_empty = state == "in_progress";
     Json item = {{"id", item_id(index)}, {"type", nullptr}, {"status", state}};
-    if (part.kind != Kind::kCall) {
+    if (part.kind == Kind::kCompaction) return compaction_item(item_id(index), part);
+    if (is_search(part)) {
+      item.update(search_fields(part));
+      return item;
+    }
+    if (part.is_prose()) {
       item.update(part.kind == Kind::kText
                       ? Json{{"type", "message"}, {"role", "assistant"}}
                       : Json{{"type", "reasoning"}, {"summary", Json::array()}});
@@ -178,7 +226,7 @@ class Writer final : public ReplyWriter {
   std::string item_event(const std::string& type, Json fields) {
     fields["item_id"] = item_id(reply_.parts.size() - 1);
     fields["output_index"] = reply_.parts.size() - 1;
-    if (reply_.parts.back().kind != Kind::kCall) fields["content_index"] = 0;
+    if (reply_.parts.back().is_prose()) fields["content_index"] = 0;
     return event(type, fields);
   }
 
@@ -190,6 +238,7 @@ class Writer final : public ReplyWriter {
     if (part.kind == Kind::kText)
       return item_event("output_text." + stage,
                         {{key("text"), part.text}, {"logprobs", Json::array()}});
+    if (part.kind != Kind::kCall || is_search(part)) return "";
     if (is_custom(part))
       return item_event("custom_tool_call_input." + stage, {{key("input"), part.call.text(true)}});
     return item_event("function_call_arguments." + stage,
@@ -207,8 +256,8 @@ class Writer final : public ReplyWriter {
     const size_t index = reply_.parts.size() - 1;
     std::string events = event(
         "output_item.added", {{"output_index", index}, {"item", item_json(index, "in_progress")}});
-    if (const Kind kind = reply_.parts.back().kind; kind != Kind::kCall)
-      events += item_event("content_part.added", {{"part", content_json(kind, "")}});
+    if (const Part& part = reply_.parts.back(); part.is_prose())
+      events += item_event("content_part.added", {{"part", content_json(part.kind, "")}});
     return events;
   }
 
@@ -217,7 +266,7 @@ class Writer final : public ReplyWriter {
     const size_t index = reply_.parts.size() - 1;
     const Part& part = reply_.parts.back();
     std::string events = text_event("done", part);
-    if (part.kind != Kind::kCall)
+    if (part.is_prose())
       events += item_event("content_part.done", {{"part", content_json(part.kind, part.text)}});
     return events +
            event("output_item.done", {{"output_index", index}, {"item", item_json(index, state)}});
@@ -237,6 +286,14 @@ class Writer final : public ReplyWriter {
 std::unique_ptr<ReplyWriter> make_writer(const Request& request, const Json& body, ReplyHead head,
                                          Keep keep) {
   return std::make_unique<Writer>(request, body, std::move(head), std::move(keep));
+}
+
+Json compacted(const ReplyHead& head, const Part& compaction, const Usage& usage) {
+  return {{"id", "resp_" + head.id},
+          {"object", "response.compaction"},
+          {"created_at", head.created},
+          {"output", Json::array({compaction_item("cmp_" + head.id, compaction)})},
+          {"usage", usage_json(usage)}};
 }
 
 std::string response_of_item(std::string_view item_id) {

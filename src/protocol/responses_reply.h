@@ -19,6 +19,9 @@ using Keep = std::function<bool(const Json& response)>;
 std::unique_ptr<ReplyWriter> make_writer(const Request& request, const Json& body, ReplyHead head,
                                          Keep keep);
 
+/// The reply of `/v1/responses/compact`.
+Json compacted(const ReplyHead& head, const Part& compaction, const Usage& usage);
+
 /// The id of the response that has the output item with this id.
 std::string response_of_item(std::string_view item_id);
 

@@ -1,10 +1,12 @@
 #include "protocol/responses_request.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/layout_field.h"
 #include "protocol/openai_parts.h"
 #include "protocol/settings.h"
 
@@ -24,6 +26,44 @@ void read_reasoning(const Field& item, ConversationBuilder& builder) {
   }
 }
 
+// A search that a server has run is part of its reply, and one by the client is a call.
+void read_search(const Field& item, bool is_output, ConversationBuilder& builder) {
+  const bool is_clients = item["execution"].text_or_empty() == "client";
+  if (is_output && is_clients) {
+    builder.add_message(Role::kTool, item).tool_call_id = item["call_id"].text_or_empty();
+    const std::vector<std::string> names = openai::read_late_tools(item["tools"], builder);
+    builder.add_text(
+        names.empty() ? "No tool matches." : fmt::format("Found: {}", fmt::join(names, ", ")),
+        item);
+    return;
+  }
+  builder.assistant(item);
+  if (is_output) {
+    openai::read_late_tools(item["tools"], builder);
+  } else if (const Field given = item["arguments"]; is_clients) {
+    builder.add_call(item["call_id"].text_or_empty(), openai::kSearchTool,
+                     given.json().is_string() ? parse_arguments(given.text()) : given.object(),
+                     given);
+  }
+}
+
+void read_provider_layout(const Field& body, LayoutOptions& options) {
+  for (const Json& tool : body["tools"].json()) {
+    if (member(tool, "type") == openai::kSearchTool && member(tool, "execution") != "client")
+      options.search_tool = openai::kSearchTool;
+  }
+  const Field edits = body["context_management"];
+  for (size_t i = 0; i < edits.size(); ++i) {
+    if (edits.at(i)["type"].text() != "compaction") continue;
+    const Field threshold = edits.at(i)["compact_threshold"];
+    options.compaction = {Compaction::Mode::kInReply,
+                          threshold ? read_threshold(threshold) : SIZE_MAX};
+  }
+  if (const Json& items = body["input"].json();
+      !items.empty() && member(items.back(), "type") == "compaction_trigger")
+    options.compaction = {Compaction::Mode::kNow};
+}
+
 // A reply's reasoning, text and calls are items of their own here, and one message to us.
 void read_item(const Field& item, const Field& body, ConversationBuilder& builder) {
   item.object();
@@ -35,6 +75,7 @@ void read_item(const Field& item, const Field& body, ConversationBuilder& builde
       builder.add_message(role, item);
     }
     openai::read_content(item["content"], body, builder);
+    builder.add_extras(item);
   } else if (type == "reasoning") {
     read_reasoning(item, builder);
   } else if (type == "function_call" || type == "custom_tool_call") {
@@ -43,9 +84,17 @@ void read_item(const Field& item, const Field& body, ConversationBuilder& builde
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     builder.add_message(Role::kTool, item).tool_call_id = item["call_id"].text_or_empty();
     openai::read_content(item["output"], body, builder);
-  } else if (type == "additional_tools") {
+    builder.add_extras(item);
+  } else if (type == "additional_tools" && !builder.has_dialogue()) {
     openai::read_tools(item["tools"], builder);
-  } else if (!is_hosted(type)) {
+  } else if (type == "additional_tools") {
+    builder.add_message(Role::kSystem, item);
+    openai::read_late_tools(item["tools"], builder);
+  } else if (type == "tool_search_call" || type == "tool_search_output") {
+    read_search(item, type == "tool_search_output", builder);
+  } else if (type == "compaction") {
+    builder.add_compaction(item, item["content"], false);
+  } else if (!is_hosted(type) && type != "compaction_trigger") {
     builder.add_unknown(item);
   }
 }
@@ -90,6 +139,7 @@ Request read_request(const Json& json, const Json& earlier, const Sampling& defa
   if (conversation.messages.empty() && !request.handle)
     body["input"].refuse("must have at least one message");
   request.prompts.emplace_back(std::move(conversation));
+  read_provider_layout(body, request.layout);
 
   request.max_tokens = read_token_limit(body["max_output_tokens"]);
   if (body["prompt_cache_options"]["prewarm"].flag()) request.max_tokens = 0;

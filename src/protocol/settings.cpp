@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/text.h"
 #include "protocol/caches.h"
+#include "protocol/layout_field.h"
 
 namespace reprise {
 namespace {
@@ -59,6 +60,7 @@ Request read_settings(const Field& body, const Sampling& defaults) {
   request.sampling = read_sampling(body, defaults);
   request.cache_salt = body["cache_salt"].text_or_empty();
   request.handle = caches::read_handle_id(body);
+  request.layout = read_layout(body["reprise"]);
   request.ignore_end_token = body["ignore_eos"].flag();
   request.stream = body["stream"].flag();
   return request;

@@ -89,11 +89,12 @@ void Access::read_keys_file(const std::string& path) {
   if (keys == 0) throw Error("{} has no keys", path);
 }
 
-size_t Access::tenants() const {
-  std::set<std::string_view> names;
+std::vector<std::string> Access::tenants() const {
+  std::set<std::string> names;
   for (const auto& [key, tenant] : tenants_) names.insert(tenant);
   names.erase(kAdmin);
-  return std::max<size_t>(names.size(), 1);
+  if (names.empty()) names.emplace();
+  return {names.begin(), names.end()};
 }
 
 bool Access::is_admin(const Caller& caller) const {

@@ -37,7 +37,8 @@ class Access {
 
   bool is_admin(const Caller& caller) const;
 
-  size_t tenants() const;
+  /// At least one. The admin is not among them.
+  std::vector<std::string> tenants() const;
 
  private:
   void add_key(std::string_view key, const std::string& tenant, const std::string& where);

@@ -3,26 +3,26 @@
 #include <chrono>
 #include <utility>
 
-#include "server/generation.h"
+#include "server/exchange.h"
 
 namespace reprise {
 namespace {
 
-void stream_replies(Generation& generation, ReplyWriter& writer,
+void stream_replies(Exchange& exchange, ReplyWriter& writer,
                     const std::function<bool()>& client_gone, const HttpResponse::Send& send) {
   constexpr std::chrono::seconds kLongestSilence{2};
   Clock::time_point last_sent = Clock::now();
   const auto deliver = [&](const std::vector<Delta>& deltas) {
     std::string events;
-    for (const Delta& delta : deltas) events += writer.stream_delta(delta, generation.usage());
+    for (const Delta& delta : deltas) events += writer.stream_delta(delta, exchange.usage());
     if (events.empty() && Clock::now() - last_sent >= kLongestSilence)
-      events = writer.keep_alive(generation.started() ? std::optional(generation.usage())
-                                                      : std::nullopt);
+      events =
+          writer.keep_alive(exchange.started() ? std::optional(exchange.usage()) : std::nullopt);
     if (!events.empty()) last_sent = Clock::now();
     return send(events);
   };
   try {
-    if (generation.run(deliver, client_gone)) send(writer.stream_end(generation.usage()));
+    if (exchange.run(deliver, client_gone)) send(writer.stream_end(exchange.usage()));
   } catch (const RequestError& error) {
     send(writer.stream_error(error));
   }
@@ -37,19 +37,20 @@ ReplyHead reply_head(const LocalModel& local, const HttpRequest& http) {
 HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<Request> request,
                     std::shared_ptr<ReplyWriter> writer) {
   const bool streams = request->stream;
-  auto generation = std::make_shared<Generation>(local, std::move(request), http);
+  auto exchange = std::make_shared<Exchange>(local, std::move(request), http);
   if (streams) {
-    return {.stream = [generation, writer = std::move(writer),
+    return {.stream = [exchange, writer = std::move(writer),
                        gone = http.client_gone](const HttpResponse::Send& send) {
-      stream_replies(*generation, *writer, gone, send);
+      stream_replies(*exchange, *writer, gone, send);
     }};
   }
-  generation->wait(http.client_gone);
-  return {writer->whole(generation->replies(), generation->usage())};
+  exchange->wait(http.client_gone);
+  return {writer->whole(exchange->replies(), exchange->usage())};
 }
 
-size_t count_tokens(const LocalModel& local, const HttpRequest& http, const Request& request) {
-  return local.prompts.count(*request.conversation(), cache_space(http.tenant, request.cache_salt));
+size_t count_tokens(LocalModel& local, const HttpRequest& http, const Request& request) {
+  return local.prompts.count(std::get<Conversation>(first_prompt(local, http.tenant, request)),
+                             cache_space(http.tenant, request.cache_salt));
 }
 
 }  // namespace reprise

@@ -16,6 +16,6 @@ HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<
                     std::shared_ptr<ReplyWriter> writer);
 
 /// The length of a conversation's prompt.
-size_t count_tokens(const LocalModel& local, const HttpRequest& http, const Request& request);
+size_t count_tokens(LocalModel& local, const HttpRequest& http, const Request& request);
 
 }  // namespace reprise

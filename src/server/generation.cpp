@@ -11,23 +11,13 @@
 #include "prompt/reply_grammar.h"
 
 namespace reprise {
-namespace {
 
-// As the client gets it, with any bytes that are not UTF-8 replaced.
-Message as_received(Message reply) {
-  for (std::string* text : {&reply.content, &reply.reasoning})
-    *text = parse_json(dump_json(*text)).get<std::string>();
-  return reply;
-}
-
-std::string client_name(std::string_view user_agent) {
+insight::Record first_record(const LocalModel& local, const HttpRequest& http) {
   constexpr size_t kLongest = 60;
-  std::string name(user_agent.substr(0, std::min(user_agent.find(" ("), kLongest)));
-  std::ranges::replace_if(name, [](char c) { return c < ' ' || c > '~'; }, '?');
-  return name;
+  std::string client = http.user_agent.substr(0, std::min(http.user_agent.find(" ("), kLongest));
+  std::ranges::replace_if(client, [](char c) { return c < ' ' || c > '~'; }, '?');
+  return {.id = http.id, .time = unix_milliseconds(), .model = local.name, .client = client};
 }
-
-}  // namespace
 
 // What passes from the scheduler's thread to the connection's.
 struct Generation::Shared {
@@ -125,14 +115,13 @@ class Generation::Choice final : public Listener {
 };
 
 Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request,
-                       const HttpRequest& http)
+                       const HttpRequest& http, std::function<void(Ended)> on_end)
     : local_(local),
       request_(std::move(request)),
-      id_(http.id),
+      on_end_(std::move(on_end)),
+      record_(first_record(local, http)),
       tenant_(http.tenant),
-      client_(client_name(http.user_agent)),
       received_(http.received),
-      started_ms_(unix_milliseconds()),
       space_(cache_space(http.tenant, request_->cache_salt)),
       shared_(std::make_shared<Shared>()) {
   const Model& model = local.model;
@@ -222,11 +211,8 @@ void Generation::conclude() {
   if (std::exchange(concluded_, true)) return;
   const Shared& shared = *shared_;
   Ended ended{tenant_, space_, request_};
-  ended.record = {.id = id_,
-                  .time = started_ms_,
-                  .model = local_.name,
-                  .client = client_,
-                  .usage = shared.usage};
+  ended.record = record_;
+  ended.record.usage = shared.usage;
   if (shared.usage.cached_tokens > 0) ended.record.tier = shared.disk_tokens > 0 ? "disk" : "ram";
   if (shared.first_token)
     ended.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
@@ -246,12 +232,16 @@ void Generation::conclude() {
   if (!sampled.empty()) ended.sampled.assign(sampled.begin(), sampled.end() - 1);
   const Conversation* conversation = request_->conversation();
   const Delta& reply = replies_.front();
-  if (conversation != nullptr && !conversation->continues && reply.finish && !reply.parts.empty()) {
-    ended.reply = as_received(reply.message());
+  if (conversation != nullptr && !conversation->continues && reply.finish && !reply.parts.empty())
+    ended.reply = reply.message();
+  if (conversation != nullptr && conversation->passing > 0) {
+    ended.tokenize = [&prompts = local_.prompts, space = space_](const Prompt& prompt) {
+      return prompts.build(prompt, space).tokens;
+    };
   }
   if (replies_.size() == 1) {
-    ended.look_ahead = [&ahead = local_.look_ahead, id = id_, request = request_, space = space_](
-                           const Message& message, const Tokens& tokens) {
+    ended.look_ahead = [&ahead = local_.look_ahead, id = record_.id, request = request_,
+                        space = space_](const Message& message, const Tokens& tokens) {
       ahead.prepare(id, request, message, tokens, space);
     };
   }
@@ -267,11 +257,12 @@ void Generation::conclude() {
                    prompt_tokens,
                    shared.usage.cached_tokens,
                    shared.seen_tokens,
-                   started_ms_,
+                   *record_.time,
                    unix_milliseconds(),
                    spell,
                    !local_.prompts.traits().reasoning_before_user};
   }
+  if (on_end_) return on_end_(std::move(ended));
   local_.observer.observe(std::move(ended));
 }
 
@@ -296,8 +287,7 @@ std::string Generation::measures() const {
   return line;
 }
 
-bool Generation::run(const std::function<bool(const std::vector<Delta>&)>& deliver,
-                     const std::function<bool()>& client_gone) {
+bool Generation::run(const Deliver& deliver, const std::function<bool()>& client_gone) {
   constexpr std::chrono::milliseconds kClientCheck{50};
   Shared& shared = *shared_;
   for (bool done = false; !done;) {

@@ -14,12 +14,19 @@
 
 namespace reprise {
 
-/// One request on the local model, as its connection's thread sees it. Destroying it stops the work
-/// that is left.
+/// What is known of a request before it runs.
+insight::Record first_record(const LocalModel& local, const HttpRequest& http);
+
+/// One request on the local model, with its prompts as they are, as its connection's thread sees
+/// it. Destroying it stops the work that is left.
 class Generation {
  public:
-  /// Builds the prompts and starts a job for each choice. Throws RequestError.
-  Generation(LocalModel& local, std::shared_ptr<const Request> request, const HttpRequest& http);
+  using Deliver = std::function<bool(const std::vector<Delta>&)>;
+
+  /// Builds the prompts and starts a job for each choice. Throws RequestError. `on_end`, if set,
+  /// takes the observer's place.
+  Generation(LocalModel& local, std::shared_ptr<const Request> request, const HttpRequest& http,
+             std::function<void(Ended)> on_end = nullptr);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
@@ -27,8 +34,7 @@ class Generation {
   /// Hands on deltas as they come, and none many times a second, until all replies have ended.
   /// Gives up and returns false once `deliver` returns false or `client_gone` true. Throws
   /// RequestError if a reply fails.
-  bool run(const std::function<bool(const std::vector<Delta>&)>& deliver,
-           const std::function<bool()>& client_gone);
+  bool run(const Deliver& deliver, const std::function<bool()>& client_gone);
 
   /// Waits for all replies. Throws RequestError.
   void wait(const std::function<bool()>& client_gone);
@@ -52,11 +58,10 @@ class Generation {
 
   LocalModel& local_;
   std::shared_ptr<const Request> request_;
-  std::string id_;
+  std::function<void(Ended)> on_end_;
+  insight::Record record_;
   std::string tenant_;
-  std::string client_;
   Clock::time_point received_;
-  int64_t started_ms_;
   std::string space_;
   std::shared_ptr<Shared> shared_;
   std::vector<std::shared_ptr<Choice>> choices_;

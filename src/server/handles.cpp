@@ -6,7 +6,7 @@
 
 #include "base/size.h"
 #include "base/text.h"
-#include "server/generation.h"
+#include "server/exchange.h"
 
 namespace reprise {
 namespace {
@@ -162,7 +162,12 @@ void Handles::check_quota(const std::vector<Handle>& others, size_t tokens) cons
 }
 
 Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {
-  return local_.prompts.build_opening(opening.conversation,
+  Conversation conversation = opening.conversation;
+  conversation.handle_messages = conversation.messages.size();
+  const Request request{.prompts = {std::move(conversation)}, .cache_salt = opening.cache_salt};
+  conversation = std::get<Conversation>(first_prompt(local_, tenant, request));
+  conversation.drop_passing();
+  return local_.prompts.build_opening(std::move(conversation),
                                       cache_space(tenant, opening.cache_salt));
 }
 

@@ -20,13 +20,15 @@ Tokens turn_ends(const Tokenizer& tokenizer, const ReplyFormat& format) {
 
 LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& its_runtime,
                        size_t pin_pages, std::function<int64_t()> template_time,
-                       const std::filesystem::path& cache_folder, ObserverOptions observing)
+                       const std::filesystem::path& cache_folder, ComposerOptions composing,
+                       ObserverOptions observing)
     : name(std::move(served_name)),
       model(served),
       runtime(its_runtime),
       prompts(model, runtime.context(), std::move(template_time)),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
       pins(runtime.geometry(), pin_pages, [this](Pin pin) { runtime.pin(std::move(pin)); }),
+      composer(cache_folder, std::move(composing)),
       look_ahead(model, prompts, runtime),
       observer(cache_folder, std::move(observing)) {}
 

@@ -10,6 +10,7 @@
 #include "prompt/prompt_builder.h"
 #include "runtime/constraint.h"
 #include "runtime/runtime.h"
+#include "server/composer.h"
 #include "server/look_ahead.h"
 #include "server/observer.h"
 #include "server/pin_keeper.h"
@@ -21,7 +22,7 @@ struct LocalModel {
   /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
   LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
              std::function<int64_t()> template_time, const std::filesystem::path& cache_folder,
-             ObserverOptions observing);
+             ComposerOptions composing, ObserverOptions observing);
 
   std::string name;
   const Model& model;
@@ -29,6 +30,7 @@ struct LocalModel {
   PromptBuilder prompts;
   GrammarCompiler grammars;
   PinKeeper pins;
+  Composer composer;
   LookAhead look_ahead;
   Observer observer;  // Last, since its thread uses the others.
 };

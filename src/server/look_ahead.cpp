@@ -34,6 +34,7 @@ void LookAhead::prepare(std::string id, std::shared_ptr<const Request> request, 
                 computed = std::move(computed), space = std::move(space)]() mutable {
     try {
       Conversation conversation = *request->conversation();
+      conversation.drop_passing();
       conversation.messages.push_back(std::move(reply));
       Tokens next = prompts_.build_opening(std::move(conversation), space);
       if (next.empty() || starts_with(next, computed)) return;

@@ -42,6 +42,19 @@ std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
   return cache_folder / "ledger" / "ledger.db";
 }
 
+void Ended::add_round(Ended next) {
+  look_ahead = nullptr;
+  if (!rounds.empty()) rounds.back().look_ahead = nullptr;
+  record.usage.add_round(next.record.usage);
+  computed_tokens += next.computed_tokens;
+  prefill_ms += next.prefill_ms;
+  total_ms = next.total_ms;
+  measures += " then " + next.measures;
+  ending = next.ending;
+  error = next.error;
+  rounds.push_back(std::move(next));
+}
+
 Observer::Observer(const std::filesystem::path& cache_folder, ObserverOptions options)
     : prices_(std::move(options.prices)),
       ledger_(ledger_in(cache_folder, options.ledger_bytes)),
@@ -68,7 +81,16 @@ void Observer::observe(Ended ended) {
 void Observer::process(Ended& ended) {
   insight::Record& record = ended.record;
   record.conversation = record.id;
-  if (ended.facts) diagnose(ended, std::move(*ended.facts));
+  if (ended.facts) {
+    insight::Diagnosis diagnosis = diagnose(ended);
+    record.conversation = std::move(diagnosis.conversation);
+    record.earlier = std::move(diagnosis.earlier);
+    record.miss = std::move(diagnosis.miss);
+  }
+  // The next request goes on from the last of them.
+  for (Ended& round : ended.rounds) {
+    if (round.facts) diagnose(round);
+  }
   record.costs =
       prices_.costs(record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
   estimate_time_saved(ended);
@@ -77,17 +99,21 @@ void Observer::process(Ended& ended) {
   ledger_->add(tenant_label(ended.tenant), record);
 }
 
-void Observer::diagnose(Ended& ended, insight::CacheFacts facts) {
+insight::Diagnosis Observer::diagnose(Ended& ended) {
+  insight::CacheFacts facts = std::move(*ended.facts);
   facts.tokens.reserve(facts.tokens.size() + ended.sampled.size());
   facts.tokens.insert(facts.tokens.end(), ended.sampled.begin(), ended.sampled.end());
   if (ended.reply && ended.look_ahead) ended.look_ahead(*ended.reply, facts.tokens);
-  const insight::Sighting sighting{ended.record.id, ended.space, ended.request->prompts.front(),
+  std::optional<Prompt> lasting;
+  if (ended.tokenize) {
+    std::get<Conversation>(lasting.emplace(ended.request->prompts.front())).drop_passing();
+    facts.lasting_tokens = common_prefix(facts.prompt(), ended.tokenize(*lasting));
+  }
+  const insight::Sighting sighting{ended.record.id, ended.space,
+                                   lasting ? *lasting : ended.request->prompts.front(),
                                    Json::object(), std::move(ended.reply)};
   const std::scoped_lock lock(diagnoser_mutex_);
-  insight::Diagnosis diagnosis = diagnoser_.diagnose(sighting, std::move(facts));
-  ended.record.conversation = std::move(diagnosis.conversation);
-  ended.record.earlier = std::move(diagnosis.earlier);
-  ended.record.miss = std::move(diagnosis.miss);
+  return diagnoser_.diagnose(sighting, std::move(facts));
 }
 
 // A short prefill is slow for its tokens, so only longer ones count.

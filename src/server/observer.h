@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/workers.h"
 #include "chat/request.h"
@@ -38,6 +39,8 @@ struct Ended {
   Tokens sampled;
   /// If set, is called with the reply and all those tokens.
   std::function<void(const Message&, const Tokens&)> look_ahead;
+  /// Is set if the prompt ends with volatile values.
+  std::function<Tokens(const Prompt&)> tokenize;
 
   size_t computed_tokens = 0;
   size_t disk_tokens = 0;
@@ -47,6 +50,11 @@ struct Ended {
   std::string measures;
   const char* ending = "";
   std::string error;
+  /// The rounds after this one, in which the model went on from the server's own tools. The record
+  /// and the counts above are of them all.
+  std::vector<Ended> rounds;
+
+  void add_round(Ended next);
 };
 
 /// Explains, logs and counts each request. That is done on a thread of its own, after the reply has
@@ -67,7 +75,7 @@ class Observer {
  private:
   void catch_up();
   void process(Ended& ended);
-  void diagnose(Ended& ended, insight::CacheFacts facts);
+  insight::Diagnosis diagnose(Ended& ended);
   void estimate_time_saved(Ended& ended);
 
   insight::Prices prices_;

@@ -9,8 +9,6 @@
 namespace reprise {
 namespace {
 
-constexpr int64_t kResponsesFormat = 1;
-
 constexpr const char* kResponsesSchema = R"(
   CREATE TABLE responses (id TEXT PRIMARY KEY, tenant TEXT, previous TEXT, created INTEGER,
                           hidden INTEGER, bytes INTEGER, items TEXT, response TEXT);
@@ -41,7 +39,7 @@ bool ResponseStore::open(bool create) {
   if (!std::filesystem::exists(path_)) database_.reset();
   if (database_) return true;
   if (!create && !std::filesystem::exists(path_)) return false;
-  database_ = open_store(path_, kResponsesSchema, kResponsesFormat);
+  database_ = open_store(path_, {kResponsesSchema});
   return true;
 }
 

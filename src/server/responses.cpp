@@ -9,6 +9,7 @@
 #include "protocol/responses_reply.h"
 #include "protocol/responses_request.h"
 #include "server/answer.h"
+#include "server/exchange.h"
 
 namespace reprise {
 namespace {
@@ -35,6 +36,8 @@ void Responses::add_routes(HttpServer& server) {
     return HttpResponse{{{"object", "response.input_tokens"},
                          {"input_tokens", count_tokens(local_, http, read(http.tenant, body))}}};
   });
+  server.route("POST", "/v1/responses/compact",
+               [this](const HttpRequest& http) { return HttpResponse{compact(http)}; });
   server.route("GET", "/v1/responses/*",
                [this](const HttpRequest& http) { return HttpResponse{retrieve(http)}; });
   server.route("DELETE", "/v1/responses/*",
@@ -76,6 +79,16 @@ HttpResponse Responses::create(const HttpRequest& http) {
   const std::shared_ptr writer =
       responses::make_writer(*request, body, reply_head(local_, http), std::move(keep));
   return answer(local_, http, request, writer);
+}
+
+Json Responses::compact(const HttpRequest& http) {
+  Json body = parse_body(http.body);
+  const auto request = std::make_shared<Request>(read(http.tenant, body));
+  request->layout.compaction = {Compaction::Mode::kNow};
+  Exchange exchange(local_, request, http);
+  exchange.wait(http.client_gone);
+  return responses::compacted(reply_head(local_, http), exchange.replies().front().parts.front(),
+                              exchange.usage());
 }
 
 Json Responses::retrieve(const HttpRequest& http) {

@@ -25,6 +25,7 @@ class Responses {
 
  private:
   HttpResponse create(const HttpRequest& http);
+  Json compact(const HttpRequest& http);
   Json retrieve(const HttpRequest& http);
   Json remove(const HttpRequest& http);
   Json stored_item(const std::string& tenant, const Field& reference);

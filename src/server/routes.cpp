@@ -9,6 +9,7 @@
 #include "protocol/openai_reply.h"
 #include "protocol/openai_request.h"
 #include "server/answer.h"
+#include "server/exchange.h"
 #include "server/insight_routes.h"
 
 namespace reprise {
@@ -88,9 +89,10 @@ Json Routes::tokenize(const HttpRequest& http) {
     const std::string path = body["path"] ? body["path"].text() : kChat;
     const Request request = read(path.substr(0, path.find('?')), http.tenant,
                                  body["path"] ? body["body"].object() : json);
-    tokens =
-        local_.prompts.build(request.prompts.front(), cache_space(http.tenant, request.cache_salt))
-            .tokens;
+    tokens = local_.prompts
+                 .build(first_prompt(local_, http.tenant, request),
+                        cache_space(http.tenant, request.cache_salt))
+                 .tokens;
   } else {
     const Field text = body[body["content"] ? "content" : "prompt"];
     const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];

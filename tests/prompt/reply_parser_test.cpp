@@ -37,11 +37,11 @@ std::string parsed(const ReplyFormat& format, std::string_view reply, size_t mos
   }
   parser.finish(cut_off, delta);
   std::string text;
-  for (const auto& [kind, words, call] : delta.parts) {
-    if (kind == Part::Kind::kText) text += words;
-    if (kind == Part::Kind::kReasoning) text += fmt::format("({})", words);
-    if (kind == Part::Kind::kCall)
-      text += fmt::format("[{}{}]", call.name, dump_json(call.arguments));
+  for (const Part& part : delta.parts) {
+    if (part.kind == Part::Kind::kText) text += part.text;
+    if (part.kind == Part::Kind::kReasoning) text += fmt::format("({})", part.text);
+    if (part.kind == Part::Kind::kCall)
+      text += fmt::format("[{}{}]", part.call.name, dump_json(part.call.arguments));
   }
   return text;
 }

@@ -214,6 +214,11 @@ function explanation({ miss, lost_cost: cost }) {
   ];
 }
 
+function layout(record) {
+  return Object.entries(record.layout ?? {}).map(([key, value]) =>
+    el("p", {}, note(`${key.replaceAll("_", " ")} `, "span"), el("code", {}, [value].flat().join(", "))));
+}
+
 function choose(record) {
   const labels = { cached: "from the cache", lost: "computed again", new: "new" };
   const parts = promptParts(record);
@@ -225,7 +230,8 @@ function choose(record) {
     bar(parts, record.prompt_tokens),
     el("p", { className: "legend" },
       ...parts.map(([className, size]) => el("span", {}, el("i", { className }), `${count(size)} ${labels[className]}`))),
-    ...explanation(record));
+    ...explanation(record),
+    ...layout(record));
   byId("detail").hidden = false;
   byId("detail").focus();
   refresh();

@@ -1,4 +1,4 @@
-#include "insight/volatile_text.h"
+#include "chat/volatile_text.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace reprise::insight {
+namespace reprise {
 namespace {
 
 bool is_digit(char c) {
@@ -189,4 +189,4 @@ bool is_identifier_at(std::string_view text, size_t at) {
          (label.text == "is" && is_label(label.previous().text));
 }
 
-}  // namespace reprise::insight
+}  // namespace reprise

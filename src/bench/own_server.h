@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "bench/client.h"
+#include "bench/server_process.h"
+
+namespace reprise::bench {
+
+/// How a benchmark starts servers of ours.
+struct Launch {
+  std::string program;  ///< reprise itself.
+  std::string model;    ///< The absolute path of a GGUF file.
+  /// Their files go into a folder within it, which is removed afterwards.
+  std::filesystem::path cache_folder;
+  size_t threads = 1;
+  std::string engine = "auto";
+
+  std::vector<std::string> command(const std::filesystem::path& folder,
+                                   const std::vector<std::string>& flags = {}) const;
+};
+
+/// A server that has been started for a benchmark, and its client.
+struct OwnServer {
+  explicit OwnServer(std::vector<std::string> command);
+
+  ServerProcess process;
+  Client client;
+};
+
+}  // namespace reprise::bench

@@ -1,0 +1,33 @@
+// The tools that the server adds to a conversation, and answers itself.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/conversation.h"
+#include "compose/skill_folder.h"
+#include "compose/tool_index.h"
+
+namespace reprise::compose {
+
+/// Each is empty if the conversation has no such tool.
+struct OwnTools {
+  std::string load_skill;
+  std::string search;
+
+  bool any() const { return !load_skill.empty() || !search.empty(); }
+  bool include(std::string_view name) const {
+    return !name.empty() && (name == load_skill || name == search);
+  }
+};
+
+/// Adds those that are needed. A client's tool of the same name takes the place of ours.
+OwnTools add_own_tools(const LayoutOptions& options, const SkillSet* router,
+                       std::vector<Tool>& tools);
+
+/// Results, whose extras have what is loaded. A mistake in a call is told to the model.
+Message answer_skill_call(const ToolCall& call, const SkillSet& skills);
+Message answer_search(const ToolCall& call, ToolIndex& index, size_t matches);
+
+}  // namespace reprise::compose

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/sqlite.h"
+#include "chat/conversation.h"
+
+namespace reprise::compose {
+
+/// Finds deferred tools by their names, descriptions and parameters, with BM25.
+class ToolIndex {
+ public:
+  /// The tools must outlive it. They are indexed at the first search.
+  explicit ToolIndex(std::span<const Tool> tools) : tools_(tools) {}
+
+  /// Names, the best first. A tool that shares no word with the text is not among them.
+  std::vector<std::string> search(std::string_view text, size_t most);
+
+ private:
+  void build();
+
+  std::span<const Tool> tools_;
+  std::optional<Database> database_;
+};
+
+}  // namespace reprise::compose

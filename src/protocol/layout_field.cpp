@@ -1,0 +1,92 @@
+#include "protocol/layout_field.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kMaxSkills = 1000;
+constexpr size_t kMaxSources = 10'000;
+constexpr size_t kMaxValues = 1000;
+constexpr int64_t kMaxMatches = 100;
+
+constexpr size_t kMessageKeys = 4;
+constexpr std::array<std::string_view, 10> kRequestKeys = {
+    "skills",     "sources",     "source_order", "volatile",  "cache",
+    "skill_tool", "tool_search", "tool_matches", "stabilize", "compact_at"};
+
+// A misspelt key would quietly leave something out of the prompt.
+void check_keys(const Field& field, std::span<const std::string_view> known) {
+  if (!field) return;
+  for (const auto& [key, value] : field.object().items()) {
+    if (std::ranges::count(known, key) == 0)
+      field[key].refuse(fmt::format("is unknown; the keys here are {}", fmt::join(known, ", ")));
+  }
+}
+
+Document read_document(const Field& field) {
+  if (field.json().is_string()) return {"", field.text(), field.path()};
+  if (!field.json().is_object()) field.expected("a string, or an object with 'id' and 'text'");
+  const Field id = field["id"];
+  return {id.json().is_number() ? dump_json(id.json()) : id.text_or_empty(), field["text"].text(),
+          field["text"].path()};
+}
+
+}  // namespace
+
+void read_extras(const Field& field, Extras& extras) {
+  if (!field) return;
+  extras.path = field.path();
+  if (const Field skills = field["skills"]; skills.json() != false) {
+    for (size_t i = 0; i < skills.size(kMaxSkills); ++i)
+      extras.skills.push_back(skills.at(i).text());
+  }
+  const Field sources = field["sources"];
+  for (size_t i = 0; i < sources.size(kMaxSources); ++i)
+    extras.documents.push_back(read_document(sources.at(i)));
+  if (const Field order = field["source_order"]) {
+    if (order.text() != "id" && order.text() != "given") order.expected("id or given");
+    extras.ranked = order.text() == "given";
+  }
+  if (const Field values = field["volatile"]) {
+    if (values.object().size() > kMaxValues)
+      values.refuse(fmt::format("has more than {} values", kMaxValues));
+    extras.values = values.json();
+  }
+}
+
+LayoutOptions read_layout(const Field& field) {
+  check_keys(field, kRequestKeys);
+  LayoutOptions options{.router = field["skills"].json() != false,
+                        .skill_tool = !field["skill_tool"] || field["skill_tool"].flag()};
+  if (const Field search = field["tool_search"]) {
+    const std::string& who = search.text();
+    options.model_searches = who == "model" || who == "both";
+    options.message_searches = who == "message" || who == "both";
+    if (!options.model_searches && !options.message_searches && who != "none")
+      search.expected("model, message, both or none");
+  }
+  if (const Field matches = field["tool_matches"])
+    options.matches = static_cast<size_t>(matches.integer(1, kMaxMatches));
+  if (const Field stabilize = field["stabilize"]) options.stabilize = stabilize.flag();
+  if (const Field at = field["compact_at"])
+    options.compaction.threshold = at.json() == 0 ? 0 : read_threshold(at);
+  return options;
+}
+
+void check_message_field(const Field& field) {
+  check_keys(field, std::span(kRequestKeys).first(kMessageKeys));
+}
+
+size_t read_threshold(const Field& field) {
+  return static_cast<size_t>(field.integer(kLeastCompactAt));
+}
+
+}  // namespace reprise

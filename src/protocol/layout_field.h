@@ -1,0 +1,23 @@
+// The `reprise` field, as far as it is about a prompt's layout. Failures throw RequestError.
+#pragma once
+
+#include <cstddef>
+
+#include "chat/extras.h"
+#include "protocol/field.h"
+
+namespace reprise {
+
+/// Adds the Skills, sources and volatile values of a request's field, or of a message's.
+void read_extras(const Field& field, Extras& extras);
+
+/// The rest of a request's field.
+LayoutOptions read_layout(const Field& field);
+
+/// A message's field has no such options.
+void check_message_field(const Field& field);
+
+/// The prompt tokens past which to compact.
+size_t read_threshold(const Field& field);
+
+}  // namespace reprise

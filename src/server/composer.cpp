@@ -1,0 +1,56 @@
+#include "server/composer.h"
+
+#include <spdlog/spdlog.h>
+
+#include <exception>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/digest.h"
+
+namespace reprise {
+
+Composer::Composer(const std::filesystem::path& cache_folder, ComposerOptions options)
+    : options_(std::move(options)),
+      folder_(options_.skills),
+      stored_(cache_folder, unix_seconds),
+      spare_("", unix_seconds, size_t{16} << 20U) {
+  settings();
+}
+
+compose::Settings Composer::settings() {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<const compose::SkillSet> set = folder_.current();
+  if (std::exchange(logged_, set) != set && !options_.skills.empty()) {
+    for (const compose::BrokenSkill& broken : set->broken)
+      spdlog::warn("skills: one is left out: {}", broken.what());
+    spdlog::info("skills: {} in {}", set->skills.size(), options_.skills);
+  }
+  return {set, options_.stabilize, options_.compact_at};
+}
+
+template <class Work>
+auto Composer::with_store(Work work) {
+  try {
+    return work(stored_);
+  } catch (const std::exception& error) {
+    if (!warned_.exchange(true))
+      spdlog::warn("turns: they are kept in memory, because {}", error.what());
+    return work(spare_);
+  }
+}
+
+compose::Memory Composer::memory(const std::string& tenant, const std::string& space) {
+  return {
+      [this, tenant, space](const std::string& key) {
+        const std::string name = sha256_hex(space + key);
+        std::optional<Json> value =
+            with_store([&](TurnStore& store) { return store.find(tenant, name); });
+        return value || !warned_ ? value : spare_.find(tenant, name);
+      },
+      [this, tenant, space](const std::string& key, const Json& value) {
+        with_store([&](TurnStore& store) { store.add(tenant, sha256_hex(space + key), value); });
+      }};
+}
+
+}  // namespace reprise

@@ -1,0 +1,126 @@
+#include "server/skill_warmer.h"
+
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <ranges>
+#include <utility>
+
+namespace reprise {
+
+struct SkillWarmer::Signal {
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool stopping = false;
+  std::optional<Outcome> outcome;
+};
+
+class SkillWarmer::Wait final : public Listener {
+ public:
+  explicit Wait(std::shared_ptr<Signal> signal) : signal_(std::move(signal)) {}
+
+  bool on_token(const Sample& /*sample*/) override { return false; }
+
+  void on_end(const Outcome& outcome) override {
+    const std::scoped_lock lock(signal_->mutex);
+    signal_->outcome = outcome;
+    signal_->changed.notify_one();
+  }
+
+ private:
+  std::shared_ptr<Signal> signal_;
+};
+
+SkillWarmer::SkillWarmer(LocalModel& local, std::vector<std::string> tenants, size_t most_tokens)
+    : local_(local),
+      tenants_(std::move(tenants)),
+      most_tokens_(most_tokens),
+      signal_(std::make_shared<Signal>()),
+      thread_([this] { run(); }) {}
+
+SkillWarmer::~SkillWarmer() {
+  {
+    const std::scoped_lock lock(signal_->mutex);
+    signal_->stopping = true;
+  }
+  signal_->changed.notify_one();
+  thread_.join();
+}
+
+void SkillWarmer::run() {
+  std::shared_ptr<const compose::SkillSet> warmed;
+  while (true) {
+    const compose::Settings settings{local_.composer.settings().skills};
+    if (settings.skills != warmed && (settings.skills->skills.empty() || warm(settings)))
+      warmed = settings.skills;
+    std::unique_lock lock(signal_->mutex);
+    if (signal_->changed.wait_for(lock, std::chrono::seconds(1), [&] { return signal_->stopping; }))
+      return;
+  }
+}
+
+// Returns false if it has to be done again.
+bool SkillWarmer::warm(const compose::Settings& settings) {
+  std::vector<std::string> names{""};
+  for (const std::string& name : std::views::keys(settings.skills->skills)) names.push_back(name);
+  size_t held = 0;
+  size_t computed = 0;
+  size_t left_out = 0;
+  for (const std::string& tenant : tenants_) {
+    const std::string space = cache_space(tenant, "");
+    size_t router = 0;
+    for (const std::string& name : names) {
+      Tokens tokens = start_with(settings, name, space);
+      if (tokens.size() <= router || held + tokens.size() - router > most_tokens_) {
+        left_out += name.empty() ? 0 : 1;
+        continue;
+      }
+      held += tokens.size() - router;
+      if (name.empty()) router = tokens.size();
+      const std::optional<size_t> more = compute(std::move(tokens), space);
+      if (!more || local_.composer.settings().skills != settings.skills) return false;
+      computed += *more;
+    }
+  }
+  spdlog::info("skills: warm, idle={}{}", computed,
+               left_out > 0 ? fmt::format(", but for {} that had no room", left_out) : "");
+  return true;
+}
+
+// What is the same whatever the client's system prompt. With no name, that is the router alone.
+Tokens SkillWarmer::start_with(const compose::Settings& settings, const std::string& skill,
+                               const std::string& space) const {
+  const auto before = [&](const char* system) {
+    Conversation conversation{{{Role::kSystem, system}, {Role::kUser, "?"}}};
+    if (!skill.empty()) conversation.extras.skills = {skill};
+    compose::Composition composition({.prompts = {std::move(conversation)}}, settings);
+    return local_.prompts.build(composition.next_request().prompts.front(), space).tokens;
+  };
+  try {
+    Tokens tokens = before("a");
+    tokens.resize(common_prefix(tokens, before("1")));
+    return tokens;
+  } catch (const RequestError& error) {
+    spdlog::warn("skills: {} cannot be used: {}", skill.empty() ? "their list" : skill,
+                 error.what());
+    return {};
+  }
+}
+
+// The tokens that it took, or nothing if it was cancelled.
+std::optional<size_t> SkillWarmer::compute(Tokens tokens, const std::string& space) {
+  const auto wait = std::make_shared<Wait>(signal_);
+  std::vector<Job> jobs(1);
+  jobs[0] = {.prompt = std::move(tokens), .listener = wait, .space = space, .ahead = true};
+  local_.runtime.submit(std::move(jobs));
+  std::unique_lock lock(signal_->mutex);
+  signal_->changed.wait(lock, [&] { return signal_->stopping || signal_->outcome; });
+  wait->cancel();
+  const std::optional<Outcome> outcome = std::exchange(signal_->outcome, {});
+  if (signal_->stopping || outcome->ending == Ending::kCancelled) return std::nullopt;
+  return outcome->computed_tokens;
+}
+
+}  // namespace reprise
