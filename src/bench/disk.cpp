@@ -72,7 +72,9 @@ Json run_disk(const DiskOptions& options) {
     speedups.push_back(times["cold"].back() / times["restored"].back());
     slowdowns.push_back(times["cold"].back() / times["cold_without_disk"].back());
   }
-  Json report = {{"model", options.launch.model}, {"depth", options.depth}, {"threads", options.launch.threads}};
+  Json report = {{"model", options.launch.model},
+                 {"depth", options.depth},
+                 {"threads", options.launch.threads}};
   for (const auto& [name, values] : times) report["ttft_ms"][name] = median(values);
   report["slowdown"] = median(slowdowns);
   report["speedup"] = median(speedups);

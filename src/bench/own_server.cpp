@@ -8,8 +8,9 @@ namespace reprise::bench {
 
 std::vector<std::string> Launch::command(const std::filesystem::path& folder,
                                          const std::vector<std::string>& flags) const {
-  std::vector<std::string> words{program,    "serve", model,         "--threads", std::to_string(threads),
-                                 "--engine", engine,  "--cache-dir", folder};
+  std::vector<std::string> words{
+      program,    "serve", model,         "--threads", std::to_string(threads),
+      "--engine", engine,  "--cache-dir", folder};
   words.insert(words.end(), flags.begin(), flags.end());
   return words;
 }

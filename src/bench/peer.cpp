@@ -80,15 +80,13 @@ Json run_peer(const PeerOptions& options) {
       std::to_string(options.streams * (options.depth + (2 * kDecodeTokens)));
   const TemporaryFolder folder(options.launch.cache_folder);
   std::list<Contender> contenders;
-  contenders.emplace_back(
-      "reprise",
-      options.launch.command(folder.path()));
+  contenders.emplace_back("reprise", options.launch.command(folder.path()));
   // Which setting is faster depends on the CPU and the work, so the peer gets the better of both.
   for (const std::string flash : {"on", "off"}) {
     contenders.emplace_back("llama-server -fa " + flash,
                             std::vector<std::string>{
-                                std::filesystem::absolute(options.peer), "-m", options.launch.model, "-t",
-                                threads, "-tb", threads, "-c", context, "-np",
+                                std::filesystem::absolute(options.peer), "-m", options.launch.model,
+                                "-t", threads, "-tb", threads, "-c", context, "-np",
                                 std::to_string(options.streams), "--cache-ram", "0", "-fa", flash});
   }
 

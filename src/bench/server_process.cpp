@@ -64,7 +64,8 @@ ServerProcess::ServerProcess(std::vector<std::string> command) : log_(std::tmpfi
   while (!is_healthy(url_)) {
     if (waitpid(process_, nullptr, WNOHANG) != 0) {
       const std::string text(trim(log()));
-      throw Error("{} ended before it was ready: {}", command[0], text.substr(text.rfind('\n') + 1));
+      throw Error("{} ended before it was ready: {}", command[0],
+                  text.substr(text.rfind('\n') + 1));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }

@@ -130,8 +130,8 @@ void add_scenarios(CLI::App& bench, const std::string& program) {
     add_count(command, "--rounds", options.rounds, "Requests for each", 1, 100);
   }
   {
-    const auto [command, options] =
-        add("tools", "Compare deferred tools with sending all, and with swapping", bench::run_tools);
+    const auto [command, options] = add(
+        "tools", "Compare deferred tools with sending all, and with swapping", bench::run_tools);
     add_count(command, "--turns", options.turns, "Of the conversation", 0, 1000);
     add_count(command, "--questions", options.questions, "For the model to answer", 0, 10'000);
   }

@@ -30,15 +30,18 @@ struct Action {
 
 constexpr std::array<Action, 10> kActions = {{
     {"get", "Get the details of one {}.", "Get me the details of {} {}.", "Show me {} {}."},
-    {"delete", "Delete one {} for good.", "Please delete {} {}.", "Remove {} {}, it was a mistake."},
-    {"archive", "Archive one {}, which hides it.", "Can you archive {} {}?", "Shelve {} {} for now."},
+    {"delete", "Delete one {} for good.", "Please delete {} {}.",
+     "Remove {} {}, it was a mistake."},
+    {"archive", "Archive one {}, which hides it.", "Can you archive {} {}?",
+     "Shelve {} {} for now."},
     {"restore", "Restore one archived {}.", "Restore {} {}, please.", "Bring back {} {}."},
     {"copy", "Make a copy of one {}.", "I need a copy of {} {}.", "Duplicate {} {} for me."},
     {"approve", "Approve one pending {}.", "Go ahead and approve {} {}.", "Sign off on {} {}."},
     {"reject", "Reject one pending {}.", "We have to reject {} {}.", "Turn down {} {}."},
     {"export", "Export one {} as a PDF file.", "Export {} {} for the auditor.", "Download {} {}."},
     {"lock", "Lock one {} against changes.", "Lock {} {} until Monday.", "Freeze {} {}."},
-    {"watch", "Watch one {} and notify of updates.", "Watch {} {} for me.", "Keep an eye on {} {}."},
+    {"watch", "Watch one {} and notify of updates.", "Watch {} {} for me.",
+     "Keep an eye on {} {}."},
 }};
 
 std::string tool_name(const Action& action, const char* thing) {

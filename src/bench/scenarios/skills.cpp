@@ -34,9 +34,9 @@ Json naive_request(const std::string& skill, const Json& sources, size_t request
 void write_skills(const std::vector<std::string>& texts, const std::filesystem::path& folder) {
   for (size_t number = 0; number < texts.size(); ++number) {
     std::filesystem::create_directory(folder / skill_name(number));
-    std::ofstream(folder / skill_name(number) / "SKILL.md") << fmt::format(
-        "---\nname: {}\ndescription: Triages incidents in region {}.\n---\n{}", skill_name(number),
-        number, texts[number]);
+    std::ofstream(folder / skill_name(number) / "SKILL.md")
+        << fmt::format("---\nname: {}\ndescription: Triages incidents in region {}.\n---\n{}",
+                       skill_name(number), number, texts[number]);
   }
 }
 

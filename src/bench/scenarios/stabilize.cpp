@@ -10,10 +10,11 @@ Json run_stabilize(const StabilizeOptions& options) {
             std::vector<std::string>(stabilizes ? 1 : 0, "--stabilize"));
     const std::string policy = way.rules("one", options.policy_tokens);
     for (size_t round = 0; round <= options.rounds; ++round) {
-      const std::string system =
-          fmt::format("Current time: 2026-12-30 {:02}:{:02}\n{}", 9 + (round / 60), round % 60, policy);
-      way.send({{"messages", {chat_message("system", system), chat_message("user", task_text(round))}}},
-               round == 0);
+      const std::string system = fmt::format("Current time: 2026-12-30 {:02}:{:02}\n{}",
+                                             9 + (round / 60), round % 60, policy);
+      way.send(
+          {{"messages", {chat_message("system", system), chat_message("user", task_text(round))}}},
+          round == 0);
     }
     way.add_to(report);
   }

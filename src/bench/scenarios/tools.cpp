@@ -26,7 +26,8 @@ class ToolRequests {
   Json with_all(const Json& messages) const { return {{"messages", messages}, {"tools", all_}}; }
 
   Json with_deferred(const Json& messages) const {
-    return {{"messages", messages}, {"tools", deferred_}, {"reprise", {{"tool_search", "message"}}}};
+    return {
+        {"messages", messages}, {"tools", deferred_}, {"reprise", {{"tool_search", "message"}}}};
   }
 
   Json with_only(const Json& messages, const Json& names) const {
@@ -134,10 +135,11 @@ void ask_questions(const ToolsOptions& options, const ToolRequests& requests, Js
       "The needed tool was in the top five for {} of {} questions in the catalogue's words, and {} "
       "of {} in others.",
       counts["plain_found"], counts["plain"], counts["reworded_found"], counts["reworded"]));
-  report["notes"].push_back(fmt::format(
-      "Of those {}, the model called it rightly {} times when it was appended, and {} when up front.",
-      counts["plain_found"] + counts["reworded_found"], counts["right_appended"],
-      counts["right_up_front"]));
+  report["notes"].push_back(
+      fmt::format("Of those {}, the model called it rightly {} times when it was appended, and {} "
+                  "when up front.",
+                  counts["plain_found"] + counts["reworded_found"], counts["right_appended"],
+                  counts["right_up_front"]));
   report["questions"] = counts;
 }
 

@@ -89,11 +89,12 @@ std::string ways_table(const Json& report) {
   for (const auto& [name, way] : member(report, "ways").items()) {
     const auto number = [&](const char* key) { return way.at(key).get<double>(); };
     const auto whole = [&](const char* key) { return fmt::format("{:.0f}", number(key)); };
-    table += '\n' + fmt::format(
-                        kRow, name, whole("requests"), whole("prompt_tokens"),
-                        fmt::format("{:.1f}%", 100 * number("cached_tokens") / number("prompt_tokens")),
-                        whole("computed_tokens"), whole("ttft_ms"), whole("mean_ttft_ms"),
-                        whole("longest_ttft_ms"));
+    table +=
+        '\n' +
+        fmt::format(kRow, name, whole("requests"), whole("prompt_tokens"),
+                    fmt::format("{:.1f}%", 100 * number("cached_tokens") / number("prompt_tokens")),
+                    whole("computed_tokens"), whole("ttft_ms"), whole("mean_ttft_ms"),
+                    whole("longest_ttft_ms"));
   }
   for (const Json& note : member(report, "notes")) table += '\n' + note.get<std::string>();
   return table;
