@@ -82,7 +82,7 @@ bool is_random_word(std::string_view word) {
 std::optional<Finding> find_value(std::string_view line) {
   const bool is_stamp = speaks_of_stamp(line);
   for (size_t at = 0, end = 0; at < line.size(); at = end + 1) {
-    end = std::min(line.find_first_of(" \t\"'()<>,;=_", at), line.size());
+    end = std::min(line.find_first_of(" \t\n\"'()<>,;=_", at), line.size());
     std::string_view word = line.substr(at, end - at);
     if (word.ends_with('.')) word.remove_suffix(1);
     if (is_random_word(word)) return Finding{.kind = "id", .text = std::string(word)};

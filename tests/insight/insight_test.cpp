@@ -114,5 +114,34 @@ TEST(Ledger, StaysWithinItsSizeAndKeepsTheSumsOfWhatItDrops) {
   EXPECT_LE(std::filesystem::file_size(path), kBytes);
 }
 
+TEST(Ledger, OneOfFormat1OpensWhole) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "ledger.db";
+  RawFile(path, RawFile::Mode::kWrite).write({});
+  Database(path, 0).script(R"(
+    CREATE TABLE requests (
+      number INTEGER PRIMARY KEY, id TEXT, time INTEGER, tenant TEXT, model TEXT, client TEXT,
+      conversation TEXT, earlier TEXT, input INTEGER, cache_read INTEGER, cache_write INTEGER,
+      output INTEGER, tier TEXT, ttft_ms REAL, saved_ms REAL, cost REAL, saved_cost REAL,
+      lost_cost REAL, reason TEXT, lost_tokens INTEGER, miss TEXT);
+    CREATE INDEX by_id ON requests (id);
+    CREATE TABLE sums (
+      span INTEGER, start INTEGER, tenant TEXT, reason TEXT, requests INTEGER, priced INTEGER,
+      input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER, lost_tokens INTEGER,
+      saved_ms REAL, cost REAL, saved_cost REAL, lost_cost REAL,
+      PRIMARY KEY (span, start, tenant, reason)) WITHOUT ROWID;
+    CREATE TRIGGER summed AFTER INSERT ON requests BEGIN SELECT 1; END;
+    INSERT INTO requests VALUES (1, 'old', 1000, '', 'm', '', 'old', '', 3, 7, 0, 2, 'ram', 1.5,
+                                 NULL, NULL, NULL, NULL, '', 0, '');
+    INSERT INTO sums VALUES (60, 0, '', '', 1, 0, 3, 7, 0, 2, 0, 0, 0, 0, 0);
+    PRAGMA user_version = 1)");
+  Ledger ledger(path, 1 << 20);
+  EXPECT_EQ(ledger.summary("", 0, 60).at("totals").at("cached_tokens"), 7);
+  ledger.add("", {.id = "new", .time = 1000, .layout = {{"router", 2}}});
+  const Record old{"old", 1000, "m", "", "old", "", {10, 7, 0, 0, 2}, "ram", 1.5};
+  EXPECT_EQ(record_json(ledger.find("", "old").value_or(Record())), record_json(old));
+  EXPECT_EQ(ledger.find("", "new").value_or(Record()).layout.at("router"), 2);
+}
+
 }  // namespace
 }  // namespace reprise::testing

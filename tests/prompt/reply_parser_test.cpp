@@ -53,6 +53,7 @@ TEST(ReplyParser, ReadsEachFamilysReplies) {
      R"((Hm.)Sure.[edit{"z":1,"a":"</tool_call>"}][other{}])"},
     {"qwen-json", " Say <think> and a < b.\n", " Say <think> and a < b.\n"},
     {"qwen-json", R"(<tool_call>{"name": "edit", "arguments": "{\"a\": 1}"})", R"([edit{"a":1}])"},
+    {"qwen-json", R"(<tool_call>[{"name": "edit"}, {"name": "other"}]</tool_call>)", "[edit{}][other{}]"},
     {"qwen-xml", "<tool_call>\n<function=edit>\n<parameter=text>\n 12\n\n</parameter>\n<parameter=count>\n12\n</parameter>\n<parameter=short>\n\"q\"\n</parameter>\n<parameter=note>\nNone\n</parameter>\n<parameter=flag>\nTrue\n</parameter>\n</function>\n</tool_call>",
      R"([edit{"text":" 12\n","count":12,"short":"\"q\"","note":null,"flag":true}])"},
     {"qwen-xml", "<tool_call><function=edit><parameter=note>7</parameter><parameter=text>a</parameter>b</parameter></function></tool_call>",
