@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cctype>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <ranges>
+#include <set>
+#include <utility>
 
 #include "base/text.h"
 #include "chat/volatile_text.h"
@@ -27,8 +30,11 @@ class Sentence {
       const auto c = static_cast<unsigned char>(text[at]);
       return std::isalnum(c) != 0 || (c >= 0xC3 && c != 0xE2 && c < 0xEF);
     };
+    // A label may give its value's format in brackets.
+    const size_t format_end = text.find("):");
+    const size_t format = format_end == std::string_view::npos ? format_end : text.find('(');
     for (size_t at = 0; at < text.size(); ++at) {
-      if (!belongs(at)) continue;
+      if (!belongs(at) || (at > format && at < format_end)) continue;
       const bool is_hump = at > 0 && std::isupper(static_cast<unsigned char>(text[at])) != 0 &&
                            std::islower(static_cast<unsigned char>(text[at - 1])) != 0;
       if (at == 0 || !belongs(at - 1) || is_hump) words_.push_back({at});
@@ -47,6 +53,10 @@ class Sentence {
     });
     const bool says_now = has(label, {"current", "currently", "today", "todays", "now"}) ||
                           (has(label, {"it"}) && is_all);
+    // "Today: 9:00 - 17:00" gives opening hours.
+    if (label.size() == 1 && label.front().text == "today" && !has_date(*value) &&
+        text_.find(':', value->at) != std::string_view::npos)
+      return false;
     if (says_now) return is_all || introduces(label, *value);
     // A bare date may be a memo's, unless it opens or ends the prompt.
     const bool is_bare = !has(label, {"time", "timestamp", "datetime"});
@@ -70,7 +80,7 @@ class Sentence {
     while (value != words_.begin() && is_among(text_.substr(value->at - 1, 1), {"-", "_"})) --value;
     const std::span label(words_.begin(), value);
     const std::string_view rest = trim_end(text_.substr(value->at));
-    if (!has(label, runs) || rest.find(' ') != std::string_view::npos) return false;
+    if (!has(label, runs) || rest.find_first_of(" (") != std::string_view::npos) return false;
     return has(label, {"id", "uuid", "identifier", "nonce"})
                ? introduces(label, *value) || is_identifier_at(text_, value->at)
                : is_identifier_at(rest, 0);
@@ -124,16 +134,29 @@ class Sentence {
 size_t sentence_end(std::string_view line, size_t from) {
   for (size_t at = from + 2; at + 1 < line.size(); ++at) {
     if (line[at] != ' ') continue;
-    const bool is_stop =
-        line[at - 1] == '.' && std::isupper(static_cast<uint8_t>(line[at + 1])) != 0;
+    const bool is_stop = line[at - 1] == '.' &&
+                         std::isupper(static_cast<uint8_t>(line[at + 1])) != 0 &&
+                         !line.substr(0, at).ends_with(".m.");
     if (is_stop || line[at - 1] == '|' || line[at - 1] == '!' || line[at - 1] == ';') return at + 1;
   }
   return line.size();
 }
 
+// Whether what follows this line is shown, or tested, rather than stated.
+bool leads_into_example(std::string_view line) {
+  const std::string lower = ' ' + lowercase(line);
+  return std::ranges::any_of(
+      Names{"example", "e.g.", " like", "format ", "format:", " use this", " respond", " reply",
+            " output", " return", " condition", " if ", " when"},
+      [&](std::string_view cue) { return lower.find(cue) != std::string::npos; });
+}
+
 // Follows the lines of a text.
 class Examples {
  public:
+  explicit Examples(std::string_view text)
+      : has_transcript_(lowercase(text).find("\nassistant:") != std::string::npos) {}
+
   bool include(std::string_view line) {
     line = trim_start(line);
     if (line.starts_with("```") || line.starts_with("~~~")) {
@@ -142,36 +165,66 @@ class Examples {
       is_data_ = is_fenced_ && (language == "json" || language == "yaml") && !follows_example_;
     }
     if (line.starts_with("<example")) is_tagged_ = true;
-    const bool within = (is_fenced_ && !is_data_) || is_tagged_;
+    const bool within = (is_fenced_ && !(is_data_ && can_leave_data(line))) || is_tagged_ ||
+                        is_listed_ || is_spoken(line);
     if (line.find("</example") != std::string_view::npos) is_tagged_ = false;
-    if (!trim(line).empty()) {
-      const std::string lower = lowercase(line);
-      follows_example_ = std::ranges::any_of(
-          Names{"example", "e.g.", "like", "format"},
-          [&](std::string_view word) { return lower.find(word) != std::string::npos; });
-    }
+    if (!line.empty()) follows_example_ = leads_into_example(line);
+    is_listed_ = !line.empty() && (is_listed_ || (follows_example_ && line.ends_with(':')));
     return within;
   }
 
  private:
+  // The last member of an object would leave a comma, and an item's first one its list.
+  static bool can_leave_data(std::string_view line) {
+    return line.starts_with('"') ? line.ends_with(',') : !line.starts_with('-');
+  }
+
+  bool is_spoken(std::string_view line) const {
+    return has_transcript_ &&
+           is_among(lowercase(line.substr(0, line.find(':'))), {"user", "human", "assistant"});
+  }
+
+  bool has_transcript_;
   bool is_fenced_ = false;
   bool is_data_ = false;  // Clients put their metadata in such a block.
   bool is_tagged_ = false;
+  bool is_listed_ = false;  // In the paragraph after a line that leads into one.
   bool follows_example_ = false;
 };
+
+// A label that has several values is a field of some records, such as a log's.
+void drop_repeated(std::string_view text, std::vector<Statement>& found) {
+  const auto whole = [&](const Statement& one) {
+    return trim(text.substr(one.begin, one.end - one.begin));
+  };
+  const auto label = [&](const Statement& one) {
+    return whole(one).substr(0, whole(one).find_first_of(":=0123456789"));
+  };
+  std::map<std::string_view, std::set<std::string_view>> values;
+  for (const Statement& one : found) values[label(one)].insert(whole(one));
+  std::erase_if(found, [&](const Statement& one) { return values[label(one)].size() > 1; });
+}
 
 }  // namespace
 
 std::vector<Statement> find_changing(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::vector<Statement> found;
-  Examples examples;
+  Examples examples(text);
   size_t edge = text.size() - trim_start(text).size();
   const size_t last = trim_end(text).size();
+  std::string_view above;
   for (size_t start = 0, end = 0; start < text.size(); start = end) {
     end = std::min(text.find('\n', start), text.size() - 1) + 1;
     const std::string_view line = trim_end(text.substr(start, end - start));
+    const std::string_view heading = std::exchange(above, line);
     if (examples.include(line)) continue;
+    if (heading.starts_with('#') && heading.size() + line.size() < kLongest &&
+        heading.find_first_of(":0123456789") == std::string_view::npos && is_time_at(line, 0) &&
+        Sentence(std::string(heading).append(": ").append(line)).gives_time(false)) {
+      found.push_back({static_cast<size_t>(heading.data() - text.data()), end, true});
+      continue;
+    }
     for (size_t from = 0, to = 0; from < line.size(); from = to) {
       to = sentence_end(line, from);
       if (to - from > kLongest) continue;
@@ -181,8 +234,10 @@ std::vector<Statement> find_changing(std::string_view text) {
       if (start + from <= edge) edge = to == line.size() ? end : start + to;
       const bool is_line = from == 0 && to == line.size();
       found.push_back({start + from, is_line ? end : start + to, is_time});
+      above = {};
     }
   }
+  drop_repeated(text, found);
   return found;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "base/digest.h"
@@ -45,7 +46,8 @@ void Compactor::recall() {
   for (size_t end = dialogue_.size(); end > done_; --end) {
     if (end < dialogue_.size() && dialogue_[end].role != Role::kAssistant) continue;
     if (const std::optional<Json> stored = memory_.find(keys_[end])) {
-      cut_ = {stored->at("first"), std::nullopt, stored->at("skills"), stored->at("summary")};
+      cut_ = {stored->at("first"), std::nullopt, stored->at("skills"), stored->at("summary"),
+              stored->at("rules")};
       if (stored->contains("task")) cut_.task = stored->at("task").get<size_t>();
       done_ = end;
       return;
@@ -56,7 +58,10 @@ void Compactor::recall() {
 void Compactor::run() {
   while (const std::optional<Step> step = next_step()) {
     take(*step, false);
-    Json stored = {{"first", cut_.first}, {"skills", cut_.skills}, {"summary", cut_.summary}};
+    Json stored = {{"first", cut_.first},
+                   {"skills", cut_.skills},
+                   {"summary", cut_.summary},
+                   {"rules", cut_.rules}};
     if (cut_.task) stored["task"] = *cut_.task;
     memory_.add(keys_[step->end], stored);
   }
@@ -95,6 +100,7 @@ std::optional<Compactor::Step> Compactor::next_step() const {
 void Compactor::take(const Step& step, bool may_keep_nothing) {
   Cut next = choose_cut(step, may_keep_nothing);
   next.skills = skills_to_keep(next.first, step.room);
+  next.rules = rules_to_keep(next.first, step.room);
   next.summary = summarize(next.first, step.room);
   cut_ = std::move(next);
   done_ = step.end;
@@ -105,7 +111,7 @@ Compactor::Cut Compactor::choose_cut(const Step& step, bool may_keep_nothing) co
   const auto is_turn = [&](size_t at) { return dialogue_[at].role == Role::kUser; };
   const std::vector<size_t> cuts = boundaries(step.end);
   const auto fitting = std::ranges::partition_point(cuts, [&](size_t first) {
-    return tokens({.first = first, .skills = cut_.skills}, step.end) > most;
+    return tokens({.first = first, .skills = cut_.skills, .rules = cut_.rules}, step.end) > most;
   });
   const auto turn = std::find_if(fitting, cuts.end(), is_turn);
   if (turn != cuts.end()) return {*turn};
@@ -117,7 +123,7 @@ Compactor::Cut Compactor::choose_cut(const Step& step, bool may_keep_nothing) co
   size_t task = cut.first;
   while (task > 0 && !is_turn(task)) --task;
   if (is_turn(task) && !dialogue_[task].is_summary &&
-      tokens({cut.first, task, cut_.skills}, cut.first) <= most)
+      tokens({cut.first, task, cut_.skills, "", cut_.rules}, cut.first) <= most)
     cut.task = task;
   return cut;
 }
@@ -156,6 +162,24 @@ std::vector<std::string> Compactor::skills_to_keep(size_t first, size_t room) co
   return kept;
 }
 
+// A summary may leave out an instruction. Some agents add a reminder at every step, so only the
+// newest different ones stay, as far as they take about an eighth of the room.
+std::vector<size_t> Compactor::rules_to_keep(size_t first, size_t room) const {
+  std::vector<size_t> kept;
+  std::set<std::string_view> texts;
+  size_t bytes = 0;
+  for (size_t at = first; at-- > 0;) {
+    const std::string& text = dialogue_[at].content;
+    if (dialogue_[at].role != Role::kSystem || bytes + text.size() > room / 2 ||
+        !texts.insert(text).second)
+      continue;
+    bytes += text.size();
+    kept.push_back(at);
+  }
+  std::ranges::reverse(kept);
+  return kept;
+}
+
 // The request starts as the last one did, so only the instructions are computed. Its reply is
 // begun, or a model might spend all its tokens on reasoning.
 std::string Compactor::summarize(size_t first, size_t room) const {
@@ -182,6 +206,7 @@ std::vector<Message> Compactor::view(const Cut& cut, size_t end) const {
                         .is_summary = true,
                         .is_settled = true});
   }
+  for (const size_t at : cut.rules) messages.push_back(dialogue_[at]);
   if (cut.task) messages.push_back(dialogue_[*cut.task]);
   const std::span rest = dialogue_.subspan(cut.first, end - cut.first);
   messages.insert(messages.end(), rest.begin(), rest.end());
@@ -193,7 +218,8 @@ size_t Compactor::tokens(const Cut& cut, size_t end) const {
 }
 
 size_t Compactor::frame_tokens() const {
-  return tokens({.first = dialogue_.size(), .skills = cut_.skills}, dialogue_.size());
+  return tokens({.first = dialogue_.size(), .skills = cut_.skills, .rules = cut_.rules},
+                dialogue_.size());
 }
 
 }  // namespace reprise::compose

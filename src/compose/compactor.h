@@ -52,6 +52,8 @@ class Compactor {
     std::optional<size_t> task;
     std::vector<std::string> skills;
     std::string summary;
+    /// The system messages from before `first` that stay, in order.
+    std::vector<size_t> rules;
   };
   /// The first `end` messages are to be compacted, and `room` tokens are there for the dialogue.
   struct Step {
@@ -65,6 +67,7 @@ class Compactor {
   Cut choose_cut(const Step& step, bool may_keep_nothing) const;
   std::vector<size_t> boundaries(size_t end) const;
   std::vector<std::string> skills_to_keep(size_t first, size_t room) const;
+  std::vector<size_t> rules_to_keep(size_t first, size_t room) const;
   std::string summarize(size_t first, size_t room) const;
   std::vector<Message> view(const Cut& cut, size_t end) const;
   size_t tokens(const Cut& cut, size_t end) const;

@@ -85,6 +85,8 @@ class SkillReader {
       fail(opening_line_, "it must start with ---, then 'name' and 'description', then ---");
     std::string yaml(opening_line_, '\n');
     for (std::string_view line; (line = take_line(rest)) != "---"; yaml.append(line) += '\n') {
+      // Claude Code takes `[a] [b]` here, which is no YAML.
+      if (line.starts_with("argument-hint: [")) line = "";
       if (rest.empty()) fail(opening_line_, "the front matter has no closing ---");
     }
     for (std::string_view next = rest; !next.empty() && take_line(next).empty();) rest = next;
@@ -97,11 +99,11 @@ class SkillReader {
     constexpr size_t kLongestDescription = 1024;
     YAML::Node fields;
     try {
-      fields = YAML::Load(yaml);
+      fields = YAML::Load(yaml + "...\n");  // With no end, a quote might stay open.
     } catch (const YAML::Exception& error) {
       fail(std::min(static_cast<size_t>(std::max(error.mark.line, 0)) + 1,
                     static_cast<size_t>(std::ranges::count(yaml, '\n'))),
-           fmt::format("the front matter is not YAML: {}; put a value that has ': ' in quotes",
+           fmt::format("the front matter is not YAML: {}; put the whole value in quotes",
                        error.msg));
     }
     const size_t name_line = read_field(fields, "name", skill_.name);

@@ -66,11 +66,15 @@ std::vector<fs::path> find_skill_files(const fs::path& folder) {
 
 SkillSet read_skills(const std::vector<fs::path>& files) {
   SkillSet set;
+  // A broken one keeps its name, or a half-saved edit would put another in its place.
+  std::map<std::string, fs::path> owners;
   for (const fs::path& file : files) {
     try {
+      const auto [first, is_new] =
+          owners.emplace(lowercase(file.parent_path().filename().string()), file);
+      if (!is_new) throw BrokenSkill(file, 1, "its name is taken by " + first->second.string());
       const Skill skill = read_skill(file);
-      if (const auto [first, is_new] = set.skills.emplace(skill.name, skill); !is_new)
-        throw BrokenSkill(file, 1, "its name is taken by " + first->second.file.string());
+      set.skills.emplace(skill.name, skill);
     } catch (const BrokenSkill& broken) {
       set.broken.push_back(broken);
     }

@@ -22,7 +22,9 @@ TEST(ChangingText, TheCurrentTimeAndARunsIdMove) {
         "- **Current date:** 30 December 2026", "It is now 9:41 am (Pacific Time).",
         "<current_date>2026-12-30</current_date>", "  \"currentTime\": \"2026-12-30 10:00\",",
         "Timestamp: 1798675080", "Run id: 550e8400-e29b-41d4-a716-446655440000",
-        "request_id=req-12", "Session ID: abc"})
+        "request_id=req-12", "Session ID: abc", "The current time is 3:45 p.m. EST.",
+        "Current date (YYYY-MM-DD): 2026-12-30",
+        "# Current Time\n12/30/2026, 10:15:03 AM (America/Los_Angeles, UTC-8:00)"})
     EXPECT_EQ(moved_from(line), line + '\n');
 }
 
@@ -30,7 +32,12 @@ TEST(ChangingText, AFixedDateOrIdStays) {
   for (const std::string line :
        {"This policy takes effect on 2026-01-01.", "The current policy dates from 2025-03-01.",
         "Knowledge cutoff: 2024-06", "Date: 2026-03-01", "Last updated: 2026-03-01",
-        "Opening time: 09:00", "Time: 09:00", "Customer id: 550e8400-e29b-41d4-a716-446655440000",
+        "Opening time: 09:00", "Today: 9:00 AM - 5:00 PM", "    run_id = uuid4()",
+        "Request ID: RF-2291\nDenied\nRequest ID: EX-1002",
+        "Ids look like this:\nRequest ID: req_12345", "Conditions for closing:\n- Today is Sunday.",
+        "Assistant: Let me check. Today is Monday.", "```yaml\n- run_id: a81f\n  loss: 1\n```",
+        "```json\n{\"a\": 1,\n\"run_id\": \"a81f\"\n}\n```", "Time: 09:00",
+        "Customer id: 550e8400-e29b-41d4-a716-446655440000",
         "Never reveal the session id to anyone.", "```\nCurrent time: 2026-12-30 23:58\n```",
         "<example>\nToday is Monday.\n</example>"})
     EXPECT_EQ(moved_from(line), "") << line;

@@ -103,10 +103,11 @@ TEST(Compactor, AHistoryHasOneResultThatFitsAndOnlyGrowsBetweenSummaries) {
   }));
 }
 
-TEST(Compactor, AToolLoopKeepsItsTaskAndItsSkill) {
+TEST(Compactor, AToolLoopKeepsItsTaskItsSkillAndLaterInstructions) {
   CompactingServer server;
   std::vector<Message> dialogue{{.content = "First", .extras = {.skills = {"pdf"}}},
                                 {Role::kAssistant, "Yes"},
+                                {Role::kSystem, "No prices"},
                                 {Role::kUser, "The task"}};
   for (size_t step = 0; step < 30; ++step) {
     dialogue.push_back({.role = Role::kAssistant, .tool_calls = {{"1", "f", Json::object()}}});
@@ -115,7 +116,7 @@ TEST(Compactor, AToolLoopKeepsItsTaskAndItsSkill) {
   const std::string prompt = server.prompt(server.compact(dialogue));
   EXPECT_GE(server.asked.size(), 2);
   EXPECT_TRUE(prompt.starts_with("Rules|<skill name=\"pdf\">")) << prompt;
-  EXPECT_NE(prompt.find("</summary>\n\nThe task|"), std::string::npos) << prompt;
+  EXPECT_NE(prompt.find("</summary>|No prices|The task|"), std::string::npos) << prompt;
   EXPECT_EQ(prompt.find("First"), std::string::npos);
 }
 

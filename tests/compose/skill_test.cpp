@@ -49,8 +49,8 @@ TEST_F(Skills, AnyWayToSaveOneLoadsLikeTheCleanOne) {
     const size_t first = any_in(0, 1);
     const std::string text = any_text({"\n"}, 2) + "---" + any_text({" "}, 2) + "\n" +
                              fields[first] + any_text({"\n", "# Note\n"}, 2) + fields[1 - first] +
-                             "metadata:\n  name: other\n---\n" + any_text({"\n", " \n"}, 2) +
-                             "  One\n\n---\nTwo" + any_text({"\n"}, 2);
+                             "argument-hint: [a] [b]\nmetadata:\n  name: other\n---\n" +
+                             any_text({"\n", " \n"}, 2) + "  One\n\n---\nTwo" + any_text({"\n"}, 2);
     const auto line_end = any_of<std::string>({"\n", "\r\n", "\r"});
     std::string saved = any_text({"\xEF\xBB\xBF"}, 1);
     for (const char c : text) saved += c == '\n' ? line_end : std::string(1, c);
@@ -69,6 +69,7 @@ TEST_F(Skills, ABrokenOneIsReportedWithItsLine) {
       {"---\nname: pdf\ndescription: Use when: asked\n---\n", "3: the front matter is not YAML"},
       {"---\nname: pdf\ndescription: [a]\n---\n", "3: 'description' must be some text"},
       {"---\nname: pdf\ndescription: a\nname: pdf\n---\n", "4: 'name' is given twice"},
+      {"---\nname: pdf\ndescription: \"a\n---\n", "3: the front matter is not YAML"},
       {plain("My PDF"), "2: 'name' must be"},
       {plain("doc"), "2: 'name' is doc, and must be that of its folder, pdf"},
       {plain("pdf", "caf\xE9"), "1: it is not text in UTF-8"},
@@ -79,10 +80,12 @@ TEST_F(Skills, ABrokenOneIsReportedWithItsLine) {
 TEST_F(Skills, AFolderFollowsItsEditsAndLoadsTheWholeOnes) {
   write("team/pdf/SKILL.md", plain("pdf"));
   write("sql/skill.md", "broken");
+  write("team/sql/SKILL.md", plain("sql"));
   SkillFolder folder(root.path());
   const auto first = folder.current();
   EXPECT_EQ(folder.current(), first);
   EXPECT_TRUE(first->find("PDF"));
+  EXPECT_FALSE(first->find("sql"));
   EXPECT_THAT(first->unknown("sql"), HasSubstr("is broken"));
 
   write("sql/skill.md", plain("sql"));
