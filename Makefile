@@ -9,7 +9,7 @@ endif
 BUILD_ENV := PATH="$(CURDIR)/.env/build/bin:$$PATH"
 CHECK_ENV := PATH="$(CURDIR)/.env/check/bin:$$PATH"
 
-.PHONY: build serve test lint format clean configure
+.PHONY: build serve fleet test lint format clean configure
 
 build: configure
 	$(BUILD_ENV) cmake --build --preset default --target reprise
@@ -17,7 +17,10 @@ build: configure
 serve: build
 	build/reprise serve $(MODEL) $(ARGS)
 
-test: configure .env/check/.ready .env/outside/.ready
+fleet: build .env/fleet/.ready
+	scripts/fleet $(MODEL) $(ARGS)
+
+test: configure .env/check/.ready .env/fleet/.ready .env/outside/.ready
 	$(BUILD_ENV) cmake --build --preset default
 	$(BUILD_ENV) ctest --preset default
 	$(CHECK_ENV) pytest
@@ -39,6 +42,10 @@ configure: .env/build/.ready
 	@touch $@
 
 .env/check/.ready: tests/environment.yml
+	@scripts/setup $< "$(CURDIR)/$(@D)"
+	@touch $@
+
+.env/fleet/.ready: deploy/environment.yml
 	@scripts/setup $< "$(CURDIR)/$(@D)"
 	@touch $@
 

@@ -13,6 +13,7 @@ dependencies:
   - cpp-httplib=0.43
   - fmt=12
   - libcurl=8
+  - libhiredis=1.3
   - libhwy=1.4
   - libsqlite=3
   - libutf8proc=2

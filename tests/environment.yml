@@ -18,6 +18,7 @@ dependencies:
 
   - pip:
       - anthropic==2.25.*
+      - google-genai==3.*
       - openai==3.76.*
       - playwright==1.*
       - prometheus-client==0.*

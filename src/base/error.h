@@ -33,6 +33,8 @@ enum class Fault : uint8_t {
   kOverQuota,
   kClientGone,
   kUnavailable,
+  kUpstreamFailed,
+  kUpstreamStalled,
   kInternal,
 };
 

@@ -159,9 +159,12 @@ void FolderLock::sync() const {
 RawFile::RawFile(fs::path path, Mode mode)
     : path_(std::move(path)),
       mode_(mode),
-      descriptor_(open(path_.c_str(),
-                       O_CLOEXEC | (mode == Mode::kRead ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC),
-                       S_IRUSR | S_IWUSR)) {
+      descriptor_(open(
+          path_.c_str(),
+          O_CLOEXEC | (mode == Mode::kRead
+                           ? O_RDONLY
+                           : O_WRONLY | O_CREAT | (mode == Mode::kAppend ? O_APPEND : O_TRUNC)),
+          S_IRUSR | S_IWUSR)) {
   if (descriptor_ < 0) fail();
 }
 

@@ -123,6 +123,8 @@ class RawFile {
     kRead,
     /// Makes or empties it. Only this user can read it.
     kWrite,
+    /// The same, but it keeps what is there.
+    kAppend,
   };
   static constexpr size_t kBlockBytes = 4096;
 

@@ -5,8 +5,9 @@
 #include <exception>
 #include <memory>
 
-#include "base/machine.h"
+#include "base/curl_defaults.h"
 #include "base/text.h"
+#include "base/url.h"
 
 namespace reprise {
 namespace {
@@ -53,14 +54,11 @@ HttpReply http_call(const HttpCall& call) {
 
   CURL* curl = handle.get();
   Transfer transfer{call, curl};
-  curl_easy_setopt(curl, CURLOPT_URL, call.url.c_str());
-  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  set_curl_defaults(curl, call.url);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_NOBODY, call.head ? 1L : 0L);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 15L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, call.stall_seconds);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
@@ -75,10 +73,6 @@ HttpReply http_call(const HttpCall& call) {
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(call.body->size()));
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call.body->data());
   }
-  // The curl command honours these, but its library does not.
-  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
-    if (const auto file = environment(name)) curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
-  }
 
   const CURLcode code = curl_easy_perform(curl);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
@@ -89,10 +83,7 @@ HttpReply http_call(const HttpCall& call) {
 
 std::string escape_url_path(std::string_view path) {
   std::string escaped;
-  for (const char c : path) {
-    const std::unique_ptr<char, void (*)(void*)> one(curl_easy_escape(nullptr, &c, 1), curl_free);
-    escaped += c == '/' ? "/" : one.get();
-  }
+  for (const char c : path) escaped += c == '/' ? "/" : percent_encode({&c, 1});
   return escaped;
 }
 

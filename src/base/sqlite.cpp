@@ -41,6 +41,11 @@ void Database::Rows::bind(int index, int64_t value) {
   database_->check(sqlite3_bind_int64(statement_.get(), index, value));
 }
 
+void Database::Rows::bind(int index, std::optional<int64_t> value) {
+  database_->check(value ? sqlite3_bind_int64(statement_.get(), index, *value)
+                         : sqlite3_bind_null(statement_.get(), index));
+}
+
 void Database::Rows::bind(int index, std::optional<double> value) {
   database_->check(value ? sqlite3_bind_double(statement_.get(), index, *value)
                          : sqlite3_bind_null(statement_.get(), index));

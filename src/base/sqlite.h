@@ -53,6 +53,7 @@ class Database {
     void bind(int index, int64_t value);
     void bind(int index, double value);
     void bind(int index, std::optional<double> value);
+    void bind(int index, std::optional<int64_t> value);
     void bind(int index, const std::string& text);
     void bind(int index, std::span<const std::byte> blob);
     template <class T>

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "protocol/reported_usage.h"
 
 namespace reprise::bench {
 namespace {
@@ -33,16 +34,11 @@ void gather_usage(const Json& chunk, Json& usage) {
 }
 
 void read_usage(const Json& usage, Measurement& result) {
-  const auto count = [&](const char* key) { return member_or<size_t>(usage, key, 0); };
-  // Only Messages counts the tokens that it read or wrote apart from its input.
-  result.prompt_tokens = count("prompt_tokens") + count("input_tokens") +
-                         count("cache_read_input_tokens") + count("cache_creation_input_tokens");
-  result.output_tokens = count("completion_tokens") + count("output_tokens");
-  for (const Json* cached : {&member(member(usage, "prompt_tokens_details"), "cached_tokens"),
-                             &member(member(usage, "input_tokens_details"), "cached_tokens"),
-                             &member(usage, "cache_read_input_tokens")}) {
-    if (cached->is_number_unsigned()) result.cached_tokens = cached->get<size_t>();
-  }
+  const std::optional<ReportedUsage> reported = read_reported_usage({{"usage", usage}});
+  if (!reported) return;
+  result.prompt_tokens = reported->usage.prompt_tokens;
+  result.output_tokens = reported->usage.completion_tokens;
+  if (reported->has_cached) result.cached_tokens = reported->usage.cached_tokens;
 }
 
 }  // namespace

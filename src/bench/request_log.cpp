@@ -23,6 +23,7 @@ bool is_anthropic(const Json& body) {
 
 std::string path_for(const Json& body) {
   if (body.contains("prompt")) return "/v1/completions";
+  if (body.contains("contents")) return "/v1beta/models/:generateContent";
   if (body.contains("input")) return "/v1/responses";
   if (body.contains("messages"))
     return is_anthropic(body) ? "/v1/messages" : "/v1/chat/completions";

@@ -2,7 +2,6 @@
 #include <bit>
 #include <ranges>
 
-#include "cache/disk/tier.h"
 #include "cache/prefix_cache.h"
 
 namespace reprise {
@@ -16,7 +15,7 @@ PrefixCache::Lease::~Lease() {
   const std::span path = std::span(nodes_).first(cache_.shape().pages_for(length_));
   if (purpose_ == Purpose::kCompute) cache_.policy_.use(path);
   if (deposits()) {
-    disk::Deposit deposit{.ended = true};
+    Deposit deposit{.ended = true};
     for (PageNode* page : path) lend(*page, deposit);
     const auto [node, tail] = end();
     Checkpoint* checkpoint =
@@ -47,7 +46,7 @@ void PrefixCache::Lease::reserve(size_t length) {
 
 void PrefixCache::Lease::commit(TokenSpan tokens) {
   const size_t page_tokens = cache_.shape().tokens;
-  disk::Deposit deposit;
+  Deposit deposit;
   while (!tokens.empty()) {
     const size_t index = length_ / page_tokens;
     const size_t count = std::min(tokens.size(), page_tokens - (length_ % page_tokens));
@@ -78,7 +77,7 @@ void PrefixCache::Lease::add_checkpoint(double demand,
   if (!written) {
     cache_.destroy(checkpoint);
   } else if (deposits()) {
-    disk::Deposit deposit;
+    Deposit deposit;
     lend(*checkpoint, deposit);
     send(std::move(deposit));
   }
@@ -115,14 +114,15 @@ std::pair<PageNode*, TokenSpan> PrefixCache::Lease::end() {
           whole < nodes_.size() ? TokenSpan(nodes_[whole]->tokens) : TokenSpan()};
 }
 
-void PrefixCache::Lease::lend(PageNode& page, disk::Deposit& deposit) const {
+void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit) const {
   const size_t bytes = cache_.shape().bytes;
   const bool fresh = !page.lent.offered;
   deposit.items.push_back(
-      {page.end, 0, fresh, page.lent.lend({&page.page, 1}, bytes, bytes, cache_.disk_->spill())});
+      {page.end, 0, fresh,
+       page.lent.lend({&page.page, 1}, bytes, bytes, cache_.tiers_.front()->spill())});
 }
 
-void PrefixCache::Lease::lend(Checkpoint& checkpoint, disk::Deposit& deposit) const {
+void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
   // Of those that are only on the grid, so few that they take no more of the disk than the pages.
   const PageShape page = cache_.shape();
   const size_t stride = std::bit_ceil(checkpoint.pages.size() * page.tokens);
@@ -131,16 +131,17 @@ void PrefixCache::Lease::lend(Checkpoint& checkpoint, disk::Deposit& deposit) co
   const bool fresh = !checkpoint.lent.offered;
   deposit.items.push_back(
       {checkpoint.position, checkpoint.demand, fresh,
-       checkpoint.lent.lend(checkpoint.pages, page.bytes, bytes, cache_.disk_->spill())});
+       checkpoint.lent.lend(checkpoint.pages, page.bytes, bytes, cache_.tiers_.front()->spill())});
 }
 
-void PrefixCache::Lease::send(disk::Deposit deposit) const {
+void PrefixCache::Lease::send(Deposit deposit) const {
   if (deposit.items.empty()) return;
   deposit.space = space_;
   deposit.tokens.reserve(length_);
   for (const PageNode* page : nodes_)
     deposit.tokens.insert(deposit.tokens.end(), page->tokens.begin(), page->tokens.end());
-  cache_.disk_->deposit(std::move(deposit));
+  for (Tier* tier : std::span(cache_.tiers_).subspan(1)) tier->deposit(deposit);
+  cache_.tiers_.front()->deposit(std::move(deposit));
 }
 
 }  // namespace reprise

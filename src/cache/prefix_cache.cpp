@@ -34,20 +34,22 @@ std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tok
 }  // namespace
 
 PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse,
-                         disk::Tier* disk)
+                         disk::Tier* disk, Tier* remote)
     : geometry_(geometry),
       reuse_(reuse),
       disk_(reuse ? disk : nullptr),
       pool_(geometry.page.bytes, capacity_pages),
       policy_(geometry, capacity_pages) {
+  if (disk_ != nullptr) tiers_.push_back(disk_);
+  if (reuse && remote != nullptr) tiers_.push_back(remote);
   // Getting memory from the system can take longer than filling it from the disk.
   constexpr size_t kFirstRestoreBytes = size_t{128} << 20U;
   if (disk_ != nullptr && disk_->has_entries()) pool_.prepare(kFirstRestoreBytes);
 }
 
-// The disk may still be copying from the pool.
+// The tiers may still be copying from the pool.
 PrefixCache::~PrefixCache() {
-  if (disk_ != nullptr) disk_->flush();
+  for (Tier* tier : tiers_) tier->flush();
 }
 
 PrefixCache::Match PrefixCache::match(Prefix prefix) const {

@@ -14,15 +14,16 @@
 #include "base/tokens.h"
 #include "cache/eviction.h"
 #include "cache/geometry.h"
+#include "cache/pace.h"
 #include "cache/page_list.h"
 #include "cache/page_node.h"
 #include "cache/page_pool.h"
+#include "cache/tier.h"
 
 namespace reprise {
 
 namespace disk {
 class Tier;
-struct Deposit;
 }  // namespace disk
 
 /// Owns every page and checkpoint, those of running sequences too, so what one sequence has
@@ -32,10 +33,10 @@ class PrefixCache {
  public:
   class Lease;
 
-  /// Without `reuse`, nothing ever matches and a lease's pages are freed with it. A `disk` is
+  /// Without `reuse`, nothing ever matches and a lease's pages are freed with it. The tiers are
   /// offered all that is computed, and must outlive the cache.
   PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse = true,
-              disk::Tier* disk = nullptr);
+              disk::Tier* disk = nullptr, Tier* remote = nullptr);
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
   ~PrefixCache();
@@ -64,7 +65,7 @@ class PrefixCache {
   State read(Prefix prefix);
 
   /// A lease that restores or computes ahead of a request is no use of its pages, and offers
-  /// nothing to the disk.
+  /// nothing to the tiers.
   enum class Purpose : uint8_t { kCompute, kAhead };
 
   /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
@@ -83,7 +84,10 @@ class PrefixCache {
 
   const Geometry& geometry() const { return geometry_; }
   const PageShape& shape() const { return geometry_.page; }
-  disk::Tier* disk() const { return disk_; }
+  /// The nearest first.
+  const std::vector<Tier*>& tiers() const { return tiers_; }
+  /// Of prefilled tokens. A tier weighs its own speed against it.
+  Pace& computing() { return computing_; }
   bool reuses() const { return reuse_; }
   size_t capacity_pages() const { return pool_.capacity(); }
   size_t used_pages() const { return pool_.used(); }
@@ -120,6 +124,8 @@ class PrefixCache {
   Geometry geometry_;
   bool reuse_;
   disk::Tier* disk_;
+  std::vector<Tier*> tiers_;
+  Pace computing_;
   PagePool pool_;
   EvictionPolicy policy_;
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
@@ -169,10 +175,10 @@ class PrefixCache::Lease {
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
   // The last whole page, and the tokens after it.
   std::pair<PageNode*, TokenSpan> end();
-  bool deposits() const { return cache_.disk_ != nullptr && purpose_ == Purpose::kCompute; }
-  void lend(PageNode& page, disk::Deposit& deposit) const;
-  void lend(Checkpoint& checkpoint, disk::Deposit& deposit) const;
-  void send(disk::Deposit deposit) const;
+  bool deposits() const { return !cache_.tiers_.empty() && purpose_ == Purpose::kCompute; }
+  void lend(PageNode& page, Deposit& deposit) const;
+  void lend(Checkpoint& checkpoint, Deposit& deposit) const;
+  void send(Deposit deposit) const;
 
   PrefixCache& cache_;
   std::string space_;

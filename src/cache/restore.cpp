@@ -8,7 +8,7 @@
 namespace reprise {
 namespace {
 
-// Past this, and a second for each so many bytes, the disk is taken to hang.
+// Past this, and a second for each so many bytes, the tier is taken to hang.
 constexpr std::chrono::seconds kPatience{5};
 constexpr size_t kSlowestBytesASecond = size_t{10} << 20U;
 
@@ -19,7 +19,8 @@ bool is_ready(const std::future<T>& future) {
 
 }  // namespace
 
-Restore::Restore(PrefixCache& cache, Prefix prefix) : cache_(cache), prefix_(prefix) {
+Restore::Restore(PrefixCache& cache, Tier& tier, Prefix prefix)
+    : cache_(cache), tier_(tier), prefix_(prefix) {
   look_up(prefix.tokens.size());
 }
 
@@ -31,7 +32,7 @@ bool Restore::advance() {
   }
   if (is_ready(reading_)) return !finish_reading(reading_.get());
   if (Clock::now() < deadline_) return false;
-  spdlog::warn("disk: no answer in time, so the prompt is computed");
+  spdlog::warn("{}: no answer in time, so the prompt is computed", tier_.name());
   return true;
 }
 
@@ -42,10 +43,11 @@ void Restore::look_up(size_t limit) {
   lease_ = cache_.acquire(prefix.first(whole), PrefixCache::Purpose::kAhead);
   resumes_ = match.tokens;
   deadline_ = Clock::now() + kPatience;
-  lookup_ = cache_.disk()->look_up({std::string(prefix.space),
-                                    {prefix.tokens.begin(), prefix.tokens.end()},
-                                    match.tokens,
-                                    match.seen});
+  lookup_ = tier_.look_up({std::string(prefix.space),
+                           {prefix.tokens.begin(), prefix.tokens.end()},
+                           match.tokens,
+                           match.seen,
+                           cache_.computing().ms()});
 }
 
 // This and the next two return whether there is more to wait for.
@@ -56,8 +58,8 @@ bool Restore::start_reading() {
   if (page.pages_for(found_.resumes) + checkpoint_pages > room)
     return try_again((room - std::min(room, checkpoint_pages)) * page.tokens);
 
-  std::vector<disk::Tier::Read> reads;
-  const auto add = [&](const disk::Address& address, PageTable pages) {
+  std::vector<Tier::Read> reads;
+  const auto add = [&](const Address& address, PageTable pages) {
     targets_.push_back(std::make_shared<Loan>(pages, page.bytes, address.bytes));
     reads.push_back({address, targets_.back()});
     deadline_ += std::chrono::milliseconds(1 + (address.bytes * 1000 / kSlowestBytesASecond));
@@ -71,7 +73,7 @@ bool Restore::start_reading() {
   const PageTable pages = lease_->pages().last(found_.pages.size());
   for (size_t i = 0; i < pages.size(); ++i) add(found_.pages[i], pages.subspan(i, 1));
   if (found_.checkpoint) add(*found_.checkpoint, lease_->reserve_checkpoint(found_.resumes));
-  reading_ = cache_.disk()->read(std::move(reads));
+  reading_ = tier_.read(std::move(reads));
   return true;
 }
 

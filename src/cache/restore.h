@@ -6,28 +6,27 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "cache/disk/tier.h"
 #include "cache/prefix_cache.h"
 
 namespace reprise {
 
-/// Brings into RAM what the disk has of a prefix beyond RAM's match. It runs on the cache's thread
+/// Brings into RAM what a tier has of a prefix beyond RAM's match. It runs on the cache's thread
 /// and never waits. Nothing is committed unless it was read whole, and it may be dropped at any
 /// time.
 class Restore {
  public:
-  /// The cache must have a disk. What `prefix` views must outlive this.
-  Restore(PrefixCache& cache, Prefix prefix);
+  /// What `prefix` views must outlive this.
+  Restore(PrefixCache& cache, Tier& tier, Prefix prefix);
   Restore(const Restore&) = delete;
   Restore& operator=(const Restore&) = delete;
   ~Restore() { recall(); }
 
-  /// Goes as far as the disk's answers allow. True once there is no more to be had.
+  /// Goes as far as the tier's answers allow. True once there is no more to be had.
   bool advance();
 
   /// The pages of the prefix that it holds.
   size_t leased_pages() const { return lease_->pages().size(); }
-  /// The longest prefix that had pages in either tier.
+  /// The longest prefix that had pages there or in RAM.
   size_t seen() const { return seen_; }
 
  private:
@@ -38,14 +37,15 @@ class Restore {
   void recall();
 
   PrefixCache& cache_;
+  Tier& tier_;
   Prefix prefix_;
   std::unique_ptr<PrefixCache::Lease> lease_;
   size_t resumes_ = 0;  // Where RAM could, before this attempt.
   size_t seen_ = 0;
   size_t attempts_ = 0;
   Clock::time_point deadline_;
-  std::future<disk::Found> lookup_;
-  disk::Found found_;
+  std::future<Found> lookup_;
+  Found found_;
   std::vector<std::shared_ptr<Loan>> targets_;
   std::future<std::vector<bool>> reading_;
 };

@@ -111,6 +111,9 @@ struct Message {
   /// The bytes at either end of the content that were laid out there.
   size_t added_before = 0;
   size_t added_after = 0;
+  /// Of a provider's reply that a gateway keeps: the items that a request has it as, with all their
+  /// signatures. Otherwise null.
+  Json native;
 
   /// It is in a list of the request's, unlike `system` and `instructions`.
   bool is_item() const { return path.ends_with(']'); }

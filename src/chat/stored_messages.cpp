@@ -27,6 +27,7 @@ Json write_message(const Message& message) {
   for (const Document& document : extras.documents)
     json["sources"].push_back({{"id", document.id}, {"text", document.text}});
   if (extras.ranked) json["ranked"] = *extras.ranked;
+  if (!message.native.is_null()) json["native"] = message.native;
   if (message.is_summary) json["summary"] = true;
   return json;
 }
@@ -53,6 +54,7 @@ Message read_stored_message(const Json& json, const std::string& path) {
   if (json.contains("ranked")) extras.ranked = json.at("ranked").get<bool>();
   message.path = message.reasoning_path = extras.path = path;
   message.is_summary = member_or(json, "summary", false);
+  if (member(json, "native").is_array()) message.native = json.at("native");
   message.is_settled = true;
   return message;
 }

@@ -9,10 +9,11 @@
 #include <utility>
 
 #include "base/text.h"
-#include "protocol/anthropic_request.h"
+#include "protocol/any_prompt.h"
 #include "protocol/layout_field.h"
-#include "protocol/openai_request.h"
-#include "protocol/responses_request.h"
+#include "protocol/upstream/blocks.h"
+#include "protocol/upstream/dispatch.h"
+#include "protocol/upstream/rewrite.h"
 
 namespace reprise {
 namespace {
@@ -25,15 +26,6 @@ Json read_body(const std::string& path) {
   return parse_body(without_byte_order_mark(text));
 }
 
-Conversation read_for_provider(Api api, Json& body) {
-  const Field fields(body);
-  ConversationBuilder builder(ConversationBuilder::Reader::kAnother);
-  if (api == Api::kMessages) return anthropic::read_conversation(fields, builder);
-  if (api == Api::kChat) return openai::read_conversation(fields, builder);
-  responses::input_items(body);
-  return responses::read_conversation(fields, Json::array(), builder);
-}
-
 }  // namespace
 
 Json compose_request(const ComposeOptions& options) {
@@ -44,12 +36,13 @@ Json compose_request(const ComposeOptions& options) {
     if (const Field field = Field(body)["reprise"][key])
       field.refuse("needs a server, and cannot be written into a request");
   }
-  Conversation conversation = read_for_provider(api, body);
+  Conversation conversation = read_foreign_conversation(api, body);
   if (conversation.messages.empty()) throw Error("the request has no messages");
 
   // No server of ours will answer a call, so tools are the provider's business.
   if (api == Api::kChat && !std::ranges::all_of(conversation.tools, &Tool::is_up_front))
     fmt::println(stderr, "Chat Completions cannot defer tools, so all are sent.");
+  if (api == Api::kChat) list_deferred_tools(body);
   conversation.tools.clear();
   request.layout.skill_tool = false;
   request.prompts.emplace_back(std::move(conversation));
@@ -58,10 +51,11 @@ Json compose_request(const ComposeOptions& options) {
   for (const compose::BrokenSkill& broken : skills->broken)
     fmt::println(stderr, "A Skill is left out: {}", broken.what());
   compose::Composition composition(request, {skills, options.layout.stabilize});
+  sort_listed_tools(body);
+  Rewriter rewriter(api, std::move(body), *request.conversation());
   for (const compose::Moved& moved : std::views::reverse(composition.moved()))
-    remove_text(body, moved.path, moved.text);
-  write_layout(api, *composition.next_request().conversation(), body);
-  return body;
+    rewriter.remove_text(moved.path, moved.text);
+  return rewriter.write(*composition.next_request().conversation());
 }
 
 }  // namespace reprise

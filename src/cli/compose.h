@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "protocol/rewrite.h"
+#include "protocol/api.h"
 #include "server/composer.h"
 
 namespace reprise {

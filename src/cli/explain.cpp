@@ -13,11 +13,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "bench/request_log.h"
-#include "insight/diagnosis.h"
+#include "cli/repricing.h"
 #include "insight/report.h"
 #include "model/progress_bar.h"
-#include "protocol/any_prompt.h"
-#include "protocol/reported_usage.h"
 
 namespace reprise {
 namespace {
@@ -37,57 +35,27 @@ std::optional<int64_t> logged_time(const Json& time) {
   return 1000 * (timegm(&parts) - zone.tm_gmtoff);
 }
 
-class Explainer {
- public:
-  explicit Explainer(const ExplainOptions& options)
-      : model_(options.model), prices_(options.prices) {}
-
-  insight::Record read(bench::LoggedRequest request) {
-    const ForeignPrompt foreign = read_foreign_prompt(request.path, request.body);
-    const std::optional<ReportedUsage> reported = read_reported_usage(request.response);
-    insight::Record record{.id = std::to_string(request.line), .time = logged_time(request.time)};
-    const Json& model = member(request.body, "model");
-    record.model = model_.empty() && model.is_string() ? excerpt(model.get<std::string>()) : model_;
-
-    // What a stored response holds is not in the log, so such a request is only counted.
-    const bool is_partial = !member(request.body, "previous_response_id").is_null();
-    const std::string scope = is_partial ? "line " + record.id : "salt " + foreign.cache_salt;
-    insight::Logged logged{.time = record.time,
-                           .needs_marker = request.path.find("/messages") != std::string::npos};
-    if (reported) logged.prompt_tokens = reported->usage.prompt_tokens;
-    if (reported && reported->has_cached) logged.cached_tokens = reported->usage.cached_tokens;
-    insight::Diagnosis diagnosis =
-        diagnoser_.estimate({record.id, scope, foreign.prompt, foreign.settings}, logged);
-    record.conversation = std::move(diagnosis.conversation);
-    record.earlier = std::move(diagnosis.earlier);
-    record.miss = std::move(diagnosis.miss);
-    record.usage = reported ? reported->usage : Usage{diagnosis.prompt_tokens};
-    record.estimated = !reported || !reported->has_cached;
-    Usage& usage = record.usage;
-    if (record.estimated)
-      usage.cached_tokens =
-          std::min(diagnosis.cached_tokens, usage.prompt_tokens - usage.written_tokens);
-    if (record.miss) {
-      record.miss->lost_tokens =
-          std::min(record.miss->lost_tokens, usage.prompt_tokens - usage.cached_tokens);
-      if (record.miss->lost_tokens == 0) record.miss.reset();
-    }
-    record.costs = prices_.costs(record.model, usage, record.miss ? record.miss->lost_tokens : 0);
-    return record;
-  }
-
- private:
-  std::string model_;
-  insight::Prices prices_;
-  insight::Diagnoser diagnoser_{size_t{192} << 20U};
-};
+Answered answered_in(bench::LoggedRequest request, const std::string& model) {
+  const std::optional<Api> api = api_of(request.path);
+  if (!api) throw Error("{} is not the path of a request for a reply", excerpt(request.path));
+  Answered answered{std::to_string(request.line), *api,
+                    model.empty() ? model_of(request.path, request.body) : model};
+  answered.body = std::move(request.body);
+  answered.reported = read_reported_usage(request.response);
+  answered.provider = likely_provider(*api, answered.model);
+  answered.started_ms = logged_time(request.time);
+  answered.answered_ms = answered.started_ms.value_or(0);
+  return answered;
+}
 
 }  // namespace
 
 void explain(const ExplainOptions& options) {
   constexpr size_t kMostListed = 1000;
   constexpr size_t kQuickBytes = size_t{8} << 20U;
-  Explainer explainer(options);
+  Auditor auditor(insight::Prices(options.prices), size_t{192} << 20U);
+  std::optional<Repricing> repricing;
+  if (!options.provider.empty()) repricing.emplace(options.provider, auditor.prices());
   insight::Report report;
   Json bad_lines = Json::array();
   size_t bad = 0;
@@ -99,7 +67,10 @@ void explain(const ExplainOptions& options) {
   const auto take = [&](const bench::Line& line) {
     if (progress && line.file_bytes < size) progress->show(line.file_bytes);
     try {
-      const insight::Record record = explainer.read(bench::read_logged_request(line));
+      Answered answered = answered_in(bench::read_logged_request(line), options.model);
+      if (repricing) repricing->take(answered);
+      insight::Record record = auditor.audit(std::move(answered));
+      record.estimated |= repricing.has_value();
       if (options.json) {
         Json json = record_json(record);
         json["line"] = line.number;
@@ -125,10 +96,12 @@ void explain(const ExplainOptions& options) {
 
   if (options.json) {
     Json rest = report.json();
+    if (repricing) rest["provider"] = repricing->json();
     rest["bad_lines"] = std::move(bad_lines);
     fmt::println("\n],{}", dump_json(rest, 2).substr(1));
   } else {
     fmt::println("{}", report.text());
+    if (repricing) fmt::println("\n{}", repricing->text());
     if (bad > 0) fmt::println("\n{} line{} could not be read.", bad, bad == 1 ? "" : "s");
   }
   if (report.hit_ratio() < options.least_hit_ratio || std::isnan(options.least_hit_ratio))

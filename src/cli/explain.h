@@ -9,6 +9,8 @@ struct ExplainOptions {
   std::string prices;
   /// Stands for each request's own.
   std::string model;
+  /// If set, usage is what its rules give.
+  std::string provider;
   double least_hit_ratio = 0;
   bool json = false;
 };

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/size.h"
+#include "insight/provider_rules.h"
 
 namespace reprise {
 
@@ -55,6 +56,35 @@ void add_engine(CLI::App& command, std::string& name) {
   command.add_option("--engine", name, "What runs the model")
       ->transform(CLI::IsMember({"auto", "native", "llama"}, CLI::ignore_case))
       ->capture_default_str();
+}
+
+void add_kv_type(CLI::App& command, ggml_type& type) {
+  command
+      .add_option_function<std::string>(
+          "--kv-type",
+          [&type](const std::string& name) {
+            type = name == "f16" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
+          },
+          "How keys and values are kept [f16]")
+      ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
+}
+
+void add_prices(CLI::App& command, std::string& file) {
+  command.add_option("--prices", file, "A JSON file of models' prices, beyond the built-in ones")
+      ->check(CLI::ExistingFile);
+}
+
+void add_layout(CLI::App& command, ComposerOptions& options) {
+  command.add_option("--skills", options.skills, "A folder of Agent Skills")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->type_name("DIR");
+  command.add_flag("--stabilize", options.stabilize,
+                   "Move the current time and run ids from the system prompt to the prompt's end");
+}
+
+void add_provider(CLI::App& command, std::string& name, const char* help) {
+  command.add_option("--provider", name, help)
+      ->transform(CLI::IsMember(insight::provider_names(), CLI::ignore_case));
 }
 
 }  // namespace reprise

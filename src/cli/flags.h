@@ -23,6 +23,10 @@ void add_cache_dir(CLI::App& command, ModelOptions& model);
 void add_model(CLI::App& command, ModelOptions& model);
 void add_engine(CLI::App& command, std::string& name);
 void add_threads(CLI::App& command, size_t& threads);
+void add_kv_type(CLI::App& command, ggml_type& type);
+void add_prices(CLI::App& command, std::string& file);
+void add_layout(CLI::App& command, ComposerOptions& options);
+void add_provider(CLI::App& command, std::string& name, const char* help);
 
 /// Prints a report as a table, or as JSON.
 template <class Run, class Table>

@@ -1,4 +1,4 @@
-// The commands, but for the benchmarks.
+// The commands, but for the servers and the benchmarks.
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -17,134 +17,10 @@
 #include "cli/flags.h"
 #include "cli/lint.h"
 #include "cli/plan.h"
-#include "cli/serve.h"
+#include "cli/servers.h"
 
 namespace reprise {
 namespace {
-
-// --cache-ram is also REPRISE_CACHE_RAM.
-void add_variables(CLI::App& command) {
-  for (CLI::Option* option : command.get_options()) {
-    if (option->get_lnames().empty() || option == command.get_help_ptr()) continue;
-    std::string name = "REPRISE_" + option->get_lnames().front();
-    std::ranges::transform(name, name.begin(),
-                           [](unsigned char c) { return c == '-' ? '_' : std::toupper(c); });
-    option->envname(name);
-  }
-}
-
-// The library passes over a variable whose value it would refuse in a flag.
-void check_variables(CLI::App& command) {
-  for (CLI::Option* option : command.get_options()) {
-    const std::optional<std::string> value = environment(option->get_envname().c_str());
-    if (!value || option->count() > 0) continue;
-    try {
-      option->add_result(*value)->run_callback();
-    } catch (const CLI::ParseError& error) {
-      throw CLI::ValidationError(option->get_envname(), error.what());
-    }
-  }
-}
-
-void add_kv_type(CLI::App& command, ggml_type& type) {
-  command
-      .add_option_function<std::string>(
-          "--kv-type",
-          [&type](const std::string& name) {
-            type = name == "f16" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
-          },
-          "How keys and values are kept [f16]")
-      ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
-}
-
-void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
-  const auto set = [&time](const std::string& text) {
-    constexpr int kNoon = 12;
-    std::tm date{.tm_hour = kNoon, .tm_isdst = -1};
-    const char* end = strptime(text.c_str(), "%Y-%m-%d", &date);
-    const int day = date.tm_mday;
-    time = std::mktime(&date);
-    if (end == nullptr || *end != '\0' || date.tm_mday != day)
-      throw CLI::ValidationError("--template-date", "must be a date like 2026-12-31");
-  };
-  command
-      .add_option_function<std::string>("--template-date", set,
-                                        "The date that a template prints [today]")
-      ->type_name("YYYY-MM-DD");
-}
-
-void add_prices(CLI::App& command, std::string& file) {
-  command.add_option("--prices", file, "A JSON file of models' prices, beyond the built-in ones")
-      ->check(CLI::ExistingFile);
-}
-
-void add_layout(CLI::App& command, ComposerOptions& options) {
-  command.add_option("--skills", options.skills, "A folder of Agent Skills")
-      ->check(CLI::ExistingDirectory.description(""))
-      ->type_name("DIR");
-  command.add_flag("--stabilize", options.stabilize,
-                   "Move the current time and run ids from the system prompt to the prompt's end");
-}
-
-void add_serve(CLI::App& app) {
-  auto options = std::make_shared<ServeOptions>();
-  CLI::App& command =
-      *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
-  add_model(command, options->model);
-  command.add_option("--host", options->host, "The address to listen on")->capture_default_str();
-  command.add_option("--port", options->port, "The port, or 0 for any")
-      ->transform(between(0, 65535))
-      ->capture_default_str();
-  command.add_option("--ctx-size", options->engine.context, "Tokens a request [the most that fit]")
-      ->transform(between(2, 1 << 24));
-  add_size(command, "--cache-ram", options->engine.cache_bytes,
-           "Memory for KV pages, like 512MiB [a quarter of all]");
-  add_size(command, "--cache-disk", options->disk_bytes,
-           "Disk for KV pages, or 0 for none [a quarter of what is free, up to 20GiB]");
-  add_size(command, "--cache-pins", options->pin_bytes,
-           "Memory that each tenant's handles and markers may pin [its share of half the cache]");
-  command.add_flag("--no-prefix-cache", options->no_prefix_cache,
-                   "Compute every prompt from its start");
-  command
-      .add_option("--api-key", options->access.keys,
-                  "A key, which is a tenant of its own; repeatable")
-      ->allow_extra_args(false)
-      ->type_name("KEY");
-  command
-      .add_option("--keys-file", options->access.keys_file, "Lines of a tenant's name and its keys")
-      ->check(CLI::ExistingFile);
-  command
-      .add_option("--admin-key", options->access.admin_key, "A key that sees every tenant's totals")
-      ->type_name("KEY");
-  command.add_flag("--allow-no-key", options->access.allow_no_key,
-                   "Listen beyond loopback with no key");
-  command
-      .add_option("--chat-template", options->chat_template,
-                  "A Jinja file to use instead of the model's template")
-      ->check(CLI::ExistingFile);
-  add_template_date(command, options->template_time);
-  add_layout(command, options->composing);
-  command
-      .add_option("--compact-at", options->composing.compact_at,
-                  "Summarise old turns past this many prompt tokens [never]")
-      ->transform(between(kLeastCompactAt, 1 << 24))
-      ->type_name("TOKENS");
-  add_size(command, "--ledger-size", options->ledger_bytes,
-           "Disk for records of requests, or 0 for none [512MiB]");
-  add_prices(command, options->prices);
-  add_engine(command, options->engine_name);
-  add_kv_type(command, options->engine.kv_type);
-  command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
-      ->transform(between(0, 1 << 16));
-  add_threads(command, options->engine.threads);
-  command.add_flag_callback(
-      "--verbose", [] { spdlog::set_level(spdlog::level::debug); }, "Log libllama's messages too");
-  add_variables(command);
-  command.callback([&command, options] {
-    check_variables(command);
-    serve(*options);
-  });
-}
 
 void add_explain(CLI::App& app) {
   auto options = std::make_shared<ExplainOptions>();
@@ -156,6 +32,8 @@ void add_explain(CLI::App& app) {
                   "Fail below this share of cached prompt tokens")
       ->check(CLI::Range(0.0, 1.0));
   command.add_option("--model", options->model, "Price every request as this model's");
+  add_provider(command, options->provider,
+               "Price the log by this provider's rules, as sent and as optimised");
   add_prices(command, options->prices);
   command.add_flag("--json", options->json, "Report as JSON");
   command.callback([options] { explain(*options); });
@@ -248,6 +126,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "reprise " REPRISE_VERSION);
   app.require_subcommand(1);
   add_serve(app);
+  add_gateway(app);
   add_explain(app);
   add_compose(app);
   int status = 0;

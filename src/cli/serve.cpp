@@ -1,13 +1,6 @@
 #include "cli/serve.h"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
-
-#include <array>
-#include <cerrno>
-#include <csignal>
-#include <cstdlib>
-#include <future>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -18,27 +11,12 @@
 #include "model/source.h"
 #include "server/routes.h"
 #include "server/skill_warmer.h"
+#include "server/worker_routes.h"
 
 namespace reprise {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Any thread may get a signal, so the handler passes it on through a pipe.
-std::array<int, 2> signal_pipe{};
-
-void catch_stop_signals() {
-  if (pipe(signal_pipe.data()) != 0) throw Error("cannot create a pipe");
-  for (const int number : {SIGINT, SIGTERM}) {
-    std::signal(number, [](int) { std::ignore = write(signal_pipe[1], "", 1); });
-  }
-}
-
-void wait_for_stop_signal() {
-  char byte = 0;
-  while (read(signal_pipe[0], &byte, 1) < 0 && errno == EINTR) {
-  }
-}
 
 std::string served_name(const std::string& given) {
   if (fs::is_regular_file(given)) return fs::path(given).stem();
@@ -80,6 +58,13 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
   }
 }
 
+// All that a page's bytes depend on, but for its tokens and namespace.
+std::string arithmetic_of(const ServeOptions& options, const Model& model,
+                          const EngineInfo& engine) {
+  return fmt::format("{} {} {} {}", model.file.digest(options.model.cache_folder()),
+                     engine.page.tokens, engine.page.bytes, engine.arithmetic);
+}
+
 std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model& model,
                                         const EngineInfo& engine) {
   if (options.disk_bytes == 0U) return std::nullopt;
@@ -93,8 +78,7 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
       .cache_folder = folder,
       .budget = options.disk_bytes ? *options.disk_bytes : disk::default_budget(folder),
       .geometry = geometry_of(engine),
-      .arithmetic = fmt::format("{} {} {} {}", model.file.digest(folder), engine.page.tokens,
-                                engine.page.bytes, engine.arithmetic),
+      .arithmetic = arithmetic_of(options, model, engine),
       .model = served_name(options.model.name),
       .engine = fmt::format("{}, {}", engine.description, ggml_type_name(options.engine.kv_type))};
 }
@@ -111,13 +95,13 @@ fs::path ModelOptions::locate() const {
 
 void serve(const ServeOptions& options) {
   // First, so that a port in use is reported before a long download.
-  const Access access(options.access, options.host);
-  HttpServer server(options.host, options.port, access);
+  const ListenOptions& listening = options.listening;
+  const Access access(listening.access, listening.host);
+  HttpServer server(listening.host, listening.port, access);
+  ObserverOptions observing = listening.observing();
+  std::optional<remote::Valkey> valkey;
+  if (!options.remote.empty()) valkey.emplace(options.remote);
 
-  ObserverOptions observing{.prices = insight::Prices(options.prices)};
-  observing.ledger_bytes = options.ledger_bytes.value_or(observing.ledger_bytes);
-  if (observing.ledger_bytes > 0 && observing.ledger_bytes < 1U << 20U)
-    throw Error("--ledger-size must be at least 1MiB, or 0 to keep the ledger in memory");
   const std::optional<std::string> own_template = read_template(options.chat_template);
   const Model model(options.model.locate(), own_template);
   const ChosenEngine chosen =
@@ -134,34 +118,31 @@ void serve(const ServeOptions& options) {
   log_budget(chosen, budget, reuses);
   if (disk)
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
+  RemoteSettings remote;
+  if (valkey) {
+    remote = {&*valkey, arithmetic_of(options, model, engine)};
+    spdlog::info("remote: {}, shared with workers whose pages are of kind {}", valkey->address(),
+                 sha256_hex(remote.arithmetic).substr(0, 8));
+  }
 
-  Runtime runtime(*chosen.engine, budget, reuses, disk);
+  Runtime runtime(*chosen.engine, budget, reuses, disk, remote);
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
       [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), options.composing, std::move(observing));
+      options.model.cache_folder(), listening.composing, std::move(observing), remote.valkey);
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()
                    ? "no reasoning"
                    : fmt::format("reasoning in {}", format.reasoning.open));
   const Routes routes(server, local, options.model.cache_folder());
+  add_worker_routes(server, local, options.public_load);
   std::optional<SkillWarmer> warmer;
-  if (reuses && !options.composing.skills.empty())
+  if (reuses && !listening.composing.skills.empty())
     warmer.emplace(local, access.tenants(), budget.cache_pages * engine.page.tokens / 2);
-  catch_stop_signals();
-  server.open();
-  spdlog::info("dashboard: {}/", server.url());
-  spdlog::info("serving {} at {}/v1", local.name, server.url());
-  wait_for_stop_signal();
-
-  spdlog::info("stopping");
-  auto closed = std::async(std::launch::async, [&] {
-    runtime.stop();
-    server.close();
-  });
-  // A stalled client, a long step or a slow disk is not waited for.
-  if (closed.wait_for(std::chrono::seconds(2)) == std::future_status::timeout) std::_Exit(0);
+  listen_until_stopped(server, listening,
+                       fmt::format("serving {} at {}/v1", local.name, server.url()),
+                       [&] { runtime.stop(); });
 }
 
 }  // namespace reprise

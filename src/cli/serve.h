@@ -5,9 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "cli/listening.h"
 #include "engine/options.h"
-#include "server/access.h"
-#include "server/composer.h"
 
 namespace reprise {
 
@@ -23,18 +22,16 @@ struct ModelOptions {
 
 struct ServeOptions {
   ModelOptions model;
-  std::string host = "127.0.0.1";
-  int port = 8000;
-  AccessOptions access;
+  ListenOptions listening;
+  bool public_load = false;
   std::string engine_name = "auto";
   EngineOptions engine;
   std::optional<size_t> disk_bytes;
   /// For each tenant.
   std::optional<size_t> pin_bytes;
   bool no_prefix_cache = false;
-  std::optional<size_t> ledger_bytes;
-  std::string prices;
-  ComposerOptions composing;
+  /// Valkey's URL, or empty.
+  std::string remote;
   /// The path of a file.
   std::string chat_template;
   /// The Unix seconds that a template reads instead of the clock.

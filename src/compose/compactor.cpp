@@ -43,6 +43,7 @@ Compactor::Compactor(const Frame& frame, std::span<const Message> dialogue,
 }
 
 void Compactor::recall() {
+  memory_.expect(keys_);
   for (size_t end = dialogue_.size(); end > done_; --end) {
     if (end < dialogue_.size() && dialogue_[end].role != Role::kAssistant) continue;
     if (const std::optional<Json> stored = memory_.find(keys_[end])) {

@@ -161,7 +161,6 @@ Request Composition::next_request() {
 }
 
 ToolChoice Composition::choice_among(const std::vector<Tool>& tools) const {
-  constexpr size_t kMostRounds = 8;
   ToolChoice choice = request_.tool_choice;
   const auto is_ours = [&](const std::string& name) { return own_.include(name); };
   // A call of ours that was forced is made once.

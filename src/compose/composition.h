@@ -15,6 +15,9 @@
 
 namespace reprise::compose {
 
+/// In which the model may call the server's own tools.
+constexpr size_t kMostRounds = 8;
+
 /// The server's side of a layout.
 struct Settings {
   std::shared_ptr<const SkillSet> skills = std::make_shared<SkillSet>();
@@ -46,6 +49,7 @@ class Composition {
   /// The request for the next round.
   Request next_request();
 
+  bool has_own_tools() const { return own_.any(); }
   bool is_own(const ToolCall& call) const { return own_.include(call.name); }
   /// Takes a round's reply, and answers the calls that are ours. Returns the searches that the
   /// client is shown.

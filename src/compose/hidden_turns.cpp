@@ -30,14 +30,23 @@ std::vector<Message> turn_for(Message visible, const Json& stored) {
 std::vector<Message> HiddenTurns::restore(std::vector<Message> dialogue, const Retrieve& retrieve) {
   std::vector<Message> whole;
   whole.reserve(dialogue.size());
-  size_t settled = 0;
-  for (Message& message : dialogue) {
+  const auto is_reply = [](const Message& one) {
+    return one.role == Role::kAssistant && !one.is_settled;
+  };
+  std::vector<std::string> keys;
+  for (const Message& message : dialogue) {
     key_ = key_after(key_, message);
-    if (message.role != Role::kAssistant || message.is_settled) {
+    if (is_reply(message)) keys.push_back(key_);
+  }
+  memory_.expect(keys);
+  size_t settled = 0;
+  auto key = keys.begin();
+  for (Message& message : dialogue) {
+    if (!is_reply(message)) {
       whole.push_back(std::move(message));
       continue;
     }
-    const Json stored = memory_.find(key_).value_or(Json());
+    const Json stored = memory_.find(*key++).value_or(Json());
     settle(std::span(whole).subspan(settled), member(stored, "retrieved"), retrieve);
     if (member(stored, "messages").empty()) {
       whole.push_back(std::move(message));

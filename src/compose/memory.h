@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "chat/conversation.h"
@@ -16,6 +17,9 @@ struct Memory {
   };
   std::function<void(const std::string& key, const Json& value)> add = [](const std::string&,
                                                                           const Json&) {};
+  /// Is told of the keys that are about to be asked for, so that it can fetch them together.
+  std::function<void(std::span<const std::string> keys)> expect = [](std::span<const std::string>) {
+  };
 };
 
 /// The key of the messages that had `key`, and then this one. It leaves out what clients change or

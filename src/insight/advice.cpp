@@ -42,17 +42,17 @@ const char* usual_fix(Reason reason) {
       return "The cache had no room to keep this prefix. Raise --cache-ram or --cache-disk, or pin "
              "it with a cache marker or a handle.";
     case Reason::kExpired:
-      return "Ask for a longer lifetime. On your own server, more --cache-ram or --cache-disk "
-             "helps too.";
+      return "Ask for a longer lifetime, as the gateway's --optimize does where that pays. On your "
+             "own server, more --cache-ram or --cache-disk helps too.";
     case Reason::kTooShort:
-      return "The prefix is unchanged, but providers cache none shorter than their minimum, often "
-             "1,024 tokens.";
+      return "The provider caches no shorter prefix. Put more of what is stable before what "
+             "changes.";
     case Reason::kNoMarker:
-      return "The prefix is unchanged, but this API caches only what is marked. Add cache_control "
-             "to the request.";
+      return "The prefix is unchanged, but this API reuses only what ends at a marker. Add "
+             "cache_control or prompt_cache_breakpoint there, or start the gateway with "
+             "--optimize.";
     case Reason::kUpstream:
-      return "The prefix is unchanged, and yet the provider did not reuse it. Send a stable "
-             "prompt_cache_key, to one account and region.";
+      return "Nothing in the request has caused this.";
     case Reason::kNoCheckpoint:
       break;
   }

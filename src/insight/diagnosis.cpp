@@ -39,27 +39,6 @@ Json brief_settings(Json settings, const Conversation& conversation) {
   return settings;
 }
 
-// A provider has cached less than half of the `known` tokens.
-std::optional<Miss> unused_prefix(const Branch& earlier, const Logged& logged, size_t known) {
-  constexpr size_t kNotable = 256;
-  constexpr size_t kUsualMinimum = 1024;
-  constexpr int64_t kUsualSeconds = 300;
-  if (!logged.cached_tokens || known < kNotable || 2 * *logged.cached_tokens >= known)
-    return std::nullopt;
-  Miss miss{.reason = Reason::kUpstream, .lost_tokens = known - *logged.cached_tokens};
-  const int64_t pause =
-      logged.time && earlier.ended_ms > 0 ? (*logged.time - earlier.ended_ms) / 1000 : 0;
-  if (logged.needs_marker && earlier.marked_seconds == 0) {
-    miss.reason = Reason::kNoMarker;
-  } else if (known < kUsualMinimum) {
-    miss.reason = Reason::kTooShort;
-  } else if (pause > std::max(earlier.marked_seconds, kUsualSeconds)) {
-    miss.reason = Reason::kExpired;
-    miss.advice = fmt::format("The pause was {} s.", pause);
-  }
-  return miss;
-}
-
 // Whether the first difference is reasoning that the client has left out, with a user's message
 // after it.
 bool omits_old_reasoning(Outline earlier, Outline later) {
@@ -230,7 +209,7 @@ class Diagnoser::Case {
 
 Diagnoser::Diagnoser(size_t most_bytes) : secret_(random_bits()), history_(most_bytes) {}
 
-Diagnosis Diagnoser::estimate(const Sighting& sighting, const Logged& logged) {
+Diagnosis Diagnoser::estimate(const Sighting& sighting, Logged logged) {
   Case seen(*this, sighting, true);
   const size_t total = logged.prompt_tokens.value_or(ceil_div(seen.total_bytes, kBytesAToken));
   const auto tokens_in = [&](size_t bytes) {
@@ -238,11 +217,9 @@ Diagnosis Diagnoser::estimate(const Sighting& sighting, const Logged& logged) {
   };
   Case::Change change = seen.find_change();
   if (change.miss) change.miss->lost_tokens = std::max<size_t>(tokens_in(change.repeated_bytes), 1);
-  if (!change.miss && change.earlier != nullptr)
-    change.miss = unused_prefix(*change.earlier, logged, tokens_in(seen.known_bytes));
+  if (!change.miss) change.miss = std::move(logged.unused);
   if (change.miss && change.miss->path.empty())
     locate_owner(seen.conversation, seen.own.slots.front(), *change.miss);
-  seen.own.ended_ms = logged.time.value_or(0);
   return seen.conclude(change, change.miss, total, tokens_in(seen.known_bytes));
 }
 

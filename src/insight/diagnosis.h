@@ -23,14 +23,11 @@ struct Sighting {
   std::optional<Message> reply;
 };
 
-/// What a log says of a request.
+/// What another server has said of a request.
 struct Logged {
   std::optional<size_t> prompt_tokens;
-  std::optional<size_t> cached_tokens;
-  /// In Unix milliseconds.
-  std::optional<int64_t> time;
-  /// Its API caches nothing without a marker.
-  bool needs_marker = false;
+  /// Why it did not reuse a prefix that it had had, with no place yet.
+  std::optional<Miss> unused;
 };
 
 struct Diagnosis {
@@ -55,7 +52,7 @@ class Diagnoser {
   Diagnosis diagnose(const Sighting& sighting, CacheFacts facts);
 
   /// For a request in a log, as a cache that keeps all and normalises nothing would see it.
-  Diagnosis estimate(const Sighting& sighting, const Logged& logged);
+  Diagnosis estimate(const Sighting& sighting, Logged logged);
 
   /// Beside the request `earlier_id`. It is not remembered.
   Comparison compare(const Sighting& sighting, TokenSpan prompt, const std::string& earlier_id);

@@ -28,24 +28,33 @@ constexpr const char* kLedgerSchema = R"(
     input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER, lost_tokens INTEGER,
     saved_ms REAL, cost REAL, saved_cost REAL, lost_cost REAL,
     PRIMARY KEY (span, start, tenant, reason)) WITHOUT ROWID;
+)";
+
+// A prompt of which the cached share is unknown stays out of the sums, and so of the hit ratio.
+constexpr const char* kLedgerFormat2 = R"(
+  ALTER TABLE requests ADD COLUMN layout TEXT;
+  ALTER TABLE requests ADD COLUMN upstream TEXT;
+  ALTER TABLE sums ADD COLUMN unreported INTEGER DEFAULT 0;
+  CREATE INDEX unreported ON requests (tenant) WHERE upstream LIKE '%"advice"%';
+  DROP TRIGGER IF EXISTS summed;
   CREATE TRIGGER summed AFTER INSERT ON requests BEGIN
     INSERT INTO sums
     SELECT span, new.time / 1000 / span * span, new.tenant, new.reason, 1, new.cost NOT NULL,
-      new.input, new.cache_read, new.cache_write, new.output, new.lost_tokens,
-      ifnull(new.saved_ms, 0), ifnull(new.cost, 0), ifnull(new.saved_cost, 0), ifnull(new.lost_cost, 0)
+      iif(new.cache_read NOT NULL, new.input, 0), ifnull(new.cache_read, 0), new.cache_write,
+      new.output, new.lost_tokens, ifnull(new.saved_ms, 0), ifnull(new.cost, 0),
+      ifnull(new.saved_cost, 0), ifnull(new.lost_cost, 0), new.upstream LIKE '%"advice"%'
     FROM (SELECT 60 AS span UNION ALL SELECT 3600 UNION ALL SELECT 86400) WHERE true
     ON CONFLICT DO UPDATE SET requests = requests + 1, priced = priced + excluded.priced,
       input = input + excluded.input, cache_read = cache_read + excluded.cache_read,
       cache_write = cache_write + excluded.cache_write, output = output + excluded.output,
       lost_tokens = lost_tokens + excluded.lost_tokens, saved_ms = saved_ms + excluded.saved_ms,
       cost = cost + excluded.cost, saved_cost = saved_cost + excluded.saved_cost,
-      lost_cost = lost_cost + excluded.lost_cost;
+      lost_cost = lost_cost + excluded.lost_cost, unreported = unreported + excluded.unreported;
   END;
 )";
 
 Database open_ledger(const std::filesystem::path& path) {
-  Database database =
-      open_store(path, {kLedgerSchema, "ALTER TABLE requests ADD COLUMN layout TEXT;"});
+  Database database = open_store(path, {kLedgerSchema, kLedgerFormat2});
   // The journal would otherwise take 4 MiB beyond the ledger's size.
   database.script("PRAGMA wal_autocheckpoint = 128");
   return database;
@@ -64,6 +73,9 @@ Record record_in(const Database::Rows& row) {
   if (row.real_or_null(15)) record.costs = {row.real(15), row.real(16), row.real(17)};
   if (!row.bytes(20).empty()) record.miss = read_miss(parse_json(row.bytes(20)));
   if (!row.bytes(21).empty()) record.layout = parse_json(row.bytes(21));
+  if (!row.bytes(22).empty()) record.upstream = parse_json(row.bytes(22));
+  if (!row.real_or_null(9))
+    record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
   return record;
 }
 
@@ -72,6 +84,7 @@ struct Sums {
     for (size_t index = 0; index < values.size(); ++index)
       values[index] += row.real(static_cast<int>(index) + 3);
     misses += row.bytes(2).empty() ? 0 : row.count(3);
+    unreported += row.count(14);
   }
 
   // A cost that no request has is unknown.
@@ -81,7 +94,7 @@ struct Sums {
                                   "lost_tokens",   "saved_ms",           "cost",
                                   "saved_cost",    "lost_cost"};
     constexpr size_t kFirstCost = 8;
-    Json fields = {{"misses", misses}};
+    Json fields = {{"misses", misses}, {"unreported_requests", unreported}};
     for (size_t index = 0; index < values.size(); ++index) {
       Json& field = fields[kKeys[index]];
       if (index < kFirstCost) field = std::llround(values[index]);
@@ -92,6 +105,7 @@ struct Sums {
 
   std::array<double, 11> values{};
   size_t misses = 0;
+  size_t unreported = 0;
 };
 
 template <class Key>
@@ -113,16 +127,21 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const auto cost = [&](double Costs::* part) {
     return record.costs ? std::optional((*record.costs).*part) : std::nullopt;
   };
+  const auto known = [&](size_t count, Record::Counts least) {
+    return record.counts <= least ? std::optional(static_cast<int64_t>(count)) : std::nullopt;
+  };
   const std::scoped_lock lock(mutex_);
   const int64_t number = database_.run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?) RETURNING number",
+      "?, ?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
-      usage.plain_tokens(), usage.cached_tokens, usage.written_tokens, usage.completion_tokens,
-      record.tier, record.ttft_ms, record.saved_ms, cost(&Costs::paid), cost(&Costs::saved),
-      cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
+      known(usage.plain_tokens(), Record::Counts::kNoCache),
+      known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
+      usage.completion_tokens, record.tier, record.ttft_ms, record.saved_ms, cost(&Costs::paid),
+      cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
       miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
-      record.layout.is_null() ? "" : dump_json(record.layout));
+      record.layout.is_null() ? "" : dump_json(record.layout),
+      record.upstream.is_null() ? "" : dump_json(record.upstream));
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(time / 1000);
 }
@@ -179,6 +198,16 @@ Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
   return page;
 }
 
+// That of the newest request whose usage was not reported.
+Json Ledger::usage_advice(const std::string& tenant) {
+  const std::scoped_lock lock(mutex_);
+  Database::Rows row = database_.query(R"(
+      SELECT upstream FROM requests INDEXED BY unreported
+      WHERE tenant = ? AND upstream LIKE '%"advice"%' ORDER BY number DESC LIMIT 1)",
+                                       tenant);
+  return row.next() ? member(parse_json(row.bytes(0)), "advice") : Json();
+}
+
 Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, int64_t step) {
   const int64_t span = step % kDay == 0 ? kDay : (step % kHour == 0 ? kHour : kMinute);
   Sums all;
@@ -189,7 +218,7 @@ Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, in
     const std::scoped_lock lock(mutex_);
     Database::Rows rows = database_.query(R"(
         SELECT start, tenant, reason, requests, priced, input, cache_read, cache_write, output,
-               lost_tokens, saved_ms, cost, saved_cost, lost_cost
+               lost_tokens, saved_ms, cost, saved_cost, lost_cost, unreported
         FROM sums WHERE span = ? AND start >= ? AND (? OR tenant = ?))",
                                           span, since, !tenant, tenant.value_or(""));
     while (rows.next()) {
@@ -210,6 +239,7 @@ Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, in
                  {"totals", all.json()},
                  {"steps", listed(steps, "start")},
                  {"causes", std::move(causes)}};
+  if (tenant && all.unreported > 0) result["usage_advice"] = usage_advice(*tenant);
   if (!tenant) result["tenants"] = listed(tenants, "tenant");
   return result;
 }

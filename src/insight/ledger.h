@@ -49,6 +49,7 @@ class Ledger {
 
  private:
   void make_room(int64_t now);
+  Json usage_advice(const std::string& tenant);
 
   std::mutex mutex_;
   Database database_;

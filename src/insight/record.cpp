@@ -36,9 +36,11 @@ Json csv_fields(const Record& record) {
   fields.erase("miss");
   fields.erase("estimated");
   fields.erase("layout");
+  fields.erase("upstream");
   Json miss = miss_json(record.miss.value_or(Miss()));
   for (const auto& [key, value] : miss.items()) fields[key] = record.miss ? value : Json();
   fields["layout"] = record.layout.is_null() ? Json() : Json(dump_json(record.layout));
+  fields["upstream"] = record.upstream.is_null() ? Json() : Json(dump_json(record.upstream));
   return fields;
 }
 
@@ -82,6 +84,9 @@ Json record_json(const Record& record) {
   const auto cost = [&](double Costs::* part) {
     return record.costs ? Json((*record.costs).*part) : Json();
   };
+  const auto known = [&](size_t count, Record::Counts least) {
+    return record.counts <= least ? Json(count) : Json();
+  };
   const Json time = record.time
                         ? Json(fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(*record.time / 1000),
                                            *record.time % 1000))
@@ -92,11 +97,11 @@ Json record_json(const Record& record) {
           {"client", text_or_null(record.client)},
           {"conversation", record.conversation},
           {"earlier", text_or_null(record.earlier)},
-          {"prompt_tokens", usage.prompt_tokens},
-          {"cached_tokens", usage.cached_tokens},
-          {"cache_write_tokens", usage.written_tokens},
-          {"input_tokens", usage.plain_tokens()},
-          {"output_tokens", usage.completion_tokens},
+          {"prompt_tokens", known(usage.prompt_tokens, Record::Counts::kNoCache)},
+          {"cached_tokens", known(usage.cached_tokens, Record::Counts::kAll)},
+          {"cache_write_tokens", known(usage.written_tokens, Record::Counts::kAll)},
+          {"input_tokens", known(usage.plain_tokens(), Record::Counts::kAll)},
+          {"output_tokens", known(usage.completion_tokens, Record::Counts::kNoCache)},
           {"estimated", record.estimated},
           {"tier", text_or_null(record.tier)},
           {"ttft_ms", tenths_or_null(record.ttft_ms)},
@@ -105,7 +110,8 @@ Json record_json(const Record& record) {
           {"saved_cost", cost(&Costs::saved)},
           {"lost_cost", cost(&Costs::lost)},
           {"miss", record.miss ? miss_json(*record.miss) : Json()},
-          {"layout", record.layout}};
+          {"layout", record.layout},
+          {"upstream", record.upstream}};
 }
 
 std::string csv_header() {

@@ -12,6 +12,9 @@ namespace reprise::insight {
 
 /// All that is kept of a request.
 struct Record {
+  /// What is known of its usage. An upstream may say nothing of its cache, or nothing at all.
+  enum class Counts : uint8_t { kAll, kNoCache, kNone };
+
   std::string id;
   /// In Unix milliseconds.
   std::optional<int64_t> time;
@@ -20,7 +23,8 @@ struct Record {
   std::string conversation;
   std::string earlier;
   Usage usage;
-  /// "ram" or "disk" where any token was cached and that is known, and else empty.
+  /// "ram", "disk", "remote" or "upstream" where any token was cached and that is known, and else
+  /// empty.
   std::string tier;
   std::optional<double> ttft_ms;
   /// An estimate, from the speed of recent prefills.
@@ -31,6 +35,9 @@ struct Record {
   bool estimated = false;
   /// What the server has done to lay out its prompt, or null.
   Json layout;
+  /// If another server has answered: its provider, status, expected hit, and advice on its counts.
+  Json upstream;
+  Counts counts = Counts::kAll;
 };
 
 /// Of each list the last hundred, and of each text an excerpt.

@@ -123,7 +123,7 @@ class Writer final : public ReplyWriter {
   }
 
   std::string keep_alive(const std::optional<Usage>& usage) override {
-    return usage ? start(*usage) + typed_event({{"type", "ping"}}) : kComment;
+    return usage ? start(*usage) + typed_event({{"type", "ping"}}) : kKeepAliveComment;
   }
 
   std::string stream_end(const Usage& usage) override {

@@ -1,13 +1,15 @@
+// Reads requests that are meant for another server, and refuses none of their settings or
+// attachments. Failures throw RequestError.
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "chat/request.h"
+#include "protocol/api.h"
 
 namespace reprise {
 
-/// What a cache sees of a request that was meant for another server.
+/// What a cache sees of a request.
 struct ForeignPrompt {
   Prompt prompt;
   std::string cache_salt;
@@ -15,8 +17,9 @@ struct ForeignPrompt {
   Json settings = Json::object();
 };
 
-/// Reads a request of the API that `path` names, and refuses none of its settings or attachments.
-/// Throws RequestError.
-ForeignPrompt read_foreign_prompt(std::string_view path, Json& body);
+/// Both make the `input` of Responses an array.
+ForeignPrompt read_foreign_prompt(Api api, Json& body);
+/// For any API but Completions.
+Conversation read_foreign_conversation(Api api, Json& body);
 
 }  // namespace reprise

@@ -81,11 +81,12 @@ void ConversationBuilder::add_attachment(const Field& part, std::string_view kin
 }
 
 void ConversationBuilder::add_unknown(const Field& part) {
-  const std::string type = excerpt(part["type"].text());
+  const std::string type =
+      excerpt(reader_ == Reader::kOurs ? part["type"].text() : part["type"].text_or_empty());
   if (reader_ == Reader::kOurs)
     part.refuse(fmt::format("is of type {}, and this model reads text only", type),
                 Fault::kUnsupported);
-  Json content = part.json();
+  Json content = part.object();
   for (const char* key : {"id", "cache_control", "prompt_cache_breakpoint"}) content.erase(key);
   if (conversation_.messages.empty()) add_message(Role::kUser, part);
   // In letters alone, so that it is not taken for an id.

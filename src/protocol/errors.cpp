@@ -28,6 +28,8 @@ ErrorKind kind_of(Fault fault) {
     case Fault::kOverQuota: return {400, "cache_quota_exceeded"};
     case Fault::kClientGone: return {499, "client_closed_request"};
     case Fault::kUnavailable: return {503, "unavailable", "overloaded_error"};
+    case Fault::kUpstreamFailed: return {502, "upstream_failed", "api_error"};
+    case Fault::kUpstreamStalled: return {504, "upstream_timeout", "timeout_error"};
     case Fault::kInternal: break;
   }
   // clang-format on
@@ -47,6 +49,14 @@ Json openai_error(const RequestError& error) {
             {"type", kind.status < 500 ? "invalid_request_error" : "server_error"},
             {"param", error.field().empty() ? Json() : Json(error.field())},
             {"code", kind.openai_code}}}};
+}
+
+Json gemini_error(const RequestError& error) {
+  const int code = error_status(error);
+  const char* status = code < 500 ? "INVALID_ARGUMENT" : "UNAVAILABLE";
+  if (code == 401) status = "UNAUTHENTICATED";
+  if (code == 504) status = "DEADLINE_EXCEEDED";
+  return {{"error", {{"code", code}, {"message", error.what()}, {"status", status}}}};
 }
 
 Json anthropic_error(const RequestError& error, std::string_view request_id) {

@@ -11,6 +11,7 @@ namespace reprise {
 int error_status(const RequestError& error);
 
 Json openai_error(const RequestError& error);
+Json gemini_error(const RequestError& error);
 Json anthropic_error(const RequestError& error, std::string_view request_id);
 
 }  // namespace reprise

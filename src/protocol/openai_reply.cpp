@@ -91,7 +91,7 @@ class Writer final : public ReplyWriter {
   std::string keep_alive(const std::optional<Usage>& /*usage*/) override {
     constexpr size_t kChunkEvery = 15;
     const bool is_due = ++keep_alives_ % kChunkEvery == 0;
-    if (!is_due || !is_chat_ || request_.choices > 1) return kComment;
+    if (!is_due || !is_chat_ || request_.choices > 1) return kKeepAliveComment;
     return start(0) + event(choice({}, "delta", Json::object()));
   }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "chat/reply.h"
+#include "protocol/events.h"
 
 namespace reprise {
 
@@ -35,15 +36,6 @@ class ReplyWriter {
   virtual std::string keep_alive(const std::optional<Usage>& usage) = 0;
   virtual std::string stream_end(const Usage& usage) = 0;
   virtual std::string stream_error(const RequestError& error) = 0;
-
- protected:
-  static constexpr const char* kComment = ": keep-alive\n\n";
-
-  static std::string data_event(const Json& json) { return "data: " + dump_json(json) + "\n\n"; }
-  /// An event that is named for its `type`.
-  static std::string typed_event(const Json& json) {
-    return fmt::format("event: {}\n{}", json.at("type").get<std::string>(), data_event(json));
-  }
 };
 
 }  // namespace reprise

@@ -3,34 +3,76 @@
 #include <algorithm>
 
 namespace reprise {
+namespace {
+
+size_t count_in(const Json& holder, const char* key) {
+  const Json& value = member(holder, key);
+  return value.is_number_unsigned() ? std::min<size_t>(value.get<size_t>(), UINT32_MAX) : 0;
+}
+
+// Gemini leaves out a count of 0. A new `cachedContents` has only its total, all of it written.
+ReportedUsage gemini_usage(const Json& fields) {
+  Usage usage{count_in(fields, "promptTokenCount"), count_in(fields, "cachedContentTokenCount")};
+  usage.completion_tokens =
+      count_in(fields, "candidatesTokenCount") + count_in(fields, "thoughtsTokenCount");
+  if (usage.prompt_tokens + usage.completion_tokens == 0)
+    usage.prompt_tokens = usage.written_tokens = count_in(fields, "totalTokenCount");
+  return {usage, true};
+}
+
+ReportedUsage usual_usage(const Json& fields) {
+  const bool is_chat = fields.contains("prompt_tokens");
+  const Json& details = member(fields, is_chat ? "prompt_tokens_details" : "input_tokens_details");
+  // Only Messages counts what it read and wrote apart from its input.
+  const size_t read = count_in(fields, "cache_read_input_tokens");
+  const size_t written = count_in(fields, "cache_creation_input_tokens");
+  const Usage usage{
+      is_chat ? count_in(fields, "prompt_tokens")
+              : count_in(fields, "input_tokens") + read + written,
+      std::max(read, count_in(details, "cached_tokens")),
+      std::max(written, count_in(details, "cache_write_tokens")),
+      count_in(member(fields, "cache_creation"), "ephemeral_1h_input_tokens") +
+          count_in(member(details, "cache_write_tokens_details"), "ttl_12h_tokens"),
+      std::max(count_in(fields, "completion_tokens"), count_in(fields, "output_tokens"))};
+  return {usage, member(fields, "cache_read_input_tokens").is_number() ||
+                     member(details, "cached_tokens").is_number()};
+}
+
+// llama-server ends a stream with these, even if it was not asked for usage.
+ReportedUsage llama_usage(const Json& timings) {
+  const size_t cached = count_in(timings, "cache_n");
+  return {{cached + count_in(timings, "prompt_n"), cached, 0, 0, count_in(timings, "predicted_n")},
+          true};
+}
+
+}  // namespace
+
+void gather_usage(const Json& reply, Json& counts) {
+  if (reply.is_array()) {
+    for (const Json& chunk : reply) gather_usage(chunk, counts);
+    return;
+  }
+  for (const Json* holder : {&member(reply, "message"), &member(reply, "response"), &reply}) {
+    for (const char* key : {"usage", "usageMetadata", "timings"}) {
+      if (!member(*holder, key).is_object()) continue;
+      for (const auto& [name, value] : holder->at(key).items()) {
+        if (!value.is_null()) counts[key][name] = value;
+      }
+    }
+  }
+}
 
 std::optional<ReportedUsage> read_reported_usage(const Json& reply) {
-  const Json& fields = member(reply, "usage");
-  const auto count = [](const Json& holder, const char* key) {
-    const Json& value = member(holder, key);
-    return value.is_number_unsigned() ? std::min<size_t>(value.get<size_t>(), UINT32_MAX) : 0;
-  };
-  const Json& details = member(
-      fields, fields.contains("prompt_tokens") ? "prompt_tokens_details" : "input_tokens_details");
-  // Only Messages counts what it read and wrote apart from its input.
-  const size_t read = count(fields, "cache_read_input_tokens");
-  const size_t written = count(fields, "cache_creation_input_tokens");
-  Usage usage{.prompt_tokens = fields.contains("prompt_tokens")
-                                   ? count(fields, "prompt_tokens")
-                                   : count(fields, "input_tokens") + read + written};
+  ReportedUsage reported = usual_usage(member(reply, "usage"));
+  if (!reported.has_cached && member(reply, "timings").contains("cache_n"))
+    reported = llama_usage(reply.at("timings"));
+  if (reply.contains("usageMetadata")) reported = gemini_usage(reply.at("usageMetadata"));
+  Usage& usage = reported.usage;
   if (usage.prompt_tokens == 0) return std::nullopt;
-  usage.cached_tokens =
-      std::min(std::max(read, count(details, "cached_tokens")), usage.prompt_tokens);
-  usage.written_tokens = std::min(std::max(written, count(details, "cache_write_tokens")),
-                                  usage.prompt_tokens - usage.cached_tokens);
-  usage.long_written_tokens =
-      std::min(count(member(fields, "cache_creation"), "ephemeral_1h_input_tokens") +
-                   count(member(details, "cache_write_tokens_details"), "ttl_12h_tokens"),
-               usage.written_tokens);
-  usage.completion_tokens =
-      std::max(count(fields, "completion_tokens"), count(fields, "output_tokens"));
-  return ReportedUsage{
-      usage, fields.contains("cache_read_input_tokens") || details.contains("cached_tokens")};
+  usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens);
+  usage.written_tokens = std::min(usage.written_tokens, usage.prompt_tokens - usage.cached_tokens);
+  usage.long_written_tokens = std::min(usage.long_written_tokens, usage.written_tokens);
+  return reported;
 }
 
 }  // namespace reprise

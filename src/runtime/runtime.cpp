@@ -12,11 +12,16 @@ Geometry geometry_of(const EngineInfo& engine) {
 }
 
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
-                 std::optional<disk::Settings> disk)
+                 std::optional<disk::Settings> disk, const RemoteSettings& remote)
     : context_(budget.context),
-      disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_disk(); })
+      disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
-      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, disk_.get()),
+      remote_(remote.valkey != nullptr
+                  ? std::make_unique<remote::Tier>(*remote.valkey, geometry_of(engine.info()),
+                                                   remote.arithmetic, [this] { wake_for_tier(); })
+                  : nullptr),
+      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, disk_.get(),
+             remote_.get()),
       thread_([this, &engine] { run(engine); }) {}
 
 void Runtime::submit(std::vector<Job> jobs) {
@@ -70,12 +75,12 @@ void Runtime::stop() {
     wake_.notify_one();
   }
   if (thread_.joinable()) thread_.join();
-  if (disk_) disk_->flush();
+  for (Tier* tier : cache_.tiers()) tier->flush();
 }
 
-void Runtime::wake_for_disk() {
+void Runtime::wake_for_tier() {
   const std::scoped_lock lock(mutex_);
-  disk_answered_ = true;
+  tier_answered_ = true;
   wake_.notify_one();
 }
 
@@ -85,9 +90,10 @@ void Runtime::run(Engine& engine) {
     std::unique_lock lock(mutex_);
     load_ = {scheduler.waiting(),     scheduler.running(),
              cache_.used_pages(),     cache_.capacity_pages() - cache_.available_pages(),
-             cache_.capacity_pages(), cache_.evictions()};
+             cache_.capacity_pages(), cache_.evictions(),
+             scheduler.tokens()};
     const auto has_news = [&] {
-      return stopping_ || disk_answered_ || !inbox_.empty() || !errands_.empty();
+      return stopping_ || tier_answered_ || !inbox_.empty() || !errands_.empty();
     };
     if (scheduler.idle()) {
       wake_.wait(lock, has_news);
@@ -95,7 +101,7 @@ void Runtime::run(Engine& engine) {
       // A job's cancellation comes with no notice.
       wake_.wait_for(lock, std::chrono::milliseconds(20), has_news);
     }
-    disk_answered_ = false;
+    tier_answered_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});
     const std::vector<std::function<void()>> errands = std::exchange(errands_, {});
     load_.waiting += arrived.size();

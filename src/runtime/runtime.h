@@ -10,6 +10,7 @@
 
 #include "cache/disk/tier.h"
 #include "cache/prefix_cache.h"
+#include "cache/remote/tier.h"
 #include "engine/engine.h"
 #include "runtime/budget.h"
 #include "runtime/job.h"
@@ -18,12 +19,18 @@ namespace reprise {
 
 Geometry geometry_of(const EngineInfo& engine);
 
+struct RemoteSettings {
+  /// Null for none. It must outlive the runtime.
+  remote::Valkey* valkey = nullptr;
+  std::string arithmetic;
+};
+
 /// The one thread that owns the cache and drives the engine. Any thread may hand it jobs.
 class Runtime {
  public:
   /// `engine` must outlive the runtime, and nothing else may use it meanwhile.
   Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
-          std::optional<disk::Settings> disk);
+          std::optional<disk::Settings> disk, const RemoteSettings& remote = {});
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
@@ -47,6 +54,7 @@ class Runtime {
     size_t leased_pages = 0;
     size_t capacity_pages = 0;
     size_t ram_evictions = 0;
+    size_t tokens = 0;  // Of the waiting and the running.
     size_t disk_evictions = 0;
   };
   Load load();
@@ -55,12 +63,12 @@ class Runtime {
   PageList list_ram(std::string suffix, size_t most);
   PageList list_disk(std::string_view suffix, size_t most) const;
 
-  /// Cancels all jobs, those submitted later too, and waits for the step under way and the disk.
+  /// Cancels all jobs, those submitted later too, and waits for the step under way and the tiers.
   void stop();
 
  private:
   void run(Engine& engine);
-  void wake_for_disk();
+  void wake_for_tier();
 
   size_t context_;
   std::mutex mutex_;
@@ -68,9 +76,10 @@ class Runtime {
   std::vector<Job> inbox_;
   std::vector<std::function<void()>> errands_;  // For the thread, before the jobs.
   Load load_;
-  bool disk_answered_ = false;
+  bool tier_answered_ = false;
   bool stopping_ = false;
   std::unique_ptr<disk::Tier> disk_;
+  std::unique_ptr<remote::Tier> remote_;
   PrefixCache cache_;
   std::thread thread_;
 };

@@ -30,6 +30,14 @@ void Scheduler::add(Job job) {
   }
 }
 
+size_t Scheduler::tokens() const {
+  size_t count = 0;
+  for (const Entries* entries : {&waiting_, &running_}) {
+    for (const Entry& entry : *entries) count += entry.task.tokens().size();
+  }
+  return count;
+}
+
 bool Scheduler::step() {
   retire();
   bool computed = true;
@@ -122,7 +130,7 @@ void Scheduler::make_room() {
 }
 
 // Starts waiting tasks, the longest cached prefix first, while their prompts fit. Each first gets
-// from the disk what RAM lacks, and others go on meanwhile.
+// from the tiers what RAM lacks, and others go on meanwhile.
 void Scheduler::admit() {
   const size_t places = engine_.info().max_sequences;
   for (Entry& entry : running_) entry.awaited = entry.task.tokens().size();
@@ -230,6 +238,9 @@ bool Scheduler::compute() {
   const Clock::time_point start = Clock::now();
   engine_.step(slices);
   const double step_ms = milliseconds_since(start);
+  size_t tokens = 0;
+  for (const Slice& slice : slices) tokens += slice.tokens.size();
+  if (!std::ranges::all_of(tasks, &Task::decoding)) cache_.computing().add(tokens, step_ms);
   for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i], step_ms);
   return true;
 }

@@ -31,6 +31,8 @@ class Scheduler {
 
   size_t waiting() const { return waiting_.size(); }
   size_t running() const { return running_.size(); }
+  /// Of both.
+  size_t tokens() const;
 
   /// Runs the engine once, on a token of each decoding job and a chunk of prefill. False if there
   /// was nothing to compute, as when all jobs wait for the disk.

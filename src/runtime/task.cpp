@@ -28,24 +28,28 @@ size_t Task::leased_pages() const {
 }
 
 bool Task::begin_restore(const PrefixCache::Match& match) {
-  if (cache_.disk() == nullptr || asked_disk_ || match.tokens == reusable().tokens.size())
-    return false;
-  asked_disk_ = true;
-  in_ram_ = std::min(match.tokens, in_ram_.value_or(SIZE_MAX));
-  restore_ = std::make_unique<Restore>(cache_, reusable());
-  return true;
+  const size_t lacking = reusable().tokens.size() - match.tokens;
+  while (lacking > 0 && asked_tiers_ < cache_.tiers().size()) {
+    Tier& tier = *cache_.tiers()[asked_tiers_++];
+    if (!tier.is_worth_asking(cache_.computing().ms() * static_cast<double>(lacking))) continue;
+    size_t& before = tier.name() == std::string_view("disk") ? before_disk_ : before_remote_;
+    before = std::min(before, match.tokens);
+    restore_ = std::make_unique<Restore>(cache_, tier, reusable());
+    return true;
+  }
+  return false;
 }
 
 bool Task::advance_restore() {
   if (!restore_->advance()) return false;
-  seen_on_disk_ = restore_->seen();
+  seen_in_tiers_ = std::max(restore_->seen(), asked_tiers_ > 1 ? seen_in_tiers_ : 0);
   restore_.reset();
   return true;
 }
 
 void Task::abandon_restore() {
   restore_.reset();
-  asked_disk_ = false;
+  asked_tiers_ = 0;
 }
 
 void Task::start(const PrefixCache::Match& match) {
@@ -56,12 +60,14 @@ void Task::start(const PrefixCache::Match& match) {
                           ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
   computed_ = match.tokens;
   decoding_ = false;
-  if (plan_) plan_->add_fork(std::max(match.seen, seen_on_disk_), computed_);
-  asked_disk_ = false;
+  if (plan_) plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
+  asked_tiers_ = 0;
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = computed_;
-  outcome_.seen_tokens = std::max(match.seen, seen_on_disk_);
-  outcome_.disk_tokens = computed_ - std::min(computed_, in_ram_.value_or(computed_));
+  outcome_.seen_tokens = std::max(match.seen, seen_in_tiers_);
+  const size_t near = std::min(computed_, before_remote_);
+  outcome_.remote_tokens = computed_ - near;
+  outcome_.disk_tokens = near - std::min(near, before_disk_);
   listener_->on_start(computed_);
 }
 

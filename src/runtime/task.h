@@ -29,7 +29,7 @@ class Task {
   bool ended() const { return ended_; }
   size_t leased_pages() const;
 
-  /// Asks the disk for more than `match`, and returns true; unless there is none to be had.
+  /// Asks the next tier for more than `match`, and returns true; unless there is none to be had.
   bool begin_restore(const PrefixCache::Match& match);
   bool restoring() const { return restore_ != nullptr; }
   /// Returns whether the restore has ended. Its pages are then the cache's to evict.
@@ -79,9 +79,11 @@ class Task {
   bool ended_ = false;
 
   std::unique_ptr<Restore> restore_;
-  bool asked_disk_ = false;
-  std::optional<size_t> in_ram_;  // Where it could resume before it first asked.
-  size_t seen_on_disk_ = 0;
+  size_t asked_tiers_ = 0;
+  // Where it could resume before it first asked each.
+  size_t before_disk_ = SIZE_MAX;
+  size_t before_remote_ = SIZE_MAX;
+  size_t seen_in_tiers_ = 0;
 
   // With an engine that has a context, the lease may lag behind what is computed.
   std::unique_ptr<PrefixCache::Lease> lease_;

@@ -111,8 +111,9 @@ std::string Access::tenant_of(const Caller& caller) const {
     }
     const bool has_none = caller.authorization.empty() && caller.api_key.empty();
     throw RequestError(
-        Fault::kUnauthenticated, "", "{}; send it as 'Authorization: Bearer KEY'",
-        has_none ? "this server needs an API key" : "the API key is not one of this server's");
+        Fault::kUnauthenticated, "", "{}; send it as '{}'",
+        has_none ? "this server needs an API key" : "the API key is not one of this server's",
+        caller.key_form);
   }
   if (!allows_any_name_ && !is_own_name(caller.host)) {
     throw RequestError(

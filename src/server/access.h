@@ -23,6 +23,8 @@ struct Caller {
   std::string api_key;
   std::string host;
   std::string origin;
+  /// How it is told to send a key.
+  const char* key_form = "Authorization: Bearer KEY";
 };
 
 /// Who may use the server, and as which tenant. Safe to use from any thread.

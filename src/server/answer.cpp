@@ -38,6 +38,7 @@ HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<
                     std::shared_ptr<ReplyWriter> writer) {
   const bool streams = request->stream;
   auto exchange = std::make_shared<Exchange>(local, std::move(request), http);
+  local.recorder.add(unix_milliseconds(), http.path, http.body);
   if (streams) {
     return {.stream = [exchange, writer = std::move(writer),
                        gone = http.client_gone](const HttpResponse::Send& send) {

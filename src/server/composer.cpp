@@ -10,8 +10,10 @@
 
 namespace reprise {
 
-Composer::Composer(const std::filesystem::path& cache_folder, ComposerOptions options)
+Composer::Composer(const std::filesystem::path& cache_folder, ComposerOptions options,
+                   SharedState shared)
     : options_(std::move(options)),
+      shared_(shared),
       folder_(options_.skills),
       stored_(cache_folder, unix_seconds),
       spare_("", unix_seconds, size_t{16} << 20U) {
@@ -50,7 +52,26 @@ compose::Memory Composer::memory(const std::string& tenant, const std::string& s
       },
       [this, tenant, space](const std::string& key, const Json& value) {
         with_store([&](TurnStore& store) { store.add(tenant, sha256_hex(space + key), value); });
+        shared_.put({"turn", tenant}, sha256_hex(space + key), value, TurnStore::kLifetime,
+                    SharedState::Put::kIfNew);
+      },
+      [this, tenant, space](std::span<const std::string> keys) {
+        if (!shared_.is_up()) return;
+        std::vector<std::string> names;
+        for (const std::string& key : keys) names.push_back(sha256_hex(space + key));
+        fetch(tenant, names);
       }};
+}
+
+// Copies what other workers have stored.
+void Composer::fetch(const std::string& tenant, const std::vector<std::string>& names) {
+  const auto values = shared_.renew({"turn", tenant}, names, TurnStore::kLifetime);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!values[i]) continue;
+    with_store([&](TurnStore& store) {
+      if (!store.find(tenant, names[i])) store.add(tenant, names[i], *values[i]);
+    });
+  }
 }
 
 }  // namespace reprise

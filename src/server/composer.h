@@ -8,6 +8,7 @@
 #include <string>
 
 #include "compose/composition.h"
+#include "server/shared_state.h"
 #include "server/turn_store.h"
 
 namespace reprise {
@@ -23,7 +24,8 @@ struct ComposerOptions {
 /// thread.
 class Composer {
  public:
-  Composer(const std::filesystem::path& cache_folder, ComposerOptions options);
+  Composer(const std::filesystem::path& cache_folder, ComposerOptions options,
+           SharedState shared = {});
 
   /// With the Skills as their files are now. Logs them when they have changed.
   compose::Settings settings();
@@ -34,8 +36,10 @@ class Composer {
  private:
   template <class Work>
   auto with_store(Work work);
+  void fetch(const std::string& tenant, const std::vector<std::string>& names);
 
   ComposerOptions options_;
+  SharedState shared_;
   compose::SkillFolder folder_;
   std::mutex mutex_;
   std::shared_ptr<const compose::SkillSet> logged_;

@@ -30,7 +30,7 @@ Exchange::Exchange(LocalModel& local, std::shared_ptr<const Request> request,
       caller_{.id = http.id,
               .received = http.received,
               .tenant = http.tenant,
-              .user_agent = http.user_agent} {
+              .headers = http.headers} {
   compose::Settings settings = local.composer.settings();
   if (!compose::Composition::is_needed(*request_, settings)) {
     generation_.emplace(local, request_, http);

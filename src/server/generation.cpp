@@ -1,4 +1,5 @@
 #include "server/generation.h"
+#include "server/request_body.h"
 
 #include <algorithm>
 #include <condition_variable>
@@ -13,10 +14,8 @@
 namespace reprise {
 
 insight::Record first_record(const LocalModel& local, const HttpRequest& http) {
-  constexpr size_t kLongest = 60;
-  std::string client = http.user_agent.substr(0, std::min(http.user_agent.find(" ("), kLongest));
-  std::ranges::replace_if(client, [](char c) { return c < ' ' || c > '~'; }, '?');
-  return {.id = http.id, .time = unix_milliseconds(), .model = local.name, .client = client};
+  return {
+      .id = http.id, .time = unix_milliseconds(), .model = local.name, .client = client_name(http)};
 }
 
 // What passes from the scheduler's thread to the connection's.
@@ -31,6 +30,7 @@ struct Generation::Shared {
   size_t computed_tokens = 0;
   double prefill_ms = 0;
   size_t disk_tokens = 0;
+  size_t remote_tokens = 0;
   size_t seen_tokens = 0;
   size_t unsaved_tokens = 0;
   size_t preemptions = 0;
@@ -92,6 +92,7 @@ class Generation::Choice final : public Listener {
     }
     if (counts_prompt_) {
       shared_->disk_tokens += outcome.disk_tokens;
+      shared_->remote_tokens += outcome.remote_tokens;
       shared_->seen_tokens += outcome.seen_tokens;
     }
     shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
@@ -214,10 +215,12 @@ void Generation::conclude() {
   ended.record = record_;
   ended.record.usage = shared.usage;
   if (shared.usage.cached_tokens > 0) ended.record.tier = shared.disk_tokens > 0 ? "disk" : "ram";
+  if (shared.remote_tokens > 0) ended.record.tier = "remote";
   if (shared.first_token)
     ended.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
   ended.computed_tokens = shared.computed_tokens;
   ended.disk_tokens = shared.disk_tokens;
+  ended.remote_tokens = shared.remote_tokens;
   ended.prefill_ms = shared.prefill_ms;
   ended.total_ms = milliseconds_since(received_);
   ended.measures = measures();
@@ -282,6 +285,7 @@ std::string Generation::measures() const {
     }
   }
   if (shared.disk_tokens > 0) line += fmt::format(" disk={}", shared.disk_tokens);
+  if (shared.remote_tokens > 0) line += fmt::format(" remote={}", shared.remote_tokens);
   if (shared.unsaved_tokens > 0) line += fmt::format(" no_room={}", shared.unsaved_tokens);
   if (shared.preemptions > 0) line += fmt::format(" preempted={}", shared.preemptions);
   return line;

@@ -43,11 +43,7 @@ class Shelf {
   Shelf(const fs::path& folder, int64_t now) : folder_(folder), lock_(folder), now_(now) {}
 
   void write(const Handle& handle) const {
-    const std::string file = sealed(dump_json({{"name", handle.name},
-                                               {"created_at", handle.created_at},
-                                               {"expires_at", handle.expires_at},
-                                               {"tokens", handle.tokens},
-                                               {"content", handle.content}}));
+    const std::string file = sealed(dump_json(handle.json()));
     for (const char* copy : kCopies) replace(handle.id + copy, file);
   }
 
@@ -64,13 +60,7 @@ class Shelf {
       throw Error("both files of {} are damaged or of a later release; delete it and make it again",
                   id);
     }
-    const Json json = parse_json(json_in(*good));
-    Handle handle{id,
-                  json.at("name"),
-                  json.at("created_at"),
-                  json.at("expires_at"),
-                  json.at("tokens"),
-                  json.at("content")};
+    Handle handle = Handle::from(id, parse_json(json_in(*good)));
     const bool expired = handle.expires_at <= now_;
     try {
       if (expired) remove(id);
@@ -130,6 +120,23 @@ class Shelf {
 
 }  // namespace
 
+Json Handle::json() const {
+  return {{"name", name},
+          {"created_at", created_at},
+          {"expires_at", expires_at},
+          {"tokens", tokens},
+          {"content", content}};
+}
+
+Handle Handle::from(const std::string& id, const Json& json) {
+  return {id,
+          json.at("name"),
+          json.at("created_at"),
+          json.at("expires_at"),
+          json.at("tokens"),
+          json.at("content")};
+}
+
 HandleStore::HandleStore(const fs::path& cache_folder, std::function<int64_t()> now)
     : root_(cache_folder / "handles"), now_(std::move(now)) {}
 
@@ -149,6 +156,12 @@ void HandleStore::add(const std::string& tenant, const Handle& handle,
     shelf.remove(handle.id);
     throw;
   }
+}
+
+void HandleStore::put(const std::string& tenant, const Handle& handle) const {
+  if (!is_id(handle.id)) return;
+  make_private_folder(root_);
+  Shelf(folder_of(tenant), now_()).write(handle);
 }
 
 std::optional<Handle> HandleStore::find(const std::string& tenant, const std::string& id) const {

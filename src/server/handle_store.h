@@ -22,6 +22,10 @@ struct Handle {
   size_t tokens = 0;
   /// The fields of the request that made it.
   Json content;
+
+  /// As it is stored, without its id.
+  Json json() const;
+  static Handle from(const std::string& id, const Json& json);
 };
 
 /// Handles in files, as docs/formats.md specifies them. They are users' data and no cache, so a
@@ -37,6 +41,8 @@ class HandleStore {
   /// `admit` is shown the tenant's other handles, which cannot change meanwhile, and may throw.
   void add(const std::string& tenant, const Handle& handle,
            const std::function<void(const std::vector<Handle>&)>& admit) const;
+  /// Writes one that was admitted elsewhere.
+  void put(const std::string& tenant, const Handle& handle) const;
   std::optional<Handle> find(const std::string& tenant, const std::string& id) const;
   /// The oldest first.
   std::vector<Handle> list(const std::string& tenant) const;

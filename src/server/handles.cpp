@@ -7,6 +7,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "server/exchange.h"
+#include "server/request_body.h"
 
 namespace reprise {
 namespace {
@@ -46,7 +47,7 @@ int64_t expiry_after(int64_t seconds) {
 }  // namespace
 
 Handles::Handles(const std::filesystem::path& cache_folder, LocalModel& local)
-    : store_(cache_folder, unix_seconds), local_(local) {
+    : store_(cache_folder, local.shared), local_(local) {
   try {
     store_.sweep();
   } catch (const std::exception& error) {
@@ -81,7 +82,7 @@ void Handles::expand(const std::string& tenant, Request& request) {
 
 Json Handles::create(const HttpRequest& http) {
   constexpr int64_t kUsualLifetime = 3600;
-  const Json json = parse_body(http.body);
+  const Json json = request_body(http);
   const Field body(json);
   const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kUsualLifetime;
   Handle handle{.id = HandleStore::new_id(),

@@ -7,9 +7,9 @@
 
 #include "chat/request.h"
 #include "protocol/caches.h"
-#include "server/handle_store.h"
 #include "server/http_server.h"
 #include "server/local_model.h"
+#include "server/shared_handles.h"
 
 namespace reprise {
 
@@ -34,7 +34,7 @@ class Handles {
   Tokens tokens_of(const std::string& tenant, const caches::Opening& opening) const;
   void pin(const std::string& tenant, const Handle& handle);
 
-  HandleStore store_;
+  SharedHandles store_;
   LocalModel& local_;
 };
 

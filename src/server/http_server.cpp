@@ -4,6 +4,16 @@
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
 // An idle connection wakes this often to see whether the server is stopping.
 #define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 200000
+
+// The library percent-decodes the values of headers, which would change those that a gateway passes
+// on. Of its calls, only that one has a string that fits this overload better than its own.
+#include <string>
+namespace httplib {
+inline std::string decode_path_component(std::string& value) {
+  return value;
+}
+}  // namespace httplib
+
 #include <httplib.h>
 #include <spdlog/spdlog.h>
 
@@ -19,6 +29,7 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "protocol/api.h"
 #include "protocol/errors.h"
 
 namespace reprise {
@@ -61,50 +72,90 @@ struct Route {
   }
 };
 
-std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader) {
-  if (request.is_multipart_form_data()) {
-    throw RequestError(Fault::kInvalid, "", "the request body must be JSON, and not a form");
-  }
+// The library is then kept from reading a form, a compressed body or a range by itself.
+Headers take_headers(const httplib::Request& request) {
+  Headers headers;
+  for (const auto& [name, value] : request.headers) headers.emplace_back(lowercase(name), value);
+  auto& own = const_cast<httplib::Request&>(request);
+  own.headers.erase("Content-Type");
+  own.headers.erase("Content-Encoding");
+  own.ranges.clear();
+  return headers;
+}
+
+std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader,
+                      size_t most) {
   std::string body;
-  bool too_large = request.get_header_value_u64("Content-Length") > kMaxBodyBytes;
+  const size_t announced = request.get_header_value_u64("Content-Length");
+  bool too_large = announced > most;
+  body.reserve(std::min(announced, kMaxBodyBytes));
   const bool whole = reader([&](const char* data, size_t size) {
-    too_large = too_large || body.size() + size > kMaxBodyBytes;
+    too_large = too_large || body.size() + size > most;
     if (!too_large) body.append(data, size);
     return true;
   });
   if (too_large) {
     throw RequestError(Fault::kTooLarge, "", "the request body is larger than the limit of {}",
-                       format_size(kMaxBodyBytes));
+                       format_size(most));
   }
-  if (!whole)
-    throw RequestError(Fault::kInvalid, "", "the request body is cut short or compressed");
+  if (!whole) throw RequestError(Fault::kInvalid, "", "the request body is cut short");
   return body;
+}
+
+void require_plain_body(const Headers& headers) {
+  if (header_value(headers, "content-type").starts_with("multipart/"))
+    throw RequestError(Fault::kInvalid, "", "the request body must be JSON, and not a form");
+  if (const std::string coding = header_value(headers, "content-encoding");
+      !coding.empty() && coding != "identity")
+    throw RequestError(Fault::kInvalid, "", "the request body must not be compressed");
 }
 
 void set_error(const httplib::Request& request, httplib::Response& response,
                const RequestError& error) {
-  const bool is_anthropic =
-      request.path.starts_with("/v1/messages") || request.has_header("anthropic-version");
-  const std::string id = response.get_header_value("request-id");
-  response.set_content(dump_json(is_anthropic ? anthropic_error(error, id) : openai_error(error)),
-                       "application/json");
+  Json body = openai_error(error);
+  if (request.path.starts_with("/v1/messages") || request.has_header("anthropic-version")) {
+    body = anthropic_error(error, response.get_header_value("request-id"));
+  } else if (api_of(request.path) == Api::kGemini || request.has_header("x-goog-api-key")) {
+    body = gemini_error(error);
+  }
+  response.set_content(dump_json(body), "application/json");
+}
+
+void set_relayed_headers(httplib::Response& response, const Headers& headers) {
+  response.headers.erase("request-id");
+  response.headers.erase("server");
+  if (!header_value(headers, "x-request-id").empty()) response.headers.erase("x-request-id");
+  for (const auto& [name, value] : headers) {
+    if (name != "x-reprise-id") response.set_header(name, value);
+  }
 }
 
 void set_reply(httplib::Response& response, HttpResponse reply) {
-  response.status = 200;  // Left unset, a Range header would cut the reply.
-  if (!reply.stream) {
+  response.status = reply.status;
+  if (reply.relayed) {
+    set_relayed_headers(response, reply.headers);
+    response.body = std::move(*reply.relayed);
+  } else if (reply.stream) {
+    response.set_header("Cache-Control", "no-cache");
+    response.set_header("X-Content-Type-Options", "nosniff");
+    response.set_header("Content-Security-Policy",
+                        "default-src 'self'; img-src data:; frame-ancestors 'none'");
+    response.set_header("Content-Type", reply.stream_type);
+  } else {
     response.set_content(dump_json(reply.body), "application/json");
-    return;
   }
-  response.set_header("Cache-Control", "no-cache");
-  response.set_header("X-Content-Type-Options", "nosniff");
-  response.set_header("Content-Security-Policy",
-                      "default-src 'self'; img-src data:; frame-ancestors 'none'");
+  if (!reply.stream) return;
+  const std::string type = response.get_header_value("Content-Type", "application/octet-stream");
+  response.headers.erase("Content-Type");
   response.set_chunked_content_provider(
-      reply.stream_type, [stream = std::move(reply.stream)](size_t, httplib::DataSink& sink) {
-        stream([&](std::string_view bytes) {
-          return bytes.empty() || sink.write(bytes.data(), bytes.size());
-        });
+      type, [stream = std::move(reply.stream)](size_t, httplib::DataSink& sink) {
+        try {
+          stream([&](std::string_view bytes) {
+            return bytes.empty() || sink.write(bytes.data(), bytes.size());
+          });
+        } catch (const std::exception&) {
+          return false;
+        }
         sink.done();
         return true;
       });
@@ -115,33 +166,70 @@ void set_reply(httplib::Response& response, HttpResponse reply) {
 struct HttpServer::State {
   explicit State(Access guard) : access(std::move(guard)) {}
 
-  const Handler& find(const httplib::Request& request) const {
+  // Null for a request that is forwarded.
+  const Route* find(const httplib::Request& request) const {
     if (!is_open) throw RequestError(Fault::kUnavailable, "", "the model is still loading");
     const std::string method = request.method == "HEAD" ? "GET" : request.method;
+    // A router still has to see the load of a server that is finishing.
+    if (is_draining && request.path != "/metrics")
+      throw RequestError(Fault::kUnavailable, "", "the server is stopping");
     std::string hint;
     for (const Route& route : routes) {
-      if (route.matches(request.path) && route.method == method) return route.handler;
+      if (route.matches(request.path) && route.method == method) return &route;
       if (route.matches(request.path) || route.matches("/v1" + request.path) ||
           "/v1" + route.path == request.path) {
         hint += fmt::format("{} {} {}", hint.empty() ? "; try" : " or", route.method, route.path);
       }
     }
+    if (is_forwarded(request.path)) return nullptr;
     throw RequestError(Fault::kNotFound, "", "there is no route {} {}{}", method,
                        excerpt(request.path), hint);
   }
 
-  bool is_public(const std::string& path) const {
-    return path == "/health" || (is_open && std::ranges::any_of(routes, [&](const Route& route) {
-                                   return route.is_public && route.matches(path);
-                                 }));
+  template <class Test>
+  bool has_route(const std::string& path, Test test) const {
+    return is_open && std::ranges::any_of(routes, [&](const Route& route) {
+             return route.matches(path) && test(route);
+           });
+  }
+
+  bool is_forwarded(const std::string& path) const {
+    return is_open && forward && !has_route(path, [](const Route&) { return true; });
+  }
+
+  void identify(HttpRequest& http) const {
+    const auto header = [&](const char* name) { return header_value(http.headers, name); };
+    Caller caller{header("authorization"), header("x-api-key"), header("host"), header("origin")};
+    if (is_forwarded(http.path) || !header(kGatewayKeyHeader).empty())
+      caller = {"", header(kGatewayKeyHeader), caller.host, caller.origin, "x-reprise-key: KEY"};
+    try {
+      http.tenant = access.tenant_of(caller);
+      http.is_admin = access.is_admin(caller);
+    } catch (const RequestError&) {
+      http.is_stranger = true;
+      const bool is_public = http.path == "/health" || has_route(http.path, [](const Route& route) {
+                               return route.is_public;
+                             });
+      if (!is_public || (http.method != "GET" && http.method != "HEAD")) throw;
+    }
   }
 
   void serve(const httplib::Request& request, httplib::Response& response,
-             const httplib::ContentReader* reader) const {
-    HttpRequest ours{
-        random_hex(24), Clock::now(), request.path, "", "", request.is_connection_closed};
+             const httplib::ContentReader* reader) {
+    // It counts until the reply is sent, when the library drops the response.
+    ++open_requests;
+    const auto ticket = std::shared_ptr<void>(nullptr, [this](void*) { --open_requests; });
+    HttpRequest ours{.id = random_hex(24),
+                     .received = Clock::now(),
+                     .path = request.path,
+                     .client_gone = request.is_connection_closed,
+                     .headers = take_headers(request),
+                     .query = {request.params.begin(), request.params.end()},
+                     .method = request.method,
+                     .target = request.target};
     for (const char* name : {"x-reprise-id", "x-request-id", "request-id"})
       response.set_header(name, ours.id);
+    if (!is_open || !forward) response.set_header("Server", "reprise");
     const auto refuse = [&](const RequestError& error) {
       response.status = error_status(error);
       set_error(request, response, error);
@@ -150,22 +238,19 @@ struct HttpServer::State {
       }
     };
     try {
-      if (!is_public(request.path) || reader != nullptr) {
-        const Caller caller{request.get_header_value("Authorization"),
-                            request.get_header_value("x-api-key"), request.get_header_value("Host"),
-                            request.get_header_value("Origin")};
-        ours.tenant = access.tenant_of(caller);
-        ours.is_admin = access.is_admin(caller);
-      }
-      ours.user_agent = request.get_header_value("User-Agent");
-      ours.query = {request.params.begin(), request.params.end()};
-      if (reader != nullptr) ours.body = read_body(request, *reader);
-      set_reply(response, find(request)(ours));
+      identify(ours);
+      const bool forwards = is_forwarded(request.path);
+      if (reader != nullptr)
+        ours.body = read_body(request, *reader, forwards ? kMaxForwardedBytes : kMaxBodyBytes);
+      if (reader != nullptr && !forwards) require_plain_body(ours.headers);
+      const Route* route = find(request);
+      set_reply(response, route != nullptr ? route->handler(ours) : forward(ours));
     } catch (const RequestError& error) {
       refuse(error);
     } catch (const std::exception& error) {
       refuse(RequestError(Fault::kInternal, "", "{}", error.what()));
     }
+    response.content_provider_resource_releaser_ = [ticket](bool) {};
   }
 
   Access access;
@@ -173,7 +258,10 @@ struct HttpServer::State {
   std::string host;
   int port = 0;
   std::vector<Route> routes;
+  std::function<HttpResponse(HttpRequest&)> forward;
   std::atomic<bool> is_open = false;
+  std::atomic<bool> is_draining = false;
+  std::atomic<size_t> open_requests = 0;
   std::thread listener;
 };
 
@@ -205,10 +293,10 @@ HttpServer::HttpServer(const std::string& host, int port, Access access)
                                 const httplib::ContentReader& reader) {
     state_->serve(request, response, &reader);
   };
-  server.Get(".*", plain).Delete(".*", plain).Put(".*", plain).Options(".*", plain);
-  server.Post(".*", with_body).Patch(".*", with_body);
+  server.Get(".*", plain).Options(".*", plain);
+  server.Post(".*", with_body).Patch(".*", with_body).Put(".*", with_body).Delete(".*", with_body);
   server.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
-    if (!response.body.empty()) return;
+    if (response.has_header("x-reprise-id")) return;
     set_error(request, response,
               RequestError(Fault::kInvalid, "",
                            "{}: the request is not HTTP, or its path or a header is over 8 KiB",
@@ -240,6 +328,18 @@ std::string HttpServer::url() const {
 
 void HttpServer::route(std::string method, std::string path, Handler handler, bool is_public) {
   state_->routes.push_back({std::move(method), std::move(path), std::move(handler), is_public});
+}
+
+void HttpServer::forward_the_rest(std::function<HttpResponse(HttpRequest&)> handler) {
+  state_->forward = std::move(handler);
+}
+
+void HttpServer::drain() {
+  state_->is_draining = true;
+}
+
+size_t HttpServer::open_requests() const {
+  return state_->open_requests;
 }
 
 void HttpServer::open() {

@@ -4,16 +4,23 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/clock.h"
+#include "base/headers.h"
 #include "base/json.h"
 #include "server/access.h"
 
 namespace reprise {
 
 constexpr size_t kMaxBodyBytes = size_t{32} << 20U;
+/// Of a body that a gateway only passes on, such as a file.
+constexpr size_t kMaxForwardedBytes = size_t{512} << 20U;
+
+/// Has our key at a gateway, where `Authorization` is the provider's.
+constexpr const char* kGatewayKeyHeader = "x-reprise-key";
 
 struct HttpRequest {
   /// Sent back in the reply's headers.
@@ -25,8 +32,13 @@ struct HttpRequest {
   /// May be called until the reply has ended.
   std::function<bool()> client_gone;
   bool is_admin = false;
-  std::string user_agent;
+  /// It has no right to more than what is public.
+  bool is_stranger = false;
+  Headers headers;
   std::multimap<std::string, std::string> query;
+  std::string method;
+  /// The path and the query, as they were sent.
+  std::string target;
 };
 
 struct HttpResponse {
@@ -34,9 +46,15 @@ struct HttpResponse {
   using Send = std::function<bool(std::string_view bytes)>;
 
   Json body;
-  /// If set, the reply is what this sends, after the handler has returned.
+  /// If set, the reply is what this sends, after the handler has returned. If it throws, the
+  /// connection is cut.
   std::function<void(const Send& send)> stream;
   const char* stream_type = "text/event-stream";
+  int status = 200;
+  Headers headers;
+  /// Is set for another server's reply, which gets no header but those above and our id. Without a
+  /// stream, this is its body.
+  std::optional<std::string> relayed;
 
   static HttpResponse text(std::string content, const char* type) {
     return {{}, [own = std::move(content)](const Send& send) { send(own); }, type};
@@ -60,8 +78,13 @@ class HttpServer {
 
   /// A path that ends in `*` takes any rest. Routes are added before `open`.
   void route(std::string method, std::string path, Handler handler, bool is_public = false);
+  /// For all requests that no route takes. The handler may take from them.
+  void forward_the_rest(std::function<HttpResponse(HttpRequest& request)> handler);
   /// Until this is called, every request is answered 503.
   void open();
+  /// From now on too, while those that are open go on.
+  void drain();
+  size_t open_requests() const;
   /// Stops listening, and waits for the replies under way.
   void close();
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/text.h"
-#include "server/prefix_tree.h"
 
 namespace reprise {
 namespace {
@@ -76,18 +75,18 @@ HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http) {
   return {{}, write, "text/csv; charset=utf-8"};
 }
 
-HttpResponse find_record(insight::Ledger& ledger, const HttpRequest& http) {
+HttpResponse find_record(Journal& journal, const HttpRequest& http) {
   // A reply's own id has its API's prefix before ours.
   std::string id = http.path.substr(kOneRecord.size());
   id.erase(0, id.find_first_of("-_") + 1);
-  const std::optional<insight::Record> record = ledger.find(tenant_label(http.tenant), id);
+  std::optional<Json> record = journal.find(http.tenant, id);
   if (!record)
     throw RequestError(Fault::kUnknownRecord, "", "there is no record of a request '{}'",
                        excerpt(id));
-  return {record_json(*record)};
+  return {std::move(*record)};
 }
 
-HttpResponse summarize(LocalModel& local, const HttpRequest& http) {
+HttpResponse summarize(insight::Ledger& ledger, const Json& about, const HttpRequest& http) {
   struct Range {
     int64_t step;
     int64_t steps;
@@ -101,17 +100,17 @@ HttpResponse summarize(LocalModel& local, const HttpRequest& http) {
   if (range == ranges.end())
     throw RequestError(Fault::kInvalid, "range", "'range' must be hour, day, week, month or year");
   const auto [step, steps] = range->second;
-  Json summary = local.observer.ledger().summary(
-      http.is_admin ? std::nullopt : std::optional(tenant_label(http.tenant)),
-      ((unix_seconds() / step) + 1 - steps) * step, step);
+  Json summary =
+      ledger.summary(http.is_admin ? std::nullopt : std::optional(tenant_label(http.tenant)),
+                     ((unix_seconds() / step) + 1 - steps) * step, step);
   summary["until"] = ((unix_seconds() / step) + 1) * step;
-  summary["model"] = local.name;
+  summary.update(about);
   return {std::move(summary)};
 }
 
 }  // namespace
 
-void add_insight_routes(HttpServer& server, LocalModel& local) {
+void add_insight_routes(HttpServer& server, Journal& journal, const Json& about) {
   const auto add_file = [&](const char* path, const char* content, const char* type) {
     server.route(
         "GET", path, [=](const HttpRequest&) { return HttpResponse::text(content, type); }, true);
@@ -120,25 +119,16 @@ void add_insight_routes(HttpServer& server, LocalModel& local) {
   add_file("/dashboard.css", kStyle, "text/css; charset=utf-8");
   add_file("/dashboard.js", kScript, "text/javascript; charset=utf-8");
 
-  const auto add_reader = [&](const char* path, auto read) {
-    server.route("GET", path, [&local, read](const HttpRequest& http) {
-      return read(local.observer.ledger(), http);
-    });
+  const auto add = [&](const char* path, HttpServer::Handler handler) {
+    server.route("GET", path, std::move(handler));
   };
-  add_reader("/v1/cache/requests", list_records);
-  add_reader("/v1/cache/requests.csv", export_records);
-  add_reader("/v1/cache/requests/*", find_record);
-  server.route("GET", "/v1/cache/summary",
-               [&local](const HttpRequest& http) { return summarize(local, http); });
-  server.route("GET", "/v1/cache/tree", [&local](const HttpRequest& http) {
-    return HttpResponse{prefix_tree(local, http.tenant)};
-  });
-  server.route("GET", "/metrics", [&local](const HttpRequest& http) {
-    return HttpResponse::text(
-        local.observer.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant),
-                                      local.runtime.load(), local.runtime.geometry().page.bytes),
-        "text/plain; version=0.0.4; charset=utf-8");
-  });
+  using Asked = const HttpRequest&;
+  add("/health", [](Asked) { return HttpResponse{{{"status", "ok"}}}; });
+  add("/v1/cache/requests", [&](Asked http) { return list_records(journal.ledger(), http); });
+  add("/v1/cache/requests.csv", [&](Asked http) { return export_records(journal.ledger(), http); });
+  add("/v1/cache/requests/*", [&](Asked http) { return find_record(journal, http); });
+  add("/v1/cache/summary",
+      [&journal, about](Asked http) { return summarize(journal.ledger(), about, http); });
 }
 
 }  // namespace reprise

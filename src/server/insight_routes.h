@@ -1,12 +1,12 @@
 #pragma once
 
 #include "server/http_server.h"
-#include "server/local_model.h"
+#include "server/journal.h"
 
 namespace reprise {
 
-/// The dashboard, what it reads under `/v1/cache`, and `/metrics`. `local` must last until the
-/// server is closed.
-void add_insight_routes(HttpServer& server, LocalModel& local);
+/// Adds `/health`, the dashboard, and the routes of records and their sums. `about` has further
+/// fields for a summary. The journal must last until the server is closed.
+void add_insight_routes(HttpServer& server, Journal& journal, const Json& about);
 
 }  // namespace reprise

@@ -21,16 +21,18 @@ Tokens turn_ends(const Tokenizer& tokenizer, const ReplyFormat& format) {
 LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& its_runtime,
                        size_t pin_pages, std::function<int64_t()> template_time,
                        const std::filesystem::path& cache_folder, ComposerOptions composing,
-                       ObserverOptions observing)
+                       ObserverOptions observing, SharedState its_shared)
     : name(std::move(served_name)),
       model(served),
       runtime(its_runtime),
+      shared(its_shared),
+      recorder(observing.record),
       prompts(model, runtime.context(), std::move(template_time)),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
       pins(runtime.geometry(), pin_pages, [this](Pin pin) { runtime.pin(std::move(pin)); }),
-      composer(cache_folder, std::move(composing)),
+      composer(cache_folder, std::move(composing), shared),
       look_ahead(model, prompts, runtime),
-      observer(cache_folder, std::move(observing)) {}
+      observer(cache_folder, std::move(observing), shared) {}
 
 std::string cache_space(const std::string& tenant, const std::string& salt) {
   return sha256_hex(sha256_hex(tenant) + salt) + space_suffix(tenant);

@@ -14,6 +14,7 @@
 #include "server/look_ahead.h"
 #include "server/observer.h"
 #include "server/pin_keeper.h"
+#include "server/request_recorder.h"
 
 namespace reprise {
 
@@ -22,11 +23,13 @@ struct LocalModel {
   /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
   LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
              std::function<int64_t()> template_time, const std::filesystem::path& cache_folder,
-             ComposerOptions composing, ObserverOptions observing);
+             ComposerOptions composing, ObserverOptions observing, SharedState its_shared);
 
   std::string name;
   const Model& model;
   Runtime& runtime;
+  SharedState shared;
+  RequestRecorder recorder;
   PromptBuilder prompts;
   GrammarCompiler grammars;
   PinKeeper pins;

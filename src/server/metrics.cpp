@@ -30,7 +30,7 @@ class Metrics::Meter {
  public:
   // A rate needs its counter to start from zero.
   Meter() {
-    count_tokens({}, 0);
+    count_tokens({insight::Record()});
     for (const char* ending : {"stop", "length", "cancelled", "failed"})
       requests_.Add({{"end", ending}});
     for (const std::string_view reason : kReasonNames) {
@@ -42,7 +42,7 @@ class Metrics::Meter {
   void add(const Sample& sample) {
     const insight::Record& record = sample.record;
     requests_.Add({{"end", sample.ending}}).Increment();
-    count_tokens(record.usage, sample.disk_tokens);
+    if (record.counts == insight::Record::Counts::kAll) count_tokens(sample);
     if (record.miss) {
       const prometheus::Labels reason{{"reason", std::string(reason_name(record.miss->reason))}};
       misses_.Add(reason).Increment();
@@ -58,12 +58,16 @@ class Metrics::Meter {
   std::string text() const { return serialized(registry_); }
 
  private:
-  void count_tokens(const Usage& usage, size_t disk_tokens) {
-    prompt_.Add({{"tier", "ram"}})
-        .Increment(static_cast<double>(usage.cached_tokens - disk_tokens));
-    prompt_.Add({{"tier", "disk"}}).Increment(static_cast<double>(disk_tokens));
-    prompt_.Add({{"tier", "computed"}})
-        .Increment(static_cast<double>(usage.prompt_tokens - usage.cached_tokens));
+  void count_tokens(const Sample& sample) {
+    const Usage& usage = sample.record.usage;
+    const auto add = [&](const char* tier, size_t tokens) {
+      prompt_.Add({{"tier", tier}}).Increment(static_cast<double>(tokens));
+    };
+    add(sample.record.tier == "upstream" ? "upstream" : "ram",
+        usage.cached_tokens - sample.disk_tokens - sample.remote_tokens);
+    add("disk", sample.disk_tokens);
+    add("remote", sample.remote_tokens);
+    add("computed", usage.prompt_tokens - usage.cached_tokens);
     output_.Add({}).Increment(static_cast<double>(usage.completion_tokens));
   }
 
@@ -100,11 +104,18 @@ void Metrics::add(const std::string& tenant, const Sample& sample) {
   meter(std::nullopt).add(sample);
 }
 
-std::string Metrics::text(const std::optional<std::string>& tenant, const Runtime::Load& load,
-                          size_t page_bytes) {
+std::string Metrics::text(const std::optional<std::string>& tenant) {
+  const std::scoped_lock lock(mutex_);
+  return meter(tenant).text();
+}
+
+std::string load_metrics(const std::string& model, const Runtime::Load& load,
+                         const PageShape& page) {
+  const size_t page_bytes = page.bytes;
   prometheus::Registry registry;
-  const auto gauge = [&](const char* name, const char* help, size_t value) {
-    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add({}).Set(
+  const auto gauge = [&](const char* name, const char* help, auto value,
+                         const prometheus::Labels& labels = {}) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
         static_cast<double>(value));
   };
   gauge("reprise_requests_waiting", "Replies that wait for their turn", load.waiting);
@@ -117,8 +128,18 @@ std::string Metrics::text(const std::optional<std::string>& tenant, const Runtim
   auto& evictions = counter(registry, "reprise_evictions_total", "Pages and checkpoints evicted");
   evictions.Add({{"tier", "ram"}}).Increment(static_cast<double>(load.ram_evictions));
   evictions.Add({{"tier", "disk"}}).Increment(static_cast<double>(load.disk_evictions));
-  const std::scoped_lock lock(mutex_);
-  return meter(tenant).text() + serialized(registry);
+
+  const prometheus::Labels served{{"model_name", model}};
+  gauge("vllm:num_requests_waiting", "As reprise_requests_waiting", load.waiting, served);
+  gauge("vllm:num_requests_running", "As reprise_requests_running", load.running, served);
+  gauge("vllm:kv_cache_usage_perc", "The share of the cache that running requests hold",
+        static_cast<double>(load.leased_pages) /
+            static_cast<double>(std::max<size_t>(load.capacity_pages, 1)),
+        served);
+  gauge("vllm:cache_config_info", "The tokens of a page, and the pages in RAM", 1,
+        {{"block_size", std::to_string(page.tokens)},
+         {"num_gpu_blocks", std::to_string(load.capacity_pages)}});
+  return serialized(registry);
 }
 
 }  // namespace reprise

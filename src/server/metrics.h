@@ -11,12 +11,19 @@
 
 namespace reprise {
 
+constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
+
+/// A local model's load, under our names and under vLLM's, which llm-d reads.
+std::string load_metrics(const std::string& model, const Runtime::Load& load,
+                         const PageShape& page);
+
 /// Prometheus metrics, for each tenant and for all. Safe to use from any thread.
 class Metrics {
  public:
   struct Sample {
     const insight::Record& record;
     size_t disk_tokens = 0;
+    size_t remote_tokens = 0;
     double total_ms = 0;
     /// As the log has it.
     const char* ending = "";
@@ -29,9 +36,8 @@ class Metrics {
 
   void add(const std::string& tenant, const Sample& sample);
 
-  /// The requests of one tenant or of all, and the server's load, in the text format.
-  std::string text(const std::optional<std::string>& tenant, const Runtime::Load& load,
-                   size_t page_bytes);
+  /// The requests of one tenant or of all, in the text format.
+  std::string text(const std::optional<std::string>& tenant);
 
  private:
   class Meter;

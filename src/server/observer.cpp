@@ -1,46 +1,8 @@
 #include "server/observer.h"
 
-#include <spdlog/spdlog.h>
-
-#include <exception>
-#include <future>
-#include <thread>
 #include <utility>
 
-#include "base/clock.h"
-#include "server/access.h"
-
 namespace reprise {
-namespace {
-
-std::unique_ptr<insight::Ledger> ledger_in(const std::filesystem::path& cache_folder,
-                                           size_t bytes) {
-  constexpr size_t kBytesInMemory = size_t{16} << 20U;
-  try {
-    if (bytes > 0) return std::make_unique<insight::Ledger>(ledger_path(cache_folder), bytes);
-  } catch (const std::exception& error) {
-    spdlog::warn("ledger: it is kept in memory, because {}", error.what());
-  }
-  return std::make_unique<insight::Ledger>("", kBytesInMemory);
-}
-
-void log_request(const Ended& ended) {
-  std::string line = ended.record.id + " " + ended.measures;
-  if (const std::optional<Miss>& miss = ended.record.miss)
-    line += fmt::format(" miss={} at={}:{} lost={}", reason_name(miss->reason), miss->path,
-                        miss->offset, miss->lost_tokens);
-  if (ended.error.empty()) {
-    spdlog::info("{} end={}", line, ended.ending);
-  } else {
-    spdlog::error("{} end={}: {}", line, ended.ending, ended.error);
-  }
-}
-
-}  // namespace
-
-std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
-  return cache_folder / "ledger" / "ledger.db";
-}
 
 void Ended::add_round(Ended next) {
   look_ahead = nullptr;
@@ -55,27 +17,18 @@ void Ended::add_round(Ended next) {
   rounds.push_back(std::move(next));
 }
 
-Observer::Observer(const std::filesystem::path& cache_folder, ObserverOptions options)
+Observer::Observer(const std::filesystem::path& cache_folder, ObserverOptions options,
+                   SharedState shared)
     : prices_(std::move(options.prices)),
-      ledger_(ledger_in(cache_folder, options.ledger_bytes)),
-      diagnoser_(size_t{64} << 20U) {}
+      diagnoser_(size_t{64} << 20U),
+      journal_(cache_folder, options.ledger_bytes, shared) {}
 
 void Observer::observe(Ended ended) {
-  // Each holds its whole request, so they must not pile up.
-  constexpr size_t kLongestQueue = 64;
-  if (worker_.backlog() >= kLongestQueue) catch_up();
   // A long prompt takes a core for a moment, which its reply needs first.
   constexpr size_t kLong = 8192;
-  const auto due =
-      Clock::now() + std::chrono::milliseconds(ended.record.usage.prompt_tokens > kLong ? 5 : 1);
-  worker_.post([this, due, own = std::move(ended)]() mutable {
-    std::this_thread::sleep_until(due);
-    try {
-      process(own);
-    } catch (const std::exception& error) {
-      spdlog::warn("ledger: {} is not recorded: {}", own.record.id, error.what());
-    }
-  });
+  const std::chrono::milliseconds delay(ended.record.usage.prompt_tokens > kLong ? 5 : 1);
+  std::string id = ended.record.id;
+  journal_.post(std::move(id), delay, [this, own = std::move(ended)]() mutable { process(own); });
 }
 
 void Observer::process(Ended& ended) {
@@ -94,9 +47,9 @@ void Observer::process(Ended& ended) {
   record.costs =
       prices_.costs(record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
   estimate_time_saved(ended);
-  log_request(ended);
-  metrics_.add(ended.tenant, {record, ended.disk_tokens, ended.total_ms, ended.ending});
-  ledger_->add(tenant_label(ended.tenant), record);
+  journal_.enter(ended.tenant,
+                 {record, ended.disk_tokens, ended.remote_tokens, ended.total_ms, ended.ending},
+                 ended.measures, ended.error);
 }
 
 insight::Diagnosis Observer::diagnose(Ended& ended) {
@@ -131,26 +84,9 @@ void Observer::estimate_time_saved(Ended& ended) {
 
 Comparison Observer::compare(const std::string& space, const Prompt& prompt, TokenSpan tokens,
                              const std::string& earlier_id) {
-  catch_up();
+  journal_.catch_up();
   const std::scoped_lock lock(diagnoser_mutex_);
   return diagnoser_.compare({"", space, prompt}, tokens, earlier_id);
-}
-
-insight::Ledger& Observer::ledger() {
-  catch_up();
-  return *ledger_;
-}
-
-Metrics& Observer::metrics() {
-  catch_up();
-  return metrics_;
-}
-
-void Observer::catch_up() {
-  const auto reached = std::make_shared<std::promise<void>>();
-  const std::future<void> done = reached->get_future();
-  worker_.post([reached] { reached->set_value(); });
-  done.wait();
 }
 
 }  // namespace reprise

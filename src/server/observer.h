@@ -9,11 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "base/workers.h"
 #include "chat/request.h"
 #include "insight/diagnosis.h"
-#include "insight/ledger.h"
-#include "server/metrics.h"
+#include "server/journal.h"
 
 namespace reprise {
 
@@ -21,9 +19,9 @@ struct ObserverOptions {
   /// With 0, the ledger is a small one in memory.
   size_t ledger_bytes = size_t{512} << 20U;
   insight::Prices prices;
+  /// The file for a `RequestRecorder`.
+  std::string record;
 };
-
-std::filesystem::path ledger_path(const std::filesystem::path& cache_folder);
 
 /// A request that has ended, in any way.
 struct Ended {
@@ -44,6 +42,7 @@ struct Ended {
 
   size_t computed_tokens = 0;
   size_t disk_tokens = 0;
+  size_t remote_tokens = 0;
   double prefill_ms = 0;
   double total_ms = 0;
   /// For its line in the log.
@@ -57,36 +56,30 @@ struct Ended {
   void add_round(Ended next);
 };
 
-/// Explains, logs and counts each request. That is done on a thread of its own, after the reply has
-/// left. Safe to use from any thread.
+/// Explains each of a local model's requests, for its journal. Safe to use from any thread.
 class Observer {
  public:
-  Observer(const std::filesystem::path& cache_folder, ObserverOptions options);
+  Observer(const std::filesystem::path& cache_folder, ObserverOptions options, SharedState shared);
 
   void observe(Ended ended);
 
   Comparison compare(const std::string& space, const Prompt& prompt, TokenSpan tokens,
                      const std::string& earlier_id);
 
-  /// These first wait for the requests that have ended so far.
-  insight::Ledger& ledger();
-  Metrics& metrics();
+  Journal& journal() { return journal_; }
 
  private:
-  void catch_up();
   void process(Ended& ended);
   insight::Diagnosis diagnose(Ended& ended);
   void estimate_time_saved(Ended& ended);
 
   insight::Prices prices_;
-  std::unique_ptr<insight::Ledger> ledger_;
-  Metrics metrics_;
   std::mutex diagnoser_mutex_;
   insight::Diagnoser diagnoser_;
   // Of recent prefills.
   double prefill_ms_ = 0;
   double prefill_tokens_ = 0;
-  Workers worker_{1};
+  Journal journal_;  // Last, since its thread uses the others.
 };
 
 }  // namespace reprise

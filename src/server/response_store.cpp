@@ -113,6 +113,50 @@ bool ResponseStore::remove(const std::string& tenant, const std::string& id) {
   return true;
 }
 
+std::optional<Json> ResponseStore::row(const std::string& tenant, const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  if (!open(false)) return std::nullopt;
+  Database::Rows row = database_->query(
+      "SELECT previous, created, items, iif(hidden, 'null', response) FROM responses WHERE id = ? "
+      "AND tenant = ?",
+      id, sha256_hex(tenant));
+  if (!row.next()) return std::nullopt;
+  return Json{{"id", id},
+              {"previous", row.bytes(0)},
+              {"created", row.integer(1)},
+              {"items", Json::parse(row.bytes(2))},
+              {"response", Json::parse(row.bytes(3))}};
+}
+
+std::string ResponseStore::first_before(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  if (!open(false)) return "";
+  Database::Rows first = database_->query(R"(
+      WITH RECURSIVE chain (id, previous) AS (
+        SELECT id, previous FROM responses WHERE id = ?
+        UNION ALL
+        SELECT r.id, r.previous FROM chain JOIN responses r ON r.id = chain.previous)
+      SELECT id FROM chain WHERE previous = '')",
+                                          id);
+  return first.next() ? std::string(first.bytes(0)) : "";
+}
+
+void ResponseStore::put(const std::string& tenant, std::span<const Json> rows) {
+  const std::scoped_lock lock(mutex_);
+  open(true);
+  change([&] {
+    for (const Json& row : std::views::reverse(rows)) {
+      const std::string items = dump_json(row.at("items"));
+      const std::string text = row.at("response").is_null() ? "" : dump_json(row.at("response"));
+      database_->run("INSERT OR IGNORE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
+                     row.at("id").get<std::string>(), sha256_hex(tenant),
+                     row.at("previous").get<std::string>(), row.at("created").get<int64_t>(),
+                     text.empty(), items.size() + text.size(), items, text);
+    }
+    make_room(sha256_hex(tenant), rows.front().at("id"));
+  });
+}
+
 size_t ResponseStore::count() {
   const std::scoped_lock lock(mutex_);
   if (!open(false)) return 0;

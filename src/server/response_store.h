@@ -6,6 +6,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/json.h"
@@ -31,6 +32,14 @@ class ResponseStore {
   std::optional<Json> history(const std::string& tenant, const std::string& id);
   /// Returns whether there was one. Its items stay for as long as a later response follows it.
   bool remove(const std::string& tenant, const std::string& id);
+
+  /// For another store: `id`, `previous`, `created`, `items`, and the `response`, which is null if
+  /// it is hidden.
+  std::optional<Json> row(const std::string& tenant, const std::string& id);
+  /// The id of the first response in that one's conversation, or empty if it is not here.
+  std::string first_before(const std::string& id);
+  /// Adds such rows. The first is the newest, and each follows the next.
+  void put(const std::string& tenant, std::span<const Json> rows);
 
   /// Of all tenants.
   size_t count();

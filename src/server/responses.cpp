@@ -10,6 +10,7 @@
 #include "protocol/responses_request.h"
 #include "server/answer.h"
 #include "server/exchange.h"
+#include "server/request_body.h"
 
 namespace reprise {
 namespace {
@@ -27,12 +28,12 @@ constexpr std::string_view kOneResponse = "/v1/responses/";
 }  // namespace
 
 Responses::Responses(const std::filesystem::path& cache_folder, LocalModel& local, Handles& handles)
-    : local_(local), handles_(handles), store_(cache_folder, unix_seconds) {}
+    : local_(local), handles_(handles), store_(cache_folder, local.shared) {}
 
 void Responses::add_routes(HttpServer& server) {
   server.route("POST", "/v1/responses", [this](const HttpRequest& http) { return create(http); });
   server.route("POST", "/v1/responses/input_tokens", [this](const HttpRequest& http) {
-    Json body = parse_body(http.body);
+    Json body = request_body(http);
     return HttpResponse{{{"object", "response.input_tokens"},
                          {"input_tokens", count_tokens(local_, http, read(http.tenant, body))}}};
   });
@@ -62,7 +63,7 @@ Request Responses::read(const std::string& tenant, Json& body) {
 }
 
 HttpResponse Responses::create(const HttpRequest& http) {
-  Json body = parse_body(http.body);
+  Json body = request_body(http);
   const auto request = std::make_shared<Request>(read(http.tenant, body));
   responses::Keep keep;
   if (const Field store = Field(body)["store"]; !store || store.flag()) {
@@ -82,7 +83,7 @@ HttpResponse Responses::create(const HttpRequest& http) {
 }
 
 Json Responses::compact(const HttpRequest& http) {
-  Json body = parse_body(http.body);
+  Json body = request_body(http);
   const auto request = std::make_shared<Request>(read(http.tenant, body));
   request->layout.compaction = {Compaction::Mode::kNow};
   Exchange exchange(local_, request, http);

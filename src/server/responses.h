@@ -6,7 +6,7 @@
 #include "chat/request.h"
 #include "server/handles.h"
 #include "server/local_model.h"
-#include "server/response_store.h"
+#include "server/shared_responses.h"
 
 namespace reprise {
 
@@ -32,7 +32,7 @@ class Responses {
 
   LocalModel& local_;
   Handles& handles_;
-  ResponseStore store_;
+  SharedResponses store_;
 };
 
 }  // namespace reprise

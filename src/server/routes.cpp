@@ -11,6 +11,8 @@
 #include "server/answer.h"
 #include "server/exchange.h"
 #include "server/insight_routes.h"
+#include "server/prefix_tree.h"
+#include "server/request_body.h"
 
 namespace reprise {
 namespace {
@@ -46,7 +48,7 @@ Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::pat
   for (const char* path : {kChat, kCompletions, kMessages}) {
     server.route("POST", path, [this](const HttpRequest& http) {
       const auto request =
-          std::make_shared<Request>(read(http.path, http.tenant, parse_body(http.body)));
+          std::make_shared<Request>(read(http.path, http.tenant, request_body(http)));
       const ReplyHead head = reply_head(local_, http);
       return answer(local_, http, request,
                     http.path == kMessages ? anthropic::make_writer(head)
@@ -54,17 +56,18 @@ Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::pat
     });
   }
   server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
-    const Request request = read(kMessages, http.tenant, parse_body(http.body));
+    const Request request = read(kMessages, http.tenant, request_body(http));
     return HttpResponse{{{"input_tokens", count_tokens(local_, http, request)}}};
   });
   server.route("POST", "/tokenize",
                [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
-  server.route("GET", "/health",
-               [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
+  server.route("GET", "/v1/cache/tree", [&local](const HttpRequest& http) {
+    return HttpResponse{prefix_tree(local, http.tenant)};
+  });
   responses_.add_routes(server);
   handles_.add_routes(server);
   add_models(server, local);
-  add_insight_routes(server, local);
+  add_insight_routes(server, local.observer.journal(), {{"model", local.name}});
 }
 
 Request Routes::read(std::string_view path, const std::string& tenant, Json body) {
@@ -82,7 +85,7 @@ Request Routes::read(std::string_view path, const std::string& tenant, Json body
 // `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
 Json Routes::tokenize(const HttpRequest& http) {
   const size_t context = local_.runtime.context();
-  const Json json = parse_body(http.body);
+  const Json json = request_body(http);
   const Field body(json);
   Tokens tokens;
   if (body["messages"] || body["path"]) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "cache/disk/tier.h"
 #include "cache/restore.h"
 #include "support/fake_state.h"
 #include "support/property.h"
@@ -30,7 +31,8 @@ struct Tiers {
 
   // Where a sequence resumes. Its state there must be right.
   size_t get(const Tokens& tokens, std::string_view space = "") {
-    for (Restore restore(ram, {tokens, space}); !restore.advance();) std::this_thread::yield();
+    for (Restore restore(ram, *ram.tiers().front(), {tokens, space}); !restore.advance();)
+      std::this_thread::yield();
     const Tokens prefix(tokens.data(), tokens.data() + ram.match({tokens, space}).tokens);
     for (std::byte* page : ram.read({prefix, space}).checkpoint)
       EXPECT_EQ(*reinterpret_cast<uint64_t*>(page), state_of(prefix));

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -109,19 +110,25 @@ def bytes_on_disk(folder):
 
 
 class Server:
+    COMMAND = ("serve",)
+
     def __init__(self, model, *flags, env=None, folder=None, launcher=(), **options):
         self._log = tempfile.NamedTemporaryFile("w")  # noqa: SIM115
         self._owns_folder = folder is None
         self._killed = False
         self.folder = folder or new_cache_folder()
         env = os.environ | {"REPRISE_CACHE_DIR": str(self.folder)} | (env or {})
-        command = [*launcher, BUILD / "reprise", "serve", model, "--port", "0", *map(str, flags)]
+        command = [*launcher, BUILD / "reprise", *self.COMMAND, model, "--port", "0"]
+        command += map(str, flags)
         self.process = subprocess.Popen(command, stderr=self._log, env=env, **options)
-        self.url = self.await_log(r"serving .* at (\S+)/v1", 600)[1]
-        self.file = Path(self.await_log(r"model: (.*)")[1]).resolve()
+        self.url = self.await_log(r"(?:serving|forwarding) .* at (http://[^/\s]+)\s*[/\n]", 600)[1]
         strict = {"api_key": "none", "max_retries": 0, "_strict_response_validation": True}
         self.client = openai.OpenAI(base_url=self.url + "/v1", **strict)
         self.anthropic = anthropic.Anthropic(base_url=self.url, **strict)
+
+    @property
+    def file(self):
+        return Path(self.await_log(r"model: (.*)")[1]).resolve()
 
     def __enter__(self):
         return self
@@ -217,3 +224,23 @@ class Server:
 
     def tokenize(self, text):
         return self.send("/tokenize", {"prompt": text})[1]["tokens"]
+
+
+class Gateway(Server):
+    COMMAND = ("gateway", "--upstream")
+
+    def last_record(self):
+        return self.send("/v1/cache/requests?limit=1")[1]["data"][0]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def answers(url):
+    try:
+        return urllib.request.urlopen(url, timeout=5).status == 200
+    except OSError:
+        return False

@@ -17,9 +17,13 @@ class QuietHandler(BaseHTTPRequestHandler):
             self.wfile.write(body[:sent])
 
 
+class RoomyServer(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
 @contextmanager
 def serving(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with RoomyServer(("127.0.0.1", 0), handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

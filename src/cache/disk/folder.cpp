@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <system_error>
 
@@ -13,9 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-static_assert(std::endian::native == std::endian::little);
-
-constexpr uint32_t kFormat = 1;
 // So few that their folder takes one block.
 constexpr int64_t kEntriesInAFolder = 128;
 constexpr size_t kChunkBytes = size_t{2} << 20U;
@@ -23,16 +19,8 @@ constexpr size_t kChunkBytes = size_t{2} << 20U;
 // push the model's weights out of memory. A small one would only wait for the device.
 constexpr size_t kLeastDirectBytes = size_t{256} << 10U;
 
-struct Header {
-  std::array<char, 4> magic{'R', 'P', 'K', 'V'};
-  uint32_t format = kFormat;
-  uint64_t payload = 0;
-  Name name{};
-};
-static_assert(sizeof(Header) == 48);
-
 size_t file_size(size_t payload) {
-  return ceil_div(sizeof(Header) + payload + sizeof(uint64_t), RawFile::kBlockBytes) *
+  return ceil_div(sizeof(EntryHeader) + payload + sizeof(uint64_t), RawFile::kBlockBytes) *
          RawFile::kBlockBytes;
 }
 
@@ -42,10 +30,10 @@ struct Chunk {
     thread_local const Mapping buffer = reserve_memory(kChunkBytes);
     const size_t size = file_size(payload_bytes);
     bytes = {buffer.get(), std::min(kChunkBytes, size - offset)};
-    header = bytes.first(offset == 0 ? sizeof(Header) : 0);
+    header = bytes.first(offset == 0 ? sizeof(EntryHeader) : 0);
     checksum = bytes.last(offset + bytes.size() == size ? sizeof(uint64_t) : 0);
     checked = bytes.first(bytes.size() - checksum.size());
-    payload_offset = std::min(offset + header.size() - sizeof(Header), payload_bytes);
+    payload_offset = std::min(offset + header.size() - sizeof(EntryHeader), payload_bytes);
     const std::span<std::byte> rest = checked.subspan(header.size());
     payload = rest.first(std::min(rest.size(), payload_bytes - payload_offset));
     padding = rest.subspan(payload.size());
@@ -63,7 +51,7 @@ struct Chunk {
 }  // namespace
 
 Folder::Folder(const fs::path& cache_folder)
-    : path_(cache_folder / fmt::format("pages-{}", kFormat)) {}
+    : path_(cache_folder / fmt::format("pages-{}", EntryHeader().format)) {}
 
 bool Folder::has_entries() const {
   std::error_code unreadable;
@@ -90,7 +78,7 @@ bool Folder::write(int64_t id, const Name& name, Loan& source) const {
   make_private_folder(path.parent_path());
   const RawFile file(path, RawFile::Mode::kWrite);
   if (source.bytes() >= kLeastDirectBytes) file.go_direct();
-  const Header header{.payload = source.bytes(), .name = name};
+  const EntryHeader header{.payload = source.bytes(), .name = name};
   Checksum checksum;
   for (size_t offset = 0; offset < file_size(source.bytes()); offset += kChunkBytes) {
     const Chunk chunk(offset, source.bytes());
@@ -108,7 +96,7 @@ bool Folder::write(int64_t id, const Name& name, Loan& source) const {
 bool Folder::read(int64_t id, const Name& name, size_t payload, Loan* target) const try {
   const RawFile file(entry_path(id), RawFile::Mode::kRead);
   if (payload >= kLeastDirectBytes) file.go_direct();
-  const Header header{.payload = payload, .name = name};
+  const EntryHeader header{.payload = payload, .name = name};
   Checksum checksum;
   for (size_t offset = 0; offset < file_size(payload); offset += kChunkBytes) {
     const Chunk chunk(offset, payload);

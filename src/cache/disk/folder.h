@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "cache/disk/names.h"
 #include "cache/loan.h"
+#include "cache/names.h"
 
 namespace reprise::disk {
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -10,11 +11,20 @@
 #include "base/sqlite.h"
 #include "cache/demand.h"
 #include "cache/disk/folder.h"
-#include "cache/disk/names.h"
 #include "cache/disk/settings.h"
+#include "cache/names.h"
 #include "cache/page_list.h"
 
 namespace reprise::disk {
+
+/// A name's first eight bytes, by which the index knows it.
+using Key = int64_t;
+
+inline Key key_of(const Name& name) {
+  Key key = 0;
+  std::memcpy(&key, name.data(), sizeof key);
+  return key;
+}
 
 /// A page or a checkpoint, as the index has it.
 struct Entry {

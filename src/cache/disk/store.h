@@ -17,27 +17,6 @@
 
 namespace reprise::disk {
 
-/// State that RAM offers. The disk writes what it lacks.
-struct Deposit {
-  struct Item {
-    /// Where the page ends, or the checkpoint stands.
-    size_t position = 0;
-    /// A checkpoint's, or 0 for a page.
-    double demand = 0;
-    /// It was just computed. If the disk claims to have it, the file may be why.
-    bool fresh = false;
-    std::shared_ptr<Loan> bytes;
-  };
-
-  std::string space;
-  /// From the sequence's start.
-  Tokens tokens;
-  /// Pages in order, then checkpoints.
-  std::vector<Item> items;
-  /// The sequence has ended, and the items are all its pages.
-  bool ended = false;
-};
-
 /// Makes every change to the folder, within its budget, under its lock. For one thread. Failures
 /// throw Error, and leave at worst entries in the index whose files do not prove them.
 class Store {

@@ -24,10 +24,10 @@ struct Batch {
 }  // namespace
 
 Tier::Tier(Settings settings, std::function<void()> on_answer)
-    : settings_(std::move(settings)),
+    : reprise::Tier(settings.geometry),
+      settings_(std::move(settings)),
       folder_(settings_.cache_folder),
       store_(settings_),
-      spill_(std::max(size_t{32} << 20U, 16 * settings_.geometry.page.bytes)),
       on_answer_(std::move(on_answer)) {
   change([this] { store_.review(); });
 }
@@ -66,7 +66,7 @@ std::future<Found> Tier::look_up(Query query) {
   std::future<Found> future = answer->get_future();
   finders_.post([this, answer, own = std::move(query)] {
     // Pages that have left RAM and are not written yet would be missed in both.
-    spill_.wait_until_empty(std::chrono::milliseconds(500));
+    spill().wait_until_empty(std::chrono::milliseconds(500));
     Found found;
     try {
       if (std::optional<Index> index = Index::read(folder_))

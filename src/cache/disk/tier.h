@@ -15,14 +15,12 @@
 
 namespace reprise::disk {
 
-/// The disk, as the cache's thread sees it: no call but `flush` waits for it, and none throws.
-/// Whatever goes wrong is logged, and is a miss.
-class Tier {
+class Tier final : public reprise::Tier {
  public:
   /// `on_answer` is called on another thread, after a future has become ready.
   Tier(Settings settings, std::function<void()> on_answer);
 
-  Spill& spill() { return spill_; }
+  const char* name() const override { return "disk"; }
 
   /// For start-up, since it does look at the disk.
   bool has_entries() const { return folder_.has_entries(); }
@@ -31,19 +29,11 @@ class Tier {
   PageList list(std::string_view suffix, size_t most) const;
   size_t evictions() const { return store_.evictions(); }
 
-  void deposit(Deposit deposit);
   void pin(Pin pin);
-  /// Waits until all that was deposited has been written.
-  void flush() { writer_.wait_until_idle(); }
-
-  std::future<Found> look_up(Query query);
-
-  struct Read {
-    Address address;
-    std::shared_ptr<Loan> target;
-  };
-  /// Tells for each whether it was whole.
-  std::future<std::vector<bool>> read(std::vector<Read> reads);
+  void deposit(Deposit deposit) override;
+  void flush() override { writer_.wait_until_idle(); }
+  std::future<Found> look_up(Query query) override;
+  std::future<std::vector<bool>> read(std::vector<Read> reads) override;
 
  private:
   void change(std::function<void()> work);
@@ -52,7 +42,6 @@ class Tier {
   Settings settings_;
   Folder folder_;
   Store store_;
-  Spill spill_;
   std::function<void()> on_answer_;
   std::mutex warnings_mutex_;
   std::map<std::string, Clock::time_point> warned_;

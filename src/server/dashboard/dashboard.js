@@ -12,7 +12,7 @@ function el(tag, properties, ...children) {
 }
 
 const note = (text, tag = "p") => el(tag, { className: "note" }, text);
-const count = (number) => number.toLocaleString("en-US");
+const count = (number) => (number === null ? "unknown" : number.toLocaleString("en-US"));
 const counted = (number, one, many = one + "s") => `${count(number)} ${number === 1 ? one : many}`;
 const percent = (share) => (Number.isNaN(share) ? "–" : `${(100 * share).toFixed(1)}%`);
 const promptOf = (sums) => sums.input_tokens + sums.cached_tokens + sums.cache_write_tokens;
@@ -95,9 +95,13 @@ function tiles(summary) {
   let spent = `${money(totals.cost)} spent`;
   if (unpriced > 0) spent += `; ${count(unpriced)} with no price`;
   if (totals.cost === null) spent = unpriced > 0 ? "The model has no price; see --prices" : "Nothing spent";
+  if (totals.cost === null && totals.unreported_requests > 0) spent = "The usage is not reported";
+  const second = summary.gateway
+    ? tile("Money lost", (sums) => (sums.requests > 0 ? sums.lost_cost : 0), money, "Through misses")
+    : tile("Time saved", (sums) => sums.saved_ms, duration, "Estimated from prefill speed");
   return [
     tile("Hit ratio", hitRatio, percent, `of ${counted(promptOf(totals), "prompt token")}`, 1),
-    tile("Time saved", (sums) => sums.saved_ms, duration, "Estimated from prefill speed"),
+    second,
     tile("Money saved", (sums) => (sums.requests > 0 ? sums.saved_cost : 0), money, spent),
     tile("Requests", (sums) => sums.requests, count, counted(totals.misses, "miss", "misses")),
   ];
@@ -167,6 +171,7 @@ function tenants(rows) {
 }
 
 function promptParts(record) {
+  if (record.cached_tokens === null) return [];
   const lost = record.miss?.lost_tokens ?? 0;
   const fresh = record.prompt_tokens - record.cached_tokens - lost;
   return [["cached", record.cached_tokens], ["lost", lost], ["new", fresh]];
@@ -201,13 +206,22 @@ function highlighted(text, other) {
   return el("code", {}, own.slice(0, start).join(""), el("mark", {}, shown.join("")), own.slice(own.length - end).join(""));
 }
 
-function explanation({ miss, lost_cost: cost }) {
+function upstream({ upstream: facts }) {
+  if (!facts) return [];
+  const expected = facts.expected_cached_tokens;
+  const rules = expected === null ? "" : ` By ${facts.provider}'s rules, about ${counted(expected, "token")} would be cached.`;
+  const answer = facts.status === null ? "The upstream did not answer." : `The upstream answered ${facts.status}.`;
+  return [note(answer + rules), facts.advice ? el("p", {}, facts.advice) : null].filter(Boolean);
+}
+
+function explanation({ miss, lost_cost: cost, cached_tokens: cached }) {
+  if (!miss && cached === null) return [];
   if (!miss) return [el("p", {}, "No miss: only new content was computed.")];
   return [
     el("p", {},
       el("strong", { className: "miss" }, miss.reason), " in ", el("code", {}, miss.path),
       ` at character ${count(miss.offset)}${cost === null ? "" : `, which cost ${money(cost)}`}`),
-    el("div", { className: "excerpts" },
+    el("div", { className: "excerpts", style: { display: miss.was || miss.now ? "" : "none" } },
       note("was", "span"), highlighted(miss.was, miss.now),
       note("now", "span"), highlighted(miss.now, miss.was)),
     el("p", {}, miss.advice),
@@ -231,6 +245,7 @@ function choose(record) {
     el("p", { className: "legend" },
       ...parts.map(([className, size]) => el("span", {}, el("i", { className }), `${count(size)} ${labels[className]}`))),
     ...explanation(record),
+    ...upstream(record),
     ...layout(record));
   byId("detail").hidden = false;
   byId("detail").focus();
@@ -301,11 +316,16 @@ async function refresh() {
     byId("login").hidden = true;
     byId("leave").hidden = !sessionStorage.getItem("key");
     byId("all-tenants").hidden = !summary.tenants;
+    byId("tree-card").hidden = Boolean(summary.gateway);
+    const unreported = summary.totals.unreported_requests;
+    byId("unreported").hidden = unreported === 0;
+    byId("unreported").textContent =
+      `The hit ratio and costs leave out ${counted(unreported, "request")} with unknown usage. ${summary.usage_advice ?? ""}`;
     draw("tiles", summary, tiles);
     draw("causes", summary.causes, causes);
     draw("tenants", summary.tenants ?? [], tenants);
     showPage(page);
-    await refreshTree();
+    if (!summary.gateway) await refreshTree();
   } catch (error) {
     if (turn !== state.turn) return;
     if (error instanceof Refused) askForKey("That is not one of this server's keys.");

@@ -2,26 +2,28 @@
 // whatever is found under it is right.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <string_view>
 #include <vector>
 
 #include "base/digest.h"
 #include "base/tokens.h"
 
-namespace reprise::disk {
+namespace reprise {
 
 using Name = Sha256;
-/// A name's first eight bytes, by which the index knows it.
-using Key = int64_t;
 
-inline Key key_of(const Name& name) {
-  Key key = 0;
-  std::memcpy(&key, name.data(), sizeof key);
-  return key;
-}
+/// What an entry starts with, on disk and in Valkey.
+struct EntryHeader {
+  std::array<char, 4> magic{'R', 'P', 'K', 'V'};
+  uint32_t format = 1;
+  uint64_t payload = 0;
+  Name name{};
+};
+static_assert(sizeof(EntryHeader) == 48 && std::endian::native == std::endian::little);
 
 inline Name root_name(std::string_view arithmetic, std::string_view space) {
   return sha256({bytes_of("R"), sha256({bytes_of(arithmetic)}), bytes_of(space)});
@@ -44,4 +46,4 @@ inline std::vector<Name> name_chain(const Name& root, TokenSpan tokens, size_t p
   return names;
 }
 
-}  // namespace reprise::disk
+}  // namespace reprise

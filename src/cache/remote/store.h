@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+
+#include "cache/remote/valkey.h"
+#include "cache/tier.h"
+
+namespace reprise::remote {
+
+/// Pages and checkpoints in Valkey, as docs/formats.md specifies them. Each call waits for it, and
+/// any failure is a miss. Safe to use from any thread, and from any number of servers.
+class Store {
+ public:
+  /// `arithmetic` is as the disk's.
+  Store(Valkey& valkey, const Geometry& geometry, std::string arithmetic)
+      : valkey_(valkey), geometry_(geometry), arithmetic_(std::move(arithmetic)) {}
+
+  /// Takes a few round trips, however long the prompt is.
+  Found look_up(const Query& query) const;
+  /// Whether it was there and whole. One that is damaged is removed.
+  bool read(const Address& address, Loan& target) const;
+
+  /// An entry that Valkey lacks.
+  struct Lack {
+    Name parent;
+    Name name;
+    Tokens tokens;
+    bool is_checkpoint;
+    size_t position;
+    std::shared_ptr<Loan> bytes;
+  };
+  /// Renews those of a deposit's entries that it has, and returns the others.
+  std::vector<Lack> renew(const Deposit& deposit) const;
+  bool write(const Lack& entry) const;
+
+ private:
+  std::optional<Tokens> closest_page(const Name& parent, TokenSpan tokens) const;
+  void find_checkpoint(const Query& query, std::span<const Name> names, Found& found) const;
+  void tidy_siblings(const Lack& page) const;
+  std::string lifetime(size_t position) const;
+
+  Valkey& valkey_;
+  Geometry geometry_;
+  std::string arithmetic_;
+};
+
+}  // namespace reprise::remote

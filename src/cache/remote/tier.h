@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "base/workers.h"
+#include "cache/pace.h"
+#include "cache/remote/store.h"
+
+namespace reprise::remote {
+
+/// The tier that a fleet shares. It finds only what is quicker to fetch than to compute, by the
+/// speeds that it has lately seen.
+class Tier final : public reprise::Tier {
+ public:
+  /// `valkey` must outlive it. `on_answer` is called on another thread, after a future has become
+  /// ready.
+  Tier(Valkey& valkey, const Geometry& geometry, std::string arithmetic,
+       std::function<void()> on_answer);
+
+  const char* name() const override { return "remote"; }
+  void deposit(Deposit deposit) override;
+  void flush() override { writer_.wait_until_idle(); }
+  bool is_worth_asking(double computing_ms) const override;
+  std::future<Found> look_up(Query query) override;
+  std::future<std::vector<bool>> read(std::vector<Read> reads) override;
+
+ private:
+  bool is_quicker(const Query& query, const Found& found);
+  void note(Pace& pace, size_t units, Clock::time_point start);
+
+  Valkey& valkey_;
+  Store store_;
+  std::function<void()> on_answer_;
+  mutable std::mutex mutex_;
+  // Of bytes. Writes count too, so the estimate recovers while nothing is fetched.
+  Pace transfers_;
+  Pace round_trips_;
+  std::optional<Clock::time_point> declined_;
+  // Last, and so the first to end. A lookup does not queue behind another request's reads.
+  Workers writer_{1};
+  Workers readers_{4};
+  Workers finders_{2};
+};
+
+}  // namespace reprise::remote

@@ -1,0 +1,214 @@
+#include "cache/remote/valkey.h"
+
+#include <hiredis/hiredis.h>
+#include <spdlog/spdlog.h>
+
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+
+namespace reprise::remote {
+namespace {
+
+constexpr timeval kSilence{.tv_sec = 1};
+
+// The server has answered with an error, and the connection is still good.
+class Refused : public Error {
+ public:
+  using Error::Error;
+};
+
+size_t size_of(const Valkey::Command& command) {
+  size_t bytes = 0;
+  for (const std::string& word : command) bytes += sizeof(std::string) + word.size();
+  return bytes;
+}
+
+std::vector<Valkey::Reply> converse(redisContext& context,
+                                    std::span<const Valkey::Command> commands) {
+  for (const Valkey::Command& command : commands) {
+    std::vector<const char*> words;
+    std::vector<size_t> sizes;
+    for (const std::string& word : command) {
+      words.push_back(word.data());
+      sizes.push_back(word.size());
+    }
+    redisAppendCommandArgv(&context, static_cast<int>(words.size()), words.data(), sizes.data());
+  }
+  std::vector<Valkey::Reply> replies(commands.size());
+  std::string refusal;
+  for (Valkey::Reply& reply : replies) {
+    void* untyped = nullptr;
+    if (redisGetReply(&context, &untyped) != REDIS_OK) throw Error("{}", context.errstr);
+    const std::unique_ptr<redisReply, void (*)(void*)> raw(static_cast<redisReply*>(untyped),
+                                                           freeReplyObject);
+    reply.number = raw->integer;
+    (raw->type == REDIS_REPLY_ERROR ? refusal : reply.text) = std::string_view(raw->str, raw->len);
+    for (const redisReply* item : std::span(raw->element, raw->elements))
+      reply.items.emplace_back(std::string_view(item->str, item->len));
+  }
+  if (!refusal.empty()) throw Refused("{}", refusal);
+  return replies;
+}
+
+Valkey::Reply ask_one(redisContext& context, const Valkey::Command& command) {
+  return converse(context, {&command, 1}).front();
+}
+
+Url checked_url(const std::string& text) {
+  std::optional<Url> url = parse_url(text);
+  if (url && (url->scheme == "rediss" || url->scheme == "valkeys"))
+    throw Error("--cache-remote cannot use TLS; put a tunnel in between");
+  if (!url || (url->scheme != "redis" && url->scheme != "valkey") || !url->query.empty() ||
+      url->path.find_first_not_of("0123456789", 1) != std::string::npos)
+    throw Error(
+        "--cache-remote must be like valkey://:PASSWORD@HOST:6379/0, with the password "
+        "percent-encoded");
+  if (url->port.empty()) url->port = "6379";
+  if (url->password.empty()) std::swap(url->user, url->password);
+  return std::move(*url);
+}
+
+}  // namespace
+
+void Valkey::Close::operator()(redisContext* context) const {
+  redisFree(context);
+}
+
+Valkey::Valkey(const std::string& url) : url_(checked_url(url)) {
+  try {
+    const std::string info = ask_one(*connect(), {"INFO"}).text;
+    if (info.find("cluster_enabled:1") != std::string::npos)
+      throw Refused("it is in cluster mode, which is not supported");
+    if (info.find("maxmemory_policy:volatile-ttl") == std::string::npos)
+      spdlog::warn(
+          "remote: give Valkey a maxmemory and the maxmemory-policy volatile-ttl, so that it "
+          "evicts pages before handles");
+  } catch (const Refused& refusal) {
+    throw Error("--cache-remote {} cannot be used: {}", address(), refusal.what());
+  } catch (const Error& error) {
+    fail(error.what());
+  }
+  watcher_ = std::thread([this] { watch(); });
+}
+
+Valkey::~Valkey() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  watcher_.join();
+}
+
+Valkey::Connection Valkey::connect() const {
+  const bool is_ipv6 = url_.host.starts_with('[');
+  const std::string host = is_ipv6 ? url_.host.substr(1, url_.host.size() - 2) : url_.host;
+  Connection connection(redisConnectWithTimeout(host.c_str(), std::stoi(url_.port), kSilence));
+  if (!connection || connection->err != 0)
+    throw Error("{}", connection ? connection->errstr : "out of memory");
+  redisSetTimeout(connection.get(), kSilence);
+  redisEnableKeepAlive(connection.get());
+  try {
+    if (!url_.password.empty())
+      ask_one(*connection, {"AUTH", url_.user.empty() ? "default" : url_.user, url_.password});
+    if (url_.path.size() > 1) ask_one(*connection, {"SELECT", url_.path.substr(1)});
+    ask_one(*connection, {"PING"});
+  } catch (const Refused& refusal) {
+    if (std::string_view(refusal.what()).starts_with("LOADING")) throw Error("it is loading");
+    throw;
+  }
+  return connection;
+}
+
+std::optional<std::vector<Valkey::Reply>> Valkey::run(const std::vector<Command>& commands) {
+  constexpr size_t kMostIdle = 16;
+  if (!is_up_) return std::nullopt;
+  Connection connection;
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    connection = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  std::optional<std::vector<Reply>> replies;
+  try {
+    if (!connection) connection = connect();
+    replies = converse(*connection, commands);
+  } catch (const Refused& refusal) {
+    warn(refusal.what());
+  } catch (const Error& error) {
+    fail(error.what());
+    return std::nullopt;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (connection && idle_.size() < kMostIdle) idle_.push_back(std::move(connection));
+  return replies;
+}
+
+void Valkey::run_in_time(std::vector<Command> commands) {
+  constexpr size_t kMostWaitingBytes = size_t{64} << 20U;
+  if (run(commands)) return;
+  std::unique_lock lock(mutex_);
+  if (is_up_) {
+    // It has refused them, or has come back just now.
+    lock.unlock();
+    run(commands);
+    return;
+  }
+  for (Command& command : commands) {
+    if (waiting_bytes_ + size_of(command) > kMostWaitingBytes) return;
+    waiting_bytes_ += size_of(command);
+    waiting_.push_back(std::move(command));
+  }
+}
+
+void Valkey::fail(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+  if (is_up_.exchange(false))
+    spdlog::warn("remote: {} is down, so we go on without it: {}", address(), cause);
+  changed_.notify_one();
+}
+
+// Once a minute.
+void Valkey::warn(const std::string& trouble) {
+  const std::scoped_lock lock(mutex_);
+  if (warned_ && Clock::now() - *warned_ < std::chrono::minutes(1)) return;
+  warned_ = Clock::now();
+  spdlog::warn("remote: {} answers: {}", address(), trouble);
+}
+
+void Valkey::watch() {
+  for (std::unique_lock lock(mutex_); !stopping_;) {
+    changed_.wait(lock, [&] { return stopping_ || !is_up_; });
+    if (stopping_) return;
+    lock.unlock();
+    recover();
+    lock.lock();
+    changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return stopping_; });
+  }
+}
+
+void Valkey::recover() try {
+  const Connection connection = connect();
+  std::unique_lock lock(mutex_);
+  while (!waiting_.empty()) {
+    const Command command = waiting_.front();
+    lock.unlock();
+    try {
+      ask_one(*connection, command);
+    } catch (const Refused& refusal) {
+      warn(refusal.what());
+    }
+    lock.lock();
+    waiting_bytes_ -= size_of(command);
+    waiting_.pop_front();
+  }
+  is_up_ = true;
+  spdlog::info("remote: {} is back", address());
+} catch (const Refused& refusal) {
+  warn(refusal.what());
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is tried again.
+}
+
+}  // namespace reprise::remote

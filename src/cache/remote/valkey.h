@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/url.h"
+
+struct redisContext;
+
+namespace reprise::remote {
+
+/// A Valkey or Redis server. Once it has failed, or was silent for a second, nobody waits for it
+/// again until it has answered in the background. Safe to use from any thread.
+class Valkey {
+ public:
+  using Command = std::vector<std::string>;
+  /// One of these, by its type. Nil is none of them.
+  struct Reply {
+    int64_t number = 0;
+    std::string text;
+    std::vector<std::string> items;
+  };
+
+  /// Throws Error if the URL is wrong, or the server refuses us. One that is away is no error.
+  explicit Valkey(const std::string& url);
+  Valkey(const Valkey&) = delete;
+  Valkey& operator=(const Valkey&) = delete;
+  ~Valkey();
+
+  /// Without the password.
+  std::string address() const { return url_.host + ':' + url_.port; }
+  bool is_up() const { return is_up_; }
+
+  /// In one round trip. None if any of them failed, which is logged.
+  std::optional<std::vector<Reply>> run(const std::vector<Command>& commands);
+  /// Now, or else first of all when the server is back. Up to 64 MiB wait.
+  void run_in_time(std::vector<Command> commands);
+
+ private:
+  struct Close {
+    void operator()(redisContext* context) const;
+  };
+  using Connection = std::unique_ptr<redisContext, Close>;
+
+  Connection connect() const;
+  void fail(const std::string& cause);
+  void warn(const std::string& trouble);
+  void watch();
+  void recover();
+
+  Url url_;
+  std::atomic<bool> is_up_ = true;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Connection> idle_;
+  std::deque<Command> waiting_;
+  size_t waiting_bytes_ = 0;
+  std::optional<Clock::time_point> warned_;
+  bool stopping_ = false;
+  std::thread watcher_;
+};
+
+}  // namespace reprise::remote

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/serve.h"
+#include "server/gateway/gateway.h"
+
+namespace reprise {
+
+/// Runs until SIGINT or SIGTERM. Of `model`, only the cache folder counts.
+void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
+                 const ModelOptions& model);
+
+}  // namespace reprise

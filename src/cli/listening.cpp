@@ -1,0 +1,82 @@
+#include "cli/listening.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <future>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+// Any thread may get a signal, so the handler passes it on through a pipe.
+std::array<int, 2> signal_pipe{};
+
+void catch_stop_signals() {
+  if (pipe(signal_pipe.data()) != 0) throw Error("cannot create a pipe");
+  for (const int number : {SIGINT, SIGTERM})
+    std::signal(number,
+                [](int caught) { std::ignore = write(signal_pipe[1], &caught, sizeof caught); });
+}
+
+// 0 if none has come in that time. With -1, it waits for one.
+int next_stop_signal(int patience_ms) {
+  pollfd source{signal_pipe[0], POLLIN};
+  int number = 0;
+  if (poll(&source, 1, patience_ms) > 0) std::ignore = read(source.fd, &number, sizeof number);
+  return number;
+}
+
+// A gateway's stream takes four, and the usual limit is 1,024.
+void allow_all_files() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 10'240));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+}  // namespace
+
+ObserverOptions ListenOptions::observing() const {
+  ObserverOptions options{.prices = insight::Prices(prices), .record = record};
+  options.ledger_bytes = ledger_bytes.value_or(options.ledger_bytes);
+  if (options.ledger_bytes > 0 && options.ledger_bytes < 1U << 20U)
+    throw Error("--ledger-size must be at least 1MiB, or 0 to keep the ledger in memory");
+  return options;
+}
+
+void listen_until_stopped(HttpServer& server, const ListenOptions& options,
+                          const std::string& ready, const std::function<void()>& stop) {
+  constexpr int kGlanceMs = 20;
+  catch_stop_signals();
+  allow_all_files();
+  server.open();
+  spdlog::info("dashboard: {}/", server.url());
+  spdlog::info("{}", ready);
+  int number = 0;
+  while (number == 0) number = next_stop_signal(-1);
+
+  server.drain();
+  if (number == SIGTERM && server.open_requests() > 0) {
+    spdlog::info("finishing {} open requests", server.open_requests());
+    const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.drain_seconds);
+    while (server.open_requests() > 0 && Clock::now() < deadline &&
+           next_stop_signal(kGlanceMs) == 0) {
+    }
+  }
+  spdlog::info("stopping");
+  auto closed = std::async(std::launch::async, [&] {
+    stop();
+    server.close();
+  });
+  // A stalled client, a long step or a slow disk is not waited for.
+  if (closed.wait_for(std::chrono::seconds(2)) == std::future_status::timeout) std::_Exit(0);
+}
+
+}  // namespace reprise

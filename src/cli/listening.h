@@ -1,0 +1,35 @@
+// What `serve` and `gateway` have in common.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "server/composer.h"
+#include "server/http_server.h"
+#include "server/observer.h"
+
+namespace reprise {
+
+struct ListenOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  AccessOptions access;
+  int drain_seconds = 300;
+  ComposerOptions composing;
+  std::optional<size_t> ledger_bytes;
+  std::string prices;
+  std::string record;
+
+  /// Throws Error.
+  ObserverOptions observing() const;
+};
+
+/// Opens the server, logs `ready`, and returns once it is closed again. SIGTERM lets open requests
+/// finish first, and SIGINT or a second signal does not. `stop` is called to end those that are
+/// left.
+void listen_until_stopped(HttpServer& server, const ListenOptions& options,
+                          const std::string& ready, const std::function<void()>& stop);
+
+}  // namespace reprise

@@ -1,0 +1,165 @@
+#include "cli/servers.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/machine.h"
+#include "cli/flags.h"
+#include "cli/gateway.h"
+
+namespace reprise {
+namespace {
+
+// --cache-ram is also REPRISE_CACHE_RAM.
+void add_variables(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_lnames().empty() || option == command.get_help_ptr()) continue;
+    std::string name = "REPRISE_" + option->get_lnames().front();
+    std::ranges::transform(name, name.begin(),
+                           [](unsigned char c) { return c == '-' ? '_' : std::toupper(c); });
+    option->envname(name);
+  }
+}
+
+// The library passes over a variable whose value it would refuse in a flag.
+void check_variables(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::optional<std::string> value = environment(option->get_envname().c_str());
+    if (!value || option->count() > 0) continue;
+    try {
+      option->add_result(*value)->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(option->get_envname(), error.what());
+    }
+  }
+}
+
+void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
+  const auto set = [&time](const std::string& text) {
+    constexpr int kNoon = 12;
+    std::tm date{.tm_hour = kNoon, .tm_isdst = -1};
+    const char* end = strptime(text.c_str(), "%Y-%m-%d", &date);
+    const int day = date.tm_mday;
+    time = std::mktime(&date);
+    if (end == nullptr || *end != '\0' || date.tm_mday != day)
+      throw CLI::ValidationError("--template-date", "must be a date like 2026-12-31");
+  };
+  command
+      .add_option_function<std::string>("--template-date", set,
+                                        "The date that a template prints [today]")
+      ->type_name("YYYY-MM-DD");
+}
+
+void add_listening(CLI::App& command, ListenOptions& options) {
+  command.add_option("--host", options.host, "The address to listen on")->capture_default_str();
+  command.add_option("--port", options.port, "The port, or 0 for any")
+      ->transform(between(0, 65535))
+      ->capture_default_str();
+  command
+      .add_option("--api-key", options.access.keys,
+                  "A key, which is a tenant of its own; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("KEY");
+  command
+      .add_option("--keys-file", options.access.keys_file, "Lines of a tenant's name and its keys")
+      ->check(CLI::ExistingFile);
+  command
+      .add_option("--admin-key", options.access.admin_key, "A key that sees every tenant's totals")
+      ->type_name("KEY");
+  command.add_flag("--allow-no-key", options.access.allow_no_key,
+                   "Listen beyond loopback with no key");
+  add_layout(command, options.composing);
+  command
+      .add_option("--compact-at", options.composing.compact_at,
+                  "Summarise old turns past this many prompt tokens [never]")
+      ->transform(between(kLeastCompactAt, 1 << 24))
+      ->type_name("TOKENS");
+  add_size(command, "--ledger-size", options.ledger_bytes,
+           "Disk for records of requests, or 0 for none [512MiB]");
+  add_prices(command, options.prices);
+  command
+      .add_option("--record", options.record,
+                  "Append each request to this log, for explain and bench replay")
+      ->type_name("FILE");
+  command
+      .add_option("--drain-timeout", options.drain_seconds,
+                  "Seconds that open requests get after SIGTERM")
+      ->transform(between(0, 86'400))
+      ->capture_default_str();
+}
+
+}  // namespace
+
+void add_serve(CLI::App& app) {
+  auto options = std::make_shared<ServeOptions>();
+  CLI::App& command =
+      *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
+  add_model(command, options->model);
+  add_listening(command, options->listening);
+  command.add_option("--ctx-size", options->engine.context, "Tokens a request [the most that fit]")
+      ->transform(between(2, 1 << 24));
+  add_size(command, "--cache-ram", options->engine.cache_bytes,
+           "Memory for KV pages, like 512MiB [a quarter of all]");
+  add_size(command, "--cache-disk", options->disk_bytes,
+           "Disk for KV pages, or 0 for none [a quarter of what is free, up to 20GiB]");
+  command
+      .add_option("--cache-remote", options->remote,
+                  "Valkey or Redis to share with other workers, like valkey://:PASSWORD@HOST:6379")
+      ->type_name("URL");
+  command.add_flag("--public-load", options->public_load,
+                   "Let routers read the server's load with no key");
+  add_size(command, "--cache-pins", options->pin_bytes,
+           "Memory that each tenant's handles and markers may pin [its share of half the cache]");
+  command.add_flag("--no-prefix-cache", options->no_prefix_cache,
+                   "Compute every prompt from its start");
+  command
+      .add_option("--chat-template", options->chat_template,
+                  "A Jinja file to use instead of the model's template")
+      ->check(CLI::ExistingFile);
+  add_template_date(command, options->template_time);
+  add_engine(command, options->engine_name);
+  add_kv_type(command, options->engine.kv_type);
+  command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
+      ->transform(between(0, 1 << 16));
+  add_threads(command, options->engine.threads);
+  command.add_flag_callback(
+      "--verbose", [] { spdlog::set_level(spdlog::level::debug); }, "Log libllama's messages too");
+  add_variables(command);
+  command.callback([&command, options] {
+    check_variables(command);
+    serve(*options);
+  });
+}
+
+void add_gateway(CLI::App& app) {
+  struct Options {
+    ListenOptions listening;
+    GatewayOptions gateway;
+    ModelOptions folder;
+  };
+  auto options = std::make_shared<Options>();
+  UpstreamOptions& upstream = options->gateway.upstream;
+  CLI::App& command =
+      *app.add_subcommand("gateway", "Stand in front of a hosted provider or another server");
+  command.add_option("--upstream", upstream.url, "Its root, like https://api.anthropic.com")
+      ->required()
+      ->type_name("URL");
+  command.add_flag("--optimize", options->gateway.optimize,
+                   "Sort tools, place cache markers, and ask for usage");
+  add_provider(command, upstream.provider, "Whose rules its cache follows [as its replies show]");
+  command
+      .add_option("--upstream-timeout", upstream.timeout_seconds, "Seconds that it may stay silent")
+      ->transform(between(1, 86'400))
+      ->capture_default_str();
+  add_listening(command, options->listening);
+  add_cache_dir(command, options->folder);
+  add_variables(command);
+  command.callback([&command, options] {
+    check_variables(command);
+    run_gateway(options->listening, options->gateway, options->folder);
+  });
+}
+
+}  // namespace reprise

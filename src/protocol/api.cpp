@@ -1,0 +1,62 @@
+#include "protocol/api.h"
+
+#include <array>
+#include <utility>
+
+#include "base/text.h"
+
+namespace reprise {
+
+std::optional<Api> api_of(std::string_view path) {
+  constexpr std::array<std::pair<std::string_view, Api>, 7> kEnds{
+      {{"/chat/completions", Api::kChat},
+       {"/messages", Api::kMessages},
+       {"/responses", Api::kResponses},
+       {"/completions", Api::kCompletions},
+       {":generateContent", Api::kGemini},
+       {":streamGenerateContent", Api::kGemini},
+       {"/cachedContents", Api::kGemini}}};
+  path = path.substr(0, path.find('?'));
+  for (const auto& [end, api] : kEnds) {
+    if (path.ends_with(end)) return api;
+  }
+  return std::nullopt;
+}
+
+Api guess_api(const Json& body) {
+  if (body.contains("contents")) return Api::kGemini;
+  if (body.contains("input") || body.contains("instructions")) return Api::kResponses;
+  if (body.contains("system")) return Api::kMessages;
+  for (const Json& tool : member(body, "tools")) {
+    if (tool.contains("input_schema")) return Api::kMessages;
+    if (tool.contains("function")) return Api::kChat;
+  }
+  for (const Json& message : member(body, "messages")) {
+    for (const char* role : {"system", "developer", "tool"}) {
+      if (member(message, "role") == role) return Api::kChat;
+    }
+  }
+  return model_of("", body).starts_with("claude") ? Api::kMessages : Api::kChat;
+}
+
+const char* list_key(Api api) {
+  constexpr std::array kKeys = {"messages", "messages", "input", "contents", "prompt"};
+  return kKeys[static_cast<size_t>(api)];
+}
+
+const char* system_key(Api api, const Json& body) {
+  if (api == Api::kGemini)
+    return body.contains("system_instruction") ? "system_instruction" : "systemInstruction";
+  if (api == Api::kMessages) return "system";
+  return api == Api::kResponses ? "instructions" : nullptr;
+}
+
+std::string model_of(std::string_view path, const Json& body) {
+  if (const Json& model = member(body, "model"); model.is_string())
+    return excerpt(model.get_ref<const std::string&>());
+  path = path.substr(0, path.find('?'));
+  path.remove_prefix(path.rfind('/') + 1);
+  return path.find(':') == std::string_view::npos ? "" : excerpt(path.substr(0, path.find(':')));
+}
+
+}  // namespace reprise

@@ -1,0 +1,30 @@
+// The APIs that a provider may speak, and where they keep things.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace reprise {
+
+/// `kGemini` is also that of Gemini's `cachedContents`.
+enum class Api : uint8_t { kChat, kMessages, kResponses, kGemini, kCompletions };
+
+/// By the end of a path, which may have a query. None if a POST there has no prompt.
+std::optional<Api> api_of(std::string_view path);
+
+/// By the fields that only one of them has, or else by the model's name.
+Api guess_api(const Json& body);
+
+/// The member that holds the conversation.
+const char* list_key(Api api);
+/// The member that holds the system prompt, if the API has one for that.
+const char* system_key(Api api, const Json& body);
+
+/// Empty if the request names none.
+std::string model_of(std::string_view path, const Json& body);
+
+}  // namespace reprise

@@ -1,0 +1,59 @@
+// Server-sent events.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace reprise {
+
+constexpr const char* kKeepAliveComment = ": keep-alive\n\n";
+
+inline std::string data_event(const Json& json) {
+  return "data: " + dump_json(json) + "\n\n";
+}
+
+/// An event that is named for its `type`.
+inline std::string typed_event(const Json& json) {
+  return "event: " + json.at("type").get<std::string>() + '\n' + data_event(json);
+}
+
+struct Event {
+  /// As it came, with the blank line that ends it.
+  std::string text;
+  /// Null if it has none, and a string if that is no JSON.
+  Json data;
+
+  // These are for any of the APIs.
+
+  /// It has more than word that a reply has begun.
+  bool has_output() const;
+  bool is_error() const;
+  /// It is Chat's last chunk, with no choice.
+  bool is_only_usage() const;
+  /// Whether it ends a reply, or one of its choices.
+  bool ends_choice() const;
+  /// Whether nothing more is to come.
+  bool ends_stream() const;
+};
+
+/// Cuts a stream into events, whatever its line ends and however its bytes arrive.
+class EventReader {
+ public:
+  void feed(std::string_view bytes);
+  /// None until another is whole.
+  std::optional<Event> next();
+  /// What there is of an event that is not whole.
+  std::string_view rest() const { return std::string_view(buffer_).substr(start_); }
+
+ private:
+  std::string buffer_;
+  size_t start_ = 0;  // Of the event.
+  size_t line_ = 0;   // The start of its first line that is not read.
+  size_t searched_ = 0;
+  std::string data_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,20 @@
+// A request's blocks, in the order in which a provider's cache reads them.
+#pragma once
+
+#include <span>
+
+#include "chat/prompt_shape.h"
+#include "protocol/api.h"
+
+namespace reprise {
+
+/// It takes any JSON, and passes over what it does not know.
+PromptShape shape_of(Api api, std::string_view model, const Json& body);
+
+/// In Anthropic's spelling or in OpenAI's. A string that gets one becomes a list of one part.
+void add_markers(Api api, bool is_anthropic, std::span<const PlannedMarker> markers, Json& body);
+
+/// By name. Markers stay at their places in the list, and so do deferred tools among the others.
+void sort_listed_tools(Json& body);
+
+}  // namespace reprise

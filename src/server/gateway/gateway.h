@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "server/composer.h"
+#include "server/gateway/optimizer.h"
+#include "server/gateway/rounds.h"
+#include "server/observer.h"
+
+namespace reprise {
+
+struct GatewayOptions {
+  UpstreamOptions upstream;
+  bool optimize = false;
+};
+
+/// Passes all requests but those for our own routes on to an upstream. It must last until the
+/// server is closed.
+class Gateway {
+ public:
+  Gateway(HttpServer& server, GatewayOptions options, const std::filesystem::path& cache_folder,
+          ComposerOptions composing, ObserverOptions observing);
+  Gateway(const Gateway&) = delete;
+  Gateway& operator=(const Gateway&) = delete;
+  ~Gateway() = default;
+
+  const std::string& upstream_url() const { return upstream_.url(); }
+
+ private:
+  HttpResponse forward(HttpRequest& http);
+  std::optional<HttpResponse> rework(Api api, HttpRequest& http, const std::string& text);
+  std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body);
+  Rounds::Sent send(Api api, HttpRequest http, Rounds::Order order);
+
+  bool optimizes_;
+  bool lays_out_;
+  Upstream upstream_;
+  Composer composer_;
+  Optimizer optimizer_;
+  RequestRecorder recorder_;
+  Journal journal_;
+  Witness witness_;
+};
+
+}  // namespace reprise

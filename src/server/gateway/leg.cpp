@@ -1,0 +1,146 @@
+#include "server/gateway/leg.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "base/size.h"
+#include "base/text.h"
+#include "protocol/errors.h"
+
+namespace reprise {
+
+template <class Step>
+auto Leg::guarded(Step step) {
+  try {
+    return step();
+  } catch (const NetworkError& error) {
+    transit_.ending = "failed";
+    transit_.error = error.what();
+    conclude();
+    throw upstream_failure(error);
+  } catch (const RequestError&) {
+    conclude();
+    throw;
+  }
+}
+
+Leg::Leg(Upstream& upstream, Witness* witness, const HttpRequest& http, Transit transit)
+    : witness_(witness),
+      body_(std::exchange(transit.body, {})),
+      transit_(std::move(transit)),
+      is_head_(http.method == "HEAD") {
+  transit_.started_ms = unix_milliseconds();
+  stream_ = guarded([&] { return upstream.send(http, body_); });
+  transit_.answered_ms = unix_milliseconds();
+  transit_.status = stream_->status();
+  const std::string coding = lowercase(header_value(stream_->headers(), "content-encoding"));
+  transit_.is_compressed = !coding.empty() && coding != "identity";
+  transit_.is_events =
+      lowercase(header_value(stream_->headers(), "content-type")).starts_with("text/event-stream");
+  has_events_ = witness != nullptr && transit_.is_events && !transit_.is_compressed;
+}
+
+std::optional<Event> Leg::next_event() {
+  return guarded([&]() -> std::optional<Event> {
+    std::optional<Event> event = events_.next();
+    for (; !event && !is_over_; event = events_.next()) {
+      const std::string bytes = stream_->read();
+      events_.feed(bytes);
+      if (events_.rest().size() > kMaxBodyBytes)
+        throw NetworkError("an event is over {}", format_size(kMaxBodyBytes));
+      if (!bytes.empty()) continue;
+      if (!has_finish_ && !stream_->is_framed()) throw NetworkError("its stream was cut short");
+      is_over_ = true;
+      transit_.unread = events_.rest();
+      end();
+      if (!events_.rest().empty()) return Event{std::string(events_.rest())};
+    }
+    if (!event || is_complete_) return event;
+    gather_usage(event->data, transit_.counts);
+    if (!transit_.ttft_ms && event->has_output()) transit_.ttft_ms = milliseconds_since(started_);
+    has_finish_ |= event->ends_choice();
+    if (event->is_error() || member(event->data, "type") == "response.failed")
+      transit_.error = "its stream has an error";
+    is_complete_ = event->ends_stream();
+    if (is_complete_) end();
+    return event;
+  });
+}
+
+std::string Leg::next_bytes() {
+  std::string bytes = guarded([&] { return stream_->read(); });
+  if (witness_ != nullptr && transit_.unread.size() < kMaxBodyBytes) transit_.unread += bytes;
+  if (bytes.empty()) end();
+  return bytes;
+}
+
+std::string Leg::all_bytes() {
+  std::string all;
+  for (std::string bytes = next_bytes(); !bytes.empty(); bytes = next_bytes()) {
+    all += bytes;
+    if (all.size() > kMaxBodyBytes)
+      guarded([] { throw NetworkError("its reply is over {}", format_size(kMaxBodyBytes)); });
+  }
+  return all;
+}
+
+void Leg::end() {
+  transit_.ending = is_ok() && transit_.error.empty() ? "stop" : "failed";
+  conclude();
+}
+
+void Leg::conclude() {
+  if (witness_ == nullptr) return;
+  Transit report = transit_;
+  report.body = body_;
+  report.total_ms = milliseconds_since(started_);
+  std::exchange(witness_, nullptr)->report(std::move(report));
+}
+
+HttpResponse Leg::head() const {
+  HttpResponse response{.status = stream_->status(), .headers = end_to_end(stream_->headers())};
+  if (!is_head_) remove_header(response.headers, "content-length");
+  response.relayed.emplace();
+  return response;
+}
+
+HttpResponse Leg::relay(const std::shared_ptr<Leg>& leg, bool hides_usage) {
+  constexpr size_t kLongestWhole = size_t{4} << 20U;
+  HttpResponse response = leg->head();
+  const std::string length = header_value(leg->stream_->headers(), "content-length");
+  const bool has_none = leg->is_head_ || response.status == 204 || response.status == 304;
+  // A short reply is read first, so that a failure can still have a status.
+  if (has_none || (!leg->transit_.is_events && !length.empty() &&
+                   std::strtoull(length.c_str(), nullptr, 10) <= kLongestWhole)) {
+    response.relayed = leg->all_bytes();
+  } else if (!leg->has_events_) {
+    response.stream = [leg](const HttpResponse::Send& send) {
+      std::string bytes = leg->next_bytes();
+      while (!bytes.empty() && send(bytes)) bytes = leg->next_bytes();
+    };
+  } else {
+    response.stream = [leg, hides_usage](const HttpResponse::Send& send) {
+      try {
+        while (const std::optional<Event> event = leg->next_event()) {
+          if (!(hides_usage && event->is_only_usage()) && !send(event->text)) return;
+        }
+      } catch (const RequestError& error) {
+        if (!leg->is_complete_) send(error_event(leg->transit_.api, error, leg->transit_.id));
+      }
+    };
+  }
+  return response;
+}
+
+std::string error_event(Api api, const RequestError& error, const std::string& id) {
+  if (api == Api::kMessages) return typed_event(anthropic_error(error, id));
+  if (api == Api::kGemini) return data_event(gemini_error(error));
+  Json event = openai_error(error);
+  if (api != Api::kResponses) return data_event(event);
+  // Its documented form is flat, and the official client raises only for the nested one.
+  event.update(Json(event["error"]));
+  event["type"] = "error";
+  return typed_event(event);
+}
+
+}  // namespace reprise

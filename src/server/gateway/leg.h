@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "protocol/events.h"
+#include "server/gateway/witness.h"
+
+namespace reprise {
+
+/// One request to the upstream, read by one thread. Destroying it cancels what is left. Failures
+/// throw RequestError.
+class Leg {
+ public:
+  /// Returns with the reply's headers. With a `witness`, it is reported once, before its end is
+  /// returned.
+  Leg(Upstream& upstream, Witness* witness, const HttpRequest& http, Transit transit);
+  Leg(const Leg&) = delete;
+  Leg& operator=(const Leg&) = delete;
+  ~Leg() { conclude(); }
+
+  bool is_ok() const { return stream_->status() / 100 == 2; }
+  /// Whether it is to be read by `next_event`, and else by the two after that.
+  bool has_events() const { return has_events_; }
+
+  /// None at the end.
+  std::optional<Event> next_event();
+  /// Empty at the end.
+  std::string next_bytes();
+  std::string all_bytes();
+
+  /// The client's reply, with no body yet.
+  HttpResponse head() const;
+  /// The whole of it, as it comes. Chat's chunk with nothing but usage may be hidden.
+  static HttpResponse relay(const std::shared_ptr<Leg>& leg, bool hides_usage = false);
+
+ private:
+  template <class Step>
+  auto guarded(Step step);
+  void end();
+  void conclude();
+
+  Witness* witness_;
+  Clock::time_point started_ = Clock::now();
+  std::string body_;
+  Transit transit_;
+  bool is_head_;
+  std::unique_ptr<HttpStream> stream_;
+  bool has_events_ = false;
+  EventReader events_;
+  // Whether the end of a choice has come, the last event, and the last byte.
+  bool has_finish_ = false;
+  bool is_complete_ = false;
+  bool is_over_ = false;
+};
+
+/// The event that tells a stream's client of a failure.
+std::string error_event(Api api, const RequestError& error, const std::string& id);
+
+}  // namespace reprise

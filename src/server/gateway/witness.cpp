@@ -1,0 +1,127 @@
+#include "server/gateway/witness.h"
+
+#include <utility>
+
+#include "base/inflate.h"
+#include "base/text.h"
+#include "protocol/events.h"
+
+namespace reprise {
+namespace {
+
+using Counts = insight::Record::Counts;
+
+Json json_or_null(std::string_view text) {
+  try {
+    return text.size() <= kMaxBodyBytes ? parse_json(text) : Json();
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+void read_the_rest(Transit& transit) {
+  if (transit.unread.empty()) return;
+  if (transit.is_compressed) transit.unread = inflated(transit.unread, kMaxBodyBytes);
+  if (!transit.is_events) return gather_usage(json_or_null(transit.unread), transit.counts);
+  EventReader events;
+  events.feed(transit.unread + "\n\n");
+  while (const std::optional<Event> event = events.next())
+    gather_usage(event->data, transit.counts);
+}
+
+// Gemini's answer for a cache that is gone.
+std::optional<Miss> lost_cached_content(const Transit& transit) {
+  if (transit.api != Api::kGemini || (transit.status != 403 && transit.status != 404) ||
+      transit.unread.find("CachedContent not found") == std::string::npos)
+    return std::nullopt;
+  return Miss{.reason = Reason::kExpired,
+              .path = "cachedContent",
+              .advice =
+                  "This cache has expired or was deleted. Make it again, and extend its ttl "
+                  "while it is in use."};
+}
+
+std::string transit_measures(const Transit& transit, const insight::Record& record) {
+  std::string line = fmt::format("status={}", transit.status);
+  if (record.counts != Counts::kNone)
+    line += fmt::format(" prompt={} output={}", record.usage.prompt_tokens,
+                        record.usage.completion_tokens);
+  if (record.counts == Counts::kAll)
+    line += fmt::format(" cached={} written={}", record.usage.cached_tokens,
+                        record.usage.written_tokens);
+  if (const Json& expected = member(record.upstream, "expected_cached_tokens"); !expected.is_null())
+    line += " expected=" + dump_json(expected);
+  if (record.ttft_ms) line += fmt::format(" ttft={:.1f}ms", *record.ttft_ms);
+  return line;
+}
+
+}  // namespace
+
+Witness::Witness(const Upstream& upstream, Journal& journal, RequestRecorder& recorder,
+                 insight::Prices prices)
+    : upstream_(upstream),
+      journal_(journal),
+      recorder_(recorder),
+      auditor_(std::move(prices), size_t{64} << 20U) {}
+
+void Witness::report(Transit transit) {
+  std::string id = transit.id;
+  journal_.post(std::move(id), std::chrono::milliseconds(1),
+                [this, own = std::move(transit)]() mutable { process(own); });
+}
+
+void Witness::process(Transit& transit) {
+  read_the_rest(transit);
+  std::optional<ReportedUsage> reported = read_reported_usage(transit.counts);
+  // vLLM and SGLang leave out a count of 0, even if they are set to report it.
+  if (reported) reported->has_cached = reports_hits_ |= reported->has_cached;
+
+  insight::Record record = explain(transit, reported);
+  record.client = transit.client;
+  record.ttft_ms = transit.ttft_ms;
+  record.layout = insight::brief_layout(std::move(transit.layout));
+  record.upstream["status"] = transit.status == 0 ? Json() : Json(transit.status);
+  record.estimated = false;
+  record.counts = Counts::kNone;
+  if (reported) record.counts = reported->has_cached ? Counts::kAll : Counts::kNoCache;
+  record.usage = reported ? reported->usage : Usage();
+  if (record.counts != Counts::kAll) record.costs.reset();
+  if (record.usage.cached_tokens > 0) record.tier = "upstream";
+  if (record.counts == Counts::kNoCache) {
+    record.upstream["advice"] =
+        "The upstream does not report cached tokens. Start vLLM with "
+        "--enable-prompt-tokens-details, or SGLang with --enable-cache-report.";
+  } else if (!reported && transit.ending == std::string_view("stop")) {
+    record.upstream["advice"] =
+        "The reply has no usage. For a stream, send stream_options.include_usage, or start the "
+        "gateway with --optimize.";
+  }
+  journal_.enter(transit.tenant,
+                 {.record = record, .total_ms = transit.total_ms, .ending = transit.ending},
+                 transit_measures(transit, record), transit.error);
+}
+
+insight::Record Witness::explain(const Transit& transit,
+                                 const std::optional<ReportedUsage>& reported) {
+  Json body = json_or_null(transit.body);
+  const std::string model = model_of(transit.path, body);
+  const std::string provider = upstream_.provider(transit.api, model);
+  // A request that was refused has left nothing in the cache.
+  if (transit.status / 100 == 2 && body.is_object()) {
+    try {
+      insight::Record record = auditor_.audit(
+          {transit.id, transit.api, model, std::move(body), reported, provider, transit.account,
+           transit.started_ms, transit.answered_ms, transit.ends_in_passing});
+      recorder_.add(transit.started_ms, transit.path, transit.body, transit.counts);
+      return record;
+    } catch (const RequestError&) {  // NOLINT(bugprone-empty-catch): its usage still counts.
+    }
+  }
+  insight::Record record{transit.id, transit.started_ms, model, "", transit.id};
+  record.upstream = {{"provider", provider}, {"expected_cached_tokens", nullptr}};
+  record.miss = lost_cached_content(transit);
+  if (reported) record.costs = auditor_.prices().costs(model, reported->usage, 0);
+  return record;
+}
+
+}  // namespace reprise

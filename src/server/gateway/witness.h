@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "server/gateway/auditor.h"
+#include "server/gateway/upstream.h"
+#include "server/journal.h"
+#include "server/request_recorder.h"
+
+namespace reprise {
+
+/// A request to the upstream, and what came of it.
+struct Transit {
+  std::string id;
+  Api api = Api::kChat;
+  std::string path;
+  std::string tenant;
+  std::string account;
+  std::string client;
+  /// As it was sent on.
+  std::string body;
+  bool ends_in_passing = false;
+  Json layout;
+
+  /// In Unix milliseconds.
+  int64_t started_ms = 0;
+  int64_t answered_ms = 0;
+  std::optional<double> ttft_ms;
+  double total_ms = 0;
+  /// 0 if no reply came.
+  int status = 0;
+  /// What was gathered of its usage, and the reply's bytes that are still to be read for that.
+  Json counts;
+  std::string unread;
+  bool is_compressed = false;
+  bool is_events = false;
+  /// As the log has them.
+  const char* ending = "cancelled";
+  std::string error;
+};
+
+/// Reads a copy of what passes a gateway, for the journal. Safe to use from any thread.
+class Witness {
+ public:
+  /// All of these must outlive it.
+  Witness(const Upstream& upstream, Journal& journal, RequestRecorder& recorder,
+          insight::Prices prices);
+  Witness(const Witness&) = delete;
+  Witness& operator=(const Witness&) = delete;
+  ~Witness() { journal_.catch_up(); }
+
+  void report(Transit transit);
+
+ private:
+  void process(Transit& transit);
+  insight::Record explain(const Transit& transit, const std::optional<ReportedUsage>& reported);
+
+  const Upstream& upstream_;
+  Journal& journal_;
+  RequestRecorder& recorder_;
+  Auditor auditor_;
+  bool reports_hits_ = false;
+};
+
+}  // namespace reprise

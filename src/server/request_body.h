@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+#include "server/http_server.h"
+
+namespace reprise {
+
+/// These stand for `cache_salt` and `reprise`, percent-encoded. SGLang's router drops those fields,
+/// and passes on no header of another name.
+constexpr const char* kSaltHeader = "x-request-id-cache-salt";
+constexpr const char* kFieldHeader = "x-request-id-reprise";
+
+/// A request's JSON, with what those headers add. Throws RequestError.
+Json request_body(const HttpRequest& http);
+
+/// The start of its `User-Agent`.
+std::string client_name(const HttpRequest& http);
+
+}  // namespace reprise

@@ -1,0 +1,132 @@
+"""Workers behind SGLang's router."""
+
+import functools
+import itertools
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from urllib.parse import quote
+
+import openai
+import pytest
+from fleet import Router, Valkey, worker
+from harness import ROOT, Gateway, Server, answers, cached, free_port, user, wait_for
+from skills import extra
+from workloads import prose, system
+
+EXACT = {"max_tokens": 4, "temperature": 0, "logprobs": True, "top_logprobs": 20}
+SALT = "x-request-id-cache-salt"
+
+
+def converse(server, kinds, turns=10):
+    """32 conversations at once, under so many system prompts."""
+
+    def run(number):
+        history = system(400, number % kinds)
+        for turn in range(turns):
+            history += user(f"{number}: {prose(100, 100 * number + turn)}")
+            server.chat(history, max_tokens=1)
+            history.append({"role": "assistant", "content": "So."})
+
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(run, range(32)))
+
+
+def computed(servers):
+    for server in servers:
+        server.send("/v1/cache/summary")
+    return sum(server.computed(0) for server in servers)
+
+
+@functools.cache
+def least(model, kinds):
+    with worker(model, None) as alone:
+        converse(alone, kinds)
+        return computed([alone])
+
+
+WAYS = [("cache_aware", True, 1), ("round_robin", False, 1)]
+if "ALL_WAYS" in os.environ:
+    WAYS = itertools.product(["cache_aware", "round_robin"], [True, False], [1, 5])
+
+
+@pytest.mark.parametrize("policy, shares, kinds", [*WAYS])
+def test_four_workers_compute_about_what_one_cache_would(tiny_file, policy, shares, kinds):
+    with ExitStack() as stack:
+        valkey = stack.enter_context(Valkey()) if shares else None
+        workers = [stack.enter_context(worker(tiny_file, valkey)) for _ in range(4)]
+        converse(stack.enter_context(Router(workers, policy)), kinds)
+        ratio = computed(workers) / least(tiny_file, kinds)
+        print(f"{ratio:.2f}", [server.log.count(" computed=") for server in workers])
+    # A worker that finds fetching slower than computing, on a busy machine, raises it a little.
+    assert ratio < 1.4 if shares else ratio > 1.5 or policy == "cache_aware"
+
+
+def test_keys_and_salts_arrive_through_the_router(tiny_file):
+    def hit(server, key, headers=None, **fields):
+        headers = {"Authorization": f"Bearer {key}"} | (headers or {})
+        reply = server.respond(prose(200, 1), max_output_tokens=1, extra_headers=headers, **fields)
+        chat = server.chat(system(200), max_tokens=1, extra_headers=headers, **fields)
+        (is_hit,) = {reply.usage.input_tokens_details.cached_tokens > 99, cached(chat) > 99}
+        return is_hit
+
+    keys = "--api-key", "a", "--api-key", "b"
+    with worker(tiny_file, None, *keys) as one, Router([one]) as router:
+        assert [hit(router, key) for key in "aab"] == [False, True, False]
+        for _ in range(12):  # These must not make the router give the worker up.
+            with pytest.raises(openai.AuthenticationError):
+                hit(router, "c")
+        assert [hit(router, "a", {SALT: quote(salt)}) for salt in ("é 1", "é 1", "2")] == [0, 1, 0]
+        assert hit(one, "a", extra_body={"cache_salt": "é 1"})
+        with pytest.raises(openai.BadRequestError, match="differs from the header"):
+            hit(one, "a", {SALT: "1"}, extra_body={"cache_salt": "2"})
+
+        # The router drops a salt in the body, which is why a gateway stands before it.
+        assert hit(router, "a", extra_body={"cache_salt": "3"})
+        with Gateway(router.url) as gateway:
+            salts = "4", "4", "é 1"
+            assert [hit(gateway, "a", extra_body={"cache_salt": s}) for s in salts] == [0, 1, 1]
+            headers = {"Authorization": "Bearer a"}
+            handle = one.send("/v1/caches", {"system": prose(99, 5)}, headers)[1]
+            fields = {"max_tokens": 1, "extra_headers": headers} | extra(cache=handle["id"])
+            assert cached(gateway.chat(user("Hi"), **fields)) >= handle["tokens"]
+
+
+def test_a_killed_workers_conversation_goes_on_elsewhere_with_the_same_logits(tiny, tiny_file):
+    history = system(500) + user("One")
+    with ExitStack() as stack:
+        valkey = stack.enter_context(Valkey())
+        workers = [stack.enter_context(worker(tiny_file, valkey)) for _ in range(2)]
+        router = stack.enter_context(Router(workers))
+        first = router.chat(history, **EXACT)
+        valkey.await_writes()
+        (warm,) = [server for server in workers if computed([server])]
+        warm.kill()
+        history += [{"role": "assistant", "content": "So."}, *user("Two")]
+        second = router.chat(history, **EXACT)
+    assert cached(second) >= first.usage.prompt_tokens
+    cold = tiny.chat(history, **EXACT)
+    assert cached(cold) == 0 and second.choices[0].logprobs == cold.choices[0].logprobs
+
+
+def test_one_command_starts_a_fleet_and_stops_all_of_it(tiny_file):
+    port = 20000 + free_port() % 10000
+    env = os.environ | {"PORT": str(port)}
+    with subprocess.Popen([ROOT / "scripts/fleet", tiny_file], env=env) as fleet:
+        try:
+            front = Server.__new__(Server)
+            front.url = f"http://127.0.0.1:{port}"
+            wait_for(lambda: answers(front.url + "/health") or fleet.poll() is not None, 120)
+            body = {"model": "any", "messages": system(200), "max_tokens": 1}
+            json = {"Content-Type": "application/json"}
+            hits = []
+            for salt in "aab":
+                reply = front.send("/v1/chat/completions", body | {"cache_salt": salt}, json)[1]
+                hits.append(reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 0)
+            assert hits == [False, True, False]
+            assert not answers(front.url + "/workers")
+        finally:
+            fleet.send_signal(signal.SIGTERM)
+    assert not any(answers(f"http://127.0.0.1:{port + step}/health") for step in (0, 2, 4, 5))
