@@ -2,6 +2,7 @@
 
 #include <simdjson.h>
 
+#include <algorithm>
 #include <iterator>
 #include <unordered_map>
 #include <utility>
@@ -80,6 +81,51 @@ struct Diagnosis : nlohmann::detail::json_sax_acceptor<Json> {
   }
 };
 
+// The library writes a string byte by byte, which would take most of a gateway's time. It is left
+// the rare cases.
+void write_string(const std::string& text, std::string& out) {
+  const auto slowly = [](Json value) {
+    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
+  if (!simdjson::validate_utf8(text)) {
+    out += slowly(text);
+    return;
+  }
+  out += '"';
+  for (auto at = text.begin(); at != text.end();) {
+    const auto special = std::find_if(
+        at, text.end(), [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; });
+    out.append(at, special);
+    if (special == text.end()) break;
+    if (*special == '\n' || *special >= ' ') {
+      out += {'\\', *special == '\n' ? 'n' : *special};
+    } else {
+      const std::string quoted = slowly(std::string(1, *special));
+      out.append(quoted, 1, quoted.size() - 2);
+    }
+    at = special + 1;
+  }
+  out += '"';
+}
+
+void write_json(const Json& value, std::string& out) {
+  if (value.is_string()) return write_string(value.get_ref<const std::string&>(), out);
+  if (value.is_primitive()) {
+    out += value.dump();
+    return;
+  }
+  out += value.is_array() ? '[' : '{';
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (item != value.begin()) out += ',';
+    if (value.is_object()) {
+      write_string(item.key(), out);
+      out += ':';
+    }
+    write_json(*item, out);
+  }
+  out += value.is_array() ? ']' : '}';
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, size_t max_values) {
@@ -110,7 +156,10 @@ Json read_json_file(const std::filesystem::path& path) {
 }
 
 std::string dump_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+  if (indent >= 0) return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+  std::string text;
+  write_json(value, text);
+  return text;
 }
 
 const Json& member(const Json& object, std::string_view key) {

@@ -48,6 +48,15 @@ Json any_json(size_t depth) {
   return value;
 }
 
+TEST(Json, IsWrittenAsTheLibraryWouldWriteIt) {
+  EXPECT_TRUE(rc::check([] {
+    const std::string text =
+        any_text({"a", "é", "\"", "\\", "\n", "\t", "\x01", "\x7F", "\xFF", "\xC3", "/"}, 9);
+    const Json value = {{text, Json::array({text, 1.5, any_json(3)})}};
+    RC_ASSERT(dump_json(value) == value.dump(-1, ' ', false, Json::error_handler_t::replace));
+  }));
+}
+
 TEST(Optimizer, TakesAnyJsonAndAddsNoMarkerPastTheLimit) {
   EXPECT_TRUE(rc::check([] {
     Optimizer optimizer;

@@ -26,7 +26,7 @@ USAGE = b'{"usage": {"input_tokens": 25000, "cache_read_input_tokens": 0}}'
 WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(USAGE), USAGE)
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 EVENT = b'data: {"type": "content_block_delta", "delta": {"text": "word"}}\n\n'
-TURNS = [prose(230, turn) for turn in range(99)]
+TURNS = [prose(195, turn) for turn in range(99)]
 
 
 def upstream(listener):
@@ -93,7 +93,6 @@ def main():
         for number in range(2000):
             data = request(number)
             times.append([milliseconds(peer, data) for peer in (direct, through)])
-            time.sleep(0.005)
         print(f"{len(data)} bytes a request")
         for share in 50, 99:
             alone, behind = np.percentile(times, share, axis=0)

@@ -69,7 +69,8 @@ bool may_have_key(std::string_view text, std::string_view key) {
   const auto has = [&](std::string_view part) {
     return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
   };
-  return has(fmt::format("\"{}\"", key)) || has("\\u005") || has("\\u006") || has("\\u007");
+  return has(fmt::format("\"{}\"", key)) ||
+         (has("\\u00") && (has("\\u005") || has("\\u006") || has("\\u007")));
 }
 
 }  // namespace
