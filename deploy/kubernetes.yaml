@@ -1,8 +1,7 @@
 # Untried. The fleet of scripts/fleet, with the image of deploy/Dockerfile. It needs a secret:
 #   kubectl create secret generic reprise --from-file=keys \
 #     --from-literal=valkey=$(openssl rand -hex 16) --from-literal=router=$(openssl rand -hex 16)
-# `keys` is a file for --keys-file. Clients use the service reprise-gateway, with one of those keys both
-# as their API key and in x-reprise-key.
+# `keys` is a file for --keys-file. Clients use the service reprise-gateway, with one of those keys.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: reprise-valkey}
@@ -87,7 +86,7 @@ spec:
         - name: gateway
           image: reprise
           args: [gateway, --upstream, "http://127.0.0.1:8002", --provider, reprise,
-                 --keys-file, /secret/keys]
+                 --optimize, --keys-file, /secret/keys]
           readinessProbe: {httpGet: {path: /health, port: 8000}, periodSeconds: 2}
           volumeMounts: [{name: secret, mountPath: /secret}]
         - name: router

@@ -92,7 +92,9 @@ void HttpStream::start() {
   if (call_.body) {
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
                      static_cast<curl_off_t>(call_.body->size()));
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call_.body->data());
+    curl_easy_setopt(
+        curl, CURLOPT_POSTFIELDS,
+        call_.body->data());  // NOLINT(bugprone-suspicious-stringview-data-usage): its size is set.
   }
   curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call_.method.c_str());
 

@@ -84,7 +84,7 @@ struct Diagnosis : nlohmann::detail::json_sax_acceptor<Json> {
 // The library writes a string byte by byte, which would take most of a gateway's time. It is left
 // the rare cases.
 void write_string(const std::string& text, std::string& out) {
-  const auto slowly = [](Json value) {
+  const auto slowly = [](const Json& value) {
     return value.dump(-1, ' ', false, Json::error_handler_t::replace);
   };
   if (!simdjson::validate_utf8(text)) {

@@ -129,7 +129,8 @@ void serve(const ServeOptions& options) {
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
       [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), listening.composing, std::move(observing), remote.valkey);
+      options.model.cache_folder(), listening.composing, std::move(observing),
+      valkey ? SharedState(*valkey, options.model.cache_folder()) : SharedState());
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()

@@ -130,15 +130,15 @@ class Arranger {
     add_with_extras(std::move(message), std::exchange(pending_, {}));
   }
 
-  Arranged finish(const Ending& ending) {
+  Arranged finish(const Closing& closing) {
     flush();
-    show_before_reply(ending.tools);
+    show_before_reply(closing.tools);
     Conversation& result = arranged_.conversation;
     Passage values;
-    values.add(values_text(ending.statements, ending.values), "reprise.volatile");
+    values.add(values_text(closing.statements, closing.values), "reprise.volatile");
     if (!values.text.empty()) result.passing = put_after(values, last_input());
-    if (ending.begun) messages().push_back(*ending.begun);
-    result.continues = ending.begun.has_value();
+    if (closing.begun) messages().push_back(*closing.begun);
+    result.continues = closing.begun.has_value();
     for (const Tool& tool : frame_.opening.tools) {
       if (tool.is_up_front() || tools_.contains(tool.name)) result.tools.push_back(tool);
     }
@@ -239,10 +239,10 @@ class Arranger {
 
 }  // namespace
 
-Arranged arrange(const Frame& frame, std::vector<Message> dialogue, const Ending& ending) {
+Arranged arrange(const Frame& frame, std::vector<Message> dialogue, const Closing& closing) {
   Arranger arranger(frame);
   for (Message& message : dialogue) arranger.add(std::move(message));
-  return arranger.finish(ending);
+  return arranger.finish(closing);
 }
 
 }  // namespace reprise::compose

@@ -18,7 +18,7 @@ struct Frame {
 };
 
 /// What is for one request alone.
-struct Ending {
+struct Closing {
   /// Deferred tools that the reply may have to call.
   std::vector<std::string> tools;
   /// Statements that were moved out of the system prompt.
@@ -46,6 +46,6 @@ struct Arranged {
 /// its start. The exception is a call of a tool that was never shown, whose definition joins the
 /// message before it. The result has one system prompt, so any provider takes it. A Skill or tool
 /// that does not exist is passed over.
-Arranged arrange(const Frame& frame, std::vector<Message> dialogue, const Ending& ending = {});
+Arranged arrange(const Frame& frame, std::vector<Message> dialogue, const Closing& closing = {});
 
 }  // namespace reprise::compose

@@ -190,9 +190,9 @@ std::string Compactor::summarize(size_t first, size_t room) const {
   messages.push_back(
       {.content = options_.instructions.empty() ? kSummaryInstructions : options_.instructions,
        .path = "reprise"});
-  const Ending ending{.begun = Message{Role::kAssistant, "Summary:"}};
+  const Closing closing{.begun = Message{Role::kAssistant, "Summary:"}};
   const std::string text =
-      summarizer_.write(arrange(frame_, std::move(messages), ending).conversation,
+      summarizer_.write(arrange(frame_, std::move(messages), closing).conversation,
                         std::clamp(room / kSummaryShare, kShortest, kLongest));
   if (!trim(text).empty()) return std::string(trim(text));
   return cut_.summary.empty() ? "Earlier messages are left out." : cut_.summary;

@@ -49,8 +49,8 @@ Composition::Composition(const Request& request, Settings settings, Memory memor
   Conversation& opening = frame_.opening;
   std::vector<Message> dialogue = split(std::exchange(opening.messages, {}));
   check(dialogue);
-  ending_.tools = request.tool_choice.names;
-  ending_.values = opening.extras.values;
+  closing_.tools = request.tool_choice.names;
+  closing_.values = opening.extras.values;
 
   // Stored turns are found again under a system prompt that gives another time.
   for (Message& message : opening.messages) {
@@ -61,7 +61,7 @@ Composition::Composition(const Request& request, Settings settings, Memory memor
     message = std::move(stable);
     std::ranges::move(moved, std::back_inserter(moved_));
   }
-  for (const Moved& moved : moved_) ending_.statements.push_back(moved.text);
+  for (const Moved& moved : moved_) closing_.statements.push_back(moved.text);
 
   own_ = add_own_tools(request.layout, frame_.has_router ? &frame_.skills : nullptr, opening.tools);
   index_.emplace(opening.tools);
@@ -72,9 +72,9 @@ Composition::Composition(const Request& request, Settings settings, Memory memor
 std::vector<Message> Composition::split(std::vector<Message> messages) {
   Conversation& opening = frame_.opening;
   if (opening.continues) {
-    ending_.begun = std::move(messages.back());
+    closing_.begun = std::move(messages.back());
     messages.pop_back();
-    begun_ = ending_.begun->content;
+    begun_ = closing_.begun->content;
   }
   const auto first = std::find_if(
       messages.begin() + static_cast<ptrdiff_t>(opening.handle_messages.value_or(0)),
@@ -152,7 +152,7 @@ bool Composition::compact(const Summarizer& summarizer, bool may_write) {
 Request Composition::next_request() {
   std::vector<Message> dialogue = dialogue_;
   dialogue.insert(dialogue.end(), turn_.begin(), turn_.end());
-  Arranged arranged = arrange(frame_, std::move(dialogue), ending_);
+  Arranged arranged = arrange(frame_, std::move(dialogue), closing_);
   shown_ = std::move(arranged.shown);
   Request request = request_;
   request.tool_choice = choice_among(arranged.conversation.tools);
@@ -180,7 +180,7 @@ std::vector<Part> Composition::answer(Message reply) {
   ++rounds_;
   reply.path = reply.reasoning_path = "reprise";
   reply.is_settled = true;
-  if (ending_.begun) reply.content.insert(0, std::exchange(ending_.begun, {})->content);
+  if (closing_.begun) reply.content.insert(0, std::exchange(closing_.begun, {})->content);
   const std::vector<ToolCall> calls = reply.tool_calls;
   turn_.push_back(std::move(reply));
   std::vector<Part> searches;
@@ -221,8 +221,9 @@ Json Composition::report() const {
     if (number > 0) report[key] = number;
   };
   std::vector<std::string> keys;
-  for (const auto& [key, value] : ending_.values.items()) keys.push_back(key);
+  for (const auto& [key, value] : closing_.values.items()) keys.push_back(key);
   std::vector<std::string> moved;
+  moved.reserve(moved_.size());
   for (const Moved& one : moved_) moved.emplace_back(trim(one.text));
   std::vector<std::string> calls;
   for (const Message& message : turn_) {

@@ -74,7 +74,7 @@ class Composition {
   Memory memory_;
   Request request_;  // Without its prompts.
   Frame frame_;
-  Ending ending_;
+  Closing closing_;
   std::string begun_;  // The reply's start, which the client has given.
   OwnTools own_;
   std::optional<ToolIndex> index_;

@@ -68,8 +68,10 @@ class SkillReader {
     throw BrokenSkill(skill_.file, line, cause);
   }
 
-  size_t line_at(const char* place) const {
-    return 1 + static_cast<size_t>(std::count(text_.data(), place, '\n'));
+  // `rest` is an end of the text.
+  size_t line_at(std::string_view rest) const {
+    return 1 +
+           static_cast<size_t>(std::ranges::count(text_, '\n') - std::ranges::count(rest, '\n'));
   }
 
   // Sets the body, and returns the front matter with all lines before it.
@@ -80,7 +82,7 @@ class SkillReader {
       return trim_end(line);
     };
     std::string_view rest = trim_start(text_);
-    opening_line_ = line_at(rest.data());
+    opening_line_ = line_at(rest);
     if (take_line(rest) != "---")
       fail(opening_line_, "it must start with ---, then 'name' and 'description', then ---");
     std::string yaml(opening_line_, '\n');
@@ -90,7 +92,7 @@ class SkillReader {
       if (rest.empty()) fail(opening_line_, "the front matter has no closing ---");
     }
     for (std::string_view next = rest; !next.empty() && take_line(next).empty();) rest = next;
-    skill_.body_line = line_at(rest.data());
+    skill_.body_line = line_at(rest);
     skill_.body = trim_end(rest);
     return yaml;
   }

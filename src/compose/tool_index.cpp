@@ -23,7 +23,8 @@ std::string spaced(std::string_view text) {
     if (opens_ideograph) ideograph_bytes = 3;
     if (opens_ideograph || (std::isupper(c) != 0 && std::islower(last) != 0)) words += ' ';
     words += c >= 0x80 || std::isalnum(c) != 0 ? static_cast<char>(c) : ' ';
-    if (ideograph_bytes > 0 && --ideograph_bytes == 0) words += ' ';
+    if (ideograph_bytes == 1) words += ' ';
+    if (ideograph_bytes > 0) --ideograph_bytes;
     last = c;
   }
   return words;

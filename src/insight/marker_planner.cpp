@@ -32,7 +32,8 @@ class MarkerPlanner::Planning {
       past_ = *seen;
       if (seen->written_until_ms > now_ms) live_ = size;
     }
-    kind_key_ = opening_ > 0 ? key(1) : shape.root ^ account_;
+    const uint64_t general = (shape.root ^ account_) + (tools_ > 0 ? 1 : 0);
+    kind_keys_ = {opening_ > 0 ? key(1) : ~general, general};
   }
 
   std::vector<PlannedMarker> choose() {
@@ -61,9 +62,11 @@ class MarkerPlanner::Planning {
     }
     planner_.last_blocks_[blocks_.back().hash ^ account_] = true;
     constexpr float kFading = 0.95F;
-    Kind& kind = planner_.kinds_[kind_key_];
-    if (replied_ == 0) kind = {(kFading * kind.started) + 1, kFading * kind.continued};
-    if (past_.is_start && replied_ > known_) ++kind.continued;
+    for (const uint64_t kind_key : kind_keys_) {
+      Kind& kind = planner_.kinds_[kind_key];
+      if (replied_ == 0) kind = {(kFading * kind.started) + 1, kFading * kind.continued};
+      if (past_.is_start && replied_ > known_) ++kind.continued;
+    }
   }
 
  private:
@@ -80,7 +83,8 @@ class MarkerPlanner::Planning {
       });
     }
     // It opens a conversation. Until we know better, those with tools go on and others do not.
-    const Kind* found = planner_.kinds_.find(kind_key_);
+    const Kind* found = planner_.kinds_.find(kind_keys_.front());
+    if (found == nullptr) found = planner_.kinds_.find(kind_keys_.back());
     const Kind kind = found == nullptr ? Kind() : *found;
     const double chance = (kind.continued + (tools_ > 0 ? 1.0 : 0.0)) / (kind.started + 1.0);
     return chance > rules_.write - 1;
@@ -148,7 +152,7 @@ class MarkerPlanner::Planning {
   std::span<const Block> blocks_;  // Those that last.
   uint64_t account_;
   int64_t now_ms_;
-  uint64_t kind_key_ = 0;
+  std::array<uint64_t, 2> kind_keys_{};  // Of those with its first block, and of all like it.
   size_t tools_ = 0;
   size_t opening_ = 0;  // With the system prompt.
   size_t replied_ = 0;  // Up to the last reply.

@@ -23,6 +23,13 @@ std::optional<Api> api_of(std::string_view path) {
   return std::nullopt;
 }
 
+std::optional<Api> side_api_of(std::string_view path) {
+  if (path.ends_with("/messages/count_tokens")) return Api::kMessages;
+  if (path.ends_with("/responses/input_tokens") || path.ends_with("/responses/compact"))
+    return Api::kResponses;
+  return std::nullopt;
+}
+
 Api guess_api(const Json& body) {
   if (body.contains("contents")) return Api::kGemini;
   if (body.contains("input") || body.contains("instructions")) return Api::kResponses;

@@ -16,6 +16,9 @@ enum class Api : uint8_t { kChat, kMessages, kResponses, kGemini, kCompletions }
 /// By the end of a path, which may have a query. None if a POST there has no prompt.
 std::optional<Api> api_of(std::string_view path);
 
+/// The same for a route that takes a prompt and gives no reply to it, such as one that counts.
+std::optional<Api> side_api_of(std::string_view path);
+
 /// By the fields that only one of them has, or else by the model's name.
 Api guess_api(const Json& body);
 

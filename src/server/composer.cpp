@@ -13,7 +13,7 @@ namespace reprise {
 Composer::Composer(const std::filesystem::path& cache_folder, ComposerOptions options,
                    SharedState shared)
     : options_(std::move(options)),
-      shared_(shared),
+      shared_(std::move(shared)),
       folder_(options_.skills),
       stored_(cache_folder, unix_seconds),
       spare_("", unix_seconds, size_t{16} << 20U) {
@@ -46,9 +46,9 @@ compose::Memory Composer::memory(const std::string& tenant, const std::string& s
   return {
       [this, tenant, space](const std::string& key) {
         const std::string name = sha256_hex(space + key);
-        std::optional<Json> value =
-            with_store([&](TurnStore& store) { return store.find(tenant, name); });
-        return value || !warned_ ? value : spare_.find(tenant, name);
+        if (auto value = with_store([&](TurnStore& store) { return store.find(tenant, name); }))
+          return value;
+        return warned_ ? spare_.find(tenant, name) : std::nullopt;
       },
       [this, tenant, space](const std::string& key, const Json& value) {
         with_store([&](TurnStore& store) { store.add(tenant, sha256_hex(space + key), value); });

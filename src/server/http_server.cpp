@@ -200,7 +200,7 @@ struct HttpServer::State {
   void identify(HttpRequest& http) const {
     const auto header = [&](const char* name) { return header_value(http.headers, name); };
     Caller caller{header("authorization"), header("x-api-key"), header("host"), header("origin")};
-    if (is_forwarded(http.path) || !header(kGatewayKeyHeader).empty())
+    if ((is_forwarded(http.path) && !shares_keys) || !header(kGatewayKeyHeader).empty())
       caller = {"", header(kGatewayKeyHeader), caller.host, caller.origin, "x-reprise-key: KEY"};
     try {
       http.tenant = access.tenant_of(caller);
@@ -259,6 +259,7 @@ struct HttpServer::State {
   int port = 0;
   std::vector<Route> routes;
   std::function<HttpResponse(HttpRequest&)> forward;
+  bool shares_keys = false;
   std::atomic<bool> is_open = false;
   std::atomic<bool> is_draining = false;
   std::atomic<size_t> open_requests = 0;
@@ -330,8 +331,10 @@ void HttpServer::route(std::string method, std::string path, Handler handler, bo
   state_->routes.push_back({std::move(method), std::move(path), std::move(handler), is_public});
 }
 
-void HttpServer::forward_the_rest(std::function<HttpResponse(HttpRequest&)> handler) {
+void HttpServer::forward_the_rest(std::function<HttpResponse(HttpRequest&)> handler,
+                                  bool shares_keys) {
   state_->forward = std::move(handler);
+  state_->shares_keys = shares_keys;
 }
 
 void HttpServer::drain() {

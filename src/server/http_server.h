@@ -78,8 +78,10 @@ class HttpServer {
 
   /// A path that ends in `*` takes any rest. Routes are added before `open`.
   void route(std::string method, std::string path, Handler handler, bool is_public = false);
-  /// For all requests that no route takes. The handler may take from them.
-  void forward_the_rest(std::function<HttpResponse(HttpRequest& request)> handler);
+  /// For all requests that no route takes. The handler may take from them. Unless the upstream
+  /// `shares_keys` with us, ours counts only in its own header.
+  void forward_the_rest(std::function<HttpResponse(HttpRequest& request)> handler,
+                        bool shares_keys);
   /// Until this is called, every request is answered 503.
   void open();
   /// From now on too, while those that are open go on.

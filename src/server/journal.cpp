@@ -31,7 +31,7 @@ std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
 }
 
 Journal::Journal(const std::filesystem::path& cache_folder, size_t ledger_bytes, SharedState shared)
-    : ledger_(ledger_in(cache_folder, ledger_bytes)), shared_(shared) {}
+    : ledger_(ledger_in(cache_folder, ledger_bytes)), shared_(std::move(shared)) {}
 
 void Journal::post(std::string id, std::chrono::milliseconds delay, std::function<void()> work) {
   // Each holds its whole request, so they must not pile up.

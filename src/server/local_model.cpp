@@ -25,7 +25,7 @@ LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& it
     : name(std::move(served_name)),
       model(served),
       runtime(its_runtime),
-      shared(its_shared),
+      shared(std::move(its_shared)),
       recorder(observing.record),
       prompts(model, runtime.context(), std::move(template_time)),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),

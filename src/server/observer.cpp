@@ -21,7 +21,7 @@ Observer::Observer(const std::filesystem::path& cache_folder, ObserverOptions op
                    SharedState shared)
     : prices_(std::move(options.prices)),
       diagnoser_(size_t{64} << 20U),
-      journal_(cache_folder, options.ledger_bytes, shared) {}
+      journal_(cache_folder, options.ledger_bytes, std::move(shared)) {}
 
 void Observer::observe(Ended ended) {
   // A long prompt takes a core for a moment, which its reply needs first.

@@ -14,7 +14,7 @@ constexpr int64_t kSharedHandleSeconds = int64_t{31} * 86'400;
 }  // namespace
 
 SharedHandles::SharedHandles(const std::filesystem::path& cache_folder, SharedState shared)
-    : store_(cache_folder, unix_seconds), shared_(shared) {}
+    : store_(cache_folder, unix_seconds), shared_(std::move(shared)) {}
 
 void SharedHandles::add(const std::string& tenant, const Handle& handle,
                         const std::function<void(const std::vector<Handle>&)>& admit) const {
@@ -25,7 +25,9 @@ void SharedHandles::add(const std::string& tenant, const Handle& handle,
 
 std::optional<Handle> SharedHandles::find(const std::string& tenant, const std::string& id) const {
   follow(tenant, id);
-  return store_.find(tenant, id);
+  std::optional<Handle> handle = store_.find(tenant, id);
+  if (!handle) shared_.doubt_absence(kHandleKind);
+  return handle;
 }
 
 std::vector<Handle> SharedHandles::list(const std::string& tenant) const {
@@ -38,6 +40,7 @@ std::optional<Handle> SharedHandles::set_expiry(const std::string& tenant, const
   follow(tenant, id);
   std::optional<Handle> handle = store_.set_expiry(tenant, id, expires_at);
   if (handle) publish(tenant, *handle);
+  if (!handle) shared_.doubt_absence(kHandleKind);
   return handle;
 }
 
@@ -46,7 +49,8 @@ bool SharedHandles::remove(const std::string& tenant, const std::string& id) con
   const bool had_copy = store_.remove(tenant, id);
   const bool was_there =
       shared ? !shared->is_null() && shared->at("expires_at") > unix_seconds() : had_copy;
-  if (was_there) shared_.put({kHandleKind, tenant}, id, nullptr, kSharedHandleSeconds);
+  if (was_there) shared_.bury({kHandleKind, tenant}, id, nullptr, kSharedHandleSeconds);
+  if (!was_there) shared_.doubt_absence(kHandleKind);
   return was_there;
 }
 

@@ -14,7 +14,7 @@ constexpr const char* kFollowedKind = "followed";
 }  // namespace
 
 SharedResponses::SharedResponses(const std::filesystem::path& cache_folder, SharedState shared)
-    : store_(cache_folder, unix_seconds), shared_(shared) {}
+    : store_(cache_folder, unix_seconds), shared_(std::move(shared)) {}
 
 void SharedResponses::add(const std::string& tenant, const Json& input, const Json& response) {
   store_.add(tenant, input, response);
@@ -24,22 +24,26 @@ void SharedResponses::add(const std::string& tenant, const Json& input, const Js
 
 std::optional<Json> SharedResponses::find(const std::string& tenant, const std::string& id) {
   follow(tenant, id);
-  return store_.find(tenant, id);
+  std::optional<Json> found = store_.find(tenant, id);
+  if (!found) shared_.doubt_absence(kResponseKind);
+  return found;
 }
 
 std::optional<Json> SharedResponses::history(const std::string& tenant, const std::string& id) {
   follow(tenant, id);
-  return store_.history(tenant, id);
+  std::optional<Json> found = store_.history(tenant, id);
+  if (!found) shared_.doubt_absence(kResponseKind);
+  return found;
 }
 
 // Its items stay only if a later response follows it, on any worker.
 bool SharedResponses::remove(const std::string& tenant, const std::string& id) {
-  follow(tenant, id);
+  if (!find(tenant, id)) return false;
   std::optional<Json> row = store_.row(tenant, id);
   if (!store_.remove(tenant, id) || !row) return false;
   (*row)["response"] = nullptr;
-  if (!shared_.find({kFollowedKind, tenant}, id) && !store_.row(tenant, id)) row = nullptr;
-  shared_.put({kResponseKind, tenant}, id, *row, ResponseStore::kLifetime);
+  if (!shared_.find({kFollowedKind, tenant}, id) && !store_.row(tenant, id)) *row = nullptr;
+  shared_.bury({kResponseKind, tenant}, id, *row, ResponseStore::kLifetime);
   return true;
 }
 

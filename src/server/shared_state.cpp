@@ -4,6 +4,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/files.h"
 
 namespace reprise {
 namespace {
@@ -30,7 +31,44 @@ std::optional<Json> unsealed(const Valkey::Reply& reply) {
   return Json::parse(text.substr(kDigits));
 }
 
+Valkey::Command set_command(const std::string& key, const Json& value, int64_t seconds) {
+  const std::string json = dump_json(value);
+  return {"SET", key, checksum_text(json) + json, "EX", std::to_string(seconds)};
+}
+
 }  // namespace
+
+// A deletion is final, so sending one again does no harm.
+SharedState::SharedState(Valkey& valkey, const std::filesystem::path& cache_folder)
+    : valkey_(&valkey), unsent_(cache_folder / "unsent-1") {
+  std::error_code none;
+  for (const auto& file : std::filesystem::directory_iterator(unsent_, none)) {
+    const Json command = Json::parse(MappedFile(file).text(), nullptr, false);
+    if (!command.is_array() || valkey.run({command.get<Valkey::Command>()})) {
+      std::filesystem::remove(file, none);
+    } else {
+      valkey.run_in_time({command.get<Valkey::Command>()});
+    }
+  }
+}
+
+void SharedState::bury(const Shelf& shelf, const std::string& id, const Json& value,
+                       int64_t seconds) const {
+  const Valkey::Command command = set_command(item_key(shelf, id), value, seconds);
+  if (valkey_ == nullptr || valkey_->run({command})) return;
+  valkey_->run_in_time({command});
+  make_private_folder(unsent_);
+  const RawFile file(unsent_ / sha256_hex(command[1]), RawFile::Mode::kWrite);
+  file.write(bytes_of(dump_json(command)));
+  file.sync();
+}
+
+void SharedState::doubt_absence(const char* what) const {
+  if (exists() && !is_up())
+    throw RequestError(Fault::kUnavailable, "",
+                       "this worker has no copy of that {}, and cannot reach Valkey; try again",
+                       what);
+}
 
 std::vector<Valkey::Reply> SharedState::ask(const std::vector<Valkey::Command>& commands) const {
   std::optional<std::vector<Valkey::Reply>> replies;
@@ -58,9 +96,7 @@ std::vector<std::optional<Json>> SharedState::renew(const Shelf& shelf,
 void SharedState::put(const Shelf& shelf, const std::string& id, const Json& value, int64_t seconds,
                       Put how) const {
   if (valkey_ == nullptr) return;
-  const std::string json = dump_json(value);
-  std::vector<Valkey::Command> commands{
-      {"SET", item_key(shelf, id), checksum_text(json) + json, "EX", std::to_string(seconds)}};
+  std::vector<Valkey::Command> commands{set_command(item_key(shelf, id), value, seconds)};
   if (how == Put::kIfNew) commands.front().emplace_back("NX");
   if (how == Put::kListed) {
     commands.push_back({"SADD", shelf_key(shelf), id});

@@ -28,7 +28,7 @@ std::string spelled(const Conversation& conversation) {
   return text;
 }
 
-std::string laid_out(Conversation opening, std::vector<Message> dialogue, const Ending& end = {}) {
+std::string laid_out(Conversation opening, std::vector<Message> dialogue, const Closing& end = {}) {
   return spelled(
       arrange({std::move(opening), two_skills(), true}, std::move(dialogue), end).conversation);
 }

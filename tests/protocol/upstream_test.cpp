@@ -34,7 +34,7 @@ TEST(EventReader, GivesTheSameEventsHoweverAStreamIsCutAndLosesNoByte) {
   }));
 }
 
-Json any_json(size_t depth) {
+Json any_request_json(size_t depth) {
   const std::vector<std::string> words{"role",  "user",   "content", "text",          "type",
                                        "tools", "system", "input",   "cache_control", "messages",
                                        "name",  "parts",  "output",  "tool_calls",    "thinking"};
@@ -44,7 +44,7 @@ Json any_json(size_t depth) {
   if (kind == 2) return std::string(3000, ' ') + 'x';
   Json value = kind < 5 ? Json::array() : Json::object();
   for (size_t count = any_in(0, 4); count > 0; --count)
-    (value.is_array() ? value.emplace_back() : value[any_of(words)]) = any_json(depth - 1);
+    (value.is_array() ? value.emplace_back() : value[any_of(words)]) = any_request_json(depth - 1);
   return value;
 }
 
@@ -52,7 +52,7 @@ TEST(Json, IsWrittenAsTheLibraryWouldWriteIt) {
   EXPECT_TRUE(rc::check([] {
     const std::string text =
         any_text({"a", "é", "\"", "\\", "\n", "\t", "\x01", "\x7F", "\xFF", "\xC3", "/"}, 9);
-    const Json value = {{text, Json::array({text, 1.5, any_json(3)})}};
+    const Json value = {{text, Json::array({text, 1.5, any_request_json(3)})}};
     RC_ASSERT(dump_json(value) == value.dump(-1, ' ', false, Json::error_handler_t::replace));
   }));
 }
@@ -61,7 +61,9 @@ TEST(Optimizer, TakesAnyJsonAndAddsNoMarkerPastTheLimit) {
   EXPECT_TRUE(rc::check([] {
     Optimizer optimizer;
     const auto api = static_cast<Api>(any_in(0, 4));
-    Json body = {{list_key(api), any_json(4)}, {"system", any_json(2)}, {"tools", any_json(3)}};
+    Json body = {{list_key(api), any_request_json(4)},
+                 {"system", any_request_json(2)},
+                 {"tools", any_request_json(3)}};
     for (size_t again = 0; again < 3; ++again) {
       const size_t before = shape_of(api, "", body).markers;
       optimizer.optimize({.api = api, .provider = "anthropic"}, body);

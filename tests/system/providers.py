@@ -234,7 +234,8 @@ class Provider:
                 fields = {"call_id": one[0], "name": one[1], "arguments": json.dumps(one[2])}
                 output.append({"type": "function_call"} | fields)
             output[-1] |= {"id": f"item{next(self.ids)}", "status": "completed"}
-        head = {"id": "resp_1", "object": "response", "created_at": 1, "model": body["model"]}
+        head = {"id": f"resp_{len(self.bodies)}", "object": "response", "created_at": 1}
+        head["model"] = body["model"]
         head |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
         whole = head | {"status": "completed", "output": output, "usage": usage}
         events = [{"type": "response.created", "response": head | {"output": []}}]
@@ -246,6 +247,7 @@ class Provider:
         return whole, [event | {"sequence_number": n} for n, event in enumerate(events)]
 
     def gemini(self, body):
+        require(not {"cachedContent", "systemInstruction"} <= set(body), "a second system prompt")
         text = json.dumps([body.get("systemInstruction"), body["contents"]])
         if name := body.get("cachedContent"):
             read, until = self.entries[name]
@@ -278,7 +280,8 @@ def event_bytes(event):
 
 
 ROUTES = {
-    "/v1/messages": Provider.messages,
+    "/count_tokens$": lambda provider, body: ({"input_tokens": len(json.dumps(body))}, []),
+    "/v1/messages$": Provider.messages,
     "/v1/chat/completions": Provider.chat,
     "/v1/responses": Provider.responses,
     "[gG]enerateContent": Provider.gemini,
@@ -291,7 +294,9 @@ class Handler(QuietHandler):
         provider = self.server.provider
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         provider.bodies.append(body := json.loads(raw))
-        (route,) = [route for path, route in ROUTES.items() if re.search(path, self.path)]
+        (route,) = [
+            route for path, route in ROUTES.items() if re.search(path, self.path.split("?")[0])
+        ]
         kind = {"Content-Type": "application/json"}
         try:
             require(b'"reprise"' not in raw, "unknown field")

@@ -8,6 +8,7 @@ import shutil
 import pytest
 from harness import Server, user
 from playwright.sync_api import expect, sync_playwright
+from providers import hosted
 from workloads import prose
 
 HOSTILE = '=1+1<img src=x onerror="document.title=1">'
@@ -126,3 +127,19 @@ def test_it_pages_fits_a_phone_and_follows_the_theme(tiny_file, page):
         assert background() != light
         page.get_by_role("button", name="Theme").click()
         assert background() == light
+
+
+def test_at_a_gateway_it_shows_what_was_expected_and_names_the_fix_for_unknown_usage(page):
+    with hosted() as provider, provider.gateway() as gateway:
+        for pause in 0, 400:
+            provider.wait(pause)
+            gateway.chat(user(prose(2000, 1)), extra_body={"model": "gpt-4.1-mini"})
+        list(gateway.chat(user("Hi"), stream=True))
+        page.goto(gateway.url)
+        expect(page.locator("#unreported")).to_contain_text("stream_options.include_usage")
+        expect(page.locator("#requests tbody tr").first).to_contain_text("unknown")
+        expect(page.locator("#tree-card")).to_be_hidden()
+        for row, words in (0, "no usage"), (1, "the pause was 400 s"):
+            page.locator("#requests tbody button").nth(row).click()
+            expect(page.locator("#detail")).to_contain_text(words)
+        expect(page.locator("#detail")).to_contain_text("By openai's rules")

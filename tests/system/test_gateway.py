@@ -141,6 +141,14 @@ def test_a_stream_passes_event_by_event_and_byte_for_byte(upstream, gateway):
     assert (record["prompt_tokens"], record["cached_tokens"]) == (9, 4)
 
 
+@pytest.mark.parametrize(
+    "body", [b'{"cache_salt": 5}', b'{"cache_salt": "b"}', b'{"cache_salt": "a", "x": "\\ud83d"}']
+)
+def test_a_salt_that_might_be_lost_is_refused(upstream, gateway, body):
+    assert fetch(gateway, "POST", CHAT, body, {"x-request-id-cache-salt": "a"}).status == 400
+    assert not upstream.seen
+
+
 def test_a_compressed_reply_passes_and_is_read(upstream, gateway):
     packed = gzip.compress(json.dumps({"usage": USAGE}).encode())
     upstream.reply = lambda self: self.answer(200, packed, {"Content-Encoding": "gzip"})

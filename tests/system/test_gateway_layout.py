@@ -46,6 +46,7 @@ class Client:
         reply = self.make(gateway.client.chat.completions, "get_final_completion", **fields)
         message = reply.choices[0].message
         calls = message.tool_calls or []
+        assert message.role == "assistant"
         assert reply.choices[0].finish_reason == ("tool_calls" if calls else "stop")
         made = [{"id": c.id, "type": "function", "function": c.function.to_dict()} for c in calls]
         for call in made:
@@ -202,3 +203,40 @@ def test_gemini_gets_its_text_laid_out(provider, tmp_path):
     assert skill_body("pdf") in sent["systemInstruction"]["parts"][0]["text"]
     assert "<summary>" in sent["contents"][0]["parts"][0]["text"] and "tools" not in sent
     assert "now: 9:41" in sent["contents"][-1]["parts"][-1]["text"]
+
+
+def test_geminis_cached_content_gets_no_system_prompt_and_a_count_is_laid_out(provider, tmp_path):
+    provider.entries["cachedContents/1"] = 5000, 300
+    body = {"contents": [{"parts": [{"text": "?"}]}], "cachedContent": "cachedContents/1"}
+    with provider.gateway("--skills", write_skill(tmp_path, "pdf")) as gateway:
+        field = {"reprise": {"skills": ["pdf"]}}
+        for more in {}, field:
+            assert gateway.send("/v1beta/models/m:generateContent", body | more)[0] == 200
+        gateway.anthropic.messages.count_tokens(model="m", messages=user("?"), extra_body=field)
+    assert all(skill_body("pdf") in json.dumps(sent) for sent in provider.bodies[1:])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_stored_response_goes_on_from_its_last_round_with_our_results(provider, tmp_path, stream):
+    provider.script += [[("load_skill", {"name": "doc"})], [LOAD, READ]]
+    with provider.gateway("--skills", write_skill(tmp_path, "pdf")) as gateway:
+        fields = {"model": "m", "input": "Go", "tools": [flat(function("read"))]}
+        first = Client("", stream).make(gateway.client.responses, "get_final_response", **fields)
+        result = {
+            "type": "function_call_output",
+            "call_id": first.output[-1].call_id,
+            "output": "ok",
+        }
+        gateway.respond([result], previous_response_id=first.id)
+    sent = provider.bodies[-1]
+    assert sent["previous_response_id"] == "resp_2" and sent["input"][1] == result
+    assert skill_body("pdf") in sent["input"][0]["output"]
+
+
+def test_another_providers_key_gets_none_of_the_unseen_rounds(provider, tmp_path):
+    provider.script.append([LOAD])
+    later = [*user("Go"), {"role": "assistant", "content": "Done."}, *user("On")]
+    with provider.gateway("--skills", write_skill(tmp_path, "pdf")) as gateway:
+        for messages, key in (user("Go"), "a"), (later, "a"), (later, "b"):
+            gateway.chat(messages, extra_headers={"Authorization": f"Bearer {key}"})
+    assert [skill_body("pdf") in json.dumps(sent) for sent in provider.bodies[2:]] == [True, False]

@@ -153,6 +153,26 @@ def test_optimize_pays(bodies, pauses, most):
     assert optimized <= most * as_sent
 
 
+def test_optimize_keeps_a_stable_start_of_tools_and_stops_marking_what_never_returns():
+    def request(tools, seed):
+        return CLAUDE | {"tools": tools, "messages": user(prose(9, seed)), "system": prose(9, seed)}
+
+    def own(seed):
+        return for_anthropic(function(f"_user{seed}", description=prose(20, seed)))
+
+    marked = [*TOOLS[:-1], TOOLS[-1] | {"cache_control": MARK}]
+    as_sent, optimized = costs([request([*marked, own(seed)], seed) for seed in range(20)])
+    assert optimized < 1.03 * as_sent
+    as_sent, optimized = costs([request([*TOOLS, own(seed)], seed) for seed in range(20)])
+    assert optimized < 0.4 * as_sent
+    shuffled = [request(TOOLS[seed % 3 :] + TOOLS[: seed % 3], seed) for seed in range(20)]
+    as_sent, optimized = costs(shuffled)
+    assert optimized < 0.2 * as_sent
+    alone = [request([own(seed) | {"description": prose(900, seed)}], seed) for seed in range(20)]
+    as_sent, optimized = costs(alone)
+    assert optimized < 1.06 * as_sent
+
+
 def test_a_clients_markers_stay_and_ours_keep_within_the_limits(provider):
     """The provider refuses a fifth marker, and a long lifetime after a short one."""
     long = {"cache_control": MARK | {"ttl": "1h"}}
@@ -167,7 +187,9 @@ def test_a_clients_markers_stay_and_ours_keep_within_the_limits(provider):
                 == 200
             )
             sent = provider.bodies[-1]
-            assert [tool["name"] for tool in sent["tools"]] == ["a", "b", "c"]
+            assert "".join(tool["name"] for tool in sent["tools"]) == (
+                "cab" if number % 3 else "abc"
+            )
             for ours, theirs in zip(blocks_of(sent), blocks_of(body), strict=True):
                 assert theirs.get("cache_control") in (None, ours.get("cache_control"))
 

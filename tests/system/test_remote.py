@@ -190,6 +190,18 @@ def test_no_request_fails_without_valkey_and_sharing_resumes(valkey, pair, how):
     assert cached(other.chat(system(300, 9), max_tokens=1)) > 1000
 
 
+def test_a_deletion_during_an_outage_outlasts_its_worker(tiny_file, valkey, pair, folder):
+    flags = "--cache-remote", valkey.url
+    with ExitStack() as outage, Server(tiny_file, *flags, folder=folder) as one:
+        paths = ["/v1/caches/" + one.send("/v1/caches", {"system": "Rules"})[1]["id"]]
+        paths.append("/v1/responses/" + one.respond("One", max_output_tokens=1).id)
+        outage.enter_context(valkey.stalled())
+        assert [pair[0].send(path)[0] for path in paths] == [503, 503]
+        assert [one.send(path, method="DELETE")[0] for path in paths] == [200, 200]
+    with Server(tiny_file, *flags, folder=folder) as one:
+        assert [server.send(path)[0] for path in paths for server in (one, pair[1])] == [404] * 4
+
+
 def test_a_wrong_url_or_password_is_named_without_the_password(tiny_file, valkey):
     for url, words in (
         (valkey.url.replace("p%40ss", "SECRET"), "WRONGPASS"),

@@ -114,19 +114,24 @@ def test_a_killed_workers_conversation_goes_on_elsewhere_with_the_same_logits(ti
 def test_one_command_starts_a_fleet_and_stops_all_of_it(tiny_file):
     port = 20000 + free_port() % 10000
     env = os.environ | {"PORT": str(port)}
-    with subprocess.Popen([ROOT / "scripts/fleet", tiny_file], env=env) as fleet:
+    with subprocess.Popen([ROOT / "scripts/fleet", tiny_file, "--api-key", "k"], env=env) as fleet:
         try:
             front = Server.__new__(Server)
             front.url = f"http://127.0.0.1:{port}"
             wait_for(lambda: answers(front.url + "/health") or fleet.poll() is not None, 120)
             body = {"model": "any", "messages": system(200), "max_tokens": 1}
-            json = {"Content-Type": "application/json"}
+            json = {"Content-Type": "application/json", "Authorization": "Bearer k"}
             hits = []
             for salt in "aab":
                 reply = front.send("/v1/chat/completions", body | {"cache_salt": salt}, json)[1]
                 hits.append(reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 0)
             assert hits == [False, True, False]
-            assert not answers(front.url + "/workers")
+            assert front.send("/v1/cache/requests")[0] == 401
+            assert not answers(f"http://127.0.0.1:{port + 2}/workers")
+            second = subprocess.run(
+                [ROOT / "scripts/fleet", tiny_file], env=env, capture_output=True
+            )
+            assert second.returncode == 1 and b"is in use" in second.stderr
         finally:
             fleet.send_signal(signal.SIGTERM)
     assert not any(answers(f"http://127.0.0.1:{port + step}/health") for step in (0, 2, 4, 5))

@@ -28,7 +28,7 @@ struct Action {
   const char* reworded;
 };
 
-constexpr std::array<Action, 10> kActions = {{
+constexpr std::array<Action, 10> kToolActions = {{
     {"get", "Get the details of one {}.", "Get me the details of {} {}.", "Show me {} {}."},
     {"delete", "Delete one {} for good.", "Please delete {} {}.",
      "Remove {} {}, it was a mistake."},
@@ -58,7 +58,7 @@ Json tool_catalogue() {
                            {"required", Json::array({"id"})}};
   Json tools = Json::array();
   for (const char* thing : kThings) {
-    for (const Action& action : kActions) {
+    for (const Action& action : kToolActions) {
       tools.push_back({{"type", "function"},
                        {"function",
                         {{"name", tool_name(action, thing)},
@@ -72,7 +72,7 @@ Json tool_catalogue() {
 Question tool_question(size_t number) {
   std::mt19937_64 random(number);
   const char* thing = kThings[random() % kThings.size()];
-  const Action& action = kActions[random() % kActions.size()];
+  const Action& action = kToolActions[random() % kToolActions.size()];
   const std::string id = std::to_string(1000 + (random() % 9000));
   const bool reworded = number % 2 == 1;
   return {fmt::format(fmt::runtime(reworded ? action.reworded : action.plain), thing, id),

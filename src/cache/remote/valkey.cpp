@@ -3,6 +3,7 @@
 #include <hiredis/hiredis.h>
 #include <spdlog/spdlog.h>
 
+#include <cerrno>
 #include <span>
 #include <utility>
 
@@ -40,7 +41,8 @@ std::vector<Valkey::Reply> converse(redisContext& context,
   std::string refusal;
   for (Valkey::Reply& reply : replies) {
     void* untyped = nullptr;
-    if (redisGetReply(&context, &untyped) != REDIS_OK) throw Error("{}", context.errstr);
+    if (redisGetReply(&context, &untyped) != REDIS_OK)
+      throw Error("{}", errno == EAGAIN ? "it was silent for a second" : context.errstr);
     const std::unique_ptr<redisReply, void (*)(void*)> raw(static_cast<redisReply*>(untyped),
                                                            freeReplyObject);
     reply.number = raw->integer;

@@ -15,7 +15,7 @@
 #include "base/clock.h"
 #include "base/url.h"
 
-struct redisContext;
+struct redisContext;  // NOLINT(readability-identifier-naming): it is hiredis's.
 
 namespace reprise::remote {
 

@@ -236,7 +236,11 @@ void sort_listed_tools(Json& body) {
     tool.erase(kControl);
     tools.push_back(std::move(tool));
   }
-  std::ranges::stable_sort(tools, std::less(), name_of);
+  for (size_t begin = 0, end = 1; begin < tools.size(); ++end) {
+    if (end < tools.size() && places[end - 1].second.is_null()) continue;
+    std::ranges::stable_sort(std::span(tools).subspan(begin, end - begin), std::less(), name_of);
+    begin = end;
+  }
   for (size_t i = 0; i < tools.size(); ++i) {
     auto& [place, marker] = places[i];
     *place = std::move(tools[i]);

@@ -14,7 +14,7 @@ PromptShape shape_of(Api api, std::string_view model, const Json& body);
 /// In Anthropic's spelling or in OpenAI's. A string that gets one becomes a list of one part.
 void add_markers(Api api, bool is_anthropic, std::span<const PlannedMarker> markers, Json& body);
 
-/// By name. Markers stay at their places in the list, and so do deferred tools among the others.
+/// By name, and never across a marker. Markers and deferred tools keep their places in the list.
 void sort_listed_tools(Json& body);
 
 }  // namespace reprise

@@ -32,6 +32,7 @@ class ChatSplicer final : public Splicer {
     Json& delta = choice["delta"] = member_or(choice, "delta", Json::object());
     for (const Json& piece : member(delta, "tool_calls")) add_call_piece(piece);
     delta.erase("tool_calls");
+    if (delta.contains("role") && std::exchange(has_role_, true)) delta.erase("role");
     for (const auto& [key, value] : delta.items()) {
       if (value.is_string() && key != "role") append_member(round_, key, value);
     }
@@ -127,6 +128,7 @@ class ChatSplicer final : public Splicer {
   Json last_;  // The last whole reply, or chunk with a choice.
   Json usage_chunk_;
   Json visible_ = {{"role", "assistant"}, {"content", nullptr}};
+  bool has_role_ = false;
   bool needs_gap_ = false;  // Between two rounds' text.
 };
 

@@ -6,7 +6,7 @@
 namespace reprise {
 namespace {
 
-// The reply ends with the last round's id, under which the provider has stored all rounds.
+// The provider has stored all rounds under the last one's id, but a stream keeps its first.
 class ResponsesSplicer final : public Splicer {
  public:
   ResponsesSplicer(Calls calls, bool stores) : calls_(std::move(calls)), stores_(stores) {}
@@ -26,6 +26,7 @@ class ResponsesSplicer final : public Splicer {
     }
     if (event.data.contains("response") && rounds_ > 0) return kKeepAliveComment;
     Json shown = event.data;
+    if (shown.contains("response")) stream_id_ = member(shown["response"], "id");
     if (type == "response.output_item.done") items_.push_back(shown.at("item"));
     if (shown.contains("output_index")) {
       const size_t index = shown["output_index"];
@@ -54,11 +55,14 @@ class ResponsesSplicer final : public Splicer {
 
   bool awaits_results() const override { return member(last_, "status") == "completed"; }
 
+  Json last_id() const override { return member(last_, "id"); }
+
   Json visible_items() const override { return visible_; }
 
   Json whole() const override {
     Json reply = last_;
     reply["output"] = visible_;
+    if (!stream_id_.is_null()) reply["id"] = stream_id_;
     return reply;
   }
 
@@ -85,6 +89,7 @@ class ResponsesSplicer final : public Splicer {
 
   Json last_;
   Json last_type_;
+  Json stream_id_;
   Json visible_ = Json::array();
   size_t shown_ = 0;
   size_t sequence_ = 0;

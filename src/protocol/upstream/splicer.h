@@ -37,6 +37,8 @@ class Splicer {
   /// These are for after the last round, whose usage they have.
   virtual Json visible_items() const = 0;
   virtual Json whole() const = 0;
+  /// Under which the provider has stored them all, if its API does that.
+  virtual Json last_id() const { return nullptr; }
   virtual std::string stream_end() = 0;
 };
 

@@ -91,7 +91,7 @@ function tiles(summary) {
       el("p", { className: "figure" }, show(measure(totals))),
       note(detail),
       ...chart(summary, title, measure, show, top));
-  const unpriced = totals.requests - totals.priced_requests;
+  const unpriced = totals.requests - totals.priced_requests - totals.unreported_requests;
   let spent = `${money(totals.cost)} spent`;
   if (unpriced > 0) spent += `; ${count(unpriced)} with no price`;
   if (totals.cost === null) spent = unpriced > 0 ? "The model has no price; see --prices" : "Nothing spent";

@@ -16,7 +16,7 @@
 namespace reprise {
 namespace {
 
-// A provider keeps a cache for each account. This digest of its key never leaves memory.
+// A provider keeps a cache for each account. This digest of its key is never written down.
 std::string account_of(const HttpRequest& http) {
   std::string key = http.tenant;
   for (const char* name : {"authorization", "x-api-key", "api-key", "x-goog-api-key", kSaltHeader})
@@ -45,9 +45,12 @@ void accept_only_gzip(Headers& headers) {
 
 // A router may drop these from the body. A salt that is lost is a leak.
 void copy_into_headers(const Json& body, Headers& headers) {
-  if (const Json& salt = member(body, "cache_salt");
-      salt.is_string() && header_value(headers, kSaltHeader).empty())
-    set_header(headers, kSaltHeader, percent_encode(salt.get<std::string>()));
+  if (const Field salt = Field(body)["cache_salt"]) {
+    const std::string given = percent_decode(header_value(headers, kSaltHeader));
+    if (!given.empty() && given != salt.text())
+      salt.refuse(fmt::format("differs from the header {}", kSaltHeader));
+    set_header(headers, kSaltHeader, percent_encode(salt.text()));
+  }
   if (const Json& handle = member(member(body, "reprise"), "cache"); !handle.is_null())
     set_header(headers, kFieldHeader, percent_encode(dump_json({{"cache", handle}})));
 }
@@ -64,13 +67,20 @@ void ask_for_whole_reply(HttpRequest& http) {
     http.target.replace(at, kEvents.size(), "alt=json");
 }
 
-// Far quicker than parsing. A key's letters may be written as escapes, though no library does that.
-bool may_have_key(std::string_view text, std::string_view key) {
-  const auto has = [&](std::string_view part) {
-    return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
-  };
-  return has(fmt::format("\"{}\"", key)) ||
-         (has("\\u00") && (has("\\u005") || has("\\u006") || has("\\u007")));
+bool has_text(std::string_view text, std::string_view part) {
+  return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
+}
+
+// Far quicker than parsing.
+bool spells_own_key(std::string_view text) {
+  return has_text(text, R"("reprise")") || has_text(text, R"("cache_salt")");
+}
+
+// A key's letters may be written as escapes, though no library does that.
+bool may_have_own_key(std::string_view text) {
+  return spells_own_key(text) ||
+         (has_text(text, "\\u00") &&
+          (has_text(text, "\\u005") || has_text(text, "\\u006") || has_text(text, "\\u007")));
 }
 
 }  // namespace
@@ -79,6 +89,7 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
                  const std::filesystem::path& cache_folder, ComposerOptions composing,
                  ObserverOptions observing)
     : optimizes_(options.optimize),
+      shares_keys_(options.upstream.provider == "reprise"),
       lays_out_(!composing.skills.empty() || composing.stabilize || composing.compact_at > 0),
       upstream_(std::move(options.upstream)),
       composer_(cache_folder, std::move(composing)),
@@ -91,64 +102,71 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
         journal_.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant)),
         kMetricsType);
   });
-  server.forward_the_rest([this](HttpRequest& http) { return forward(http); });
+  server.forward_the_rest([this](HttpRequest& http) { return forward(http); }, shares_keys_);
 }
 
 HttpResponse Gateway::forward(HttpRequest& http) {
   std::string text = std::exchange(http.body, {});
-  const std::optional<Api> api = http.method == "POST" ? api_of(http.path) : std::nullopt;
-  if (!api)
-    return Leg::relay(
-        std::make_shared<Leg>(upstream_, nullptr, http, Transit{.body = std::move(text)}));
-  accept_only_gzip(http.headers);
-  if (optimizes_ || lays_out_ || may_have_key(text, "reprise") ||
-      may_have_key(text, "cache_salt")) {
-    if (std::optional<HttpResponse> response = rework(*api, http, text))
-      return std::move(*response);
+  const bool is_post = http.method == "POST";
+  const std::optional<Api> api = is_post ? api_of(http.path) : std::nullopt;
+  const std::optional<Api> side = is_post ? side_api_of(http.path) : std::nullopt;
+  if (api) accept_only_gzip(http.headers);
+  if ((api || side) && (optimizes_ || lays_out_ || may_have_own_key(text))) {
+    Reading reading = read(api ? *api : *side, http, text);
+    if (reading.rounds && api) return reading.rounds->answer();
+    if (reading.rounds) text = dump_json(reading.rounds->first_body());
+    if (api && optimizes_ && reading.body.is_object()) {
+      const Rounds::Sent sent =
+          send(*api, http, {.body = std::move(reading.body), .is_first = true});
+      return Leg::relay(sent.leg, sent.hides_usage);
+    }
   }
+  Transit transit = transit_of(api.value_or(Api::kChat), http, std::move(text));
   return Leg::relay(
-      std::make_shared<Leg>(upstream_, &witness_, http, transit_of(*api, http, std::move(text))));
+      std::make_shared<Leg>(upstream_, api ? &witness_ : nullptr, http, std::move(transit)));
 }
 
-// None if the body goes on as it is. One that we cannot read is the upstream's to judge, unless it
-// has fields for us.
-std::optional<HttpResponse> Gateway::rework(Api api, HttpRequest& http, const std::string& text) {
-  Json body;
-  bool is_for_us = false;
-  std::shared_ptr<Rounds> rounds;
+// A body that we cannot read is the upstream's to judge, unless it has fields for us.
+Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& text) {
+  Reading reading;
+  Json& body = reading.body;
+  bool is_for_us = true;
   try {
     body = parse_body(text);
     copy_into_headers(body, http.headers);
     is_for_us = has_own_fields(api, body);
     if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
       if (is_for_us) Field(body)["reprise"].refuse("has no use on this route", Fault::kUnsupported);
-    } else if (is_for_us || lays_out_ || (optimizes_ && may_have_key(text, "defer_loading"))) {
-      rounds = plan_rounds(api, http, body);
+    } else if (is_for_us || lays_out_ ||
+               (optimizes_ && api == Api::kChat && has_text(text, R"("defer_loading")"))) {
+      reading.rounds = plan_rounds(api, http, body);
     }
+    return reading;
   } catch (const RequestError& error) {
-    if (is_for_us) throw;
+    if (body.is_null() ? spells_own_key(text) : is_for_us) throw;
     spdlog::warn("{} goes on as it is, because {}", http.id, dump_json(error.what()));
-    return std::nullopt;
+    return {};
   }
-  if (rounds) return rounds->answer();
-  if (!optimizes_) return std::nullopt;
-  const Rounds::Sent sent = send(api, http, {.body = std::move(body), .is_first = true});
-  return Leg::relay(sent.leg, sent.hides_usage);
 }
 
 // Null if there is nothing to lay out. Otherwise it takes the body.
 std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body) {
+  // Stored turns are in one API's form, and signed by one provider. With no keys of ours, the
+  // provider's tell users apart.
+  const std::string whose = http.tenant.empty()
+                                ? account_of(http)
+                                : percent_decode(header_value(http.headers, kSaltHeader));
+  compose::Memory memory = composer_.memory(
+      http.tenant, cache_space(http.tenant, fmt::format("gateway {} {} {}", static_cast<int>(api),
+                                                        upstream_.url(), whose)));
+  const bool is_resumed = api == Api::kResponses && Rounds::resume_stored(memory, body);
   const Request request = Rounds::read(api, body);
   compose::Settings settings = composer_.settings();
-  if (!compose::Composition::is_needed(request, settings) && !has_own_fields(api, body))
+  if (!compose::Composition::is_needed(request, settings) && !has_own_fields(api, body) &&
+      !is_resumed)
     return nullptr;
-  // Its stored turns are in one API's form, and signed by one provider.
-  const std::string space = cache_space(
-      http.tenant, fmt::format("gateway {} {} {}", static_cast<int>(api), upstream_.url(),
-                               percent_decode(header_value(http.headers, kSaltHeader))));
   return std::make_shared<Rounds>(
-      api, http.id, std::move(body), request, std::move(settings),
-      composer_.memory(http.tenant, space),
+      api, http.id, std::exchange(body, {}), request, std::move(settings), std::move(memory),
       [this, api, http](Rounds::Order order) { return send(api, http, std::move(order)); });
 }
 

@@ -28,12 +28,19 @@ class Gateway {
   const std::string& upstream_url() const { return upstream_.url(); }
 
  private:
+  // At most one of the two is set.
+  struct Reading {
+    Json body;
+    std::shared_ptr<Rounds> rounds;
+  };
+
   HttpResponse forward(HttpRequest& http);
-  std::optional<HttpResponse> rework(Api api, HttpRequest& http, const std::string& text);
+  Reading read(Api api, HttpRequest& http, const std::string& text);
   std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body);
   Rounds::Sent send(Api api, HttpRequest http, Rounds::Order order);
 
   bool optimizes_;
+  bool shares_keys_;
   bool lays_out_;
   Upstream upstream_;
   Composer composer_;

@@ -133,14 +133,17 @@ HttpResponse Leg::relay(const std::shared_ptr<Leg>& leg, bool hides_usage) {
 }
 
 std::string error_event(Api api, const RequestError& error, const std::string& id) {
-  if (api == Api::kMessages) return typed_event(anthropic_error(error, id));
-  if (api == Api::kGemini) return data_event(gemini_error(error));
-  Json event = openai_error(error);
-  if (api != Api::kResponses) return data_event(event);
-  // Its documented form is flat, and the official client raises only for the nested one.
-  event.update(Json(event["error"]));
-  event["type"] = "error";
-  return typed_event(event);
+  if (api == Api::kMessages) return error_event(api, anthropic_error(error, id));
+  return error_event(api, api == Api::kGemini ? gemini_error(error) : openai_error(error));
+}
+
+std::string error_event(Api api, Json reply) {
+  if (api != Api::kMessages && api != Api::kResponses) return data_event(reply);
+  // The documented form in Responses is flat, and the official client raises only for the nested
+  // one.
+  if (api == Api::kResponses) reply.update(Json(reply["error"]));
+  reply["type"] = "error";
+  return typed_event(reply);
 }
 
 }  // namespace reprise

@@ -57,5 +57,7 @@ class Leg {
 
 /// The event that tells a stream's client of a failure.
 std::string error_event(Api api, const RequestError& error, const std::string& id);
+/// The same, from a reply with an `error` object.
+std::string error_event(Api api, Json reply);
 
 }  // namespace reprise

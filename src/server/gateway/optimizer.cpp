@@ -12,7 +12,7 @@ void Optimizer::optimize(const Context& context, Json& body) {
   const Api api = context.api;
   if (api == Api::kGemini || api == Api::kCompletions) return;
   const insight::ProviderRules rules = insight::provider_rules(context.provider, context.model);
-  sort_listed_tools(body);
+  order_tools(context, body);
   // The key parts caches, so one for each conversation would lose what they share.
   if (rules.takes_key && api != Api::kMessages && member(body, "prompt_cache_key").is_null()) {
     const Json whose = Json::array({tenant_label(context.tenant), member(body, "cache_salt")});
@@ -26,6 +26,32 @@ void Optimizer::optimize(const Context& context, Json& body) {
     markers = planner_.plan(rules, context.account, shape, context.ends_in_passing, context.now_ms);
   }
   add_markers(api, rules.caches == insight::ProviderRules::Caches::kMarked, markers, body);
+}
+
+// A client that puts what is stable first has a better order than ours.
+void Optimizer::order_tools(const Context& context, Json& body) {
+  if (!member(body, "tools").is_array()) return;
+  Json tools = {{"tools", body["tools"]}};
+  const PromptShape given = shape_of(context.api, context.account, tools);
+  sort_listed_tools(tools);
+  const PromptShape sorted = shape_of(context.api, context.account, tools);
+  if (sorted.blocks.empty()) return;
+  // Notes a list, and returns the bytes of it that had come before.
+  const auto note = [](const PromptShape& shape, insight::Recent<bool>& seen) {
+    size_t known = 0;
+    for (const PromptShape::Block& block : shape.blocks) {
+      if (seen.find(block.end.key) != nullptr) known = block.end.bytes;
+      seen[block.end.key];
+    }
+    return known;
+  };
+  const std::scoped_lock lock(mutex_);
+  const size_t as_given = note(given, given_);
+  const size_t as_sorted = note(sorted, sorted_);
+  bool& keeps = sorted_[sorted.blocks.back().end.key];
+  keeps = as_sorted == sorted.bytes() ? keeps && as_given == given.bytes()
+                                      : as_given > as_sorted + (given.bytes() / 2);
+  if (!keeps) body["tools"] = std::move(tools["tools"]);
 }
 
 bool Optimizer::ask_for_usage(Api api, Json& body) {

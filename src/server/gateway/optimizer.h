@@ -30,7 +30,13 @@ class Optimizer {
   static bool ask_for_usage(Api api, Json& body);
 
  private:
+  void order_tools(const Context& context, Json& body);
+
   std::mutex mutex_;
+  // The starts of the lists of tools that have come, as they were and sorted. A whole sorted list
+  // has whether it went on as it was.
+  insight::Recent<bool> given_{size_t{1} << 15U};
+  insight::Recent<bool> sorted_{size_t{1} << 15U};
   insight::MarkerPlanner planner_;
 };
 

@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "protocol/any_prompt.h"
 #include "protocol/caches.h"
+#include "protocol/gemini_request.h"
 #include "protocol/layout_field.h"
+#include "protocol/responses_request.h"
 #include "protocol/upstream/blocks.h"
 #include "server/gateway/auditor.h"
 
@@ -64,12 +66,17 @@ Request Rounds::read(Api api, Json& body) {
   Request request{.layout = read_layout(fields["reprise"])};
   Conversation conversation = read_foreign_conversation(api, body);
   if (conversation.messages.empty()) fields[list_key(api)].refuse("must have at least one message");
-  if (caches::read_handle_id(fields)) conversation.handle_messages = 0;
+  // Nothing can come before what either of these holds.
+  if (caches::read_handle_id(fields) || gemini::either(fields, "cachedContent"))
+    conversation.handle_messages = 0;
 
-  // One conversation cannot go on from several replies, or from one that is begun.
+  // We cannot go on from several replies, one that is begun, or one that the provider adds to a
+  // conversation of its own.
   const bool has_rounds = api != Api::kGemini && !conversation.continues &&
-                          member_or<Json>(body, "n", 1) == 1 && member(body, "background") != true;
+                          member_or<Json>(body, "n", 1) == 1 &&
+                          member(body, "background") != true && !fields["conversation"];
   request.layout.skill_tool &= has_rounds;
+  request.layout.router &= has_rounds || has_own_fields(api, body);
   if (api == Api::kChat && has_rounds) {
     if (const std::string name = forced_name(body); !name.empty())
       request.tool_choice.names = {name};
@@ -92,7 +99,8 @@ Rounds::Rounds(Api api, std::string id, Json body, const Request& request,
       stores_(member(body, "store") != false),
       dispatch_(std::move(dispatch)),
       dispatcher_(request.conversation()->tools),
-      composition_(request, std::move(settings), std::move(memory)),
+      memory_(std::move(memory)),
+      composition_(request, std::move(settings), memory_),
       rewriter_(api, std::move(body), *request.conversation()) {
   for (const compose::Moved& moved : std::views::reverse(composition_.moved()))
     rewriter_.remove_text(moved.path, moved.text);
@@ -107,14 +115,23 @@ Json Rounds::written(const Conversation& laid_out) const {
   return body;
 }
 
-HttpResponse Rounds::answer() try {
+compose::Summarizer Rounds::summarizer() {
   constexpr size_t kAnyContext = size_t{1} << 40U;
-  composition_.summarize(
-      {model_, kAnyContext,
-       [&](const Conversation& prompt) {
-         return estimated_tokens(shape_of(api_, "", written(prompt)));
-       },
-       [&](Conversation prompt, size_t most) { return write_summary(std::move(prompt), most); }});
+  return {
+      model_, kAnyContext,
+      [this](const Conversation& prompt) {
+        return estimated_tokens(shape_of(api_, "", written(prompt)));
+      },
+      [this](Conversation prompt, size_t most) { return write_summary(std::move(prompt), most); }};
+}
+
+Json Rounds::first_body() {
+  composition_.recall_summary(summarizer());
+  return written(*composition_.next_request().conversation());
+}
+
+HttpResponse Rounds::answer() try {
+  composition_.summarize(summarizer());
   const bool is_read = composition_.has_own_tools() || dispatcher_.is_needed();
   Sent sent = next_round(is_read);
   if (!is_read || !sent.leg->is_ok()) return Leg::relay(sent.leg, sent.hides_usage);
@@ -207,7 +224,37 @@ bool Rounds::end_round() {
   composition_.answer(std::move(reply));
   if (is_all_ours && splicer_->awaits_results() && rounds_ <= compose::kMostRounds) return true;
   composition_.remember(message_of(splicer_->visible_items()));
+  if (stores_ && splicer_->last_id().is_string()) note_stored();
   return false;
+}
+
+// The client may know the response by another id, and knows nothing of our calls that await
+// results.
+void Rounds::note_stored() {
+  Conversation conversation = *composition_.next_request().conversation();
+  conversation.drop_passing();
+  Json results = Json::array();
+  for (const Message& message : std::views::reverse(conversation.messages)) {
+    if (message.role != Role::kTool || !message.is_settled) break;
+    results.push_back({{"type", "function_call_output"},
+                       {"call_id", message.tool_call_id},
+                       {"output", message.content}});
+  }
+  const Json shown = member(splicer_->whole(), "id");
+  if (shown != splicer_->last_id() || !results.empty())
+    memory_.add("response " + dump_json(shown),
+                {{"id", splicer_->last_id()}, {"results", results}});
+}
+
+bool Rounds::resume_stored(const compose::Memory& memory, Json& body) {
+  const Json& previous = member(body, "previous_response_id");
+  const std::optional<Json> note =
+      previous.is_string() ? memory.find("response " + dump_json(previous)) : std::nullopt;
+  if (!note) return false;
+  body["previous_response_id"] = note->at("id");
+  Json& input = responses::input_items(body);
+  input.insert(input.begin(), note->at("results").begin(), note->at("results").end());
+  return true;
 }
 
 HttpResponse Rounds::splice_whole(Sent sent) {
@@ -237,12 +284,13 @@ void Rounds::splice_stream(Sent sent, const HttpResponse::Send& send) {
     if (!has_finish) throw upstream_failure(NetworkError("its stream was cut short"));
     if (!end_round()) break;
     sent = next_round(true);
-    if (!sent.leg->is_ok() || !sent.leg->has_events()) {
-      constexpr size_t kQuoted = 1000;
-      throw upstream_failure(NetworkError("it answered a later round with {}: {}",
-                                          sent.leg->head().status,
-                                          sent.leg->all_bytes().substr(0, kQuoted)));
-    }
+    if (sent.leg->is_ok() && sent.leg->has_events()) continue;
+    const Json refusal = reply_json(*sent.leg);
+    if (!member(refusal, "error").is_object())
+      throw upstream_failure(
+          NetworkError("it answered a later round with {}", sent.leg->head().status));
+    send(error_event(api_, refusal));
+    return;
   }
   send(splicer_->stream_end());
 }

@@ -43,6 +43,12 @@ class Rounds : public std::enable_shared_from_this<Rounds> {
          compose::Memory memory, Dispatch dispatch);
 
   HttpResponse answer();
+  /// Instead: the first round's request, with the summary that is stored and no new one.
+  Json first_body();
+
+  /// Makes a request that continues a stored response continue all that the provider has of it.
+  /// Returns whether that is a change.
+  static bool resume_stored(const compose::Memory& memory, Json& body);
 
  private:
   /// The upstream's answer to a request of our own, for the client.
@@ -52,10 +58,12 @@ class Rounds : public std::enable_shared_from_this<Rounds> {
   };
 
   Json written(const Conversation& laid_out) const;
+  compose::Summarizer summarizer();
   std::string write_summary(Conversation conversation, size_t most);
   Sent next_round(bool is_read);
   std::unique_ptr<Splicer> new_splicer() const;
   bool end_round();
+  void note_stored();
   HttpResponse splice_whole(Sent sent);
   void splice_stream(Sent sent, const HttpResponse::Send& send);
   Message message_of(Json items) const;
@@ -66,6 +74,7 @@ class Rounds : public std::enable_shared_from_this<Rounds> {
   bool stores_;
   Dispatch dispatch_;
   Dispatcher dispatcher_;
+  compose::Memory memory_;
   compose::Composition composition_;
   Rewriter rewriter_;
   std::unique_ptr<Splicer> splicer_;

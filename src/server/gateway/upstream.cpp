@@ -20,8 +20,19 @@ Upstream::Upstream(UpstreamOptions options) : options_(std::move(options)) {
 
 std::string Upstream::provider(Api api, const std::string& model) const {
   if (options_.provider != "auto") return options_.provider;
-  const std::scoped_lock lock(mutex_);
-  return identity_.empty() ? likely_provider(api, model) : identity_;
+  const std::string name = lowercase(model);
+  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+  const bool is_hosted = has("claude") || has("gemini") || (has("gpt-") && !has("gpt-oss"));
+  // Proxies for hosted models run on uvicorn too.
+  if (const std::scoped_lock lock(mutex_);
+      !identity_.empty() && !(identity_ == "vllm" && is_hosted))
+    return identity_;
+  std::string likely = likely_provider(api, model);
+  // Some of the many that speak OpenAI's API refuse its newer fields.
+  if (likely == "openai" && !has("gpt-") && options_.url.starts_with("https") &&
+      options_.url.find("openai") == std::string::npos)
+    return "other";
+  return likely;
 }
 
 std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_view body) {
