@@ -1,16 +1,23 @@
 // Preloaded into a program, this puts its calendar clock ahead by the seconds in $FAKE_CLOCK_FILE.
-#include <dlfcn.h>
+// It allocates nothing, since a sanitizer's allocator reads the clock.
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <ctime>
-#include <fstream>
 
+#ifdef __linux__
 extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
-  static const auto real =
-      reinterpret_cast<int (*)(clockid_t, timespec*)>(dlsym(RTLD_NEXT, "clock_gettime"));
-  const int result = real(clock, time);
-  if (time_t ahead = 0;
-      clock == CLOCK_REALTIME && std::ifstream(std::getenv("FAKE_CLOCK_FILE")) >> ahead)
-    time->tv_sec += ahead;
-  return result;
+  const long result = syscall(SYS_clock_gettime, clock, time);
+  const char* path = clock == CLOCK_REALTIME ? std::getenv("FAKE_CLOCK_FILE") : nullptr;
+  if (const int file = path != nullptr ? open(path, O_RDONLY) : -1; file >= 0) {
+    std::array<char, 24> text{};
+    if (read(file, text.data(), text.size() - 1) > 0)
+      time->tv_sec += std::strtol(text.data(), nullptr, 10);
+    close(file);
+  }
+  return static_cast<int>(result);
 }
+#endif

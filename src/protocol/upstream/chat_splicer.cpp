@@ -29,6 +29,8 @@ class ChatSplicer final : public Splicer {
       return "";
     }
     Json& choice = chunk["choices"].front();
+    if (Json finish = std::exchange(choice["finish_reason"], {}); !finish.is_null())
+      finish_ = std::move(finish);
     Json& delta = choice["delta"] = member_or(choice, "delta", Json::object());
     for (const Json& piece : member(delta, "tool_calls")) add_call_piece(piece);
     delta.erase("tool_calls");
@@ -41,10 +43,9 @@ class ChatSplicer final : public Splicer {
       needs_gap_ = false;
     }
     last_ = chunk;
-    if (Json finish = std::exchange(choice["finish_reason"], {}); !finish.is_null())
-      finish_ = std::move(finish);
+    if (delta.empty()) return kKeepAliveComment;
     chunk.erase("usage");
-    return delta.empty() ? kKeepAliveComment : data_event(chunk);
+    return data_event(chunk);
   }
 
   Json end_round() override {
