@@ -122,13 +122,11 @@ class Server:
         command += map(str, flags)
         self.process = subprocess.Popen(command, stderr=self._log, env=env, **options)
         self.url = self.await_log(r"(?:serving|forwarding) .* at (http://[^/\s]+)\s*[/\n]", 600)[1]
+        if model_line := re.search(r"model: (.*)", self.log):
+            self.file = Path(model_line[1]).resolve()
         strict = {"api_key": "none", "max_retries": 0, "_strict_response_validation": True}
         self.client = openai.OpenAI(base_url=self.url + "/v1", **strict)
         self.anthropic = anthropic.Anthropic(base_url=self.url, **strict)
-
-    @property
-    def file(self):
-        return Path(self.await_log(r"model: (.*)")[1]).resolve()
 
     def __enter__(self):
         return self

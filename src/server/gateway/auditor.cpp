@@ -44,19 +44,21 @@ insight::Record Auditor::audit(Answered answered) {
                           !member(answered.body, "conversation").is_null();
   const std::string scope =
       is_partial ? "alone " + record.id : answered.account + " salt " + foreign.cache_salt;
-  const insight::ProviderRules rules = insight::provider_rules(answered.provider, answered.model);
-  const PromptShape shape = shape_of(answered.api, answered.model, answered.body);
-  const insight::Forecast forecast =
-      cache_.take(rules, shape,
-                  {scope, reported ? reported->usage.prompt_tokens : estimated_tokens(shape),
-                   answered.started_ms.value_or(0), answered.answered_ms});
-  record.upstream = {{"provider", rules.provider},
-                     {"expected_cached_tokens",
-                      is_partial || !reported ? Json() : Json(forecast.usage.cached_tokens)}};
-
+  record.upstream = {{"provider", answered.provider}, {"expected_cached_tokens", nullptr}};
   insight::Logged logged;
   if (reported) logged.prompt_tokens = reported->usage.prompt_tokens;
-  if (!record.estimated) logged.unused = forecast.miss(rules, reported->usage.cached_tokens);
+  // Most logs have no usage, and so nothing to compare a forecast with.
+  has_usage_ |= reported.has_value();
+  if (has_usage_ && !is_partial) {
+    const insight::ProviderRules rules = insight::provider_rules(answered.provider, answered.model);
+    const PromptShape shape = shape_of(answered.api, answered.model, answered.body);
+    const insight::Forecast forecast =
+        cache_.take(rules, shape,
+                    {scope, logged.prompt_tokens.value_or(estimated_tokens(shape)),
+                     answered.started_ms.value_or(0), answered.answered_ms});
+    if (reported) record.upstream["expected_cached_tokens"] = forecast.usage.cached_tokens;
+    if (!record.estimated) logged.unused = forecast.miss(rules, reported->usage.cached_tokens);
+  }
   insight::Diagnosis diagnosis =
       diagnoser_.estimate({record.id, scope, foreign.prompt, foreign.settings}, std::move(logged));
   record.conversation = std::move(diagnosis.conversation);

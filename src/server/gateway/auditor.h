@@ -51,6 +51,7 @@ class Auditor {
   insight::Prices prices_;
   insight::Diagnoser diagnoser_;
   insight::ProviderCache cache_;
+  bool has_usage_ = false;
 };
 
 }  // namespace reprise
