@@ -1,4 +1,5 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0
+HNSWLIB := 0.8.0
 
 # LLAMA=PREFIX builds against your own llama.cpp, until LLAMA= undoes that.
 ifneq ($(origin LLAMA),undefined)
@@ -37,8 +38,12 @@ clean:
 configure: .env/build/.ready
 	@$(BUILD_ENV) cmake --preset default --log-level=WARNING $(LLAMA_ARGS) $(CMAKE_ARGS)
 
+# conda-forge's hnswlib has no headers, so they come from its source package.
 .env/build/.ready: environment.yml
 	@scripts/setup $< "$(CURDIR)/$(@D)"
+	$(BUILD_ENV) pip download --quiet --no-deps --no-binary hnswlib --dest $(@D) hnswlib==$(HNSWLIB)
+	@tar -xzf $(@D)/hnswlib-$(HNSWLIB).tar.gz -C $(@D)/include --strip-components 1 \
+	  hnswlib-$(HNSWLIB)/hnswlib
 	@touch $@
 
 .env/check/.ready: tests/environment.yml

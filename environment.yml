@@ -7,6 +7,8 @@ dependencies:
   - compiler-rt=21.1
   - cmake=4
   - ninja=1
+  - pip  # It fetches hnswlib.
+  - python=3.12
   - rust=1.95
 
   - cli11=2

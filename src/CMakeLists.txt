@@ -24,9 +24,11 @@ reprise_library(prompt FOLDERS base chat model)
 reprise_library(compose FOLDERS base chat PRIVATE yaml-cpp::yaml-cpp)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
-reprise_library(server FOLDERS base chat cache model runtime prompt compose protocol insight
+reprise_library(answers FOLDERS base model engine PRIVATE spdlog::spdlog)
+reprise_library(server
+                FOLDERS base chat cache model runtime prompt compose protocol insight answers
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
-reprise_library(bench FOLDERS base cache chat protocol PRIVATE ZLIB::ZLIB)
+reprise_library(bench FOLDERS base cache chat protocol answers PRIVATE ZLIB::ZLIB)
 
 # Makes a text file the string literal that `#include <NAME.inc>` gives.
 function(reprise_embed target path)
@@ -59,6 +61,7 @@ if(llama_header MATCHES "LLAMA_LOAD_MODE_NONE")
   target_compile_definitions(reprise_model PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)
 endif()
 target_include_directories(reprise_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(reprise_answers SYSTEM PRIVATE ${HNSWLIB_INCLUDE_DIR})
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

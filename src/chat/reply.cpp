@@ -41,6 +41,8 @@ Message Delta::message() const {
 
 void Usage::add_round(const Usage& next) {
   prompt_tokens = std::max(prompt_tokens, next.prompt_tokens);
+  if (member(next.reuse, "approximate") == true && member(reuse, "approximate") != true)
+    reuse = next.reuse;
   completion_tokens += next.completion_tokens;
   reasoning_tokens += next.reasoning_tokens;
 }

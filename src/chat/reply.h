@@ -79,6 +79,8 @@ struct Usage {
   std::optional<Comparison> comparison;
   /// That of each summary made on the way, which the counts above leave out.
   std::vector<Usage> summaries;
+  /// What came of reuse beyond the exact prefix, as the reply and the record show it; or null.
+  Json reuse;
 
   /// The prompt tokens that were neither read nor written.
   size_t plain_tokens() const { return prompt_tokens - cached_tokens - written_tokens; }

@@ -50,6 +50,8 @@ struct Request {
   std::optional<std::string> handle;
   /// The id of an earlier request, if the client asks how this one differs from it.
   std::optional<std::string> compare_with;
+  /// If set, text that was computed at another position is reused, and this share of it recomputed.
+  std::optional<double> blend;
   bool ignore_end_token = false;
   /// A reply to a raw prompt starts with the prompt's own text.
   bool echo = false;

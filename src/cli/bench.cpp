@@ -5,6 +5,7 @@
 #include "bench/peer.h"
 #include "bench/replay.h"
 #include "bench/scenarios/scenarios.h"
+#include "bench/semantic.h"
 #include "bench/trace.h"
 #include "cli/flags.h"
 
@@ -73,6 +74,29 @@ void add_bench_layouts(CLI::App& bench) {
 void add_count(CLI::App& command, const char* flag, size_t& count, const char* help, int least,
                int most) {
   command.add_option(flag, count, help)->transform(between(least, most))->capture_default_str();
+}
+
+void add_plot(CLI::App& command, std::string& file) {
+  command.add_option("--plot", file, "Write a plot here, as SVG")->type_name("FILE");
+}
+
+void add_bench_semantic(CLI::App& bench) {
+  auto options = std::make_shared<bench::SemanticOptions>();
+  auto folder = std::make_shared<ModelOptions>();
+  CLI::App& command = *bench.add_subcommand("semantic", "Score the answer cache on labelled pairs");
+  command.add_option("FILE", options->file, "JSON or tab-separated, plain or gzipped")->required();
+  command.add_option("--limit", options->limit, "Use only the first pairs [all]")
+      ->transform(between(1, INT32_MAX));
+  add_count(command, "--entries", options->entries, "Add made-up entries up to this many", 0,
+            10'000'000);
+  add_plot(command, options->plot);
+  add_matching(command, options->cache);
+  add_cache_dir(command, *folder);
+  const auto run = [options, folder] {
+    options->cache_folder = folder->cache_folder();
+    return bench::run_semantic(*options);
+  };
+  set_report(command, run, bench::semantic_table);
 }
 
 // A benchmark that starts servers of its own. The options last as long as the command.
@@ -154,6 +178,7 @@ void add_bench(CLI::App& app, const std::string& program) {
   add_bench_layouts(bench);
   add_bench_replay(bench);
   add_bench_trace(bench);
+  add_bench_semantic(bench);
   add_bench_peer(bench, program);
   add_bench_disk(bench, program);
   add_scenarios(bench, program);

@@ -4,6 +4,7 @@
 
 #include <ctime>
 
+#include "answers/store.h"
 #include "base/clock.h"
 #include "base/size.h"
 #include "cache/disk/index.h"
@@ -35,6 +36,15 @@ size_t bytes_under(const fs::path& folder) {
     if (!gone) bytes += size;
   }
   return bytes;
+}
+
+size_t stored_answers(const fs::path& cache_folder, bool clears) {
+  const fs::path path = answers::Store::path_in(cache_folder);
+  if (!fs::exists(path)) return 0;
+  answers::Store store(path, {}, unix_seconds);
+  const size_t count = store.count();
+  if (clears) store.clear();
+  return count;
 }
 
 std::string local_time(std::time_t time) {
@@ -94,6 +104,7 @@ Json cache_stats(const fs::path& cache_folder) {
           {"handles", HandleStore(cache_folder, unix_seconds).sweep()},
           {"responses", ResponseStore(cache_folder, unix_seconds).count()},
           {"turns", TurnStore(cache_folder, unix_seconds).count()},
+          {"answers", stored_answers(cache_folder, false)},
           {"model_bytes", bytes_under(cache_folder / "models")}};
 }
 
@@ -109,10 +120,11 @@ std::string cache_stats_table(const Json& report) {
       "Handles          {}\n"
       "Stored responses {}\n"
       "Stored turns     {}\n"
+      "Stored answers   {}\n"
       "Imported models  {}",
       report.at("folder").get<std::string>(), count("namespaces"), count("tokens"), count("pages"),
       count("checkpoints"), format_size(count("bytes")), count("handles"), count("responses"),
-      count("turns"), format_size(count("model_bytes")));
+      count("turns"), count("answers"), format_size(count("model_bytes")));
 }
 
 Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
@@ -145,17 +157,18 @@ Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
           {"responses_removed", also.responses ? stored : 0},
           {"responses_kept", also.responses ? 0 : stored},
           {"turns_removed", also.turns ? added : 0},
-          {"turns_kept", also.turns ? 0 : added}};
+          {"turns_kept", also.turns ? 0 : added},
+          {"answers_removed", stored_answers(cache_folder, true)}};
 }
 
 std::string cache_cleared_text(const Json& report) {
   std::string text =
       fmt::format("Removed {} of pages from {}.", format_size(report.at("freed_bytes")),
                   report.at("folder").get<std::string>());
-  for (const std::string kind : {"handles", "responses", "turns"}) {
+  for (const std::string kind : {"handles", "responses", "turns", "answers"}) {
     if (const size_t removed = report.at(kind + "_removed"); removed > 0)
       text += fmt::format(" Stored {} removed: {}.", kind, removed);
-    if (const size_t kept = report.at(kind + "_kept"); kept > 0)
+    if (const size_t kept = member_or<size_t>(report, kind + "_kept", 0); kept > 0)
       text += fmt::format(" Stored {0} kept: {1}; --{0} removes them too.", kind, kept);
   }
   return text;

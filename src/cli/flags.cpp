@@ -82,6 +82,20 @@ void add_layout(CLI::App& command, ComposerOptions& options) {
                    "Move the current time and run ids from the system prompt to the prompt's end");
 }
 
+void add_matching(CLI::App& command, answers::Options& options) {
+  command
+      .add_option("--semantic-similarity", options.similarity,
+                  "The least at which a stored question is verified")
+      ->check(CLI::Range(0.5F, 1.0F).description(""))
+      ->capture_default_str();
+  command.add_option("--semantic-embedder", options.embedder, "A BERT's folder or owner/repo")
+      ->capture_default_str();
+  command
+      .add_option("--semantic-verifier", options.verifier,
+                  "The same for a RoBERTa that judges entailment")
+      ->capture_default_str();
+}
+
 void add_provider(CLI::App& command, std::string& name, const char* help) {
   command.add_option("--provider", name, help)
       ->transform(CLI::IsMember(insight::provider_names(), CLI::ignore_case));

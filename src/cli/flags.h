@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "answers/answer_cache.h"
 #include "base/json.h"
 #include "cli/serve.h"
 
@@ -26,6 +27,8 @@ void add_threads(CLI::App& command, size_t& threads);
 void add_kv_type(CLI::App& command, ggml_type& type);
 void add_prices(CLI::App& command, std::string& file);
 void add_layout(CLI::App& command, ComposerOptions& options);
+/// How the answer cache compares questions.
+void add_matching(CLI::App& command, answers::Options& options);
 void add_provider(CLI::App& command, std::string& name, const char* help);
 
 /// Prints a report as a table, or as JSON.

@@ -8,7 +8,7 @@ void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
                  const ModelOptions& model) {
   HttpServer server(listening.host, listening.port, Access(listening.access, listening.host));
   const Gateway gateway(server, options, model.cache_folder(), listening.composing,
-                        listening.observing());
+                        listening.observing(), listening.answering());
   if (gateway.upstream_url().ends_with("/v1"))
     spdlog::warn("--upstream ends in /v1, so leave that out of your clients' base URL");
   listen_until_stopped(server, listening,

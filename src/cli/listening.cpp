@@ -51,6 +51,14 @@ ObserverOptions ListenOptions::observing() const {
   return options;
 }
 
+std::optional<answers::Options> ListenOptions::answering() const {
+  if (!semantic_cache) return std::nullopt;
+  answers::Options options = semantic;
+  options.limits.tenant_bytes = semantic_bytes.value_or(options.limits.tenant_bytes);
+  if (options.limits.tenant_bytes < 4096) throw Error("--semantic-size must be at least 4KiB");
+  return options;
+}
+
 void listen_until_stopped(HttpServer& server, const ListenOptions& options,
                           const std::string& ready, const std::function<void()>& stop) {
   constexpr int kGlanceMs = 20;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "answers/answer_cache.h"
 #include "server/composer.h"
 #include "server/http_server.h"
 #include "server/observer.h"
@@ -21,9 +22,14 @@ struct ListenOptions {
   std::optional<size_t> ledger_bytes;
   std::string prices;
   std::string record;
+  bool semantic_cache = false;
+  answers::Options semantic;
+  std::optional<size_t> semantic_bytes;
 
   /// Throws Error.
   ObserverOptions observing() const;
+  /// None without the answer cache.
+  std::optional<answers::Options> answering() const;
 };
 
 /// Opens the server, logs `ready`, and returns once it is closed again. SIGTERM lets open requests

@@ -98,7 +98,8 @@ void serve(const ServeOptions& options) {
   const ListenOptions& listening = options.listening;
   const Access access(listening.access, listening.host);
   HttpServer server(listening.host, listening.port, access);
-  ObserverOptions observing = listening.observing();
+  const ObserverOptions observing = listening.observing();
+  const std::optional<answers::Options> answering = listening.answering();
   std::optional<remote::Valkey> valkey;
   if (!options.remote.empty()) valkey.emplace(options.remote);
 
@@ -129,8 +130,15 @@ void serve(const ServeOptions& options) {
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
       [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), listening.composing, std::move(observing),
+      options.model.cache_folder(), listening.composing, observing,
       valkey ? SharedState(*valkey, options.model.cache_folder()) : SharedState());
+  if (answering) {
+    local.desk.emplace(*answering, options.model.cache_folder(), local.observer.journal(),
+                       observing.prices);
+    local.identity =
+        fmt::format("{} {} {}", model.file.digest(options.model.cache_folder()),
+                    sha256_hex(own_template.value_or("")), options.template_time.value_or(0));
+  }
   const ReplyFormat& format = local.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()

@@ -52,6 +52,18 @@ void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
       ->type_name("YYYY-MM-DD");
 }
 
+void add_answer_cache(CLI::App& command, ListenOptions& options) {
+  command.add_flag("--semantic-cache", options.semantic_cache,
+                   "Give a stored answer to a question that means the same");
+  command
+      .add_option("--semantic-ttl", options.semantic.limits.seconds, "Seconds that an answer lasts")
+      ->transform(between(1, INT32_MAX))
+      ->capture_default_str();
+  add_size(command, "--semantic-size", options.semantic_bytes,
+           "Disk for each tenant's answers [256MiB]");
+  add_matching(command, options.semantic);
+}
+
 void add_listening(CLI::App& command, ListenOptions& options) {
   command.add_option("--host", options.host, "The address to listen on")->capture_default_str();
   command.add_option("--port", options.port, "The port, or 0 for any")
@@ -76,6 +88,7 @@ void add_listening(CLI::App& command, ListenOptions& options) {
                   "Summarise old turns past this many prompt tokens [never]")
       ->transform(between(kLeastCompactAt, 1 << 24))
       ->type_name("TOKENS");
+  add_answer_cache(command, options);
   add_size(command, "--ledger-size", options.ledger_bytes,
            "Disk for records of requests, or 0 for none [512MiB]");
   add_prices(command, options.prices);

@@ -53,8 +53,10 @@ constexpr const char* kLedgerFormat2 = R"(
   END;
 )";
 
+constexpr const char* kLedgerFormat3 = "ALTER TABLE requests ADD COLUMN reuse TEXT;";
+
 Database open_ledger(const std::filesystem::path& path) {
-  Database database = open_store(path, {kLedgerSchema, kLedgerFormat2});
+  Database database = open_store(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3});
   // The journal would otherwise take 4 MiB beyond the ledger's size.
   database.script("PRAGMA wal_autocheckpoint = 128");
   return database;
@@ -74,6 +76,7 @@ Record record_in(const Database::Rows& row) {
   if (!row.bytes(20).empty()) record.miss = read_miss(parse_json(row.bytes(20)));
   if (!row.bytes(21).empty()) record.layout = parse_json(row.bytes(21));
   if (!row.bytes(22).empty()) record.upstream = parse_json(row.bytes(22));
+  if (!row.bytes(23).empty()) record.usage.reuse = parse_json(row.bytes(23));
   if (!row.real_or_null(9))
     record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
   return record;
@@ -130,18 +133,18 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const auto known = [&](size_t count, Record::Counts least) {
     return record.counts <= least ? std::optional(static_cast<int64_t>(count)) : std::nullopt;
   };
+  const auto text = [](const Json& json) { return json.is_null() ? "" : dump_json(json); };
   const std::scoped_lock lock(mutex_);
   const int64_t number = database_.run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?) RETURNING number",
+      "?, ?, ?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
       known(usage.plain_tokens(), Record::Counts::kNoCache),
       known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
       usage.completion_tokens, record.tier, record.ttft_ms, record.saved_ms, cost(&Costs::paid),
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
-      miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
-      record.layout.is_null() ? "" : dump_json(record.layout),
-      record.upstream.is_null() ? "" : dump_json(record.upstream));
+      miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "", text(record.layout),
+      text(record.upstream), text(usage.reuse));
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(time / 1000);
 }

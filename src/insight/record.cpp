@@ -35,12 +35,13 @@ Json csv_fields(const Record& record) {
   Json fields = record_json(record);
   fields.erase("miss");
   fields.erase("estimated");
-  fields.erase("layout");
-  fields.erase("upstream");
   Json miss = miss_json(record.miss.value_or(Miss()));
   for (const auto& [key, value] : miss.items()) fields[key] = record.miss ? value : Json();
-  fields["layout"] = record.layout.is_null() ? Json() : Json(dump_json(record.layout));
-  fields["upstream"] = record.upstream.is_null() ? Json() : Json(dump_json(record.upstream));
+  for (const char* key : {"layout", "upstream", "reuse"}) {
+    const Json value = fields[key];
+    fields.erase(key);
+    fields[key] = value.is_null() ? value : Json(dump_json(value));
+  }
   return fields;
 }
 
@@ -111,7 +112,8 @@ Json record_json(const Record& record) {
           {"lost_cost", cost(&Costs::lost)},
           {"miss", record.miss ? miss_json(*record.miss) : Json()},
           {"layout", record.layout},
-          {"upstream", record.upstream}};
+          {"upstream", record.upstream},
+          {"reuse", usage.reuse}};
 }
 
 std::string csv_header() {

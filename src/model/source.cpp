@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "model/gguf_file.h"
 #include "model/hollow_copy.h"
+#include "model/import/encoder.h"
 #include "model/import/import.h"
 
 namespace reprise {
@@ -117,6 +118,16 @@ fs::path ModelSource::fetch(const fs::path& cache_folder) const {
   }
   return is_gguf() ? folder_ / gguf_.front()
                    : import_model(folder_, name_, quant_, cache_folder / "models");
+}
+
+fs::path ModelSource::fetch_encoder(const fs::path& cache_folder) const {
+  if (is_gguf() || !quant_.empty())
+    throw Error("an encoder is read from safetensors, so name a folder or owner/repo alone");
+  if (hub_) {
+    for (const char* file : kEncoderFiles) hub_->fetch(file);
+    hub_->keep();
+  }
+  return import_encoder(folder_, name_, cache_folder / "models");
 }
 
 fs::path ModelSource::write_headers(const fs::path& folder) const {

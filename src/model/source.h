@@ -23,6 +23,9 @@ class ModelSource {
   /// been done yet.
   std::filesystem::path fetch(const std::filesystem::path& cache_folder) const;
 
+  /// The same for a model that an `Encoder` runs.
+  std::filesystem::path fetch_encoder(const std::filesystem::path& cache_folder) const;
+
   /// For GGUF: writes a copy without weights into `folder`, and returns it. Reads headers only.
   std::filesystem::path write_headers(const std::filesystem::path& folder) const;
   /// For safetensors: the folder with config.json and the like. Downloads no weights.

@@ -93,7 +93,7 @@ class Writer final : public ReplyWriter {
     message.update(stop_json(replies.front()));
     message["usage"] = usage_json(usage);
     if (usage.comparison) message["diagnostics"] = diagnostics_json(*usage.comparison);
-    return message;
+    return with_reuse(std::move(message), usage);
   }
 
   std::string stream_delta(const Delta& delta, const Usage& usage) override {
@@ -128,8 +128,9 @@ class Writer final : public ReplyWriter {
 
   std::string stream_end(const Usage& usage) override {
     return close_block() +
-           typed_event(
-               {{"type", "message_delta"}, {"delta", stop_}, {"usage", usage_json(usage)}}) +
+           typed_event(with_reuse(
+               {{"type", "message_delta"}, {"delta", stop_}, {"usage", usage_json(usage)}},
+               usage)) +
            typed_event({{"type", "message_stop"}});
   }
 

@@ -58,6 +58,10 @@ const char* system_key(Api api, const Json& body) {
   return api == Api::kResponses ? "instructions" : nullptr;
 }
 
+std::string record_id(std::string_view id) {
+  return std::string(id.substr(id.find_first_of("-_") + 1));
+}
+
 std::string model_of(std::string_view path, const Json& body) {
   if (const Json& model = member(body, "model"); model.is_string())
     return excerpt(model.get_ref<const std::string&>());

@@ -27,6 +27,9 @@ const char* list_key(Api api);
 /// The member that holds the system prompt, if the API has one for that.
 const char* system_key(Api api, const Json& body);
 
+/// A reply's own id has its API's prefix before ours.
+std::string record_id(std::string_view id);
+
 /// Empty if the request names none.
 std::string model_of(std::string_view path, const Json& body);
 

@@ -16,11 +16,12 @@ constexpr size_t kMaxSkills = 1000;
 constexpr size_t kMaxSources = 10'000;
 constexpr size_t kMaxValues = 1000;
 constexpr int64_t kMaxMatches = 100;
+constexpr double kUsualRecompute = 0.15;
 
 constexpr size_t kMessageKeys = 4;
-constexpr std::array<std::string_view, 10> kRequestKeys = {
-    "skills",     "sources",     "source_order", "volatile",  "cache",
-    "skill_tool", "tool_search", "tool_matches", "stabilize", "compact_at"};
+constexpr std::array<std::string_view, 13> kRequestKeys = {
+    "skills",       "sources",   "source_order", "volatile", "cache", "skill_tool", "tool_search",
+    "tool_matches", "stabilize", "compact_at",   "semantic", "reuse", "recompute"};
 
 // A misspelt key would quietly leave something out of the prompt.
 void check_keys(const Field& field, std::span<const std::string_view> known) {
@@ -65,6 +66,8 @@ void read_extras(const Field& field, Extras& extras) {
 
 LayoutOptions read_layout(const Field& field) {
   check_keys(field, kRequestKeys);
+  field["semantic"].flag();
+  read_blend(field);
   LayoutOptions options{.router = field["skills"].json() != false,
                         .skill_tool = !field["skill_tool"] || field["skill_tool"].flag()};
   if (const Field search = field["tool_search"]) {
@@ -80,6 +83,15 @@ LayoutOptions read_layout(const Field& field) {
   if (const Field at = field["compact_at"])
     options.compaction.threshold = at.json() == 0 ? 0 : read_threshold(at);
   return options;
+}
+
+std::optional<double> read_blend(const Field& field) {
+  const Field reuse = field["reuse"];
+  if (reuse && reuse.text() != "blend" && reuse.text() != "exact") reuse.expected("blend or exact");
+  const Field share = field["recompute"];
+  if (reuse.json() == "blend") return share ? share.number(0, 1) : kUsualRecompute;
+  if (share) share.refuse("needs 'reprise.reuse' to be blend");
+  return std::nullopt;
 }
 
 void check_message_field(const Field& field) {

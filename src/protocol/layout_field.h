@@ -20,4 +20,7 @@ void check_message_field(const Field& field);
 /// The prompt tokens past which to compact.
 size_t read_threshold(const Field& field);
 
+/// The share to recompute, if a request's `reprise` field asks for blending.
+std::optional<double> read_blend(const Field& field);
+
 }  // namespace reprise

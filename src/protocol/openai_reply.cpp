@@ -64,13 +64,14 @@ class Writer final : public ReplyWriter {
     }
     Json json = envelope(std::move(choices), false);
     json["usage"] = usage_json(usage);
-    return json;
+    return with_reuse(std::move(json), usage);
   }
 
   // The role, the content and the finish reason each have a chunk of their own.
-  std::string stream_delta(const Delta& delta, const Usage& /*usage*/) override {
+  std::string stream_delta(const Delta& delta, const Usage& usage) override {
     const Message message = delta.message();
-    if (!is_chat_) return event(choice(delta, "text", message.content));
+    if (!is_chat_)
+      return event(choice(delta, "text", message.content), delta.finish ? usage : Usage());
     std::string events = start(delta.choice);
     if (!delta.parts.empty() || !delta.scores.empty()) {
       Json content = Json::object();
@@ -82,8 +83,8 @@ class Writer final : public ReplyWriter {
       events += event(choice({.choice = delta.choice, .scores = delta.scores}, "delta", content));
     }
     if (delta.finish)
-      events +=
-          event(choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()));
+      events += event(
+          choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()), usage);
     return events;
   }
 
@@ -146,10 +147,10 @@ class Writer final : public ReplyWriter {
             {"choices", std::move(choices)}};
   }
 
-  std::string event(Json choice) const {
+  std::string event(Json choice, const Usage& usage = {}) const {
     Json chunk = envelope(Json::array({std::move(choice)}), true);
     if (request_.stream_usage) chunk["usage"] = nullptr;
-    return data_event(chunk);
+    return data_event(with_reuse(std::move(chunk), usage));
   }
 
   Json choice(const Delta& delta, const char* key, Json content) {

@@ -105,7 +105,8 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
   Request request = read_shared_fields(body, defaults);
   for (const auto& [key, value] : body["reprise"].json().items()) {
-    if (const Field field = body["reprise"][key])
+    const bool is_of_reuse = key == "semantic" || key == "reuse" || key == "recompute";
+    if (const Field field = body["reprise"][key]; field && !is_of_reuse)
       field.refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   }
   if (request.output)

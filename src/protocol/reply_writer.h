@@ -19,6 +19,11 @@ struct ReplyHead {
   int64_t created = 0;
 };
 
+inline Json with_reuse(Json reply, const Usage& usage) {
+  if (!usage.reuse.is_null()) reply["reprise"] = {{"reuse", usage.reuse}};
+  return reply;
+}
+
 /// Writes one request's replies in the API that it came through: whole, or as server-sent events.
 class ReplyWriter {
  public:

@@ -151,6 +151,7 @@ class Writer final : public ReplyWriter {
     response_["usage"] = usage_json(usage);
     if (usage.comparison)
       response_["prompt_cache_diagnostics"] = comparison_json(*usage.comparison);
+    response_ = with_reuse(std::move(response_), usage);
     if (keep_ && !keep_(response_)) response_["store"] = false;
     return std::move(response_);
   }

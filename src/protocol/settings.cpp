@@ -6,6 +6,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "protocol/api.h"
 #include "protocol/caches.h"
 #include "protocol/layout_field.h"
 
@@ -61,6 +62,7 @@ Request read_settings(const Field& body, const Sampling& defaults) {
   request.cache_salt = body["cache_salt"].text_or_empty();
   request.handle = caches::read_handle_id(body);
   request.layout = read_layout(body["reprise"]);
+  request.blend = read_blend(body["reprise"]);
   request.ignore_end_token = body["ignore_eos"].flag();
   request.stream = body["stream"].flag();
   return request;
@@ -90,7 +92,7 @@ std::vector<std::string> read_stops(const Field& field) {
 
 std::optional<std::string> read_earlier_id(const Field& field) {
   if (!field) return std::nullopt;
-  return field.text().substr(field.text().find('_') + 1);
+  return record_id(field.text());
 }
 
 void require_messages(const Field& messages) {

@@ -28,14 +28,8 @@ void stream_replies(Exchange& exchange, ReplyWriter& writer,
   }
 }
 
-}  // namespace
-
-ReplyHead reply_head(const LocalModel& local, const HttpRequest& http) {
-  return {http.id, local.name, unix_seconds()};
-}
-
-HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<Request> request,
-                    std::shared_ptr<ReplyWriter> writer) {
+HttpResponse generate(LocalModel& local, const HttpRequest& http, std::shared_ptr<Request> request,
+                      std::shared_ptr<ReplyWriter> writer) {
   const bool streams = request->stream;
   auto exchange = std::make_shared<Exchange>(local, std::move(request), http);
   local.recorder.add(unix_milliseconds(), http.path, http.body);
@@ -47,6 +41,27 @@ HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<
   }
   exchange->wait(http.client_gone);
   return {writer->whole(exchange->replies(), exchange->usage())};
+}
+
+}  // namespace
+
+ReplyHead reply_head(const LocalModel& local, const HttpRequest& http) {
+  return {http.id, local.name, unix_seconds()};
+}
+
+HttpResponse answer(LocalModel& local, const HttpRequest& http, const Json& body,
+                    const std::shared_ptr<Request>& request,
+                    const std::shared_ptr<ReplyWriter>& writer) {
+  const auto ask = [&] { return generate(local, http, request, writer); };
+  if (!local.desk) return ask();
+  const Api api = *api_of(http.path);
+  const auto recall = [&](const Delta& reply, const Usage& usage) {
+    return write_reply(*writer, request->stream, reply, usage);
+  };
+  const Question question = request->handle ? Question{"turns"} : read_question(api, body);
+  return local.desk->answer(
+      http, api, question,
+      {http.tenant, local.name, local.identity + local.composer.digest(), recall, ask});
 }
 
 size_t count_tokens(LocalModel& local, const HttpRequest& http, const Request& request) {

@@ -11,9 +11,10 @@ namespace reprise {
 
 ReplyHead reply_head(const LocalModel& local, const HttpRequest& http);
 
-/// Runs a request, and answers it whole or as a stream. Throws RequestError.
-HttpResponse answer(LocalModel& local, const HttpRequest& http, std::shared_ptr<Request> request,
-                    std::shared_ptr<ReplyWriter> writer);
+/// Answers a request that was read from `body`, whole or as a stream. Throws RequestError.
+HttpResponse answer(LocalModel& local, const HttpRequest& http, const Json& body,
+                    const std::shared_ptr<Request>& request,
+                    const std::shared_ptr<ReplyWriter>& writer);
 
 /// The length of a conversation's prompt.
 size_t count_tokens(LocalModel& local, const HttpRequest& http, const Request& request);

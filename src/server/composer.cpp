@@ -23,12 +23,23 @@ Composer::Composer(const std::filesystem::path& cache_folder, ComposerOptions op
 compose::Settings Composer::settings() {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<const compose::SkillSet> set = folder_.current();
-  if (std::exchange(logged_, set) != set && !options_.skills.empty()) {
+  if (std::exchange(logged_, set) != set) {
+    Json all = Json::array({options_.stabilize, options_.compact_at});
+    for (const auto& [name, skill] : set->skills)
+      all.push_back(Json::array({name, skill.description, skill.body}));
+    digest_ = sha256_hex(dump_json(all));
     for (const compose::BrokenSkill& broken : set->broken)
       spdlog::warn("skills: one is left out: {}", broken.what());
-    spdlog::info("skills: {} in {}", set->skills.size(), options_.skills);
+    if (!options_.skills.empty())
+      spdlog::info("skills: {} in {}", set->skills.size(), options_.skills);
   }
   return {set, options_.stabilize, options_.compact_at};
+}
+
+std::string Composer::digest() {
+  settings();
+  const std::scoped_lock lock(mutex_);
+  return digest_;
 }
 
 template <class Work>

@@ -30,6 +30,9 @@ class Composer {
   /// With the Skills as their files are now. Logs them when they have changed.
   compose::Settings settings();
 
+  /// Differs wherever a request could be laid out differently.
+  std::string digest();
+
   /// That of one of a tenant's namespaces. This must outlive it.
   compose::Memory memory(const std::string& tenant, const std::string& space);
 
@@ -43,6 +46,7 @@ class Composer {
   compose::SkillFolder folder_;
   std::mutex mutex_;
   std::shared_ptr<const compose::SkillSet> logged_;
+  std::string digest_;
   TurnStore stored_;
   TurnStore spare_;  // For what the folder does not take.
   std::atomic<bool> warned_ = false;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/api.h"
 
 namespace reprise {
 namespace {
@@ -76,9 +77,7 @@ HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http) {
 }
 
 HttpResponse find_record(Journal& journal, const HttpRequest& http) {
-  // A reply's own id has its API's prefix before ours.
-  std::string id = http.path.substr(kOneRecord.size());
-  id.erase(0, id.find_first_of("-_") + 1);
+  const std::string id = record_id(http.path.substr(kOneRecord.size()));
   std::optional<Json> record = journal.find(http.tenant, id);
   if (!record)
     throw RequestError(Fault::kUnknownRecord, "", "there is no record of a request '{}'",

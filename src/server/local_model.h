@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "model/model.h"
 #include "prompt/prompt_builder.h"
 #include "runtime/constraint.h"
 #include "runtime/runtime.h"
+#include "server/answer_desk.h"
 #include "server/composer.h"
 #include "server/look_ahead.h"
 #include "server/observer.h"
@@ -35,7 +37,11 @@ struct LocalModel {
   PinKeeper pins;
   Composer composer;
   LookAhead look_ahead;
-  Observer observer;  // Last, since its thread uses the others.
+  Observer observer;  // After those that its thread uses.
+  /// With the answer cache.
+  std::optional<AnswerDesk> desk;
+  /// Differs wherever the weights or the template do. Set with the desk.
+  std::string identity;
 };
 
 /// The namespace, in every tier, of a tenant's requests with this salt.

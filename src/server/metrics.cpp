@@ -33,6 +33,7 @@ class Metrics::Meter {
     count_tokens({insight::Record()});
     for (const char* ending : {"stop", "length", "cancelled", "failed"})
       requests_.Add({{"end", ending}});
+    for (const char* kind : {"semantic", "blend"}) approximate_.Add({{"kind", kind}});
     for (const std::string_view reason : kReasonNames) {
       misses_.Add({{"reason", std::string(reason)}});
       lost_.Add({{"reason", std::string(reason)}});
@@ -43,6 +44,8 @@ class Metrics::Meter {
     const insight::Record& record = sample.record;
     requests_.Add({{"end", sample.ending}}).Increment();
     if (record.counts == insight::Record::Counts::kAll) count_tokens(sample);
+    if (const Json& reuse = record.usage.reuse; member(reuse, "approximate") == true)
+      approximate_.Add({{"kind", reuse.at("kind")}}).Increment();
     if (record.miss) {
       const prometheus::Labels reason{{"reason", std::string(reason_name(record.miss->reason))}};
       misses_.Add(reason).Increment();
@@ -78,6 +81,8 @@ class Metrics::Meter {
   Counters& prompt_ =
       counter(registry_, "reprise_prompt_tokens_total", "Prompt tokens, by where they came from");
   Counters& output_ = counter(registry_, "reprise_output_tokens_total", "Generated tokens");
+  Counters& approximate_ = counter(registry_, "reprise_approximate_requests_total",
+                                   "Requests with a stored answer or blended state");
   Counters& misses_ = counter(registry_, "reprise_misses_total", "Requests that missed the cache");
   Counters& lost_ =
       counter(registry_, "reprise_lost_tokens_total", "Prompt tokens that misses computed again");

@@ -67,7 +67,7 @@ HttpResponse Responses::create(const HttpRequest& http) {
   const auto request = std::make_shared<Request>(read(http.tenant, body));
   responses::Keep keep;
   if (const Field store = Field(body)["store"]; !store || store.flag()) {
-    keep = [this, tenant = http.tenant, input = std::move(body["input"])](const Json& response) {
+    keep = [this, tenant = http.tenant, input = body["input"]](const Json& response) {
       try {
         store_.add(tenant, input, response);
         return true;
@@ -79,7 +79,7 @@ HttpResponse Responses::create(const HttpRequest& http) {
   }
   const std::shared_ptr writer =
       responses::make_writer(*request, body, reply_head(local_, http), std::move(keep));
-  return answer(local_, http, request, writer);
+  return answer(local_, http, body, request, writer);
 }
 
 Json Responses::compact(const HttpRequest& http) {

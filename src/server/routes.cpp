@@ -47,16 +47,17 @@ Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::pat
     : local_(local), handles_(cache_folder, local), responses_(cache_folder, local, handles_) {
   for (const char* path : {kChat, kCompletions, kMessages}) {
     server.route("POST", path, [this](const HttpRequest& http) {
-      const auto request =
-          std::make_shared<Request>(read(http.path, http.tenant, request_body(http)));
+      Json body = request_body(http);
+      const auto request = std::make_shared<Request>(read(http.path, http.tenant, body));
       const ReplyHead head = reply_head(local_, http);
-      return answer(local_, http, request,
+      return answer(local_, http, body, request,
                     http.path == kMessages ? anthropic::make_writer(head)
                                            : openai::make_writer(*request, head));
     });
   }
   server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
-    const Request request = read(kMessages, http.tenant, request_body(http));
+    Json body = request_body(http);
+    const Request request = read(kMessages, http.tenant, body);
     return HttpResponse{{{"input_tokens", count_tokens(local_, http, request)}}};
   });
   server.route("POST", "/tokenize",
@@ -66,11 +67,12 @@ Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::pat
   });
   responses_.add_routes(server);
   handles_.add_routes(server);
+  if (local.desk) local.desk->add_routes(server, &HttpRequest::tenant);
   add_models(server, local);
   add_insight_routes(server, local.observer.journal(), {{"model", local.name}});
 }
 
-Request Routes::read(std::string_view path, const std::string& tenant, Json body) {
+Request Routes::read(std::string_view path, const std::string& tenant, Json& body) {
   if (path == "/v1/responses") return responses_.read(tenant, body);
   const Sampling& defaults = local_.model.sampling;
   if (path == kCompletions) return openai::read_completion_request(body, defaults);
@@ -90,8 +92,8 @@ Json Routes::tokenize(const HttpRequest& http) {
   Tokens tokens;
   if (body["messages"] || body["path"]) {
     const std::string path = body["path"] ? body["path"].text() : kChat;
-    const Request request = read(path.substr(0, path.find('?')), http.tenant,
-                                 body["path"] ? body["body"].object() : json);
+    Json inner = body["path"] ? body["body"].object() : json;
+    const Request request = read(path.substr(0, path.find('?')), http.tenant, inner);
     tokens = local_.prompts
                  .build(first_prompt(local_, http.tenant, request),
                         cache_space(http.tenant, request.cache_salt))

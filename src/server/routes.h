@@ -21,7 +21,7 @@ class Routes {
   ~Routes() = default;
 
  private:
-  Request read(std::string_view path, const std::string& tenant, Json body);
+  Request read(std::string_view path, const std::string& tenant, Json& body);
   Json tokenize(const HttpRequest& http);
 
   LocalModel& local_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numbers>
 
 namespace reprise::native {
 namespace {
@@ -75,6 +77,12 @@ void Attention::store(size_t layer, const Place& place, const float* keys,
     }
     kernels_.to_f16(values, size, stored + ((kPageTokens + column) * size));
   }
+}
+
+void Attention::scale(float* queries) const {
+  const float factor =
+      std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(config_.head_size));
+  for (float& value : std::span(queries, config_.heads * config_.head_size)) value *= factor;
 }
 
 void Attention::run(size_t layer, const Rows& queries) {

@@ -32,6 +32,9 @@ class Attention {
   /// Writes one token's keys and values, for all KV heads, into its page.
   void store(size_t layer, const Place& place, const float* keys, const float* values) const;
 
+  /// Scales one token's queries, for all heads, as `run` needs them.
+  void scale(float* queries) const;
+
   /// Attends with each token's row of scaled `queries`.
   void run(size_t layer, const Rows& queries);
 

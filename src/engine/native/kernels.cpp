@@ -26,6 +26,7 @@ const Kernels kKernels = {
     .quantize = quantize,
     .rms_norm = rms_norm,
     .swiglu = swiglu,
+    .gelu = gelu,
     .to_f16 = to_f16,
     .attend = attend,
     .merge = merge,

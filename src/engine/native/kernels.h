@@ -86,6 +86,8 @@ struct Kernels {
   void (*rms_norm)(const float* input, const float* weight, float epsilon, size_t size, float* out);
   /// gate = silu(gate) * up
   void (*swiglu)(float* gate, const float* up, size_t size);
+  /// In place, within 0.0005.
+  void (*gelu)(float* values, size_t size);
   /// Saturates, so the result is finite.
   void (*to_f16)(const float* input, size_t size, uint16_t* out);
   /// `rows` reach into the segment, and are in ascending order of `end`.

@@ -4,8 +4,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 #include <vector>
 
 #include "engine/native/attention.h"
@@ -18,14 +16,6 @@ namespace {
 
 constexpr size_t kMaxStepTokens = 256;
 constexpr size_t kMaxSequences = 64;
-
-void add(float* target, const float* values, size_t size) {
-  for (size_t i = 0; i < size; ++i) target[i] += values[i];
-}
-
-void add_bias(float* target, const Linear& linear) {
-  add(target, linear.bias.data(), linear.bias.size());
-}
 
 class NativeEngine final : public Engine {
  public:
@@ -41,8 +31,8 @@ class NativeEngine final : public Engine {
             .arithmetic = fmt::format("native {} {} {} {}", engine_build(), kernels.name,
                                       ggml_version(), ggml_commit()),
             .page = config_.page(),
-            .weight_bytes = weights_.bytes,
-            .host_bytes = weights_.bytes,
+            .weight_bytes = weights_.packed.bytes,
+            .host_bytes = weights_.packed.bytes,
             .vocabulary = weights_.embedding.rows,
             .max_context = config_.context,
             .max_sequences = kMaxSequences,
@@ -91,7 +81,7 @@ class NativeEngine final : public Engine {
   }
 
   void add_to_residual(size_t t, const Linear& linear) {
-    add_bias(update_[t], linear);
+    linear.add_bias(update_[t]);
     add(residual_[t], update_[t], config_.width);
   }
 
@@ -128,17 +118,14 @@ class NativeEngine final : public Engine {
     project(
         normed_,
         {{layer.query.matrix, queries_}, {layer.key.matrix, keys_}, {layer.value.matrix, values_}});
-    const float scale =
-        std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(config_.head_size));
     for_each_token([&](size_t t) {
       const float* angles = config_.rotates(index) ? angles_[t] : nullptr;
-      const std::span query(queries_[t], queries_.size());
-      add_bias(query.data(), layer.query);
-      add_bias(keys_[t], layer.key);
-      add_bias(values_[t], layer.value);
-      prepare_heads(query.data(), config_.heads, layer.query_norm, angles);
+      layer.query.add_bias(queries_[t]);
+      layer.key.add_bias(keys_[t]);
+      layer.value.add_bias(values_[t]);
+      prepare_heads(queries_[t], config_.heads, layer.query_norm, angles);
       prepare_heads(keys_[t], config_.kv_heads, layer.key_norm, angles);
-      for (float& value : query) value *= scale;
+      attention_.scale(queries_[t]);
       attention_.store(index, places_[t], keys_[t], values_[t]);
     });
   }
@@ -177,8 +164,8 @@ class NativeEngine final : public Engine {
   void feed_forward(const Layer& layer) {
     project(normed_, {{layer.gate.matrix, gated_.rows()}, {layer.up.matrix, up_}});
     for_each_token([&](size_t t) {
-      add_bias(gated_[t], layer.gate);
-      add_bias(up_[t], layer.up);
+      layer.gate.add_bias(gated_[t]);
+      layer.up.add_bias(up_[t]);
       kernels_.swiglu(gated_[t], up_[t], config_.inner_width);
       gated_.finish(t);
     });
@@ -198,7 +185,7 @@ class NativeEngine final : public Engine {
 
   Rows rows(size_t size) const { return {kMaxStepTokens, size}; }
   Activations activations(size_t size) const {
-    return {kMaxStepTokens, size, weights_.any_quantized, kernels_};
+    return {kMaxStepTokens, size, weights_.packed.any_quantized, kernels_};
   }
 
   const Kernels& kernels_;

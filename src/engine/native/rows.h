@@ -9,6 +9,10 @@
 
 namespace reprise::native {
 
+inline void add(float* target, const float* values, size_t size) {
+  for (size_t i = 0; i < size; ++i) target[i] += values[i];
+}
+
 /// A row of floats for each token. Memory is committed as rows are used.
 class Rows {
  public:

@@ -68,14 +68,28 @@ inline void rms_norm(const float* input, const float* weight, float epsilon, siz
   }
 }
 
-inline void swiglu(float* gate, const float* up, size_t size) {
+/// x * sigmoid(gate)
+HWY_INLINE Floats gated(Floats x, Floats gate) {
   const Floats limit = hn::Set(kFloats, 100);
+  const Floats exponent = hn::Mul(gate, hn::Set(kFloats, -std::numbers::log2e_v<float>));
+  const Floats decay = power_of_two(hn::Clamp(exponent, hn::Neg(limit), limit));
+  return hn::Div(x, hn::Add(decay, hn::Set(kFloats, 1)));
+}
+
+inline void swiglu(float* gate, const float* up, size_t size) {
   for (size_t i = 0; i < size; i += kLanes) {
     const Floats x = load_floats(gate + i);
-    const Floats exponent = hn::Mul(x, hn::Set(kFloats, -std::numbers::log2e_v<float>));
-    const Floats decay = power_of_two(hn::Clamp(exponent, hn::Neg(limit), limit));
-    const Floats silu = hn::Div(x, hn::Add(decay, hn::Set(kFloats, 1)));
-    hn::StoreU(hn::Mul(silu, load_floats(up + i)), kFloats, gate + i);
+    hn::StoreU(hn::Mul(gated(x, x), load_floats(up + i)), kFloats, gate + i);
+  }
+}
+
+// The usual form with tanh, which is a sigmoid of twice its argument.
+inline void gelu(float* values, size_t size) {
+  for (size_t i = 0; i < size; i += kLanes) {
+    const Floats x = load_floats(values + i);
+    const Floats slope =
+        hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, 0.07135482F), hn::Set(kFloats, 1.5957691F));
+    hn::StoreU(gated(x, hn::Mul(x, slope)), kFloats, values + i);
   }
 }
 

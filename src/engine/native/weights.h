@@ -3,16 +3,10 @@
 #include <cstddef>
 #include <vector>
 
-#include "base/files.h"
 #include "engine/native/config.h"
-#include "engine/native/matrix.h"
+#include "engine/native/loader.h"
 
 namespace reprise::native {
-
-struct Linear {
-  Matrix matrix;
-  std::vector<float> bias;  ///< Empty if there is none.
-};
 
 struct Layer {
   std::vector<float> attention_norm;
@@ -23,8 +17,7 @@ struct Layer {
 };
 
 struct Weights {
-  /// Throws Error if a tensor is missing, misshapen or unknown, or the weights cannot fit in
-  /// memory.
+  /// Throws as a `Loader` does.
   static Weights load(const GgufFile& file, const Config& config, const Kernels& kernels,
                       ThreadPool& pool);
 
@@ -34,9 +27,7 @@ struct Weights {
   std::vector<float> final_norm;
   Matrix unembedding;
 
-  Mapping memory;
-  size_t bytes = 0;
-  bool any_quantized = false;
+  Packed packed;
 };
 
 }  // namespace reprise::native

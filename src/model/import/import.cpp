@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "model/import/architecture.h"
+#include "model/import/encoder.h"
 #include "model/import/gguf_writer.h"
 #include "model/import/safetensors.h"
 #include "model/import/vocabulary.h"
@@ -67,6 +68,14 @@ bool is_whole(const fs::path& import) {
   } catch (const Error&) {
     return false;
   }
+}
+
+template <class Write>
+fs::path import_once(const fs::path& folder, fs::path target, Write write) {
+  if (is_whole(target)) return target;
+  const FileLock lock(target.parent_path() / ".lock");
+  if (!is_whole(target)) reading(folder, [&] { write(target); });
+  return target;
 }
 
 void add_sampling(const Json& generation, GgufWriter& writer) {
@@ -134,15 +143,23 @@ Footprint imported_footprint(const fs::path& folder, const std::string& quant, g
 fs::path import_model(const fs::path& folder, const std::string& name, const std::string& quant,
                       const fs::path& destination) {
   const std::vector<std::string> weights = importable_weights(folder, quant);
-  fs::path target =
-      destination / fmt::format("{}{}{}-{}.gguf", name, quant.empty() ? "" : "-", lowercase(quant),
-                                fingerprint(folder, weights, quant));
-  if (is_whole(target)) return target;
-  const FileLock lock(destination / ".lock");
-  if (!is_whole(target)) {
-    reading(folder, [&] { convert(folder, weights, name, weight_type(quant), target); });
-  }
-  return target;
+  const std::string file = fmt::format("{}{}{}-{}.gguf", name, quant.empty() ? "" : "-",
+                                       lowercase(quant), fingerprint(folder, weights, quant));
+  return import_once(folder, destination / file, [&](const fs::path& target) {
+    convert(folder, weights, name, weight_type(quant), target);
+  });
+}
+
+fs::path import_encoder(const fs::path& folder, const std::string& name,
+                        const fs::path& destination) {
+  const std::string file =
+      fmt::format("{}-{}.gguf", name, fingerprint(folder, {kEncoderFiles.back()}, "encoder"));
+  return import_once(folder, destination / file, [&](const fs::path& target) {
+    const SafetensorsFile weights(folder / kEncoderFiles.back());
+    GgufWriter writer;
+    add_encoder(folder, weights, writer);
+    writer.write(target, "Importing " + name);
+  });
 }
 
 }  // namespace reprise

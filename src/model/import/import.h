@@ -29,4 +29,8 @@ std::filesystem::path import_model(const std::filesystem::path& folder, const st
                                    const std::string& quant,
                                    const std::filesystem::path& destination);
 
+/// The same for a model that an `Encoder` runs.
+std::filesystem::path import_encoder(const std::filesystem::path& folder, const std::string& name,
+                                     const std::filesystem::path& destination);
+
 }  // namespace reprise

@@ -56,7 +56,9 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping_(p
     const Json header = parse_json(bytes.substr(sizeof header_size, header_size));
     const auto data = mapping_.bytes().subspan(sizeof header_size + header_size);
     for (const auto& [name, entry] : header.items()) {
-      if (name != "__metadata__") tensors_.emplace_back(name, read_tensor(name, entry, data));
+      // A BERT saves the numbers of its positions beside its weights.
+      if (name != "__metadata__" && !name.ends_with(".position_ids"))
+        tensors_.emplace_back(name, read_tensor(name, entry, data));
     }
   } catch (const std::exception& error) {
     throw Error("cannot import {}: {}", path.string(), error.what());

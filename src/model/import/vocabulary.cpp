@@ -36,7 +36,10 @@ Json find_step(const Json& stage, std::string_view list, const char* type) {
   return nullptr;
 }
 
-Vocabulary read_vocabulary(const Json& tokenizer, size_t size, bool has_byte_tokens) {
+Vocabulary read_vocabulary(const Json& tokenizer, const Json& config, bool has_byte_tokens) {
+  constexpr size_t kMaxVocabulary = 1 << 22;
+  const auto size = config.at("vocab_size").get<size_t>();
+  if (size > kMaxVocabulary) throw Error("cannot import a vocabulary of {} tokens", size);
   Vocabulary vocabulary;
   for (size_t id = 0; id < size; ++id) vocabulary.spellings.push_back(fmt::format("[PAD{}]", id));
   vocabulary.types.assign(size, LLAMA_TOKEN_TYPE_UNUSED);
@@ -56,6 +59,12 @@ Vocabulary read_vocabulary(const Json& tokenizer, size_t size, bool has_byte_tok
                                            : LLAMA_TOKEN_TYPE_USER_DEFINED);
   }
   return vocabulary;
+}
+
+void add_tokens(const Vocabulary& vocabulary, GgufWriter& writer) {
+  writer.set_texts("tokenizer.ggml.tokens", vocabulary.spellings);
+  gguf_set_arr_data(writer.metadata(), "tokenizer.ggml.token_type", GGUF_TYPE_INT32,
+                    vocabulary.types.data(), vocabulary.types.size());
 }
 
 // Each merge as "left right", the first to apply first.
@@ -183,15 +192,9 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
     throw Error("cannot import {}: tokenizer.json has no BPE model; use a GGUF of the model",
                 folder.string());
   }
-  constexpr size_t kMaxVocabulary = 1 << 22;
-  const auto size = config.at("vocab_size").get<size_t>();
-  if (size > kMaxVocabulary) throw Error("cannot import a vocabulary of {} tokens", size);
-
   const bool is_sentencepiece = member_or(tokenizer.at("model"), "byte_fallback", false);
-  const Vocabulary vocabulary = read_vocabulary(tokenizer, size, is_sentencepiece);
-  writer.set_texts("tokenizer.ggml.tokens", vocabulary.spellings);
-  gguf_set_arr_data(writer.metadata(), "tokenizer.ggml.token_type", GGUF_TYPE_INT32,
-                    vocabulary.types.data(), vocabulary.types.size());
+  const Vocabulary vocabulary = read_vocabulary(tokenizer, config, is_sentencepiece);
+  add_tokens(vocabulary, writer);
   if (is_sentencepiece) {
     add_sentencepiece(tokenizer, vocabulary, writer);
   } else {
@@ -202,6 +205,25 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
   writer.set_flag("tokenizer.ggml.add_bos_token", opens_with_start_token(tokenizer));
   add_special_tokens(vocabulary, settings, config, generation, writer);
   add_chat_template(folder, settings, writer);
+}
+
+void add_word_pieces(const fs::path& folder, const Json& config, GgufWriter& writer) {
+  const Json tokenizer = read_json_file(folder / "tokenizer.json");
+  if (member(member(tokenizer, "model"), "type") != "WordPiece" ||
+      member(member(tokenizer, "normalizer"), "lowercase") != true)
+    throw Error("cannot import {}: its tokenizer is not an uncased WordPiece", folder.string());
+  Vocabulary vocabulary = read_vocabulary(tokenizer, config, false);
+  // libllama marks the pieces that start a word, and not those that go on.
+  for (size_t id = 0; id < vocabulary.types.size(); ++id) {
+    std::string& piece = vocabulary.spellings[id];
+    if (vocabulary.types[id] == LLAMA_TOKEN_TYPE_NORMAL)
+      piece = piece.starts_with("##") ? piece.substr(2) : "\u2581" + piece;
+  }
+  add_tokens(vocabulary, writer);
+  writer.set_text("tokenizer.ggml.model", "bert");
+  for (const auto& [role, spelling] :
+       {std::pair{"bos", "[CLS]"}, {"eos", "[SEP]"}, {"unknown", "[UNK]"}})
+    writer.set_count(fmt::format("tokenizer.ggml.{}_token_id", role), vocabulary.ids.at(spelling));
 }
 
 }  // namespace reprise

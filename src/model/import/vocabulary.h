@@ -13,4 +13,7 @@ namespace reprise {
 void add_vocabulary(const std::filesystem::path& folder, const Json& config, const Json& generation,
                     GgufWriter& writer);
 
+/// The same for the WordPiece tokenizer of a BERT that ignores letter case.
+void add_word_pieces(const std::filesystem::path& folder, const Json& config, GgufWriter& writer);
+
 }  // namespace reprise

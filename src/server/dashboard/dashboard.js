@@ -229,7 +229,7 @@ function explanation({ miss, lost_cost: cost, cached_tokens: cached }) {
 }
 
 function layout(record) {
-  return Object.entries(record.layout ?? {}).map(([key, value]) =>
+  return Object.entries({ ...record.layout, ...record.reuse }).map(([key, value]) =>
     el("p", {}, note(`${key.replaceAll("_", " ")} `, "span"), el("code", {}, [value].flat().join(", "))));
 }
 

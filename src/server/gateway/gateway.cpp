@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/url.h"
 #include "protocol/field.h"
+#include "server/gateway/foreign_answers.h"
 #include "server/insight_routes.h"
 #include "server/local_model.h"
 #include "server/request_body.h"
@@ -23,6 +24,11 @@ std::string account_of(const HttpRequest& http) {
     key += '\n' + header_value(http.headers, name);
   if (const auto found = http.query.find("key"); found != http.query.end()) key += found->second;
   return sha256_hex(key);
+}
+
+// With no keys of ours, the provider's tell users apart.
+std::string owner_of(const HttpRequest& http) {
+  return http.tenant.empty() ? account_of(http) : http.tenant;
 }
 
 Transit transit_of(Api api, const HttpRequest& http, std::string body) {
@@ -51,8 +57,13 @@ void copy_into_headers(const Json& body, Headers& headers) {
       salt.refuse(fmt::format("differs from the header {}", kSaltHeader));
     set_header(headers, kSaltHeader, percent_encode(salt.text()));
   }
-  if (const Json& handle = member(member(body, "reprise"), "cache"); !handle.is_null())
-    set_header(headers, kFieldHeader, percent_encode(dump_json({{"cache", handle}})));
+  Json for_worker;
+  for (const char* key : {"cache", "semantic", "reuse", "recompute"}) {
+    if (const Json& value = member(member(body, "reprise"), key); !value.is_null())
+      for_worker[key] = value;
+  }
+  if (!for_worker.is_null())
+    set_header(headers, kFieldHeader, percent_encode(dump_json(for_worker)));
 }
 
 // Gemini asks for a stream in its path.
@@ -87,7 +98,7 @@ bool may_have_own_key(std::string_view text) {
 
 Gateway::Gateway(HttpServer& server, GatewayOptions options,
                  const std::filesystem::path& cache_folder, ComposerOptions composing,
-                 ObserverOptions observing)
+                 ObserverOptions observing, const std::optional<answers::Options>& answering)
     : optimizes_(options.optimize),
       shares_keys_(options.upstream.provider == "reprise"),
       lays_out_(!composing.skills.empty() || composing.stabilize || composing.compact_at > 0),
@@ -95,14 +106,41 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
       composer_(cache_folder, std::move(composing)),
       recorder_(observing.record),
       journal_(cache_folder, observing.ledger_bytes),
-      witness_(upstream_, journal_, recorder_, std::move(observing.prices)) {
+      witness_(upstream_, journal_, recorder_, observing.prices) {
+  if (answering) {
+    desk_.emplace(*answering, cache_folder, journal_, std::move(observing.prices));
+    desk_->add_routes(server, owner_of);
+  }
   add_insight_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}});
   server.route("GET", "/metrics", [this](const HttpRequest& http) {
     return HttpResponse::text(
         journal_.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant)),
         kMetricsType);
   });
-  server.forward_the_rest([this](HttpRequest& http) { return forward(http); }, shares_keys_);
+  server.forward_the_rest([this](HttpRequest& http) { return answer(http); }, shares_keys_);
+}
+
+HttpResponse Gateway::answer(HttpRequest& http) {
+  const std::optional<Api> api = http.method == "POST" ? api_of(http.path) : std::nullopt;
+  if (!desk_ || !api || http.path.ends_with("/cachedContents")) return forward(http);
+  Json body;
+  try {
+    body = parse_body(http.body);
+  } catch (const RequestError&) {
+    return forward(http);
+  }
+  const Question question = foreign_question(*api, body);
+  const ReplyHead head{http.id, model_of(http.path, body), unix_seconds()};
+  const auto recall = [&](const Delta& reply, const Usage& usage) {
+    return foreign_reply(*api, http, body, head, reply, usage);
+  };
+  const auto ask = [&] {
+    if (question.obstacle == nullptr) remove_header(http.headers, "accept-encoding");
+    return forward(http);
+  };
+  const std::string context =
+      account_of(http) + composer_.digest() + upstream_.url() + foreign_context(http);
+  return desk_->answer(http, *api, question, {owner_of(http), head.model, context, recall, ask});
 }
 
 HttpResponse Gateway::forward(HttpRequest& http) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "server/answer_desk.h"
 #include "server/composer.h"
 #include "server/gateway/optimizer.h"
 #include "server/gateway/rounds.h"
@@ -20,7 +21,8 @@ struct GatewayOptions {
 class Gateway {
  public:
   Gateway(HttpServer& server, GatewayOptions options, const std::filesystem::path& cache_folder,
-          ComposerOptions composing, ObserverOptions observing);
+          ComposerOptions composing, ObserverOptions observing,
+          const std::optional<answers::Options>& answering);
   Gateway(const Gateway&) = delete;
   Gateway& operator=(const Gateway&) = delete;
   ~Gateway() = default;
@@ -34,6 +36,7 @@ class Gateway {
     std::shared_ptr<Rounds> rounds;
   };
 
+  HttpResponse answer(HttpRequest& http);
   HttpResponse forward(HttpRequest& http);
   Reading read(Api api, HttpRequest& http, const std::string& text);
   std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body);
@@ -48,6 +51,7 @@ class Gateway {
   RequestRecorder recorder_;
   Journal journal_;
   Witness witness_;
+  std::optional<AnswerDesk> desk_;
 };
 
 }  // namespace reprise

@@ -1,0 +1,94 @@
+#include "bench/pairs.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "bench/lines.h"
+
+namespace reprise::bench {
+namespace {
+
+Pair json_pair(const Json& item) {
+  if (!member(item, "origin").is_string() || !member(item, "similar").is_string())
+    throw Error("a pair needs the texts 'origin' and 'similar'");
+  return {item.at("origin"), item.at("similar")};
+}
+
+// A spreadsheet quotes a cell that has quotes, and doubles those.
+std::string unquoted(std::string_view cell) {
+  if (cell.size() < 2 || !cell.starts_with('"') || !cell.ends_with('"')) return std::string(cell);
+  std::string text;
+  for (size_t at = 1; at + 1 < cell.size(); ++at) {
+    if (cell[at] == '"' && (at + 2 == cell.size() || cell[++at] != '"')) return std::string(cell);
+    text += cell[at];
+  }
+  return text;
+}
+
+class Columns {
+ public:
+  explicit Columns(std::string_view header) {
+    const std::vector<std::string> names = cells(lowercase(header));
+    for (size_t i = 0; const char* name : {"sentence1", "sentence2", "label"}) {
+      places_[i] = static_cast<size_t>(std::ranges::find(names, name) - names.begin());
+      if (places_[i++] == names.size())
+        throw Error("it is neither JSON nor a header with tabs and the column {}", name);
+    }
+  }
+
+  Pair read(std::string_view line) const {
+    const std::vector<std::string> row = cells(line);
+    if (row.size() <= std::ranges::max(places_)) throw Error("it has too few columns");
+    const std::string label = lowercase(row[places_[2]]);
+    const bool is_same = label == "1" || label == "true";
+    if (!is_same && label != "0" && label != "false") throw Error("its label is not 0 or 1");
+    return {row[places_[0]], row[places_[1]], is_same};
+  }
+
+ private:
+  static std::vector<std::string> cells(std::string_view line) {
+    std::vector<std::string> all;
+    for (const auto cell : std::views::split(line, '\t'))
+      all.push_back(unquoted(trim({cell.begin(), cell.end()})));
+    return all;
+  }
+
+  std::array<size_t, 3> places_{};
+};
+
+}  // namespace
+
+std::vector<Pair> read_pairs(const std::string& file) {
+  std::vector<Pair> pairs;
+  std::optional<Columns> columns;
+  std::string array;
+  read_lines(file, [&](const Line& line) {
+    try {
+      if (line.too_long || !is_utf8(line.text)) throw Error("it is too long, or not UTF-8");
+      if (columns) {
+        pairs.push_back(columns->read(line.text));
+      } else if (!array.empty() || trim(line.text).starts_with('[')) {
+        array.append(line.text) += '\n';
+      } else if (!pairs.empty() || trim(line.text).starts_with('{')) {
+        pairs.push_back(json_pair(parse_line(line)));
+      } else {
+        columns.emplace(line.text);
+      }
+    } catch (const Error& error) {
+      throw Error("{}:{}: {}", file, line.number, error.what());
+    }
+  });
+  try {
+    for (const Json& item : array.empty() ? Json() : parse_json(array))
+      pairs.push_back(json_pair(item));
+  } catch (const Error& error) {
+    throw Error("{}: {}", file, error.what());
+  }
+  if (pairs.empty()) throw Error("{} has no pairs", file);
+  return pairs;
+}
+
+}  // namespace reprise::bench

@@ -1,0 +1,71 @@
+#include "model/import/encoder.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "model/import/vocabulary.h"
+
+namespace reprise {
+namespace {
+
+// One table of what is added to a token at each position, where all are of the first type.
+void add_positions(const TensorView& positions, const TensorView& types, size_t first,
+                   GgufWriter& writer) {
+  if (positions.rows <= first || types.columns != positions.columns)
+    throw Error("the model's embeddings are missing or misshapen");
+  writer.add_tensor("positions", GGML_TYPE_F32, positions.rows - first, positions.columns,
+                    [=](size_t row, float* out) {
+                      std::vector<float> type(types.columns);
+                      types.read_row(0, type.data());
+                      positions.read_row(first + row, out);
+                      for (const float value : type) *out++ += value;
+                    });
+}
+
+}  // namespace
+
+void add_encoder(const std::filesystem::path& folder, const SafetensorsFile& weights,
+                 GgufWriter& writer) {
+  const Json config = read_json_file(folder / "config.json");
+  const auto kind = config.at("architectures").at(0).get<std::string>();
+  const bool classifies = kind == "RobertaForSequenceClassification";
+  if ((kind != "BertModel" && !classifies) || config.at("hidden_act") != "gelu") {
+    throw Error("{} is a {}; give a BertModel or a RobertaForSequenceClassification with GELU",
+                folder.string(), excerpt(kind));
+  }
+  writer.set_text("general.architecture", "bert");
+  for (const std::string key :
+       {"hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers"})
+    writer.set_count("bert." + key, config.at(key));
+  writer.set_float("bert.layer_norm_eps", config.at("layer_norm_eps"));
+  if (classifies) {
+    std::vector<std::string> labels;
+    for (const Json& names = config.at("id2label"); labels.size() < names.size();)
+      labels.push_back(lowercase(names.at(std::to_string(labels.size())).get<std::string>()));
+    writer.set_texts("bert.labels", labels);
+    add_vocabulary(folder, config, nullptr, writer);
+  } else {
+    add_word_pieces(folder, config, writer);
+  }
+
+  std::map<std::string, TensorView> tables;
+  for (auto [name, tensor] : weights.tensors()) {
+    if (name.starts_with("roberta.")) name.erase(0, name.find('.') + 1);
+    if (name.ends_with("position_embeddings.weight") || name.ends_with("type_embeddings.weight")) {
+      tables[name] = tensor;
+    } else if (!name.starts_with("pooler.")) {
+      const bool has_blocks = std::cmp_equal(tensor.columns % ggml_blck_size(GGML_TYPE_Q8_0), 0);
+      writer.add_tensor(name, tensor.rows > 1 && has_blocks ? GGML_TYPE_Q8_0 : GGML_TYPE_F32,
+                        tensor.rows, tensor.columns,
+                        [tensor](size_t row, float* out) { tensor.read_row(row, out); });
+    }
+  }
+  // RoBERTa's positions start after its padding token.
+  add_positions(tables["embeddings.position_embeddings.weight"],
+                tables["embeddings.token_type_embeddings.weight"],
+                classifies ? config.at("pad_token_id").get<size_t>() + 1 : 0, writer);
+}
+
+}  // namespace reprise
