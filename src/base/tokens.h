@@ -25,6 +25,12 @@ struct Prefix {
 /// A sequence's pages in order of position. What the bytes mean is the engine's business.
 using PageTable = std::span<std::byte* const>;
 
+/// Where a token's state stands.
+struct PagePlace {
+  PageTable pages;
+  size_t position = 0;
+};
+
 constexpr size_t ceil_div(size_t value, size_t divisor) {
   return (value + divisor - 1) / divisor;
 }

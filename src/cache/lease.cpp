@@ -13,7 +13,7 @@ PrefixCache::Lease::Lease(PrefixCache& cache, std::string_view space, Purpose pu
 
 PrefixCache::Lease::~Lease() {
   const std::span path = std::span(nodes_).first(cache_.shape().pages_for(length_));
-  if (purpose_ == Purpose::kCompute) cache_.policy_.use(path);
+  if (purpose_ != Purpose::kAhead) cache_.policy_.use(path);
   if (deposits()) {
     Deposit deposit{.ended = true};
     for (PageNode* page : path) lend(*page, deposit);

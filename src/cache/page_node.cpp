@@ -19,6 +19,25 @@ uint64_t page_key(uint64_t parent, TokenSpan tokens) {
   return quick_hash(std::as_bytes(tokens), parent);
 }
 
+std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tokens) {
+  // Most of a long path has no branch.
+  if (parent.children.size() == 1) {
+    PageNode* only = *parent.children.begin();
+    if (std::equal(tokens.begin(), tokens.end(), only->tokens.begin(), only->tokens.end()) &&
+        !tokens.empty())
+      return {only, tokens.size()};
+  }
+  std::pair<PageNode*, size_t> best{nullptr, 0};
+  const auto consider = [&](PageNode* child) {
+    const size_t shared = common_prefix(child->tokens, tokens);
+    if (shared > best.second) best = {child, shared};
+  };
+  const auto next = parent.children.lower_bound(tokens);
+  if (next != parent.children.begin()) consider(*std::prev(next));
+  if (next != parent.children.end()) consider(*next);
+  return best;
+}
+
 Checkpoint* last_checkpoint(PageNode* node, TokenSpan tail) {
   while (node != nullptr) {
     for (size_t size = tail.size() + 1; !node->checkpoints.empty() && size-- > 0;) {

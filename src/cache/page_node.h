@@ -61,6 +61,10 @@ struct PageNode {
   uint64_t key = 0;
   std::byte* page = nullptr;
   PageNode* parent = nullptr;
+  /// The name of its namespace, which lasts as long as its root.
+  std::string_view space;
+  /// Its number among the full pages, or 0.
+  uint64_t arrival = 0;
   Children children;
   /// By their tails, which are shorter than a page.
   std::map<Tokens, Checkpoint, ByTokens> checkpoints;
@@ -82,6 +86,9 @@ inline TokenSpan ByTokens::key(const PageNode* node) {
 
 uint64_t root_key(std::string_view space);
 uint64_t page_key(uint64_t parent, TokenSpan tokens);
+
+/// The child that shares most with `tokens`, and how much.
+std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tokens);
 
 /// The last checkpoint on the way from the root to the end of `node`, and then along `tail`.
 Checkpoint* last_checkpoint(PageNode* node, TokenSpan tail);

@@ -3,35 +3,13 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
 #include "cache/disk/tier.h"
 
 namespace reprise {
-namespace {
-
-// The child that shares most with `tokens`, and how much.
-std::pair<PageNode*, size_t> closest_child(const PageNode& parent, TokenSpan tokens) {
-  // Most of a long path has no branch.
-  if (parent.children.size() == 1) {
-    PageNode* only = *parent.children.begin();
-    if (std::equal(tokens.begin(), tokens.end(), only->tokens.begin(), only->tokens.end()) &&
-        !tokens.empty())
-      return {only, tokens.size()};
-  }
-  std::pair<PageNode*, size_t> best{nullptr, 0};
-  const auto consider = [&](PageNode* child) {
-    const size_t shared = common_prefix(child->tokens, tokens);
-    if (shared > best.second) best = {child, shared};
-  };
-  const auto next = parent.children.lower_bound(tokens);
-  if (next != parent.children.begin()) consider(*std::prev(next));
-  if (next != parent.children.end()) consider(*next);
-  return best;
-}
-
-}  // namespace
 
 PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse,
                          disk::Tier* disk, Tier* remote)
@@ -39,7 +17,8 @@ PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool r
       reuse_(reuse),
       disk_(reuse ? disk : nullptr),
       pool_(geometry.page.bytes, capacity_pages),
-      policy_(geometry, capacity_pages) {
+      policy_(geometry, capacity_pages),
+      passages_(geometry.page.tokens) {
   if (disk_ != nullptr) tiers_.push_back(disk_);
   if (reuse && remote != nullptr) tiers_.push_back(remote);
   // Getting memory from the system can take longer than filling it from the disk.
@@ -70,7 +49,7 @@ PrefixCache::Match PrefixCache::match(Prefix prefix) const {
 
 PrefixCache::State PrefixCache::read(Prefix prefix) {
   const Path path = find(prefix);
-  State state;
+  State state{.last = path.partial != nullptr ? path.partial : path.last_whole};
   for (const PageNode* node : path.whole) state.pages.push_back(node->page);
   if (path.partial != nullptr) state.pages.push_back(path.partial->page);
   if (Checkpoint* checkpoint =
@@ -109,6 +88,36 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose 
   std::byte* copy = lease->pages_.back();
   if (copy != source) std::memcpy(copy, source, shape().bytes);
   lease->commit(prefix.tokens.subspan(lease->length_, path.partial_tokens));
+  return lease;
+}
+
+std::vector<Passage> PrefixCache::find_passages(Prefix prefix, size_t first) const {
+  return reuse_ ? passages_.find(prefix, first) : std::vector<Passage>();
+}
+
+std::vector<std::string_view> PrefixCache::spaces(std::string_view start) const {
+  std::vector<std::string_view> names;
+  for (auto root = roots_.lower_bound(start);
+       root != roots_.end() && root->first.starts_with(start); ++root)
+    names.emplace_back(root->first);
+  return names;
+}
+
+std::unique_ptr<PrefixCache::Lease> PrefixCache::keep(PageNode* last, size_t spared) {
+  // One that is not full may have no lease but its writer's.
+  if (last->tokens.size() < shape().tokens) last = last->parent;
+  std::vector<PageNode*> path;
+  for (PageNode* node = last; node->parent != nullptr; node = node->parent) {
+    path.push_back(node);
+    spared += node->leases == 0 ? 1 : 0;
+  }
+  if (spare_pages(spared) < spared) return nullptr;
+  auto lease = std::make_unique<Lease>(*this, last->space, Purpose::kBlend);
+  for (PageNode* node : std::views::reverse(path)) {
+    hold(node);
+    lease->push(node);
+  }
+  lease->length_ = last->end;
   return lease;
 }
 
@@ -176,8 +185,8 @@ PageNode* PrefixCache::root_of(std::string_view space) {
       return root.second->leases == 0 && root.second->children.empty();
     });
   }
-  std::unique_ptr<PageNode>& root = roots_[std::string(space)];
-  if (!root) root = std::make_unique<PageNode>(PageNode{.key = root_key(space)});
+  auto& [name, root] = *roots_.try_emplace(std::string(space)).first;
+  if (!root) root = std::make_unique<PageNode>(PageNode{.key = root_key(space), .space = name});
   return root.get();
 }
 
@@ -209,6 +218,7 @@ PageNode* PrefixCache::create(PageNode* parent) {
   PageNode& node = nodes_[page];
   node.page = page;
   node.parent = parent;
+  node.space = parent->space;
   hold(&node);
   return &node;
 }
@@ -237,6 +247,7 @@ void PrefixCache::destroy(PageNode* leaf) {
   leaf->lent.recall();
   policy_.remove(leaf);
   policy_.bury(leaf);
+  passages_.remove(leaf);
   unlink(leaf);
   nodes_.erase(page);
   pool_.free(page);
@@ -310,6 +321,7 @@ PageNode* PrefixCache::fill(PageNode* node, TokenSpan tokens) {
   if (node->tokens.size() == shape().tokens) {
     node->key = page_key(node->parent->key, node->tokens);
     policy_.arrive(node);
+    passages_.add(node);
   }
   drop_covered_sibling(node);
   link(node);

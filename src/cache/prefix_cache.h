@@ -18,6 +18,7 @@
 #include "cache/page_list.h"
 #include "cache/page_node.h"
 #include "cache/page_pool.h"
+#include "cache/passages.h"
 #include "cache/tier.h"
 
 namespace reprise {
@@ -58,6 +59,8 @@ class PrefixCache {
     std::vector<std::byte*> pages;
     /// Empty for a model that needs none, and for an empty prefix.
     PageTable checkpoint;
+    /// That of the last page.
+    PageNode* last = nullptr;
   };
 
   /// The state at the end of a prefix that `match` found, to be read before the cache next changes.
@@ -65,12 +68,22 @@ class PrefixCache {
   State read(Prefix prefix);
 
   /// A lease that restores or computes ahead of a request is no use of its pages, and offers
-  /// nothing to the tiers.
-  enum class Purpose : uint8_t { kCompute, kAhead };
+  /// nothing to the tiers. One that blends is a use, and offers nothing.
+  enum class Purpose : uint8_t { kCompute, kAhead, kBlend };
 
   /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
   /// available pages. With one too few, the lease ends at the last whole page.
   std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute);
+
+  /// As `Passages::find`. To be read before the cache next changes.
+  std::vector<Passage> find_passages(Prefix prefix, size_t first) const;
+
+  /// Keeps the whole pages up to a passage's last from eviction. Null if fewer than `spared` pages
+  /// would be left.
+  std::unique_ptr<Lease> keep(PageNode* last, size_t spared);
+
+  /// The namespaces whose names start so.
+  std::vector<std::string_view> spaces(std::string_view start) const;
 
   /// A pin takes no page from a lease: it only puts its own last in line for eviction.
   void pin(const Pin& pin);
@@ -128,6 +141,7 @@ class PrefixCache {
   Pace computing_;
   PagePool pool_;
   EvictionPolicy policy_;
+  Passages passages_;
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;

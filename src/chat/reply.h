@@ -89,4 +89,9 @@ struct Usage {
   void add_round(const Usage& next);
 };
 
+/// The `reuse` of a request that asked for blending and was not blended.
+inline Json exact_instead(const char* reason) {
+  return {{"kind", "blend"}, {"approximate", false}, {"reason", reason}};
+}
+
 }  // namespace reprise

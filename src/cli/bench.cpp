@@ -171,6 +171,22 @@ void add_scenarios(CLI::App& bench, const std::string& program) {
   add_count(command, "--rounds", options.rounds, "Timed requests", 1, 100);
 }
 
+void add_bench_blend(CLI::App& bench, const std::string& program) {
+  const auto [command, options] = add_launching(
+      bench, program, "blend", "Weigh speed against accuracy for sources in a new order",
+      bench::run_blend, bench::blend_table);
+  add_count(command, "--rounds", options.rounds, "Sets of six sources", 1, 100);
+  add_count(command, "--source-tokens", options.source_tokens, "The size of each", 100, 10'000);
+  add_count(command, "--questions", options.questions, "About each set", 3, 30);
+  command.add_option("--shares", options.shares, "To recompute, in percent")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(between(0, 100))
+      ->capture_default_str();
+  command.add_flag("--alone", options.alone, "Compute each source in a request of its own first");
+  add_plot(command, options.plot);
+}
+
 }  // namespace
 
 void add_bench(CLI::App& app, const std::string& program) {
@@ -182,6 +198,7 @@ void add_bench(CLI::App& app, const std::string& program) {
   add_bench_peer(bench, program);
   add_bench_disk(bench, program);
   add_scenarios(bench, program);
+  add_bench_blend(bench, program);
 }
 
 }  // namespace reprise

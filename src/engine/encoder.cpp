@@ -194,7 +194,7 @@ class Encoder::Pass {
   Mapping page_memory_ =
       reserve_memory(config_.page().bytes * config_.page().pages_for(kMaxTokens));
   std::vector<std::byte*> pages_;
-  std::vector<native::Place> places_;
+  std::vector<PagePlace> places_;
   native::Activations state_{kMaxTokens, config_.width, true, kernels_};
   native::Activations attended_{kMaxTokens, config_.width, true, kernels_};
   native::Activations inner_{kMaxTokens, config_.inner_width, true, kernels_};

@@ -24,6 +24,8 @@ struct EngineInfo {
   /// The engine computes in a context of its own and copies pages in and out, so a sequence needs
   /// room there and can run without pages. Otherwise it computes straight on the cache's pages.
   bool has_context = false;
+  /// It has `Engine::move`, and takes slices with `offsets`, `deviations` or `heed`.
+  bool blends = false;
   size_t weight_bytes = 0;
   size_t context_bytes = 0;
   /// What those two take of main memory.
@@ -69,6 +71,17 @@ struct Slice {
   TokenSpan tokens;
   /// Receives `vocabulary` logits for each of the last tokens, as many as it has room for.
   std::span<float> logits;
+  /// If not empty, only the tokens at these ascending places in `tokens` are computed, and the
+  /// pages keep what they hold for the others.
+  std::span<const size_t> offsets;
+  /// If not empty, only the first layers are computed. It receives, for each token, how far the
+  /// last of them is from what the pages held.
+  std::span<float> deviations;
+  /// If not empty, the attention that the tokens pay to each of so many positions is added to it,
+  /// over all heads and the later layers. They lie before the tokens.
+  std::span<float> heed;
+
+  size_t size() const { return offsets.empty() ? tokens.size() : offsets.size(); }
 };
 
 /// Resumes sequences from pages and steps them in batches. One thread at a time may use it.
@@ -93,6 +106,10 @@ class Engine {
 
   /// Computes the slices' tokens, which are within the vocabulary and the context.
   virtual void step(std::span<const Slice> slices) = 0;
+
+  /// Copies the state of `count` tokens to another position, as far as that can be done without
+  /// computing. To the same position, the copy is exact.
+  virtual void move(PagePlace /*from*/, PagePlace /*to*/, size_t /*count*/) {}
 
   /// Wipes whatever it has kept of earlier sequences. None may be running.
   virtual void forget() {}

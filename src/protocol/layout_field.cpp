@@ -16,7 +16,7 @@ constexpr size_t kMaxSkills = 1000;
 constexpr size_t kMaxSources = 10'000;
 constexpr size_t kMaxValues = 1000;
 constexpr int64_t kMaxMatches = 100;
-constexpr double kUsualRecompute = 0.15;
+constexpr double kUsualRecompute = 0.2;
 
 constexpr size_t kMessageKeys = 4;
 constexpr std::array<std::string_view, 13> kRequestKeys = {

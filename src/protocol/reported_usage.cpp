@@ -53,6 +53,9 @@ void gather_usage(const Json& reply, Json& counts) {
     return;
   }
   for (const Json* holder : {&member(reply, "message"), &member(reply, "response"), &reply}) {
+    if (const Json& reuse = member(member(*holder, "reprise"), "reuse");
+        member(reuse, "kind").is_string())
+      counts["reuse"] = reuse;
     for (const char* key : {"usage", "usageMetadata", "timings"}) {
       if (!member(*holder, key).is_object()) continue;
       for (const auto& [name, value] : holder->at(key).items()) {

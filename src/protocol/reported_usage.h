@@ -13,8 +13,8 @@ struct ReportedUsage {
   bool has_cached = false;
 };
 
-/// Copies the fields that count tokens from a whole reply, or from each event of a stream in turn,
-/// into `counts`. That then reads like a whole reply.
+/// Copies the fields that count tokens, and a worker's `reuse`, from a whole reply, or from each
+/// event of a stream in turn, into `counts`. That then reads like a whole reply.
 void gather_usage(const Json& reply, Json& counts);
 
 /// From a whole reply in any of the APIs. None if it counts no prompt.

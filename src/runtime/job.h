@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,13 @@ enum class Ending : uint8_t {
   kFailed,
 };
 
+/// What a job has used of approximate state.
+struct Blended {
+  /// Tokens that came from other positions, and those of them that were computed again.
+  size_t moved_tokens = 0;
+  size_t recomputed_tokens = 0;
+};
+
 struct Outcome {
   Ending ending = Ending::kStopped;
   /// Prompt tokens that the cache had when the job first ran.
@@ -34,6 +42,7 @@ struct Outcome {
   size_t computed_tokens = 0;
   /// The engine's time in the steps that computed them.
   double prefill_ms = 0;
+  std::optional<Blended> blended;
   size_t preemptions = 0;
   /// Tokens at its end for which the cache had no room.
   size_t unsaved_tokens = 0;
@@ -49,8 +58,8 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   virtual ~Listener() = default;
 
-  /// Called once, if the job ever runs, with the prompt tokens that the cache had.
-  virtual void on_start(size_t /*cached_tokens*/) {}
+  /// Called once, if the job ever runs, with what the cache had of its prompt.
+  virtual void on_start(const Outcome& /*so_far*/) {}
   /// Returns whether to go on.
   virtual bool on_token(const Sample& sample) = 0;
   /// Called once, last of all, when the job's pages are already in the cache.
@@ -84,6 +93,8 @@ struct Job {
   /// It computes ahead of a request that may come, and only while no other job is there. It may be
   /// cancelled for newer ones.
   bool ahead = false;
+  /// If set, it may reuse state from other positions, and computes this share of that again.
+  std::optional<double> blend;
 };
 
 }  // namespace reprise

@@ -14,6 +14,7 @@ Geometry geometry_of(const EngineInfo& engine) {
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                  std::optional<disk::Settings> disk, const RemoteSettings& remote)
     : context_(budget.context),
+      blends_(engine.info().blends),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
       remote_(remote.valkey != nullptr

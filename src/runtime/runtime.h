@@ -38,6 +38,7 @@ class Runtime {
   size_t context() const { return context_; }
 
   bool reuses() const { return cache_.reuses(); }
+  bool blends() const { return blends_; }
   const Geometry& geometry() const { return cache_.geometry(); }
 
   /// The jobs arrive together, in this order.
@@ -71,6 +72,7 @@ class Runtime {
   void wake_for_tier();
 
   size_t context_;
+  bool blends_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Job> inbox_;

@@ -152,7 +152,7 @@ void Scheduler::admit() {
     const PrefixCache::Match match = cache_.match(task.reusable());
     if (entry->request != nullptr && 2 * places_taken(entry->request) >= places) continue;
     if (awaits_prefix(task, match.tokens)) continue;
-    if (!has_room(&task, match)) {
+    if (!has_room(&task, task.shared_part(match))) {
       task.abandon_restore();
       // Nothing starts past a task that does not fit, or small ones would starve a large one.
       if (rank < SIZE_MAX) return;
@@ -181,9 +181,7 @@ size_t Scheduler::places_taken(const void* request) const {
 bool Scheduler::awaits_prefix(const Task& task, size_t cached) {
   if (!cache_.reuses()) return false;
   const auto shared_with = [&](const Task& other) {
-    return other.reusable().space == task.reusable().space
-               ? common_prefix(task.reusable().tokens, other.tokens())
-               : 0;
+    return task.can_follow(other) ? common_prefix(task.reusable().tokens, other.tokens()) : 0;
   };
   for (Entry& other : running_) {
     if (other.task.decoding()) continue;
@@ -239,8 +237,9 @@ bool Scheduler::compute() {
   engine_.step(slices);
   const double step_ms = milliseconds_since(start);
   size_t tokens = 0;
-  for (const Slice& slice : slices) tokens += slice.tokens.size();
-  if (!std::ranges::all_of(tasks, &Task::decoding)) cache_.computing().add(tokens, step_ms);
+  for (const Slice& slice : slices) tokens += slice.deviations.empty() ? slice.size() : 0;
+  if (tokens > 0 && !std::ranges::all_of(tasks, &Task::decoding))
+    cache_.computing().add(tokens, step_ms);
   for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i], step_ms);
   return true;
 }

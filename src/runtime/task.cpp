@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "runtime/blend_sources.h"
 
 namespace reprise {
 
@@ -13,6 +14,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       cache_(cache),
       space_(std::move(job.space)),
       ahead_(job.ahead),
+      blend_share_(engine.info().blends ? job.blend : std::nullopt),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_, std::move(job.constraint)),
@@ -20,6 +22,21 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
   if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
   plan_.emplace(engine.info(), tokens_.size(), job.boundaries);
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
+}
+
+bool Task::can_follow(const Task& other) const {
+  return other.space_ == space_ && (!other.is_blended_ || (other.blend_share_ == blend_share_ &&
+                                                           starts_with(tokens_, other.tokens_)));
+}
+
+std::optional<std::string> Task::blend_space() const {
+  return blend_share_ ? reprise::blend_space(cache_, {tokens_, space_}, *blend_share_)
+                      : std::nullopt;
+}
+
+PrefixCache::Match Task::shared_part(const PrefixCache::Match& match) const {
+  const std::optional<std::string> space = blend_space();
+  return space ? cache_.match({reusable().tokens, *space}) : match;
 }
 
 size_t Task::leased_pages() const {
@@ -56,19 +73,42 @@ void Task::start(const PrefixCache::Match& match) {
   const Prefix prefix = reusable().first(match.tokens);
   const PrefixCache::State state = cache_.read(prefix);
   sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
-  lease_ = cache_.acquire(prefix,
-                          ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
-  computed_ = match.tokens;
+  const std::optional<std::string> space = blend_space();
+  is_blended_ = space.has_value();
+  size_t cached = computed_ = match.tokens;
+  if (space) {
+    cached = start_blend(*space);
+  } else {
+    lease_ = cache_.acquire(prefix,
+                            ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
+  }
   decoding_ = false;
   if (plan_) plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
   asked_tiers_ = 0;
   if (outcome_.preemptions > 0) return;
-  outcome_.cached_tokens = computed_;
+  outcome_.cached_tokens = cached;
   outcome_.seen_tokens = std::max(match.seen, seen_in_tiers_);
-  const size_t near = std::min(computed_, before_remote_);
-  outcome_.remote_tokens = computed_ - near;
+  const size_t near = std::min(match.tokens, before_remote_);
+  outcome_.remote_tokens = match.tokens - near;
   outcome_.disk_tokens = near - std::min(near, before_disk_);
-  listener_->on_start(computed_);
+  listener_->on_start(outcome_);
+}
+
+// Returns the tokens that it need not compute.
+size_t Task::start_blend(const std::string& space) {
+  lease_ = cache_.acquire({reusable().tokens, space}, PrefixCache::Purpose::kBlend);
+  const Blend& blend =
+      blend_.emplace(engine_, cache_, *lease_, Prefix{tokens_, space_}, *blend_share_);
+  if (!outcome_.blended) outcome_.blended = {blend.moved_tokens(), blend.recomputed_tokens()};
+  const size_t cached = blend.prefix() + blend.moved_tokens() - blend.recomputed_tokens();
+  settle_blend();
+  return cached;
+}
+
+void Task::settle_blend() {
+  computed_ = blend_->settled();
+  save(computed_, 0);
+  if (blend_->pending() == 0) blend_.reset();
 }
 
 void Task::preempt() {
@@ -96,6 +136,7 @@ void Task::finish() {
 }
 
 size_t Task::longest_slice() const {
+  if (blend_) return blend_->pending();
   if (plan_ && !engine_.info().looks_back)
     return std::min(pending(), plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
@@ -108,6 +149,7 @@ bool Task::promise(size_t position, size_t otherwise) {
 }
 
 Slice Task::slice(size_t count, std::span<float> logits) {
+  if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
   const bool samples = count == pending() && tokens_.size() < max_length_;
   return {sequence_.get(), lease_->pages(), computed_, tokens().subspan(computed_, count),
@@ -115,10 +157,16 @@ Slice Task::slice(size_t count, std::span<float> logits) {
 }
 
 void Task::advance(const Slice& slice, double step_ms) {
-  computed_ += slice.tokens.size();
   if (!decoding_) {
-    outcome_.computed_tokens += slice.tokens.size();
+    outcome_.computed_tokens += slice.deviations.empty() ? slice.size() : 0;
     outcome_.prefill_ms += step_ms;
+  }
+  if (blend_) {
+    blend_->advance(slice.size());
+    return settle_blend();
+  }
+  computed_ += slice.size();
+  if (!decoding_) {
     for (size_t at = slice.position; at < computed_;) {
       at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
       save(at, plan_ ? plan_->demand_at(at) : 0);
@@ -164,6 +212,8 @@ void Task::save(size_t length, double checkpoint_demand) {
 
 void Task::release() {
   restore_.reset();
+  blend_.reset();
+  is_blended_ = false;
   sequence_.reset();
   lease_.reset();
 }

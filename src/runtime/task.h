@@ -9,6 +9,7 @@
 #include "cache/prefix_cache.h"
 #include "cache/restore.h"
 #include "engine/engine.h"
+#include "runtime/blend.h"
 #include "runtime/checkpoint_plan.h"
 #include "runtime/job.h"
 #include "runtime/sampler.h"
@@ -24,6 +25,10 @@ class Task {
   TokenSpan tokens() const { return tokens_; }
   /// The last token is always computed, because the cache holds no logits.
   Prefix reusable() const { return {tokens().first(tokens_.size() - 1), space_}; }
+  /// Whether it could resume from what `other`, which has started, computes.
+  bool can_follow(const Task& other) const;
+  /// What `match` found of its reusable tokens, less the pages that it may have to copy.
+  PrefixCache::Match shared_part(const PrefixCache::Match& match) const;
   bool cancelled() const { return listener_->cancelled(); }
   bool ahead() const { return ahead_; }
   bool ended() const { return ended_; }
@@ -62,6 +67,9 @@ class Task {
   void advance(const Slice& slice, double step_ms);
 
  private:
+  std::optional<std::string> blend_space() const;
+  size_t start_blend(const std::string& space);
+  void settle_blend();
   void sample(std::span<float> logits);
   void save(size_t length, double checkpoint_demand);
   void release();
@@ -70,6 +78,8 @@ class Task {
   PrefixCache& cache_;
   std::string space_;
   bool ahead_;
+  std::optional<double> blend_share_;
+  bool is_blended_ = false;  // Its lease is in a namespace of blended state.
   Tokens tokens_;
   size_t max_length_;
   Sampler sampler_;
@@ -88,6 +98,7 @@ class Task {
   // With an engine that has a context, the lease may lag behind what is computed.
   std::unique_ptr<PrefixCache::Lease> lease_;
   std::unique_ptr<Sequence> sequence_;
+  std::optional<Blend> blend_;
   size_t computed_ = 0;
   bool decoding_ = false;
 };

@@ -34,12 +34,22 @@ struct Generation::Shared {
   size_t seen_tokens = 0;
   size_t unsaved_tokens = 0;
   size_t preemptions = 0;
+  bool is_blended = false;
   bool cancelled = false;
   bool cut_off = false;
   std::string error;
   Fault fault = Fault::kInternal;
   std::optional<Clock::time_point> first_token;
   Clock::time_point last_token;
+
+  // A job that was preempted may first blend when it resumes.
+  void note_blend(const Outcome& outcome) {
+    if (!outcome.blended || std::exchange(is_blended, true)) return;
+    usage.reuse = {{"kind", "blend"},
+                   {"approximate", true},
+                   {"moved_tokens", outcome.blended->moved_tokens},
+                   {"recomputed_tokens", outcome.blended->recomputed_tokens}};
+  }
 };
 
 class Generation::Choice final : public Listener {
@@ -56,10 +66,12 @@ class Generation::Choice final : public Listener {
   /// Once it has ended.
   const Tokens& sampled() const { return sampled_; }
 
-  void on_start(size_t cached_tokens) override {
+  void on_start(const Outcome& so_far) override {
     constexpr int64_t kAnHour = 3600;
-    if (!counts_prompt_) return;
     const std::scoped_lock lock(shared_->mutex);
+    shared_->note_blend(so_far);
+    if (!counts_prompt_) return;
+    const size_t cached_tokens = so_far.cached_tokens;
     shared_->started = true;
     Usage& usage = shared_->usage;
     usage.cached_tokens += cached_tokens;
@@ -102,6 +114,7 @@ class Generation::Choice final : public Listener {
     shared_->computed_tokens += outcome.computed_tokens;
     shared_->prefill_ms = std::max(shared_->prefill_ms, outcome.prefill_ms);
     shared_->preemptions += outcome.preemptions;
+    shared_->note_blend(outcome);
     --shared_->unfinished;
     shared_->changed.notify_one();
   }
@@ -135,7 +148,8 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
     Job job{.prompt = built.tokens,
             .max_tokens = request_->max_tokens,
             .request = shared_.get(),
-            .space = space_};
+            .space = space_,
+            .blend = request_->blend};
     if (local.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
     for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);
@@ -159,6 +173,9 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
     shared_->usage.prompt_tokens += built.tokens.size();
     prompt_ = std::move(built.tokens);
   }
+  if (request_->blend)
+    shared_->usage.reuse =
+        exact_instead(local.runtime.blends() ? "nothing has moved" : "the engine cannot blend");
   replies_.resize(jobs.size());
   shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();
@@ -248,8 +265,9 @@ void Generation::conclude() {
       ahead.prepare(id, request, message, tokens, space);
     };
   }
-  // One whose prefill was cut short would make the next seem evicted.
-  const bool is_computed = shared.usage.cached_tokens + shared.computed_tokens >= prompt_tokens;
+  // One whose prefill was cut short or blended would make the next seem evicted.
+  const bool is_computed =
+      !shared.is_blended && shared.usage.cached_tokens + shared.computed_tokens >= prompt_tokens;
   if (local_.runtime.reuses() && request_->prompts.size() == 1 && is_computed) {
     const auto spell = [&tokenizer = local_.model.tokenizer](TokenSpan tokens) {
       std::string text;
@@ -284,6 +302,7 @@ std::string Generation::measures() const {
                               milliseconds_between(*shared.first_token, shared.last_token));
     }
   }
+  if (shared.is_blended) line += " moved=" + dump_json(usage.reuse.at("moved_tokens"));
   if (shared.disk_tokens > 0) line += fmt::format(" disk={}", shared.disk_tokens);
   if (shared.remote_tokens > 0) line += fmt::format(" remote={}", shared.remote_tokens);
   if (shared.unsaved_tokens > 0) line += fmt::format(" no_room={}", shared.unsaved_tokens);

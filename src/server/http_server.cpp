@@ -144,6 +144,7 @@ void set_reply(httplib::Response& response, HttpResponse reply) {
   } else {
     response.set_content(dump_json(reply.body), "application/json");
   }
+  if (!reply.relayed) response.headers.insert(reply.headers.begin(), reply.headers.end());
   if (!reply.stream) return;
   const std::string type = response.get_header_value("Content-Type", "application/octet-stream");
   response.headers.erase("Content-Type");

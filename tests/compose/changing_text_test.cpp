@@ -1,6 +1,8 @@
 #include "compose/changing_text.h"
 
+#include <fmt/format.h>
 #include "compose/lint.h"
+
 #include "support/property.h"
 
 namespace reprise::testing {

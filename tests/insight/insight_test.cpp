@@ -143,5 +143,17 @@ TEST(Ledger, OneOfFormat1OpensWhole) {
   EXPECT_EQ(ledger.find("", "new").value_or(Record()).layout.at("router"), 2);
 }
 
+TEST(Ledger, OneOfFormat2OpensWhole) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "ledger.db";
+  const Record old{.id = "old", .time = 1000, .usage = {10, 7}, .layout = {{"router", 2}}};
+  Ledger(path, 1 << 20).add("", old);
+  Database(path, 0).script("ALTER TABLE requests DROP COLUMN reuse; PRAGMA user_version = 2");
+  Ledger ledger(path, 1 << 20);
+  ledger.add("", {.id = "new", .time = 1000, .usage = {.reuse = {{"kind", "blend"}}}});
+  EXPECT_EQ(record_json(ledger.find("", "old").value_or(Record())), record_json(old));
+  EXPECT_EQ(ledger.find("", "new").value_or(Record()).usage.reuse.at("kind"), "blend");
+}
+
 }  // namespace
 }  // namespace reprise::testing

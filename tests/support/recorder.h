@@ -48,6 +48,18 @@ struct Rig {
     return recorder;
   }
 
+  std::shared_ptr<Recorder> add_blended(Tokens prompt, size_t max_tokens, double share,
+                                        std::string space = "") {
+    auto recorder = std::make_shared<Recorder>();
+    scheduler.add({.prompt = std::move(prompt),
+                   .sampling = {.seed = 1, .top_logprobs = kTinyVocabulary},
+                   .max_tokens = max_tokens,
+                   .listener = recorder,
+                   .space = std::move(space),
+                   .blend = share});
+    return recorder;
+  }
+
   void finish() {
     while (!scheduler.idle()) scheduler.step();
   }

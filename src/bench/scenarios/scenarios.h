@@ -1,5 +1,5 @@
-// `bench skills`, `tools`, `compaction` and `stabilize`. `ways_table` prints their reports.
-// Failures throw Error.
+// `bench skills`, `tools`, `compaction` and `stabilize`, whose reports `ways_table` prints, and
+// `bench blend`. Failures throw Error.
 #pragma once
 
 #include <cstddef>
@@ -45,5 +45,23 @@ struct StabilizeOptions {
 
 /// The time stands on top of a policy.
 Json run_stabilize(const StabilizeOptions& options);
+
+struct BlendOptions {
+  Launch launch;
+  size_t rounds = 2;
+  size_t source_tokens = 500;
+  /// In each round.
+  size_t questions = 30;
+  /// To recompute, in percent.
+  std::vector<size_t> shares{0, 5, 10, 20, 50, 100};
+  /// Each source is first computed in a request of its own, and not after the others.
+  bool alone = false;
+  /// A file, or empty.
+  std::string plot;
+};
+
+/// Six sources come again in a new order.
+Json run_blend(const BlendOptions& options);
+std::string blend_table(const Json& report);
 
 }  // namespace reprise::bench

@@ -157,6 +157,47 @@ inline void attend(const AttentionSegment& segment, std::span<const AttentionRow
   attend_tiles<kRowsAtOnce>(segment, rows);
 }
 
+template <size_t kRows>
+void heed(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
+          float* shares) {
+  for (; rows.size() >= kRows; rows = rows.subspan(kRows)) {
+    const float* queries[kRows];
+    for (size_t r = 0; r < kRows; ++r) queries[r] = rows[r].query;
+    for (size_t first = 0; first < count; first += kVectorsAtOnce * kLanes) {
+      const Half* keys = keys_at(segment, first) + (first % kPageTokens);
+      Sums<kRows, kVectorsAtOnce> scores;
+      scores.add(queries, 0, segment.head_size, keys, kPageTokens, keys);
+      for (size_t v = 0, at = first; v < kVectorsAtOnce && at < count; ++v, at += kLanes) {
+        Floats sum = hn::LoadN(kFloats, shares + at, count - at);
+        for (size_t r = 0; r < kRows; ++r) {
+          const float* peak_and_sum = rows[r].partial + segment.head_size;
+          const Floats exponent = hn::Sub(scores.sums[r][v], hn::Set(kFloats, peak_and_sum[0]));
+          sum = hn::MulAdd(power_of_two(hn::Max(exponent, hn::Set(kFloats, -60))),
+                           hn::Set(kFloats, 1 / peak_and_sum[1]), sum);
+        }
+        hn::StoreN(sum, kFloats, shares + at, count - at);
+      }
+    }
+  }
+  if constexpr (kRows > 1) {
+    if (!rows.empty()) heed<kRows - 1>(segment, rows, count, shares);
+  }
+}
+
+inline void turn_keys(uint16_t* x, uint16_t* y, float cosine, float sine) {
+  float turned[2][kPageTokens];
+  for (size_t i = 0; i < kPageTokens; i += kLanes) {
+    const Floats a = load_floats(reinterpret_cast<const Half*>(x) + i);
+    const Floats b = load_floats(reinterpret_cast<const Half*>(y) + i);
+    const Floats c = hn::Set(kFloats, cosine);
+    const Floats s = hn::Set(kFloats, sine);
+    hn::StoreU(hn::NegMulAdd(b, s, hn::Mul(a, c)), kFloats, turned[0] + i);
+    hn::StoreU(hn::MulAdd(a, s, hn::Mul(b, c)), kFloats, turned[1] + i);
+  }
+  to_f16(turned[0], kPageTokens, x);
+  to_f16(turned[1], kPageTokens, y);
+}
+
 inline void merge(float* total, const float* partial, size_t head_size) {
   const float peak = std::max(total[head_size], partial[head_size]);
   const auto rescaling = [&](const float* part) {

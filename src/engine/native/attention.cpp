@@ -13,7 +13,7 @@ constexpr size_t kTaskRows = 96;
 // Slices of up to this many tokens are split by segment.
 constexpr size_t kFewTokens = 4;
 
-size_t segments_seen(const Place& place) {
+size_t segments_seen(const PagePlace& place) {
   return ceil_div(place.position + 1, kSegmentTokens);
 }
 
@@ -29,7 +29,7 @@ Attention::Attention(const Config& config, const Kernels& kernels, ThreadPool& p
       scratch_(pool.size(), task_tokens_ * group_ * partial_size_),
       rows_(pool.size(), std::vector<AttentionRow>(task_tokens_ * group_)) {}
 
-void Attention::plan(std::span<const Place> places) {
+void Attention::plan(std::span<const PagePlace> places) {
   places_ = places;
   tasks_.clear();
   slots_.clear();
@@ -62,7 +62,7 @@ void Attention::plan(std::span<const Place> places) {
   partials_.resize(std::max(partials_.size(), slots * partial_size_));
 }
 
-void Attention::store(size_t layer, const Place& place, const float* keys,
+void Attention::store(size_t layer, const PagePlace& place, const float* keys,
                       const float* values) const {
   const size_t size = config_.head_size;
   const size_t column = place.position % kPageTokens;
@@ -129,6 +129,25 @@ void Attention::collect(size_t token, float* out) {
     const float scale = 1 / total[size + 1];
     for (size_t i = 0; i < size; ++i) out[i] = total[i] * scale;
   }
+}
+
+void Attention::heed(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
+                     std::span<float> shares) {
+  const size_t size = config_.head_size;
+  std::vector<AttentionRow> rows;
+  for (size_t head = 0; head < config_.heads; ++head) {
+    for (size_t token = first_token; token < first_token + tokens; ++token)
+      rows.push_back({queries[token] + (head * size), shares.size(), partial(token, head, 0)});
+  }
+  pool_.run(ceil_div(shares.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
+    const std::span rest = shares.subspan(segment * kSegmentTokens);
+    for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
+      kernels_.heed(
+          {places_[first_token].pages, config_.head_offset(layer, kv_head), size, segment},
+          std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
+          std::min(rest.size(), kSegmentTokens), rest.data());
+    }
+  });
 }
 
 float* Attention::partial(size_t token, size_t head, size_t slot) {

@@ -11,12 +11,6 @@
 
 namespace reprise::native {
 
-/// Where one token of a step stands. The tokens of a sequence are consecutive and in order.
-struct Place {
-  PageTable pages;
-  size_t position = 0;
-};
-
 /// Shares a step's attention out among threads.
 ///
 /// A token's result is always its segments merged from first to last. In a prefill, one task runs
@@ -26,11 +20,12 @@ class Attention {
  public:
   Attention(const Config& config, const Kernels& kernels, ThreadPool& pool);
 
-  /// Divides the work for these tokens. They must stay as they are during the calls below.
-  void plan(std::span<const Place> places);
+  /// Divides the work for these tokens, of which a sequence's stand together and in order. They
+  /// must stay as they are during the calls below.
+  void plan(std::span<const PagePlace> places);
 
   /// Writes one token's keys and values, for all KV heads, into its page.
-  void store(size_t layer, const Place& place, const float* keys, const float* values) const;
+  void store(size_t layer, const PagePlace& place, const float* keys, const float* values) const;
 
   /// Scales one token's queries, for all heads, as `run` needs them.
   void scale(float* queries) const;
@@ -40,6 +35,10 @@ class Attention {
 
   /// After `run`, writes a token's result for all heads. Tokens may be collected in parallel.
   void collect(size_t token, float* out);
+
+  /// After they are collected, does for some tokens of one sequence what `Slice::heed` says.
+  void heed(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
+            std::span<float> shares);
 
  private:
   struct Task {
@@ -65,7 +64,7 @@ class Attention {
   size_t group_;
   size_t partial_size_;
   size_t task_tokens_;
-  std::span<const Place> places_;
+  std::span<const PagePlace> places_;
   std::vector<Task> tasks_;
   std::vector<Slots> slots_;
   hwy::AlignedVector<float> partials_;

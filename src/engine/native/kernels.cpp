@@ -28,7 +28,9 @@ const Kernels kKernels = {
     .swiglu = swiglu,
     .gelu = gelu,
     .to_f16 = to_f16,
+    .turn_keys = turn_keys,
     .attend = attend,
+    .heed = heed<kRowsAtOnce>,
     .merge = merge,
 };
 

@@ -90,8 +90,14 @@ struct Kernels {
   void (*gelu)(float* values, size_t size);
   /// Saturates, so the result is finite.
   void (*to_f16)(const float* input, size_t size, uint16_t* out);
+  /// Rotates the pairs that two rows of a page's keys make, in place.
+  void (*turn_keys)(uint16_t* x, uint16_t* y, float cosine, float sine);
   /// `rows` reach into the segment, and are in ascending order of `end`.
   void (*attend)(const AttentionSegment& segment, std::span<const AttentionRow> rows);
+  /// Adds the share of each row's attention that falls on each of the segment's first `count`
+  /// positions. A row's `partial` is its merged result.
+  void (*heed)(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
+               float* shares);
   /// Adds the next segment's partial result to `total`.
   void (*merge)(float* total, const float* partial, size_t head_size);
 };

@@ -8,6 +8,7 @@
 
 #include "engine/native/attention.h"
 #include "engine/native/config.h"
+#include "engine/native/moving.h"
 #include "engine/native/rope.h"
 #include "engine/native/weights.h"
 
@@ -16,6 +17,8 @@ namespace {
 
 constexpr size_t kMaxStepTokens = 256;
 constexpr size_t kMaxSequences = 64;
+// The first layer whose keys and values depend on the tokens before.
+constexpr size_t kProbedLayer = 1;
 
 class NativeEngine final : public Engine {
  public:
@@ -31,6 +34,7 @@ class NativeEngine final : public Engine {
             .arithmetic = fmt::format("native {} {} {} {}", engine_build(), kernels.name,
                                       ggml_version(), ggml_commit()),
             .page = config_.page(),
+            .blends = true,
             .weight_bytes = weights_.packed.bytes,
             .host_bytes = weights_.packed.bytes,
             .vocabulary = weights_.embedding.rows,
@@ -52,14 +56,32 @@ class NativeEngine final : public Engine {
     attention_.plan(places_);
     for (size_t index = 0; index < config_.layers; ++index) {
       write_keys_and_values(index);
-      if (index + 1 == config_.layers) keep_tokens_with_logits();
+      if (index + 1 == config_.layers) {
+        keep_tokens([](const Wanted& wanted) { return wanted.logits != nullptr; });
+      } else if (index == probed_layer()) {
+        keep_tokens([](const Wanted& wanted) { return wanted.deviation == nullptr; });
+      }
+      if (places_.empty()) return;
       attend(index);
       feed_forward(weights_.layers[index]);
     }
     unembed();
   }
 
+  void move(PagePlace from, PagePlace to, size_t count) override {
+    move_state(from, to, count, config_, rope_, kernels_, pool_);
+  }
+
  private:
+  // Where a token's results go, if anywhere.
+  struct Wanted {
+    float* logits = nullptr;
+    float* deviation = nullptr;
+    std::span<float> heed;
+  };
+
+  size_t probed_layer() const { return std::min(kProbedLayer, config_.layers - 1); }
+
   template <class Body>
   void for_each_token(const Body& body) {
     // Neighbouring tokens share cache lines of a page's keys, so they go to one thread.
@@ -88,13 +110,15 @@ class NativeEngine final : public Engine {
   void embed(std::span<const Slice> slices) {
     places_.clear();
     tokens_.clear();
-    logits_.clear();
+    wanted_.clear();
     for (const Slice& slice : slices) {
-      const size_t silent = slice.tokens.size() - (slice.logits.size() / info_.vocabulary);
-      for (size_t i = 0; i < slice.tokens.size(); ++i) {
-        places_.push_back({slice.pages, slice.position + i});
-        tokens_.push_back(slice.tokens[i]);
-        logits_.push_back(i < silent ? nullptr : &slice.logits[(i - silent) * info_.vocabulary]);
+      const size_t silent = slice.size() - (slice.logits.size() / info_.vocabulary);
+      for (size_t i = 0; i < slice.size(); ++i) {
+        const size_t offset = slice.offsets.empty() ? i : slice.offsets[i];
+        places_.push_back({slice.pages, slice.position + offset});
+        tokens_.push_back(slice.tokens[offset]);
+        wanted_.push_back({i < silent ? nullptr : &slice.logits[(i - silent) * info_.vocabulary],
+                           slice.deviations.empty() ? nullptr : &slice.deviations[i], slice.heed});
       }
     }
     for_each_token([&](size_t t) {
@@ -126,22 +150,27 @@ class NativeEngine final : public Engine {
       prepare_heads(queries_[t], config_.heads, layer.query_norm, angles);
       prepare_heads(keys_[t], config_.kv_heads, layer.key_norm, angles);
       attention_.scale(queries_[t]);
+      if (wanted_[t].deviation != nullptr && index == probed_layer())
+        *wanted_[t].deviation = deviation(values_[t], places_[t], index, config_);
       attention_.store(index, places_[t], keys_[t], values_[t]);
     });
   }
 
   // Once its last keys and values are written, a token matters only for its logits.
-  void keep_tokens_with_logits() {
+  template <class Test>
+  void keep_tokens(Test is_needed) {
     size_t kept = 0;
     for (size_t t = 0; t < places_.size(); ++t) {
-      if (logits_[t] == nullptr) continue;
+      if (!is_needed(wanted_[t])) continue;
       if (kept != t) {
         std::copy_n(residual_[t], residual_.size(), residual_[kept]);
         std::copy_n(queries_[t], queries_.size(), queries_[kept]);
+        std::copy_n(angles_[t], angles_.size(), angles_[kept]);
       }
       places_[kept] = places_[t];
-      logits_[kept++] = logits_[t];
+      wanted_[kept++] = wanted_[t];
     }
+    if (kept == places_.size()) return;
     places_.resize(kept);
     attention_.plan(places_);
   }
@@ -153,11 +182,21 @@ class NativeEngine final : public Engine {
       attention_.collect(t, attended_[t]);
       attended_.finish(t);
     });
+    // The first layers attend by position more than by meaning.
+    if (index >= config_.layers / 3) note_heed(index);
     project(attended_, {{layer.output.matrix, update_}});
     for_each_token([&](size_t t) {
       add_to_residual(t, layer.output);
       normalize(t, layer.mlp_norm);
     });
+  }
+
+  void note_heed(size_t layer) {
+    for (size_t first = 0, end = 0; first < places_.size(); first = end) {
+      const std::span<float> shares = wanted_[first].heed;
+      while (end < places_.size() && wanted_[end].heed.data() == shares.data()) ++end;
+      if (!shares.empty()) attention_.heed(layer, queries_, first, end - first, shares);
+    }
   }
 
   // Ends by normalising the residual for whatever reads it next.
@@ -180,7 +219,7 @@ class NativeEngine final : public Engine {
 
   void unembed() {
     project(normed_, {{weights_.unembedding, scores_}});
-    for_each_token([&](size_t t) { std::copy_n(scores_[t], info_.vocabulary, logits_[t]); });
+    for_each_token([&](size_t t) { std::copy_n(scores_[t], info_.vocabulary, wanted_[t].logits); });
   }
 
   Rows rows(size_t size) const { return {kMaxStepTokens, size}; }
@@ -197,9 +236,9 @@ class NativeEngine final : public Engine {
   Attention attention_{config_, kernels_, pool_};
 
   // For each token of the step.
-  std::vector<Place> places_;
+  std::vector<PagePlace> places_;
   Tokens tokens_;
-  std::vector<float*> logits_;
+  std::vector<Wanted> wanted_;
   Rows angles_ = rows(config_.head_size);
   Rows residual_ = rows(config_.width);
   Rows update_ = rows(config_.width);

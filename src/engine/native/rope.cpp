@@ -71,6 +71,17 @@ void Rope::angles(size_t position, float* out) const {
   }
 }
 
+std::vector<Rope::Turn> Rope::turns(double positions) const {
+  const size_t pairs = frequencies_.size();
+  std::vector<Turn> all;
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    const double angle = positions * frequencies_[pair];
+    all.push_back({halves_ ? pair : 2 * pair, halves_ ? pairs + pair : (2 * pair) + 1,
+                   static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
+  }
+  return all;
+}
+
 void Rope::rotate(const float* angles, float* head) const {
   const size_t pairs = frequencies_.size();
   const auto turn = [&](size_t pair, float& x, float& y) {

@@ -225,6 +225,7 @@ Rounds::Sent Gateway::send(Api api, HttpRequest http, Rounds::Order order) {
   if (!order.is_first) remove_header(http.headers, "idempotency-key");
   transit.body = dump_json(order.body);
   transit.ends_in_passing = order.ends_in_passing;
+  transit.asks_to_blend = order.asks_to_blend;
   transit.layout = std::move(order.layout);
   return {std::make_shared<Leg>(upstream_, &witness_, http, std::move(transit)), hides_usage};
 }

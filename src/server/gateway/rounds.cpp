@@ -63,7 +63,7 @@ Json reply_json(Leg& leg) {
 
 Request Rounds::read(Api api, Json& body) {
   const Field fields(body);
-  Request request{.layout = read_layout(fields["reprise"])};
+  Request request{.blend = read_blend(fields["reprise"]), .layout = read_layout(fields["reprise"])};
   Conversation conversation = read_foreign_conversation(api, body);
   if (conversation.messages.empty()) fields[list_key(api)].refuse("must have at least one message");
   // Nothing can come before what either of these holds.
@@ -193,7 +193,7 @@ Rounds::Sent Rounds::next_round(bool is_read) {
   Json layout = composition_.report();
   if (rounds_ > 0) layout["round_of"] = id_;
   return dispatch_({std::move(body), request.conversation()->passing > 0, std::move(layout),
-                    rounds_++ == 0, is_read});
+                    rounds_++ == 0, is_read, false, request.blend.has_value()});
 }
 
 std::unique_ptr<Splicer> Rounds::new_splicer() const {

@@ -27,6 +27,7 @@ class Rounds : public std::enable_shared_from_this<Rounds> {
     bool is_read = false;
     /// It asks for a whole reply, whatever the client did.
     bool is_summary = false;
+    bool asks_to_blend = false;
   };
   struct Sent {
     std::shared_ptr<Leg> leg;

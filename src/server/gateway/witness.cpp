@@ -85,6 +85,9 @@ void Witness::process(Transit& transit) {
   record.counts = Counts::kNone;
   if (reported) record.counts = reported->has_cached ? Counts::kAll : Counts::kNoCache;
   record.usage = reported ? reported->usage : Usage();
+  record.usage.reuse = member(transit.counts, "reuse");
+  if (transit.asks_to_blend && record.usage.reuse.is_null())
+    record.usage.reuse = exact_instead("the upstream has not blended");
   if (record.counts != Counts::kAll) record.costs.reset();
   if (record.usage.cached_tokens > 0) record.tier = "upstream";
   if (record.counts == Counts::kNoCache) {

@@ -23,6 +23,7 @@ struct Transit {
   std::string body;
   bool ends_in_passing = false;
   Json layout;
+  bool asks_to_blend = false;
 
   /// In Unix milliseconds.
   int64_t started_ms = 0;

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "cache/prefix_cache.h"
+#include "engine/engine.h"
+
+namespace reprise {
+
+/// Fills a sequence's pages from passages that were computed after other text. It moves them into
+/// place and computes a share of their tokens again, as CacheBlend does. It chooses those by how
+/// far they deviate, times the attention that the question pays them.
+class Blend {
+ public:
+  /// `lease` is in the prompt's `blend_space`, and gets pages for all of it, which must be
+  /// available. It must outlive this.
+  Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt, double share);
+
+  /// The tokens that were cached at their own positions.
+  size_t prefix() const { return begin_; }
+  size_t moved_tokens() const { return moved_.size(); }
+  size_t recomputed_tokens() const { return recomputed_; }
+
+  /// The pages are final up to here.
+  size_t settled() const;
+  /// How many tokens its next slice may have. None when it is done.
+  size_t pending() const { return positions_.size() - done_; }
+  Slice slice(TokenSpan prompt, size_t count);
+  void advance(size_t count);
+
+ private:
+  enum class Stage : uint8_t {
+    /// The first layers of all tokens.
+    kProbe,
+    /// The tokens between the passages.
+    kGaps,
+    /// The prompt's last tokens, for their attention alone.
+    kQuestion,
+    /// The chosen tokens.
+    kRepair,
+  };
+
+  void move_passages(Engine& engine, PrefixCache& cache, Prefix prompt);
+  void enter(Stage stage);
+  void choose();
+
+  PrefixCache::Lease& lease_;
+  // From the end of the prefix to that of the last passage.
+  size_t begin_ = 0;
+  size_t end_ = 0;
+  // These three hold positions.
+  std::vector<size_t> moved_;
+  std::vector<size_t> gaps_;
+  std::vector<size_t> positions_;  // Of the stage's tokens, ascending.
+  size_t done_ = 0;
+  Stage stage_ = Stage::kProbe;
+  size_t recomputed_ = 0;
+  size_t question_tokens_ = 0;
+  // By position.
+  std::vector<float> deviations_;
+  std::vector<float> heed_;
+  std::vector<size_t> offsets_;
+};
+
+}  // namespace reprise
