@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kCandidates = 16;
 // Where another entry is nearly as close, the question may be either.
 constexpr float kMargin = 0.03F;
-constexpr float kLeastEntailment = 0.5F;
+constexpr float kLeastEntailment = 0.7F;
 
 }  // namespace
 
@@ -76,20 +76,25 @@ void AnswerCache::choose(std::vector<Candidate> candidates, Lookup& lookup) {
   if (lookup.nearest_similarity < least_similarity_) return;
 
   // Embeddings hardly see a number or a swap, so those that differ in one are no rivals.
-  Candidate* best = nullptr;
-  for (Candidate& candidate : candidates) {
-    if (candidate.place.similarity < lookup.nearest_similarity - kMargin) break;
+  std::erase_if(candidates, [&](const Candidate& candidate) {
     const char* difference = compare_wording(candidate.entry.question, lookup.question);
-    if (&candidate == &candidates.front() && difference != nullptr) lookup.reason = difference;
-    if (difference != nullptr) continue;
-    if (std::exchange(best, &candidate) != nullptr) {
-      lookup.reason = "ambiguous";
-      return;
-    }
+    if (difference != nullptr && candidate.entry.id == lookup.nearest_id)
+      lookup.reason = difference;
+    return difference != nullptr;
+  });
+  auto best = std::ranges::find_if(candidates, [&](const Candidate& candidate) {
+    return have_same_words(candidate.entry.question, lookup.question);
+  });
+  if (best == candidates.end()) {
+    best = candidates.begin();
+    const auto is_close = [&](size_t index) {
+      return index < candidates.size() &&
+             candidates[index].place.similarity >= lookup.nearest_similarity - kMargin;
+    };
+    if (!is_close(0) || best->place.similarity < least_similarity_) return;
+    lookup.reason = is_close(1) ? "ambiguous" : "meaning";
+    if (is_close(1) || !is_entailed_both_ways(best->entry.question, lookup.question)) return;
   }
-  if (best == nullptr || best->place.similarity < least_similarity_) return;
-  lookup.reason = "meaning";
-  if (!is_entailed_both_ways(best->entry.question, lookup.question)) return;
   store_.note_use(best->place.number);
   lookup.similarity = best->place.similarity;
   lookup.hit = std::move(best->entry);
@@ -99,7 +104,6 @@ void AnswerCache::choose(std::vector<Candidate> candidates, Lookup& lookup) {
 bool AnswerCache::is_entailed_both_ways(std::string_view a, std::string_view b) {
   drop_common_sentences(a, b);
   if (a.empty() || b.empty()) return false;
-  if (have_same_words(a, b)) return true;
   if (a.size() > b.size()) std::swap(a, b);  // This way fails more often.
   return verifier_.entailment(a, b) >= kLeastEntailment &&
          verifier_.entailment(b, a) >= kLeastEntailment;

@@ -1,5 +1,7 @@
 #include "answers/store.h"
 
+#include <spdlog/spdlog.h>
+
 #include <utility>
 
 #include "base/digest.h"
@@ -28,14 +30,31 @@ constexpr const char* kAnswersSchema = R"(
   END;
 )";
 
+// It holds nothing that cannot be asked again.
+Database open_answers(const std::filesystem::path& path) {
+  try {
+    Database database = open_store(path, {kAnswersSchema});
+    database.run("SELECT (SELECT count(*) FROM answers) + (SELECT count(*) FROM tenants)");
+    return database;
+  } catch (const DatabaseDamaged& damage) {
+    spdlog::warn("answers: all are dropped, because {}", damage.what());
+  }
+  Store::destroy(path);
+  return open_store(path, {kAnswersSchema});
+}
+
 }  // namespace
+
+void Store::destroy(const std::filesystem::path& path) {
+  for (const char* suffix : {"", "-wal", "-shm"}) std::filesystem::remove(path.string() + suffix);
+}
 
 std::filesystem::path Store::path_in(const std::filesystem::path& cache_folder) {
   return cache_folder / "answers" / "answers.db";
 }
 
 Store::Store(const std::filesystem::path& path, Limits limits, std::function<int64_t()> now)
-    : limits_(limits), now_(std::move(now)), database_(open_store(path, {kAnswersSchema})) {
+    : limits_(limits), now_(std::move(now)), database_(open_answers(path)) {
   drop_expired();
 }
 

@@ -34,7 +34,10 @@ class Store {
 
   static std::filesystem::path path_in(const std::filesystem::path& cache_folder);
 
-  /// With an empty path it lives in memory. `now` gives Unix seconds.
+  static void destroy(const std::filesystem::path& path);
+
+  /// One that is plainly damaged is made anew. With an empty path it lives in memory. `now` gives
+  /// Unix seconds.
   Store(const std::filesystem::path& path, Limits limits, std::function<int64_t()> now);
 
   /// The first answer to a question stays. Without an embedding, only its very words find it.

@@ -15,7 +15,8 @@ using Words = std::vector<Word>;
 // Both models know English alone.
 bool is_english(const Words& words) {
   constexpr std::string_view kCommon =
-      "the what how why which who when where of to for from with about and you your my this that "
+      "the what whats how why which who when where of to for from with about and you your my this "
+      "that "
       "it is are can does should";
   return std::ranges::any_of(words, [&](const Word& word) { return is_among(word.text, kCommon); });
 }
@@ -108,13 +109,52 @@ bool differ_in_prefix(std::string_view a, std::string_view b) {
   return false;
 }
 
+// Such as "prednisone" and "prednisolone", but not "create" and "creation".
+bool only_look_alike(std::string_view a, std::string_view b) {
+  constexpr size_t kLeastCommon = 3;
+  const size_t head = common_prefix_size(a, b);
+  const size_t tail = common_suffix_size(a.substr(head), b.substr(head));
+  const auto is_ending = [](std::string_view rest) {
+    return rest.empty() ||
+           is_among(rest, "able al ally ation e ed er es ied ies ing ion ive ize ly ment s y");
+  };
+  for (size_t root = head; root >= kLeastCommon; --root) {
+    if (is_ending(a.substr(root)) && is_ending(b.substr(root))) return false;
+  }
+  constexpr size_t kLongestEnding = 5;
+  return (head > 0 || tail >= kLongestEnding) && head + tail >= kLeastCommon &&
+         5 * (head + tail) >= 3 * std::min(a.size(), b.size()) + 2;
+}
+
+// Then its very words are the subject, and not only their meaning.
+bool is_about_language(const Words& words) {
+  constexpr std::string_view kCues =
+      "translate translation spell spelling grammar grammatical proofread rephrase rewrite polite "
+      "pronounce rhyme rhymes synonym synonyms antonym word letters mean";
+  return std::ranges::any_of(words, [&](const Word& word) { return is_among(word.text, kCues); });
+}
+
+// But for its first capital and its last mark.
+std::string as_typed(std::string_view text) {
+  text = trim(text.substr(0, text.find_last_not_of(".?! ") + 1));
+  return lowercase(text.substr(0, 1)).append(text.substr(text.empty() ? 0 : 1));
+}
+
+Words own_words(Words words, const Words& other) {
+  std::erase_if(words, [&](const Word& word) { return has_stem(other, word.stem); });
+  return words;
+}
+
 // Whether a word that only one has stands against a word that only the other has.
 bool have_opposites(const Words& a, const Words& b) {
-  for (const Word& one : a) {
-    if (has_stem(b, one.stem)) continue;
-    for (const Word& other : b) {
-      if (!has_stem(a, other.stem) &&
-          (are_of_other_sides(one.text, other.text) || differ_in_prefix(one.stem, other.stem)))
+  const Words only_a = own_words(a, b);
+  const Words only_b = own_words(b, a);
+  // Among many new words, some look alike by chance.
+  const bool are_few = only_a.size() + only_b.size() <= 4;
+  for (const Word& one : only_a) {
+    for (const Word& other : only_b) {
+      if (are_of_other_sides(one.text, other.text) || differ_in_prefix(one.stem, other.stem) ||
+          (are_few && only_look_alike(one.text, other.text)))
         return true;
     }
   }
@@ -140,6 +180,8 @@ const char* compare_wording(std::string_view a, std::string_view b) {
   if (differ_in(kLiteral) || lacks_quotation(a, b) || lacks_quotation(b, a) ||
       formulas_of(one, a) != formulas_of(other, b))
     return "literal";
+  if ((is_about_language(one) || is_about_language(other)) && as_typed(a) != as_typed(b))
+    return "literal";
   if (differ_in(kName)) return "name";
   if (stems_of(one, kNegation) != stems_of(other, kNegation)) return "negation";
   if (have_opposites(one, other)) return "opposite";
@@ -154,7 +196,9 @@ bool have_same_words(std::string_view a, std::string_view b) {
     for (Word& word : read_words(text)) {
       const bool is_short_is = word.text == "s" && !words.empty() &&
                                is_among(words.back(), "what who how where it that there");
-      words.push_back(is_short_is ? "is" : std::move(word.text));
+      if (word.text == "whats") words.emplace_back("what");
+      words.push_back(is_short_is || word.text == "whats" ? "is" : std::move(word.text));
+      if (is_among(words.back(), "please thanks")) words.pop_back();
     }
     return words;
   };

@@ -9,7 +9,7 @@ namespace reprise::answers {
 /// "name", "negation", "opposite" or "order".
 const char* compare_wording(std::string_view a, std::string_view b);
 
-/// Whether they differ in no more than letter case, punctuation and contractions.
+/// Whether they differ in no more than letter case, punctuation, contractions and courtesies.
 bool have_same_words(std::string_view a, std::string_view b);
 
 /// Leaves out the whole sentences that both start or end with.

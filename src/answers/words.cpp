@@ -21,7 +21,11 @@ constexpr std::array<std::string_view, 21> kNumberWords = {
     "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"};
 constexpr std::string_view kOtherNumbers =
     "thirty forty fifty sixty seventy eighty ninety hundred thousand million billion half twice "
-    "second third fourth fifth";
+    "second third fourth fifth ii iii iv vi vii viii ix xi xii xiii xiv xv xvi";
+// They are names in any letter case.
+constexpr std::string_view kCalendar =
+    "january february march april june july august september october november december monday "
+    "tuesday wednesday thursday friday saturday sunday today tomorrow yesterday";
 
 bool is_digit(char c) {
   return c >= '0' && c <= '9';
@@ -78,6 +82,7 @@ std::string stem_of(std::string word) {
 // or a slash joins.
 size_t word_size(std::string_view text) {
   size_t size = std::min(text.find_first_not_of('-'), text.size());
+  if (size + 1 < text.size() && text[size] == '.' && is_digit(text[size + 1])) ++size;
   while (size < text.size() && is_letter(text[size])) {
     ++size;
     const bool goes_on = size + 1 < text.size() && is_letter(text[size + 1]);
@@ -107,8 +112,8 @@ bool is_sign(std::string_view text, size_t at) {
 
 Word classify(std::string_view given, bool starts_sentence) {
   std::string text = lowercase(given);
-  const std::string_view bare = given.substr(std::min(given.find_first_not_of('-'), given.size()));
-  if (!bare.empty() && is_digit(bare.front())) return {text, text, Kind::kNumber};
+  const std::string_view bare = given.substr(std::min(given.find_first_not_of("-."), given.size()));
+  if (!bare.empty() && is_digit(bare.front())) return {text, std::string(given), Kind::kNumber};
   if (const auto* word = std::ranges::find(kNumberWords, text); word != kNumberWords.end())
     return {text, std::to_string(word - kNumberWords.begin()), Kind::kNumber};
   if (is_among(text, kOtherNumbers)) return {text, text, Kind::kNumber};
@@ -117,10 +122,22 @@ Word classify(std::string_view given, bool starts_sentence) {
         return std::isalpha(static_cast<unsigned char>(c)) == 0 || is_foreign(c);
       }))
     return {text, text, Kind::kLiteral};
+  // With no vowel, it is an abbreviation.
+  if (text.size() > 1 && text.find_first_of("aeiouy") == std::string::npos)
+    return {text, text, Kind::kLiteral};
   if (is_among(text, kNegations)) return {text, "not", Kind::kNegation};
   const bool is_name = std::ranges::any_of(given.substr(starts_sentence ? 1 : 0), is_upper);
-  if (is_name && given != "I") return {text, stem_of(text), Kind::kName};
+  if ((is_name && given != "I") || is_among(text, kCalendar))
+    return {text, stem_of(text), Kind::kName};
   return {text, stem_of(text), is_among(text, kGrammarWords) ? Kind::kGrammar : Kind::kPlain};
+}
+
+// The word after a number says what it counts. In a short one, letter case may too.
+void note_unit(std::string_view given, Word& word) {
+  constexpr size_t kLongestSymbol = 4;
+  if (word.kind != Kind::kPlain && word.kind != Kind::kName && word.kind != Kind::kLiteral) return;
+  word.kind = Kind::kLiteral;
+  if (given.size() <= kLongestSymbol && lowercase(given) != given) word.stem = given;
 }
 
 }  // namespace
@@ -143,9 +160,12 @@ std::vector<Word> read_words(std::string_view given) {
     size_t size = rest.front() == '-' && at > 0 && is_letter(text[at - 1]) ? 0 : word_size(rest);
     if (size > 0 && !is_letter(rest[size - 1])) size = 0;
     if (size > 0) {
+      const bool follows_number = at > 1 && text[at - 1] == ' ' && !words.empty() &&
+                                  words.back().kind == Kind::kNumber && is_letter(text[at - 2]);
       // "No, it is not" negates once.
       if (!starts_sentence || lowercase(rest.substr(0, 3)) != "no,")
         words.push_back(classify(rest.substr(0, size), starts_sentence));
+      if (follows_number) note_unit(rest.substr(0, size), words.back());
       starts_sentence = false;
     } else if (is_sign(text, at)) {
       words.push_back({{rest.front()}, {rest.front()}, Kind::kSign});

@@ -11,10 +11,22 @@
 namespace reprise::bench {
 namespace {
 
+bool read_label(const std::string& text) {
+  const std::string label = lowercase(text);
+  if (label == "1" || label == "1.0" || label == "true") return true;
+  if (label == "0" || label == "0.0" || label == "false") return false;
+  throw Error("its label is not 0 or 1");
+}
+
 Pair json_pair(const Json& item) {
-  if (!member(item, "origin").is_string() || !member(item, "similar").is_string())
+  const Json& stored = member(item, item.contains("sentence1") ? "sentence1" : "origin");
+  const Json& asked = member(item, item.contains("sentence2") ? "sentence2" : "similar");
+  if (!stored.is_string() || !asked.is_string())
     throw Error("a pair needs the texts 'origin' and 'similar'");
-  return {item.at("origin"), item.at("similar")};
+  Pair pair{stored, asked};
+  if (const Json& label = member(item, "label"); !label.is_null())
+    pair.label = read_label(label.is_string() ? label.get<std::string>() : dump_json(label));
+  return pair;
 }
 
 // A spreadsheet quotes a cell that has quotes, and doubles those.
@@ -42,10 +54,7 @@ class Columns {
   Pair read(std::string_view line) const {
     const std::vector<std::string> row = cells(line);
     if (row.size() <= std::ranges::max(places_)) throw Error("it has too few columns");
-    const std::string label = lowercase(row[places_[2]]);
-    const bool is_same = label == "1" || label == "true";
-    if (!is_same && label != "0" && label != "false") throw Error("its label is not 0 or 1");
-    return {row[places_[0]], row[places_[1]], is_same};
+    return {row[places_[0]], row[places_[1]], read_label(row[places_[2]])};
   }
 
  private:
@@ -67,7 +76,8 @@ std::vector<Pair> read_pairs(const std::string& file) {
   std::string array;
   read_lines(file, [&](const Line& line) {
     try {
-      if (line.too_long || !is_utf8(line.text)) throw Error("it is too long, or not UTF-8");
+      if (line.too_long) throw Error("it is too long");
+      if (!is_utf8(line.text)) throw Error("it is not UTF-8; save the file as that");
       if (columns) {
         pairs.push_back(columns->read(line.text));
       } else if (!array.empty() || trim(line.text).starts_with('[')) {

@@ -15,7 +15,8 @@ struct Pair {
 };
 
 /// Reads a JSON array or JSON Lines of `origin` and `similar`, or tab-separated columns that are
-/// named `sentence1`, `sentence2` and `label`. Either may be gzipped. Throws Error.
+/// named `sentence1`, `sentence2` and `label`. Either may be gzipped, and JSON may have those
+/// names too. Throws Error.
 std::vector<Pair> read_pairs(const std::string& file);
 
 }  // namespace reprise::bench

@@ -142,12 +142,12 @@ std::string semantic_table(const Json& report) {
   const Json& times = report.at("lookup_ms");
   std::string text = fmt::format(
       "{} pairs: {} hits ({:.1f}%), {} wrong ({:.1f}% of hits, {:.1f}% of pairs)\n"
-      "A lookup among {} entries: {:.1f} ms at the median, {:.1f} ms at p99\nMisses:",
+      "A lookup among {} entries: {:.1f} ms at the median, {:.1f} ms at p99\nMisses: {}",
       pairs, hits, 100 * hits / pairs, wrong, 100 * wrong / std::max(hits, 1.0),
       100 * wrong / pairs, dump_json(report.at("entries")), times.at("median").get<double>(),
-      times.at("p99").get<double>());
+      times.at("p99").get<double>(), pairs - hits);
   for (const auto& [reason, count] : report.at("misses").items())
-    text += fmt::format(" {} {}", reason, dump_json(count));
+    text += fmt::format(", {} {}", reason, dump_json(count));
   constexpr const char* kRow = "\n{:<12}{:>10}{:>8}{:>18}{:>8}";
   text += '\n' + fmt::format(kRow, "similarity", "hits", "wrong", "threshold alone", "wrong");
   for (const Json& row : report.at("curve")) {

@@ -41,10 +41,15 @@ size_t bytes_under(const fs::path& folder) {
 size_t stored_answers(const fs::path& cache_folder, bool clears) {
   const fs::path path = answers::Store::path_in(cache_folder);
   if (!fs::exists(path)) return 0;
-  answers::Store store(path, {}, unix_seconds);
-  const size_t count = store.count();
-  if (clears) store.clear();
-  return count;
+  try {
+    answers::Store store(path, {}, unix_seconds);
+    const size_t count = store.count();
+    if (clears) store.clear();
+    return count;
+  } catch (const DatabaseDamaged&) {
+    if (clears) answers::Store::destroy(path);
+    return 0;
+  }
 }
 
 std::string local_time(std::time_t time) {

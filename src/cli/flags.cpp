@@ -86,7 +86,10 @@ void add_matching(CLI::App& command, answers::Options& options) {
   command
       .add_option("--semantic-similarity", options.similarity,
                   "The least at which a stored question is verified")
-      ->check(CLI::Range(0.5F, 1.0F).description(""))
+      ->check([](const std::string& text) {
+        const double value = std::strtod(text.c_str(), nullptr);
+        return value >= 0.5 && value <= 1 ? "" : "must be from 0.5 to 1";
+      })
       ->capture_default_str();
   command.add_option("--semantic-embedder", options.embedder, "A BERT's folder or owner/repo")
       ->capture_default_str();

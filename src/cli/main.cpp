@@ -107,7 +107,7 @@ void add_cache(CLI::App& app) {
   set_report(
       add("stats", "Sum up the folder"), [folder] { return cache_stats(folder()); },
       cache_stats_table);
-  CLI::App& clear = add("clear", "Remove all pages and checkpoints");
+  CLI::App& clear = add("clear", "Remove all pages, checkpoints and stored answers");
   auto also = std::make_shared<AlsoClear>();
   clear.add_flag("--handles", also->handles, "Remove all tenants' handles too");
   clear.add_flag("--responses", also->responses, "Remove all stored responses too");

@@ -20,7 +20,8 @@ const char* obstacle_in(Api api, const Json& body) {
   const Json& own = member(body, "reprise");
   const Json& gemini =
       member(body, body.contains("generation_config") ? "generation_config" : "generationConfig");
-  if (member(own, "semantic") == false) return "declined";
+  if (member_or<Json>(own, "semantic", true) != true || member(own, "reuse") == "exact")
+    return "declined";
   if (api == Api::kCompletions) return "prompt";
   if (has_any(body, {"tools", "functions", "mcp_servers", "web_search_options"})) return "tools";
   // A handle may hold turns too.
@@ -82,7 +83,11 @@ void PlainReply::take(const Json& reply_or_event) {
     for (const Json& chunk : data) take(chunk);
     return;
   }
-  is_plain_ &= !Event{"", data}.is_error();
+  // One that is approximate already would lose its mark.
+  const Json& mark =
+      member(member(data.contains("response") ? data.at("response") : data, "reprise"), "reuse");
+  is_plain_ &= !Event{"", data}.is_error() && !has_any(data, {"citations"}) &&
+               !has_any(mark, {"approximate"});
   for (const Json& choice : member(data, "choices")) take_chat(choice);
   for (const Json& candidate : member(data, "candidates")) take_gemini(candidate);
   if (api_ == Api::kMessages) take_message(data);

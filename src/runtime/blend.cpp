@@ -11,8 +11,6 @@
 namespace reprise {
 namespace {
 
-constexpr size_t kMostQuestionTokens = 64;
-
 std::vector<std::byte*> pages_up_to(const PageNode* last) {
   std::vector<std::byte*> pages;
   for (; last->parent != nullptr; last = last->parent) pages.push_back(last->page);
@@ -33,7 +31,7 @@ Blend::Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Pref
     : lease_(lease) {
   move_passages(engine, cache, prompt);
   recomputed_ = static_cast<size_t>(std::round(share * static_cast<double>(moved_.size())));
-  question_tokens_ = std::min(prompt.tokens.size() - end_, kMostQuestionTokens);
+  question_tokens_ = std::min(prompt.tokens.size() - end_, kQuestionTokens);
   deviations_.resize(end_);
   heed_.resize(end_);
   // With none or all of them to compute, there is nothing to choose.

@@ -12,8 +12,6 @@ namespace {
 
 // Attention rests on a sequence's first tokens, whose state is like no other's.
 constexpr size_t kSinkTokens = 4;
-// The question is computed in full, even if it was asked before.
-constexpr size_t kLastTokens = 32;
 // A template may open a reply with a few tokens that later prompts lack.
 constexpr size_t kHeaderTokens = 4;
 
@@ -25,7 +23,7 @@ std::string blend_family(std::string_view exact_space) {
 
 // Blended pages serve only where no exact ones do, so errors do not pile up.
 std::vector<Passage> find_sources(const PrefixCache& cache, Prefix prompt, size_t first) {
-  prompt = prompt.first(prompt.tokens.size() - std::min(prompt.tokens.size(), kLastTokens));
+  prompt = prompt.first(prompt.tokens.size() - std::min(prompt.tokens.size(), kQuestionTokens));
   first = std::max(first, kSinkTokens);
   const std::string family = blend_family(prompt.space);
   std::vector<Passage> sources;

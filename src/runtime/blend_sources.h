@@ -10,7 +10,10 @@
 
 namespace reprise {
 
-/// The passages of a whole `prompt` from `first` on, in order. Its last tokens are in none.
+/// A prompt's last tokens stand for its question. They are computed even if it was asked before.
+constexpr size_t kQuestionTokens = 32;
+
+/// The passages of a whole `prompt` from `first` on, in order. Its question is in none.
 std::vector<Passage> find_sources(const PrefixCache& cache, Prefix prompt, size_t first);
 
 /// The namespace in which to blend a whole `prompt`, or none if that gains too little.

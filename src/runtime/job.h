@@ -27,6 +27,8 @@ struct Blended {
   /// Tokens that came from other positions, and those of them that were computed again.
   size_t moved_tokens = 0;
   size_t recomputed_tokens = 0;
+  /// All are, here and in the pages that it goes on from.
+  bool is_exact = false;
 };
 
 struct Outcome {

@@ -99,7 +99,8 @@ size_t Task::start_blend(const std::string& space) {
   lease_ = cache_.acquire({reusable().tokens, space}, PrefixCache::Purpose::kBlend);
   const Blend& blend =
       blend_.emplace(engine_, cache_, *lease_, Prefix{tokens_, space_}, *blend_share_);
-  if (!outcome_.blended) outcome_.blended = {blend.moved_tokens(), blend.recomputed_tokens()};
+  if (!outcome_.blended)
+    outcome_.blended = {blend.moved_tokens(), blend.recomputed_tokens(), blend_share_ == 1};
   const size_t cached = blend.prefix() + blend.moved_tokens() - blend.recomputed_tokens();
   settle_blend();
   return cached;

@@ -105,7 +105,7 @@ void AnswerDesk::add_routes(HttpServer& server,
     if (http.path != kAnswersPath) id = record_id(http.path.substr(kAnswersPath.size() + 1));
     const size_t count = cache_.store().remove(owner_of(http), id);
     if (id && count == 0)
-      throw RequestError(Fault::kNotFound, "", "there is no stored answer '{}'", excerpt(*id));
+      throw RequestError(Fault::kUnknownRecord, "", "there is no stored answer '{}'", excerpt(*id));
     return HttpResponse{{{"deleted", count}}};
   };
   server.route("DELETE", std::string(kAnswersPath), remove);

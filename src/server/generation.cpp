@@ -46,7 +46,7 @@ struct Generation::Shared {
   void note_blend(const Outcome& outcome) {
     if (!outcome.blended || std::exchange(is_blended, true)) return;
     usage.reuse = {{"kind", "blend"},
-                   {"approximate", true},
+                   {"approximate", !outcome.blended->is_exact},
                    {"moved_tokens", outcome.blended->moved_tokens},
                    {"recomputed_tokens", outcome.blended->recomputed_tokens}};
   }

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "answers/index.h"
+#include "base/digest.h"
 #include "base/files.h"
 
 namespace reprise::testing {
@@ -66,6 +67,15 @@ TEST_F(StoredAnswers, PastItsSizeATenantLosesItsLeastUsedAndNoOtherTenantAny) {
   EXPECT_EQ(store.remove("a", "3"), 1U);
   EXPECT_EQ(store.remove("a", {}), 2U);
   EXPECT_EQ(store.count(), 1U);
+}
+
+TEST_F(StoredAnswers, ADamagedFileIsMadeAnew) {
+  open();
+  RawFile(Store::path_in(folder.path()), RawFile::Mode::kWrite)
+      .write(bytes_of(std::string(9999, 'x')));
+  Store store = open();
+  add(store, "a", 1);
+  EXPECT_TRUE(has(store, "a", 1));
 }
 
 TEST_F(StoredAnswers, TheNearestIsFoundBeforeTheGraphInItAndAfterIt) {

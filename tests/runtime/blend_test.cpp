@@ -51,7 +51,7 @@ TEST_F(Blending, SwappedSourcesAreMovedToTheTokenAndTheShareIsComputed) {
   EXPECT_EQ(outcome.blended->moved_tokens, 350U);
   EXPECT_EQ(outcome.blended->recomputed_tokens, 70U);
   EXPECT_EQ(outcome.cached_tokens, 70U + 280);
-  EXPECT_EQ(outcome.computed_tokens, 70U + 40 + 40);  // The question is computed twice.
+  EXPECT_EQ(outcome.computed_tokens, 70U + 40 + 32);  // The question is computed twice.
 }
 
 // Its keys and values depend on nothing but the token and its position.
@@ -85,7 +85,7 @@ TEST_F(Blending, TheRestOfAConversationOutlastsAChangedLineAndItsNextTurnIsAHit)
   rig.run(system + Tokens(5, kStartTurn) + first + second, 0);
   const Tokens changed = system + Tokens(8, kResponseTag) + first + second + question;
   const auto turn = blend(rig, changed, 0.1);
-  EXPECT_EQ(turn->outcome->computed_tokens, 8U + 35 + 40 + 40);
+  EXPECT_EQ(turn->outcome->computed_tokens, 8U + 35 + 40 + 32);
   const auto next = blend(rig, changed + turn->tokens + question, 0.1);
   EXPECT_EQ(next->outcome->computed_tokens, 1U + 40);
   EXPECT_TRUE(next->outcome->blended);

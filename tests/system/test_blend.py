@@ -31,6 +31,7 @@ def test_a_blended_reply_is_marked_and_an_exact_request_gets_none_of_it(tiny):
     whole = ask(tiny, SOURCES[::-1], "marks", reuse="blend", recompute=1)
     exact = ask(tiny, SOURCES[::-1], "marks")
     assert whole.reprise["reuse"]["moved_tokens"] == mark["moved_tokens"]
+    assert not whole.reprise["reuse"]["approximate"]
     assert cached(exact) < 40 and tiny.record(exact)["reuse"] is None
     assert exact.choices == whole.choices == ask(tiny, SOURCES[::-1], "cold").choices
     assert exact.choices != rough.choices

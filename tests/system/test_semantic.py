@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 from google import genai
-from harness import ROOT, Server, failure, report, user
+from harness import ROOT, Gateway, Server, failure, report, user
 from providers import hosted
 
 ASKED = "How do I reset my password?"
@@ -139,11 +139,31 @@ def test_every_step_of_an_agent_reaches_the_model(gateway, provider):
         assert verdict(gateway, ASKED, tools=TOOLS) == "skip; reason=tools"
         assert verdict(gateway, turns) == "skip; reason=turns"
         assert verdict(gateway, ASKED, n=2) == "skip; reason=settings"
-        declining = {"extra_body": {"reprise": {"semantic": False}}}
-        assert verdict(gateway, ASKED, **declining) == "skip; reason=declined"
+        for declining in (
+            {"extra_body": {"reprise": {"semantic": False}}},
+            {"extra_body": {"reprise": {"reuse": "exact"}}},
+            {"extra_headers": {"x-request-id-reprise": '{"semantic":false}'}},
+        ):
+            assert verdict(gateway, ASKED, **declining) == "skip; reason=declined"
         gateway.respond(ASKED)
     assert verdict(gateway, ASKED) == "miss; reason=new"
-    assert len(provider.bodies) == 11
+    assert len(provider.bodies) == 15
+    with pytest.raises(Exception, match=r"reprise\.semantic"):
+        verdict(gateway, ASKED, extra_body={"reprise": {"semantic": "false"}})
+
+
+def test_a_near_question_that_missed_does_not_spoil_later_hits(gateway):
+    for question in "What is a black hole?", "What is a black hole exactly?":
+        verdict(gateway, question)
+    assert verdict(gateway, "what's a black hole") == "hit"
+
+
+def test_a_reply_that_is_approximate_already_is_not_stored(gateway):
+    with Gateway(gateway.url, "--semantic-cache") as outer:
+        verdict(gateway, ASKED)
+        for stream in False, True, False:
+            verdict(outer, REWORDED, stream=stream)
+        assert report("cache", "stats", "--cache-dir", outer.folder)["answers"] == 0
 
 
 def test_a_miss_says_what_differs_and_both_questions_then_hit(gateway, provider):

@@ -125,7 +125,7 @@ HttpResponse Gateway::answer(HttpRequest& http) {
   if (!desk_ || !api || http.path.ends_with("/cachedContents")) return forward(http);
   Json body;
   try {
-    body = parse_body(http.body);
+    body = request_body(http);
   } catch (const RequestError&) {
     return forward(http);
   }
