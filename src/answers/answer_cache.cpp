@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kCandidates = 16;
 // Where another entry is nearly as close, the question may be either.
-constexpr float kMargin = 0.03F;
+constexpr float kMargin = 0.04F;
 constexpr float kLeastEntailment = 0.7F;
 
 }  // namespace
