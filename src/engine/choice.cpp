@@ -26,8 +26,6 @@ bool uses_gpu(const EngineOptions& options) {
 
 std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
   if (uses_gpu(options)) return "there is a GPU";
-  if (options.kv_type != GGML_TYPE_F16)
-    return "the native engine keeps keys and values in f16 only";
   // Without vector instructions, libllama is far slower than our own kernels on widened weights.
   if (!llama::Library::get().has_vector_instructions) return std::nullopt;
   for (const std::string& name : file.tensor_names()) {
@@ -89,17 +87,13 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name, Engine
   if (options.gpu_layers > 0U && !uses_gpu(options))
     spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
   const std::string asked = "--engine says so";
-  if (name == "native") {
-    if (options.kv_type != GGML_TYPE_F16)
-      throw Error("--kv-type {} needs --engine llama", ggml_type_name(options.kv_type));
-    return {native::make_engine(file, options.threads), asked};
-  }
+  if (name == "native") return {native::make_engine(file, options.threads, options.kv_type), asked};
   std::optional<std::string> reason = asked;
   if (name == "auto") {
     try {
       reason = reason_for_llama(file, options);
       if (!reason)
-        return {native::make_engine(file, options.threads),
+        return {native::make_engine(file, options.threads, options.kv_type),
                 "it runs this model, and no GPU is in use"};
     } catch (const Error& error) {
       reason = error.what();

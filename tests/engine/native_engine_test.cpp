@@ -12,6 +12,7 @@ namespace {
 
 const std::vector<ggml_type> kTypes = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
                                        GGML_TYPE_Q4_0};
+const std::vector<ggml_type> kKvTypes = {GGML_TYPE_F16, GGML_TYPE_Q8_0};
 
 // Steps the drivers together, each by any number of tokens, mostly one or many.
 void finish_in_any_batches(Engine& engine, std::list<Driver>& drivers) {
@@ -39,8 +40,9 @@ TEST(NativeEngine, LogitsHaveTheSameBitsInAnyChunksAndBatchesOnAnyThreads) {
                           .head_size = any_of<size_t>({32, 64, 96})});
     const GgufFile file(model.path());
     const native::Kernels& kernels = *any_of(native::supported_kernels());
-    const auto alone = native::make_engine(file, 1, kernels);
-    const auto together = native::make_engine(file, any_in(1, 5), kernels);
+    const ggml_type kv_type = any_of(kKvTypes);
+    const auto alone = native::make_engine(file, 1, kv_type, kernels);
+    const auto together = native::make_engine(file, any_in(1, 5), kv_type, kernels);
 
     std::vector<Tokens> prompts;
     std::list<Driver> drivers;
@@ -55,12 +57,58 @@ TEST(NativeEngine, LogitsHaveTheSameBitsInAnyChunksAndBatchesOnAnyThreads) {
   }));
 }
 
+TEST(NativeEngine, SequencesThatShareSomePagesGetTheBitsOfEachAlone) {
+  const TinyFile model({.heads = 14});
+  const GgufFile file(model.path());
+  const Tokens common = random_tokens(1100, 0);
+  for (const ggml_type kv_type : kKvTypes) {
+    const auto engine = native::make_engine(file, 3, kv_type);
+    Driver first(*engine, common);
+    first.finish();
+    std::list<Driver> drivers;
+    std::vector<std::vector<float>> expected;
+    // They part before, at and after the end of a segment, and are more than one task takes.
+    for (const size_t pages : {17, 16, 16, 17, 15, 8, 7, 17, 16, 0}) {
+      Tokens tokens(common.data(), common.data() + (pages * native::kPageTokens));
+      for (const Token token : random_tokens(20, drivers.size() + 1)) tokens.push_back(token);
+      expected.push_back(Driver(*engine, tokens).finish());
+      drivers.emplace_back(*engine, tokens).share(first, pages);
+    }
+    for (const size_t count : {1, 3, 8, 8}) {
+      std::vector<Slice> slices;
+      for (Driver& driver : drivers) slices.push_back(driver.take(count));
+      engine->step(slices);
+    }
+    for (size_t index = 0; const Driver& driver : drivers)
+      EXPECT_TRUE(same_bits(driver.logits(), expected[index++])) << index;
+  }
+}
+
+TEST(NativeEngine, PagesInQ8AreAboutHalfTheSizeAndGiveNearlyTheSameLogits) {
+  for (const size_t head_size : {32, 96, 128}) {
+    const TinyFile model({.head_size = head_size});
+    const GgufFile file(model.path());
+    const Tokens tokens = random_tokens(600, 1);
+    for (const native::Kernels* kernels : native::supported_kernels()) {
+      const auto f16 = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
+      const auto q8 = native::make_engine(file, 2, GGML_TYPE_Q8_0, *kernels);
+      EXPECT_EQ(q8->info().page.bytes * 32, f16->info().page.bytes * 17);
+      EXPECT_LT(largest_difference(Driver(*q8, tokens).finish(), Driver(*f16, tokens).finish()),
+                0.25F)
+          << kernels->name;
+    }
+  }
+}
+
 using Case = std::tuple<std::string, ggml_type>;
 class BesideLibllama : public ::testing::TestWithParam<Case> {};
 
 TEST_P(BesideLibllama, LogitsAgreeOnEveryInstructionSet) {
   const auto& [architecture, type] = GetParam();
-  const TinyFile model({.architecture = architecture, .type = type, .width = 128});
+  const TinyFile model({.architecture = architecture,
+                        .type = type,
+                        .width = ggml_blck_size(type) > 32 ? 256U : 128U,
+                        .heads = ggml_blck_size(type) > 32 ? 8U : 4U});
   const GgufFile file(model.path());
   const Tokens tokens = random_tokens(600, 1);
   const std::vector<float> expected = libllama_logits(model.path(), tokens);
@@ -68,21 +116,23 @@ TEST_P(BesideLibllama, LogitsAgreeOnEveryInstructionSet) {
   // and libllama rounds a BF16 matrix's input too.
   const float tolerance = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 ? 0.02F : 0.25F;
   for (const native::Kernels* kernels : native::supported_kernels()) {
-    const auto engine = native::make_engine(file, 2, *kernels);
+    const auto engine = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
     EXPECT_LT(largest_difference(Driver(*engine, tokens).finish(), expected), tolerance)
         << kernels->name;
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(NativeEngine, BesideLibllama,
-                         ::testing::Combine(::testing::Values("llama", "qwen2", "qwen3"),
-                                            ::testing::Values(GGML_TYPE_F32, GGML_TYPE_F16,
-                                                              GGML_TYPE_BF16, GGML_TYPE_Q8_0,
-                                                              GGML_TYPE_Q4_0, GGML_TYPE_Q5_0)),
-                         [](const auto& test) {
-                           return std::get<0>(test.param) + "_" +
-                                  ggml_type_name(std::get<1>(test.param));
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    NativeEngine, BesideLibllama,
+    ::testing::Values(Case{"llama", GGML_TYPE_F32}, Case{"qwen2", GGML_TYPE_F32},
+                      Case{"qwen3", GGML_TYPE_F32}, Case{"llama", GGML_TYPE_F16},
+                      Case{"qwen2", GGML_TYPE_BF16}, Case{"qwen3", GGML_TYPE_Q8_0},
+                      Case{"llama", GGML_TYPE_Q4_0}, Case{"qwen2", GGML_TYPE_Q5_0},
+                      Case{"qwen3", GGML_TYPE_Q4_K}, Case{"llama", GGML_TYPE_Q5_K},
+                      Case{"qwen2", GGML_TYPE_Q6_K}, Case{"qwen3", GGML_TYPE_Q3_K}),
+    [](const auto& test) {
+      return std::get<0>(test.param) + "_" + ggml_type_name(std::get<1>(test.param));
+    });
 
 }  // namespace
 }  // namespace reprise::testing

@@ -60,7 +60,7 @@ TEST_F(Blending, InAModelOfOneLayerMovingLosesNothingButRounding) {
     const TinyFile flat({.architecture = architecture, .layers = 1});
     const GgufFile flat_file(flat.path());
     for (const native::Kernels* kernels : native::supported_kernels()) {
-      const auto own = native::make_engine(flat_file, 1, *kernels);
+      const auto own = native::make_engine(flat_file, 1, GGML_TYPE_F16, *kernels);
       Rig rig(*own, 64);
       rig.run(system + first + second, 0);
       const Tokens prompt = system + second + first + question;
@@ -103,7 +103,7 @@ TEST_F(Blending, AnotherQuestionOnTheSameSourcesGetsTokensChosenForItself) {
 TEST_F(Blending, TheAttentionThatIsReportedSumsToOneForEachHeadAndLaterLayer) {
   constexpr size_t kBefore = 700;
   for (const native::Kernels* kernels : native::supported_kernels()) {
-    const auto own = native::make_engine(file, 2, *kernels);
+    const auto own = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
     Driver driver(*own, random_tokens(kBefore + 1, 1));
     driver.run(kBefore);
     std::vector<float> heed(kBefore);

@@ -23,6 +23,12 @@ Driver::Driver(Engine& engine, Tokens tokens)
   checkpoint_ = PageTable(table_).subspan(pages);
 }
 
+void Driver::share(const Driver& other, size_t pages) {
+  position_ = pages * engine_.info().page.tokens;
+  std::copy_n(other.table_.begin(), pages, table_.begin());
+  std::copy_n(other.logits_.begin(), position_ * engine_.info().vocabulary, logits_.begin());
+}
+
 void Driver::save() {
   sequence_->save_pages(pages_, std::exchange(saved_, position_), position_);
   if (!checkpoint_.empty()) sequence_->save_checkpoint(checkpoint_, position_);

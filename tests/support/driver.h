@@ -24,6 +24,9 @@ class Driver {
   const std::vector<float>& finish() { return run(remaining()); }
   const std::vector<float>& run(size_t count);
 
+  /// Starts after the first pages of `other`, which has computed the same tokens there.
+  void share(const Driver& other, size_t pages);
+
   /// Writes its pages and checkpoint.
   void save();
   /// Gives up its sequence, and gets a new one from what it last saved.

@@ -33,7 +33,8 @@ std::vector<std::string> byte_spellings() {
   return spellings;
 }
 
-void add_vocabulary(GgufWriter& writer, const std::vector<std::string>& control_tokens) {
+void add_vocabulary(GgufWriter& writer, const std::vector<std::string>& control_tokens,
+                    size_t size) {
   std::vector<std::string> spellings = byte_spellings();
   spellings.insert(spellings.end(), {"<|im_start|>", "<|im_end|>", "</tool_response>", "~~"});
   std::vector<int32_t> types(spellings.size(), LLAMA_TOKEN_TYPE_NORMAL);
@@ -41,6 +42,8 @@ void add_vocabulary(GgufWriter& writer, const std::vector<std::string>& control_
   types[kResponseTag] = LLAMA_TOKEN_TYPE_USER_DEFINED;
   spellings.insert(spellings.end(), control_tokens.begin(), control_tokens.end());
   types.resize(spellings.size(), LLAMA_TOKEN_TYPE_CONTROL);
+  while (spellings.size() < size) spellings.push_back(fmt::format("[PAD{}]", spellings.size()));
+  types.resize(size, LLAMA_TOKEN_TYPE_UNUSED);
   writer.set_text("tokenizer.ggml.model", "gpt2");
   writer.set_text("tokenizer.ggml.pre", "gpt-2");
   writer.set_texts("tokenizer.ggml.tokens", spellings);
@@ -100,9 +103,9 @@ class Builder {
 
   void feed_forward(const std::string& block) {
     norm(block + "ffn_norm", model_.width);
-    matrix(block + "ffn_gate", 2 * model_.width, model_.width);
-    matrix(block + "ffn_up", 2 * model_.width, model_.width);
-    matrix(block + "ffn_down", model_.width, 2 * model_.width);
+    matrix(block + "ffn_gate", model_.inner_width, model_.width);
+    matrix(block + "ffn_up", model_.inner_width, model_.width);
+    matrix(block + "ffn_down", model_.width, model_.inner_width);
   }
 
   void convolution(const std::string& block) {
@@ -151,7 +154,7 @@ void TinyModel::write(const std::filesystem::path& path) const {
   builder.count("context_length", context);
   builder.count("block_count", blocks);
   builder.count("embedding_length", width);
-  builder.count("feed_forward_length", 2 * width);
+  builder.count("feed_forward_length", inner_width);
   builder.count("attention.head_count", heads);
   builder.count("attention.head_count_kv", kv_heads);
   builder.count("attention.key_length", head_size);
@@ -169,10 +172,11 @@ void TinyModel::write(const std::filesystem::path& path) const {
     builder.count("ssm.state_size", kStateSize);
     builder.count("ssm.time_step_rank", kStepRank);
   }
-  add_vocabulary(builder.writer, control_tokens);
+  const size_t vocabulary = std::max(kTinyVocabulary + control_tokens.size(), least_vocabulary);
+  add_vocabulary(builder.writer, control_tokens, vocabulary);
 
-  builder.matrix("token_embd", kTinyVocabulary + control_tokens.size(), width);
-  builder.matrix("output", kTinyVocabulary + control_tokens.size(), width);
+  builder.matrix("token_embd", vocabulary, width);
+  if (!is_tied) builder.matrix("output", vocabulary, width);
   builder.norm(is_hybrid ? "token_embd_norm" : "output_norm", width);
   for (size_t layer = 0; layer < blocks; ++layer) {
     const std::string block = fmt::format("blk.{}.", layer);

@@ -26,11 +26,16 @@ struct TinyModel {
   /// Rounded up to whole repeats of the architecture's pattern of layers.
   size_t layers = 2;
   size_t width = 64;
+  size_t inner_width = 2 * width;
   size_t heads = 4;
   size_t kv_heads = 2;
   size_t head_size = 32;
   size_t context = 16384;
   size_t window = 512;
+  /// The output matrix is the embedding.
+  bool is_tied = false;
+  /// Filled up to this size with unused tokens.
+  size_t least_vocabulary = 0;
   /// Further ones, after the usual vocabulary.
   std::vector<std::string> control_tokens;
 

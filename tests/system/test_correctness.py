@@ -146,3 +146,9 @@ def test_the_real_models_perplexity_is_within_one_percent_of_libllamas(sample, q
     print("perplexity", ours, theirs)
     assert ours == pytest.approx(theirs, rel=0.01)
     assert ours < 200
+
+
+def test_pages_in_q8_move_the_real_models_perplexity_by_less_than_one_percent(real, sample):
+    f16, q8 = (perplexity(logits(e, real.file, sample), sample) for e in ("native", "native-q8"))
+    print("perplexity", f16, q8)
+    assert q8 != f16 and q8 == pytest.approx(f16, rel=0.01)

@@ -14,7 +14,8 @@ from workloads import prose
     ("kind", "flags", "choice"),
     [
         ("dense", [], "native .* because it runs this model"),
-        ("dense", ["--kv-type", "Q8_0"], "llama .* because the native engine keeps keys"),
+        ("dense", ["--kv-type", "Q8_0"], "native .* because it runs this model"),
+        ("dense", ["--kv-type", "q8_0", "--engine", "llama"], "llama .* because --engine"),
         ("dense", ["--engine", "llama"], "llama .* because --engine says so"),
         ("hybrid", [], "llama .* because the architecture lfm2 needs"),
     ],
@@ -30,7 +31,6 @@ def test_start_up_says_which_engine_and_why(tiny_files, kind, flags, choice):
 def test_an_engine_that_cannot_do_what_is_asked_says_so(tiny_files):
     native = ["--port", 0, "--engine", "native"]
     assert "llama engine" in failure("serve", tiny_files["window"], *native)
-    assert "--engine llama" in failure("serve", tiny_files["dense"], *native, "--kv-type", "q8_0")
 
 
 def test_the_real_model_says_the_same_on_both_engines(real):

@@ -1,4 +1,5 @@
-// logits {native|libllama} MODEL: reads token ids, and writes each one's logits as raw floats.
+// logits {native|native-q8|libllama} MODEL: reads token ids, and writes each one's logits as raw
+// floats. `native-q8` keeps keys and values in Q8_0.
 #include <cstdio>
 #include <iostream>
 #include <iterator>
@@ -13,9 +14,10 @@ int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   const Tokens tokens(std::istream_iterator<Token>(std::cin), {});
   std::vector<float> logits;
-  if (std::string_view(argv[1]) == "native") {
+  if (const std::string_view name = argv[1]; name.starts_with("native")) {
     const GgufFile file(argv[2]);
-    const auto engine = native::make_engine(file, 2);
+    const auto engine =
+        native::make_engine(file, 2, name == "native" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0);
     logits = testing::Driver(*engine, tokens).finish();
   } else {
     logits = testing::libllama_logits(argv[2], tokens);

@@ -1,5 +1,5 @@
 // tiny_model ARCHITECTURE OUT.gguf [CONTEXT [CONTROL_TOKEN...]]: writes a small model with random
-// weights.
+// weights. The architecture `qwen3-0.6b` has the whole shape of that model, for benchmarks.
 #include "support/tiny_model.h"
 
 #include <cstdio>
@@ -8,6 +8,17 @@ int main(int argc, char** argv) try {
   if (argc < 3) return 2;
   reprise::testing::TinyModel model{
       .architecture = argv[1], .width = 128, .heads = 2, .kv_heads = 1, .head_size = 64};
+  if (model.architecture == "qwen3-0.6b") {
+    model = {.architecture = "qwen3",
+             .layers = 28,
+             .width = 1024,
+             .inner_width = 3072,
+             .heads = 16,
+             .kv_heads = 8,
+             .head_size = 128,
+             .is_tied = true,
+             .least_vocabulary = 151'936};
+  }
   if (argc > 3) {
     model.context = std::stoul(argv[3]);
     model.control_tokens.assign(argv + 4, argv + argc);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numbers>
+#include <numeric>
 
 namespace reprise::native {
 namespace {
@@ -11,10 +13,40 @@ namespace {
 // This many rows use a segment while it is in the processor's cache.
 constexpr size_t kTaskRows = 96;
 // Slices of up to this many tokens are split by segment.
-constexpr size_t kFewTokens = 4;
+constexpr size_t kFewTokens = 8;
 
 size_t segments_seen(const PagePlace& place) {
   return ceil_div(place.position + 1, kSegmentTokens);
+}
+
+PageTable pages_of_segment(const PagePlace& place, size_t segment) {
+  constexpr size_t kPages = kSegmentTokens / kPageTokens;
+  const PageTable rest = place.pages.subspan(segment * kPages);
+  return rest.first(std::min(rest.size(), kPages));
+}
+
+// These write one position of a head's keys or values, whose dimensions lie `stride` apart.
+
+void store_f16(const float* numbers, size_t size, uint16_t* items, size_t stride,
+               const Kernels& kernels) {
+  if (stride == 1) return kernels.to_f16(numbers, size, items);
+  for (size_t first = 0; first < size; first += kMaxLanes) {
+    std::array<uint16_t, kMaxLanes> halves{};
+    kernels.to_f16(numbers + first, kMaxLanes, halves.data());
+    for (size_t i = 0; i < kMaxLanes; ++i) items[(first + i) * stride] = halves[i];
+  }
+}
+
+void store_q8(const float* numbers, size_t size, int8_t* items, size_t stride, int8_t* scales,
+              const Kernels& kernels) {
+  constexpr float kLargestHalf = 65504;
+  for (size_t first = 0; first < size; first += kBlockColumns, scales += 2 * kPageTokens) {
+    ActivationBlock block{};
+    kernels.quantize(numbers + first, kBlockColumns, &block);
+    for (size_t i = 0; i < kBlockColumns; ++i) items[(first + i) * stride] = block.values[i];
+    const ggml_fp16_t scale = ggml_fp32_to_fp16(std::min(block.scale, kLargestHalf));
+    std::memcpy(scales, &scale, sizeof scale);
+  }
 }
 
 }  // namespace
@@ -32,50 +64,75 @@ Attention::Attention(const Config& config, const Kernels& kernels, ThreadPool& p
 void Attention::plan(std::span<const PagePlace> places) {
   places_ = places;
   tasks_.clear();
+  members_.clear();
   slots_.clear();
   const size_t even_share = ceil_div(places.size() * config_.kv_heads, 4 * pool_.size());
   const size_t most_tokens = std::min(task_tokens_, hwy::RoundUpTo(even_share, 6));
+  std::vector<size_t> all(places.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<size_t> split;
   size_t slots = 0;
-  for (size_t first = 0, count = 0; first < places.size(); first += count) {
-    for (count = 1; count < most_tokens && first + count < places.size(); ++count) {
-      if (places[first + count].pages.data() != places[first].pages.data()) break;
-    }
-    const size_t segments = segments_seen(places[first + count - 1]);
-    const bool split = count <= kFewTokens;
-    for (size_t token = first; token < first + count; ++token) {
-      slots_.push_back({slots, split ? segments_seen(places[token]) : 1});
+  for (size_t first = 0, end = 0; first < places.size(); first = end) {
+    while (end < places.size() && places[end].pages.data() == places[first].pages.data()) ++end;
+    const bool is_split = end - first <= kFewTokens;
+    for (size_t token = first; token < end; ++token) {
+      slots_.push_back({slots, is_split ? segments_seen(places[token]) : 1});
       slots += slots_.back().count * config_.heads;
+      if (is_split) split.push_back(token);
     }
-    const size_t at_once = split ? 1 : segments;
-    for (size_t segment = 0; segment < segments; segment += at_once) {
-      for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
-        tasks_.push_back({first, count, kv_head, segment, at_once});
-      }
+    for (size_t token = first; token < end && !is_split; token += most_tokens) {
+      const std::span run = std::span(all).subspan(token, std::min(most_tokens, end - token));
+      add_tasks(run, 0, segments_seen(places[run.back()]));
     }
   }
+  plan_segments(std::move(split));
   // With the longest tasks first, the threads finish together.
   std::ranges::stable_sort(tasks_, std::greater(), [&](const Task& task) {
-    const size_t seen = places[task.first_token + task.tokens - 1].position + 1;
+    const size_t seen = places[members_[task.first_member + task.tokens - 1]].position + 1;
     return task.tokens *
            std::min(seen - (task.first_segment * kSegmentTokens), task.segments * kSegmentTokens);
   });
   partials_.resize(std::max(partials_.size(), slots * partial_size_));
 }
 
+void Attention::add_tasks(std::span<const size_t> tokens, size_t first_segment, size_t segments) {
+  for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head)
+    tasks_.push_back({members_.size(), tokens.size(), kv_head, first_segment, segments});
+  members_.insert(members_.end(), tokens.begin(), tokens.end());
+}
+
+void Attention::plan_segments(std::vector<size_t> tokens) {
+  for (size_t segment = 0; !tokens.empty(); ++segment) {
+    std::erase_if(tokens, [&](size_t token) { return segments_seen(places_[token]) <= segment; });
+    std::ranges::sort(tokens, {}, [&](size_t token) { return places_[token].position; });
+    for (std::span rest(tokens); !rest.empty();) {
+      const PageTable pages = pages_of_segment(places_[rest.front()], segment);
+      const auto others = std::ranges::stable_partition(rest, [&](size_t token) {
+        return std::ranges::equal(pages_of_segment(places_[token], segment), pages);
+      });
+      const size_t count = std::min(rest.size() - others.size(), task_tokens_);
+      add_tasks(rest.first(count), segment, 1);
+      rest = rest.subspan(count);
+    }
+  }
+}
+
 void Attention::store(size_t layer, const PagePlace& place, const float* keys,
                       const float* values) const {
   const size_t size = config_.head_size;
   const size_t column = place.position % kPageTokens;
+  const auto write = [&](const float* numbers, std::byte* part, size_t first, size_t stride) {
+    if (config_.kv_type == GGML_TYPE_F16)
+      return store_f16(numbers, size, reinterpret_cast<uint16_t*>(part) + first, stride, kernels_);
+    auto* items = reinterpret_cast<int8_t*>(part);
+    store_q8(numbers, size, items + first, stride, items + (kPageTokens * size) + (2 * column),
+             kernels_);
+  };
   std::byte* page = place.pages[place.position / kPageTokens];
   for (size_t head = 0; head < config_.kv_heads; ++head, keys += size, values += size) {
-    auto* stored = reinterpret_cast<uint16_t*>(page + config_.head_offset(layer, head));
-    for (size_t first = 0; first < size; first += kMaxLanes) {
-      std::array<uint16_t, kMaxLanes> halves{};
-      kernels_.to_f16(keys + first, kMaxLanes, halves.data());
-      for (size_t i = 0; i < kMaxLanes; ++i)
-        stored[((first + i) * kPageTokens) + column] = halves[i];
-    }
-    kernels_.to_f16(values, size, stored + ((kPageTokens + column) * size));
+    std::byte* stored = page + config_.head_offset(layer, head);
+    write(keys, stored, column, kPageTokens);
+    write(values, stored + key_bytes(config_.kv_type, size), column * size, 1);
   }
 }
 
@@ -93,26 +150,25 @@ void Attention::run(size_t layer, const Rows& queries) {
 void Attention::run_task(const Task& task, size_t layer, const Rows& queries, size_t thread) {
   const size_t size = config_.head_size;
   const size_t first_head = task.kv_head * group_;
-  const size_t end_token = task.first_token + task.tokens;
-  size_t first_token = task.first_token;
+  std::span tokens = std::span(members_).subspan(task.first_member, task.tokens);
   for (size_t step = 0; step < task.segments; ++step) {
     const size_t segment = task.first_segment + step;
-    while (segments_seen(places_[first_token]) <= segment) ++first_token;
+    while (segments_seen(places_[tokens.front()]) <= segment) tokens = tokens.subspan(1);
 
     // A task's first segment goes straight to its slot, and later ones are merged into that.
-    const std::span rows = std::span(rows_[thread]).first((end_token - first_token) * group_);
+    const std::span rows = std::span(rows_[thread]).first(tokens.size() * group_);
     const auto slot_of = [&](size_t row) {
-      return partial(first_token + (row / group_), first_head + (row % group_), task.first_segment);
+      return partial(tokens[row / group_], first_head + (row % group_), task.first_segment);
     };
-    for (size_t row = 0, token = first_token; token < end_token; ++token) {
+    for (size_t row = 0; const size_t token : tokens) {
       for (size_t head = first_head; head < first_head + group_; ++head, ++row) {
         rows[row] = {queries[token] + (head * size), places_[token].position + 1,
                      step == 0 ? slot_of(row) : scratch_[thread] + (row * partial_size_)};
       }
     }
-    kernels_.attend(
-        {places_[first_token].pages, config_.head_offset(layer, task.kv_head), size, segment},
-        rows);
+    kernels_.attend({places_[tokens.front()].pages, config_.head_offset(layer, task.kv_head), size,
+                     segment, config_.kv_type},
+                    rows);
     for (size_t row = 0; step > 0 && row < rows.size(); ++row) {
       kernels_.merge(slot_of(row), rows[row].partial, size);
     }

@@ -15,7 +15,8 @@ namespace reprise::native {
 ///
 /// A token's result is always its segments merged from first to last. In a prefill, one task runs
 /// through all segments for a group of tokens. When decoding there are too few tokens for that, so
-/// each segment is a task, and the merging follows.
+/// each segment is a task, and the merging follows. Such a task takes all the tokens whose
+/// sequences share the segment's pages, so a common prefix is read once.
 class Attention {
  public:
   Attention(const Config& config, const Kernels& kernels, ThreadPool& pool);
@@ -42,7 +43,7 @@ class Attention {
 
  private:
   struct Task {
-    size_t first_token;
+    size_t first_member;
     size_t tokens;
     size_t kv_head;
     size_t first_segment;
@@ -55,6 +56,8 @@ class Attention {
     size_t count;
   };
 
+  void add_tasks(std::span<const size_t> tokens, size_t first_segment, size_t segments);
+  void plan_segments(std::vector<size_t> tokens);
   void run_task(const Task& task, size_t layer, const Rows& queries, size_t thread);
   float* partial(size_t token, size_t head, size_t slot);
 
@@ -66,6 +69,7 @@ class Attention {
   size_t task_tokens_;
   std::span<const PagePlace> places_;
   std::vector<Task> tasks_;
+  std::vector<size_t> members_;  // Each task has a run of these tokens, in order of position.
   std::vector<Slots> slots_;
   hwy::AlignedVector<float> partials_;
   // For each thread.

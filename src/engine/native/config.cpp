@@ -26,7 +26,7 @@ constexpr std::array kFamilies = {
 
 }  // namespace
 
-Config Config::read(const GgufFile& file) {
+Config Config::read(const GgufFile& file, ggml_type kv_type) {
   const std::string path = file.path();
   const std::string name = file.text("general.architecture").value_or("unnamed");
   const auto* family = std::ranges::find(kFamilies, name, &Family::name);
@@ -50,6 +50,7 @@ Config Config::read(const GgufFile& file) {
   config.kv_heads = count("attention.head_count_kv", config.heads);
   config.head_size = count("attention.key_length", config.width / config.heads);
   config.context = count("context_length");
+  config.kv_type = kv_type;
   config.norm_epsilon =
       static_cast<float>(file.number(name + ".attention.layer_norm_rms_epsilon").value_or(1e-5));
   config.rotates_halves = family->rotates_halves;
@@ -63,6 +64,10 @@ Config Config::read(const GgufFile& file) {
         "{} has an unsupported shape: widths must be multiples of {}, and keys, values and "
         "RoPE of one size",
         path, kMaxLanes);
+  }
+  if (kv_type != GGML_TYPE_F16 && config.head_size % kBlockColumns != 0) {
+    throw Error("--kv-type {} needs a head size that is a multiple of {}, and {} has {}",
+                ggml_type_name(kv_type), kBlockColumns, path, config.head_size);
   }
   return config;
 }

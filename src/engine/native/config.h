@@ -13,10 +13,10 @@ namespace reprise::native {
 /// The shape of a dense decoder.
 struct Config {
   /// Throws Error if the file's architecture or shape is not one that this engine runs.
-  static Config read(const GgufFile& file);
+  static Config read(const GgufFile& file, ggml_type kv_type);
 
   /// A KV head's share of a page: its keys, then its values.
-  size_t head_bytes() const { return 2 * kPageTokens * head_size * sizeof(uint16_t); }
+  size_t head_bytes() const { return 2 * key_bytes(kv_type, head_size); }
   size_t head_offset(size_t layer, size_t kv_head) const {
     return ((layer * kv_heads) + kv_head) * head_bytes();
   }
@@ -33,6 +33,8 @@ struct Config {
   size_t kv_heads = 0;
   size_t head_size = 0;
   size_t context = 0;
+  /// F16 or Q8_0.
+  ggml_type kv_type = GGML_TYPE_F16;
   float norm_epsilon = 0;
   /// RoPE pairs each dimension with the one half a head away, and not with its neighbour.
   bool rotates_halves = false;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/tokens.h"
+#include "engine/native/packing.h"
 
 namespace reprise::native {
 
@@ -19,28 +20,25 @@ constexpr size_t kPageTokens = 64;
 constexpr size_t kSegmentTokens = 512;
 /// Vector sizes, a head's too, are multiples of this.
 constexpr size_t kMaxLanes = 16;
-/// Columns that share a scale in quantised weights and activations.
-constexpr size_t kBlockColumns = 32;
 /// Tokens whose quantised activations are interleaved block by block.
 constexpr size_t kTileTokens = 8;
-
-enum class WeightType : uint8_t { kF32, kF16, kBF16, kQ8, kQ4 };
 
 struct ActivationBlock {
   std::array<int8_t, kBlockColumns> values;
   float scale;
-  /// Where a dot product starts, so as to cancel the offset that makes weights unsigned.
+  /// Of the values, and of each half of them. These multiply the weights' minimums.
+  float sum;
+  std::array<float, 2> half_sums;
+  /// Where a dot product starts, so as to cancel the offset that makes Q8 weights unsigned.
   int32_t q8_start;
-  int32_t q4_start;
 };
 
 /// One panel of a matrix times all tokens of a step.
 ///
 /// A panel is `Kernels::panel_rows` rows, stored so that a vector's lanes are rows and no sum
-/// crosses lanes. Float panels go column by column. Quantised panels go block by block: an F16
-/// scale for each row, then the block's bytes, four at a time from each row in turn.
+/// crosses lanes. Float panels go column by column, and quantised ones as `Packing` says.
 struct PanelProduct {
-  WeightType type;
+  ggml_type type;
   const std::byte* panel;
   size_t columns;
   size_t tokens;
@@ -59,18 +57,27 @@ struct AttentionRow {
   const float* query;
   /// It sees the positions before this one.
   size_t end;
-  /// Receives a partial result: the weighted sum of values, then the largest score, then the sum
-  /// of the weights relative to that score.
+  /// Receives a partial result: the weighted sum of values, then the largest score rounded up,
+  /// then the sum of the weights relative to that.
   float* partial;
 };
 
-/// One segment of one KV head. In each page, the head has its F16 keys dimension by dimension, so
-/// that a vector's lanes are positions, and then its F16 values position by position.
+/// The size of one head's keys in a page, and of its values, which follow them.
+///
+/// Keys go dimension by dimension, so that a vector's lanes are positions, and values position by
+/// position. In Q8_0, each is followed by its F16 scales, block by block and then by position.
+constexpr size_t key_bytes(ggml_type type, size_t head_size) {
+  return kPageTokens *
+         (type == GGML_TYPE_F16 ? 2 * head_size : head_size + (2 * head_size / kBlockColumns));
+}
+
+/// One segment of one KV head.
 struct AttentionSegment {
   PageTable pages;
   size_t head_offset;  ///< In bytes, within a page.
   size_t head_size;
   size_t index;
+  ggml_type type = GGML_TYPE_F16;
 };
 
 struct Kernels {
@@ -95,7 +102,7 @@ struct Kernels {
   /// `rows` reach into the segment, and are in ascending order of `end`.
   void (*attend)(const AttentionSegment& segment, std::span<const AttentionRow> rows);
   /// Adds the share of each row's attention that falls on each of the segment's first `count`
-  /// positions. A row's `partial` is its merged result.
+  /// positions. A row's `partial` is its merged result. The pages are F16.
   void (*heed)(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
                float* shares);
   /// Adds the next segment's partial result to `total`.

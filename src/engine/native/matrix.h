@@ -19,9 +19,9 @@ struct Matrix {
   void pack(const TensorView& tensor, std::byte* memory, const Kernels& kernels, ThreadPool& pool);
 
   size_t bytes() const { return panels * panel_bytes; }
-  bool quantized() const { return type == WeightType::kQ8 || type == WeightType::kQ4; }
+  bool quantized() const { return ggml_is_quantized(type); }
 
-  WeightType type = WeightType::kF32;
+  ggml_type type = GGML_TYPE_F32;
   size_t columns = 0;
   size_t panels = 0;
   size_t panel_bytes = 0;

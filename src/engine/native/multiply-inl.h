@@ -9,7 +9,9 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "engine/native/kernels.h"
 #include "engine/native/vector-inl.h"
@@ -19,17 +21,17 @@ namespace reprise::native::HWY_NAMESPACE {
 
 constexpr size_t kPanelVectors = 2;
 constexpr size_t kPanelRows = kPanelVectors * kLanes;
-/// As many tokens as the registers have sums for.
-constexpr size_t kTokensAtOnce = HWY_REGISTERS >= 32 ? kTileTokens : kTileTokens / 2;
 
 constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+/// Without VNNI, x86 multiplies bytes into sums of 16 bits.
+constexpr bool kHasShortSums = HWY_ARCH_X86 && !kHasVnni;
 constexpr uint8_t kQ8Offset = kHasVnni ? 128 : 0;
-constexpr int32_t kQ4Offset = 8;
 
 constexpr hn::Repartition<int8_t, FloatTag> kSignedBytes;
 constexpr hn::Repartition<uint8_t, FloatTag> kBytes;
 constexpr hn::Repartition<int16_t, FloatTag> kShorts;
 using Bytes = hn::Vec<decltype(kBytes)>;
+using Totals = Floats[kPanelVectors];
 
 /// The first tokens of a product wait for memory, so they ask for the weights well ahead.
 HWY_INLINE void prefetch_weights(const void* from, size_t size) {
@@ -48,104 +50,202 @@ inline void quantize(const float* input, size_t size, ActivationBlock* blocks) {
     }
     const float largest = hn::ReduceMax(kFloats, magnitudes);
     const Floats factor = hn::Set(kFloats, largest > 1e-30F ? 127 / largest : 0);
-    Ints sums = hn::Zero(kInts);
+    Ints halves[2] = {hn::Zero(kInts), hn::Zero(kInts)};
     for (size_t i = 0; i < kBlockColumns; i += kLanes) {
       const Ints levels = hn::NearestInt(hn::Mul(load_floats(x + i), factor));
       hn::StoreU(hn::DemoteTo(narrow, levels), narrow, blocks->values.data() + i);
-      sums = hn::Add(sums, levels);
+      halves[2 * i / kBlockColumns] = hn::Add(halves[2 * i / kBlockColumns], levels);
     }
-    const int32_t sum = hn::ReduceSum(kInts, sums);
+    const int32_t first = hn::ReduceSum(kInts, halves[0]);
+    const int32_t second = hn::ReduceSum(kInts, halves[1]);
     blocks->scale = largest / 127;
-    blocks->q8_start = -kQ8Offset * sum;
-    blocks->q4_start = -kQ4Offset * sum;
+    blocks->sum = static_cast<float>(first + second);
+    blocks->half_sums = {static_cast<float>(first), static_cast<float>(second)};
+    blocks->q8_start = -kQ8Offset * (first + second);
   }
 }
 
-/// Adds to each lane the dot product of its four weights with the four activations at `values`.
-template <WeightType kType>
-HWY_INLINE Ints add_dot(Bytes weights, const int8_t* values, Ints sums) {
-  int32_t four = 0;
-  std::memcpy(&four, values, sizeof four);
-  const auto activations = hn::BitCast(kSignedBytes, hn::Set(kInts, four));
-  const auto signed_weights = hn::BitCast(kSignedBytes, weights);
-  if constexpr (kHasVnni) {
-    return hn::SumOfMulQuadAccumulate(kInts, weights, activations, sums);
-  } else if constexpr (HWY_ARCH_X86) {
-    // x86 multiplies unsigned bytes by signed ones. A Q8 weight hands its sign to the activation.
-    const auto pairs = kType == WeightType::kQ4
-                           ? hn::SatWidenMulPairwiseAdd(kShorts, weights, activations)
-                           : hn::SatWidenMulPairwiseAdd(
-                                 kShorts, hn::BitCast(kBytes, hn::Abs(signed_weights)),
-                                 hn::IfNegativeThenNegOrUndefIfZero(signed_weights, activations));
-    return hn::Add(sums, hn::WidenMulPairwiseAdd(kInts, pairs, hn::Set(kShorts, 1)));
-  } else {
-    return hn::SumOfMulQuadAccumulate(kInts, signed_weights, activations, sums);
+HWY_INLINE void store_totals(const PanelProduct& product, size_t token, const Totals& totals) {
+  float* output = product.output + (token * product.output_stride);
+  for (size_t v = 0; v < kPanelVectors; ++v) hn::StoreU(totals[v], kFloats, output + (v * kLanes));
+}
+
+/// One block of a panel, unpacked once for many tokens.
+template <Packing kPacking>
+class WeightBlock {
+ public:
+  HWY_INLINE WeightBlock(const uint8_t* header, const uint8_t* block) {
+    for (size_t v = 0; v < kPanelVectors; ++v) {
+      read_scales(reinterpret_cast<const Half*>(header) + (v * kLanes),
+                  reinterpret_cast<const int8_t*>(block) + (v * kLanes), v);
+      const uint8_t* planes = block + (kPacking.factor_bytes() * kPanelRows) + (4 * v * kLanes);
+      HWY_UNROLL(8)
+      for (size_t quad = 0; quad < kBlockQuads; ++quad) levels_[quad][v] = read_quad(planes, quad);
+    }
   }
-}
 
-/// The weights of four columns of a block, for one vector of rows.
-template <WeightType kType>
-HWY_INLINE Bytes load_weights(const uint8_t* block, size_t column, size_t vector) {
-  // A Q4 byte holds a column of the block's first half, and above it one of the second half.
-  constexpr size_t kStored = kType == WeightType::kQ4 ? kBlockColumns / 2 : kBlockColumns;
-  const Bytes bytes =
-      hn::LoadU(kBytes, block + (column % kStored * kPanelRows) + (vector * 4 * kLanes));
-  if constexpr (kType == WeightType::kQ8) return bytes;
-  return column < kStored ? hn::And(bytes, hn::Set(kBytes, 0x0F)) : hn::ShiftRight<4>(bytes);
-}
-
-template <WeightType kType>
-struct QuantizedTile {
   template <size_t kTokens>
-  static HWY_INLINE void add(const PanelProduct& product, size_t first,
-                             Floats (&totals)[kTokens][kPanelVectors]) {
-    constexpr bool kIsQ4 = kType == WeightType::kQ4;
-    constexpr size_t kScaleBytes = kPanelRows * sizeof(hwy::float16_t);
-    constexpr size_t kBlockBytes = kScaleBytes + (kPanelRows * kBlockColumns / (kIsQ4 ? 2 : 1));
-    const size_t blocks = product.columns / kBlockColumns;
-    const auto* block = reinterpret_cast<const uint8_t*>(product.panel);
-    const ActivationBlock* input =
-        product.blocks + (first / kTileTokens * blocks * kTileTokens) + (first % kTileTokens);
-
-    for (size_t b = 0; b < blocks; ++b, block += kBlockBytes, input += kTileTokens) {
-      if (first == 0) prefetch_weights(block, kBlockBytes);
+  HWY_INLINE void add_to(Totals* totals, const ActivationBlock* input) const {
+    HWY_UNROLL(2)
+    for (size_t part = 0; part < kParts; ++part) {
       Ints sums[kTokens][kPanelVectors];
       HWY_UNROLL(8)
       for (size_t t = 0; t < kTokens; ++t) {
-        for (Ints& sum : sums[t])
-          sum = hn::Set(kInts, kIsQ4 ? input[t].q4_start : input[t].q8_start);
+        for (Ints& sum : sums[t]) sum = hn::Set(kInts, kIsQ8 && kHasVnni ? input[t].q8_start : 0);
       }
       HWY_UNROLL(8)
-      for (size_t column = 0; column < kBlockColumns; column += 4) {
-        Bytes weights[kPanelVectors];
+      for (size_t quad = 0; quad < kPartQuads; quad += kRunQuads)
+        add_run(sums, input, (part * kPartQuads) + quad);
+      HWY_UNROLL(8)
+      for (size_t t = 0; t < kTokens; ++t) {
+        const Floats sum = hn::Set(kFloats, kParts == 1 ? input[t].sum : input[t].half_sums[part]);
         for (size_t v = 0; v < kPanelVectors; ++v) {
-          weights[v] = load_weights<kType>(block + kScaleBytes, column, v);
-        }
-        HWY_UNROLL(8)
-        for (size_t t = 0; t < kTokens; ++t) {
-          for (size_t v = 0; v < kPanelVectors; ++v) {
-            sums[t][v] = add_dot<kType>(weights[v], &input[t].values[column], sums[t][v]);
-          }
-        }
-      }
-      for (size_t v = 0; v < kPanelVectors; ++v) {
-        const Floats scales =
-            load_floats(reinterpret_cast<const hwy::float16_t*>(block) + (v * kLanes));
-        HWY_UNROLL(8)
-        for (size_t t = 0; t < kTokens; ++t) {
-          const Floats scale = hn::Mul(scales, hn::Set(kFloats, input[t].scale));
-          totals[t][v] = hn::MulAdd(hn::ConvertTo(kFloats, sums[t][v]), scale, totals[t][v]);
+          Floats dot = hn::Mul(hn::ConvertTo(kFloats, sums[t][v]), scales_[part][v]);
+          if constexpr (!kIsQ8) dot = hn::MulAdd(minimums_[part][v], sum, dot);
+          totals[t][v] = hn::MulAdd(dot, hn::Set(kFloats, input[t].scale), totals[t][v]);
         }
       }
     }
   }
+
+ private:
+  static constexpr bool kIsQ8 = kPacking.bits == 8;
+  static constexpr size_t kParts = kPacking.block_parts;
+  static constexpr size_t kPartQuads = kBlockQuads / kParts;
+  // As many as short sums hold the products of.
+  static constexpr size_t kRunQuads = kHasShortSums && !kIsQ8 ? 128U >> kPacking.bits : 1;
+
+  HWY_INLINE void read_scales(const Half* header, const int8_t* factors, size_t v) {
+    constexpr bool kHasFactors = kPacking.factor_bytes() > 0;
+    for (size_t part = 0; part < kParts; ++part) {
+      Floats scale = load_floats(header);
+      if constexpr (kHasFactors) scale = hn::Mul(scale, load_floats(factors + (part * kPanelRows)));
+      Floats minimum = hn::Mul(scale, hn::Set(kFloats, -0.5F * (1U << kPacking.bits)));
+      if constexpr (kPacking.has_minimum) {
+        minimum = load_floats(header + kPanelRows);
+        if constexpr (kHasFactors) minimum = hn::Mul(minimum, load_floats(factors + kPanelRows));
+      }
+      scales_[part][v] = scale;
+      minimums_[part][v] = minimum;
+    }
+  }
+
+  // Moves `count` bits of each byte in a plane, and clears the rest. x86 cannot shift bytes.
+  static HWY_INLINE Bytes read_bits(const uint8_t* planes, size_t plane, size_t from, size_t to,
+                                    size_t count) {
+    const auto bits = hn::BitCast(kShorts, hn::LoadU(kBytes, planes + (4 * plane * kPanelRows)));
+    const auto moved = from > to ? hn::ShiftRightSame(bits, static_cast<int>(from - to))
+                                 : hn::ShiftLeftSame(bits, static_cast<int>(to - from));
+    return hn::And(hn::BitCast(kBytes, moved),
+                   hn::Set(kBytes, static_cast<uint8_t>(((1U << count) - 1) << to)));
+  }
+
+  static HWY_INLINE Bytes read_quad(const uint8_t* planes, size_t quad) {
+    if constexpr (kIsQ8) return hn::LoadU(kBytes, planes + (4 * quad * kPanelRows));
+    const Bytes low = read_bits(planes, quad % 4, quad / 4 * 4, 0, 4);
+    if constexpr (kPacking.bits == 4) return low;
+    const size_t bit = quad * (kPacking.bits - 4);
+    return hn::Or(low, read_bits(planes, 4 + (bit / 8), bit % 8, 4, kPacking.bits - 4));
+  }
+
+  static HWY_INLINE auto spread_quad(const ActivationBlock& input, size_t quad) {
+    int32_t four = 0;
+    std::memcpy(&four, &input.values[4 * quad], sizeof four);
+    return hn::BitCast(kSignedBytes, hn::Set(kInts, four));
+  }
+
+  // x86 multiplies unsigned bytes by signed ones. A Q8 weight hands its sign to the activation.
+  static HWY_INLINE auto short_products(Bytes levels, hn::Vec<decltype(kSignedBytes)> values) {
+    if constexpr (!kIsQ8) return hn::SatWidenMulPairwiseAdd(kShorts, levels, values);
+    const auto weights = hn::BitCast(kSignedBytes, levels);
+    return hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kBytes, hn::Abs(weights)),
+                                      hn::IfNegativeThenNegOrUndefIfZero(weights, values));
+  }
+
+  // Adds to each lane the dot product of `kRunQuads` quads, from `first` on.
+  template <size_t kTokens>
+  HWY_INLINE void add_run(Ints (&sums)[kTokens][kPanelVectors], const ActivationBlock* input,
+                          size_t first) const {
+    hn::Vec<decltype(kShorts)> pairs[kTokens][kPanelVectors];
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < kRunQuads; ++i) {
+      HWY_UNROLL(8)
+      for (size_t t = 0; t < kTokens; ++t) {
+        const auto values = spread_quad(input[t], first + i);
+        for (size_t v = 0; v < kPanelVectors; ++v) {
+          const Bytes levels = levels_[first + i][v];
+          Ints& sum = sums[t][v];
+          if constexpr (kHasShortSums) {
+            const auto products = short_products(levels, values);
+            pairs[t][v] = i == 0 ? products : hn::Add(pairs[t][v], products);
+            if (i + 1 == kRunQuads)
+              sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kInts, pairs[t][v], hn::Set(kShorts, 1)));
+          } else if constexpr (kHasVnni) {
+            sum = hn::SumOfMulQuadAccumulate(kInts, levels, values, sum);
+          } else {
+            sum = hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(kSignedBytes, levels), values, sum);
+          }
+        }
+      }
+    }
+  }
+
+  Bytes levels_[kBlockQuads][kPanelVectors];
+  Floats scales_[kParts][kPanelVectors];
+  Floats minimums_[kParts][kPanelVectors];
 };
 
-template <class Weight>
-struct FloatTile {
-  template <size_t kTokens>
-  static HWY_INLINE void add(const PanelProduct& product, size_t first,
-                             Floats (&totals)[kTokens][kPanelVectors]) {
+/// Takes up to `kMost` tokens, from `first` on.
+template <Packing kPacking, size_t kMost>
+HWY_NOINLINE void multiply_blocks(const PanelProduct& product, size_t first) {
+  // A dot product takes some cycles, so several tokens' go side by side.
+  constexpr size_t kAtOnce = kHasShortSums ? 2 : 4;
+  const size_t count = kMost == 1 ? 1 : std::min(kMost, product.tokens - first);
+  const size_t blocks = product.columns / kBlockColumns;
+  Totals totals[kMost];
+  for (size_t t = 0; t < count; ++t) {
+    for (Floats& total : totals[t]) total = hn::Zero(kFloats);
+  }
+  const auto* next = reinterpret_cast<const uint8_t*>(product.panel);
+  const uint8_t* header = nullptr;
+  for (size_t b = 0; b < blocks; ++b, next += kPacking.block_bytes() * kPanelRows) {
+    if (first == 0) prefetch_weights(next, (4 + kPacking.block_bytes()) * kPanelRows);
+    if (b % kPacking.group_blocks == 0)
+      header = std::exchange(next, next + (kPacking.header_bytes() * kPanelRows));
+    const WeightBlock<kPacking> block(header, next);
+    const ActivationBlock* tile = product.blocks + (first * blocks) + (b * kTileTokens);
+    for (size_t t = 0; t < count; tile += blocks * kTileTokens) {
+      const ActivationBlock* input = tile;
+      const size_t end = std::min(t + kTileTokens, count);
+      HWY_UNROLL(1)
+      for (; t + kAtOnce <= end; t += kAtOnce, input += kAtOnce)
+        block.template add_to<kAtOnce>(totals + t, input);
+      if constexpr (kAtOnce > 1) {
+        HWY_UNROLL(1)
+        for (; t < end; ++t, ++input) block.template add_to<1>(totals + t, input);
+      }
+    }
+  }
+  for (size_t t = 0; t < count; ++t) store_totals(product, first + t, totals[t]);
+}
+
+template <ggml_type kType>
+void multiply_quantized(const PanelProduct& product) {
+  constexpr size_t kTokens = 8 * kTileTokens;
+  if (product.tokens == 1) return multiply_blocks<packing_of(kType), 1>(product, 0);
+  for (size_t first = 0; first < product.tokens; first += kTokens)
+    multiply_blocks<packing_of(kType), kTokens>(product, first);
+}
+
+/// Takes the tokens from `first` on, as many at a time as the registers have sums for, and the rest
+/// with a narrower tile.
+template <class Weight, size_t kTokens = HWY_REGISTERS >= 32 ? 8 : 6>
+HWY_NOINLINE void multiply_floats(const PanelProduct& product, size_t first = 0) {
+  for (; first + kTokens <= product.tokens; first += kTokens) {
+    Totals totals[kTokens];
+    for (Totals& token : totals) {
+      for (Floats& total : token) total = hn::Zero(kFloats);
+    }
     const auto* column = reinterpret_cast<const Weight*>(product.panel);
     const float* input = product.input + (first * product.input_stride);
     for (size_t c = 0; c < product.columns; ++c, column += kPanelRows) {
@@ -160,38 +260,28 @@ struct FloatTile {
         }
       }
     }
-  }
-};
-
-/// Takes the tokens from `first` on, `kTokens` at a time, and the rest with a narrower tile.
-template <class Tile, size_t kTokens = kTokensAtOnce>
-HWY_NOINLINE void multiply_tiles(const PanelProduct& product, size_t first = 0) {
-  for (; first + kTokens <= product.tokens; first += kTokens) {
-    Floats totals[kTokens][kPanelVectors];
-    for (auto& token : totals) {
-      for (Floats& total : token) total = hn::Zero(kFloats);
-    }
-    Tile::add(product, first, totals);
     HWY_UNROLL(8)
-    for (size_t t = 0; t < kTokens; ++t) {
-      float* output = product.output + ((first + t) * product.output_stride);
-      for (size_t v = 0; v < kPanelVectors; ++v)
-        hn::StoreU(totals[t][v], kFloats, output + (v * kLanes));
-    }
+    for (size_t t = 0; t < kTokens; ++t) store_totals(product, first + t, totals[t]);
   }
   if constexpr (kTokens > 1) {
-    if (first < product.tokens) multiply_tiles<Tile, kTokens - 1>(product, first);
+    if (first < product.tokens) multiply_floats<Weight, kTokens - 1>(product, first);
   }
 }
 
 inline void multiply(const PanelProduct& product) {
   // clang-format off
   switch (product.type) {
-    case WeightType::kF32: multiply_tiles<FloatTile<float>>(product); break;
-    case WeightType::kF16: multiply_tiles<FloatTile<hwy::float16_t>>(product); break;
-    case WeightType::kBF16: multiply_tiles<FloatTile<hwy::bfloat16_t>>(product); break;
-    case WeightType::kQ8: multiply_tiles<QuantizedTile<WeightType::kQ8>>(product); break;
-    case WeightType::kQ4: multiply_tiles<QuantizedTile<WeightType::kQ4>>(product); break;
+    case GGML_TYPE_F32: return multiply_floats<float>(product);
+    case GGML_TYPE_F16: return multiply_floats<Half>(product);
+    case GGML_TYPE_BF16: return multiply_floats<hwy::bfloat16_t>(product);
+    case GGML_TYPE_Q4_0: return multiply_quantized<GGML_TYPE_Q4_0>(product);
+    case GGML_TYPE_Q4_1: return multiply_quantized<GGML_TYPE_Q4_1>(product);
+    case GGML_TYPE_Q4_K: return multiply_quantized<GGML_TYPE_Q4_K>(product);
+    case GGML_TYPE_Q5_0: return multiply_quantized<GGML_TYPE_Q5_0>(product);
+    case GGML_TYPE_Q5_1: return multiply_quantized<GGML_TYPE_Q5_1>(product);
+    case GGML_TYPE_Q5_K: return multiply_quantized<GGML_TYPE_Q5_K>(product);
+    case GGML_TYPE_Q6_K: return multiply_quantized<GGML_TYPE_Q6_K>(product);
+    default: return multiply_quantized<GGML_TYPE_Q8_0>(product);
   }
   // clang-format on
 }

@@ -1,11 +1,11 @@
 #include "engine/native/native_engine.h"
-#include "engine/build.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <vector>
 
+#include "engine/build.h"
 #include "engine/native/attention.h"
 #include "engine/native/config.h"
 #include "engine/native/moving.h"
@@ -22,19 +22,19 @@ constexpr size_t kProbedLayer = 1;
 
 class NativeEngine final : public Engine {
  public:
-  NativeEngine(const GgufFile& file, size_t threads, const Kernels& kernels)
+  NativeEngine(const GgufFile& file, size_t threads, ggml_type kv_type, const Kernels& kernels)
       : kernels_(kernels),
-        config_(Config::read(file)),
+        config_(Config::read(file, kv_type)),
         pool_(threads),
         weights_(Weights::load(file, config_, kernels, pool_)),
         rope_(file, config_),
         info_{
             .description = fmt::format("native ({}, {} thread{})", kernels.name, threads,
                                        threads == 1 ? "" : "s"),
-            .arithmetic = fmt::format("native {} {} {} {}", engine_build(), kernels.name,
-                                      ggml_version(), ggml_commit()),
+            .arithmetic = fmt::format("native {} {} {} {} {}", engine_build(), kernels.name,
+                                      ggml_type_name(kv_type), ggml_version(), ggml_commit()),
             .page = config_.page(),
-            .blends = true,
+            .blends = kv_type == GGML_TYPE_F16,
             .weight_bytes = weights_.packed.bytes,
             .host_bytes = weights_.packed.bytes,
             .vocabulary = weights_.embedding.rows,
@@ -254,8 +254,9 @@ class NativeEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads, const Kernels& kernels) {
-  return std::make_unique<NativeEngine>(file, threads, kernels);
+std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads, ggml_type kv_type,
+                                    const Kernels& kernels) {
+  return std::make_unique<NativeEngine>(file, threads, kv_type, kernels);
 }
 
 }  // namespace reprise::native

@@ -22,31 +22,34 @@ using FloatTag = hn::CappedTag<float, kMaxLanes>;
 using Floats = hn::Vec<FloatTag>;
 using IntTag = hn::RebindToSigned<FloatTag>;
 using Ints = hn::Vec<IntTag>;
+using Half = hwy::float16_t;
 
 constexpr FloatTag kFloats;
 constexpr IntTag kInts;
 constexpr size_t kLanes = hn::MaxLanes(kFloats);
 
-/// Loads a vector of `float`, `hwy::float16_t` or `hwy::bfloat16_t` as floats.
+/// Loads a vector of `float`, `Half`, `hwy::bfloat16_t` or `int8_t` as floats.
 template <class T>
 HWY_INLINE Floats load_floats(const T* from) {
   if constexpr (std::is_same_v<T, float>) {
     return hn::LoadU(kFloats, from);
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    const auto bytes = hn::LoadU(hn::Rebind<T, FloatTag>(), from);
+    return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, bytes));
   } else {
     return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, FloatTag>(), from));
   }
 }
 
-/// 2 to the power of `x`, within 3 parts in a million for `x` from -100 to 100.
-HWY_INLINE Floats power_of_two(Floats x) {
+/// 2 to the power of `x - whole`, within 3 parts in a million where that is from -100 to 100.
+HWY_INLINE Floats power_of_two(Floats x, float whole = 0) {
   // Adding this rounds to a whole number, and leaves that number in the low bits.
-  const Floats shifter = hn::Set(kFloats, 0x1.8p23F);
+  const Floats shifter = hn::Set(kFloats, 0x1.8p23F - whole);
   const Floats shifted = hn::Add(x, shifter);
   const Floats fraction = hn::Sub(x, hn::Sub(shifted, shifter));
-  // The Taylor series, whose coefficient k is ln(2)^k / k!.
-  Floats sum = hn::Set(kFloats, 1.3333558e-3F);
-  for (const float coefficient :
-       {9.6181291e-3F, 5.5504109e-2F, 2.4022651e-1F, 6.9314718e-1F, 1.0F}) {
+  // Fitted for the least relative error from -1/2 to 1/2.
+  Floats sum = hn::Set(kFloats, 0.0095828635F);
+  for (const float coefficient : {0.055906458F, 0.24024099F, 0.69312419F, 1.0F}) {
     sum = hn::MulAdd(sum, fraction, hn::Set(kFloats, coefficient));
   }
   const Ints exponent = hn::ShiftLeft<23>(hn::BitCast(kInts, shifted));
@@ -94,7 +97,7 @@ inline void gelu(float* values, size_t size) {
 }
 
 inline void to_f16(const float* input, size_t size, uint16_t* out) {
-  const hn::Rebind<hwy::float16_t, FloatTag> halves;
+  const hn::Rebind<Half, FloatTag> halves;
   const hn::RebindToUnsigned<decltype(halves)> bits;
   const Floats largest = hn::Set(kFloats, 65504);
   for (size_t i = 0; i < size; i += kLanes) {

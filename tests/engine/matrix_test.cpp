@@ -1,0 +1,76 @@
+#include "engine/native/matrix.h"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "support/driver.h"
+#include "support/property.h"
+
+namespace reprise::testing {
+namespace {
+
+// Any bytes are weights, as long as their scales are numbers. All ones are the largest levels,
+// which would overflow a sum that is too narrow.
+std::vector<std::byte> any_weights(ggml_type type, size_t blocks, std::mt19937& random) {
+  const bool is_extreme = random() % 3 == 0;
+  const size_t size = ggml_type_size(type);
+  std::vector<std::byte> bytes(blocks * size);
+  const unsigned extreme = type == GGML_TYPE_Q8_0 ? 128 : 255;
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(is_extreme ? extreme : random());
+  for (size_t at = type == GGML_TYPE_Q6_K ? size - 2 : 0; at < bytes.size(); at += size) {
+    for (size_t scale = 0; scale < native::packing_of(type).header_bytes(); scale += 2)
+      bytes[at + scale + 1] &= std::byte{0xAF};
+  }
+  return bytes;
+}
+
+TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch) {
+  EXPECT_TRUE(rc::check([] {
+    const auto type =
+        any_of<ggml_type>({GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_0,
+                           GGML_TYPE_Q5_1, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q8_0});
+    std::mt19937 random(any_in(0, 1'000'000));
+    const size_t rows = any_in(1, 40);
+    const size_t blocks = any_in(1, 2);
+    const size_t columns = blocks * static_cast<size_t>(ggml_blck_size(type));
+    const size_t tokens = any_of<size_t>({2, 7, 13, 70});
+    const std::vector<std::byte> weights = any_weights(type, rows * blocks, random);
+    const TensorView tensor{type, rows, columns, weights.data()};
+
+    for (const native::Kernels* kernels : native::supported_kernels()) {
+      native::ThreadPool pool(1);
+      native::Matrix matrix = native::Matrix::plan(tensor, *kernels);
+      RC_ASSERT(matrix.type == type);
+      std::vector<std::byte> packed(matrix.bytes());
+      matrix.pack(tensor, packed.data(), *kernels, pool);
+
+      // Whole numbers up to 127 lose nothing when they are quantised.
+      const native::Activations input(tokens, columns, true, *kernels);
+      for (size_t t = 0; t < tokens; ++t) {
+        for (size_t c = 0; c < columns; ++c)
+          input[t][c] = t == 1 || c % 32 == 5 ? 127 : static_cast<float>(random() % 255) - 127;
+        input.finish(t);
+      }
+      const native::Rows together(tokens, rows);
+      const native::Rows alone(1, rows);
+      multiply(input, tokens, {{matrix, together}}, *kernels, pool);
+      multiply(input, 1, {{matrix, alone}}, *kernels, pool);
+      RC_ASSERT(same_bits({together[0], rows}, {alone[0], rows}));
+
+      std::vector<float> row(columns);
+      for (size_t r = 0; r < rows; ++r) {
+        tensor.read_row(r, row.data());
+        double size = 0;
+        for (const float weight : row) size += 127 * std::abs(weight);
+        for (const size_t t : {size_t{0}, size_t{1}, tokens - 1}) {
+          const double expected = std::inner_product(row.begin(), row.end(), input[t], 0.0);
+          RC_ASSERT(std::abs(together[t][r] - expected) <= 1e-5 * size);
+        }
+      }
+    }
+  }));
+}
+
+}  // namespace
+}  // namespace reprise::testing
