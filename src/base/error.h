@@ -31,6 +31,7 @@ enum class Fault : uint8_t {
   kUnknownPrevious,
   kUnknownRecord,
   kOverQuota,
+  kQueueFull,
   kClientGone,
   kUnavailable,
   kUpstreamFailed,

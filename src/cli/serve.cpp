@@ -107,8 +107,9 @@ void serve(const ServeOptions& options) {
   const Model model(options.model.locate(), own_template);
   const ChosenEngine chosen =
       choose_engine(model.file, options.engine_name, options.engine, options.model.cache_folder());
-  const Budget budget = Budget::plan(chosen.engine->info(), usable_memory(),
-                                     options.engine.cache_bytes, options.engine.context);
+  Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
+                               options.engine.context);
+  budget.draft_tokens = options.draft_tokens;
   const bool reuses = chosen.restores && !options.no_prefix_cache;
   const EngineInfo& engine = chosen.engine->info();
   const std::optional<disk::Settings> disk =
@@ -132,6 +133,7 @@ void serve(const ServeOptions& options) {
       [time = options.template_time] { return time.value_or(unix_seconds()); },
       options.model.cache_folder(), listening.composing, observing,
       valkey ? SharedState(*valkey, options.model.cache_folder()) : SharedState());
+  local.most_waiting = options.most_waiting;
   if (answering) {
     local.desk.emplace(*answering, options.model.cache_folder(), local.observer.journal(),
                        observing.prices);

@@ -137,6 +137,16 @@ void add_serve(CLI::App& app) {
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
       ->transform(between(0, 1 << 16));
   add_threads(command, options->engine.threads);
+  command
+      .add_option("--draft-tokens", options->draft_tokens,
+                  "Tokens to guess ahead from earlier text, or 0 for none")
+      ->transform(between(0, 32))
+      ->capture_default_str();
+  command
+      .add_option("--max-queue", options->most_waiting,
+                  "Replies that may wait before further requests get a 429")
+      ->transform(between(1, 1 << 20))
+      ->capture_default_str();
   command.add_flag_callback(
       "--verbose", [] { spdlog::set_level(spdlog::level::debug); }, "Log libllama's messages too");
   add_variables(command);

@@ -26,6 +26,7 @@ ErrorKind kind_of(Fault fault) {
     case Fault::kUnknownPrevious: return {400, "previous_response_not_found"};
     case Fault::kUnknownRecord: return {404, "record_not_found", "not_found_error"};
     case Fault::kOverQuota: return {400, "cache_quota_exceeded"};
+    case Fault::kQueueFull: return {429, "rate_limit_exceeded", "rate_limit_error"};
     case Fault::kClientGone: return {499, "client_closed_request"};
     case Fault::kUnavailable: return {503, "unavailable", "overloaded_error"};
     case Fault::kUpstreamFailed: return {502, "upstream_failed", "api_error"};

@@ -7,7 +7,7 @@
 
 namespace reprise {
 
-/// How memory is spent.
+/// How memory and spare arithmetic are spent.
 struct Budget {
   /// What the user has not set defaults to a quarter of `memory` for the cache, or half of what the
   /// weights leave if that is less, and to the longest context that fits. Throws Error, naming the
@@ -21,6 +21,8 @@ struct Budget {
   size_t cache_pages = 0;
   /// The most tokens of one request, prompt and reply together.
   size_t context = 0;
+  /// The most guesses that a step verifies, beside one reply's own token.
+  size_t draft_tokens = 0;
 };
 
 }  // namespace reprise

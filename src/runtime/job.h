@@ -44,6 +44,9 @@ struct Outcome {
   size_t computed_tokens = 0;
   /// The engine's time in the steps that computed them.
   double prefill_ms = 0;
+  /// Tokens of the reply that were guessed, and the guesses that were right.
+  size_t drafted_tokens = 0;
+  size_t accepted_tokens = 0;
   std::optional<Blended> blended;
   size_t preemptions = 0;
   /// Tokens at its end for which the cache had no room.

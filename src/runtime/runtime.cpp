@@ -14,6 +14,7 @@ Geometry geometry_of(const EngineInfo& engine) {
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                  std::optional<disk::Settings> disk, const RemoteSettings& remote)
     : context_(budget.context),
+      draft_tokens_(budget.draft_tokens),
       blends_(engine.info().blends),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
@@ -86,7 +87,7 @@ void Runtime::wake_for_tier() {
 }
 
 void Runtime::run(Engine& engine) {
-  Scheduler scheduler(engine, cache_, context_);
+  Scheduler scheduler(engine, cache_, context_, draft_tokens_);
   for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
     load_ = {scheduler.waiting(),     scheduler.running(),

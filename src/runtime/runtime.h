@@ -72,6 +72,7 @@ class Runtime {
   void wake_for_tier();
 
   size_t context_;
+  size_t draft_tokens_;
   bool blends_;
   std::mutex mutex_;
   std::condition_variable wake_;

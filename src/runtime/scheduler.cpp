@@ -9,8 +9,11 @@
 
 namespace reprise {
 
-Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context)
-    : engine_(engine), cache_(cache), context_(context) {}
+Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t draft_tokens)
+    : engine_(engine),
+      cache_(cache),
+      context_(context),
+      draft_tokens_(engine.info().has_context ? 0 : draft_tokens) {}
 
 Scheduler::~Scheduler() {
   running_.splice(running_.end(), waiting_);
@@ -204,7 +207,7 @@ void Scheduler::share_tokens() {
     entry.chunk = entry.task.decoding() ? 1 : 0;
     if (!entry.task.decoding()) prefilling.push_back(&entry);
   }
-  if (prefilling.empty()) return;
+  if (prefilling.empty()) return share_drafts();
 
   const size_t decoding = running_.size() - prefilling.size();
   size_t budget = engine_.info().max_step_tokens - decoding;
@@ -221,15 +224,28 @@ void Scheduler::share_tokens() {
   for (Entry* entry : prefilling) grant(*entry, budget);
 }
 
+// A step of few tokens waits for memory, so guesses ride along for little. More replies leave less.
+void Scheduler::share_drafts() {
+  size_t spare = draft_tokens_ + 1 - std::min(running_.size(), draft_tokens_ + 1);
+  for (size_t takers = running_.size(); Entry& entry : running_) {
+    if (spare == 0) return;
+    const size_t guesses = entry.task.draft(ceil_div(spare, takers--));
+    entry.chunk += guesses;
+    spare -= guesses;
+  }
+}
+
 bool Scheduler::compute() {
   const size_t vocabulary = engine_.info().vocabulary;
-  logits_.resize(std::max(logits_.size(), running_.size() * vocabulary));
+  logits_.resize(std::max(logits_.size(), (running_.size() + draft_tokens_) * vocabulary));
   std::vector<Task*> tasks;
   std::vector<Slice> slices;
+  std::span<float> room = logits_;
   for (Entry& entry : running_) {
     if (entry.chunk == 0) continue;
-    slices.push_back(entry.task.slice(
-        entry.chunk, std::span(logits_).subspan(tasks.size() * vocabulary, vocabulary)));
+    const size_t size = vocabulary * (entry.task.decoding() ? entry.chunk : 1);
+    slices.push_back(entry.task.slice(entry.chunk, room.first(size)));
+    room = room.subspan(size);
     tasks.push_back(&entry.task);
   }
   if (slices.empty()) return false;

@@ -19,8 +19,9 @@ class Scheduler {
   static constexpr size_t kMaxOvertakes = 8;
 
   /// Where the engine computes, in its context or on the cache's pages, there must be room for
-  /// `context` tokens, so that any one job can finish.
-  Scheduler(Engine& engine, PrefixCache& cache, size_t context);
+  /// `context` tokens, so that any one job can finish. `draft_tokens` is as in `Budget`, and counts
+  /// only for an engine without a context, whose logits do not depend on the batch.
+  Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t draft_tokens = 0);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   /// Cancels the jobs that remain.
@@ -58,11 +59,13 @@ class Scheduler {
   size_t places_taken(const void* request = nullptr) const;
   bool awaits_prefix(const Task& task, size_t cached);
   void share_tokens();
+  void share_drafts();
   bool compute();
 
   Engine& engine_;
   PrefixCache& cache_;
   size_t context_;
+  size_t draft_tokens_;
   size_t arrivals_ = 0;
   Entries waiting_;  // In order of arrival. One that is restoring has a place and room.
   Entries running_;  // In order of starting.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "runtime/blend_sources.h"
+#include "runtime/draft.h"
 
 namespace reprise {
 
@@ -149,37 +150,55 @@ bool Task::promise(size_t position, size_t otherwise) {
   return !plan_ || plan_->add_fork(position, otherwise);
 }
 
+// Guesses stay within the page, so they need no room, and a wrong one is simply written over.
+size_t Task::draft(size_t most) {
+  const size_t page = cache_.shape().tokens;
+  most = std::min({most, page - 1 - (computed_ % page), max_length_ - tokens_.size() - 1});
+  const TokenSpan guesses = most > 0 ? draft_after(tokens_, most) : TokenSpan();
+  draft_.assign(1, tokens_.back());
+  draft_.insert(draft_.end(), guesses.begin(), guesses.end());
+  return guesses.size();
+}
+
 Slice Task::slice(size_t count, std::span<float> logits) {
   if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
+  if (decoding_ && count > 1) return {sequence_.get(), lease_->pages(), computed_, draft_, logits};
   const bool samples = count == pending() && tokens_.size() < max_length_;
   return {sequence_.get(), lease_->pages(), computed_, tokens().subspan(computed_, count),
           logits.first(samples ? logits.size() : 0)};
 }
 
 void Task::advance(const Slice& slice, double step_ms) {
-  if (!decoding_) {
-    outcome_.computed_tokens += slice.deviations.empty() ? slice.size() : 0;
-    outcome_.prefill_ms += step_ms;
-  }
+  if (decoding_) return decode(slice);
+  outcome_.computed_tokens += slice.deviations.empty() ? slice.size() : 0;
+  outcome_.prefill_ms += step_ms;
   if (blend_) {
     blend_->advance(slice.size());
     return settle_blend();
   }
   computed_ += slice.size();
-  if (!decoding_) {
-    for (size_t at = slice.position; at < computed_;) {
-      at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
-      save(at, plan_ ? plan_->demand_at(at) : 0);
-    }
-  } else if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) {
-    // Copying a page out for every token would slow a reply down.
-    save(computed_, 0);
+  for (size_t at = slice.position; at < computed_;) {
+    at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
+    save(at, plan_ ? plan_->demand_at(at) : 0);
   }
   if (pending() > 0) return;
+  if (tokens_.size() == max_length_) return end(Ending::kLength);
+  sample(slice.logits);
+}
 
-  if (tokens_.size() < max_length_) sample(slice.logits);
-  if (!ended_ && tokens_.size() == max_length_) end(Ending::kLength);
+// Each token is sampled as it would be with no guess. A right guess has its logits ready.
+void Task::decode(const Slice& slice) {
+  const size_t vocabulary = engine_.info().vocabulary;
+  size_t done = 0;
+  do {
+    ++computed_;
+    sample(slice.logits.subspan(done++ * vocabulary, vocabulary));
+  } while (done < slice.size() && !ended_ && tokens_.back() == slice.tokens[done]);
+  outcome_.drafted_tokens += slice.size() - 1;
+  outcome_.accepted_tokens += done - 1;
+  // Copying a page out for every token would slow a reply down.
+  if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) save(computed_, 0);
 }
 
 // One reply's grammar must not fail the others in its batch.
@@ -188,7 +207,8 @@ void Task::sample(std::span<float> logits) {
     const Sample next = sampler_.next(logits);
     tokens_.push_back(next.chosen.token);
     decoding_ = true;
-    if (!listener_->on_token(next)) end(Ending::kStopped);
+    if (!listener_->on_token(next)) return end(Ending::kStopped);
+    if (tokens_.size() == max_length_) end(Ending::kLength);
   } catch (const RequestError& error) {
     outcome_.fault = error.fault();
     end(Ending::kFailed, error.what());

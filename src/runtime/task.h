@@ -61,7 +61,9 @@ class Task {
   /// resumes at `otherwise`.
   bool promise(size_t position, size_t otherwise);
 
-  /// Its next `count` tokens. `logits` has room for one token's.
+  /// While it decodes: guesses up to `most` tokens, for its next slice. Returns how many.
+  size_t draft(size_t most);
+  /// Its next `count` tokens. `logits` has room for one token's, and for each guess's.
   Slice slice(size_t count, std::span<float> logits);
   /// Takes in a slice that has been computed, and samples if that was the last token it had.
   void advance(const Slice& slice, double step_ms);
@@ -70,6 +72,7 @@ class Task {
   std::optional<std::string> blend_space() const;
   size_t start_blend(const std::string& space);
   void settle_blend();
+  void decode(const Slice& slice);
   void sample(std::span<float> logits);
   void save(size_t length, double checkpoint_demand);
   void release();
@@ -99,6 +102,7 @@ class Task {
   std::unique_ptr<PrefixCache::Lease> lease_;
   std::unique_ptr<Sequence> sequence_;
   std::optional<Blend> blend_;
+  Tokens draft_;  // Its pending token, then the guesses.
   size_t computed_ = 0;
   bool decoding_ = false;
 };

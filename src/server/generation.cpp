@@ -34,6 +34,8 @@ struct Generation::Shared {
   size_t seen_tokens = 0;
   size_t unsaved_tokens = 0;
   size_t preemptions = 0;
+  size_t drafted_tokens = 0;
+  size_t accepted_tokens = 0;
   bool is_blended = false;
   bool cancelled = false;
   bool cut_off = false;
@@ -114,6 +116,8 @@ class Generation::Choice final : public Listener {
     shared_->computed_tokens += outcome.computed_tokens;
     shared_->prefill_ms = std::max(shared_->prefill_ms, outcome.prefill_ms);
     shared_->preemptions += outcome.preemptions;
+    shared_->drafted_tokens += outcome.drafted_tokens;
+    shared_->accepted_tokens += outcome.accepted_tokens;
     shared_->note_blend(outcome);
     --shared_->unfinished;
     shared_->changed.notify_one();
@@ -302,6 +306,8 @@ std::string Generation::measures() const {
                               milliseconds_between(*shared.first_token, shared.last_token));
     }
   }
+  if (shared.drafted_tokens > 0)
+    line += fmt::format(" guessed={}/{}", shared.accepted_tokens, shared.drafted_tokens);
   if (shared.is_blended) line += " moved=" + dump_json(usage.reuse.at("moved_tokens"));
   if (shared.disk_tokens > 0) line += fmt::format(" disk={}", shared.disk_tokens);
   if (shared.remote_tokens > 0) line += fmt::format(" remote={}", shared.remote_tokens);

@@ -234,6 +234,8 @@ struct HttpServer::State {
     const auto refuse = [&](const RequestError& error) {
       response.status = error_status(error);
       set_error(request, response, error);
+      if (error.fault() == Fault::kQueueFull || error.fault() == Fault::kUnavailable)
+        response.set_header("Retry-After", "2");
       if (request.method == "POST" && error.fault() != Fault::kClientGone) {
         spdlog::warn("{} refused with {}: {}", ours.id, response.status, dump_json(error.what()));
       }

@@ -38,6 +38,8 @@ struct LocalModel {
   Composer composer;
   LookAhead look_ahead;
   Observer observer;  // After those that its thread uses.
+  /// While so many replies wait for the engine, a new request is refused.
+  size_t most_waiting = SIZE_MAX;
   /// With the answer cache.
   std::optional<AnswerDesk> desk;
   /// Differs wherever the weights or the template do. Set with the desk.

@@ -31,11 +31,13 @@ struct Recorder : Listener {
 
 /// A scheduler with its cache, stepped by the test.
 struct Rig {
-  Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr)
+  Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr,
+      size_t draft_tokens = 0)
       : cache(geometry_of(engine.info()), pages, reuse, disk),
         scheduler(engine, cache,
                   engine.info().has_context ? engine.info().max_context
-                                            : pages * engine.info().page.tokens) {}
+                                            : pages * engine.info().page.tokens,
+                  draft_tokens) {}
 
   std::shared_ptr<Recorder> add(Tokens prompt, size_t max_tokens, const void* request = nullptr) {
     auto recorder = std::make_shared<Recorder>();
