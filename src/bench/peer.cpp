@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/tokens.h"
+#include "bench/machine.h"
+#include "bench/token_work.h"
 #include "bench/workload.h"
 
 namespace reprise::bench {
@@ -18,18 +20,21 @@ constexpr size_t kDecodeTokens = 128;
 constexpr size_t kOtherTokens = 512;
 
 struct Contender : OwnServer {
-  Contender(std::string label, std::vector<std::string> command)
-      : OwnServer(std::move(command)), name(std::move(label)) {}
+  explicit Contender(Rival rival)
+      : OwnServer(std::move(rival.command)), name(std::move(rival.name)) {}
 
-  // The bias makes every server generate the same tokens, whatever its rounding.
-  Measurement complete(const Tokens& prompt, size_t tokens) const {
+  // The bias makes every server generate whole characters and no end, whatever its rounding.
+  // Several choices draw from two tokens, so that they part.
+  Measurement complete(const Tokens& prompt, size_t tokens, size_t choices = 1) const {
+    Json bias = {{std::to_string(prompt[1]), 100}};
+    if (choices > 1) bias[std::to_string(prompt[2])] = 100;
     try {
-      return client.measure("/v1/completions",
-                            {{"prompt", prompt},
-                             {"max_tokens", tokens},
-                             {"temperature", 0},
-                             {"ignore_eos", true},
-                             {"logit_bias", {{std::to_string(prompt[1]), 100}}}});
+      return client.measure("/v1/completions", {{"prompt", prompt},
+                                                {"max_tokens", tokens},
+                                                {"n", choices},
+                                                {"temperature", choices > 1 ? 2 : 0},
+                                                {"ignore_eos", true},
+                                                {"logit_bias", bias}});
     } catch (const Error& error) {
       throw Error("{}: {}", name, error.what());
     }
@@ -37,29 +42,33 @@ struct Contender : OwnServer {
 
   // Prefill is timed until every stream has its first token. Decoding is timed in a second wave on
   // the same prompts, now cached, so that no stream's prefill falls into it.
-  void time(const std::vector<Tokens>& prompts) {
+  void time(const std::vector<Tokens>& prompts, size_t choices) {
     const auto streams = static_cast<double>(prompts.size());
-    const std::vector<Measurement> cold = wave(prompts, 1);
+    const std::vector<Measurement> cold = wave(prompts, 1, 1);
     if (std::ranges::any_of(cold, [](const Measurement& run) { return run.cached_tokens > 0U; })) {
       throw Error("{} had a cold prompt in its cache", name);
     }
     prefill.push_back(1000 * streams * static_cast<double>(prompts.front().size()) /
                       std::ranges::max(cold, {}, &Measurement::ttft_ms).ttft_ms);
     double speed = 0;
-    for (const Measurement& run : wave(prompts, 1 + kDecodeTokens))
-      speed += 1000 * kDecodeTokens / (run.total_ms - run.ttft_ms);
+    for (const Measurement& run : wave(prompts, 1 + kDecodeTokens, choices))
+      speed += 1000 * static_cast<double>(choices * kDecodeTokens) / (run.total_ms - run.ttft_ms);
     decode.push_back(speed);
   }
 
-  std::vector<Measurement> wave(const std::vector<Tokens>& prompts, size_t tokens) const {
+  std::vector<Measurement> wave(const std::vector<Tokens>& prompts, size_t tokens,
+                                size_t choices) const {
     std::vector<std::future<Measurement>> pending;
     pending.reserve(prompts.size());
     for (const Tokens& prompt : prompts)
-      pending.push_back(std::async(std::launch::async, [&] { return complete(prompt, tokens); }));
+      pending.push_back(
+          std::async(std::launch::async, [&] { return complete(prompt, tokens, choices); }));
     std::vector<Measurement> runs;
     for (auto& future : pending) {
       const Measurement& run = runs.emplace_back(future.get());
-      if (run.prompt_tokens != prompts.front().size() || run.output_tokens != tokens) {
+      // llama-server gives the usage of each choice apart.
+      if (run.prompt_tokens != prompts.front().size() ||
+          (run.output_tokens != tokens && run.output_tokens != choices * tokens)) {
         throw Error("{} did other work than was asked: {} prompt tokens, {} generated", name,
                     run.prompt_tokens, run.output_tokens);
       }
@@ -72,22 +81,38 @@ struct Contender : OwnServer {
   std::vector<double> decode;
 };
 
+// How near a server comes to each limit of the machine. Eight-bit products may pass the peak, which
+// is that of F32.
+Json shares_of(const PeerOptions& options, const TokenWork& work, const MachineLimits& limits,
+               const Json& speeds) {
+  const auto depth = static_cast<double>(options.depth);
+  const double seen = depth + (0.5 * kDecodeTokens);
+  const auto streams = static_cast<double>(options.streams);
+  const double step_bytes =
+      work.weight_bytes +
+      (work.position_bytes * (streams * seen - (options.shared ? (streams - 1) * depth : 0)));
+  const double decode = speeds.at("decode");
+  return {{"prefill_of_peak",
+           speeds.at("prefill").get<double>() *
+               (work.layer_multiply_adds + (work.position_multiply_adds * depth / 2)) /
+               limits.multiply_adds},
+          {"decode_of_peak", decode *
+                                 (work.layer_multiply_adds + work.output_multiply_adds +
+                                  (work.position_multiply_adds * seen)) /
+                                 limits.multiply_adds},
+          {"decode_of_bandwidth", decode / streams * step_bytes / limits.bytes}};
+}
+
 }  // namespace
 
 Json run_peer(const PeerOptions& options) {
-  const std::string threads = std::to_string(options.launch.threads);
-  const std::string context =
-      std::to_string(options.streams * (options.depth + (2 * kDecodeTokens)));
+  const MachineLimits limits = MachineLimits::measure(options.launch.threads);
   const TemporaryFolder folder(options.launch.cache_folder);
   std::list<Contender> contenders;
-  contenders.emplace_back("reprise", options.launch.command(folder.path()));
-  // Which setting is faster depends on the CPU and the work, so the peer gets the better of both.
-  for (const std::string flash : {"on", "off"}) {
-    contenders.emplace_back("llama-server -fa " + flash,
-                            std::vector<std::string>{
-                                std::filesystem::absolute(options.peer), "-m", options.launch.model,
-                                "-t", threads, "-tb", threads, "-c", context, "-np",
-                                std::to_string(options.streams), "--cache-ram", "0", "-fa", flash});
+  for (Rival& rival :
+       options.list(folder.path(), options.streams, options.depth + (2 * kDecodeTokens))) {
+    if (!contenders.empty()) rival.command.insert(rival.command.end(), {"--cache-ram", "0"});
+    contenders.emplace_back(std::move(rival));
   }
 
   const Json text = {{"content", skill_text("one", std::max(options.depth, kOtherTokens) / 12)}};
@@ -100,20 +125,25 @@ Json run_peer(const PeerOptions& options) {
     return prompt;
   };
   for (size_t other = 0; other <= options.others; ++other) {
-    const Tokens prompt = cold_prompt(other == 0 ? 2 : std::min(kOtherTokens, options.depth));
+    const Tokens prompt = cold_prompt(other == 0 ? 3 : std::min(kOtherTokens, options.depth));
     for (const Contender& contender : contenders) contender.complete(prompt, 4);
   }
   for (size_t round = 0; round < options.rounds; ++round) {
     fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
-    std::vector<Tokens> prompts(options.streams);
+    std::vector<Tokens> prompts(options.shared ? 1 : options.streams);
     for (Tokens& prompt : prompts) prompt = cold_prompt(options.depth);
-    for (Contender& contender : contenders) contender.time(prompts);
+    for (Contender& contender : contenders)
+      contender.time(prompts, options.streams / prompts.size());
   }
 
-  Json report = {{"model", options.launch.model},
-                 {"depth", options.depth},
-                 {"streams", options.streams},
-                 {"threads", options.launch.threads}};
+  Json report = {
+      {"model", options.launch.model},
+      {"depth", options.depth},
+      {"streams", options.streams},
+      {"shared", options.shared},
+      {"threads", options.launch.threads},
+      {"machine",
+       {{"multiply_adds_per_second", limits.multiply_adds}, {"bytes_per_second", limits.bytes}}}};
   for (const auto& [work, speeds] :
        {std::pair{"prefill", &Contender::prefill}, {"decode", &Contender::decode}}) {
     double least_ratio = std::numeric_limits<double>::infinity();
@@ -129,6 +159,9 @@ Json run_peer(const PeerOptions& options) {
     }
     report["ratio"][work] = least_ratio;
   }
+  if (const std::optional<TokenWork> work = TokenWork::of(options.launch.model))
+    report["shares"] =
+        shares_of(options, *work, limits, report.at("tokens_per_second").at("reprise"));
   return report;
 }
 
@@ -141,10 +174,26 @@ std::string peer_table(const Json& report) {
   for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
   for (const auto& [name, row] : report.at("ratios").items()) add_row("ratio to " + name, row, 2);
   add_row("ratio to the peer's best", report.at("ratio"), 2);
-  return table +
-         fmt::format("\nMedians. {} at once, each {} tokens cold and {} generated, on {} threads.",
-                     report.at("streams").get<size_t>(), report.at("depth").get<size_t>(),
-                     kDecodeTokens, report.at("threads").get<size_t>());
+  table += fmt::format(
+      "\nMedians. {} at once, {} {} tokens cold, each with {} generated, on {} threads.",
+      report.at("streams").get<size_t>(),
+      report.at("shared").get<bool>() ? "on the same" : "each on", report.at("depth").get<size_t>(),
+      kDecodeTokens, report.at("threads").get<size_t>());
+  if (!report.contains("shares")) return table;
+  const auto percent = [&](const char* key) {
+    return 100 * report.at("shares").at(key).get<double>();
+  };
+  const auto billions = [&](const char* key) {
+    return report.at("machine").at(key).get<double>() / 1e9;
+  };
+  return table + fmt::format(
+                     "\nThey peak at {:.0f} billion F32 multiply-adds and {:.1f} GB a second. "
+                     "reprise's prefill is at "
+                     "{:.0f}% of the former,\nand its decoding at {:.0f}% of the former and "
+                     "{:.0f}% of the latter.",
+                     billions("multiply_adds_per_second"), billions("bytes_per_second"),
+                     percent("prefill_of_peak"), percent("decode_of_peak"),
+                     percent("decode_of_bandwidth"));
 }
 
 }  // namespace reprise::bench

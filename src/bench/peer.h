@@ -5,16 +5,16 @@
 #include <string>
 
 #include "base/json.h"
-#include "bench/own_server.h"
+#include "bench/rivals.h"
 
 namespace reprise::bench {
 
-struct PeerOptions {
-  Launch launch;
-  std::string peer;
+struct PeerOptions : Rivals {
   size_t depth = 4096;
   size_t rounds = 3;
   size_t streams = 1;
+  /// The streams are choices for one prompt.
+  bool shared = false;
   /// Short conversations that each server has before it is timed.
   size_t others = 0;
 };

@@ -1,5 +1,6 @@
 #include "cli/bench.h"
 
+#include "bench/agents.h"
 #include "bench/disk.h"
 #include "bench/layouts.h"
 #include "bench/peer.h"
@@ -121,17 +122,48 @@ std::pair<CLI::App&, Options&> add_launching(CLI::App& bench, const std::string&
   return {command, *options};
 }
 
+void add_rivals(CLI::App& command, bench::Rivals& rivals) {
+  command.add_option("--peer", rivals.peer, "The path of llama-server")
+      ->required()
+      ->check(CLI::ExistingFile);
+  command
+      .add_option("--peer-flags", rivals.settings,
+                  "A setting to try it with; repeatable ['-fa on', '-fa off']")
+      ->allow_extra_args(false);
+}
+
 void add_bench_peer(CLI::App& bench, const std::string& program) {
   const auto [command, options] =
       add_launching(bench, program, "peer", "Time prefill and decoding beside llama-server",
                     bench::run_peer, bench::peer_table);
-  command.add_option("--peer", options.peer, "The path of llama-server")
-      ->required()
-      ->check(CLI::ExistingFile);
+  add_rivals(command, options);
   add_count(command, "--depth", options.depth, "Prompt tokens", 16, 1 << 20);
   add_count(command, "--rounds", options.rounds, "Timed requests to each server", 1, 100);
   add_count(command, "--streams", options.streams, "Prompts at once", 1, 64);
   add_count(command, "--after", options.others, "Other conversations to run first", 0, 1000);
+  command.add_flag("--shared", options.shared, "The streams go on from one prompt");
+}
+
+void add_bench_agents(CLI::App& bench, const std::string& program) {
+  const auto [command, options] =
+      add_launching(bench, program, "agents", "Time a recorded agent's run beside llama-server",
+                    bench::run_agents, bench::agents_table);
+  command.add_option("LOG", options.log, "Chat Completions requests as JSON Lines")->required();
+  add_rivals(command, options);
+  command.add_option("--chat-template", options.chat_template, "A Jinja file for both servers")
+      ->check(CLI::ExistingFile);
+  add_count(command, "--agents", options.agents, "Copies of the run at once", 1, 64);
+  add_count(command, "--max-tokens", options.reply_tokens, "The length of each reply", 1, 1 << 16);
+  add_count(command, "--ctx-size", options.context, "The peer's context for each", 256, 1 << 20);
+  command.add_flag("--restart", options.restart, "Kill each server halfway, and start it again");
+}
+
+void add_bench_drafts(CLI::App& bench, const std::string& program) {
+  const auto [command, options] =
+      add_launching(bench, program, "drafts", "Time decoding with and without guessed tokens",
+                    bench::run_drafts, bench::drafts_table);
+  add_count(command, "--rounds", options.rounds, "Replies to each task", 1, 100);
+  add_count(command, "--depth", options.depth, "Tokens before each task", 0, 1 << 17);
 }
 
 void add_bench_disk(CLI::App& bench, const std::string& program) {
@@ -196,6 +228,8 @@ void add_bench(CLI::App& app, const std::string& program) {
   add_bench_trace(bench);
   add_bench_semantic(bench);
   add_bench_peer(bench, program);
+  add_bench_agents(bench, program);
+  add_bench_drafts(bench, program);
   add_bench_disk(bench, program);
   add_scenarios(bench, program);
   add_bench_blend(bench, program);

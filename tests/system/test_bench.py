@@ -69,6 +69,38 @@ def test_the_peer_benchmark_reports_ratios_to_the_peers_best(tiny_file):
     )
 
 
+def test_streams_on_one_prefix_are_set_beside_the_machines_limits(tiny_file):
+    flags = ["--peer", LLAMA_TOOLS / "llama-server", "--peer-flags=-fa on -kvu", "--rounds", 1]
+    result = report("bench", "peer", tiny_file, *flags, "--depth", 32, "--streams", 3, "--shared")
+    assert list(result["tokens_per_second"]) == ["reprise", "llama-server -fa on -kvu"]
+    # Two layers of seven matrices and two norms, the output, and 96 positions of attention.
+    work = 2 * 128 * (128 + 64 + 64 + 128 + 3 * 256 + 2) + 260 * 128 + 96 * 2 * 2 * 2 * 64
+    speed = result["tokens_per_second"]["reprise"]["decode"]
+    peak = result["machine"]["multiply_adds_per_second"]
+    assert result["shares"]["decode_of_peak"] == pytest.approx(speed * work / peak)
+
+
+def test_agents_share_their_system_prompt_and_only_the_peer_loses_it_in_a_restart(
+    tiny_file, tmp_path
+):
+    system = [{"role": "system", "content": "rule " * 200}]
+    lines = [json.dumps({"messages": system + user("go " * n)}) for n in (1, 2, 3, 4)]
+    (tmp_path / "log").write_text("\n".join(lines))
+    flags = ["--peer", LLAMA_TOOLS / "llama-server", "--peer-flags=-fa on", "--ctx-size", 2048]
+    result = report(
+        "bench", "agents", tiny_file, tmp_path / "log", *flags, "--agents", 2, "--restart"
+    )
+    ours, peer = result["servers"].values()
+    assert ours["output_tokens"] == peer["output_tokens"] == 8 * 64
+    assert ours["computed_tokens"] < 2000 < peer["computed_tokens"]
+
+
+def test_the_draft_benchmark_times_each_task_both_ways(tiny_file):
+    tasks = report("bench", "drafts", tiny_file, "--rounds", 1)["tasks"]
+    assert list(tasks) == ["edit", "tests", "prose"]
+    assert all(t["ratio"] == pytest.approx(t["guessing"] / t["plain"]) for t in tasks.values())
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_replay_reports_what_was_computed_beside_the_least_possible(tiny_file, tmp_path, packed):
     lines = [

@@ -1,5 +1,5 @@
 // `bench skills`, `tools`, `compaction` and `stabilize`, whose reports `ways_table` prints, and
-// `bench blend`. Failures throw Error.
+// `bench blend` and `drafts`. Failures throw Error.
 #pragma once
 
 #include <cstddef>
@@ -63,5 +63,16 @@ struct BlendOptions {
 /// Six sources come again in a new order.
 Json run_blend(const BlendOptions& options);
 std::string blend_table(const Json& report);
+
+struct DraftsOptions {
+  Launch launch;
+  size_t rounds = 3;
+  /// Tokens of a system prompt before each task.
+  size_t depth = 0;
+};
+
+/// The model edits code and writes prose, with and without guesses.
+Json run_drafts(const DraftsOptions& options);
+std::string drafts_table(const Json& report);
 
 }  // namespace reprise::bench

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+
+namespace reprise::bench {
+
+/// What a dense decoder cannot do without, for one token.
+struct TokenWork {
+  /// Nothing if the native engine does not know the model's shape.
+  static std::optional<TokenWork> of(const std::filesystem::path& model);
+
+  /// In the layers' matrices, and in the output matrix.
+  double layer_multiply_adds = 0;
+  double output_multiply_adds = 0;
+  /// Of all those matrices, as the file has them.
+  double weight_bytes = 0;
+  /// For each position that it attends to.
+  double position_multiply_adds = 0;
+  double position_bytes = 0;
+};
+
+}  // namespace reprise::bench

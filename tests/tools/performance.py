@@ -1,0 +1,174 @@
+"""Measures what docs/performance.md shows: performance.py PEER_FOLDER [options] [SECTION...]
+
+PEER_FOLDER has llama-server and llama-quantize. Reports and plots go to build/performance.
+"""
+
+import argparse
+import functools
+import os
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "system"))
+from harness import BUILD, REAL_MODEL, ROOT, TEMPLATES, Server  # noqa: E402
+
+OUT = BUILD / "performance"
+SMALL = REAL_MODEL + ":Q8_0"
+CONTEXT = 32768
+TYPES = ["F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "Q4_0"]
+PYTEST = [sys.executable, "-m", "pytest", "-rP", "-k"]
+
+
+def record(name, *command, **env):
+    print(f"\n== {name}", flush=True)
+    result = subprocess.run(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, cwd=ROOT, env=os.environ | env
+    )
+    (OUT / f"{name}.txt").write_text(result.stdout)
+    print(result.stdout, flush=True)
+    result.check_returncode()
+
+
+def bench(name, *words):
+    record(name, BUILD / "reprise", "bench", *words)
+
+
+def write_real(path):
+    """SmolLM2-135M, with a longer context than it was trained for."""
+    with Server(REAL_MODEL + ":F16") as server:
+        shutil.copy(server.file, path)
+    key = b"llama.context_length"
+    with open(path, "r+b") as file:
+        file.seek(file.read(1 << 16).index(key) + len(key) + 4)  # Past the value's type.
+        file.write(struct.pack("<I", CONTEXT))
+
+
+@functools.cache
+def model(shape, kind="Q8_0"):
+    path = OUT / f"{shape}-{kind}.gguf"
+    if path.exists():
+        return path
+    part = path.with_suffix(".part")
+    if kind != "F16":
+        command = [options.peer / "llama-quantize", model(shape, "F16"), part, kind]
+        subprocess.run(command, check=True, capture_output=True)
+    elif shape == "135M":
+        write_real(part)
+    else:
+        subprocess.run([BUILD / "reprise_tiny_model", "qwen3-0.6b", part, str(CONTEXT)], check=True)
+    return part.rename(path)
+
+
+def beside_peer(name, kind, *words):
+    bench(name, kind, *words, "--peer", options.peer / "llama-server")
+
+
+def depth():
+    for shape in options.shapes:
+        flags = ["--depth", 8192, "--rounds", options.rounds]
+        beside_peer(f"depth-{shape}", "peer", model(shape), *flags)
+
+
+def shared():
+    for shape in options.shapes:
+        flags = ["--depth", 8192, "--rounds", options.rounds, "--streams", 8, "--shared"]
+        flags += [f"--peer-flags=-fa {flash} -kvu" for flash in ("on", "off")]
+        beside_peer(f"shared-{shape}", "peer", model(shape), *flags)
+
+
+def types():
+    for shape in options.shapes:
+        for kind in TYPES:
+            flags = ["--depth", 128, "--rounds", options.rounds]
+            beside_peer(f"types-{shape}-{kind}", "peer", model(shape, kind), *flags)
+
+
+def agents():
+    words = [model("135M"), options.log, "--chat-template", TEMPLATES / "qwen3.jinja"]
+    beside_peer("agent", "agents", *words)
+    beside_peer("agents", "agents", *words, "--agents", 4, "--restart")
+
+
+def drafts():
+    for tokens in 0, 4000:
+        bench(f"drafts-{tokens}", "drafts", SMALL, "--depth", tokens)
+
+
+def llama():
+    words = ["--engine", "llama", "--peer", ROOT / ".env/build/bin/llama-server"]
+    for i, work in enumerate(["1024", "256 --streams 4", "512 --after 20"]):
+        bench(f"llama-{i}", "peer", SMALL, *words, "--peer-flags=-fa on", "--depth", *work.split())
+
+
+def layouts():
+    for work in "skills", "stabilize", "tools --turns 24", "compaction --turns 48":
+        bench(work.split()[0], *work.split(), SMALL)
+    with Server(SMALL) as server:
+        bench("layouts", "layouts", "--url", server.url)
+
+
+def disk():
+    bench("disk", "disk", SMALL, "--rounds", 20)
+
+
+def blend():
+    larger = SMALL.replace("135M", "360M")
+    bench("blend", "blend", larger, "--shares", "0,10,20,50,100", "--plot", OUT / "blend.svg")
+
+
+def semantic():
+    for file in options.pairs:
+        name = "semantic-" + file.name.split("_")[0].split(".")[0]
+        bench(name, "semantic", file, "--plot", OUT / f"{name}.svg")
+
+
+def eviction():
+    for file in options.trace:
+        for blocks in 2000, 5000, 20000:
+            bench(f"{file.stem}-{blocks}", "trace", file, "--capacity-blocks", blocks)
+
+
+def overheads():
+    tools = Path(__file__).parent
+    record("overhead", sys.executable, tools / "overhead.py", "qwen3")
+    record("gateway", sys.executable, tools / "gateway_load.py")
+    record("gateway-optimize", sys.executable, tools / "gateway_load.py", "--optimize")
+
+
+def counts():
+    tests = "computed_twice least_possible 200_steps optimize_pays no_recording four_workers"
+    tests += " seeded_changes perplexity real_model_agrees"
+    record("counts", *PYTEST, " or ".join(tests.split()), ALL_WAYS="1")
+
+
+SECTIONS = [types, depth, shared, agents, drafts, llama, layouts, disk, blend, semantic, eviction]
+SECTIONS += [overheads, counts]
+
+
+def absolute(path):
+    return Path(path).absolute()
+
+
+parser = argparse.ArgumentParser(usage=__doc__)
+parser.add_argument("peer", type=absolute)
+parser.add_argument("sections", nargs="*", choices=[section.__name__ for section in SECTIONS])
+parser.add_argument("--shapes", type=lambda text: text.split(","), default="135M,0.6B")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--log", type=absolute, help="an agent's Chat Completions requests")
+parser.add_argument("--pairs", type=absolute, action="append", default=[], help="labelled pairs")
+parser.add_argument("--trace", type=absolute, action="append", default=[], help="block hashes")
+options = parser.parse_intermixed_args()
+OUT.mkdir(exist_ok=True)
+os.environ.setdefault("REPRISE_CACHE_DIR", str(OUT))
+for section in SECTIONS:
+    if options.sections and section.__name__ not in options.sections:
+        continue
+    if not {agents: options.log, semantic: options.pairs, eviction: options.trace}.get(
+        section, True
+    ):
+        print(f"\n== {section.__name__} is left out, for lack of its data; see --help")
+        continue
+    section()
