@@ -12,6 +12,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Most of the compiler's time goes into library headers, so it reads several files as one.
 option(CMAKE_UNITY_BUILD "Compile sources in batches" ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${REPRISE_WERROR})
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Bit-identical results need every fused multiply-add to be one that the source writes out.
@@ -41,6 +42,7 @@ find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 
 add_subdirectory(bridge)
 add_subdirectory(src)
+include(cmake/install.cmake)
 
 if(REPRISE_TESTS)
   enable_testing()

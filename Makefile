@@ -1,4 +1,5 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0
+PREFIX ?= $(HOME)/.local
 HNSWLIB := 0.8.0
 
 # LLAMA=PREFIX builds against your own llama.cpp, until LLAMA= undoes that.
@@ -10,10 +11,14 @@ endif
 BUILD_ENV := PATH="$(CURDIR)/.env/build/bin:$$PATH"
 CHECK_ENV := PATH="$(CURDIR)/.env/check/bin:$$PATH"
 
-.PHONY: build serve fleet test lint format clean configure
+.PHONY: build install serve fleet test performance lint format clean configure
 
 build: configure
 	$(BUILD_ENV) cmake --build --preset default --target reprise
+
+install: configure
+	$(BUILD_ENV) cmake --build --preset default --target reprise reprise_shared
+	scripts/install "$(PREFIX)"
 
 serve: build
 	build/reprise serve $(MODEL) $(ARGS)
@@ -25,6 +30,10 @@ test: configure .env/check/.ready .env/fleet/.ready .env/outside/.ready
 	$(BUILD_ENV) cmake --build --preset default
 	$(BUILD_ENV) ctest --preset default
 	$(CHECK_ENV) pytest
+
+performance: configure .env/check/.ready .env/fleet/.ready .env/outside/.ready
+	$(BUILD_ENV) cmake --build --preset default
+	$(CHECK_ENV) python tests/tools/performance.py "$(PEER)" $(ARGS)
 
 lint: configure .env/check/.ready
 	$(CHECK_ENV) scripts/lint

@@ -13,6 +13,8 @@ dependencies:
 
   - cli11=2
   - cpp-httplib=0.43
+
+  # Libraries that the program or its headers need, and that `make install` brings along.
   - fmt=12
   - libcurl=8
   - libhiredis=1.3

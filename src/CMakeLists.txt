@@ -28,7 +28,7 @@ reprise_library(answers FOLDERS base model engine PRIVATE spdlog::spdlog)
 reprise_library(server
                 FOLDERS base chat cache model runtime prompt compose protocol insight answers
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
-reprise_library(bench FOLDERS base cache chat protocol answers PRIVATE ZLIB::ZLIB)
+reprise_library(bench FOLDERS base cache chat engine protocol answers PRIVATE hwy::hwy ZLIB::ZLIB)
 
 # Makes a text file the string literal that `#include <NAME.inc>` gives.
 function(reprise_embed target path)
@@ -44,8 +44,9 @@ foreach(type html css js)
   reprise_embed(reprise_server server/dashboard/dashboard.${type})
 endforeach()
 
-# Highway includes this file again for each instruction set.
-set_source_files_properties(engine/native/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes these files again for each instruction set.
+set_source_files_properties(engine/native/kernels.cpp bench/machine.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Any change to the engines' source or compiler makes the pages on disk a miss.
 file(GLOB_RECURSE engine_files CONFIGURE_DEPENDS engine/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${engine_files})

@@ -7,6 +7,7 @@ add_compile_options(-O0)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(reprise_test_support STATIC ${support_sources})
+target_compile_options(reprise_test_support PRIVATE -O2)  # It writes whole models.
 target_include_directories(reprise_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(reprise_test_support PUBLIC reprise_runtime reprise_prompt)
 
@@ -24,3 +25,9 @@ foreach(tool fill_disk logits tiny_model)
 endforeach()
 add_library(reprise_fake_clock MODULE tools/fake_clock.cpp)
 target_compile_options(reprise_fake_clock PRIVATE -fno-sanitize=all)
+
+# Only the preset `asan` has what it needs to link.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_executable(reprise_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(reprise_fuzz PRIVATE reprise_test_support reprise_bench reprise_server spdlog::spdlog)
+target_link_options(reprise_fuzz PRIVATE -fsanitize=fuzzer)

@@ -15,6 +15,7 @@
 #include "cli/compose.h"
 #include "cli/explain.h"
 #include "cli/flags.h"
+#include "cli/help.h"
 #include "cli/lint.h"
 #include "cli/plan.h"
 #include "cli/servers.h"
@@ -134,6 +135,12 @@ int run(int argc, char** argv) {
   add_plan(app);
   add_cache(app);
   add_bench(app, argv[0]);
+  add_examples(app);
+  // The scripts in deploy/completions ask this.
+  if (argc > 1 && argv[1] == std::string_view("__complete")) {
+    fmt::print("{}", completions(app, {argv + 2, argv + argc}));
+    return 0;
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& success) {

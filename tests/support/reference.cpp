@@ -8,7 +8,7 @@
 namespace reprise::testing {
 
 std::vector<float> libllama_logits(const std::filesystem::path& model, Tokens tokens) {
-  capture_ggml_log();
+  start_libllama();
   llama_model_params model_params = llama_model_default_params();
   model_params.n_gpu_layers = 0;
   const llama_model_ptr weights(llama_model_load_from_file(model.c_str(), model_params));

@@ -16,8 +16,8 @@ def test_past_the_queues_length_a_request_is_refused_with_a_time_to_retry(tiny_f
     with Server(tiny_file, "--max-queue", 3) as server:
         # One request takes half of the engine's 64 places, so four of its choices wait.
         endless = {"max_tokens": 16000, "extra_body": {"ignore_eos": True}, "stream": True}
-        with server.complete("a", n=36, **endless) as stream:
-            next(stream)
+        with server.chat(user("a"), n=36, **endless):
+            wait_for(lambda: server.send("/get_load")[1][0]["num_waiting_reqs"] == 4)
             with pytest.raises(openai.RateLimitError, match="--max-queue") as refusal:
                 server.chat(user("hello"), max_tokens=1, stream=True)
             assert refusal.value.response.headers["retry-after"] == "2"

@@ -1,0 +1,30 @@
+# What is installed: the program, its files for shells and systemd, and the folders from base/ to
+# runtime/ as the shared library reprise::reprise. The prefix must have the libraries that they use.
+include(CMakePackageConfigHelpers)
+
+add_library(reprise_shared SHARED)
+foreach(folder base cache model engine runtime)
+  target_sources(reprise_shared PRIVATE $<TARGET_OBJECTS:reprise_${folder}>)
+  install(DIRECTORY src/${folder} DESTINATION include/reprise
+          FILES_MATCHING PATTERN "*.h" PATTERN "*-inl.h" EXCLUDE)
+endforeach()
+target_link_libraries(reprise_shared PRIVATE reprise_runtime
+                      PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+target_compile_features(reprise_shared INTERFACE cxx_std_20)
+set_target_properties(reprise_shared PROPERTIES OUTPUT_NAME reprise EXPORT_NAME reprise
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(reprise reprise_shared PROPERTIES
+                      INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../lib")
+
+install(TARGETS reprise DESTINATION bin)
+install(TARGETS reprise_shared EXPORT reprise DESTINATION lib INCLUDES DESTINATION include/reprise)
+install(EXPORT reprise FILE targets.cmake NAMESPACE reprise:: DESTINATION lib/cmake/reprise)
+write_basic_package_version_file(reprise-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/reprise-config.cmake ${PROJECT_BINARY_DIR}/reprise-config-version.cmake
+        DESTINATION lib/cmake/reprise)
+
+install(FILES deploy/completions/reprise.bash RENAME reprise
+        DESTINATION share/bash-completion/completions)
+install(FILES deploy/completions/reprise.zsh RENAME _reprise DESTINATION share/zsh/site-functions)
+install(FILES deploy/completions/reprise.fish DESTINATION share/fish/vendor_completions.d)
+install(FILES deploy/reprise.service DESTINATION share/reprise)

@@ -1,0 +1,162 @@
+// The targets that read what clients and models say.
+#include <stdexcept>
+
+#include "bench/request_log.h"
+#include "compose/composition.h"
+#include "fuzz/targets.h"
+#include "prompt/prompt_builder.h"
+#include "prompt/reply_grammar.h"
+#include "protocol/anthropic_request.h"
+#include "protocol/any_prompt.h"
+#include "protocol/openai_request.h"
+#include "protocol/question.h"
+#include "protocol/responses_request.h"
+#include "server/gateway/auditor.h"
+#include "support/tiny_model.h"
+
+namespace reprise::fuzz {
+namespace {
+
+constexpr std::array kPaths = {"/v1/chat/completions", "/v1/messages", "/v1/responses",
+                               "/v1beta/models/m:generateContent", "/v1/completions"};
+constexpr std::array kBodies = {
+    R"({"model": "gpt-4.1", "messages": [{"role": "system", "content": "Now: 2026-12-31 09:41\nRules."},
+      {"role": "user", "content": [{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}},
+        {"type": "image_url", "image_url": {"url": "data:,"}}], "reprise": {"sources": [{"id": "b", "text": "B"}]}},
+      {"role": "assistant", "content": null, "reasoning_content": "Hm", "tool_calls": [{"id": "1", "type": "function",
+        "function": {"name": "f", "arguments": "{\"a\": 1}"}}]}, {"role": "tool", "tool_call_id": "1", "content": "ok"}],
+      "tools": [{"type": "function", "function": {"name": "f", "strict": true, "description": "F", "parameters":
+        {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"$ref": "#/$defs/b"}}, "required": ["a"],
+        "$defs": {"b": {"enum": ["x"]}}}}}, {"type": "function", "defer_loading": true, "function": {"name": "g"}}],
+      "tool_choice": {"type": "function", "function": {"name": "f"}}, "stop": ["x"], "n": 2, "seed": 1, "logit_bias": {"1": 2},
+      "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": {"type": "object"}}},
+      "max_tokens": 5, "logprobs": true, "top_logprobs": 2, "chat_template_kwargs": {"a": 1}, "cache_salt": "s",
+      "reprise": {"sources": [{"id": "a", "text": "A"}], "source_order": "given", "volatile": {"now": "1"}, "reuse": "blend"}})",
+    R"({"model": "claude-sonnet-4-5", "max_tokens": 5, "system": [{"type": "text", "text": "S", "cache_control":
+        {"type": "ephemeral", "ttl": "1h"}}], "messages": [{"role": "user", "content": [{"type": "document", "source":
+        {"type": "text", "data": "D"}}, {"type": "search_result", "title": "T", "source": "s", "content": [{"type": "text", "text": "R"}]}]},
+      {"role": "assistant", "content": [{"type": "compaction", "content": "C"}, {"type": "thinking", "thinking": "Hm", "signature": ""},
+        {"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}}]}, {"role": "user", "content": [{"type": "tool_result",
+        "tool_use_id": "1", "is_error": true, "content": [{"type": "text", "text": "no"}, {"type": "tool_reference", "tool_name": "g"}]}]}],
+      "tools": [{"name": "f", "input_schema": {"type": "object"}}, {"name": "g", "defer_loading": true, "input_schema": {}}],
+      "tool_choice": {"type": "any"}, "thinking": {"type": "enabled", "budget_tokens": 1024}, "stop_sequences": ["x"]})",
+    R"({"model": "gpt-5", "instructions": "S", "input": [{"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+      {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]}, {"type": "function_call", "call_id": "1", "name": "f",
+        "arguments": "{}"}, {"type": "function_call_output", "call_id": "1", "output": "ok"}, {"type": "custom_tool_call",
+        "call_id": "2", "name": "c", "input": "x"}, {"type": "custom_tool_call_output", "call_id": "2", "output": "ok"}],
+      "tools": [{"type": "function", "name": "f", "parameters": {}}, {"type": "custom", "name": "c"},
+        {"type": "namespace", "name": "n", "tools": [{"type": "function", "name": "g"}]}], "tool_choice": "required",
+      "text": {"format": {"type": "json_object"}}, "reasoning": {"effort": "low"}, "max_output_tokens": 16})",
+    R"({"systemInstruction": {"parts": [{"text": "S"}]}, "contents": [{"role": "user", "parts": [{"text": "Hi"}]},
+      {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {}}}]}, {"role": "user", "parts": [{"functionResponse":
+        {"name": "f", "response": {}}}]}], "tools": [{"functionDeclarations": [{"name": "f"}]}]})",
+    R"({"prompt": [[1, 2, 3], "text"], "echo": true, "logprobs": 1, "max_tokens": 2})"};
+
+Request read_as(Api api, Json& body) {
+  if (api == Api::kChat) return openai::read_chat_request(body, {});
+  if (api == Api::kMessages) return anthropic::read_request(body, {});
+  if (api == Api::kCompletions) return openai::read_completion_request(body, {});
+  responses::input_items(body);
+  return responses::read_request(body, Json::array(), {});
+}
+
+void serve(Api api, Json body) {
+  static const testing::TinyFile file;
+  static const Model model(file.path());
+  static const PromptBuilder builder(model, 16384, [] { return 0; });
+  Request request = read_as(api, body);
+  if (const compose::Settings settings{.stabilize = true};
+      compose::Composition::is_needed(request, settings))
+    request = compose::Composition(request, settings).next_request();
+  for (const Prompt& prompt : request.prompts) {
+    const BuiltPrompt built = builder.build(prompt, "");
+    if (needs_grammar(request))
+      reply_grammar(request, builder.format(), model.tokenizer.markers(), built.start);
+  }
+}
+
+void run_request(std::string_view input) {
+  const Json body = parse_json(input);
+  if (!body.is_object()) return;
+  for (const char* path : kPaths) {
+    const Api api = *api_of(path);
+    read_question(api, body);
+    try {
+      Json copy = body;
+      read_foreign_prompt(api, copy);
+      if (api != Api::kGemini) serve(api, body);
+    } catch (const RequestError&) {  // NOLINT(bugprone-empty-catch): it may be another API's.
+    }
+  }
+}
+
+void run_log(std::string_view input) {
+  static const insight::Prices prices("");
+  Auditor auditor(prices, 1 << 20);
+  for (const Json& entry : parse_json(input)) {
+    const std::string line = dump_json(entry);
+    bench::LoggedRequest request = bench::read_logged_request({1, line});
+    const std::optional<Api> api = api_of(request.path);
+    if (!api) return;
+    const std::string model = model_of(request.path, request.body);
+    record_json(
+        auditor.audit({"1", *api, model, std::move(request.body),
+                       read_reported_usage(request.response), likely_provider(*api, model)}));
+  }
+}
+
+std::string parts_of(const ReplyFormat& format, std::string_view reply, size_t piece) {
+  static const std::vector<Tool> tools{
+      {.name = "f",
+       .parameters =
+           parse_json(R"({"properties": {"a": {"type": "string"}, "b": {"type": "integer"}}})")}};
+  ReplyParser parser(format, tools, ReplyParser::Start::kFresh, false);
+  Delta delta;
+  for (size_t at = 0; at < reply.size(); at += piece) parser.feed(reply.substr(at, piece), delta);
+  parser.finish(false, delta);
+  std::string text;
+  for (const Part& part : delta.parts)
+    text += fmt::format("|{}{}{}{}", static_cast<int>(part.kind), part.text, part.call.name,
+                        dump_json(part.call.arguments));
+  return text;
+}
+
+void run_reply(std::string_view reply) {
+  static const std::array reasonings = {
+      choose_reply_format("</think>"), choose_reply_format("<|channel|>analysis<|message|>"),
+      choose_reply_format("<|channel>thought"), choose_reply_format("[THINK]")};
+  for (const CallFormat& calls : call_formats()) {
+    const ReplyFormat format{reasonings[reply.size() % reasonings.size()].reasoning, calls};
+    if (parts_of(format, reply, reply.size()) != parts_of(format, reply, 1 + (reply.size() % 3)))
+      throw std::logic_error(fmt::format("{} reads it otherwise in pieces", calls.name));
+  }
+}
+
+}  // namespace
+
+Target requests() {
+  return {run_request, {kBodies.begin(), kBodies.end()}};
+}
+
+Target logs() {
+  Target target{run_log};
+  const Json usage = parse_json(R"({"usage": {"prompt_tokens": 2000, "input_tokens": 2000,
+      "cache_read_input_tokens": 0, "prompt_tokens_details": {"cached_tokens": 0}}})");
+  for (size_t i = 0; i < kPaths.size(); ++i) {
+    const Json line = {{"path", kPaths[i]}, {"body", parse_json(kBodies[i])}, {"response", usage}};
+    target.seeds.push_back(dump_json(Json::array({line, line})));
+  }
+  return target;
+}
+
+Target replies() {
+  Target target{run_reply};
+  for (const CallFormat& calls : call_formats()) {
+    const ToolCall call{.name = "f",
+                        .arguments = parse_json(R"({"a": "x", "b": 1, "c": [null, {"d": true}]})")};
+    target.seeds.push_back("<think>Hm.</think> Sure. " + write_calls(calls, {&call, 1}));
+  }
+  return target;
+}
+
+}  // namespace reprise::fuzz
