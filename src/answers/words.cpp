@@ -111,7 +111,7 @@ bool is_sign(std::string_view text, size_t at) {
 }
 
 Word classify(std::string_view given, bool starts_sentence) {
-  std::string text = lowercase(given);
+  const std::string text = lowercase(given);
   const std::string_view bare = given.substr(std::min(given.find_first_not_of("-."), given.size()));
   if (!bare.empty() && is_digit(bare.front())) return {text, std::string(given), Kind::kNumber};
   if (const auto* word = std::ranges::find(kNumberWords, text); word != kNumberWords.end())

@@ -100,8 +100,8 @@ class WeightBlock {
       for (size_t t = 0; t < kTokens; ++t) {
         const Floats sum = hn::Set(kFloats, kParts == 1 ? input[t].sum : input[t].half_sums[part]);
         for (size_t v = 0; v < kPanelVectors; ++v) {
-          Floats dot = hn::Mul(hn::ConvertTo(kFloats, sums[t][v]), scales_[part][v]);
-          if constexpr (!kIsQ8) dot = hn::MulAdd(minimums_[part][v], sum, dot);
+          const Floats scaled = hn::Mul(hn::ConvertTo(kFloats, sums[t][v]), scales_[part][v]);
+          const Floats dot = kIsQ8 ? scaled : hn::MulAdd(minimums_[part][v], sum, scaled);
           totals[t][v] = hn::MulAdd(dot, hn::Set(kFloats, input[t].scale), totals[t][v]);
         }
       }
@@ -116,17 +116,15 @@ class WeightBlock {
   static constexpr size_t kRunQuads = kHasShortSums && !kIsQ8 ? 128U >> kPacking.bits : 1;
 
   HWY_INLINE void read_scales(const Half* header, const int8_t* factors, size_t v) {
-    constexpr bool kHasFactors = kPacking.factor_bytes() > 0;
+    const auto read = [&](size_t field, size_t factor) {
+      const Floats number = load_floats(header + (field * kPanelRows));
+      if constexpr (kPacking.factor_bytes() == 0) return number;
+      return hn::Mul(number, load_floats(factors + (factor * kPanelRows)));
+    };
+    const Floats lowest = hn::Set(kFloats, -0.5F * (1U << kPacking.bits));
     for (size_t part = 0; part < kParts; ++part) {
-      Floats scale = load_floats(header);
-      if constexpr (kHasFactors) scale = hn::Mul(scale, load_floats(factors + (part * kPanelRows)));
-      Floats minimum = hn::Mul(scale, hn::Set(kFloats, -0.5F * (1U << kPacking.bits)));
-      if constexpr (kPacking.has_minimum) {
-        minimum = load_floats(header + kPanelRows);
-        if constexpr (kHasFactors) minimum = hn::Mul(minimum, load_floats(factors + kPanelRows));
-      }
-      scales_[part][v] = scale;
-      minimums_[part][v] = minimum;
+      scales_[part][v] = read(0, part);
+      minimums_[part][v] = kPacking.has_minimum ? read(1, 1) : hn::Mul(scales_[part][v], lowest);
     }
   }
 

@@ -217,7 +217,7 @@ void add_word_pieces(const fs::path& folder, const Json& config, GgufWriter& wri
   for (size_t id = 0; id < vocabulary.types.size(); ++id) {
     std::string& piece = vocabulary.spellings[id];
     if (vocabulary.types[id] == LLAMA_TOKEN_TYPE_NORMAL)
-      piece = piece.starts_with("##") ? piece.substr(2) : "\u2581" + piece;
+      piece = piece.starts_with("##") ? piece.substr(2) : fmt::format("\u2581{}", piece);
   }
   add_tokens(vocabulary, writer);
   writer.set_text("tokenizer.ggml.model", "bert");
