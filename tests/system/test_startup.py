@@ -54,8 +54,14 @@ def test_a_damaged_folder_is_refused_and_imports_anew_once_mended(tmp_path):
     shard.write_bytes(whole)
 
     config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"hidden_size": "wide"}))
-    assert "hidden_size" in refused(tmp_path)
+    for key, value in [
+        ("hidden_size", "wide"),
+        ("vocab_size", 1e30),
+        ("num_key_value_heads", 1.5),
+        ("sliding_window", -1),
+    ]:
+        (tmp_path / "config.json").write_text(json.dumps(config | {key: value}))
+        assert key in refused(tmp_path)
     edited = json.dumps(config | {"max_position_embeddings": 512}, indent=2).replace("\n", "\r\n")
     (tmp_path / "config.json").write_bytes(edited.encode("utf-8-sig"))
     with Server(tmp_path) as second:

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "model/import/whole_number.h"
 
 namespace reprise {
 namespace {
@@ -99,7 +100,7 @@ void Architecture::describe(GgufWriter& writer) const {
   writer.set_count(name_ + ".feed_forward_length", count("intermediate_size"));
   writer.set_count(name_ + ".attention.head_count", heads);
   writer.set_count(name_ + ".attention.head_count_kv",
-                   member_or(config_, "num_key_value_heads", heads));
+                   whole_member(config_, "num_key_value_heads", heads));
   writer.set_count(name_ + ".attention.key_length", head_size_);
   writer.set_count(name_ + ".attention.value_length", head_size_);
   writer.set_float(name_ + ".attention.layer_norm_rms_epsilon",
@@ -118,7 +119,7 @@ Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_ty
   const size_t layers = count("num_hidden_layers");
   const size_t width = count("hidden_size");
   const size_t heads = count("num_attention_heads");
-  const size_t keys = member_or(config_, "num_key_value_heads", heads) * head_size_;
+  const size_t keys = whole_member(config_, "num_key_value_heads", heads) * head_size_;
   const size_t layer =
       width * ((2 * heads * head_size_) + (2 * keys) + (3 * count("intermediate_size")));
   const size_t embeddings =
@@ -152,7 +153,7 @@ size_t Architecture::describe_rope(GgufWriter& writer) const {
     writer.set_float(key + "scaling.factor", rope.at("factor").get<double>());
   } else if (type == "yarn" && member_or(rope, "truncate", true) && !rope.contains("mscale")) {
     const auto factor = rope.at("factor").get<double>();
-    const size_t trained = member_or(rope, "original_max_position_embeddings", context);
+    const size_t trained = whole_member(rope, "original_max_position_embeddings", context);
     const double usual = 1 + (0.1 * std::log(factor));
     writer.set_text(key + "scaling.type", type);
     writer.set_float(key + "scaling.factor", factor);
@@ -161,7 +162,8 @@ size_t Architecture::describe_rope(GgufWriter& writer) const {
                      member_or(rope, "attention_factor", usual) / usual);
     writer.set_float(key + "scaling.yarn_beta_fast", member_or(rope, "beta_fast", 32.0));
     writer.set_float(key + "scaling.yarn_beta_slow", member_or(rope, "beta_slow", 1.0));
-    context = std::max(context, static_cast<size_t>(static_cast<double>(trained) * factor));
+    context = std::max(context, whole_number(std::floor(static_cast<double>(trained) * factor),
+                                             "the context that YaRN gives"));
   } else if (type != "default" && type != "dynamic") {
     // Dynamic scaling begins only past the context that we allow.
     throw Error("cannot import a model with this RoPE scaling: {}", dump_json(rope).substr(0, 200));
@@ -172,7 +174,7 @@ size_t Architecture::describe_rope(GgufWriter& writer) const {
 size_t Architecture::sliding_window() const {
   constexpr size_t kNone = std::numeric_limits<size_t>::max();
   const bool slides = member_or(config_, "use_sliding_window", name_ == "llama");
-  return slides ? member_or(config_, "sliding_window", kNone) : kNone;
+  return slides ? whole_member(config_, "sliding_window", kNone) : kNone;
 }
 
 void Architecture::add_tensor(const std::string& name, const TensorView& tensor,

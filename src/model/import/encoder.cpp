@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "model/import/vocabulary.h"
+#include "model/import/whole_number.h"
 
 namespace reprise {
 namespace {
@@ -65,7 +66,8 @@ void add_encoder(const std::filesystem::path& folder, const SafetensorsFile& wei
   // RoBERTa's positions start after its padding token.
   add_positions(tables["embeddings.position_embeddings.weight"],
                 tables["embeddings.token_type_embeddings.weight"],
-                classifies ? config.at("pad_token_id").get<size_t>() + 1 : 0, writer);
+                classifies ? whole_number(config.at("pad_token_id"), "pad_token_id") + 1 : 0,
+                writer);
 }
 
 }  // namespace reprise

@@ -14,6 +14,7 @@
 #include "model/import/gguf_writer.h"
 #include "model/import/safetensors.h"
 #include "model/import/vocabulary.h"
+#include "model/import/whole_number.h"
 
 namespace reprise {
 namespace {
@@ -85,8 +86,9 @@ void add_sampling(const Json& generation, GgufWriter& writer) {
       writer.set_float(std::string("general.sampling.") + to, value.get<double>());
     }
   }
-  if (const Json& top_k = member(generation, "top_k"); top_k.is_number()) {
-    gguf_set_val_i32(writer.metadata(), "general.sampling.top_k", top_k.get<int32_t>());
+  if (const Json& top_k = member(generation, "top_k"); top_k.is_number() && top_k >= 0) {
+    gguf_set_val_i32(writer.metadata(), "general.sampling.top_k",
+                     static_cast<int32_t>(whole_number(top_k, "top_k")));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "model/import/whole_number.h"
 
 namespace reprise {
 namespace {
@@ -22,11 +23,13 @@ TensorView read_tensor(const std::string& name, const Json& entry,
     throw Error("tensor {} is {}, and only F32, F16 and BF16 can be imported", name, dtype);
   }
 
-  const auto [begin, end] = entry.at("data_offsets").get<std::pair<size_t, size_t>>();
+  constexpr size_t kLargest = size_t{1} << 52U;
+  const size_t begin = whole_number(entry.at("data_offsets").at(0), "an offset", kLargest);
+  const size_t end = whole_number(entry.at("data_offsets").at(1), "an offset", kLargest);
   if (end > data.size()) throw Error("it is truncated; download it again");
   for (const Json& extent : entry.at("shape")) {
     tensor.rows *= tensor.columns;
-    tensor.columns = extent.get<size_t>();
+    tensor.columns = whole_number(extent, "a tensor's extent");
     if (tensor.columns == 0 || tensor.columns > data.size() / tensor.rows) {
       throw Error("tensor {} has an impossible shape", name);
     }

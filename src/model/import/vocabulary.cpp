@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "model/import/whole_number.h"
 #include "model/tokenizer.h"
 
 namespace reprise {
@@ -38,12 +39,12 @@ Json find_step(const Json& stage, std::string_view list, const char* type) {
 
 Vocabulary read_vocabulary(const Json& tokenizer, const Json& config, bool has_byte_tokens) {
   constexpr size_t kMaxVocabulary = 1 << 22;
-  const auto size = config.at("vocab_size").get<size_t>();
-  if (size > kMaxVocabulary) throw Error("cannot import a vocabulary of {} tokens", size);
+  const size_t size = whole_number(config.at("vocab_size"), "vocab_size", kMaxVocabulary);
   Vocabulary vocabulary;
   for (size_t id = 0; id < size; ++id) vocabulary.spellings.push_back(fmt::format("[PAD{}]", id));
   vocabulary.types.assign(size, LLAMA_TOKEN_TYPE_UNUSED);
-  const auto add = [&](const std::string& spelling, size_t id, llama_token_type type) {
+  const auto add = [&](const std::string& spelling, const Json& given, llama_token_type type) {
+    const size_t id = whole_number(given, "a token's id");
     if (id >= size) throw Error("the tokenizer has a token {}, but vocab_size is {}", id, size);
     vocabulary.spellings[id] = spelling;
     vocabulary.types[id] = type;
@@ -51,10 +52,10 @@ Vocabulary read_vocabulary(const Json& tokenizer, const Json& config, bool has_b
   };
   for (const auto& [spelling, id] : tokenizer.at("model").at("vocab").items()) {
     const bool is_byte = has_byte_tokens && spelling.size() == 6 && spelling.starts_with("<0x");
-    add(spelling, id.get<size_t>(), is_byte ? LLAMA_TOKEN_TYPE_BYTE : LLAMA_TOKEN_TYPE_NORMAL);
+    add(spelling, id, is_byte ? LLAMA_TOKEN_TYPE_BYTE : LLAMA_TOKEN_TYPE_NORMAL);
   }
   for (const Json& token : member(tokenizer, "added_tokens")) {
-    add(token.at("content").get<std::string>(), token.at("id").get<size_t>(),
+    add(token.at("content").get<std::string>(), token.at("id"),
         member_or(token, "special", false) ? LLAMA_TOKEN_TYPE_CONTROL
                                            : LLAMA_TOKEN_TYPE_USER_DEFINED);
   }
