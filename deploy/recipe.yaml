@@ -9,6 +9,8 @@ source:
 
 build:
   script:
+    # conda-forge's hnswlib has no headers, so pip is let loose to fetch its source.
+    - unset PIP_NO_INDEX PIP_NO_BUILD_ISOLATION PIP_NO_DEPENDENCIES
     - pip download --quiet --no-deps --no-binary hnswlib hnswlib==0.8.0
     - tar -xzf hnswlib-0.8.0.tar.gz
     - >-
@@ -46,6 +48,8 @@ requirements:
     - yaml-cpp 0.8.*
     - zlib 1.*
   run:
+    - if: linux
+      then: [libgcc, libstdcxx]
     - llama.cpp 9222.*
     - nlohmann_json 3.12.*
 

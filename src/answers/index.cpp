@@ -1,5 +1,7 @@
 #include "answers/index.h"
 
+// Otherwise the library reads past the end of a list of links, to prefetch the next.
+#define NO_MANUAL_VECTORIZATION
 #include <hnswlib/hnswlib.h>
 #include <spdlog/spdlog.h>
 
