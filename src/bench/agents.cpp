@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -93,18 +94,20 @@ Json run_agents(const AgentsOptions& options) {
                  {"requests", bodies.size()},
                  {"agents", options.agents},
                  {"restart", options.restart}};
-  std::vector<double> seconds;
-  for (Rival& rival : options.list(folder.path(), options.agents, options.context)) {
+  const auto template_flag = [&](const char* name) -> std::vector<std::string> {
+    if (options.chat_template.empty()) return {};
+    return {name, std::filesystem::absolute(options.chat_template)};
+  };
+  const auto seconds_of = [&](const Rival& rival) -> double {
     fmt::println(stderr, "Running {}", rival.name);
-    if (!options.chat_template.empty()) {
-      rival.command.insert(rival.command.end(),
-                           {seconds.empty() ? "--chat-template" : "--chat-template-file",
-                            std::filesystem::absolute(options.chat_template)});
-    }
-    seconds.push_back(
-        (report["servers"][rival.name] = time_run(options, rival, bodies)).at("seconds"));
-  }
-  report["ratio"] = *std::min_element(seconds.begin() + 1, seconds.end()) / seconds.front();
+    return (report["servers"][rival.name] = time_run(options, rival, bodies)).at("seconds");
+  };
+  const double ours = seconds_of(options.ours(folder.path(), template_flag("--chat-template")));
+  double best = std::numeric_limits<double>::infinity();
+  for (const Rival& peer :
+       options.peers(options.agents, options.context, template_flag("--chat-template-file")))
+    best = std::min(best, seconds_of(peer));
+  report["ratio"] = best / ours;
   return report;
 }
 

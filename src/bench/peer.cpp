@@ -109,11 +109,10 @@ Json run_peer(const PeerOptions& options) {
   const MachineLimits limits = MachineLimits::measure(options.launch.threads);
   const TemporaryFolder folder(options.launch.cache_folder);
   std::list<Contender> contenders;
-  for (Rival& rival :
-       options.list(folder.path(), options.streams, options.depth + (2 * kDecodeTokens))) {
-    if (!contenders.empty()) rival.command.insert(rival.command.end(), {"--cache-ram", "0"});
-    contenders.emplace_back(std::move(rival));
-  }
+  contenders.emplace_back(options.ours(folder.path()));
+  const size_t context = options.depth + (2 * kDecodeTokens);
+  for (Rival& peer : options.peers(options.streams, context, {"--cache-ram", "0"}))
+    contenders.emplace_back(std::move(peer));
 
   const Json text = {{"content", skill_text("one", std::max(options.depth, kOtherTokens) / 12)}};
   const auto sample = contenders.front().client.post("/tokenize", text).at("tokens").get<Tokens>();

@@ -16,9 +16,10 @@ struct Rival {
 };
 
 struct Rivals {
-  /// Ours, and then llama-server with each of its settings, for so many conversations at once.
-  std::vector<Rival> list(const std::filesystem::path& folder, size_t streams,
-                          size_t context) const;
+  Rival ours(const std::filesystem::path& folder, std::vector<std::string> flags = {}) const;
+  /// llama-server with each of its settings, for so many conversations at once.
+  std::vector<Rival> peers(size_t streams, size_t context,
+                           const std::vector<std::string>& flags) const;
 
   Launch launch;
   /// The path of llama-server.

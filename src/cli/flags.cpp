@@ -58,15 +58,17 @@ void add_engine(CLI::App& command, std::string& name) {
       ->capture_default_str();
 }
 
-void add_kv_type(CLI::App& command, ggml_type& type) {
+void add_kv_type(CLI::App& command, std::optional<ggml_type>& type,
+                 const std::vector<ggml_type>& choices, const std::string& fallback) {
+  std::vector<std::string> names(choices.size());
+  std::ranges::transform(choices, names.begin(), ggml_type_name);
+  const auto choose = [&type, choices](const std::string& name) {
+    type = *std::ranges::find(choices, name, ggml_type_name);
+  };
   command
-      .add_option_function<std::string>(
-          "--kv-type",
-          [&type](const std::string& name) {
-            type = name == "f16" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
-          },
-          "How keys and values are kept [f16]")
-      ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
+      .add_option_function<std::string>("--kv-type", choose,
+                                        "How keys and values are kept [" + fallback + "]")
+      ->transform(CLI::IsMember(names, CLI::ignore_case));
 }
 
 void add_prices(CLI::App& command, std::string& file) {

@@ -15,15 +15,16 @@ namespace reprise {
 Json run_plan(const PlanOptions& options) {
   const ModelSource source(options.model);
   const TemporaryFolder scratch;
-  const Footprint model =
-      source.is_gguf() ? llama::measure(source.write_headers(scratch.path()), options.kv_type)
-                       : imported_footprint(source.description(), source.quant(), options.kv_type);
+  const ggml_type kv_type = options.kv_type.value_or(GGML_TYPE_F16);
+  const Footprint model = source.is_gguf()
+                              ? llama::measure(source.write_headers(scratch.path()), kv_type)
+                              : imported_footprint(source.description(), source.quant(), kv_type);
   check_context(options.context, model.max_context);
   const size_t memory = options.memory.value_or(usable_memory());
   const size_t context = options.context.value_or(model.max_context);
   const size_t conversation = model.conversation_bytes(context);
   return {{"model", options.model},
-          {"kv_type", ggml_type_name(options.kv_type)},
+          {"kv_type", ggml_type_name(kv_type)},
           {"weight_bytes", model.weight_bytes},
           {"kv_bytes_per_token", model.token_bytes},
           {"checkpoint_bytes", model.checkpoint.most_bytes()},

@@ -17,7 +17,7 @@ struct PlanOptions {
   std::optional<size_t> memory;
   /// The model's, if it is not set.
   std::optional<size_t> context;
-  ggml_type kv_type = GGML_TYPE_F16;
+  std::optional<ggml_type> kv_type;
 };
 
 /// Reads no weights. Throws Error.

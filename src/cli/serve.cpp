@@ -80,7 +80,7 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
       .geometry = geometry_of(engine),
       .arithmetic = arithmetic_of(options, model, engine),
       .model = served_name(options.model.name),
-      .engine = fmt::format("{}, {}", engine.description, ggml_type_name(options.engine.kv_type))};
+      .engine = engine.description};
 }
 
 }  // namespace

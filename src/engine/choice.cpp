@@ -25,6 +25,7 @@ bool uses_gpu(const EngineOptions& options) {
 }
 
 std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
+  if (options.kv_type == GGML_TYPE_I16) return std::nullopt;
   if (uses_gpu(options)) return "there is a GPU";
   // Without vector instructions, libllama is far slower than our own kernels on widened weights.
   if (!llama::Library::get().has_vector_instructions) return std::nullopt;
@@ -42,7 +43,7 @@ fs::path pass_mark(const GgufFile& file, const EngineOptions& options,
                    const fs::path& cache_folder) {
   const std::string facts = fmt::format(
       "{} {} {} {} {}", REPRISE_VERSION, file_identity(file.path()), llama::Library::get().identity,
-      ggml_type_name(options.kv_type), options.gpu_layers.value_or(SIZE_MAX));
+      ggml_type_name(llama::kv_type_of(options)), options.gpu_layers.value_or(SIZE_MAX));
   return cache_folder / "self-tests" / sha256_hex(facts).substr(0, 32);
 }
 

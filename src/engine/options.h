@@ -10,7 +10,7 @@ namespace reprise {
 /// What a user may ask of an engine. What is not set is the engine's to choose.
 struct EngineOptions {
   size_t threads = 1;
-  ggml_type kv_type = GGML_TYPE_F16;
+  std::optional<ggml_type> kv_type;
   std::optional<size_t> gpu_layers;
   std::optional<size_t> context;
   /// Main memory to leave for the cache.

@@ -4,9 +4,9 @@
 
 namespace reprise {
 
-// A scan takes a thousandth of the time of attending to the same tokens, so there is no index.
+// A scan reads four bytes of each token, and attention reads kilobytes, so there is no index.
 TokenSpan draft_after(TokenSpan tokens, size_t most) {
-  // After a shorter match, a guess is wrong too often to pay for itself.
+  // Shorter matches are common in any prose, and each wrong guess costs a row of the step.
   constexpr size_t kLeastMatch = 4;
   constexpr size_t kEnoughMatch = 32;
   size_t best_match = 0;

@@ -12,7 +12,7 @@ namespace {
 
 const std::vector<ggml_type> kTypes = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
                                        GGML_TYPE_Q4_0};
-const std::vector<ggml_type> kKvTypes = {GGML_TYPE_F16, GGML_TYPE_Q8_0};
+const std::vector<ggml_type> kKvTypes = {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0};
 
 // Steps the drivers together, each by any number of tokens, mostly one or many.
 void finish_in_any_batches(Engine& engine, std::list<Driver>& drivers) {
@@ -95,6 +95,21 @@ TEST(NativeEngine, PagesInQ8AreAboutHalfTheSizeAndGiveNearlyTheSameLogits) {
       EXPECT_EQ(q8->info().page.bytes * 32, f16->info().page.bytes * 17);
       EXPECT_LT(largest_difference(Driver(*q8, tokens).finish(), Driver(*f16, tokens).finish()),
                 0.25F)
+          << kernels->name;
+    }
+  }
+}
+
+TEST(NativeEngine, PagesInI16GiveTheLogitsOfThoseInF16) {
+  for (const size_t head_size : {16, 48, 64, 128}) {
+    const TinyFile model({.head_size = head_size});
+    const GgufFile file(model.path());
+    const Tokens tokens = random_tokens(600, 1);
+    for (const native::Kernels* kernels : native::supported_kernels()) {
+      const auto f16 = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
+      const auto i16 = native::make_engine(file, 2, GGML_TYPE_I16, *kernels);
+      EXPECT_LT(largest_difference(Driver(*i16, tokens).finish(), Driver(*f16, tokens).finish()),
+                0.02F)
           << kernels->name;
     }
   }

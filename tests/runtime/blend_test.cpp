@@ -60,13 +60,16 @@ TEST_F(Blending, InAModelOfOneLayerMovingLosesNothingButRounding) {
     const TinyFile flat({.architecture = architecture, .layers = 1});
     const GgufFile flat_file(flat.path());
     for (const native::Kernels* kernels : native::supported_kernels()) {
-      const auto own = native::make_engine(flat_file, 1, GGML_TYPE_F16, *kernels);
-      Rig rig(*own, 64);
-      rig.run(system + first + second, 0);
-      const Tokens prompt = system + second + first + question;
-      const auto moved = blend(rig, prompt, 0);
-      EXPECT_EQ(moved->outcome->computed_tokens, 40U);
-      EXPECT_LT(first_gap(*moved, *rig.run(prompt, 1)), 0.01) << architecture << kernels->name;
+      for (const ggml_type type : {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+        const auto own = native::make_engine(flat_file, 1, type, *kernels);
+        Rig rig(*own, 64);
+        rig.run(system + first + second, 0);
+        const Tokens prompt = system + second + first + question;
+        const auto moved = blend(rig, prompt, 0);
+        EXPECT_EQ(moved->outcome->computed_tokens, 40U);
+        EXPECT_LT(first_gap(*moved, *rig.run(prompt, 1)), type == GGML_TYPE_Q8_0 ? 0.1 : 0.01)
+            << architecture << kernels->name << type;
+      }
     }
   }
 }
@@ -102,8 +105,8 @@ TEST_F(Blending, AnotherQuestionOnTheSameSourcesGetsTokensChosenForItself) {
 
 TEST_F(Blending, TheAttentionThatIsReportedSumsToOneForEachHeadAndLaterLayer) {
   constexpr size_t kBefore = 700;
-  for (const native::Kernels* kernels : native::supported_kernels()) {
-    const auto own = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
+  for (const ggml_type type : {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+    const auto own = native::make_engine(file, 2, type);
     Driver driver(*own, random_tokens(kBefore + 1, 1));
     driver.run(kBefore);
     std::vector<float> heed(kBefore);
@@ -111,7 +114,7 @@ TEST_F(Blending, TheAttentionThatIsReportedSumsToOneForEachHeadAndLaterLayer) {
     last.heed = heed;
     own->step({&last, 1});
     // Less what the token pays to itself.
-    EXPECT_NEAR(std::reduce(heed.begin(), heed.end()), 4 * 2 * 0.99, 4 * 2 * 0.01) << kernels->name;
+    EXPECT_NEAR(std::reduce(heed.begin(), heed.end()), 4 * 2 * 0.99, 4 * 2 * 0.01) << type;
   }
 }
 

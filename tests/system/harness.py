@@ -21,7 +21,7 @@ import openai
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The tiny dense model has 2 layers with a KV head of 64 dimensions, for F16 keys and values.
+# The tiny dense model has 2 layers with a KV head of 64 dimensions, for 16-bit keys and values.
 TINY_TOKEN_BYTES = 2 * 64 * 2 * 2
 TINY_PIECES = [bytes([byte]) for byte in range(256)]
 TINY_PIECES += [b"<|im_start|>", b"<|im_end|>", b"</tool_response>", b"~~"]

@@ -64,7 +64,7 @@ def test_an_imported_model_agrees_with_transformers(tmp_path, case):
         for character in "a =":
             assert server.tokenize(character * 200_000) == tokenizer(character * 200_000).input_ids
     tokens = np.random.default_rng(0).integers(0, len(tokenizer), 700).tolist()
-    # These logits span about -5 to 5. We keep keys and values in F16, and transformers in F32.
+    # These logits span about -5 to 5. We keep keys and values in 16 bits, transformers in 32.
     assert (
         np.abs(logits("native", server.file, tokens) - expected_logits(model, tokens)).max() < 0.03
     )
@@ -148,7 +148,10 @@ def test_the_real_models_perplexity_is_within_one_percent_of_libllamas(sample, q
     assert ours < 200
 
 
-def test_pages_in_q8_move_the_real_models_perplexity_by_less_than_one_percent(real, sample):
-    f16, q8 = (perplexity(logits(e, real.file, sample), sample) for e in ("native", "native-q8"))
-    print("perplexity", f16, q8)
+def test_the_type_of_pages_hardly_moves_the_real_models_perplexity(real, sample):
+    f16, ours, q8 = (
+        perplexity(logits(e, real.file, sample), sample) for e in ("f16", "native", "q8_0")
+    )
+    print("perplexity", f16, ours, q8)
+    assert ours == pytest.approx(f16, rel=0.005)
     assert q8 != f16 and q8 == pytest.approx(f16, rel=0.01)

@@ -1,5 +1,5 @@
-// logits {native|native-q8|libllama} MODEL: reads token ids, and writes each one's logits as raw
-// floats. `native-q8` keeps keys and values in Q8_0.
+// logits {libllama|native|f16|q8_0} MODEL: reads token ids, and writes each one's logits as raw
+// floats. The last two are the native engine with such pages.
 #include <cstdio>
 #include <iostream>
 #include <iterator>
@@ -14,10 +14,11 @@ int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   const Tokens tokens(std::istream_iterator<Token>(std::cin), {});
   std::vector<float> logits;
-  if (const std::string_view name = argv[1]; name.starts_with("native")) {
+  if (const std::string_view name = argv[1]; name != "libllama") {
     const GgufFile file(argv[2]);
-    const auto engine =
-        native::make_engine(file, 2, name == "native" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0);
+    std::optional<ggml_type> type;
+    if (name != "native") type = name == "f16" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
+    const auto engine = native::make_engine(file, 2, type);
     logits = testing::Driver(*engine, tokens).finish();
   } else {
     logits = testing::libllama_logits(argv[2], tokens);

@@ -38,7 +38,7 @@ llama_context_ptr make_context(llama_model* model, const Placement& placement,
   params.n_batch = params.n_ubatch = kStepTokens;
   params.n_seq_max = static_cast<uint32_t>(placement.sequences + 1);
   params.n_threads = params.n_threads_batch = static_cast<int32_t>(options.threads);
-  params.type_k = params.type_v = options.kv_type;
+  params.type_k = params.type_v = kv_type_of(options);
   params.kv_unified = true;
   params.swa_full = false;
   llama_context_ptr context(llama_init_from_model(model, params));
@@ -79,9 +79,10 @@ class LlamaEngine final : public Engine {
             : fmt::format("{} of {} layers on {}", placement.gpu_layers, footprint.layers + 1,
                           Library::get().gpus);
     info_ = {
-        .description = fmt::format("llama ({})", place),
+        .description =
+            fmt::format("llama ({}, {} pages)", place, ggml_type_name(kv_type_of(options))),
         .arithmetic = fmt::format("llama {} {} {} {} {}", engine_build(), Library::get().identity,
-                                  ggml_type_name(options.kv_type), placement.gpu_layers,
+                                  ggml_type_name(kv_type_of(options)), placement.gpu_layers,
                                   has_long_positions(context_.get())),
         .page = mover_.page(),
         .checkpoint = mover_.checkpoint(),
@@ -229,7 +230,9 @@ class LlamaEngine final : public Engine {
 
 std::unique_ptr<Engine> make_engine(const std::filesystem::path& model,
                                     const EngineOptions& options) {
-  const Footprint footprint = measure(model, options.kv_type);
+  if (options.kv_type == GGML_TYPE_I16)
+    throw Error("--kv-type i16 is for the native engine, and this needs llama; give f16 or q8_0");
+  const Footprint footprint = measure(model, kv_type_of(options));
   const Placement placement =
       Placement::choose(footprint, options, Library::get(), usable_memory());
   return std::make_unique<LlamaEngine>(model, footprint, placement, options);

@@ -15,4 +15,8 @@ namespace reprise::llama {
 std::unique_ptr<Engine> make_engine(const std::filesystem::path& model,
                                     const EngineOptions& options);
 
+inline ggml_type kv_type_of(const EngineOptions& options) {
+  return options.kv_type.value_or(GGML_TYPE_F16);
+}
+
 }  // namespace reprise::llama

@@ -14,6 +14,7 @@
 #include <limits>
 
 #include "engine/native/kernels.h"
+#include "engine/native/page_sums-inl.h"
 #include "engine/native/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,7 +26,11 @@ constexpr size_t kRowsAtOnce = 6;
 constexpr size_t kVectorsAtOnce =
     std::min<size_t>(HWY_REGISTERS >= 32 ? 4 : 2, kPageTokens / kLanes);
 
-/// `Item` is `Half` for F16 pages, and `int8_t` for Q8_0.
+/// Few rows wait for memory, and read it faster in whole lines.
+constexpr size_t vectors_for(size_t rows) {
+  return std::min(kVectorsAtOnce * (rows <= 2 ? 2 : 1), kPageTokens / kLanes);
+}
+
 template <class Item>
 HWY_INLINE const Item* keys_at(const AttentionSegment& segment, size_t position) {
   const std::byte* page =
@@ -35,14 +40,8 @@ HWY_INLINE const Item* keys_at(const AttentionSegment& segment, size_t position)
 
 template <class Item>
 HWY_INLINE const Item* values_at(const AttentionSegment& segment, size_t position) {
-  constexpr ggml_type kType = sizeof(Item) == 1 ? GGML_TYPE_Q8_0 : GGML_TYPE_F16;
-  return keys_at<Item>(segment, position) + (key_bytes(kType, segment.head_size) / sizeof(Item));
-}
-
-/// For each position of a page, the scale of a dimension of these keys or values.
-HWY_INLINE const Half* scales_of(const int8_t* items, size_t head_size, size_t dimension) {
-  return reinterpret_cast<const Half*>(items + (kPageTokens * head_size)) +
-         (dimension / kBlockColumns * kPageTokens);
+  return keys_at<Item>(segment, position) +
+         (part_bytes(kPageType<Item>, segment.head_size) / sizeof(Item));
 }
 
 /// How many of the segment's positions a row sees.
@@ -50,87 +49,27 @@ HWY_INLINE size_t visible(const AttentionSegment& segment, const AttentionRow& r
   return std::min(row.end - (segment.index * kSegmentTokens), kSegmentTokens);
 }
 
-/// A block of sums in registers. Both halves of attention are the same product: a scalar of each
-/// row times a line of stored numbers, added up line by line.
-template <size_t kRows, size_t kVectors>
-struct Sums {
-  Floats sums[kRows][kVectors];
-
-  HWY_INLINE Sums() {
-    for (auto& row : sums) {
-      for (Floats& sum : row) sum = hn::Zero(kFloats);
+/// Scores the segment's first `count` positions, and a few more.
+template <class Item, size_t kRows>
+HWY_INLINE void score(const AttentionSegment& segment, std::span<const AttentionRow> rows,
+                      size_t count, float* const (&scores)[kRows]) {
+  constexpr size_t kVectors = vectors_for(kRows);
+  const float* queries[kRows];
+  for (size_t r = 0; r < kRows; ++r) queries[r] = rows[r].query;
+  for (size_t first = 0; first < count; first += kVectors * kLanes) {
+    const size_t column = first % kPageTokens;
+    const Item* next = first - column + kPageTokens < count
+                           ? keys_at<Item>(segment, first + kPageTokens)
+                           : values_at<Item>(segment, 0);
+    if constexpr (std::is_same_v<Item, Pair>) {
+      for (size_t at = column; at < column + (kVectors * kLanes); at += 16)
+        hwy::Prefetch(scales_of(values_at<Pair>(segment, first), segment.head_size) + at);
     }
+    Sums<Item, kRows, kVectors> sums;
+    sums.add_keys(queries, segment.head_size, keys_at<Item>(segment, first), column, next);
+    sums.store(scores, first);
   }
-
-  /// `next` is the same place in the lines that will be needed after these. Quantised lines have a
-  /// `scale(line, vector)`.
-  template <class Item, class Scale = std::nullptr_t>
-  HWY_INLINE void add(const float* const (&scalars)[kRows], size_t first, size_t count,
-                      const Item* lines, size_t stride, const Item* next, Scale scale = {}) {
-    for (size_t i = 0; i < count; ++i) {
-      Floats line[kVectors];
-      for (size_t v = 0; v < kVectors; ++v) {
-        if (v * kLanes * sizeof(Item) % 64 == 0) hwy::Prefetch(next + (i * stride) + (v * kLanes));
-        line[v] = load_floats(lines + (i * stride) + (v * kLanes));
-        if constexpr (sizeof(Item) == 1) line[v] = hn::Mul(line[v], scale(i, v));
-      }
-      HWY_UNROLL(8)
-      for (size_t r = 0; r < kRows; ++r) {
-        const Floats scalar = hn::Set(kFloats, scalars[r][first + i]);
-        for (size_t v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(scalar, line[v], sums[r][v]);
-      }
-    }
-  }
-
-  /// Scores the positions of a page from `column` on.
-  template <class Item>
-  HWY_INLINE void add_keys(const float* const (&queries)[kRows], size_t head_size, const Item* keys,
-                           size_t column, const Item* next) {
-    if constexpr (sizeof(Item) == 1) {
-      for (size_t first = 0; first < head_size; first += kBlockColumns) {
-        Floats scales[kVectors];
-        for (size_t v = 0; v < kVectors; ++v)
-          scales[v] = load_floats(scales_of(keys, head_size, first) + column + (v * kLanes));
-        hwy::Prefetch(scales_of(next, head_size, first) + column);
-        const size_t at = (first * kPageTokens) + column;
-        add(queries, first, kBlockColumns, keys + at, kPageTokens, next + at,
-            [&](size_t /*line*/, size_t v) { return scales[v]; });
-      }
-    } else {
-      add(queries, 0, head_size, keys + column, kPageTokens, next + column);
-    }
-  }
-
-  /// Weighs `count` positions of a page, which starts at `page`, in the dimensions from `first` on.
-  template <class Item>
-  HWY_INLINE void add_values(const float* const (&weights)[kRows], size_t page, size_t count,
-                             size_t head_size, const Item* values, size_t first, const Item* next) {
-    if constexpr (sizeof(Item) == 1) {
-      float scales[ceil_div(kVectors * kLanes, kBlockColumns)][kPageTokens];
-      for (size_t dimension = first; float* block : scales) {
-        for (size_t i = 0; i < kPageTokens; i += kLanes) {
-          if (i % 32 == 0) hwy::Prefetch(scales_of(next, head_size, dimension) + i);
-          hn::StoreU(load_floats(scales_of(values, head_size, dimension) + i), kFloats, block + i);
-        }
-        dimension += kBlockColumns;
-      }
-      add(weights, page, count, values + first, head_size, next + first, [&](size_t i, size_t v) {
-        return hn::Set(kFloats, scales[v * kLanes / kBlockColumns][i]);
-      });
-    } else {
-      add(weights, page, count, values + first, head_size, next + first);
-    }
-  }
-
-  HWY_INLINE void store(float* const (&rows)[kRows], size_t offset) const {
-    HWY_UNROLL(8)
-    for (size_t r = 0; r < kRows; ++r) {
-      for (size_t v = 0; v < kVectors; ++v) {
-        hn::StoreU(sums[r][v], kFloats, rows[r] + offset + (v * kLanes));
-      }
-    }
-  }
-};
+}
 
 /// Turns a row's first `seen` scores into weights, and the rest up to `count` into zeros. Adding a
 /// zero changes no bit of a sum, so a row is not affected by what its neighbours see.
@@ -156,12 +95,50 @@ HWY_INLINE void weigh(float* scores, size_t seen, size_t count, float* peak_and_
   peak_and_sum[1] = hn::ReduceSum(kFloats, sums);
 }
 
+/// Turns each row's `count` weights, times their values' scales, into pairs of integers that add up
+/// to about `kI16Length`. No sum of values can then overflow.
+template <size_t kRows>
+HWY_INLINE void pair_weights(const AttentionSegment& segment, size_t count,
+                             float* const (&rows)[kRows]) {
+  const size_t padded = hwy::RoundUpTo(count, kPageTokens);
+  alignas(64) float scales[kSegmentTokens];
+  for (size_t page = 0; page < count; page += kPageTokens)
+    std::copy_n(scales_of(values_at<Pair>(segment, page), segment.head_size), kPageTokens,
+                scales + page);
+  std::fill(scales + count, scales + padded, 0.0F);
+  for (float* weights : rows) {
+    std::fill(weights + count, weights + padded, 0.0F);
+    Floats sums[4] = {hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats)};
+    for (size_t i = 0; i < padded;) {
+      for (Floats& sum : sums) {
+        sum = hn::MulAdd(load_floats(weights + i), load_floats(scales + i), sum);
+        i += kLanes;
+      }
+    }
+    const float total =
+        hn::ReduceSum(kFloats, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+    const Floats factor = hn::Set(kFloats, kI16Length / total);
+    // Adding this leaves the nearest whole number in the low bits.
+    const Floats shifter = hn::Set(kFloats, 0x1p23F);
+    const auto whole = [&](size_t i) HWY_ATTR {
+      const Floats weighted = hn::Mul(load_floats(weights + i), load_floats(scales + i));
+      return hn::BitCast(kPairs, hn::MulAdd(weighted, factor, shifter));
+    };
+    HWY_UNROLL(2)
+    for (size_t i = 0; i < padded; i += 2 * kLanes) {
+      const auto pairs = hn::ConcatEven(kPairs, whole(i + kLanes), whole(i));
+      hn::StoreU(hn::BitCast(kFloats, pairs), kFloats, weights + (i / 2));
+    }
+    weights[kSegmentTokens / 2] = total / kI16Length;
+  }
+}
+
 /// Sums the values of `count` positions in the dimensions from `first` on.
-template <class Item, size_t kRows, size_t kVectors = kVectorsAtOnce>
+template <class Item, size_t kRows, size_t kVectors = vectors_for(kRows)>
 HWY_INLINE void sum_values(const AttentionSegment& segment, const float* const (&weights)[kRows],
                            size_t count, float* const (&partials)[kRows], size_t first = 0) {
   for (; first + (kVectors * kLanes) <= segment.head_size; first += kVectors * kLanes) {
-    Sums<kRows, kVectors> sums;
+    Sums<Item, kRows, kVectors> sums;
     for (size_t page = 0; page < count; page += kPageTokens) {
       sums.add_values(weights, page, std::min(kPageTokens, count - page), segment.head_size,
                       values_at<Item>(segment, page), first,
@@ -176,32 +153,21 @@ HWY_INLINE void sum_values(const AttentionSegment& segment, const float* const (
 template <class Item, size_t kRows = kRowsAtOnce>
 HWY_NOINLINE void attend_tiles(const AttentionSegment& segment,
                                std::span<const AttentionRow> rows) {
-  // Few rows wait for memory, and read it faster in whole lines.
-  constexpr size_t kVectors = std::min(kVectorsAtOnce * (kRows <= 2 ? 2 : 1), kPageTokens / kLanes);
   alignas(64) float buffer[kRows][kSegmentTokens + kMaxLanes];
   for (; rows.size() >= kRows; rows = rows.subspan(kRows)) {
-    const float* queries[kRows];
     float* scores[kRows];
     float* partials[kRows];
     for (size_t r = 0; r < kRows; ++r) {
-      queries[r] = rows[r].query;
       scores[r] = buffer[r];
       partials[r] = rows[r].partial;
     }
     const size_t count = visible(segment, rows[kRows - 1]);
-    for (size_t first = 0; first < count; first += kVectors * kLanes) {
-      const size_t column = first % kPageTokens;
-      const Item* next = first - column + kPageTokens < count
-                             ? keys_at<Item>(segment, first + kPageTokens)
-                             : values_at<Item>(segment, 0);
-      Sums<kRows, kVectors> sums;
-      sums.add_keys(queries, segment.head_size, keys_at<Item>(segment, first), column, next);
-      sums.store(scores, first);
-    }
+    score<Item>(segment, rows, count, scores);
     for (size_t r = 0; r < kRows; ++r) {
       weigh(scores[r], visible(segment, rows[r]), count, partials[r] + segment.head_size);
     }
-    sum_values<Item, kRows, kVectors>(segment, scores, count, partials);
+    if constexpr (std::is_same_v<Item, Pair>) pair_weights(segment, count, scores);
+    sum_values<Item, kRows>(segment, scores, count, partials);
   }
   if constexpr (kRows > 1) {
     if (!rows.empty()) attend_tiles<Item, kRows - 1>(segment, rows);
@@ -209,49 +175,40 @@ HWY_NOINLINE void attend_tiles(const AttentionSegment& segment,
 }
 
 inline void attend(const AttentionSegment& segment, std::span<const AttentionRow> rows) {
+  if (segment.type == GGML_TYPE_I16) return attend_tiles<Pair>(segment, rows);
   if (segment.type == GGML_TYPE_F16) return attend_tiles<Half>(segment, rows);
   attend_tiles<int8_t>(segment, rows);
 }
 
-template <size_t kRows>
-void heed(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
-          float* shares) {
+template <class Item, size_t kRows = kRowsAtOnce>
+void heed_tiles(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
+                float* shares) {
+  alignas(64) float buffer[kRows][kSegmentTokens + kMaxLanes];
+  float* scores[kRows];
+  for (size_t r = 0; r < kRows; ++r) scores[r] = buffer[r];
   for (; rows.size() >= kRows; rows = rows.subspan(kRows)) {
-    const float* queries[kRows];
-    for (size_t r = 0; r < kRows; ++r) queries[r] = rows[r].query;
-    for (size_t first = 0; first < count; first += kVectorsAtOnce * kLanes) {
-      const Half* keys = keys_at<Half>(segment, first);
-      Sums<kRows, kVectorsAtOnce> scores;
-      scores.add_keys(queries, segment.head_size, keys, first % kPageTokens, keys);
-      for (size_t v = 0, at = first; v < kVectorsAtOnce && at < count; ++v, at += kLanes) {
-        Floats sum = hn::LoadN(kFloats, shares + at, count - at);
-        for (size_t r = 0; r < kRows; ++r) {
-          const float* peak_and_sum = rows[r].partial + segment.head_size;
-          const Floats exponent = hn::Sub(scores.sums[r][v], hn::Set(kFloats, peak_and_sum[0]));
-          sum = hn::MulAdd(power_of_two(hn::Max(exponent, hn::Set(kFloats, kLeastExponent))),
-                           hn::Set(kFloats, 1 / peak_and_sum[1]), sum);
-        }
+    score<Item>(segment, rows, count, scores);
+    for (size_t r = 0; r < kRows; ++r) {
+      const Floats peak = hn::Set(kFloats, rows[r].partial[segment.head_size]);
+      const Floats share = hn::Set(kFloats, 1 / rows[r].partial[segment.head_size + 1]);
+      for (size_t at = 0; at < count; at += kLanes) {
+        const Floats exponent = hn::Sub(load_floats(scores[r] + at), peak);
+        const Floats weight = power_of_two(hn::Max(exponent, hn::Set(kFloats, kLeastExponent)));
+        const Floats sum = hn::MulAdd(weight, share, hn::LoadN(kFloats, shares + at, count - at));
         hn::StoreN(sum, kFloats, shares + at, count - at);
       }
     }
   }
   if constexpr (kRows > 1) {
-    if (!rows.empty()) heed<kRows - 1>(segment, rows, count, shares);
+    if (!rows.empty()) heed_tiles<Item, 1>(segment, rows, count, shares);
   }
 }
 
-inline void turn_keys(uint16_t* x, uint16_t* y, float cosine, float sine) {
-  float turned[2][kPageTokens];
-  for (size_t i = 0; i < kPageTokens; i += kLanes) {
-    const Floats a = load_floats(reinterpret_cast<const Half*>(x) + i);
-    const Floats b = load_floats(reinterpret_cast<const Half*>(y) + i);
-    const Floats c = hn::Set(kFloats, cosine);
-    const Floats s = hn::Set(kFloats, sine);
-    hn::StoreU(hn::NegMulAdd(b, s, hn::Mul(a, c)), kFloats, turned[0] + i);
-    hn::StoreU(hn::MulAdd(a, s, hn::Mul(b, c)), kFloats, turned[1] + i);
-  }
-  to_f16(turned[0], kPageTokens, x);
-  to_f16(turned[1], kPageTokens, y);
+inline void heed(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
+                 float* shares) {
+  if (segment.type == GGML_TYPE_I16) return heed_tiles<Pair>(segment, rows, count, shares);
+  if (segment.type == GGML_TYPE_F16) return heed_tiles<Half>(segment, rows, count, shares);
+  heed_tiles<int8_t>(segment, rows, count, shares);
 }
 
 inline void merge(float* total, const float* partial, size_t head_size) {

@@ -1,11 +1,12 @@
 #include "engine/native/attention.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <numbers>
-#include <numeric>
+#include <ranges>
+
+#include "engine/native/stored_head.h"
 
 namespace reprise::native {
 namespace {
@@ -23,30 +24,6 @@ PageTable pages_of_segment(const PagePlace& place, size_t segment) {
   constexpr size_t kPages = kSegmentTokens / kPageTokens;
   const PageTable rest = place.pages.subspan(segment * kPages);
   return rest.first(std::min(rest.size(), kPages));
-}
-
-// These write one position of a head's keys or values, whose dimensions lie `stride` apart.
-
-void store_f16(const float* numbers, size_t size, uint16_t* items, size_t stride,
-               const Kernels& kernels) {
-  if (stride == 1) return kernels.to_f16(numbers, size, items);
-  for (size_t first = 0; first < size; first += kMaxLanes) {
-    std::array<uint16_t, kMaxLanes> halves{};
-    kernels.to_f16(numbers + first, kMaxLanes, halves.data());
-    for (size_t i = 0; i < kMaxLanes; ++i) items[(first + i) * stride] = halves[i];
-  }
-}
-
-void store_q8(const float* numbers, size_t size, int8_t* items, size_t stride, int8_t* scales,
-              const Kernels& kernels) {
-  constexpr float kLargestHalf = 65504;
-  for (size_t first = 0; first < size; first += kBlockColumns, scales += 2 * kPageTokens) {
-    ActivationBlock block{};
-    kernels.quantize(numbers + first, kBlockColumns, &block);
-    for (size_t i = 0; i < kBlockColumns; ++i) items[(first + i) * stride] = block.values[i];
-    const ggml_fp16_t scale = ggml_fp32_to_fp16(std::min(block.scale, kLargestHalf));
-    std::memcpy(scales, &scale, sizeof scale);
-  }
 }
 
 }  // namespace
@@ -68,8 +45,6 @@ void Attention::plan(std::span<const PagePlace> places) {
   slots_.clear();
   const size_t even_share = ceil_div(places.size() * config_.kv_heads, 4 * pool_.size());
   const size_t most_tokens = std::min(task_tokens_, hwy::RoundUpTo(even_share, 6));
-  std::vector<size_t> all(places.size());
-  std::iota(all.begin(), all.end(), 0);
   std::vector<size_t> split;
   size_t slots = 0;
   for (size_t first = 0, end = 0; first < places.size(); first = end) {
@@ -81,7 +56,7 @@ void Attention::plan(std::span<const PagePlace> places) {
       if (is_split) split.push_back(token);
     }
     for (size_t token = first; token < end && !is_split; token += most_tokens) {
-      const std::span run = std::span(all).subspan(token, std::min(most_tokens, end - token));
+      const auto run = std::views::iota(token, std::min(token + most_tokens, end));
       add_tasks(run, 0, segments_seen(places[run.back()]));
     }
   }
@@ -95,10 +70,10 @@ void Attention::plan(std::span<const PagePlace> places) {
   partials_.resize(std::max(partials_.size(), slots * partial_size_));
 }
 
-void Attention::add_tasks(std::span<const size_t> tokens, size_t first_segment, size_t segments) {
+void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t segments) {
   for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head)
     tasks_.push_back({members_.size(), tokens.size(), kv_head, first_segment, segments});
-  members_.insert(members_.end(), tokens.begin(), tokens.end());
+  std::ranges::copy(tokens, std::back_inserter(members_));
 }
 
 void Attention::plan_segments(std::vector<size_t> tokens) {
@@ -120,19 +95,9 @@ void Attention::plan_segments(std::vector<size_t> tokens) {
 void Attention::store(size_t layer, const PagePlace& place, const float* keys,
                       const float* values) const {
   const size_t size = config_.head_size;
-  const size_t column = place.position % kPageTokens;
-  const auto write = [&](const float* numbers, std::byte* part, size_t first, size_t stride) {
-    if (config_.kv_type == GGML_TYPE_F16)
-      return store_f16(numbers, size, reinterpret_cast<uint16_t*>(part) + first, stride, kernels_);
-    auto* items = reinterpret_cast<int8_t*>(part);
-    store_q8(numbers, size, items + first, stride, items + (kPageTokens * size) + (2 * column),
-             kernels_);
-  };
-  std::byte* page = place.pages[place.position / kPageTokens];
-  for (size_t head = 0; head < config_.kv_heads; ++head, keys += size, values += size) {
-    std::byte* stored = page + config_.head_offset(layer, head);
-    write(keys, stored, column, kPageTokens);
-    write(values, stored + key_bytes(config_.kv_type, size), column * size, 1);
+  for (size_t head = 0; head < config_.kv_heads; ++head) {
+    StoredHead(config_, place, layer, head, Part::kKey).write(keys + (head * size), kernels_);
+    StoredHead(config_, place, layer, head, Part::kValue).write(values + (head * size), kernels_);
   }
 }
 
@@ -140,6 +105,13 @@ void Attention::scale(float* queries) const {
   const float factor =
       std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(config_.head_size));
   for (float& value : std::span(queries, config_.heads * config_.head_size)) value *= factor;
+  if (config_.kv_type != GGML_TYPE_I16) return;
+  const size_t size = config_.head_size;
+  for (float* query = queries; query < queries + (config_.heads * size); query += size) {
+    int16_t numbers[kMaxHeadSize];
+    query[size / 2] = kernels_.to_i16(query, size, numbers);
+    std::memcpy(query, numbers, size * sizeof(int16_t));
+  }
 }
 
 void Attention::run(size_t layer, const Rows& queries) {
@@ -198,10 +170,10 @@ void Attention::heed(size_t layer, const Rows& queries, size_t first_token, size
   pool_.run(ceil_div(shares.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
     const std::span rest = shares.subspan(segment * kSegmentTokens);
     for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
-      kernels_.heed(
-          {places_[first_token].pages, config_.head_offset(layer, kv_head), size, segment},
-          std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
-          std::min(rest.size(), kSegmentTokens), rest.data());
+      kernels_.heed({places_[first_token].pages, config_.head_offset(layer, kv_head), size, segment,
+                     config_.kv_type},
+                    std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
+                    std::min(rest.size(), kSegmentTokens), rest.data());
     }
   });
 }

@@ -28,7 +28,7 @@ class Attention {
   /// Writes one token's keys and values, for all KV heads, into its page.
   void store(size_t layer, const PagePlace& place, const float* keys, const float* values) const;
 
-  /// Scales one token's queries, for all heads, as `run` needs them.
+  /// Scales and rounds one token's queries, for all heads, as `run` needs them.
   void scale(float* queries) const;
 
   /// Attends with each token's row of scaled `queries`.
@@ -56,7 +56,7 @@ class Attention {
     size_t count;
   };
 
-  void add_tasks(std::span<const size_t> tokens, size_t first_segment, size_t segments);
+  void add_tasks(const auto& tokens, size_t first_segment, size_t segments);
   void plan_segments(std::vector<size_t> tokens);
   void run_task(const Task& task, size_t layer, const Rows& queries, size_t thread);
   float* partial(size_t token, size_t head, size_t slot);

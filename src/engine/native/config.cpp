@@ -58,14 +58,15 @@ Config Config::read(const GgufFile& file, ggml_type kv_type) {
 
   if (config.heads % config.kv_heads != 0 || config.head_size % kMaxLanes != 0 ||
       config.width % kMaxLanes != 0 || config.inner_width % kMaxLanes != 0 ||
+      config.head_size > kMaxHeadSize ||
       count("attention.value_length", config.head_size) != config.head_size ||
       count("rope.dimension_count", config.head_size) != config.head_size) {
     throw Error(
         "{} has an unsupported shape: widths must be multiples of {}, and keys, values and "
-        "RoPE of one size",
-        path, kMaxLanes);
+        "RoPE of one size, up to {}",
+        path, kMaxLanes, kMaxHeadSize);
   }
-  if (kv_type != GGML_TYPE_F16 && config.head_size % kBlockColumns != 0) {
+  if (kv_type == GGML_TYPE_Q8_0 && config.head_size % kBlockColumns != 0) {
     throw Error("--kv-type {} needs a head size that is a multiple of {}, and {} has {}",
                 ggml_type_name(kv_type), kBlockColumns, path, config.head_size);
   }

@@ -16,7 +16,7 @@ struct Config {
   static Config read(const GgufFile& file, ggml_type kv_type);
 
   /// A KV head's share of a page: its keys, then its values.
-  size_t head_bytes() const { return 2 * key_bytes(kv_type, head_size); }
+  size_t head_bytes() const { return 2 * part_bytes(kv_type, head_size); }
   size_t head_offset(size_t layer, size_t kv_head) const {
     return ((layer * kv_heads) + kv_head) * head_bytes();
   }
@@ -33,7 +33,7 @@ struct Config {
   size_t kv_heads = 0;
   size_t head_size = 0;
   size_t context = 0;
-  /// F16 or Q8_0.
+  /// I16, F16 or Q8_0.
   ggml_type kv_type = GGML_TYPE_F16;
   float norm_epsilon = 0;
   /// RoPE pairs each dimension with the one half a head away, and not with its neighbour.

@@ -22,15 +22,17 @@ const Kernels kKernels = {
     .name = hwy::TargetName(HWY_TARGET),
     .panel_rows = kPanelRows,
     .q8_flip = kQ8Offset,
+    // x86 multiplies twice as many 16-bit integers as floats at once. NEON does not.
+    .kv_type = HWY_ARCH_X86 ? GGML_TYPE_I16 : GGML_TYPE_F16,
     .multiply = multiply,
     .quantize = quantize,
     .rms_norm = rms_norm,
     .swiglu = swiglu,
     .gelu = gelu,
     .to_f16 = to_f16,
-    .turn_keys = turn_keys,
+    .to_i16 = to_i16,
     .attend = attend,
-    .heed = heed<kRowsAtOnce>,
+    .heed = heed,
     .merge = merge,
 };
 

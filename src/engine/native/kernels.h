@@ -12,14 +12,17 @@
 
 #include "base/tokens.h"
 #include "engine/native/packing.h"
+#include "engine/native/page_layout.h"
 
 namespace reprise::native {
 
-constexpr size_t kPageTokens = 64;
 /// Attention is summed in segments of this many positions, which can run on different threads.
 constexpr size_t kSegmentTokens = 512;
 /// Vector sizes, a head's too, are multiples of this.
 constexpr size_t kMaxLanes = 16;
+constexpr size_t kMaxHeadSize = 1024;
+/// A little under the largest 16-bit integer, to leave room for rounding.
+constexpr float kI16Length = 32760;
 /// Tokens whose quantised activations are interleaved block by block.
 constexpr size_t kTileTokens = 8;
 
@@ -53,7 +56,8 @@ struct PanelProduct {
 
 /// One query head at one position.
 struct AttentionRow {
-  /// Scaled so that its dot product with a key is an exponent of two.
+  /// Scaled so that its dot product with a key is an exponent of two. For I16 pages it holds the
+  /// bits of what `to_i16` writes, and then that one's scale.
   const float* query;
   /// It sees the positions before this one.
   size_t end;
@@ -62,22 +66,13 @@ struct AttentionRow {
   float* partial;
 };
 
-/// The size of one head's keys in a page, and of its values, which follow them.
-///
-/// Keys go dimension by dimension, so that a vector's lanes are positions, and values position by
-/// position. In Q8_0, each is followed by its F16 scales, block by block and then by position.
-constexpr size_t key_bytes(ggml_type type, size_t head_size) {
-  return kPageTokens *
-         (type == GGML_TYPE_F16 ? 2 * head_size : head_size + (2 * head_size / kBlockColumns));
-}
-
 /// One segment of one KV head.
 struct AttentionSegment {
   PageTable pages;
   size_t head_offset;  ///< In bytes, within a page.
   size_t head_size;
   size_t index;
-  ggml_type type = GGML_TYPE_F16;
+  ggml_type type;
 };
 
 struct Kernels {
@@ -85,6 +80,8 @@ struct Kernels {
   size_t panel_rows;
   /// XORed into Q8 weights, for instruction sets whose dot product wants them unsigned.
   uint8_t q8_flip;
+  /// The type of 16-bit pages that it attends to fastest.
+  ggml_type kv_type;
 
   void (*multiply)(const PanelProduct& product);
   /// Writes one token's blocks, `kTileTokens` apart.
@@ -97,12 +94,13 @@ struct Kernels {
   void (*gelu)(float* values, size_t size);
   /// Saturates, so the result is finite.
   void (*to_f16)(const float* input, size_t size, uint16_t* out);
-  /// Rotates the pairs that two rows of a page's keys make, in place.
-  void (*turn_keys)(uint16_t* x, uint16_t* y, float cosine, float sine);
+  /// Scales to a Euclidean length of `kI16Length`, so that no dot product of two results overflows
+  /// 32 bits, and returns the factor that undoes it.
+  float (*to_i16)(const float* input, size_t size, int16_t* out);
   /// `rows` reach into the segment, and are in ascending order of `end`.
   void (*attend)(const AttentionSegment& segment, std::span<const AttentionRow> rows);
   /// Adds the share of each row's attention that falls on each of the segment's first `count`
-  /// positions. A row's `partial` is its merged result. The pages are F16.
+  /// positions. A row's `partial` is its merged result.
   void (*heed)(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
                float* shares);
   /// Adds the next segment's partial result to `total`.

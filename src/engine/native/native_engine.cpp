@@ -29,12 +29,12 @@ class NativeEngine final : public Engine {
         weights_(Weights::load(file, config_, kernels, pool_)),
         rope_(file, config_),
         info_{
-            .description = fmt::format("native ({}, {} thread{})", kernels.name, threads,
-                                       threads == 1 ? "" : "s"),
+            .description = fmt::format("native ({}, {} thread{}, {} pages)", kernels.name, threads,
+                                       threads == 1 ? "" : "s", ggml_type_name(kv_type)),
             .arithmetic = fmt::format("native {} {} {} {} {}", engine_build(), kernels.name,
                                       ggml_type_name(kv_type), ggml_version(), ggml_commit()),
             .page = config_.page(),
-            .blends = kv_type == GGML_TYPE_F16,
+            .blends = true,
             .weight_bytes = weights_.packed.bytes,
             .host_bytes = weights_.packed.bytes,
             .vocabulary = weights_.embedding.rows,
@@ -254,9 +254,9 @@ class NativeEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads, ggml_type kv_type,
-                                    const Kernels& kernels) {
-  return std::make_unique<NativeEngine>(file, threads, kv_type, kernels);
+std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
+                                    std::optional<ggml_type> kv_type, const Kernels& kernels) {
+  return std::make_unique<NativeEngine>(file, threads, kv_type.value_or(kernels.kv_type), kernels);
 }
 
 }  // namespace reprise::native

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "engine/engine.h"
 #include "engine/native/kernels.h"
@@ -14,7 +15,7 @@ namespace reprise::native {
 ///
 /// `file` must outlive the engine. Throws Error if it cannot run the model.
 std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
-                                    ggml_type kv_type = GGML_TYPE_F16,
+                                    std::optional<ggml_type> kv_type = {},
                                     const Kernels& kernels = *supported_kernels().front());
 
 }  // namespace reprise::native

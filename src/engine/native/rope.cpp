@@ -71,15 +71,14 @@ void Rope::angles(size_t position, float* out) const {
   }
 }
 
-std::vector<Rope::Turn> Rope::turns(double positions) const {
+std::vector<float> Rope::shift(double positions) const {
   const size_t pairs = frequencies_.size();
-  std::vector<Turn> all;
+  std::vector<float> angles(2 * pairs);
   for (size_t pair = 0; pair < pairs; ++pair) {
-    const double angle = positions * frequencies_[pair];
-    all.push_back({halves_ ? pair : 2 * pair, halves_ ? pairs + pair : (2 * pair) + 1,
-                   static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
+    angles[pair] = static_cast<float>(std::cos(positions * frequencies_[pair]));
+    angles[pairs + pair] = static_cast<float>(std::sin(positions * frequencies_[pair]));
   }
-  return all;
+  return angles;
 }
 
 void Rope::rotate(const float* angles, float* head) const {

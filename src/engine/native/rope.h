@@ -19,12 +19,8 @@ class Rope {
 
   void rotate(const float* angles, float* head) const;
 
-  /// What moves a key by so many positions.
-  struct Turn {
-    size_t x, y;  ///< Dimensions of a head.
-    float cosine, sine;
-  };
-  std::vector<Turn> turns(double positions) const;
+  /// The angles that move a key by so many positions.
+  std::vector<float> shift(double positions) const;
 
  private:
   void apply_yarn(const GgufFile& file, const Config& config, double base, double factor);

@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -104,6 +105,21 @@ inline void to_f16(const float* input, size_t size, uint16_t* out) {
     const Floats finite = hn::Clamp(load_floats(input + i), hn::Neg(largest), largest);
     hn::StoreU(hn::BitCast(bits, hn::DemoteTo(halves, finite)), bits, out + i);
   }
+}
+
+inline float to_i16(const float* input, size_t size, int16_t* out) {
+  const hn::Rebind<int16_t, FloatTag> shorts;
+  const Floats largest = hn::Set(kFloats, 1e15F);  // Its square is finite.
+  const auto finite = [&](size_t i) HWY_ATTR {
+    return hn::Clamp(load_floats(input + i), hn::Neg(largest), largest);
+  };
+  Floats squares = hn::Zero(kFloats);
+  for (size_t i = 0; i < size; i += kLanes) squares = hn::MulAdd(finite(i), finite(i), squares);
+  const float length = std::max(1e-10F, std::sqrt(hn::ReduceSum(kFloats, squares)));
+  const Floats factor = hn::Set(kFloats, kI16Length / length);
+  for (size_t i = 0; i < size; i += kLanes)
+    hn::StoreU(hn::DemoteTo(shorts, hn::NearestInt(hn::Mul(finite(i), factor))), shorts, out + i);
+  return length / kI16Length;
 }
 
 }  // namespace reprise::native::HWY_NAMESPACE

@@ -215,11 +215,9 @@ void Architecture::add_tensor(const std::string& name, const TensorView& tensor,
 }
 
 size_t Architecture::count(const std::string& key) const {
-  const Json& value = member(config_, key);
-  if (!value.is_number_unsigned() || value == 0 || value > std::numeric_limits<int32_t>::max()) {
-    throw Error("config.json needs a positive whole number for {}", key);
-  }
-  return value.get<size_t>();
+  const size_t number = whole_member(config_, key, 0);
+  if (number == 0) throw Error("config.json needs a positive whole number for {}", key);
+  return number;
 }
 
 }  // namespace reprise

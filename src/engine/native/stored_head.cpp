@@ -1,0 +1,102 @@
+#include "engine/native/stored_head.h"
+
+#include <hwy/base.h>
+
+#include <algorithm>
+
+namespace reprise::native {
+namespace {
+
+float from_f16(uint16_t bits) {
+  return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(bits));
+}
+
+}  // namespace
+
+StoredHead::StoredHead(const Config& config, const PagePlace& place, size_t layer, size_t kv_head,
+                       Part part)
+    : type_(config.kv_type),
+      size_(config.head_size),
+      column_(place.position % kPageTokens),
+      part_(place.pages[place.position / kPageTokens] + config.head_offset(layer, kv_head)) {
+  const bool is_paired = type_ == GGML_TYPE_I16;
+  if (part == Part::kKey) {
+    first_ = is_paired ? 2 * column_ : column_;
+    odd_step_ = is_paired ? 1 : kPageTokens;
+    pair_step_ = 2 * kPageTokens;
+  } else {
+    part_ += part_bytes(type_, size_);
+    first_ = is_paired ? (column_ / 2 * 2 * size_) + (column_ % 2) : column_ * size_;
+    odd_step_ = is_paired ? 2 : 1;
+    pair_step_ = 2 * odd_step_;
+  }
+}
+
+template <class Number, class Body>
+void StoredHead::for_each(const Body& body) const {
+  Number* pair = reinterpret_cast<Number*>(part_) + first_;
+  for (size_t i = 0; i < size_; i += 2) {
+    body(i, pair[i / 2 * pair_step_]);
+    body(i + 1, pair[(i / 2 * pair_step_) + odd_step_]);
+  }
+}
+
+template <class Scale>
+Scale& StoredHead::scale(size_t block) const {
+  auto* scales = reinterpret_cast<Scale*>(part_ + scales_offset(type_, size_));
+  return scales[(block * kPageTokens) + column_];
+}
+
+void StoredHead::write(const float* numbers, const Kernels& kernels) const {
+  if (type_ == GGML_TYPE_Q8_0) {
+    constexpr float kLargestHalf = 65504;
+    ActivationBlock block{};
+    for_each<int8_t>([&](size_t i, int8_t& number) {
+      if (i % kBlockColumns == 0) {
+        kernels.quantize(numbers + i, kBlockColumns, &block);
+        scale<uint16_t>(i / kBlockColumns) = ggml_fp32_to_fp16(std::min(block.scale, kLargestHalf));
+      }
+      number = block.values[i % kBlockColumns];
+    });
+    return;
+  }
+  uint16_t bits[kMaxHeadSize];
+  if (type_ == GGML_TYPE_F16) {
+    kernels.to_f16(numbers, size_, bits);
+  } else {
+    scale<float>() = kernels.to_i16(numbers, size_, reinterpret_cast<int16_t*>(bits));
+  }
+  for_each<uint16_t>([&](size_t i, uint16_t& number) { number = bits[i]; });
+}
+
+void StoredHead::read(float* numbers) const {
+  if (type_ == GGML_TYPE_F16) {
+    for_each<uint16_t>([&](size_t i, uint16_t number) { numbers[i] = from_f16(number); });
+  } else if (type_ == GGML_TYPE_I16) {
+    for_each<int16_t>([&](size_t i, float number) { numbers[i] = number * scale<float>(); });
+  } else {
+    for_each<int8_t>([&](size_t i, float number) {
+      numbers[i] = number * from_f16(scale<uint16_t>(i / kBlockColumns));
+    });
+  }
+}
+
+template <class Number>
+void StoredHead::copy_numbers(const StoredHead& source) const {
+  const Number* from = reinterpret_cast<Number*>(source.part_) + source.first_;
+  for_each<Number>(
+      [&](size_t i, Number& number) { number = from[(i / 2 * pair_step_) + (i % 2 * odd_step_)]; });
+}
+
+void StoredHead::copy_from(const StoredHead& source) const {
+  if (type_ == GGML_TYPE_Q8_0) {
+    copy_numbers<int8_t>(source);
+    for (size_t block = 0; block < size_ / kBlockColumns; ++block)
+      scale<uint16_t>(block) = source.scale<uint16_t>(block);
+  } else {
+    copy_numbers<uint16_t>(source);
+    if (type_ == GGML_TYPE_I16) scale<float>() = source.scale<float>();
+  }
+}
+
+}  // namespace reprise::native

@@ -1,0 +1,81 @@
+#include "engine/native/attention.h"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "support/property.h"
+
+namespace reprise::testing {
+namespace {
+
+// One head over pages that start out as garbage, beside the same sums in doubles.
+double error_of_attention(const native::Kernels& kernels, std::vector<float> query,
+                          const std::vector<std::vector<float>>& keys,
+                          const std::vector<std::vector<float>>& values) {
+  const size_t size = query.size();
+  const native::Config config{
+      .layers = 1, .heads = 1, .kv_heads = 1, .head_size = size, .kv_type = GGML_TYPE_I16};
+  std::vector<std::byte> memory(ceil_div(keys.size(), native::kPageTokens) * config.page().bytes,
+                                std::byte{0xFF});
+  std::vector<std::byte*> pages;
+  for (size_t at = 0; at < memory.size(); at += config.page().bytes) pages.push_back(&memory[at]);
+  native::ThreadPool pool(1);
+  native::Attention attention(config, kernels, pool);
+
+  std::vector<double> expected(size);
+  double total = 0;
+  double largest = 1e-9;
+  for (size_t at = 0; at < keys.size(); ++at) {
+    attention.store(0, {pages, at}, keys[at].data(), values[at].data());
+    const double weight =
+        std::exp(std::inner_product(query.begin(), query.end(), keys[at].begin(), 0.0) /
+                 std::sqrt(static_cast<double>(size)));
+    total += weight;
+    for (size_t i = 0; i < size; ++i) {
+      expected[i] += weight * values[at][i];
+      largest = std::max<double>(largest, std::abs(values[at][i]));
+    }
+  }
+  const PagePlace last{pages, keys.size() - 1};
+  native::Rows queries(1, size);
+  std::ranges::copy(query, queries[0]);
+  attention.scale(queries[0]);
+  attention.plan({&last, 1});
+  attention.run(0, queries);
+  attention.collect(0, query.data());
+  double squares = 0;
+  for (size_t i = 0; i < size; ++i) squares += std::pow(query[i] - (expected[i] / total), 2);
+  return std::sqrt(squares / static_cast<double>(size)) / largest;
+}
+
+TEST(Attention, IntegerSumsNeitherOverflowNorLoseMuchForAnyShapeOfNumbers) {
+  EXPECT_TRUE(rc::check([] {
+    std::mt19937 dice(any_in(0, 1000));
+    const auto size = any_of<size_t>({16, 64, 80, 256});
+    // Equal numbers make the largest sums, and a lone one the largest integer.
+    const auto vector = [&](size_t shape, float scale) {
+      std::vector<float> numbers(size, shape == 0 ? scale : 0);
+      if (shape == 1) numbers[1] = -scale;
+      if (shape == 2) {
+        for (float& number : numbers) number = scale * std::normal_distribution<float>()(dice);
+      }
+      return numbers;
+    };
+    const size_t key_shape = any_in(0, 3);
+    const size_t value_shape = any_in(0, 3);
+    const auto value_scale = any_of<float>({1e-4F, 1, 1e5F});
+    std::vector<std::vector<float>> keys;
+    std::vector<std::vector<float>> values;
+    for (auto count = any_of<size_t>({1, 2, 63, 512, 513, 700}); count > 0; --count) {
+      keys.push_back(vector(key_shape, 3));
+      values.push_back(vector(count == 2 ? 3 : value_shape, value_scale));
+    }
+    const double error = error_of_attention(*any_of(native::supported_kernels()),
+                                            vector(key_shape, 2), keys, values);
+    RC_ASSERT(error < 0.01);
+  }));
+}
+
+}  // namespace
+}  // namespace reprise::testing
