@@ -12,11 +12,30 @@ target_include_directories(reprise_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DI
 target_link_libraries(reprise_test_support PUBLIC reprise_runtime reprise_prompt)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB cache_test_sources CONFIGURE_DEPENDS cache/*_test.cpp)
+list(REMOVE_ITEM test_sources ${cache_test_sources})
 add_executable(reprise_tests ${test_sources})
-target_link_libraries(reprise_tests PRIVATE reprise_test_support reprise_bench reprise_server
-                                            GTest::gmock GTest::gtest_main rapidcheck)
-gtest_discover_tests(reprise_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                     PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600)
+target_link_libraries(reprise_tests PRIVATE reprise_test_support reprise_bench reprise_server)
+
+# The cache lends raw pages between threads, so its tests run under sanitizers in every build.
+get_target_property(cache_sources reprise_cache SOURCES)
+add_library(reprise_sanitized_cache STATIC ${cache_sources})
+set_target_properties(reprise_sanitized_cache PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(reprise_sanitized_cache PUBLIC reprise_base hiredis::hiredis spdlog::spdlog)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(reprise_sanitized_cache PUBLIC ${sanitizers})
+  target_link_options(reprise_sanitized_cache PUBLIC ${sanitizers})
+endif()
+add_executable(reprise_cache_tests ${cache_test_sources})
+target_include_directories(reprise_cache_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(reprise_cache_tests PRIVATE reprise_sanitized_cache)
+
+foreach(program reprise_tests reprise_cache_tests)
+  target_link_libraries(${program} PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600)
+endforeach()
 
 # Programs for the system tests and benchmarks.
 foreach(tool fill_disk logits tiny_model)

@@ -54,7 +54,7 @@ Json compose_request(const ComposeOptions& options) {
   sort_listed_tools(body);
   Rewriter rewriter(api, std::move(body), *request.conversation());
   for (const compose::Moved& moved : std::views::reverse(composition.moved()))
-    rewriter.remove_text(moved.path, moved.text);
+    rewriter.remove_text(moved.path, moved.offset, moved.text);
   return rewriter.write(*composition.next_request().conversation());
 }
 

@@ -260,7 +260,8 @@ std::vector<Moved> take_changing(Message& message) {
     message.content += text.substr(done, statement.begin - done);
     done = statement.end;
     gone_by.push_back(done - message.content.size());
-    moved.push_back({source_at(statement.begin).path,
+    const Source start = source_at(statement.begin);
+    moved.push_back({start.path, statement.begin - start.offset,
                      text.substr(statement.begin, statement.end - statement.begin)});
     Source rest = source_at(done);
     if (last.path == rest.path) rest = last;

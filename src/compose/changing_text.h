@@ -24,6 +24,8 @@ std::vector<Statement> find_changing(std::string_view text);
 struct Moved {
   /// Of the request's string.
   std::string path;
+  /// In bytes, within that string.
+  size_t offset = 0;
   std::string text;
 };
 

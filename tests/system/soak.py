@@ -106,6 +106,14 @@ def client(url, deadline, number):
     return counts, answers
 
 
+def fill_text_caches(url):
+    """The server remembers 64 MiB of recent text twice over. Growth after this is a leak."""
+    start = words(0, 3000)[:12_000]
+    for number in range(1500):
+        body = request_for("/v1/completions", start, [words(number, 12)], 0, 1)
+        send(url, "/v1/completions", body, TENANTS[0])
+
+
 def usage_of(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) // 1024
@@ -119,6 +127,8 @@ def soak(model, seconds, clients, *flags):
     small += ["--ledger-size", "1MiB", "--max-queue", clients // 2]
     memory, counts, answers = [], collections.Counter(), []
     with Server(model, *keys, *small, *flags) as server, ThreadPoolExecutor(clients) as pool:
+        if seconds >= 60:
+            fill_text_caches(server.url)
         deadline = time.monotonic() + seconds
         results = pool.map(functools.partial(client, server.url, deadline), range(clients))
         for _ in range(10):

@@ -146,6 +146,14 @@ def test_the_time_moves_behind_a_marker_and_sources_keep_their_order(provider, a
     assert provider.usages[-1][1] > sum(provider.usages[-2]) - 30
 
 
+@APIS
+def test_an_example_that_repeats_the_time_stays_whole(provider, api):
+    example = "```\nCurrent time: 9:00\n```\n"
+    with provider.gateway("--stabilize") as gateway:
+        Client(api).ask(gateway, "Hi.", f"{example}Current time: 9:00\n{example}{RULES}")
+    assert example + example + RULES[:50] in texts(provider.bodies[-1])[0]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_deferred_tool_is_found_and_called_with_no_change_to_the_list(provider, stream):
     tools = [function(name) | {"defer_loading": True} for name in ("refund", "track")]

@@ -138,6 +138,14 @@ def overheads():
     record("gateway-optimize", sys.executable, tools / "gateway_load.py", "--optimize")
 
 
+def stores():
+    record("stores", sys.executable, Path(__file__).with_name("large_stores.py"))
+
+
+def soak():
+    record("soak", sys.executable, ROOT / "tests/system/soak.py")
+
+
 def counts():
     tests = "computed_twice least_possible 200_steps optimize_pays no_recording four_workers"
     tests += " seeded_changes perplexity real_model_agrees"
@@ -145,7 +153,7 @@ def counts():
 
 
 SECTIONS = [types, depth, shared, agents, drafts, llama, layouts, disk, blend, semantic, eviction]
-SECTIONS += [overheads, counts]
+SECTIONS += [overheads, stores, soak, counts]
 
 
 def absolute(path):

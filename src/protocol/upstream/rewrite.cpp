@@ -194,13 +194,14 @@ Rewriter::Rewriter(Api api, Json body, const Conversation& given)
   }
 }
 
-void Rewriter::remove_text(const std::string& path, std::string_view text) {
+void Rewriter::remove_text(const std::string& path, size_t offset, std::string_view text) {
   const Json::json_pointer pointer = pointer_to(path);
   if (!body_.contains(pointer) || !body_.at(pointer).is_string()) return;
   auto& string = body_.at(pointer).get_ref<std::string&>();
   // The last line of a part has no line break there.
-  if (string.find(text) == std::string::npos) text = trim(text);
-  if (const size_t at = string.rfind(text); at != std::string::npos) string.erase(at, text.size());
+  if (string.find(text, offset) == std::string::npos) text = trim(text);
+  if (const size_t at = string.find(text, offset); at != std::string::npos)
+    string.erase(at, text.size());
   if (pointer.back() != "text" || !trim(string).empty()) return;
   const Json::json_pointer part = pointer.parent_pointer();
   body_.at(part.parent_pointer()).erase(std::stoul(part.back()));

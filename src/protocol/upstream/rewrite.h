@@ -26,9 +26,9 @@ class Rewriter {
   /// `given` is what was read from `body`. Our own fields are removed.
   Rewriter(Api api, Json body, const Conversation& given);
 
-  /// Takes text out of the string at `path`. A part that is left empty goes, which moves later
-  /// ones.
-  void remove_text(const std::string& path, std::string_view text);
+  /// Takes text out of the string at `path`, where it first stands from `offset` on. A part that
+  /// is left empty goes, which moves later ones.
+  void remove_text(const std::string& path, size_t offset, std::string_view text);
 
   /// The request with what was added to its messages, with the messages that were added, and
   /// without those that were dropped. Volatile values are a part of their own, so that a marker can

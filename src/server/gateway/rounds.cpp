@@ -103,7 +103,7 @@ Rounds::Rounds(Api api, std::string id, Json body, const Request& request,
       composition_(request, std::move(settings), memory_),
       rewriter_(api, std::move(body), *request.conversation()) {
   for (const compose::Moved& moved : std::views::reverse(composition_.moved()))
-    rewriter_.remove_text(moved.path, moved.text);
+    rewriter_.remove_text(moved.path, moved.offset, moved.text);
 }
 
 Json Rounds::written(const Conversation& laid_out) const {
