@@ -58,17 +58,14 @@ void add_engine(CLI::App& command, std::string& name) {
       ->capture_default_str();
 }
 
-void add_kv_type(CLI::App& command, std::optional<ggml_type>& type,
-                 const std::vector<ggml_type>& choices, const std::string& fallback) {
-  std::vector<std::string> names(choices.size());
-  std::ranges::transform(choices, names.begin(), ggml_type_name);
-  const auto choose = [&type, choices](const std::string& name) {
-    type = *std::ranges::find(choices, name, ggml_type_name);
-  };
+void add_kv_type(CLI::App& command, std::optional<ggml_type>& type) {
+  const std::map<std::string, ggml_type> types{
+      {"i16", GGML_TYPE_I16}, {"f16", GGML_TYPE_F16}, {"q8_0", GGML_TYPE_Q8_0}};
   command
-      .add_option_function<std::string>("--kv-type", choose,
-                                        "How keys and values are kept [" + fallback + "]")
-      ->transform(CLI::IsMember(names, CLI::ignore_case));
+      .add_option_function<std::string>(
+          "--kv-type", [&type, types](const std::string& name) { type = types.at(name); },
+          "How keys and values are kept [i16 on the native engine on x86, or else f16]")
+      ->transform(CLI::IsMember(types, CLI::ignore_case));
 }
 
 void add_prices(CLI::App& command, std::string& file) {

@@ -24,8 +24,7 @@ void add_cache_dir(CLI::App& command, ModelOptions& model);
 void add_model(CLI::App& command, ModelOptions& model);
 void add_engine(CLI::App& command, std::string& name);
 void add_threads(CLI::App& command, size_t& threads);
-void add_kv_type(CLI::App& command, std::optional<ggml_type>& type,
-                 const std::vector<ggml_type>& choices, const std::string& fallback);
+void add_kv_type(CLI::App& command, std::optional<ggml_type>& type);
 void add_prices(CLI::App& command, std::string& file);
 void add_layout(CLI::App& command, ComposerOptions& options);
 /// How the answer cache compares questions.

@@ -84,7 +84,7 @@ void add_plan(CLI::App& app) {
            "The memory to fit in, like 80GB [this machine's]");
   command.add_option("--ctx-size", options->context, "Tokens a conversation [the model's context]")
       ->transform(between(1, 1 << 24));
-  add_kv_type(command, options->kv_type, {GGML_TYPE_F16, GGML_TYPE_Q8_0}, "f16");
+  add_kv_type(command, options->kv_type);
   set_report(command, [options] { return run_plan(*options); }, plan_table);
 }
 

@@ -1,24 +1,51 @@
 #include "cli/plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/size.h"
 #include "engine/llama/footprint.h"
+#include "engine/native/config.h"
 #include "model/import/import.h"
 #include "model/source.h"
 
 namespace reprise {
 
-Json run_plan(const PlanOptions& options) {
+namespace {
+
+// Nothing if the native engine does not run the model.
+std::optional<size_t> native_token_bytes(const std::filesystem::path& model, ggml_type kv_type) {
+  try {
+    const PageShape page = native::Config::read(GgufFile(model), kv_type).page();
+    return page.bytes / page.tokens;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
   const ModelSource source(options.model);
+  const ggml_type type = options.kv_type.value_or(native::supported_kernels().front()->kv_type);
+  if (!source.is_gguf())
+    return {imported_footprint(source.description(), source.quant(), type), type};
   const TemporaryFolder scratch;
-  const ggml_type kv_type = options.kv_type.value_or(GGML_TYPE_F16);
-  const Footprint model = source.is_gguf()
-                              ? llama::measure(source.write_headers(scratch.path()), kv_type)
-                              : imported_footprint(source.description(), source.quant(), kv_type);
+  const std::filesystem::path file = source.write_headers(scratch.path());
+  if (type != GGML_TYPE_I16) return {llama::measure(file, type), type};
+  Footprint model = llama::measure(file, GGML_TYPE_F16);
+  const std::optional<size_t> bytes = native_token_bytes(file, type);
+  if (!bytes && options.kv_type)
+    throw Error("--kv-type i16 is for the native engine, which does not run this model");
+  model.token_bytes = bytes.value_or(model.token_bytes);
+  return {model, bytes ? type : GGML_TYPE_F16};
+}
+
+}  // namespace
+
+Json run_plan(const PlanOptions& options) {
+  const auto [model, kv_type] = footprint_of(options);
   check_context(options.context, model.max_context);
   const size_t memory = options.memory.value_or(usable_memory());
   const size_t context = options.context.value_or(model.max_context);

@@ -17,6 +17,7 @@ struct PlanOptions {
   std::optional<size_t> memory;
   /// The model's, if it is not set.
   std::optional<size_t> context;
+  /// What a server without a GPU would take, if it is not set.
   std::optional<ggml_type> kv_type;
 };
 

@@ -133,8 +133,7 @@ void add_serve(CLI::App& app) {
       ->check(CLI::ExistingFile);
   add_template_date(command, options->template_time);
   add_engine(command, options->engine_name);
-  add_kv_type(command, options->engine.kv_type, {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0},
-              "i16 on the native engine on x86, or else f16");
+  add_kv_type(command, options->engine.kv_type);
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
       ->transform(between(0, 1 << 16));
   add_threads(command, options->engine.threads);

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import re
 import shutil
 import signal
@@ -22,7 +23,8 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The tiny dense model has 2 layers with a KV head of 64 dimensions, for 16-bit keys and values.
-TINY_TOKEN_BYTES = 2 * 64 * 2 * 2
+# On x86 each has a scale.
+TINY_TOKEN_BYTES = 2 * 2 * (64 * 2 + 4 * (platform.machine() == "x86_64"))
 TINY_PIECES = [bytes([byte]) for byte in range(256)]
 TINY_PIECES += [b"<|im_start|>", b"<|im_end|>", b"</tool_response>", b"~~"]
 TINY_END = 257

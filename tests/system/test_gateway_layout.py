@@ -151,7 +151,7 @@ def test_an_example_that_repeats_the_time_stays_whole(provider, api):
     example = "```\nCurrent time: 9:00\n```\n"
     with provider.gateway("--stabilize") as gateway:
         Client(api).ask(gateway, "Hi.", f"{example}Current time: 9:00\n{example}{RULES}")
-    assert example + example + RULES[:50] in texts(provider.bodies[-1])[0]
+    assert example + example + RULES[:50] in "".join(texts(provider.bodies[-1]))
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -158,7 +158,8 @@ def test_a_70b_model_is_planned_from_its_configuration(hub):
     }
     hub.files.clear()
     hub.files |= {"config.json": json.dumps(config).encode(), "model.safetensors": b"large"}
-    plan = report("plan", "owner/repo:Q4_0", "--memory", "80GB", "--ctx-size", 32768, env=hub.env)
-    assert (plan["kv_bytes_per_token"], plan["conversations"]) == (320 * 1024, 3)
+    flags = "--memory", "80GB", "--ctx-size", 32768, "--kv-type", "i16"
+    plan = report("plan", "owner/repo:Q4_0", *flags, env=hub.env)
+    assert (plan["kv_bytes_per_token"], plan["conversations"]) == (325 * 1024, 3)
     assert plan["weight_bytes"] == pytest.approx(40.7e9, rel=0.01)
     assert hub.store.downloads == [("config.json", 0)]

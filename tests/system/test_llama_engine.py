@@ -122,7 +122,8 @@ def test_checkpoints_stay_within_the_cache(tiny_files):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_plan_is_what_the_server_allocates(tiny_files, kind):
-    plan = report("plan", tiny_files[kind], "--ctx-size", 4096, "--memory", "100MB")
+    flags = "--ctx-size", 4096, "--memory", "100MB", "--kv-type", "f16"
+    plan = report("plan", tiny_files[kind], *flags)
     assert (
         plan["conversations"] == (100_000_000 - plan["weight_bytes"]) // plan["conversation_bytes"]
     )
@@ -136,3 +137,15 @@ def test_the_plan_is_what_the_server_allocates(tiny_files, kind):
     ]
     for (mebibytes, cells), size in zip(caches, planned, strict=True):
         assert float(mebibytes) == pytest.approx(int(cells) * size / 2**20, abs=0.01)
+
+
+@pytest.mark.parametrize("flags", [[], ["--kv-type", "i16"], ["--kv-type", "q8_0"]])
+def test_a_plan_has_the_size_of_the_native_engines_pages(tiny_file, flags):
+    size = report("plan", tiny_file, *flags)["kv_bytes_per_token"]
+    with Server(tiny_file, "--cache-ram", 6400 * size, *flags) as server:
+        assert "for 6400 tokens" in server.log
+
+
+@pytest.mark.parametrize("command", ["plan", "serve"])
+def test_pages_in_i16_are_refused_where_libllama_is_needed(tiny_files, command):
+    assert "native engine" in failure(command, tiny_files["hybrid"], "--kv-type", "i16")

@@ -124,10 +124,12 @@ Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_ty
       width * ((2 * heads * head_size_) + (2 * keys) + (3 * count("intermediate_size")));
   const size_t embeddings =
       (member_or(config_, "tie_word_embeddings", false) ? 1 : 2) * count("vocab_size") * width;
+  const size_t scale_bytes =
+      kv_type == GGML_TYPE_I16 ? 2 * layers * keys / head_size_ * sizeof(float) : 0;
   GgufWriter unused;
   return {.weight_bytes = bytes(stored, layers * layer) +
                           bytes(stored == GGML_TYPE_Q4_0 ? GGML_TYPE_Q8_0 : stored, embeddings),
-          .token_bytes = bytes(kv_type, 2 * layers * keys),
+          .token_bytes = bytes(kv_type, 2 * layers * keys) + scale_bytes,
           .max_context = std::min(describe_rope(unused), sliding_window()),
           .layers = layers};
 }
