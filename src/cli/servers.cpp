@@ -139,12 +139,12 @@ void add_serve(CLI::App& app) {
   add_threads(command, options->engine.threads);
   command
       .add_option("--draft-tokens", options->draft_tokens,
-                  "Tokens to guess ahead from earlier text, or 0 for none")
+                  "Tokens to guess ahead from earlier text, from 0 to 32")
       ->transform(between(0, 32))
       ->capture_default_str();
   command
       .add_option("--max-queue", options->most_waiting,
-                  "Replies that may wait before further requests get a 429")
+                  "Replies that may wait before further requests get a 429; at least 1")
       ->transform(between(1, 1 << 20))
       ->capture_default_str();
   command.add_flag_callback(

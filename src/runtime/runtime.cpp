@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include <algorithm>
 #include <future>
 #include <utility>
 
@@ -15,6 +16,7 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                  std::optional<disk::Settings> disk, const RemoteSettings& remote)
     : context_(budget.context),
       draft_tokens_(budget.draft_tokens),
+      places_(engine.info().max_sequences),
       blends_(engine.info().blends),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
@@ -47,7 +49,11 @@ void Runtime::pin(Pin pin) {
 Runtime::Load Runtime::load() {
   const std::scoped_lock lock(mutex_);
   Load load = load_;
-  load.waiting += inbox_.size();
+  const size_t arrived = arriving_ + inbox_.size();
+  const size_t starting =
+      std::min(arrived, places_ - std::min(places_, load.running + load.waiting));
+  load.running += starting;
+  load.waiting += arrived - starting;
   load.disk_evictions = disk_ ? disk_->evictions() : 0;
   return load;
 }
@@ -94,6 +100,7 @@ void Runtime::run(Engine& engine) {
              cache_.used_pages(),     cache_.capacity_pages() - cache_.available_pages(),
              cache_.capacity_pages(), cache_.evictions(),
              scheduler.tokens()};
+    arriving_ = 0;
     const auto has_news = [&] {
       return stopping_ || tier_answered_ || !inbox_.empty() || !errands_.empty();
     };
@@ -106,7 +113,7 @@ void Runtime::run(Engine& engine) {
     tier_answered_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});
     const std::vector<std::function<void()>> errands = std::exchange(errands_, {});
-    load_.waiting += arrived.size();
+    arriving_ = arrived.size();
     const bool stopping = stopping_;
     lock.unlock();
 

@@ -47,7 +47,7 @@ class Runtime {
   /// Takes effect before any job that is submitted later.
   void pin(Pin pin);
 
-  /// As of the last step.
+  /// As of the last step. Newer jobs count as running while the engine has places for them.
   struct Load {
     size_t waiting = 0;
     size_t running = 0;
@@ -73,12 +73,14 @@ class Runtime {
 
   size_t context_;
   size_t draft_tokens_;
+  size_t places_;
   bool blends_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Job> inbox_;
   std::vector<std::function<void()>> errands_;  // For the thread, before the jobs.
   Load load_;
+  size_t arriving_ = 0;  // Jobs of the step under way that `load_` lacks.
   bool tier_answered_ = false;
   bool stopping_ = false;
   std::unique_ptr<disk::Tier> disk_;

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "protocol/field.h"
 #include "server/exchange.h"
 
 namespace reprise {
@@ -28,11 +29,19 @@ void stream_replies(Exchange& exchange, ReplyWriter& writer,
   }
 }
 
+// Any name gets this one model, and `explain` would take a change of name for a miss.
+void record(LocalModel& local, const HttpRequest& http) {
+  if (!local.recorder.is_on()) return;
+  Json body = parse_body(http.body);
+  body["model"] = local.name;
+  local.recorder.add(unix_milliseconds(), http.path, dump_json(body));
+}
+
 HttpResponse generate(LocalModel& local, const HttpRequest& http, std::shared_ptr<Request> request,
                       std::shared_ptr<ReplyWriter> writer) {
   const bool streams = request->stream;
   auto exchange = std::make_shared<Exchange>(local, std::move(request), http);
-  local.recorder.add(unix_milliseconds(), http.path, http.body);
+  record(local, http);
   if (streams) {
     return {.stream = [exchange, writer = std::move(writer),
                        gone = http.client_gone](const HttpResponse::Send& send) {

@@ -31,12 +31,7 @@ Exchange::Exchange(LocalModel& local, std::shared_ptr<const Request> request,
               .received = http.received,
               .tenant = http.tenant,
               .headers = http.headers} {
-  if (const size_t waiting = local.runtime.load().waiting; waiting >= local.most_waiting) {
-    throw RequestError(Fault::kQueueFull, "",
-                       "the queue is full, with {} waiting; try again shortly. On the server, "
-                       "--max-queue sets its length",
-                       waiting);
-  }
+  local.check_queue();
   compose::Settings settings = local.composer.settings();
   if (!compose::Composition::is_needed(*request_, settings)) {
     generation_.emplace(local, request_, http);

@@ -178,8 +178,8 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
     prompt_ = std::move(built.tokens);
   }
   if (request_->blend)
-    shared_->usage.reuse =
-        exact_instead(local.runtime.blends() ? "nothing has moved" : "the engine cannot blend");
+    shared_->usage.reuse = exact_instead(local.runtime.blends() ? "no text in RAM has moved"
+                                                                : "the engine cannot blend");
   replies_.resize(jobs.size());
   shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();

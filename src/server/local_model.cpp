@@ -34,6 +34,15 @@ LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& it
       look_ahead(model, prompts, runtime),
       observer(cache_folder, std::move(observing), shared) {}
 
+void LocalModel::check_queue() const {
+  const size_t waiting = runtime.load().waiting;
+  if (waiting < most_waiting) return;
+  throw RequestError(Fault::kQueueFull, "",
+                     "the queue is full, with {} waiting; try again shortly. On the server, "
+                     "--max-queue sets its length",
+                     waiting);
+}
+
 std::string cache_space(const std::string& tenant, const std::string& salt) {
   return sha256_hex(sha256_hex(tenant) + salt) + space_suffix(tenant);
 }

@@ -27,6 +27,9 @@ struct LocalModel {
              std::function<int64_t()> template_time, const std::filesystem::path& cache_folder,
              ComposerOptions composing, ObserverOptions observing, SharedState its_shared);
 
+  /// Throws RequestError if the queue is full.
+  void check_queue() const;
+
   std::string name;
   const Model& model;
   Runtime& runtime;

@@ -18,6 +18,8 @@ class RequestRecorder {
   /// With an empty path it records nothing. Throws Error if the file cannot be opened.
   explicit RequestRecorder(const std::string& path);
 
+  bool is_on() const { return file_.has_value(); }
+
   /// `body` is valid JSON, and `path` has no query. A failure is logged.
   void add(int64_t unix_ms, const std::string& path, std::string_view body,
            const Json& response = nullptr);

@@ -54,7 +54,8 @@ def test_every_api_marks_a_stream(tiny):
 
 def test_a_request_that_is_computed_exactly_says_why(tiny, tiny_file):
     assert (
-        ask(tiny, SOURCES, "new", reuse="blend").reprise["reuse"]["reason"] == "nothing has moved"
+        ask(tiny, SOURCES, "new", reuse="blend").reprise["reuse"]["reason"]
+        == "no text in RAM has moved"
     )
     with Server(tiny_file, "--engine", "llama") as server:
         ask(server, SOURCES, "")

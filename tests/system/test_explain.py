@@ -8,7 +8,7 @@ from pathlib import Path
 
 import changes
 import pytest
-from harness import failure, report, run, user
+from harness import Server, failure, report, run, user
 from tools import flat, for_anthropic, function, tool_round
 from workloads import prose
 
@@ -275,3 +275,13 @@ def test_a_gzipped_log_that_was_cut_off_is_read_as_far_as_it_goes(tmp_path):
     (tmp_path / "cut.gz").write_bytes(gzip.compress("".join(lines).encode())[:-100])
     result = report("explain", tmp_path / "cut.gz")
     assert len(result["requests"]) == 19 and "end of file" in result["bad_lines"][-1]["error"]
+
+
+def test_a_servers_own_log_has_no_miss_for_another_name_of_its_model(tiny_file, tmp_path):
+    log, history = tmp_path / "log.jsonl", user(prose(300, 0))
+    with Server(tiny_file, "--record", log) as server:
+        for name in "a", "b":
+            server.client.chat.completions.create(model=name, messages=history, max_tokens=1)
+            history += [{"role": "assistant", "content": "Yes."}, *user("Go on.")]
+    explained = report("explain", log)
+    assert len(explained["requests"]) == 2 and explained["causes"] == []

@@ -40,6 +40,8 @@ def test_a_program_finds_and_links_the_installed_library(prefix, tiny_file, tmp_
         ("cache ''", "ls stats clear"),
         ("serve model.gguf --cache-d", "--cache-dir --cache-disk"),
         ("serve --engine ''", "auto native llama"),
+        ("serve --engine =", "auto native llama"),
+        ("serve --engine = n", "native"),
         ("serve --verbose --kv", "--kv-type"),
         ("bench peer m --peer ''", ""),
         ("explain lo", ""),

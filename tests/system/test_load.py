@@ -1,5 +1,7 @@
 """More requests than the server can take."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import anthropic
 import openai
 import pytest
@@ -24,6 +26,16 @@ def test_past_the_queues_length_a_request_is_refused_with_a_time_to_retry(tiny_f
             with pytest.raises(anthropic.RateLimitError) as refusal:
                 server.message(user("hello"))
             assert refusal.value.type == "rate_limit_error"
+            assert server.send("/v1/caches", {"system": "Rules."})[0] == 429
             assert server.send("/health")[0] == 200
         wait_for(lambda: "end=cancelled" in server.log)
         wait_for(lambda: server.send("/v1/completions", {"prompt": "a"})[0] == 200)
+
+
+def test_a_burst_that_the_engine_has_places_for_is_not_refused(tiny_file):
+    def ask(letter):
+        return server.send("/v1/completions", {"prompt": letter * 300, "max_tokens": 1})[0]
+
+    flags = "--max-queue", 1, "--no-prefix-cache"
+    with Server(tiny_file, *flags) as server, ThreadPoolExecutor(24) as pool:
+        assert set(pool.map(ask, "abcdefghijklmnopqrstuvwx")) == {200}

@@ -231,7 +231,7 @@ class LlamaEngine final : public Engine {
 std::unique_ptr<Engine> make_engine(const std::filesystem::path& model,
                                     const EngineOptions& options) {
   if (options.kv_type == GGML_TYPE_I16)
-    throw Error("--kv-type i16 is for the native engine, and this needs llama; give f16 or q8_0");
+    throw Error("--kv-type i16 is for the native engine; with llama, give f16 or q8_0");
   const Footprint footprint = measure(model, kv_type_of(options));
   const Placement placement =
       Placement::choose(footprint, options, Library::get(), usable_memory());
