@@ -38,7 +38,7 @@ double error_of_attention(const native::Kernels& kernels, std::vector<float> que
     }
   }
   const PagePlace last{pages, keys.size() - 1};
-  native::Rows queries(1, size);
+  const native::Rows queries(1, size);
   std::ranges::copy(query, queries[0]);
   attention.scale(queries[0]);
   attention.plan({&last, 1});

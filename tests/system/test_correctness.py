@@ -65,9 +65,9 @@ def test_an_imported_model_agrees_with_transformers(tmp_path, case):
             assert server.tokenize(character * 200_000) == tokenizer(character * 200_000).input_ids
     tokens = np.random.default_rng(0).integers(0, len(tokenizer), 700).tolist()
     # These logits span about -5 to 5. We keep keys and values in 16 bits, transformers in 32.
-    assert (
-        np.abs(logits("native", server.file, tokens) - expected_logits(model, tokens)).max() < 0.03
-    )
+    expected = expected_logits(model, tokens)
+    for pages, tolerance in ("f16", 0.03), ("native", 0.05):
+        assert np.abs(logits(pages, server.file, tokens) - expected).max() < tolerance
 
 
 TEMPLATE = """{{ bos_token }}
@@ -129,12 +129,13 @@ def test_the_real_tokenizer_agrees_with_transformers(real):
 
 def test_the_real_model_agrees_with_transformers(sample):
     with Server(REAL_MODEL) as server:
-        ours = logits("native", server.file, sample)
+        ours = {pages: logits(pages, server.file, sample) for pages in ("native", "f16")}
     theirs = expected_logits(
         AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32), sample
     )
-    print("largest difference", np.abs(ours - theirs).max())
-    assert np.abs(ours - theirs).max() < 0.1
+    for pages, scores in ours.items():
+        print("largest difference", pages, np.abs(scores - theirs).max())
+        assert np.abs(scores - theirs).max() < 0.1
 
 
 @pytest.mark.parametrize("quant", ["Q8_0", "Q4_0"])

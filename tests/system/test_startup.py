@@ -94,9 +94,9 @@ def test_a_wrong_variable_is_named(tiny_file):
 
 def test_flags_are_also_variables(tiny_file):
     with Server(
-        tiny_file, env={"REPRISE_CACHE_RAM": "1MiB", "REPRISE_NO_PREFIX_CACHE": "1"}
+        tiny_file, env={"REPRISE_CACHE_RAM": "2MiB", "REPRISE_NO_PREFIX_CACHE": "1"}
     ) as server:
-        assert "up to 1.0 MiB of RAM, for 2048 tokens" in server.log
+        assert "cache: up to 2.0 MiB of RAM" in server.log
         assert "reuse is off" in server.log
 
 

@@ -35,9 +35,9 @@ StoredHead::StoredHead(const Config& config, const PagePlace& place, size_t laye
 template <class Number, class Body>
 void StoredHead::for_each(const Body& body) const {
   Number* pair = reinterpret_cast<Number*>(part_) + first_;
-  for (size_t i = 0; i < size_; i += 2) {
-    body(i, pair[i / 2 * pair_step_]);
-    body(i + 1, pair[(i / 2 * pair_step_) + odd_step_]);
+  for (size_t i = 0, at = 0; i < size_; i += 2, at += pair_step_) {
+    body(i, pair[at]);
+    body(i + 1, pair[at + odd_step_]);
   }
 }
 
