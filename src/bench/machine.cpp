@@ -13,7 +13,6 @@
    HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_SCALAR)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/machine.cpp"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>  // Compiles this file again for each target.
 #include <hwy/highway.h>
 
@@ -40,10 +39,10 @@ double multiply_and_add(float* data, size_t /*size*/) {
 
 double read_memory(float* data, size_t size) {
   constexpr size_t kLine = 16;
-  constexpr size_t kAhead = 1024;
+  constexpr size_t kAhead = 2048;
   auto sum = hn::Zero(kTag);
   for (size_t i = 0; i + kAhead < size; i += kLine) {
-    hwy::Prefetch(data + i + kAhead);
+    __builtin_prefetch(data + i + kAhead, 0, 2);  // As the engine does.
     sum = hn::Or(sum, hn::Load(kTag, data + i));
   }
   hn::Store(sum, kTag, data);

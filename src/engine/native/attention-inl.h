@@ -6,7 +6,6 @@
 #define REPRISE_ATTENTION_INL
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -23,12 +22,11 @@ namespace reprise::native::HWY_NAMESPACE {
 /// No weight is smaller than 2 to this power, which keeps slow denormal numbers out of the sums.
 constexpr float kLeastExponent = -60;
 constexpr size_t kRowsAtOnce = 6;
-constexpr size_t kVectorsAtOnce =
-    std::min<size_t>(HWY_REGISTERS >= 32 ? 4 : 2, kPageTokens / kLanes);
+constexpr size_t kVectorsAtOnce = HWY_REGISTERS >= 32 ? 4 : 2;
 
 /// Few rows wait for memory, and read it faster in whole lines.
 constexpr size_t vectors_for(size_t rows) {
-  return std::min(kVectorsAtOnce * (rows <= 2 ? 2 : 1), kPageTokens / kLanes);
+  return kVectorsAtOnce * (rows <= 2 ? 2 : 1);
 }
 
 template <class Item>
@@ -53,7 +51,7 @@ HWY_INLINE size_t visible(const AttentionSegment& segment, const AttentionRow& r
 template <class Item, size_t kRows>
 HWY_INLINE void score(const AttentionSegment& segment, std::span<const AttentionRow> rows,
                       size_t count, float* const (&scores)[kRows]) {
-  constexpr size_t kVectors = vectors_for(kRows);
+  constexpr size_t kVectors = std::min(vectors_for(kRows), kPageTokens / kLanes);
   const float* queries[kRows];
   for (size_t r = 0; r < kRows; ++r) queries[r] = rows[r].query;
   for (size_t first = 0; first < count; first += kVectors * kLanes) {
@@ -63,7 +61,7 @@ HWY_INLINE void score(const AttentionSegment& segment, std::span<const Attention
                            : values_at<Item>(segment, 0);
     if constexpr (std::is_same_v<Item, Pair>) {
       for (size_t at = column; at < column + (kVectors * kLanes); at += 16)
-        hwy::Prefetch(scales_of(values_at<Pair>(segment, first), segment.head_size) + at);
+        prefetch(scales_of(values_at<Pair>(segment, first), segment.head_size) + at);
     }
     Sums<Item, kRows, kVectors> sums;
     sums.add_keys(queries, segment.head_size, keys_at<Item>(segment, first), column, next);

@@ -6,7 +6,6 @@
 #define REPRISE_MULTIPLY_INL
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -35,9 +34,9 @@ using Totals = Floats[kPanelVectors];
 
 /// The first tokens of a product wait for memory, so they ask for the weights well ahead.
 HWY_INLINE void prefetch_weights(const void* from, size_t size) {
-  constexpr size_t kAhead = 4096;
+  constexpr size_t kAhead = 8192;
   for (size_t line = 0; line < size; line += 64) {
-    hwy::Prefetch(static_cast<const std::byte*>(from) + kAhead + line);
+    prefetch(static_cast<const std::byte*>(from) + kAhead + line);
   }
 }
 

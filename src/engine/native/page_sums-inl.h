@@ -6,7 +6,6 @@
 #define REPRISE_PAGE_SUMS_INL
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "engine/native/kernels.h"
@@ -55,7 +54,7 @@ struct Sums {
     for (size_t i = 0; i < count; ++i) {
       Floats line[kVectors];
       for (size_t v = 0; v < kVectors; ++v) {
-        if (v * kLanes * sizeof(Item) % 64 == 0) hwy::Prefetch(next + (i * stride) + (v * kLanes));
+        if (v * kLanes * sizeof(Item) % 64 == 0) prefetch(next + (i * stride) + (v * kLanes));
         line[v] = load_floats(lines + (i * stride) + (v * kLanes));
         if constexpr (sizeof(Item) == 1) line[v] = hn::Mul(line[v], scale(i, v));
       }
@@ -75,7 +74,7 @@ struct Sums {
         Floats scales[kVectors];
         for (size_t v = 0; v < kVectors; ++v)
           scales[v] = load_floats(scales_of(keys, head_size, first) + column + (v * kLanes));
-        hwy::Prefetch(scales_of(next, head_size, first) + column);
+        prefetch(scales_of(next, head_size, first) + column);
         const size_t at = (first * kPageTokens) + column;
         add(queries, first, kBlockColumns, keys + at, kPageTokens, next + at,
             [&](size_t /*line*/, size_t v) { return scales[v]; });
@@ -92,7 +91,7 @@ struct Sums {
       float scales[ceil_div(kVectors * kLanes, kBlockColumns)][kPageTokens];
       for (size_t dimension = first; float* block : scales) {
         for (size_t i = 0; i < kPageTokens; i += kLanes) {
-          if (i % 32 == 0) hwy::Prefetch(scales_of(next, head_size, dimension) + i);
+          if (i % 32 == 0) prefetch(scales_of(next, head_size, dimension) + i);
           hn::StoreU(load_floats(scales_of(values, head_size, dimension) + i), kFloats, block + i);
         }
         dimension += kBlockColumns;
@@ -136,7 +135,7 @@ struct Sums<Pair, kRows, kVectors> {
     for (size_t i = 0; i < count; ++i) {
       hn::Vec<PairTag> line[kVectors];
       for (size_t v = 0; v < kVectors; ++v) {
-        if (v * kLanes * sizeof(Pair) % 64 == 0) hwy::Prefetch(next + (i * stride) + (v * kLanes));
+        if (v * kLanes * sizeof(Pair) % 64 == 0) prefetch(next + (i * stride) + (v * kLanes));
         line[v] = hn::BitCast(kPairs, hn::LoadU(kInts, lines + (i * stride) + (v * kLanes)));
       }
       HWY_UNROLL(8)
@@ -152,7 +151,7 @@ struct Sums<Pair, kRows, kVectors> {
   HWY_INLINE void add_keys(const float* const (&queries)[kRows], size_t head_size, const Pair* keys,
                            size_t column, const Pair* next) {
     for (size_t at = column; at < column + (kVectors * kLanes); at += 16)
-      hwy::Prefetch(scales_of(next, head_size) + at);
+      prefetch(scales_of(next, head_size) + at);
     add(queries, 0, head_size / 2, keys + column, kPageTokens, next + column);
     for (size_t v = 0; v < kVectors; ++v)
       line_scales[v] = load_floats(scales_of(keys, head_size) + column + (v * kLanes));
