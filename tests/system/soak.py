@@ -110,8 +110,8 @@ def fill_text_caches(url):
     """The server remembers 64 MiB of recent text twice over. Growth after this is a leak."""
     start = words(0, 3000)[:12_000]
     for number in range(1500):
-        body = request_for("/v1/completions", start, [words(number, 12)], 0, 1)
-        send(url, "/v1/completions", body, TENANTS[0])
+        body = request_for("/v1/messages", f"{start} {number}", ["Go"], 0, 1)
+        send(url, "/v1/messages", body, TENANTS[0])
 
 
 def usage_of(process):

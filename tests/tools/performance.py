@@ -87,9 +87,11 @@ def types():
 
 
 def agents():
-    words = [model("135M"), options.log, "--chat-template", TEMPLATES / "qwen3.jinja"]
-    beside_peer("agent", "agents", *words)
-    beside_peer("agents", "agents", *words, "--agents", 4, "--restart")
+    for shape in options.shapes:
+        words = [model(shape), options.log, "--chat-template", TEMPLATES / "qwen3.jinja"]
+        words.append("--peer-flags=-fa on")  # Without it, the peer takes twice as long.
+        beside_peer(f"agent-{shape}", "agents", *words)
+        beside_peer(f"agents-{shape}", "agents", *words, "--agents", 4, "--restart")
 
 
 def drafts():
