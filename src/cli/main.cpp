@@ -7,6 +7,9 @@
 #include <csignal>
 #include <cstdio>
 #include <ctime>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/error.h"
 #include "base/machine.h"
@@ -122,6 +125,11 @@ int run(int argc, char** argv) {
   spdlog::set_pattern("%H:%M:%S %^%l%$ %v");
   // A closed socket and a file past its limit are errors like any other.
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+#ifdef __GLIBC__
+  // One request's thread evicts the text that another has cached. With a heap for each thread, the
+  // room that this leaves is not used again, and the process grows.
+  mallopt(M_ARENA_MAX, 1);
+#endif
 
   CLI::App app("An LLM server for agents, built around its prompt cache", "reprise");
   app.set_version_flag("--version", "reprise " REPRISE_VERSION);

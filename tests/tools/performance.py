@@ -87,11 +87,13 @@ def types():
 
 
 def agents():
-    for shape in options.shapes:
-        words = [model(shape), options.log, "--chat-template", TEMPLATES / "qwen3.jinja"]
+    runs = [("135M", options.log)] + [(shape, options.short_log) for shape in options.shapes]
+    for shape, log in filter(all, runs):
+        name = f"{log.name.split('.')[0]}-{shape}"
+        words = [model(shape), log, "--chat-template", TEMPLATES / "qwen3.jinja"]
         words.append("--peer-flags=-fa on")  # Without it, the peer takes twice as long.
-        beside_peer(f"agent-{shape}", "agents", *words)
-        beside_peer(f"agents-{shape}", "agents", *words, "--agents", 4, "--restart")
+        beside_peer(f"agent-{name}", "agents", *words)
+        beside_peer(f"agents-{name}", "agents", *words, "--agents", 4, "--restart")
 
 
 def drafts():
@@ -168,17 +170,17 @@ parser.add_argument("sections", nargs="*", choices=[section.__name__ for section
 parser.add_argument("--shapes", type=lambda text: text.split(","), default="135M,0.6B")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--log", type=absolute, help="an agent's Chat Completions requests")
+parser.add_argument("--short-log", type=absolute, help="such requests under 32 KB, for all shapes")
 parser.add_argument("--pairs", type=absolute, action="append", default=[], help="labelled pairs")
 parser.add_argument("--trace", type=absolute, action="append", default=[], help="block hashes")
 options = parser.parse_intermixed_args()
 OUT.mkdir(exist_ok=True)
 os.environ.setdefault("REPRISE_CACHE_DIR", str(OUT))
+data = {agents: options.log or options.short_log, semantic: options.pairs, eviction: options.trace}
 for section in SECTIONS:
     if options.sections and section.__name__ not in options.sections:
         continue
-    if not {agents: options.log, semantic: options.pairs, eviction: options.trace}.get(
-        section, True
-    ):
+    if not data.get(section, True):
         print(f"\n== {section.__name__} is left out, for lack of its data; see --help")
         continue
     section()
