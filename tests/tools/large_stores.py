@@ -89,7 +89,7 @@ def disk(model, pages):
         with Server(model, "--cache-disk", "20GiB", folder=folder) as server:
             starts.append(time.monotonic() - start)
             reply = server.chat(system(900) + user("Go"), max_tokens=1)
-            assert run == 0 or cached(reply) > 4000
+            assert run == 0 or cached(reply) > 4000, server.log
             restores.append(server.record(reply)["ttft_ms"])
     start, restore = statistics.median(starts[1:]), statistics.median(restores[1:])
     print(f"{pages} other pages: starts in {start:.2f} s, restores in {restore:.0f} ms")
