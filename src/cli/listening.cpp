@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <future>
@@ -71,20 +72,28 @@ void listen_until_stopped(HttpServer& server, const ListenOptions& options,
   while (number == 0) number = next_stop_signal(-1);
 
   server.drain();
-  if (number == SIGTERM && server.open_requests() > 0) {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.drain_seconds);
+  bool is_patient = number == SIGTERM;
+  const auto wait_while = [&](const auto& is_busy) {
+    while (is_patient && is_busy())
+      is_patient = Clock::now() < deadline && next_stop_signal(kGlanceMs) == 0;
+  };
+  if (is_patient && server.open_requests() > 0)
     spdlog::info("finishing {} open requests", server.open_requests());
-    const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.drain_seconds);
-    while (server.open_requests() > 0 && Clock::now() < deadline &&
-           next_stop_signal(kGlanceMs) == 0) {
-    }
-  }
+  wait_while([&] { return server.open_requests() > 0; });
+
   spdlog::info("stopping");
+  std::atomic<bool> is_stopping = true;
   auto closed = std::async(std::launch::async, [&] {
     stop();
+    is_stopping = false;
     server.close();
   });
-  // A stalled client, a long step or a slow disk is not waited for.
-  if (closed.wait_for(std::chrono::seconds(2)) == std::future_status::timeout) std::_Exit(0);
+  wait_while([&] { return is_stopping.load(); });
+  // By now, a stalled client, a long step or a slow disk is not waited for.
+  if (closed.wait_for(std::chrono::seconds(2)) == std::future_status::ready) return;
+  if (is_stopping) spdlog::warn("stopped in mid-work, so the newest pages may not be stored");
+  std::_Exit(0);
 }
 
 }  // namespace reprise

@@ -34,7 +34,7 @@ struct ListenOptions {
 
 /// Opens the server, logs `ready`, and returns once it is closed again. SIGTERM lets open requests
 /// finish first, and SIGINT or a second signal does not. `stop` is called to end those that are
-/// left.
+/// left and to store the cache, for which SIGTERM waits too.
 void listen_until_stopped(HttpServer& server, const ListenOptions& options,
                           const std::string& ready, const std::function<void()>& stop);
 

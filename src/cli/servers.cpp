@@ -98,7 +98,7 @@ void add_listening(CLI::App& command, ListenOptions& options) {
       ->type_name("FILE");
   command
       .add_option("--drain-timeout", options.drain_seconds,
-                  "Seconds that open requests get after SIGTERM")
+                  "Seconds that open requests and writes get after SIGTERM")
       ->transform(between(0, 86'400))
       ->capture_default_str();
 }

@@ -6,6 +6,7 @@ import http.client
 import os
 import random
 import resource
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -181,3 +182,22 @@ def test_a_server_that_hangs_with_the_lock_holds_up_no_other(tiny_file, folder, 
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert [answer(server, prompt)[0] for prompt in PROMPTS] == list(cold.values())
         os.close(lock)
+
+
+def test_sigterm_waits_for_a_slow_disk_and_sigint_says_that_it_does_not(tiny_file, folder):
+    for number in signal.SIGINT, signal.SIGTERM:
+        with Server(tiny_file, folder=folder) as server:
+            server.await_disk()
+            lock = os.open(folder / "pages-1", os.O_RDONLY)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            answer(server, PROMPTS[0])
+            server.process.send_signal(number)
+            if number == signal.SIGINT:
+                server.await_log("the newest pages may not be stored")
+                server.process.wait(30)
+            else:
+                time.sleep(3)  # Longer than SIGINT waits.
+            os.close(lock)
+            server.process.wait(30)
+    with Server(tiny_file, folder=folder) as server:
+        assert answer(server, PROMPTS[0])[1] >= len(PROMPTS[0]) - 1

@@ -83,6 +83,7 @@ def ledger(model):
 def disk(model, pages):
     folder = new_cache_folder()
     subprocess.run([BUILD / "reprise_fill_disk", folder, str(pages)], check=True)
+    os.sync()  # Or the server's writes would wait behind these.
     starts, restores = [], []
     for run in range(6):
         start = time.monotonic()
