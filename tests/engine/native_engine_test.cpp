@@ -127,9 +127,14 @@ TEST_P(BesideLibllama, LogitsAgreeOnEveryInstructionSet) {
   const GgufFile file(model.path());
   const Tokens tokens = random_tokens(600, 1);
   const std::vector<float> expected = libllama_logits(model.path(), tokens);
-  // These logits span about -4 to 4. We round a quantised matrix's input to eight bits, which moves
-  // them by up to 0.2. Builds of libllama with vector instructions add as much, and round BF16's.
-  const float tolerance = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 ? 0.02F : 0.35F;
+  // These logits span about -4 to 4. We round a quantised matrix's input to eight bits. Builds of
+  // libllama with vector instructions do too, and round BF16's. On Arm, the two add up to 0.3.
+#ifdef __aarch64__
+  constexpr float kRounded = 0.35F;
+#else
+  constexpr float kRounded = 0.25F;
+#endif
+  const float tolerance = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 ? 0.02F : kRounded;
   for (const native::Kernels* kernels : native::supported_kernels()) {
     const auto engine = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
     EXPECT_LT(largest_difference(Driver(*engine, tokens).finish(), expected), tolerance)
