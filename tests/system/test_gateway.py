@@ -170,6 +170,17 @@ def test_unreported_usage_is_unknown_and_its_fix_is_named(upstream, gateway):
     assert "vLLM" in summary["usage_advice"]
 
 
+def test_a_missing_count_is_zero_only_for_a_model_that_has_reported_one(upstream, gateway):
+    def recorded(model, usage):
+        upstream.reply = lambda self: self.answer(200, json.dumps({"usage": usage}).encode())
+        fetch(gateway, "POST", CHAT, json.dumps({"model": model, "messages": user("Hi")}).encode())
+        return gateway.last_record()["cached_tokens"]
+
+    assert recorded("one", USAGE) == 4
+    assert recorded("another", {"prompt_tokens": 9}) is None
+    assert recorded("one", {"prompt_tokens": 9}) == 0
+
+
 def test_an_upstream_that_refuses_or_stalls_gives_each_apis_error(upstream):
     with Gateway(f"http://127.0.0.1:{free_port()}") as gateway:
         with pytest.raises(anthropic.InternalServerError, match="connect") as raised:

@@ -72,11 +72,14 @@ void Witness::report(Transit transit) {
 
 void Witness::process(Transit& transit) {
   read_the_rest(transit);
+  Json body = json_or_null(transit.body);
+  const std::string model = model_of(transit.path, body);
   std::optional<ReportedUsage> reported = read_reported_usage(transit.counts);
   // vLLM and SGLang leave out a count of 0, even if they are set to report it.
-  if (reported) reported->has_cached = reports_hits_ |= reported->has_cached;
+  if (reported)
+    reported->has_cached = reports_hits_[std::hash<std::string>()(model)] |= reported->has_cached;
 
-  insight::Record record = explain(transit, reported);
+  insight::Record record = explain(transit, model, std::move(body), reported);
   record.client = transit.client;
   record.ttft_ms = transit.ttft_ms;
   record.layout = insight::brief_layout(std::move(transit.layout));
@@ -104,10 +107,8 @@ void Witness::process(Transit& transit) {
                  transit_measures(transit, record), transit.error);
 }
 
-insight::Record Witness::explain(const Transit& transit,
+insight::Record Witness::explain(const Transit& transit, const std::string& model, Json body,
                                  const std::optional<ReportedUsage>& reported) {
-  Json body = json_or_null(transit.body);
-  const std::string model = model_of(transit.path, body);
   const std::string provider = upstream_.provider(transit.api, model);
   // A request that was refused has left nothing in the cache.
   if (transit.status / 100 == 2 && body.is_object()) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "insight/recent.h"
 #include "server/gateway/auditor.h"
 #include "server/gateway/upstream.h"
 #include "server/journal.h"
@@ -56,13 +57,15 @@ class Witness {
 
  private:
   void process(Transit& transit);
-  insight::Record explain(const Transit& transit, const std::optional<ReportedUsage>& reported);
+  insight::Record explain(const Transit& transit, const std::string& model, Json body,
+                          const std::optional<ReportedUsage>& reported);
 
   const Upstream& upstream_;
   Journal& journal_;
   RequestRecorder& recorder_;
   Auditor auditor_;
-  bool reports_hits_ = false;
+  /// By model, since a proxy may have another provider behind each.
+  insight::Recent<bool> reports_hits_{1024};
 };
 
 }  // namespace reprise
