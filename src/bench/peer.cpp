@@ -109,7 +109,9 @@ Json run_peer(const PeerOptions& options) {
   const MachineLimits limits = MachineLimits::measure(options.launch.threads);
   const TemporaryFolder folder(options.launch.cache_folder);
   std::list<Contender> contenders;
-  contenders.emplace_back(options.ours(folder.path()));
+  std::vector<std::string> flags;
+  if (options.kv_type) flags = {"--kv-type", ggml_type_name(*options.kv_type)};
+  contenders.emplace_back(options.ours(folder.path(), flags));
   const size_t context = options.depth + (2 * kDecodeTokens);
   for (Rival& peer : options.peers(options.streams, context, {"--cache-ram", "0"}))
     contenders.emplace_back(std::move(peer));
@@ -158,7 +160,8 @@ Json run_peer(const PeerOptions& options) {
     }
     report["ratio"][work] = least_ratio;
   }
-  if (const std::optional<TokenWork> work = TokenWork::of(options.launch.model))
+  if (const std::optional<TokenWork> work =
+          TokenWork::of(options.launch.model, options.kv_type.value_or(GGML_TYPE_F16)))
     report["shares"] =
         shares_of(options, *work, limits, report.at("tokens_per_second").at("reprise"));
   return report;

@@ -1,7 +1,10 @@
 // `bench peer`: our speed beside llama-server's, in one run.
 #pragma once
 
+#include <ggml.h>
+
 #include <cstddef>
+#include <optional>
 #include <string>
 
 #include "base/json.h"
@@ -17,6 +20,8 @@ struct PeerOptions : Rivals {
   bool shared = false;
   /// Short conversations that each server has before it is timed.
   size_t others = 0;
+  /// Ours. The peer's is among its settings.
+  std::optional<ggml_type> kv_type;
 };
 
 /// Starts the servers and gives them the same cold prompts in turn. Throws Error.

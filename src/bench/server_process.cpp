@@ -1,21 +1,22 @@
 #include "bench/server_process.h"
 
 #include <netinet/in.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
 
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <system_error>
 #include <thread>
 
 #include "base/error.h"
 #include "base/http_client.h"
 #include "base/text.h"
-
-extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does not declare it.
 
 namespace reprise::bench {
 namespace {
@@ -41,6 +42,22 @@ bool is_healthy(const std::string& url) {
   }
 }
 
+// Not posix_spawn, which cannot make the child end with a parent that is killed.
+pid_t start_child(char* const* arguments, int output) {
+  const pid_t child = fork();
+  if (child < 0)
+    throw Error("cannot start {}: {}", arguments[0], std::generic_category().message(errno));
+  if (child > 0) return child;
+#ifdef __linux__
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+  dup2(output, STDOUT_FILENO);
+  dup2(output, STDERR_FILENO);
+  execvp(arguments[0], arguments);
+  std::perror("cannot start it");
+  _exit(1);
+}
+
 }  // namespace
 
 ServerProcess::ServerProcess(std::vector<std::string> command) : log_(std::tmpfile()) {
@@ -50,16 +67,7 @@ ServerProcess::ServerProcess(std::vector<std::string> command) : log_(std::tmpfi
   command.insert(command.end(), {"--host", "127.0.0.1", "--port", port});
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
-
-  posix_spawn_file_actions_t actions{};
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(log_.get()), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(log_.get()), STDERR_FILENO);
-  const int error =
-      posix_spawnp(&process_, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
-    throw Error("cannot start {}: {}", command[0], std::generic_category().message(error));
+  process_ = start_child(arguments.data(), fileno(log_.get()));
 
   while (!is_healthy(url_)) {
     if (waitpid(process_, nullptr, WNOHANG) != 0) {

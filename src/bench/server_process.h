@@ -9,7 +9,8 @@
 
 namespace reprise::bench {
 
-/// A server that runs as a child process, on a free loopback port, while this object lasts.
+/// A server that runs as a child process, on a free loopback port, while this object lasts. On
+/// Linux it also ends with the thread that made it.
 class ServerProcess {
  public:
   /// Adds `--host` and `--port` to the command, and waits for `/health`. Throws Error, with the

@@ -5,11 +5,11 @@
 
 namespace reprise::bench {
 
-std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model) {
+std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model, ggml_type kv_type) {
   const GgufFile file(model);
   native::Config config;
   try {
-    config = native::Config::read(file, GGML_TYPE_F16);
+    config = native::Config::read(file, kv_type);
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ggml.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <optional>
@@ -9,7 +11,7 @@ namespace reprise::bench {
 /// What a dense decoder cannot do without, for one token.
 struct TokenWork {
   /// Nothing if the native engine does not know the model's shape.
-  static std::optional<TokenWork> of(const std::filesystem::path& model);
+  static std::optional<TokenWork> of(const std::filesystem::path& model, ggml_type kv_type);
 
   /// In the layers' matrices, and in the output matrix.
   double layer_multiply_adds = 0;

@@ -141,6 +141,7 @@ void add_bench_peer(CLI::App& bench, const std::string& program) {
   add_count(command, "--rounds", options.rounds, "Timed requests to each server", 1, 100);
   add_count(command, "--streams", options.streams, "Prompts at once", 1, 64);
   add_count(command, "--after", options.others, "Other conversations to run first", 0, 1000);
+  add_kv_type(command, options.kv_type);
   command.add_flag("--shared", options.shared, "The streams go on from one prompt");
 }
 

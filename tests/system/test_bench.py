@@ -1,8 +1,10 @@
 import gzip
 import json
+import subprocess
+import sys
 
 import pytest
-from harness import LLAMA_TOOLS, Server, failure, report, run, user
+from harness import BUILD, LLAMA_TOOLS, Server, answers, failure, report, run, user, wait_for
 from mock_server import QuietHandler, serving
 
 SKILL_FIRST = ["stable_skill_first_cache_aware", "stable_skill_first_deterministic_sources"]
@@ -78,6 +80,37 @@ def test_streams_on_one_prefix_are_set_beside_the_machines_limits(tiny_file):
     speed = result["tokens_per_second"]["reprise"]["decode"]
     peak = result["machine"]["multiply_adds_per_second"]
     assert result["shares"]["decode_of_peak"] == pytest.approx(speed * work / peak)
+
+
+def test_smaller_pages_are_asked_of_our_server_and_counted_in_its_share(tiny_file):
+    def step_bytes(kv_type):
+        result = report("bench", "peer", tiny_file, *flags, "--depth", 32, "--kv-type", kv_type)
+        share, limits = result["shares"]["decode_of_bandwidth"], result["machine"]
+        return share * limits["bytes_per_second"] / result["tokens_per_second"]["reprise"]["decode"]
+
+    flags = ["--peer", LLAMA_TOOLS / "llama-server", "--peer-flags=-fa on", "--rounds", 1]
+    # 96 positions of two layers' keys and values, in 34 bytes for 32 where f16 takes 64.
+    assert step_bytes("f16") - step_bytes("q8_0") == pytest.approx(96 * 2 * 2 * 2 * (64 - 34))
+    refusal = failure("bench", "peer", tiny_file, *flags, "--engine", "llama", "--kv-type", "i16")
+    assert "i16 is for the native engine" in refusal
+
+
+def test_a_peer_that_cannot_start_is_named_with_the_cause(tiny_file):
+    refusal = failure("bench", "peer", tiny_file, "--peer", tiny_file)
+    assert str(tiny_file) in refusal and "Permission denied" in refusal
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
+def test_a_benchmark_that_is_killed_leaves_no_server_running(tiny_file, tmp_path):
+    peer, words = tmp_path / "peer", tmp_path / "words"
+    peer.write_text(f'#!/bin/sh\necho "$@" >{words}\nexec {LLAMA_TOOLS}/llama-server "$@"\n')
+    peer.chmod(0o755)
+    flags = ["--peer", peer, "--peer-flags=-fa on", "--rounds", "100", "--cache-dir", tmp_path]
+    with subprocess.Popen([BUILD / "reprise", "bench", "peer", tiny_file, *flags]) as bench:
+        port = wait_for(lambda: words.exists() and words.read_text().split())[-1]
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
+        bench.kill()
+    assert wait_for(lambda: not answers(f"http://127.0.0.1:{port}/health"))
 
 
 def test_agents_share_their_system_prompt_and_only_the_peer_loses_it_in_a_restart(
