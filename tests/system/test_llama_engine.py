@@ -109,7 +109,8 @@ def test_a_conversation_larger_than_the_cache_is_served_and_partly_reused(tiny_f
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads Linux's /proc")
 def test_checkpoints_stay_within_the_cache(tiny_files):
     def peak(*flags):
-        with Server(tiny_files["window"], "--ctx-size", 4096, *flags) as server:
+        env = {"ASAN_OPTIONS": "quarantine_size_mb=0"}  # The sanitizer would keep what is freed.
+        with Server(tiny_files["window"], "--ctx-size", 4096, *flags, env=env) as server:
             for turn in range(6):
                 server.complete(prose(400 + 50 * turn, turn % 2), max_tokens=1)
             return peak_memory(server)
