@@ -112,10 +112,12 @@ Json run_agents(const AgentsOptions& options) {
 }
 
 std::string agents_table(const Json& report) {
-  constexpr const char* kRow = "{:<32}{:>10}{:>10}{:>10}{:>10}\n";
-  std::string table = fmt::format(kRow, "", "seconds", "prompt", "computed", "output");
+  constexpr const char* kRow = "{:<{}}{:>10}{:>10}{:>10}{:>10}\n";
+  size_t width = 0;
+  for (const auto& [name, row] : report.at("servers").items()) width = std::max(width, name.size());
+  std::string table = fmt::format(kRow, "", width, "seconds", "prompt", "computed", "output");
   for (const auto& [name, row] : report.at("servers").items()) {
-    table += fmt::format(kRow, name, fmt::format("{:.1f}", row.at("seconds").get<double>()),
+    table += fmt::format(kRow, name, width, fmt::format("{:.1f}", row.at("seconds").get<double>()),
                          dump_json(row.at("prompt_tokens")), dump_json(row.at("computed_tokens")),
                          dump_json(row.at("output_tokens")));
   }

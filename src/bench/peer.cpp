@@ -168,10 +168,15 @@ Json run_peer(const PeerOptions& options) {
 }
 
 std::string peer_table(const Json& report) {
-  std::string table = fmt::format("{:<32}{:>10}{:>10}\n", "tokens a second", "prefill", "decode");
+  size_t width = 32;
+  for (const auto& [name, row] : report.at("ratios").items())
+    width = std::max(width, ("ratio to " + name).size());
+  std::string table =
+      fmt::format("{:<{}}{:>10}{:>10}\n", "tokens a second", width, "prefill", "decode");
   const auto add_row = [&](std::string_view name, const Json& row, int digits) {
-    table += fmt::format("{:<32}{:>10.{}f}{:>10.{}f}\n", name, row.at("prefill").get<double>(),
-                         digits, row.at("decode").get<double>(), digits);
+    table +=
+        fmt::format("{:<{}}{:>10.{}f}{:>10.{}f}\n", name, width, row.at("prefill").get<double>(),
+                    digits, row.at("decode").get<double>(), digits);
   };
   for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
   for (const auto& [name, row] : report.at("ratios").items()) add_row("ratio to " + name, row, 2);

@@ -95,6 +95,14 @@ def test_smaller_pages_are_asked_of_our_server_and_counted_in_its_share(tiny_fil
     assert "i16 is for the native engine" in refusal
 
 
+def test_columns_line_up_beside_a_peer_with_many_flags(tiny_file, tmp_path):
+    (log := tmp_path / "log").write_text(json.dumps({"messages": user("go")}))
+    peer = ["--peer", LLAMA_TOOLS / "llama-server", "--peer-flags=-fa on -ctk q8_0 -ctv q8_0"]
+    for work in ["peer", tiny_file, "--depth", 32, "--rounds", 1], ["agents", tiny_file, log]:
+        rows = run("bench", *work, *peer).stdout.split("\n\n")[0].splitlines()
+        assert len(rows) >= 3 and len(set(map(len, rows))) == 1, rows
+
+
 def test_a_peer_that_cannot_start_is_named_with_the_cause(tiny_file):
     refusal = failure("bench", "peer", tiny_file, "--peer", tiny_file)
     assert str(tiny_file) in refusal and "Permission denied" in refusal
