@@ -72,6 +72,13 @@ def depth():
         beside_peer(f"depth-{shape}", "peer", model(shape), *flags)
 
 
+def small_pages():
+    for shape in options.shapes:
+        flags = ["--depth", 8192, "--rounds", options.rounds, "--kv-type", "q8_0"]
+        flags += [f"--peer-flags=-fa {rest}" for rest in ("on", "off", "on -ctk q8_0 -ctv q8_0")]
+        beside_peer(f"small-pages-{shape}", "peer", model(shape), *flags)
+
+
 def shared():
     for shape in options.shapes:
         flags = ["--depth", 8192, "--rounds", options.rounds, "--streams", 8, "--shared"]
@@ -156,8 +163,8 @@ def counts():
     record("counts", *PYTEST, " or ".join(tests.split()), ALL_WAYS="1")
 
 
-SECTIONS = [types, depth, shared, agents, drafts, llama, layouts, disk, blend, semantic, eviction]
-SECTIONS += [overheads, stores, soak, counts]
+SECTIONS = [types, depth, small_pages, shared, agents, drafts, llama, layouts, disk, blend]
+SECTIONS += [semantic, eviction, overheads, stores, soak, counts]
 
 
 def absolute(path):
