@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/owner.h"
 #include "base/sampling.h"
 #include "chat/conversation.h"
 
@@ -46,6 +47,8 @@ struct Request {
   std::optional<OutputSchema> output;
   /// Divides a tenant's cache further.
   std::string cache_salt;
+  /// Of the state that it leaves in the cache.
+  Owner owner = Owner::kListed;
   /// The id of a handle that holds the start of the conversation.
   std::optional<std::string> handle;
   /// The id of an earlier request, if the client asks how this one differs from it.

@@ -110,6 +110,7 @@ void serve(const ServeOptions& options) {
   Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
                                options.engine.context);
   budget.draft_tokens = options.draft_tokens;
+  budget.max_queue = options.most_waiting;
   const bool reuses = chosen.restores && !options.no_prefix_cache;
   const EngineInfo& engine = chosen.engine->info();
   const std::optional<disk::Settings> disk =
@@ -131,9 +132,7 @@ void serve(const ServeOptions& options) {
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
       [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), listening.composing, observing,
-      valkey ? SharedState(*valkey, options.model.cache_folder()) : SharedState());
-  local.most_waiting = options.most_waiting;
+      options.model.cache_folder(), listening.composing, observing, valkey ? &*valkey : nullptr);
   if (answering) {
     local.desk.emplace(*answering, options.model.cache_folder(), local.observer.journal(),
                        observing.prices);

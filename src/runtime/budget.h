@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 #include "engine/engine.h"
@@ -23,6 +24,8 @@ struct Budget {
   size_t context = 0;
   /// The most guesses that a step verifies, beside one reply's own token.
   size_t draft_tokens = 0;
+  /// How many jobs may wait before `Runtime::check_queue` refuses.
+  size_t max_queue = SIZE_MAX;
 };
 
 }  // namespace reprise

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/owner.h"
 #include "base/sampling.h"
 #include "runtime/constraint.h"
 
@@ -100,6 +101,10 @@ struct Job {
   bool ahead = false;
   /// If set, it may reuse state from other positions, and computes this share of that again.
   std::optional<double> blend;
+  /// Tenants get equal shares of the engine and of the queue.
+  std::string tenant;
+  /// Of the state that it leaves in the cache.
+  Owner owner = Owner::kListed;
 };
 
 }  // namespace reprise

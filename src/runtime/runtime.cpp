@@ -16,6 +16,7 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                  std::optional<disk::Settings> disk, const RemoteSettings& remote)
     : context_(budget.context),
       draft_tokens_(budget.draft_tokens),
+      max_queue_(budget.max_queue),
       places_(engine.info().max_sequences),
       blends_(engine.info().blends),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
@@ -27,6 +28,15 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
       cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, disk_.get(),
              remote_.get()),
       thread_([this, &engine] { run(engine); }) {}
+
+void Runtime::check_queue(const std::string& /*tenant*/) {
+  const size_t waiting = load().waiting;
+  if (waiting < max_queue_) return;
+  throw RequestError(Fault::kQueueFull, "",
+                     "the queue is full, with {} waiting; try again shortly. On the server, "
+                     "--max-queue sets its length",
+                     waiting);
+}
 
 void Runtime::submit(std::vector<Job> jobs) {
   const std::scoped_lock lock(mutex_);

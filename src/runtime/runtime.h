@@ -41,6 +41,8 @@ class Runtime {
   bool blends() const { return blends_; }
   const Geometry& geometry() const { return cache_.geometry(); }
 
+  /// Throws RequestError if the queue has no room for a further request of this tenant.
+  void check_queue(const std::string& tenant);
   /// The jobs arrive together, in this order.
   void submit(std::vector<Job> jobs);
 
@@ -73,6 +75,7 @@ class Runtime {
 
   size_t context_;
   size_t draft_tokens_;
+  size_t max_queue_;
   size_t places_;
   bool blends_;
   std::mutex mutex_;

@@ -31,7 +31,7 @@ Exchange::Exchange(LocalModel& local, std::shared_ptr<const Request> request,
               .received = http.received,
               .tenant = http.tenant,
               .headers = http.headers} {
-  local.check_queue();
+  local.runtime.check_queue(http.tenant);
   compose::Settings settings = local.composer.settings();
   if (!compose::Composition::is_needed(*request_, settings)) {
     generation_.emplace(local, request_, http);

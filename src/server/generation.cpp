@@ -153,7 +153,9 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
             .max_tokens = request_->max_tokens,
             .request = shared_.get(),
             .space = space_,
-            .blend = request_->blend};
+            .blend = request_->blend,
+            .tenant = http.tenant,
+            .owner = request_->owner};
     if (local.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
     for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);

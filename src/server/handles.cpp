@@ -90,7 +90,7 @@ Json Handles::create(const HttpRequest& http) {
                 .created_at = unix_seconds(),
                 .content = caches::content_of(json)};
   const caches::Opening opening = caches::read_opening(handle.content);
-  local_.check_queue();
+  local_.runtime.check_queue(http.tenant);
   const Tokens tokens = tokens_of(http.tenant, opening);
   handle.tokens = tokens.size();
   if (const size_t most = 2 * max_text_bytes(tokens.size());

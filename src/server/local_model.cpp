@@ -21,11 +21,11 @@ Tokens turn_ends(const Tokenizer& tokenizer, const ReplyFormat& format) {
 LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& its_runtime,
                        size_t pin_pages, std::function<int64_t()> template_time,
                        const std::filesystem::path& cache_folder, ComposerOptions composing,
-                       ObserverOptions observing, SharedState its_shared)
+                       ObserverOptions observing, remote::Valkey* valkey)
     : name(std::move(served_name)),
       model(served),
       runtime(its_runtime),
-      shared(std::move(its_shared)),
+      shared(valkey != nullptr ? SharedState(*valkey, cache_folder) : SharedState()),
       recorder(observing.record),
       prompts(model, runtime.context(), std::move(template_time)),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
@@ -33,15 +33,6 @@ LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& it
       composer(cache_folder, std::move(composing), shared),
       look_ahead(model, prompts, runtime),
       observer(cache_folder, std::move(observing), shared) {}
-
-void LocalModel::check_queue() const {
-  const size_t waiting = runtime.load().waiting;
-  if (waiting < most_waiting) return;
-  throw RequestError(Fault::kQueueFull, "",
-                     "the queue is full, with {} waiting; try again shortly. On the server, "
-                     "--max-queue sets its length",
-                     waiting);
-}
 
 std::string cache_space(const std::string& tenant, const std::string& salt) {
   return sha256_hex(sha256_hex(tenant) + salt) + space_suffix(tenant);

@@ -25,10 +25,7 @@ struct LocalModel {
   /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
   LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
              std::function<int64_t()> template_time, const std::filesystem::path& cache_folder,
-             ComposerOptions composing, ObserverOptions observing, SharedState its_shared);
-
-  /// Throws RequestError if the queue is full.
-  void check_queue() const;
+             ComposerOptions composing, ObserverOptions observing, remote::Valkey* valkey);
 
   std::string name;
   const Model& model;
@@ -41,8 +38,6 @@ struct LocalModel {
   Composer composer;
   LookAhead look_ahead;
   Observer observer;  // After those that its thread uses.
-  /// While so many replies wait for the engine, a new request is refused.
-  size_t most_waiting = SIZE_MAX;
   /// With the answer cache.
   std::optional<AnswerDesk> desk;
   /// Differs wherever the weights or the template do. Set with the desk.
