@@ -136,8 +136,8 @@ struct Conversation {
   /// The bytes of volatile values that end the last whole message, and that the next request lacks.
   size_t passing = 0;
 
-  /// Leaves those out.
-  void drop_passing();
+  /// Removes those bytes, and returns them.
+  std::string drop_passing();
 };
 
 }  // namespace reprise

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "chat/stored_messages.h"
+#include "compose/skill_snapshot.h"
 
 namespace reprise::compose {
 namespace {
@@ -210,6 +211,12 @@ void Composition::withdraw() {
 void Composition::remember(Message visible) const {
   visible.content.insert(0, begun_);
   if (hidden_) hidden_->store(visible, std::span(turn_).first(turn_.size() > 1 ? turn_.size() : 0));
+}
+
+std::function<Json()> Composition::skills_saver() const {
+  return [memory = memory_, set = settings_.skills, shown = shown_.skills] {
+    return save_skills(memory, *set, shown);
+  };
 }
 
 Json Composition::report() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -60,6 +61,8 @@ class Composition {
   void remember(Message visible) const;
 
   const std::vector<Moved>& moved() const { return moved_; }
+  /// A call of `save_skills` for the last request that was made. It may outlive this.
+  std::function<Json()> skills_saver() const;
   /// What was done, for the request's record. Null if nothing was.
   Json report() const;
 

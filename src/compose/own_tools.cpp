@@ -73,8 +73,11 @@ OwnTools add_own_tools(const LayoutOptions& options, const SkillSet* router,
 Message answer_skill_call(const ToolCall& call, const SkillSet& skills) {
   const Skill* skill = skills.find(argument(call, "name"));
   if (skill == nullptr) return result_of(call, "Error: " + skills.unknown(argument(call, "name")));
-  if (const std::string file = argument(call, "file");
-      !file.empty() && lowercase(file) != "skill.md") {
+  const std::string file = argument(call, "file");
+  const bool wants_file = !file.empty() && lowercase(file) != "skill.md";
+  if (skill->file.empty() && (wants_file || skill->body.empty()))
+    return result_of(call, fmt::format("Error: the Skill {} has been removed.", skill->name));
+  if (wants_file) {
     try {
       return result_of(call, read_skill_file(*skill, file));
     } catch (const Error& error) {

@@ -4,6 +4,7 @@
 #include "protocol/events.h"
 #include "protocol/upstream/blocks.h"
 #include "protocol/upstream/rewrite.h"
+#include "protocol/upstream/thinking.h"
 #include "server/gateway/optimizer.h"
 #include "support/property.h"
 
@@ -79,6 +80,35 @@ TEST(PromptShape, AMarkerAndTheFormOfATextAreNoChange) {
   };
   EXPECT_EQ(key(R"("a")"), key(R"([{"type": "text", "text": "a", "cache_control": {}}])"));
   EXPECT_NE(key(R"("a")"), key(R"("b")"));
+}
+
+TEST(Thinking, IsBoundFromClaudeFivePointOneUnderAnyPlatformsName) {
+  for (const char* model :
+       {"claude-fable-5-1", "us.anthropic.claude-opus-5-5-v1:0", "anthropic/claude-sonnet-5.5",
+        "claude-opus-6", "claude-haiku-5-5@2026"})
+    EXPECT_TRUE(binds_thinking(model)) << model;
+  for (const char* model : {"claude-opus-5", "claude-opus-5-20260101", "claude-sonnet-4-5-20250929",
+                            "claude-3-7-sonnet-20250219", "deepseek-v5-1", ""})
+    EXPECT_FALSE(binds_thinking(model)) << model;
+}
+
+TEST(Thinking, SignaturesAreFoundInAnySpellingAndNotWithinText) {
+  const char* text = R"([{"signature": "a"}, {"signature" : "b\/c"}, "\"signature\": \"d\"",
+                         {"signature": 1}, {"signature":"e"}, {"signature": "cut)";
+  EXPECT_EQ(last_signatures(text, 3), (std::vector<std::string>{"e", "b/c"}));
+}
+
+TEST(Rewriter, AddedBlocksAreTheSameWhetherAMessageIsAStringOrAList) {
+  const auto written = [](const Json& content) {
+    Json body = {{"messages", Json::array({{{"role", "user"}, {"content", content}}})}};
+    Conversation conversation = read_foreign_conversation(Api::kMessages, body);
+    Rewriter rewriter(Api::kMessages, body, conversation);
+    rewriter.add_text_as_blocks();
+    conversation.messages.front().content.insert(0, "Source\n\n");
+    conversation.messages.front().added_before = 8;
+    return rewriter.write(conversation);
+  };
+  EXPECT_EQ(written("Hi"), written(parse_json(R"([{"type": "text", "text": "Hi"}])")));
 }
 
 TEST(Rewriter, AReplyKeepsItsSealedReasoningAndTakesItAlongWhenItGoes) {

@@ -12,13 +12,26 @@ from contextlib import contextmanager
 from itertools import accumulate, count
 from os.path import commonprefix
 from pathlib import Path
+from typing import get_args
 
 import pytest
+from anthropic.types.beta import BetaContentBlockParam
 from harness import BUILD, Gateway
 from mock_server import QuietHandler, serving
+from typing_extensions import get_type_hints, is_typeddict
 
 SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43200}
 MARKERS = "cache_control", "prompt_cache_breakpoint"
+# The fields of each type of block in Anthropic's SDK.
+BLOCK_FIELDS = {
+    get_args(fields["type"])[0]: fields
+    for fields in map(get_type_hints, filter(is_typeddict, get_args(BetaContentBlockParam)))
+}
+LISTED_OUTPUTS = "function_call_output", "custom_tool_call_output", "shell_call_output"
+# A signature that is valid anywhere, for a conversation that is written ahead.
+ANY_SIGNATURE = "c2ln"
+# In a script for Messages: a reply that starts with no thinking, and redacted thinking.
+NO_THINKING, REDACTED = "<no thinking>", "<redacted>"
 
 
 class Refusal(Exception):
@@ -48,12 +61,48 @@ def blocks_of(body):
     return blocks
 
 
+def signature(block):
+    kind = block.get("type")
+    return {"thinking": block.get("signature"), "redacted_thinking": block.get("data")}.get(kind)
+
+
+def signatures(body):
+    return [*filter(None, map(signature, blocks_of(body)))]
+
+
+def bound_form(block):
+    ignored = "cache_control", "parsed_output"
+    return json.dumps({k: v for k, v in sorted(block.items()) if k not in ignored and v})
+
+
+def bound_prefixes(body):
+    """Each thinking block's signature and all that it is bound to, and then the same for a reply.
+
+    By Anthropic's guide to preserved thinking, that is the system prompt, the tools and the earlier
+    messages. It is not markers, the order of tools, or a deferred tool.
+    """
+    tools = sorted(bound_form(t) for t in body.get("tools", []) if not t.get("defer_loading"))
+    system = [bound_form(b) for b in parts(body.get("system")) if "billing-header" not in b["text"]]
+    if any("billing-header" in block["text"] for block in parts(body.get("system"))[1:]):
+        system = [*map(bound_form, body["system"])]
+    prefix = (*tools, *system)
+    for message in body["messages"]:
+        for block in parts(message.get("content")):
+            if signature(block):
+                yield signature(block), prefix
+            else:
+                prefix += (message["role"], bound_form(block))
+    yield None, prefix
+
+
 class Provider:
     def __init__(self):
         self.script = deque()
         self.bodies = []
         self.usages = []  # Plain, read, written for a short time and for a long one.
         self.entries = {}
+        self.bindings = {}  # For a signature, its prefix and the signature before it.
+        self.threads = {}
         self.now = 0
         self.ids = count()
         self._clock = tempfile.NamedTemporaryFile("w")  # noqa: SIM115
@@ -114,7 +163,41 @@ class Provider:
         require(reply != "refuse", "as scripted")
         return [one if isinstance(one, str) else (f"id{next(self.ids)}", *one) for one in reply]
 
+    def check_thinking(self, body):
+        """Thinking may be removed from the start or the end, and not from between."""
+        previous = None
+        for signed, prefix in bound_prefixes(body):
+            if signed in (None, ANY_SIGNATURE) or not re.search(r"-5-[1-9]", body["model"]):
+                continue
+            bound, follows = self.bindings[signed]
+            is_valid = bound == prefix and previous in (None, follows)
+            require(is_valid, "The block is bound to a different conversation.")
+            previous = signed
+
+    def think(self, body, content, kind):
+        begun = body | {"messages": [*body["messages"], {"role": "assistant", "content": content}]}
+        *_, (_, prefix) = bound_prefixes(begun)
+        signed = f"{ANY_SIGNATURE}/{len(self.bindings)}="
+        self.bindings[signed] = prefix, [None, *signatures(begun)][-1]
+        if kind == "redacted":
+            return {"type": "redacted_thinking", "data": signed}
+        return {"type": "thinking", "thinking": "Hm.", "signature": signed}
+
+    def whole_thread(self, body):
+        if body.get("thread", {}).get("type") != "continue":
+            return body
+        require(not {"system", "tools"} & set(body), "a continuation has no system or tools")
+        held = self.threads[body["thread"]["previous_message_id"]]
+        return held | body | {"messages": held["messages"] + body["messages"]}
+
+    def count_tokens(self, body):
+        if "messages" in body:
+            self.check_thinking(body)
+        return {"input_tokens": len(json.dumps(body))}, []
+
     def messages(self, body):
+        body = self.whole_thread(body)
+        self.check_thinking(body)
         blocks = blocks_of(body)
         marked = {at: b["cache_control"] for at, b in enumerate(blocks) if "cache_control" in b}
         require(len(marked) + ("cache_control" in body) <= 4, "too many markers")
@@ -122,12 +205,15 @@ class Provider:
             marked[len(blocks) - 1] = body["cache_control"]
         markers = {at: SECONDS[marker.get("ttl", "5m")] for at, marker in marked.items()}
         require([*markers.values()] == sorted(markers.values(), reverse=True), "1h after 5m")
-        require(all(blocks[at].get("type") != "thinking" for at in markers), "marked thinking")
         require(all(block.get("text", "x").strip() for block in blocks), "empty text")
         require(all(b["signature"] for b in blocks if b.get("type") == "thinking"), "unsigned")
         calls = []
         for message in body["messages"]:
-            content = parts(message["content"])
+            content = parts(message.get("content"))
+            require("cache_control" not in message, "a marker on a message")
+            for block in (block for block in content if "cache_control" in block):
+                require("cache_control" in BLOCK_FIELDS.get(block["type"], ()), "takes no marker")
+                require(message.get("clear_at", "never") == "never", "a marker that is cleared")
             results = [block.get("tool_use_id") for block in content]
             require(set(results[: len(calls)]) == set(calls), "calls without their results")
             require(not any(results[len(calls) :]), "results without their calls")
@@ -143,16 +229,23 @@ class Provider:
             },
             "output_tokens": 7,
         }
-        content = [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}] * (
-            "thinking" in body
-        )
-        for one in self.said():
-            if isinstance(one, str):
+        content = []
+        said = self.said()
+        if "thinking" in body and NO_THINKING not in said:
+            content.append(self.think(body, content, "signed"))
+        for one in (one for one in said if one != NO_THINKING):
+            if one == REDACTED:
+                content.append(self.think(body, content, "redacted"))
+            elif isinstance(one, str):
                 content.append({"type": "text", "text": one})
             else:
                 content.append({"type": "tool_use", "id": one[0], "name": one[1], "input": one[2]})
         stop = {"stop_reason": "tool_use" if content and "input" in content[-1] else "end_turn"}
-        head = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"]}
+        head = {"id": f"msg_{len(self.bodies)}", "type": "message", "role": "assistant"}
+        head["model"] = body["model"]
+        if "thread" in body:
+            reply = {"role": "assistant", "content": content}
+            self.threads[head["id"]] = body | {"messages": [*body["messages"], reply]}
         first = head | {"content": [], "usage": usage | {"output_tokens": 1}}
         events = [{"type": "message_start", "message": first}]
         for index, block in enumerate(content):
@@ -215,6 +308,8 @@ class Provider:
         return head | whole | {"usage": usage}, [*events, "[DONE]"]
 
     def responses(self, body):
+        for item in (item for item in parts(body["input"]) if isinstance(item.get("output"), list)):
+            require(item["type"] in LISTED_OUTPUTS, "an output that must be a string")
         total, details = self.openai_counts(body)
         usage = {"input_tokens": total, "input_tokens_details": details, "output_tokens": 7}
         usage |= {"output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": total + 7}
@@ -280,7 +375,7 @@ def event_bytes(event):
 
 
 ROUTES = {
-    "/count_tokens$": lambda provider, body: ({"input_tokens": len(json.dumps(body))}, []),
+    "/count_tokens$": Provider.count_tokens,
     "/v1/messages$": Provider.messages,
     "/v1/chat/completions": Provider.chat,
     "/v1/responses": Provider.responses,

@@ -115,7 +115,8 @@ def test_a_request_and_its_reply_pass_untouched(upstream, gateway, method, path,
     reply = fetch(gateway, method, path, body, sent)
     ((seen_method, seen_path, headers, seen_body),) = upstream.seen
     assert (seen_method, seen_path, seen_body) == (method, "/base" + path, body or b"")
-    del headers["Host"], headers["Content-Length"]
+    assert ("x-request-id-gateway" in headers) == path.startswith(CHAT)
+    del headers["Host"], headers["Content-Length"], headers["x-request-id-gateway"]
     assert dict(headers) == {name.lower(): value for name, value in sent.items()}
     assert (reply.status, reply.body) == (429, b"" if method == "HEAD" else b"\xffslow down")
     assert {name: reply.headers[name] for name in theirs} == theirs

@@ -142,7 +142,9 @@ def test_the_time_moves_behind_a_marker_and_sources_keep_their_order(provider, a
             client.ask(gateway, prose(300, turn), rules, sources=["B", "A"][:: (-1) ** turn])
             assert gateway.last_record()["miss"] is None
     *_, last = texts(provider.bodies[-1])
-    assert "9:03" in last and "9:0" not in "".join(texts(provider.bodies[-1])[:-1])
+    # In Messages, signed thinking follows each earlier time.
+    earlier = "".join(texts(provider.bodies[-1])[:-1]).count("9:0")
+    assert "9:03" in last and earlier == (3 if api == "messages" else 0)
     assert provider.usages[-1][1] > sum(provider.usages[-2]) - 30
 
 

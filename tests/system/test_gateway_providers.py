@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from google import genai
 from harness import report, run, user
-from providers import blocks_of, hosted
+from providers import BLOCK_FIELDS, blocks_of, hosted
 from tools import for_anthropic, function
 from workloads import prose
 
@@ -192,6 +192,39 @@ def test_a_clients_markers_stay_and_ours_keep_within_the_limits(provider):
             )
             for ours, theirs in zip(blocks_of(sent), blocks_of(body), strict=True):
                 assert theirs.get("cache_control") in (None, ours.get("cache_control"))
+
+
+def test_a_marker_goes_on_the_last_block_only_if_that_takes_one(provider):
+    """The provider refuses any other, by the types of its SDK."""
+    texts = {"text": {"text": "So."}, "thinking": {"signature": "c2ln"}}
+    ends = [
+        ({"role": "assistant", "content": [{"type": kind} | texts.get(kind, {"id": "a"})]}, kind)
+        for kind in (*BLOCK_FIELDS, "from_the_future")
+    ]
+    ends += [
+        ({"role": "system", "content": "Be brief.", "clear_at": "next_user_message"}, None),
+        ({"role": "system", "content": "Be brief.", "clear_at": "never"}, "text"),
+        ({"role": "system", "output_config": {"effort": "low"}}, None),
+    ]
+    assert len(BLOCK_FIELDS) > 20
+    with provider.gateway("--optimize") as gateway:
+        for seed, (last, kind) in enumerate(ends):
+            body = CLAUDE | {"tools": TOOLS, "messages": [*user(prose(50, seed)), last]}
+            for _ in range(2):
+                assert gateway.send(MESSAGES, body)[0] == 200, last
+            *_, before, end = blocks_of(provider.bodies[-1])
+            takes_one = "cache_control" in BLOCK_FIELDS.get(kind, ())
+            assert "cache_control" in (end if takes_one else before), last
+
+
+def test_an_output_that_must_be_a_string_gets_no_breakpoint(provider):
+    patched = {"type": "apply_patch_call_output", "call_id": "a", "output": "Patched."}
+    with provider.gateway("--optimize") as gateway:
+        for seed in range(3):
+            body = {"model": "gpt-6.2-sol", "input": [*user(RULES), patched, *user(prose(9, seed))]}
+            assert gateway.send("/v1/responses", body)[0] == 200
+    first, second, _ = blocks_of(provider.bodies[-1])
+    assert "prompt_cache_breakpoint" in first and second["text"] == "Patched."
 
 
 def test_openai_gets_a_stable_key_and_a_breakpoint_after_what_tasks_share(provider):

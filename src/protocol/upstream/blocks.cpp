@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -32,9 +33,42 @@ bool is_deferred(const Json& tool) {
 struct BlockPlace {
   Role role;
   bool is_tool = false;
-  /// It is a message's content or a part of that.
+  /// It is a message's content or a part of that, in a message that may have markers.
   bool is_part = false;
 };
+
+// Only the types that the providers' SDKs give a marker's field. Any other would be refused.
+bool takes_marker(Api api, const Json& block, BlockPlace place) {
+  static const std::set<std::string, std::less<>> anthropic_types{
+      "advisor_tool_result",
+      "bash_code_execution_tool_result",
+      "code_execution_tool_result",
+      "compaction",
+      "container_upload",
+      "document",
+      "image",
+      "mcp_tool_result",
+      "mcp_tool_use",
+      "search_result",
+      "server_tool_use",
+      "text_editor_code_execution_tool_result",
+      "tool_addition",
+      "tool_removal",
+      "tool_result",
+      "tool_search_tool_result",
+      "tool_use",
+      "web_fetch_tool_result",
+      "web_search_tool_result"};
+  if (place.is_tool) return api == Api::kMessages && block.is_object();
+  if (!place.is_part || (api != Api::kMessages && place.role == Role::kAssistant)) return false;
+  const Json& type = member(block, "type");
+  if (block.is_string() || type == "text" || type == "input_text") {
+    const Json& text = block.is_string() ? block : member(block, "text");
+    return text.is_string() && !trim(text.get_ref<const std::string&>()).empty();
+  }
+  return api == Api::kMessages && type.is_string() &&
+         anthropic_types.contains(type.get_ref<const std::string&>());
+}
 
 // Calls `visit` with each block and its place. `Body` is a Json, constant or not.
 template <class Body, class Visit>
@@ -70,11 +104,13 @@ class BlockWalker {
   void item(Body& one) {
     const Role role = role_of(one);
     if (member(one, "type") == "reasoning") return visit_(one, BlockPlace{role});
+    const Json& clear_at = member(one, "clear_at");
+    const bool may_be_marked = takes_parts(one) && (clear_at.is_null() || clear_at == "never");
     bool has_parts = false;
     for (const char* key : {"content", "output", "parts", "tool_calls"}) {
       if (member(one, key).is_null()) continue;
       has_parts = true;
-      parts(one.at(key), {role, false, true});
+      parts(one.at(key), {role, false, may_be_marked});
     }
     if (!has_parts) visit_(one, BlockPlace{role});
   }
@@ -133,7 +169,7 @@ class ShapeBuilder {
       add_value(block, api_ == Api::kResponses);
     } else {
       for (const char* key : {kControl, kBreakpoint}) note_marker(key, member(block, key));
-      if (!words.starts_with("x-anthropic-billing-header:")) add_text(words);
+      if (!is_billing_header(words)) add_text(words);
     }
     at_.key = quick_hash(std::as_bytes(std::span(&hash_, 1)), at_.key);
     shape.points.push_back(at_);
@@ -141,11 +177,7 @@ class ShapeBuilder {
     const bool joins = type == last_type_ && (type == "tool_use" || type == "tool_result");
     last_type_ = type;
     position_ += joins ? 0 : 1;
-    const bool has_words = !trim(words).empty();
-    const bool can_mark = api_ == Api::kMessages
-                              ? has_words || (block.is_object() && !text.is_string() &&
-                                              type != "thinking" && type != "redacted_thinking")
-                              : has_words && place.is_part && place.role != Role::kAssistant;
+    const bool can_mark = takes_marker(api_, block, place);
     shape.blocks.push_back({at_, hash_, position_, place.role, place.is_tool, can_mark, marked_});
   }
 
@@ -198,6 +230,21 @@ class ShapeBuilder {
 };
 
 }  // namespace
+
+bool continues_thread(const Json& body) {
+  return member(member(body, "thread"), "type") == "continue";
+}
+
+bool takes_parts(const Json& item) {
+  const Json& type = member(item, "type");
+  return item.contains("role")
+             ? item.at("role") != "function"
+             : type == "function_call_output" || type == "custom_tool_call_output";
+}
+
+bool is_billing_header(std::string_view text) {
+  return text.starts_with("x-anthropic-billing-header:");
+}
 
 PromptShape shape_of(Api api, std::string_view model, const Json& body) {
   return std::move(ShapeBuilder(api, model, body).shape);

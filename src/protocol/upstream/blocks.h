@@ -8,6 +8,15 @@
 
 namespace reprise {
 
+/// Whether a Messages request has only the new turn of a thread that the provider holds.
+bool continues_thread(const Json& body);
+
+/// Whether an item's `content` or `output` may be a list of parts, as well as a string.
+bool takes_parts(const Json& item);
+
+/// Claude Code opens its system prompt with such a text. It is no part of the prompt.
+bool is_billing_header(std::string_view text);
+
 /// It takes any JSON, and passes over what it does not know.
 PromptShape shape_of(Api api, std::string_view model, const Json& body);
 

@@ -1,10 +1,14 @@
 #include "protocol/upstream/rewrite.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "base/digest.h"
 #include "base/text.h"
+#include "protocol/upstream/blocks.h"
 
 namespace reprise {
 namespace {
@@ -24,10 +28,35 @@ bool is_result_block(const Json& part) {
   return member(part, "type") == "tool_result";
 }
 
+// The provider takes these only at the start of a content.
+bool must_lead(const Json& part) {
+  const Json& text = member(part, "text");
+  return is_result_block(part) ||
+         (text.is_string() && is_billing_header(text.get_ref<const std::string&>()));
+}
+
+Json text_part(Api api, std::string_view text) {
+  if (api == Api::kGemini) return {{"text", text}};
+  return {{"type", api == Api::kResponses ? "input_text" : "text"}, {"text", text}};
+}
+
+void make_list(Api api, Json& content) {
+  if (content.is_array()) return;
+  const std::string text = content.is_string() ? content.get<std::string>() : "";
+  content = trim(text).empty() ? Json::array() : Json::array({text_part(api, text)});
+}
+
+void append_values(Api api, Json& content, std::string_view values) {
+  make_list(api, content);
+  // Parts are read as lines, so this keeps the blank line before it.
+  content.push_back(text_part(api, values.substr(values.starts_with('\n') ? 1 : 0)));
+}
+
 class ListWriter {
  public:
-  ListWriter(Api api, Json& body, const std::map<size_t, Rewriter::Span>& spans)
+  ListWriter(Api api, Json& body, const std::map<size_t, Rewriter::Span>& spans, bool adds_blocks)
       : api_(api),
+        adds_blocks_(adds_blocks || api == Api::kGemini),
         body_(body),
         spans_(spans),
         given_(std::exchange(body[list_key(api)], Json::array())) {
@@ -47,13 +76,8 @@ class ListWriter {
       add_text(*content, text.substr(0, message.added_before), true);
     }
     if (passing == 0) return;
-    if (content->is_string() && content != &member(body_, "instructions"))
-      *content = trim(content->get<std::string>()).empty()
-                     ? Json::array()
-                     : Json::array({text_part(content->get<std::string>())});
-    // Parts are read as lines, so this keeps the blank line before it.
-    if (content->is_array()) content->push_back(text_part(values.substr(values.starts_with('\n'))));
-    if (content->is_string()) add_text(*content, values, false);
+    if (content == &member(body_, "instructions")) return add_text(*content, values, false);
+    append_values(api_, *content, values);
   }
 
   void finish() { body_[list_key(api_)] = std::move(items_); }
@@ -76,10 +100,9 @@ class ListWriter {
       if (api_ == Api::kMessages) mend_results(message.role, follows_results);
     }
     if (message.added_before + message.added_after == 0) return unused_;
-    if (Json& item = items_[item_];
-        item.contains("role") || item.contains("output") || api_ == Api::kGemini)
+    if (Json& item = items_[item_]; takes_parts(item) || api_ == Api::kGemini)
       return content_of(item);
-    // An item of a kind that we do not know has no place for text.
+    // Any other kind of item has no place for text.
     return content_of(items_.emplace_back(plain_item(Role::kUser, "")));
   }
 
@@ -139,25 +162,21 @@ class ListWriter {
     return item;
   }
 
-  Json text_part(std::string_view text) const {
-    if (api_ == Api::kGemini) return {{"text", text}};
-    return {{"type", api_ == Api::kResponses ? "input_text" : "text"}, {"text", text}};
-  }
-
   void add_text(Json& content, std::string_view text, bool first) const {
     if (text.empty()) return;
-    if (content.is_null() && api_ == Api::kGemini) content = Json::array();
+    if (adds_blocks_) make_list(api_, content);
     if (!content.is_array()) {
       const std::string given = content.is_string() ? content.get<std::string>() : "";
       content = first ? std::string(text) + given : given + std::string(text);
       return;
     }
     content.insert(
-        first ? std::find_if_not(content.begin(), content.end(), is_result_block) : content.end(),
-        text_part(trim(text)));
+        first ? std::find_if_not(content.begin(), content.end(), must_lead) : content.end(),
+        text_part(api_, trim(text)));
   }
 
   Api api_;
+  bool adds_blocks_;
   Json& body_;
   const std::map<size_t, Rewriter::Span>& spans_;
   Json given_;
@@ -209,12 +228,40 @@ void Rewriter::remove_text(const std::string& path, size_t offset, std::string_v
 
 Json Rewriter::write(const Conversation& laid_out) const {
   Json body = body_;
-  ListWriter writer(api_, body, spans_);
+  ListWriter writer(api_, body, spans_, adds_blocks_);
   const size_t last_whole = laid_out.messages.size() - (laid_out.continues ? 2 : 1);
   for (size_t at = 0; at < laid_out.messages.size(); ++at)
     writer.add(laid_out.messages[at], at == last_whole ? laid_out.passing : 0);
   writer.finish();
   return body;
+}
+
+std::vector<std::string> Rewriter::layout_digests(const Conversation& laid_out,
+                                                  std::string seed) const {
+  std::vector<std::string> digests;
+  std::string digest = std::move(seed);
+  size_t next_index = spans_.empty() ? 0 : spans_.begin()->first;
+  bool in_reply = false;
+  for (const Message& message : laid_out.messages) {
+    if (message.native.is_array() && message.native.empty()) continue;
+    if (message.is_item()) {
+      const size_t index = item_index(message);
+      if (index > next_index) digest = sha256_hex(fmt::format("{} skip to {}", digest, index));
+      next_index = spans_.at(index).end;
+    }
+    const bool is_reply = message.role == Role::kAssistant;
+    if (!std::exchange(in_reply, is_reply) && is_reply) digests.push_back(digest);
+    if (message.is_settled || message.added_before + message.added_after > 0) {
+      digest = sha256_hex(fmt::format("{} {} {} {}", digest, role_name(message.role),
+                                      message.tool_call_id, message.content));
+    }
+  }
+  digests.push_back(std::move(digest));
+  return digests;
+}
+
+void append_text_block(Json& content, std::string_view values) {
+  append_values(Api::kMessages, content, values);
 }
 
 void add_listed_tool(Api api, const Tool& tool, Json& body) {

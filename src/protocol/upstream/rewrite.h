@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json.h"
 #include "chat/conversation.h"
@@ -30,16 +31,29 @@ class Rewriter {
   /// is left empty goes, which moves later ones.
   void remove_text(const std::string& path, size_t offset, std::string_view text);
 
+  /// In Messages, makes each text that is added a block of its own. The prompt is then the same
+  /// whether a client sends a message as a string or, to mark it, as a list.
+  void add_text_as_blocks() { adds_blocks_ = true; }
+
   /// The request with what was added to its messages, with the messages that were added, and
   /// without those that were dropped. Volatile values are a part of their own, so that a marker can
   /// stand before them.
   Json write(const Conversation& laid_out) const;
 
+  /// For each run of assistant messages, and then for the end: a digest of all that the layout has
+  /// added or left out before it, or `seed` if it has done nothing. `laid_out` has no volatile
+  /// values.
+  std::vector<std::string> layout_digests(const Conversation& laid_out, std::string seed) const;
+
  private:
   Api api_;
   Json body_;
   std::map<size_t, Span> spans_;  // By the index in a message's path.
+  bool adds_blocks_ = false;
 };
+
+/// Ends a message's content in Messages with the volatile values of `Conversation::drop_passing`.
+void append_text_block(Json& content, std::string_view values);
 
 /// Adds a tool at the end of the request's. Not for Gemini.
 void add_listed_tool(Api api, const Tool& tool, Json& body);

@@ -13,6 +13,7 @@
 #include "server/insight_routes.h"
 #include "server/local_model.h"
 #include "server/request_body.h"
+#include "server/router_guard.h"
 
 namespace reprise {
 namespace {
@@ -64,6 +65,12 @@ void copy_into_headers(const Json& body, Headers& headers) {
   }
   if (!for_worker.is_null())
     set_header(headers, kFieldHeader, percent_encode(dump_json(for_worker)));
+}
+
+// SGLang's router carries only OpenAI's APIs. A compressed body's salt is not copied.
+bool needs_router_pass(Api api, const HttpRequest& http) {
+  return api != Api::kMessages && api != Api::kGemini &&
+         header_value(http.headers, "content-encoding").empty();
 }
 
 // Gemini asks for a stream in its path.
@@ -149,8 +156,12 @@ HttpResponse Gateway::forward(HttpRequest& http) {
   const std::optional<Api> api = is_post ? api_of(http.path) : std::nullopt;
   const std::optional<Api> side = is_post ? side_api_of(http.path) : std::nullopt;
   if (api) accept_only_gzip(http.headers);
-  if ((api || side) && (optimizes_ || lays_out_ || may_have_own_key(text))) {
-    Reading reading = read(api ? *api : *side, http, text);
+  if (api && needs_router_pass(*api, http)) set_header(http.headers, kGatewayHeader, "reprise");
+  // A conversation's earlier layout must go up again, even if this request asks for none.
+  const bool was_laid_out = (api ? api : side) == Api::kMessages &&
+                            ThinkingGuard::knows(memory_for(Api::kMessages, http), text);
+  if ((api || side) && (optimizes_ || lays_out_ || was_laid_out || may_have_own_key(text))) {
+    Reading reading = read(api ? *api : *side, http, text, was_laid_out);
     if (reading.rounds && api) return reading.rounds->answer();
     if (reading.rounds) text = dump_json(reading.rounds->first_body());
     if (api && optimizes_ && reading.body.is_object()) {
@@ -165,7 +176,8 @@ HttpResponse Gateway::forward(HttpRequest& http) {
 }
 
 // A body that we cannot read is the upstream's to judge, unless it has fields for us.
-Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& text) {
+Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& text,
+                               bool was_laid_out) {
   Reading reading;
   Json& body = reading.body;
   bool is_for_us = true;
@@ -175,33 +187,39 @@ Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& te
     is_for_us = has_own_fields(api, body);
     if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
       if (is_for_us) Field(body)["reprise"].refuse("has no use on this route", Fault::kUnsupported);
-    } else if (is_for_us || lays_out_ ||
+    } else if (is_for_us || lays_out_ || was_laid_out ||
                (optimizes_ && api == Api::kChat && has_text(text, R"("defer_loading")"))) {
-      reading.rounds = plan_rounds(api, http, body);
+      reading.rounds = plan_rounds(api, http, body, was_laid_out);
     }
     return reading;
   } catch (const RequestError& error) {
     if (body.is_null() ? spells_own_key(text) : is_for_us) throw;
+    if (body.is_null()) remove_header(http.headers, kGatewayHeader);
     spdlog::warn("{} goes on as it is, because {}", http.id, dump_json(error.what()));
     return {};
   }
 }
 
-// Null if there is nothing to lay out. Otherwise it takes the body.
-std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body) {
+compose::Memory Gateway::memory_for(Api api, const HttpRequest& http) {
   // Stored turns are in one API's form, and signed by one provider. With no keys of ours, the
   // provider's tell users apart.
   const std::string whose = http.tenant.empty()
                                 ? account_of(http)
                                 : percent_decode(header_value(http.headers, kSaltHeader));
-  compose::Memory memory = composer_.memory(
+  return composer_.memory(
       http.tenant, cache_space(http.tenant, fmt::format("gateway {} {} {}", static_cast<int>(api),
                                                         upstream_.url(), whose)));
+}
+
+// Null if there is nothing to lay out. Otherwise it takes the body.
+std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body,
+                                             bool was_laid_out) {
+  compose::Memory memory = memory_for(api, http);
   const bool is_resumed = api == Api::kResponses && Rounds::resume_stored(memory, body);
   const Request request = Rounds::read(api, body);
   compose::Settings settings = composer_.settings();
   if (!compose::Composition::is_needed(request, settings) && !has_own_fields(api, body) &&
-      !is_resumed)
+      !is_resumed && !was_laid_out)
     return nullptr;
   return std::make_shared<Rounds>(
       api, http.id, std::exchange(body, {}), request, std::move(settings), std::move(memory),

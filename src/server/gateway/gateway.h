@@ -38,8 +38,10 @@ class Gateway {
 
   HttpResponse answer(HttpRequest& http);
   HttpResponse forward(HttpRequest& http);
-  Reading read(Api api, HttpRequest& http, const std::string& text);
-  std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body);
+  Reading read(Api api, HttpRequest& http, const std::string& text, bool was_laid_out);
+  compose::Memory memory_for(Api api, const HttpRequest& http);
+  std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body,
+                                      bool was_laid_out);
   Rounds::Sent send(Api api, HttpRequest http, Rounds::Order order);
 
   bool optimizes_;

@@ -56,6 +56,7 @@ std::optional<Event> Leg::next_event() {
       if (!events_.rest().empty()) return Event{std::string(events_.rest())};
     }
     if (!event || is_complete_) return event;
+    inspect(event->data);
     gather_usage(event->data, transit_.counts);
     if (!transit_.ttft_ms && event->has_output()) transit_.ttft_ms = milliseconds_since(started_);
     has_finish_ |= event->ends_choice();
@@ -70,7 +71,9 @@ std::optional<Event> Leg::next_event() {
 std::string Leg::next_bytes() {
   std::string bytes = guarded([&] { return stream_->read(); });
   if (witness_ != nullptr && transit_.unread.size() < kMaxBodyBytes) transit_.unread += bytes;
-  if (bytes.empty()) end();
+  if (!bytes.empty()) return bytes;
+  if (inspector_) inspect(Json::parse(transit_.unread, nullptr, false));
+  end();
   return bytes;
 }
 
@@ -82,6 +85,10 @@ std::string Leg::all_bytes() {
       guarded([] { throw NetworkError("its reply is over {}", format_size(kMaxBodyBytes)); });
   }
   return all;
+}
+
+void Leg::inspect(const Json& reply) {
+  if (inspector_ && inspector_(reply)) transit_.ends_in_passing = false;
 }
 
 void Leg::end() {
@@ -109,9 +116,11 @@ HttpResponse Leg::relay(const std::shared_ptr<Leg>& leg, bool hides_usage) {
   HttpResponse response = leg->head();
   const std::string length = header_value(leg->stream_->headers(), "content-length");
   const bool has_none = leg->is_head_ || response.status == 204 || response.status == 304;
-  // A short reply is read first, so that a failure can still have a status.
-  if (has_none || (!leg->transit_.is_events && !length.empty() &&
-                   std::strtoull(length.c_str(), nullptr, 10) <= kLongestWhole)) {
+  // A short reply is read first, so that a failure can still have a status. An inspector must see
+  // a reply before the client does.
+  const bool is_short =
+      !length.empty() && std::strtoull(length.c_str(), nullptr, 10) <= kLongestWhole;
+  if (has_none || (!leg->transit_.is_events && (is_short || leg->inspector_))) {
     response.relayed = leg->all_bytes();
   } else if (!leg->has_events_) {
     response.stream = [leg](const HttpResponse::Send& send) {

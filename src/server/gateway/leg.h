@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +25,12 @@ class Leg {
   /// Whether it is to be read by `next_event`, and else by the two after that.
   bool has_events() const { return has_events_; }
 
+  /// `inspector` will see each event's data, or the JSON of a whole reply, before that is returned.
+  /// It returns true if the next request will keep the volatile values that end this one.
+  void inspect_with(std::function<bool(const Json&)> inspector) {
+    inspector_ = std::move(inspector);
+  }
+
   /// None at the end.
   std::optional<Event> next_event();
   /// Empty at the end.
@@ -38,6 +45,7 @@ class Leg {
  private:
   template <class Step>
   auto guarded(Step step);
+  void inspect(const Json& reply);
   void end();
   void conclude();
 
@@ -49,6 +57,7 @@ class Leg {
   std::unique_ptr<HttpStream> stream_;
   bool has_events_ = false;
   EventReader events_;
+  std::function<bool(const Json&)> inspector_;
   // Whether the end of a choice has come, the last event, and the last byte.
   bool has_finish_ = false;
   bool is_complete_ = false;

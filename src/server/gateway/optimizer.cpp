@@ -7,6 +7,17 @@
 #include "server/access.h"
 
 namespace reprise {
+namespace {
+
+// The planner cannot see a thread's history. A marker at the end reads it, and extends it.
+std::vector<PlannedMarker> continuation_markers(const PromptShape& shape, int64_t seconds) {
+  for (size_t at = shape.blocks.size(); shape.markers == 0 && at-- > 0;) {
+    if (shape.blocks[at].can_mark) return {{at, seconds}};
+  }
+  return {};
+}
+
+}  // namespace
 
 void Optimizer::optimize(const Context& context, Json& body) {
   const Api api = context.api;
@@ -21,7 +32,9 @@ void Optimizer::optimize(const Context& context, Json& body) {
   if (rules.most_markers == 0) return;
   const PromptShape shape = shape_of(api, context.model, body);
   std::vector<PlannedMarker> markers;
-  {
+  if (continues_thread(body)) {
+    markers = continuation_markers(shape, rules.seconds);
+  } else {
     const std::scoped_lock lock(mutex_);
     markers = planner_.plan(rules, context.account, shape, context.ends_in_passing, context.now_ms);
   }

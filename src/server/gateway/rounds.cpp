@@ -1,16 +1,20 @@
 #include "server/gateway/rounds.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <utility>
 
+#include "base/digest.h"
 #include "base/text.h"
+#include "compose/skill_snapshot.h"
 #include "protocol/any_prompt.h"
 #include "protocol/caches.h"
 #include "protocol/gemini_request.h"
 #include "protocol/layout_field.h"
 #include "protocol/responses_request.h"
 #include "protocol/upstream/blocks.h"
+#include "protocol/upstream/thinking.h"
 #include "server/gateway/auditor.h"
 
 namespace reprise {
@@ -29,7 +33,7 @@ std::string forced_name(const Json& body) {
 // With all that the cache depends on, and without what would keep the reply from being plain text.
 void ask_for_plain_text(Api api, Json& body) {
   for (const char* key : {"stream", "stream_options", "n", "stop", "stop_sequences",
-                          "response_format", "output_format", "toolConfig", "background"})
+                          "response_format", "output_format", "toolConfig", "background", "thread"})
     body.erase(key);
   for (const char* key : {"text", "output_config"}) {
     if (member(body, key).is_object()) body[key].erase("format");
@@ -48,6 +52,29 @@ void ask_for_plain_text(Api api, Json& body) {
     body.erase("tool_choice");
   if ((api == Api::kChat || api == Api::kResponses) && !member(body, "tools").empty())
     body["tool_choice"] = no_call(api);
+}
+
+// A continuation may not have a system prompt or tools, and what starts it may have to be results.
+// So the request's Skills and sources go with its last input.
+void lay_out_as_continuation(Conversation& conversation, LayoutOptions& layout) {
+  layout.router = false;
+  layout.compaction.threshold = 0;
+  const auto inputs = std::views::reverse(conversation.messages);
+  const auto last = std::ranges::find_if(
+      inputs, [](const Message& message) { return message.role != Role::kAssistant; });
+  Extras& given = conversation.extras;
+  conversation.handle_messages = 0;
+  if (last == inputs.end()) return;
+  if (last->extras.path.empty()) last->extras.path = given.path;
+  std::ranges::move(std::exchange(given.skills, {}), std::back_inserter(last->extras.skills));
+  std::ranges::move(std::exchange(given.documents, {}), std::back_inserter(last->extras.documents));
+}
+
+bool has_named_skills(const compose::SkillSet& set, const Extras& extras) {
+  return std::ranges::all_of(extras.skills, [&](const std::string& name) {
+    const compose::Skill* skill = set.find(name);
+    return skill != nullptr && !(skill->file.empty() && skill->body.empty());
+  });
 }
 
 Json reply_json(Leg& leg) {
@@ -70,13 +97,18 @@ Request Rounds::read(Api api, Json& body) {
   if (caches::read_handle_id(fields) || gemini::either(fields, "cachedContent"))
     conversation.handle_messages = 0;
 
+  // Such a model takes no start of a reply, so this is a turn that the provider has paused. It must
+  // keep the tools that it had.
+  if (api == Api::kMessages && binds_thinking(model_of("", body))) conversation.continues = false;
+
   // We cannot go on from several replies, one that is begun, or one that the provider adds to a
   // conversation of its own.
-  const bool has_rounds = api != Api::kGemini && !conversation.continues &&
-                          member_or<Json>(body, "n", 1) == 1 &&
-                          member(body, "background") != true && !fields["conversation"];
+  const bool has_rounds =
+      api != Api::kGemini && !conversation.continues && member_or<Json>(body, "n", 1) == 1 &&
+      member(body, "background") != true && !fields["conversation"] && !fields["thread"];
   request.layout.skill_tool &= has_rounds;
   request.layout.router &= has_rounds || has_own_fields(api, body);
+  if (continues_thread(body)) lay_out_as_continuation(conversation, request.layout);
   if (api == Api::kChat && has_rounds) {
     if (const std::string name = forced_name(body); !name.empty())
       request.tool_choice.names = {name};
@@ -97,22 +129,50 @@ Rounds::Rounds(Api api, std::string id, Json body, const Request& request,
       id_(std::move(id)),
       model_(model_of("", body)),
       stores_(member(body, "store") != false),
+      continues_thread_(continues_thread(body)),
       dispatch_(std::move(dispatch)),
       dispatcher_(request.conversation()->tools),
       memory_(std::move(memory)),
-      composition_(request, std::move(settings), memory_),
+      thinking_(memory_, model_),
+      composition_(request, with_skills_as_seen(std::move(settings), body, *request.conversation()),
+                   memory_),
       rewriter_(api, std::move(body), *request.conversation()) {
   for (const compose::Moved& moved : std::views::reverse(composition_.moved()))
     rewriter_.remove_text(moved.path, moved.offset, moved.text);
+  if (api == Api::kMessages) rewriter_.add_text_as_blocks();
 }
 
-Json Rounds::written(const Conversation& laid_out) const {
-  Json body = rewriter_.write(laid_out);
+// An edit to a Skill would invalidate a conversation's thinking, so the conversation keeps the
+// Skills that it has seen. It gives them up only where the client names one that is not among them.
+compose::Settings Rounds::with_skills_as_seen(compose::Settings settings, const Json& body,
+                                              const Conversation& conversation) {
+  const std::optional<ThinkingGuard::Binding> newest =
+      api_ == Api::kMessages ? thinking_.newest_binding(body) : std::nullopt;
+  if (!newest) return settings;
+  auto seen = compose::restore_skills(memory_, newest->skills, settings.skills);
+  const auto is_served = [&](const Extras& extras) { return has_named_skills(*seen, extras); };
+  if (is_served(conversation.extras) &&
+      std::ranges::all_of(conversation.messages, is_served, &Message::extras))
+    settings.skills = std::move(seen);
+  return settings;
+}
+
+Rounds::Written Rounds::written(Conversation laid_out) {
+  // In Messages, the thinking decides where volatile values go.
+  const std::string values = api_ == Api::kMessages ? laid_out.drop_passing() : "";
+  Written result{rewriter_.write(laid_out), {.ends_in_values = laid_out.passing > 0}};
+  std::string other_changes = composition_.moved().empty() ? "" : "stabilized";
   for (const Tool& tool : laid_out.tools) {
-    if (composition_.is_own({.name = tool.name})) add_listed_tool(api_, tool, body);
+    if (!composition_.is_own({.name = tool.name})) continue;
+    add_listed_tool(api_, tool, result.body);
+    other_changes += dump_json(tool_definition(tool));
   }
-  dispatcher_.wrap(body);
-  return body;
+  dispatcher_.wrap(result.body);
+  if (api_ != Api::kMessages) return result;
+  std::string seed = other_changes.empty() ? "" : sha256_hex(other_changes);
+  result.thinking =
+      thinking_.prepare(result.body, rewriter_.layout_digests(laid_out, std::move(seed)), values);
+  return result;
 }
 
 compose::Summarizer Rounds::summarizer() {
@@ -120,14 +180,14 @@ compose::Summarizer Rounds::summarizer() {
   return {
       model_, kAnyContext,
       [this](const Conversation& prompt) {
-        return estimated_tokens(shape_of(api_, "", written(prompt)));
+        return estimated_tokens(shape_of(api_, "", written(prompt).body));
       },
       [this](Conversation prompt, size_t most) { return write_summary(std::move(prompt), most); }};
 }
 
 Json Rounds::first_body() {
   composition_.recall_summary(summarizer());
-  return written(*composition_.next_request().conversation());
+  return written(*composition_.next_request().conversation()).body;
 }
 
 HttpResponse Rounds::answer() try {
@@ -163,7 +223,7 @@ std::string Rounds::write_summary(Conversation conversation, size_t most) {
   conversation.continues = false;
   conversation.messages.back().content +=
       fmt::format(" Call no tool, and write at most {} words.", most / 2);
-  Json body = written(conversation);
+  Json body = written(std::move(conversation)).body;
   ask_for_plain_text(api_, body);
   const Sent sent = dispatch_({.body = std::move(body),
                                .layout = {{"summary_for", id_}},
@@ -187,13 +247,19 @@ std::string Rounds::write_summary(Conversation conversation, size_t most) {
 
 Rounds::Sent Rounds::next_round(bool is_read) {
   const Request request = composition_.next_request();
-  Json body = written(*request.conversation());
+  auto [body, thinking] = written(*request.conversation());
   if (rounds_ > 0 && composition_.is_own({.name = forced_name(body)})) body.erase("tool_choice");
   if (rounds_ == compose::kMostRounds) body["tool_choice"] = no_call(api_);
   Json layout = composition_.report();
   if (rounds_ > 0) layout["round_of"] = id_;
-  return dispatch_({std::move(body), request.conversation()->passing > 0, std::move(layout),
-                    rounds_++ == 0, is_read, false, request.blend.has_value()});
+  if (thinking.dropped_blocks > 0) layout["dropped_thinking"] = thinking.dropped_blocks;
+  // A continuation does not show all that its thinking follows.
+  const bool records = api_ == Api::kMessages && !continues_thread_;
+  Sent sent = dispatch_({std::move(body), thinking.ends_in_values, std::move(layout),
+                         rounds_++ == 0, is_read || records, false, request.blend.has_value()});
+  if (records)
+    sent.leg->inspect_with(thinking_.recorder(thinking.next, composition_.skills_saver()));
+  return sent;
 }
 
 std::unique_ptr<Splicer> Rounds::new_splicer() const {

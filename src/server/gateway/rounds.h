@@ -10,6 +10,7 @@
 #include "protocol/upstream/rewrite.h"
 #include "protocol/upstream/splicer.h"
 #include "server/gateway/leg.h"
+#include "server/gateway/thinking_guard.h"
 
 namespace reprise {
 
@@ -58,7 +59,14 @@ class Rounds : public std::enable_shared_from_this<Rounds> {
     std::shared_ptr<Leg> leg;
   };
 
-  Json written(const Conversation& laid_out) const;
+  struct Written {
+    Json body;
+    ThinkingGuard::Outcome thinking;
+  };
+
+  compose::Settings with_skills_as_seen(compose::Settings settings, const Json& body,
+                                        const Conversation& conversation);
+  Written written(Conversation laid_out);
   compose::Summarizer summarizer();
   std::string write_summary(Conversation conversation, size_t most);
   Sent next_round(bool is_read);
@@ -73,9 +81,11 @@ class Rounds : public std::enable_shared_from_this<Rounds> {
   std::string id_;
   std::string model_;
   bool stores_;
+  bool continues_thread_;
   Dispatch dispatch_;
   Dispatcher dispatcher_;
   compose::Memory memory_;
+  ThinkingGuard thinking_;
   compose::Composition composition_;
   Rewriter rewriter_;
   std::unique_ptr<Splicer> splicer_;
