@@ -2,6 +2,7 @@
 #   kubectl create secret generic reprise --from-file=keys \
 #     --from-literal=valkey=$(openssl rand -hex 16) --from-literal=router=$(openssl rand -hex 16)
 # `keys` is a file for --keys-file. Clients use the service reprise-gateway, with one of those keys.
+# After changing it, send SIGHUP to the workers and the gateway once their mounted copies have changed.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: reprise-valkey}

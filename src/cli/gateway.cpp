@@ -6,14 +6,13 @@ namespace reprise {
 
 void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
                  const ModelOptions& model) {
-  HttpServer server(listening.host, listening.port, Access(listening.access, listening.host));
+  Service service(listening);
+  HttpServer& server = service.server();
   const Gateway gateway(server, options, model.cache_folder(), listening.composing,
                         listening.observing(), listening.answering());
   if (gateway.upstream_url().ends_with("/v1"))
     spdlog::warn("--upstream ends in /v1, so leave that out of your clients' base URL");
-  listen_until_stopped(server, listening,
-                       fmt::format("forwarding to {} at {}", gateway.upstream_url(), server.url()),
-                       [] {});
+  service.run(fmt::format("forwarding to {} at {}", gateway.upstream_url(), server.url()), [] {});
 }
 
 }  // namespace reprise

@@ -5,7 +5,7 @@
 
 namespace reprise {
 
-/// Runs until SIGINT or SIGTERM. Of `model`, only the cache folder counts.
+/// Runs until a signal stops it. Of `model`, only the cache folder counts.
 void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
                  const ModelOptions& model);
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "answers/answer_cache.h"
 #include "server/composer.h"
@@ -32,10 +33,30 @@ struct ListenOptions {
   std::optional<answers::Options> answering() const;
 };
 
-/// Opens the server, logs `ready`, and returns once it is closed again. SIGTERM lets open requests
-/// finish first, and SIGINT or a second signal does not. `stop` is called to end those that are
-/// left and to store the cache, for which SIGTERM waits too.
-void listen_until_stopped(HttpServer& server, const ListenOptions& options,
-                          const std::string& ready, const std::function<void()>& stop);
+/// A process's one HTTP server, its keys, and the signals that steer them.
+class Service {
+ public:
+  /// Listens at once. From now on, SIGHUP does not kill a server that has a keys file. Throws
+  /// Error.
+  explicit Service(const ListenOptions& options);
+
+  HttpServer& server() { return server_; }
+  std::vector<std::string> tenants() const { return access_.tenants(); }
+
+  /// Opens the server, logs `ready`, and returns once it is closed again. SIGTERM lets open
+  /// requests finish first, and SIGINT, a closed terminal or a second signal does not. `stop` is
+  /// called to end those that are left and to store the cache, for which SIGTERM waits too.
+  void run(const std::string& ready, const std::function<void()>& stop);
+
+ private:
+  int next_stop_signal(int patience_ms);
+  void reload_keys();
+
+  std::string keys_file_;
+  int drain_seconds_;
+  bool had_terminal_;
+  Access access_;
+  HttpServer server_;
+};
 
 }  // namespace reprise

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "engine/choice.h"
 #include "model/source.h"
+#include "server/router_guard.h"
 #include "server/routes.h"
 #include "server/skill_warmer.h"
 #include "server/worker_routes.h"
@@ -96,8 +97,8 @@ fs::path ModelOptions::locate() const {
 void serve(const ServeOptions& options) {
   // First, so that a port in use is reported before a long download.
   const ListenOptions& listening = options.listening;
-  const Access access(listening.access, listening.host);
-  HttpServer server(listening.host, listening.port, access);
+  Service service(listening);
+  HttpServer& server = service.server();
   const ObserverOptions observing = listening.observing();
   const std::optional<answers::Options> answering = listening.answering();
   std::optional<remote::Valkey> valkey;
@@ -116,7 +117,7 @@ void serve(const ServeOptions& options) {
   const std::optional<disk::Settings> disk =
       reuses ? plan_disk(options, model, engine) : std::nullopt;
   const size_t pin_pages =
-      budget.pin_pages(engine.page, options.pin_bytes, access.tenants().size());
+      budget.pin_pages(engine.page, options.pin_bytes, service.tenants().size());
   spdlog::info("model: {}", model.file.path().string());
   log_budget(chosen, budget, reuses);
   if (disk)
@@ -147,12 +148,12 @@ void serve(const ServeOptions& options) {
                    : fmt::format("reasoning in {}", format.reasoning.open));
   const Routes routes(server, local, options.model.cache_folder());
   add_worker_routes(server, local, options.public_load);
+  if (!options.allow_bare_router) server.screen_with(refuse_bare_router);
   std::optional<SkillWarmer> warmer;
   if (reuses && !listening.composing.skills.empty())
-    warmer.emplace(local, access.tenants(), budget.cache_pages * engine.page.tokens / 2);
-  listen_until_stopped(server, listening,
-                       fmt::format("serving {} at {}/v1", local.name, server.url()),
-                       [&] { runtime.stop(); });
+    warmer.emplace(local, service.tenants(), budget.cache_pages * engine.page.tokens / 2);
+  service.run(fmt::format("serving {} at {}/v1", local.name, server.url()),
+              [&] { runtime.stop(); });
 }
 
 }  // namespace reprise

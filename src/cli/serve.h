@@ -24,6 +24,7 @@ struct ServeOptions {
   ModelOptions model;
   ListenOptions listening;
   bool public_load = false;
+  bool allow_bare_router = false;
   std::string engine_name = "auto";
   EngineOptions engine;
   std::optional<size_t> disk_bytes;
@@ -40,7 +41,7 @@ struct ServeOptions {
   std::optional<int64_t> template_time;
 };
 
-/// Serves until SIGINT or SIGTERM.
+/// Serves until a signal stops it.
 void serve(const ServeOptions& options);
 
 }  // namespace reprise

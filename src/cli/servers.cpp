@@ -75,7 +75,8 @@ void add_listening(CLI::App& command, ListenOptions& options) {
       ->allow_extra_args(false)
       ->type_name("KEY");
   command
-      .add_option("--keys-file", options.access.keys_file, "Lines of a tenant's name and its keys")
+      .add_option("--keys-file", options.access.keys_file,
+                  "Lines of a tenant's name and its keys; SIGHUP reloads it")
       ->check(CLI::ExistingFile);
   command
       .add_option("--admin-key", options.access.admin_key, "A key that sees every tenant's totals")
@@ -123,6 +124,8 @@ void add_serve(CLI::App& app) {
       ->type_name("URL");
   command.add_flag("--public-load", options->public_load,
                    "Let routers read the server's load with no key");
+  command.add_flag("--allow-bare-router", options->allow_bare_router,
+                   "Answer SGLang's router with no gateway before it, which loses cache_salt");
   add_size(command, "--cache-pins", options->pin_bytes,
            "Memory that each tenant's handles and markers may pin [its share of half the cache]");
   command.add_flag("--no-prefix-cache", options->no_prefix_cache,

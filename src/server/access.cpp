@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <set>
-#include <sstream>
+#include <utility>
 
 #include "base/digest.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/text.h"
+#include "server/keys_file.h"
 
 namespace reprise {
 namespace {
@@ -42,17 +42,12 @@ std::string_view bearer_token(std::string_view authorization) {
 }  // namespace
 
 Access::Access(const AccessOptions& options, const std::string& host)
-    : allows_any_name_(options.allow_no_key) {
-  for (const std::string& key : options.keys)
-    add_key(trim(key), "key " + sha256_hex(trim(key)), "--api-key");
-  if (!options.keys_file.empty()) read_keys_file(options.keys_file);
-  if (!options.admin_key.empty()) {
-    admin_digest_ = sha256_hex(trim(options.admin_key));
-    // By itself it locks nobody out.
-    if (!tenants_.empty() && !tenants_.contains(admin_digest_))
-      add_key(trim(options.admin_key), kAdmin, "--admin-key");
-  }
-  if (tenants_.empty() && !options.allow_no_key && !is_loopback(host)) {
+    : options_(options),
+      // By itself, the admin's key locks nobody out.
+      needs_key_(!options.keys.empty() || !options.keys_file.empty()),
+      admin_digest_(options.admin_key.empty() ? "" : sha256_hex(trim(options.admin_key))),
+      tenants_(read_tenants(false)) {
+  if (!needs_key_ && !options.allow_no_key && !is_loopback(host)) {
     throw Error(
         "--host {} would let anyone on the network in; add --api-key, or --allow-no-key if you "
         "mean that",
@@ -60,37 +55,55 @@ Access::Access(const AccessOptions& options, const std::string& host)
   }
 }
 
-void Access::add_key(std::string_view key, const std::string& tenant, const std::string& where) {
-  if (key.empty() || std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; })) {
-    throw Error("{}: a key must be one or more ASCII characters, with no spaces", where);
+Access::Tenants Access::read_tenants(bool may_revoke_all) const {
+  Tenants tenants;
+  const auto add = [&](std::string_view key, const std::string& tenant, const std::string& where) {
+    if (key.empty() || std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; }))
+      throw Error("{}: a key must be one or more ASCII characters, with no spaces", where);
+    if (tenants.try_emplace(sha256_hex(key), tenant).first->second != tenant)
+      throw Error("{}: a key there belongs to another tenant already", where);
+  };
+  for (const std::string& key : options_.keys)
+    add(trim(key), "key " + sha256_hex(trim(key)), "--api-key");
+  if (!options_.keys_file.empty()) {
+    const std::vector<KeyEntry> entries = read_keys_file(options_.keys_file);
+    if (entries.empty() && !may_revoke_all) throw Error("{} has no keys", options_.keys_file);
+    for (const KeyEntry& entry : entries) add(entry.key, "name " + entry.tenant, entry.where);
   }
-  if (tenants_.try_emplace(sha256_hex(key), tenant).first->second != tenant) {
-    throw Error("{}: a key there belongs to another tenant already", where);
-  }
+  if (needs_key_ && !admin_digest_.empty() && !tenants.contains(admin_digest_))
+    add(trim(options_.admin_key), kAdmin, "--admin-key");
+  return tenants;
 }
 
-void Access::read_keys_file(const std::string& path) {
-  std::istringstream lines(std::string(without_byte_order_mark(MappedFile(path).text())));
-  size_t keys = 0;
-  size_t number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    const std::string where = fmt::format("{} line {}", path, ++number);
-    if (trim(line).find('\r') != std::string_view::npos)
-      throw Error("{}: lines must end in LF or CRLF", where);
-    std::istringstream words(line);
-    std::string name;
-    if (!(words >> name) || name.starts_with('#')) continue;
-    const size_t before = keys;
-    for (std::string key; words >> key && !key.starts_with('#'); ++keys)
-      add_key(key, "name " + name, where);
-    if (keys == before) throw Error("{}: write a tenant's name, a space and its key", where);
+size_t Access::reload() {
+  Tenants tenants = read_tenants(true);
+  const std::scoped_lock lock(mutex_);
+  tenants_ = std::move(tenants);
+  ++reloads_;
+  return tenants_.size();
+}
+
+std::optional<std::string> Access::find_tenant(const Caller& caller) const {
+  for (const std::string_view key : {bearer_token(caller.authorization), trim(caller.api_key)}) {
+    const std::string digest = sha256_hex(key);
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = tenants_.find(digest); known != tenants_.end()) return known->second;
   }
-  // Serving with no key would be the opposite of what was asked.
-  if (keys == 0) throw Error("{} has no keys", path);
+  return std::nullopt;
+}
+
+std::function<bool()> Access::revocation_test(Caller caller, std::string tenant) const {
+  return [this, caller = std::move(caller), tenant = std::move(tenant), checked = uint64_t{0},
+          is_revoked = false]() mutable {
+    if (const uint64_t reloads = reloads_; std::exchange(checked, reloads) != reloads)
+      is_revoked |= find_tenant(caller) != tenant;
+    return is_revoked;
+  };
 }
 
 std::vector<std::string> Access::tenants() const {
   std::set<std::string> names;
+  const std::scoped_lock lock(mutex_);
   for (const auto& [key, tenant] : tenants_) names.insert(tenant);
   names.erase(kAdmin);
   if (names.empty()) names.emplace();
@@ -104,18 +117,15 @@ bool Access::is_admin(const Caller& caller) const {
 }
 
 std::string Access::tenant_of(const Caller& caller) const {
-  if (!tenants_.empty()) {
-    for (const std::string_view key : {bearer_token(caller.authorization), trim(caller.api_key)}) {
-      if (const auto known = tenants_.find(sha256_hex(key)); known != tenants_.end())
-        return known->second;
-    }
+  if (needs_key_) {
+    if (std::optional<std::string> tenant = find_tenant(caller)) return std::move(*tenant);
     const bool has_none = caller.authorization.empty() && caller.api_key.empty();
     throw RequestError(
         Fault::kUnauthenticated, "", "{}; send it as '{}'",
         has_none ? "this server needs an API key" : "the API key is not one of this server's",
         caller.key_form);
   }
-  if (!allows_any_name_ && !is_own_name(caller.host)) {
+  if (!options_.allow_no_key && !is_own_name(caller.host)) {
     throw RequestError(
         Fault::kForbidden, "",
         "with no --api-key or --allow-no-key, this server does not answer to the name {}",

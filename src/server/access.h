@@ -1,5 +1,10 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -34,22 +39,34 @@ class Access {
   /// network with no key. No message shows a key.
   Access(const AccessOptions& options, const std::string& host);
 
+  /// Reads the keys file again, and returns the number of keys. Throws Error as the constructor
+  /// does, and then changes nothing.
+  size_t reload();
+
   /// Throws RequestError if the caller is not let in. With no keys, all callers are one tenant.
   std::string tenant_of(const Caller& caller) const;
 
   bool is_admin(const Caller& caller) const;
 
+  /// A cheap test, for one thread, of whether a reload has taken `tenant` from a caller.
+  std::function<bool()> revocation_test(Caller caller, std::string tenant) const;
+
   /// At least one. The admin is not among them.
   std::vector<std::string> tenants() const;
 
  private:
-  void add_key(std::string_view key, const std::string& tenant, const std::string& where);
-  void read_keys_file(const std::string& path);
-
   // By the key's digest, so that the time of a lookup tells nothing about any key.
-  std::unordered_map<std::string, std::string> tenants_;
+  using Tenants = std::unordered_map<std::string, std::string>;
+
+  Tenants read_tenants(bool may_revoke_all) const;
+  std::optional<std::string> find_tenant(const Caller& caller) const;
+
+  AccessOptions options_;
+  bool needs_key_;
   std::string admin_digest_;
-  bool allows_any_name_;
+  mutable std::mutex mutex_;
+  Tenants tenants_;
+  std::atomic<uint64_t> reloads_ = 0;
 };
 
 /// A tenant's name as the ledger has it, from which no key can be told.

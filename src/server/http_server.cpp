@@ -45,12 +45,23 @@ constexpr size_t kMaxDrainedBytes = size_t{1} << 30U;
 // The library's pool can leave a new connection queued behind one that only idles.
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
+  // If `push_back` threw, the listener would wait in the future's destructor.
+  ThreadPerConnection() { connections_.reserve(kMaxConnections); }
+
   bool enqueue(std::function<void()> serve) override {
     std::erase_if(connections_, [](const std::future<void>& connection) {
       return connection.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
     if (connections_.size() == kMaxConnections) return false;
-    connections_.push_back(std::async(std::launch::async, std::move(serve)));
+    try {
+      connections_.push_back(std::async(std::launch::async, std::move(serve)));
+    } catch (const std::exception& error) {
+      if (!std::exchange(is_refusing_, true))
+        spdlog::warn("connections past {} are refused, because no thread can be started: {}",
+                     connections_.size(), error.what());
+      return false;
+    }
+    is_refusing_ = false;
     return true;
   }
 
@@ -58,6 +69,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
 
  private:
   std::vector<std::future<void>> connections_;  // Each waits for its thread when it is destroyed.
+  bool is_refusing_ = false;
 };
 
 struct Route {
@@ -130,7 +142,8 @@ void set_relayed_headers(httplib::Response& response, const Headers& headers) {
   }
 }
 
-void set_reply(httplib::Response& response, HttpResponse reply) {
+void set_reply(httplib::Response& response, HttpResponse reply,
+               const std::function<bool()>& is_revoked) {
   response.status = reply.status;
   if (reply.relayed) {
     set_relayed_headers(response, reply.headers);
@@ -149,14 +162,15 @@ void set_reply(httplib::Response& response, HttpResponse reply) {
   const std::string type = response.get_header_value("Content-Type", "application/octet-stream");
   response.headers.erase("Content-Type");
   response.set_chunked_content_provider(
-      type, [stream = std::move(reply.stream)](size_t, httplib::DataSink& sink) {
+      type, [stream = std::move(reply.stream), is_revoked](size_t, httplib::DataSink& sink) {
         try {
           stream([&](std::string_view bytes) {
-            return bytes.empty() || sink.write(bytes.data(), bytes.size());
+            return !is_revoked() && (bytes.empty() || sink.write(bytes.data(), bytes.size()));
           });
         } catch (const std::exception&) {
           return false;
         }
+        if (is_revoked()) return false;
         sink.done();
         return true;
       });
@@ -165,7 +179,7 @@ void set_reply(httplib::Response& response, HttpResponse reply) {
 }  // namespace
 
 struct HttpServer::State {
-  explicit State(Access guard) : access(std::move(guard)) {}
+  explicit State(const Access& guard) : access(guard) {}
 
   // Null for a request that is forwarded.
   const Route* find(const httplib::Request& request) const {
@@ -198,7 +212,8 @@ struct HttpServer::State {
     return is_open && forward && !has_route(path, [](const Route&) { return true; });
   }
 
-  void identify(HttpRequest& http) const {
+  // Returns a test of whether the caller's key has been revoked since.
+  std::function<bool()> identify(HttpRequest& http) const {
     const auto header = [&](const char* name) { return header_value(http.headers, name); };
     Caller caller{header("authorization"), header("x-api-key"), header("host"), header("origin")};
     if ((is_forwarded(http.path) && !shares_keys) || !header(kGatewayKeyHeader).empty())
@@ -206,6 +221,7 @@ struct HttpServer::State {
     try {
       http.tenant = access.tenant_of(caller);
       http.is_admin = access.is_admin(caller);
+      return access.revocation_test(caller, http.tenant);
     } catch (const RequestError&) {
       http.is_stranger = true;
       const bool is_public = http.path == "/health" || has_route(http.path, [](const Route& route) {
@@ -213,6 +229,7 @@ struct HttpServer::State {
                              });
       if (!is_public || (http.method != "GET" && http.method != "HEAD")) throw;
     }
+    return [] { return false; };
   }
 
   void serve(const httplib::Request& request, httplib::Response& response,
@@ -223,7 +240,6 @@ struct HttpServer::State {
     HttpRequest ours{.id = random_hex(24),
                      .received = Clock::now(),
                      .path = request.path,
-                     .client_gone = request.is_connection_closed,
                      .headers = take_headers(request),
                      .query = {request.params.begin(), request.params.end()},
                      .method = request.method,
@@ -240,28 +256,36 @@ struct HttpServer::State {
         spdlog::warn("{} refused with {}: {}", ours.id, response.status, dump_json(error.what()));
       }
     };
+    std::function<bool()> is_revoked;
     try {
-      identify(ours);
+      is_revoked = identify(ours);
+      ours.client_gone = [is_revoked, is_closed = request.is_connection_closed] {
+        return is_revoked() || is_closed();
+      };
       const bool forwards = is_forwarded(request.path);
       if (reader != nullptr)
         ours.body = read_body(request, *reader, forwards ? kMaxForwardedBytes : kMaxBodyBytes);
       if (reader != nullptr && !forwards) require_plain_body(ours.headers);
       const Route* route = find(request);
-      set_reply(response, route != nullptr ? route->handler(ours) : forward(ours));
+      if (screen) screen(ours);
+      set_reply(response, route != nullptr ? route->handler(ours) : forward(ours), is_revoked);
     } catch (const RequestError& error) {
-      refuse(error);
+      refuse(error.fault() == Fault::kClientGone && is_revoked()
+                 ? RequestError(Fault::kUnauthenticated, "", "the API key has been revoked")
+                 : error);
     } catch (const std::exception& error) {
       refuse(RequestError(Fault::kInternal, "", "{}", error.what()));
     }
     response.content_provider_resource_releaser_ = [ticket](bool) {};
   }
 
-  Access access;
+  const Access& access;
   httplib::Server server;
   std::string host;
   int port = 0;
   std::vector<Route> routes;
   std::function<HttpResponse(HttpRequest&)> forward;
+  std::function<void(const HttpRequest&)> screen;
   bool shares_keys = false;
   std::atomic<bool> is_open = false;
   std::atomic<bool> is_draining = false;
@@ -269,8 +293,8 @@ struct HttpServer::State {
   std::thread listener;
 };
 
-HttpServer::HttpServer(const std::string& host, int port, Access access)
-    : state_(std::make_unique<State>(std::move(access))) {
+HttpServer::HttpServer(const std::string& host, int port, const Access& access)
+    : state_(std::make_unique<State>(access)) {
   httplib::Server& server = state_->server;
   server.new_task_queue = [] { return new ThreadPerConnection; };
   // The library's default, SO_REUSEPORT, would share a busy port silently.
@@ -332,6 +356,10 @@ std::string HttpServer::url() const {
 
 void HttpServer::route(std::string method, std::string path, Handler handler, bool is_public) {
   state_->routes.push_back({std::move(method), std::move(path), std::move(handler), is_public});
+}
+
+void HttpServer::screen_with(std::function<void(const HttpRequest&)> screen) {
+  state_->screen = std::move(screen);
 }
 
 void HttpServer::forward_the_rest(std::function<HttpResponse(HttpRequest&)> handler,

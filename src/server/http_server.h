@@ -29,7 +29,7 @@ struct HttpRequest {
   std::string path;
   std::string tenant;
   std::string body;
-  /// May be called until the reply has ended.
+  /// Also true once the client's key is revoked. May be called until the reply has ended.
   std::function<bool()> client_gone;
   bool is_admin = false;
   /// It has no right to more than what is public.
@@ -68,8 +68,8 @@ class HttpServer {
   using Handler = std::function<HttpResponse(const HttpRequest& request)>;
 
   /// Listens at once, on any free port if `port` is 0. Throws Error if it cannot. `access` guards
-  /// every route that is not public.
-  HttpServer(const std::string& host, int port, Access access);
+  /// every route that is not public, and must outlive this.
+  HttpServer(const std::string& host, int port, const Access& access);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();
@@ -78,6 +78,8 @@ class HttpServer {
 
   /// A path that ends in `*` takes any rest. Routes are added before `open`.
   void route(std::string method, std::string path, Handler handler, bool is_public = false);
+  /// Is called before any route's handler, and refuses a request by throwing RequestError.
+  void screen_with(std::function<void(const HttpRequest& request)> screen);
   /// For all requests that no route takes. The handler may take from them. Unless the upstream
   /// `shares_keys` with us, ours counts only in its own header.
   void forward_the_rest(std::function<HttpResponse(HttpRequest& request)> handler,

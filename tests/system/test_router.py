@@ -1,7 +1,6 @@
 """Workers behind SGLang's router."""
 
 import functools
-import itertools
 import os
 import signal
 import subprocess
@@ -18,6 +17,7 @@ from workloads import prose, system
 
 EXACT = {"max_tokens": 4, "temperature": 0, "logprobs": True, "top_logprobs": 20}
 SALT = "x-request-id-cache-salt"
+BARE = "--allow-bare-router"
 
 
 def converse(server, kinds, turns=10):
@@ -47,21 +47,30 @@ def least(model, kinds):
         return computed([alone])
 
 
-WAYS = [("cache_aware", True, 1), ("round_robin", False, 1)]
+# By the router's policy and whether there is Valkey: the tokens computed, over one cache's. With
+# neither Valkey nor routing by prefix it is about 2.9, so each of the two must bring it below 2.
+RATIOS = {
+    ("round_robin", False): (2.2, 4),
+    ("round_robin", True): (0.95, 2),
+    ("cache_aware", False): (0.95, 2),
+    ("cache_aware", True): (0.95, 1.5),
+}
+WAYS = [("round_robin", True, 1), ("cache_aware", False, 1)]
 if "ALL_WAYS" in os.environ:
-    WAYS = itertools.product(["cache_aware", "round_robin"], [True, False], [1, 5])
+    WAYS = [(*way, kinds) for way in RATIOS for kinds in (1, 5)]
 
 
-@pytest.mark.parametrize("policy, shares, kinds", [*WAYS])
+@pytest.mark.parametrize("policy, shares, kinds", WAYS)
 def test_four_workers_compute_about_what_one_cache_would(tiny_file, policy, shares, kinds):
     with ExitStack() as stack:
         valkey = stack.enter_context(Valkey()) if shares else None
-        workers = [stack.enter_context(worker(tiny_file, valkey)) for _ in range(4)]
+        workers = [stack.enter_context(worker(tiny_file, valkey, BARE)) for _ in range(4)]
         converse(stack.enter_context(Router(workers, policy)), kinds)
         ratio = computed(workers) / least(tiny_file, kinds)
         print(f"{ratio:.2f}", [server.log.count(" computed=") for server in workers])
-    # A worker that finds fetching slower than computing, on a busy machine, raises it a little.
-    assert ratio < 1.4 if shares else ratio > 1.5 or policy == "cache_aware"
+        assert any(" remote=" in server.log for server in workers) == shares
+    low, high = RATIOS[policy, shares]
+    assert low < ratio < high
 
 
 def test_keys_and_salts_arrive_through_the_router(tiny_file):
@@ -74,7 +83,7 @@ def test_keys_and_salts_arrive_through_the_router(tiny_file):
 
     keys = "--api-key", "a", "--api-key", "b"
     with worker(tiny_file, None, *keys) as one, Router([one]) as router:
-        assert [hit(router, key) for key in "aab"] == [False, True, False]
+        assert [hit(router, key, {SALT: "0"}) for key in "aab"] == [False, True, False]
         for _ in range(12):  # These must not make the router give the worker up.
             with pytest.raises(openai.AuthenticationError):
                 hit(router, "c")
@@ -83,9 +92,8 @@ def test_keys_and_salts_arrive_through_the_router(tiny_file):
         with pytest.raises(openai.BadRequestError, match="differs from the header"):
             hit(one, "a", {SALT: "1"}, extra_body={"cache_salt": "2"})
 
-        # The router drops a salt in the body, which is why a gateway stands before it.
-        assert hit(router, "a", extra_body={"cache_salt": "3"})
         with Gateway(router.url) as gateway:
+            assert [hit(gateway, "a") for _ in range(2)] == [False, True]
             salts = "4", "4", "é 1"
             assert [hit(gateway, "a", extra_body={"cache_salt": s}) for s in salts] == [0, 1, 1]
             headers = {"Authorization": "Bearer a"}
@@ -94,11 +102,28 @@ def test_keys_and_salts_arrive_through_the_router(tiny_file):
             assert cached(gateway.chat(user("Hi"), **fields)) >= handle["tokens"]
 
 
+def test_a_worker_refuses_what_came_through_the_router_and_no_gateway(tiny_file):
+    bodies = {
+        "/v1/chat/completions": {"messages": user("Hi"), "max_tokens": 1},
+        "/v1/completions": {"prompt": "Hi", "max_tokens": 1},
+        "/v1/responses": {"input": "Hi", "max_output_tokens": 1},
+    }
+    json = {"Content-Type": "application/json"}
+    with worker(tiny_file, None) as one, Router([one]) as router, Gateway(router.url) as gateway:
+        for path, body in bodies.items():
+            body |= {"model": "any", "cache_salt": "s"}
+            for stream in False, True:
+                status, reply = router.send(path, body | {"stream": stream}, json)
+                assert status == 400 and "reprise gateway" in reply["error"]["message"]
+            assert gateway.send(path, body, json)[0] == 200
+            assert one.send(path, body, json | {"User-Agent": ""})[0] == 200
+
+
 def test_a_killed_workers_conversation_goes_on_elsewhere_with_the_same_logits(tiny, tiny_file):
     history = system(500) + user("One")
     with ExitStack() as stack:
         valkey = stack.enter_context(Valkey())
-        workers = [stack.enter_context(worker(tiny_file, valkey)) for _ in range(2)]
+        workers = [stack.enter_context(worker(tiny_file, valkey, BARE)) for _ in range(2)]
         router = stack.enter_context(Router(workers))
         first = router.chat(history, **EXACT)
         valkey.await_writes()
@@ -111,22 +136,30 @@ def test_a_killed_workers_conversation_goes_on_elsewhere_with_the_same_logits(ti
     assert cached(cold) == 0 and second.choices[0].logprobs == cold.choices[0].logprobs
 
 
-def test_one_command_starts_a_fleet_and_stops_all_of_it(tiny_file):
+def test_one_command_starts_a_fleet_and_stops_all_of_it(tiny_file, tmp_path):
+    keys = tmp_path / "keys"
+    keys.write_text("team sk-a")
     port = 20000 + free_port() % 10000
     env = os.environ | {"PORT": str(port)}
-    with subprocess.Popen([ROOT / "scripts/fleet", tiny_file, "--api-key", "k"], env=env) as fleet:
+    with subprocess.Popen(
+        [ROOT / "scripts/fleet", tiny_file, "--keys-file", keys], env=env
+    ) as fleet:
         try:
             front = Server.__new__(Server)
             front.url = f"http://127.0.0.1:{port}"
             wait_for(lambda: answers(front.url + "/health") or fleet.poll() is not None, 120)
             body = {"model": "any", "messages": system(200), "max_tokens": 1}
-            json = {"Content-Type": "application/json", "Authorization": "Bearer k"}
+            json = {"Content-Type": "application/json", "Authorization": "Bearer sk-a"}
             hits = []
             for salt in "aab":
                 reply = front.send("/v1/chat/completions", body | {"cache_salt": salt}, json)[1]
                 hits.append(reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 0)
             assert hits == [False, True, False]
             assert front.send("/v1/cache/requests")[0] == 401
+            keys.write_text("team sk-b")
+            fleet.send_signal(signal.SIGHUP)
+            json["Authorization"] = "Bearer sk-b"
+            wait_for(lambda: front.send("/v1/chat/completions", body, json)[0] == 200)
             assert not answers(f"http://127.0.0.1:{port + 2}/workers")
             second = subprocess.run(
                 [ROOT / "scripts/fleet", tiny_file], env=env, capture_output=True
