@@ -92,7 +92,7 @@ spec:
           volumeMounts: [{name: secret, mountPath: /secret}]
         - name: router
           image: reprise
-          command: [python, -m, sglang_router.launch_router, --host, 127.0.0.1, --port, "8002",
+          command: [python, -P, -m, sglang_router.launch_router, --host, 127.0.0.1, --port, "8002",
                     --policy, cache_aware, --balance-abs-threshold, "8", --disable-circuit-breaker,
                     --health-check-interval-secs, "1", --health-failure-threshold, "2",
                     --retry-max-retries, "12", --control-plane-api-keys, "1:admin:admin:$(KEY)",
