@@ -32,6 +32,19 @@ PrefixCache::Lease::~Lease() {
   --root_->leases;
 }
 
+// Holders only get fewer along a path, so pages with equally many are found by binary search.
+double PrefixCache::Lease::shared_pages() const {
+  double shared = 0;
+  for (auto run = nodes_.begin(); run != nodes_.end();) {
+    const size_t holders = (*run)->leases;
+    const auto next = std::partition_point(
+        run, nodes_.end(), [&](const PageNode* page) { return page->leases == holders; });
+    shared += static_cast<double>(next - run) * (1 - (1 / static_cast<double>(holders)));
+    run = next;
+  }
+  return shared;
+}
+
 size_t PrefixCache::Lease::reachable(size_t length) const {
   const PageShape page = cache_.shape();
   const size_t kept = cache_.geometry_.checkpoint_pages(SIZE_MAX);

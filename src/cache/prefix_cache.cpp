@@ -161,6 +161,7 @@ PageList PrefixCache::list(std::string_view suffix, size_t most) const {
 }
 
 PrefixCache::Path PrefixCache::find(Prefix prefix) const {
+  ++lookups_;
   const auto root = roots_.find(prefix.space);
   if (root == roots_.end()) return {};
   TokenSpan tokens = prefix.tokens;

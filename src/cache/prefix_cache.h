@@ -94,6 +94,8 @@ class PrefixCache {
 
   /// Of pages and checkpoints, so far.
   size_t evictions() const { return evictions_; }
+  /// How often a prefix has been looked up in the tree, which takes time by its length.
+  size_t lookups() const { return lookups_; }
 
   const Geometry& geometry() const { return geometry_; }
   const PageShape& shape() const { return geometry_.page; }
@@ -146,6 +148,7 @@ class PrefixCache {
   std::unordered_map<const std::byte*, PageNode> nodes_;
   size_t leased_pages_ = 0;
   size_t evictions_ = 0;
+  mutable size_t lookups_ = 0;
 };
 
 /// A sequence's hold on its pages: none is evicted while it lasts. Positions from `length()` on
@@ -162,6 +165,8 @@ class PrefixCache::Lease {
 
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }
+  /// How many of its pages are other leases' part, if each page is divided among its holders.
+  double shared_pages() const;
 
   /// How much of `length` it could reach now, leaving the pins and room for one checkpoint.
   size_t reachable(size_t length) const;

@@ -54,7 +54,7 @@ void Restore::look_up(size_t limit) {
 bool Restore::start_reading() {
   const PageShape page = cache_.shape();
   const size_t checkpoint_pages = cache_.geometry().checkpoint_pages(found_.resumes);
-  const size_t room = leased_pages() + cache_.available_pages();
+  const size_t room = lease_->pages().size() + cache_.available_pages();
   if (page.pages_for(found_.resumes) + checkpoint_pages > room)
     return try_again((room - std::min(room, checkpoint_pages)) * page.tokens);
 

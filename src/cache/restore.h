@@ -24,8 +24,8 @@ class Restore {
   /// Goes as far as the tier's answers allow. True once there is no more to be had.
   bool advance();
 
-  /// The pages of the prefix that it holds.
-  size_t leased_pages() const { return lease_->pages().size(); }
+  /// Its hold on the prefix. It takes no more pages than the prefix and one checkpoint need.
+  const PrefixCache::Lease& lease() const { return *lease_; }
   /// The longest prefix that had pages there or in RAM.
   size_t seen() const { return seen_; }
 

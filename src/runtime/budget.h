@@ -24,7 +24,7 @@ struct Budget {
   size_t context = 0;
   /// The most guesses that a step verifies, beside one reply's own token.
   size_t draft_tokens = 0;
-  /// How many jobs may wait before `Runtime::check_queue` refuses.
+  /// How many jobs may wait before `Runtime::check_queue` refuses the tenants that have most.
   size_t max_queue = SIZE_MAX;
 };
 

@@ -1,11 +1,11 @@
 // What the scheduler is asked for, and how it answers.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -72,11 +72,12 @@ class Listener {
   virtual void on_end(const Outcome& outcome) = 0;
 
   /// From any thread. The job ends before the next step, and what it has computed stays cached.
-  void cancel() { cancelled_ = true; }
-  bool cancelled() const { return cancelled_; }
+  void cancel() { cancellation_.request_stop(); }
+  bool cancelled() const { return cancellation_.stop_requested(); }
+  std::stop_token cancellation() const { return cancellation_.get_token(); }
 
  private:
-  std::atomic<bool> cancelled_ = false;
+  std::stop_source cancellation_;
 };
 
 struct Job {
@@ -88,7 +89,7 @@ struct Job {
   std::shared_ptr<Listener> listener;
   /// Where the prompt's messages begin, in ascending order. Later prompts tend to leave it there.
   std::vector<size_t> boundaries;
-  /// The jobs of one request have the same one, and take no more than half of the engine's places.
+  /// The jobs of one request have the same one, and take no more than half of the engine's slots.
   const void* request = nullptr;
   /// Its namespace. It shares no state with a job in another.
   std::string space;

@@ -17,7 +17,7 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
     : context_(budget.context),
       draft_tokens_(budget.draft_tokens),
       max_queue_(budget.max_queue),
-      places_(engine.info().max_sequences),
+      slots_(engine.info().max_sequences),
       blends_(engine.info().blends),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
@@ -29,9 +29,13 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
              remote_.get()),
       thread_([this, &engine] { run(engine); }) {}
 
-void Runtime::check_queue(const std::string& /*tenant*/) {
-  const size_t waiting = load().waiting;
-  if (waiting < max_queue_) return;
+void Runtime::check_queue(const std::string& tenant) {
+  const std::scoped_lock lock(mutex_);
+  const size_t waiting = current_load().waiting;
+  const auto own = waiting_.find(tenant);
+  if (waiting < max_queue_ || own == waiting_.end() ||
+      static_cast<size_t>(own->second) * waiting_.size() < max_queue_)
+    return;
   throw RequestError(Fault::kQueueFull, "",
                      "the queue is full, with {} waiting; try again shortly. On the server, "
                      "--max-queue sets its length",
@@ -44,6 +48,7 @@ void Runtime::submit(std::vector<Job> jobs) {
     if (stopping_) {
       job.listener->on_end({.ending = Ending::kCancelled});
     } else {
+      if (!job.ahead) ++waiting_[job.tenant];
       inbox_.push_back(std::move(job));
     }
   }
@@ -58,10 +63,13 @@ void Runtime::pin(Pin pin) {
 
 Runtime::Load Runtime::load() {
   const std::scoped_lock lock(mutex_);
+  return current_load();
+}
+
+Runtime::Load Runtime::current_load() const {
   Load load = load_;
   const size_t arrived = arriving_ + inbox_.size();
-  const size_t starting =
-      std::min(arrived, places_ - std::min(places_, load.running + load.waiting));
+  const size_t starting = std::min(arrived, slots_ - std::min(slots_, load.running + load.waiting));
   load.running += starting;
   load.waiting += arrived - starting;
   load.disk_evictions = disk_ ? disk_->evictions() : 0;
@@ -102,22 +110,33 @@ void Runtime::wake_for_tier() {
   wake_.notify_one();
 }
 
+void Runtime::publish_load(Scheduler& scheduler) {
+  load_ = {.waiting = scheduler.waiting(),
+           .running = scheduler.running(),
+           .used_pages = cache_.used_pages(),
+           .leased_pages = cache_.capacity_pages() - cache_.available_pages(),
+           .capacity_pages = cache_.capacity_pages(),
+           .ram_evictions = cache_.evictions(),
+           .tokens = scheduler.tokens()};
+  arriving_ = 0;
+  for (const auto& [tenant, change] : scheduler.take_queue_changes()) {
+    waiting_[tenant] += change;
+    if (waiting_[tenant] == 0) waiting_.erase(tenant);
+  }
+}
+
 void Runtime::run(Engine& engine) {
   Scheduler scheduler(engine, cache_, context_, draft_tokens_);
   for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
-    load_ = {scheduler.waiting(),     scheduler.running(),
-             cache_.used_pages(),     cache_.capacity_pages() - cache_.available_pages(),
-             cache_.capacity_pages(), cache_.evictions(),
-             scheduler.tokens()};
-    arriving_ = 0;
+    publish_load(scheduler);
     const auto has_news = [&] {
       return stopping_ || tier_answered_ || !inbox_.empty() || !errands_.empty();
     };
     if (scheduler.idle()) {
       wake_.wait(lock, has_news);
     } else if (!computed) {
-      // A job's cancellation comes with no notice.
+      // Neither a job's cancellation nor a tier's deadline wakes the thread.
       wake_.wait_for(lock, std::chrono::milliseconds(20), has_news);
     }
     tier_answered_ = false;

@@ -2,9 +2,11 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -16,6 +18,8 @@
 #include "runtime/job.h"
 
 namespace reprise {
+
+class Scheduler;
 
 Geometry geometry_of(const EngineInfo& engine);
 
@@ -41,7 +45,7 @@ class Runtime {
   bool blends() const { return blends_; }
   const Geometry& geometry() const { return cache_.geometry(); }
 
-  /// Throws RequestError if the queue has no room for a further request of this tenant.
+  /// Throws RequestError if the queue is full and this tenant has its equal share of it or more.
   void check_queue(const std::string& tenant);
   /// The jobs arrive together, in this order.
   void submit(std::vector<Job> jobs);
@@ -49,7 +53,7 @@ class Runtime {
   /// Takes effect before any job that is submitted later.
   void pin(Pin pin);
 
-  /// As of the last step. Newer jobs count as running while the engine has places for them.
+  /// As of the last step. Newer jobs count as running while the engine has slots for them.
   struct Load {
     size_t waiting = 0;
     size_t running = 0;
@@ -57,7 +61,7 @@ class Runtime {
     size_t leased_pages = 0;
     size_t capacity_pages = 0;
     size_t ram_evictions = 0;
-    size_t tokens = 0;  // Of the waiting and the running.
+    size_t tokens = 0;  // Of the waiting and the running jobs.
     size_t disk_evictions = 0;
   };
   Load load();
@@ -72,11 +76,14 @@ class Runtime {
  private:
   void run(Engine& engine);
   void wake_for_tier();
+  // These two need `mutex_` held.
+  Load current_load() const;
+  void publish_load(Scheduler& scheduler);
 
   size_t context_;
   size_t draft_tokens_;
   size_t max_queue_;
-  size_t places_;
+  size_t slots_;
   bool blends_;
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -84,6 +91,8 @@ class Runtime {
   std::vector<std::function<void()>> errands_;  // For the thread, before the jobs.
   Load load_;
   size_t arriving_ = 0;  // Jobs of the step under way that `load_` lacks.
+  // Each tenant's jobs that have no slot, those in the inbox too. No entry is 0.
+  std::map<std::string, ptrdiff_t> waiting_;
   bool tier_answered_ = false;
   bool stopping_ = false;
   std::unique_ptr<disk::Tier> disk_;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <exception>
-#include <iterator>
 #include <utility>
 
 #include "base/clock.h"
+#include "runtime/token_budget.h"
 
 namespace reprise {
 
@@ -13,251 +13,304 @@ Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t 
     : engine_(engine),
       cache_(cache),
       context_(context),
-      draft_tokens_(engine.info().has_context ? 0 : draft_tokens) {}
+      draft_tokens_(engine.info().has_context ? 0 : draft_tokens),
+      queue_(cache, work_, ceil_div(engine.info().max_sequences, 2)),
+      room_(engine, cache) {}
 
 Scheduler::~Scheduler() {
-  running_.splice(running_.end(), waiting_);
-  running_.splice(running_.end(), ahead_);
-  for (Entry& entry : running_) entry.task.end(Ending::kCancelled);
-  retire();
+  for (auto& [arrival, task] : tasks_) {
+    task.task.end(Ending::kCancelled);
+    task.task.finish();
+  }
 }
 
 void Scheduler::add(Job job) {
+  const uint64_t arrival = arrivals_++;
+  const std::string tenant = job.tenant;
+  const std::stop_token cancellation = job.listener->cancellation();
+  ScheduledTask& task =
+      tasks_.try_emplace(arrival, arrival, std::move(job), engine_, cache_, context_).first->second;
+  task.on_cancel.emplace(cancellation, [this, arrival] {
+    const std::scoped_lock lock(cancelled_mutex_);
+    cancelled_.push_back(arrival);
+  });
+  if (!task.task.ahead()) return queue_.add(task, tenant);
+
   constexpr size_t kMostAhead = 16;
-  Entries& entries = job.ahead ? ahead_ : waiting_;
-  entries.push_back({job.request, Task(std::move(job), engine_, cache_, context_), arrivals_++});
-  if (ahead_.size() > kMostAhead) {
-    ahead_.front().task.end(Ending::kCancelled);
-    ahead_.front().task.finish();
-    ahead_.pop_front();
-  }
+  ahead_.push_back(&task);
+  if (ahead_.size() <= kMostAhead) return;
+  ahead_.front()->task.end(Ending::kCancelled);
+  retire(*ahead_.front());
 }
 
 size_t Scheduler::tokens() const {
-  size_t count = 0;
-  for (const Entries* entries : {&waiting_, &running_}) {
-    for (const Entry& entry : *entries) count += entry.task.tokens().size();
-  }
+  size_t count = queue_.tokens();
+  for (const ScheduledTask* task : room_.tasks()) count += task->task.tokens().size();
   return count;
 }
 
 bool Scheduler::step() {
-  retire();
-  bool computed = true;
-  try {
-    put_aside();
-    work_ahead();
-    make_room();
-    admit();
-    share_tokens();
-    computed = compute();
-  } catch (const std::exception& error) {
-    for (Entry& entry : running_) {
-      if (!entry.task.ended()) entry.task.end(Ending::kFailed, error.what());
-    }
-  }
-  retire();
-  return computed;
+  retire_cancelled();
+  make_room();
+  advance_restores();
+  const bool queue_moved = admit();
+  work_ahead();
+  const bool computed = compute();
+  retire_cancelled();
+  return computed || queue_moved;
 }
 
-void Scheduler::retire() {
-  for (Entries* entries : {&waiting_, &running_, &ahead_}) {
-    entries->remove_if([](Entry& entry) {
-      Task& task = entry.task;
-      if (task.cancelled() && !task.ended()) task.end(Ending::kCancelled);
-      if (task.ended()) task.finish();
-      return task.ended();
-    });
+void Scheduler::retire_cancelled() {
+  std::unique_lock lock(cancelled_mutex_);
+  std::vector<uint64_t> arrivals = std::exchange(cancelled_, {});
+  lock.unlock();
+  // The newest go first, or each would let in a further job of its request only to see it go too.
+  std::ranges::sort(arrivals, std::greater());
+  for (const uint64_t arrival : arrivals) {
+    const auto task = tasks_.find(arrival);
+    if (task == tasks_.end()) continue;
+    task->second.task.end(Ending::kCancelled);
+    retire(task->second);
   }
 }
 
-// A task that computes ahead gives way to any other.
-void Scheduler::put_aside() {
-  if (waiting_.size() + running_.size() < 2) return;
-  Entries& entries = running_.empty() ? waiting_ : running_;
-  Task& task = entries.front().task;
-  if (!task.ahead()) return;
-  if (!running_.empty()) task.preempt();
-  task.abandon_restore();
-  ahead_.splice(ahead_.end(), entries, entries.begin());
-}
-
-void Scheduler::work_ahead() {
-  if (ahead_.empty() || !waiting_.empty() || !running_.empty()) return;
-  Task& task = ahead_.back().task;
-  if (cache_.match(task.reusable()).seen == task.reusable().tokens.size()) {
-    task.end(Ending::kStopped);  // Its request came first.
+// Tells the listener of a task that has ended, and destroys the task.
+void Scheduler::retire(ScheduledTask& task) {
+  task.task.finish();
+  if (task.state == ScheduledTask::State::kActive) room_.release(task);
+  if (task.task.ahead()) {
+    std::erase(ahead_, &task);
   } else {
-    waiting_.splice(waiting_.end(), ahead_, std::prev(ahead_.end()));
+    queue_.remove(task);
+  }
+  tasks_.erase(task.arrival);
+}
+
+// Does something for one task. Returns false if that failed or ended the task, which is then gone.
+template <class Action>
+bool Scheduler::attempt(ScheduledTask& task, const Action& action) {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    task.task.end(Ending::kFailed, error.what());
+  }
+  if (!task.task.ended()) return true;
+  retire(task);
+  return false;
+}
+
+// Work ahead gives way to any request. Beyond that, the last step's tokens may need more memory
+// than there is.
+void Scheduler::make_room() {
+  if (waiting() > 0 && running() > 0 && room_.tasks().front()->task.ahead())
+    preempt(*room_.tasks().front());
+  while (room_.is_overcommitted()) preempt(FairShares(room_).victim_of_growth());
+}
+
+// What the task has computed stays cached until others need the pages, and it resumes from what is
+// left.
+void Scheduler::preempt(ScheduledTask& task) {
+  if (attempt(task, [&] { task.task.preempt(); })) requeue(task);
+}
+
+void Scheduler::requeue(ScheduledTask& task) {
+  room_.release(task);
+  if (task.task.ahead()) {
+    task.state = ScheduledTask::State::kAhead;
+    ahead_.push_back(&task);
+  } else {
+    queue_.put_back(task);
   }
 }
 
-// Whether the running tasks have room for all their known tokens. For one that would join them,
-// whether it and those that are restoring have too.
-bool Scheduler::has_room(const Task* joining, const PrefixCache::Match& match) const {
-  const bool has_context = engine_.info().has_context;
-  const auto lacks = [&](const Task& task, size_t tokens, size_t pages) {
-    return has_context ? task.tokens().size() - tokens
-                       : cache_.shape().pages_for(task.tokens().size()) - pages;
-  };
-  size_t needed = 0;
-  size_t tasks = running_.size();
-  for (const Entry& entry : running_)
-    needed += lacks(entry.task, entry.task.computed(), entry.task.leased_pages());
-  if (joining != nullptr) {
-    needed += lacks(*joining, engine_.shared_tokens(joining->reusable().first(match.tokens)),
-                    match.leased_pages);
-    tasks = places_taken() + 1;
-    for (const Entry& entry : waiting_) {
-      if (entry.task.restoring()) needed += lacks(entry.task, 0, entry.task.leased_pages());
+void Scheduler::advance_restores() {
+  for (ScheduledTask* task : std::vector(room_.tasks())) {
+    if (!task->task.restoring()) continue;
+    if (!attempt(*task, [&] { task->task.advance_restore(); }) || task->task.restoring()) continue;
+    queue_.wake_followers(*task, SIZE_MAX);
+    // The cache has changed meanwhile, and with it what the task needs.
+    const Match match = cache_.match(task->task.reusable());
+    if (const auto [leader, position] = find_leader(*task, match.tokens); leader != nullptr) {
+      requeue(*task);
+      queue_.follow(*task, *leader, position);
+    } else if (fits(*task, match)) {
+      activate(*task, match);
+    } else {
+      preempt(*task);
     }
   }
-  if (has_context) return needed <= engine_.free_tokens();
-  // Pins give way only to a task that is alone, and so could not run otherwise.
-  if (tasks == 1) return needed <= cache_.available_pages();
-  needed -= match.pinned_pages;
-  return cache_.spare_pages(needed) == needed;
 }
 
-// When replies outgrow the memory, the newest task goes back to wait. What it has computed stays
-// cached until others need the pages, and it resumes from what is left.
-void Scheduler::make_room() {
-  if (has_room()) return;
-  for (Entry& entry : waiting_) entry.task.abandon_restore();
-  while (!has_room()) {
-    const auto newest = std::prev(running_.end());
-    newest->task.preempt();
-    const auto place = std::ranges::upper_bound(waiting_, newest->arrival, {}, &Entry::arrival);
-    waiting_.splice(place, running_, newest);
-  }
-}
+// Starts waiting tasks, from the tenant that holds least, while they fit. Returns whether any task
+// changed its place.
+bool Scheduler::admit() {
+  // These bound the prompts that a step reads. What is left over is the next step's.
+  constexpr size_t kSpareTries = 32;
+  constexpr size_t kMostBlocked = 8;
+  if (queue_.line().empty()) return false;
+  queue_.refresh_ranks();
 
-// Starts waiting tasks, the longest cached prefix first, while their prompts fit. Each first gets
-// from the tiers what RAM lacks, and others go on meanwhile.
-void Scheduler::admit() {
-  const size_t places = engine_.info().max_sequences;
-  for (Entry& entry : running_) entry.awaited = entry.task.tokens().size();
-  if (running_.size() == places) return;
-
-  std::vector<std::pair<size_t, Entries::iterator>> queue;
-  for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
-    const Task& task = entry->task;
-    const size_t rank =
-        entry->overtakes >= kMaxOvertakes ? SIZE_MAX - 1 : cache_.match(task.reusable()).tokens;
-    queue.emplace_back(task.restoring() ? SIZE_MAX : rank, entry);
-  }
-  std::ranges::stable_sort(queue, std::greater(), [](const auto& queued) { return queued.first; });
-
-  for (const auto& [rank, entry] : queue) {
-    Task& task = entry->task;
-    if (task.restoring() && !task.advance_restore()) continue;
-    if (places_taken() == places) return;
-    const PrefixCache::Match match = cache_.match(task.reusable());
-    if (entry->request != nullptr && 2 * places_taken(entry->request) >= places) continue;
-    if (awaits_prefix(task, match.tokens)) continue;
-    if (!has_room(&task, task.shared_part(match))) {
-      task.abandon_restore();
-      // Nothing starts past a task that does not fit, or small ones would starve a large one.
-      if (rank < SIZE_MAX) return;
+  bool moved = false;
+  std::vector<FairShares::Claim> blocked;
+  for (size_t tries = room_.slots() + kSpareTries; tries > 0; --tries) {
+    const FairShares shares(room_, blocked);
+    const TenantQueue* tenant = shares.next_in(queue_.line());
+    if (tenant == nullptr) break;
+    ScheduledTask& task = WaitingQueue::next_of(*tenant);
+    Match match = cache_.match(task.task.reusable());
+    if (defer(task, match)) {
+      moved = true;
       continue;
     }
-    if (task.begin_restore(match)) continue;
-    for (auto earlier = waiting_.begin(); earlier != entry; ++earlier) ++earlier->overtakes;
-    running_.splice(running_.end(), waiting_, entry);
-    entry->awaited = task.tokens().size();
-    task.start(match);
-  }
-}
-
-// By one request's tasks, or by all.
-size_t Scheduler::places_taken(const void* request) const {
-  const auto counts = [&](const Entry& entry) {
-    return request == nullptr || entry.request == request;
-  };
-  const auto restores = [&](const Entry& entry) { return entry.task.restoring() && counts(entry); };
-  return static_cast<size_t>(std::ranges::count_if(running_, counts) +
-                             std::ranges::count_if(waiting_, restores));
-}
-
-// Whether another task is about to compute or restore tokens that this one needs. Computing them is
-// then hurried.
-bool Scheduler::awaits_prefix(const Task& task, size_t cached) {
-  if (!cache_.reuses()) return false;
-  const auto shared_with = [&](const Task& other) {
-    return task.can_follow(other) ? common_prefix(task.reusable().tokens, other.tokens()) : 0;
-  };
-  for (Entry& other : running_) {
-    if (other.task.decoding()) continue;
-    if (const size_t shared = shared_with(other.task); other.task.promise(shared, cached)) {
-      other.awaited = std::min(other.awaited, shared);
-      return true;
+    const FairShares::Claim claim = shares.claim_of(task, match, queue_.line().size(), work_);
+    if (shares.may_pass_blocked(claim) && clear_room_for(task, claim, match)) {
+      queue_.take(task);
+      activate(task, match);
+      moved = true;
+      continue;
     }
+    // Small tasks would starve a large one. So its own tenant's stay behind it, and once it is
+    // overdue everyone's do.
+    blocked.push_back(claim);
+    if (claim.is_overdue || blocked.size() == kMostBlocked) break;
   }
-  return std::ranges::any_of(waiting_, [&](const Entry& other) {
-    return other.task.restoring() && shared_with(other.task) >= cached + cache_.shape().tokens;
+  return moved;
+}
+
+// Whether a tenant's next task has turned out not to be next: its rank was out of date, or it does
+// better to wait for another task's prefix.
+bool Scheduler::defer(ScheduledTask& task, const Match& match) {
+  WaitingQueue::set_rank(task, match.tokens);
+  if (&WaitingQueue::next_of(*task.tenant) != &task) return true;
+  const auto [leader, position] = find_leader(task, match.tokens);
+  if (leader != nullptr) queue_.follow(task, *leader, position);
+  return leader != nullptr;
+}
+
+// An active task that is about to compute or restore tokens that `task` needs, and where they end.
+std::pair<ScheduledTask*, size_t> Scheduler::find_leader(const ScheduledTask& task, size_t cached) {
+  if (!cache_.reuses()) return {};
+  for (ScheduledTask* other : room_.tasks()) {
+    if (other == &task) continue;
+    if (const size_t position = other->task.promise_to(task.task, cached)) return {other, position};
+  }
+  return {};
+}
+
+// Preempts other tenants' tasks, as far as `claim` allows, until `task` has a slot and fits.
+bool Scheduler::clear_room_for(const ScheduledTask& task, const FairShares::Claim& claim,
+                               Match& match) {
+  while (!room_.has_free_slot() || !fits(task, match)) {
+    ScheduledTask* victim = FairShares(room_).victim_for(claim);
+    if (victim == nullptr) return false;
+    preempt(*victim);
+    match = cache_.match(task.task.reusable());
+  }
+  return true;
+}
+
+bool Scheduler::fits(const ScheduledTask& task, const Match& match) const {
+  return room_.fits(task, task.task.shared_part(match));
+}
+
+// Reserves room for a task that fits. It first gets from the tiers what RAM lacks, and others go on
+// meanwhile.
+void Scheduler::activate(ScheduledTask& task, const Match& match) {
+  // A restore adds to the exact pages, which may take more room than the blended ones that fit.
+  const bool may_restore = !task.task.may_blend() || room_.fits(task, match);
+  room_.reserve(task, match);
+  task.turn_steps = FairShares::turn_steps(task.furthest - std::min(task.furthest, match.tokens));
+  attempt(task, [&] {
+    if (!may_restore || !task.task.begin_restore(match)) task.task.start(match);
   });
 }
 
-// Each decoding task gets its token, and beside them the prefill is kept short. Half of it goes to
-// the oldest task, so none starves, and the rest to those nearest their goal, so a short prompt
-// does not wait for a long one.
-void Scheduler::share_tokens() {
-  std::vector<Entry*> prefilling;
-  for (Entry& entry : running_) {
-    entry.chunk = entry.task.decoding() ? 1 : 0;
-    if (!entry.task.decoding()) prefilling.push_back(&entry);
+void Scheduler::work_ahead() {
+  if (ahead_.empty() || waiting() > 0 || running() > 0) return;
+  ScheduledTask& task = *ahead_.back();
+  const Match match = cache_.match(task.task.reusable());
+  if (match.seen == task.task.reusable().tokens.size()) {
+    task.task.end(Ending::kStopped);  // Its request came first.
+    return retire(task);
   }
-  if (prefilling.empty()) return share_drafts();
-
-  const size_t decoding = running_.size() - prefilling.size();
-  size_t budget = engine_.info().max_step_tokens - decoding;
-  if (decoding > 0 || running_.front().task.ahead())
-    budget = std::min(budget, engine_.info().efficient_tokens);
-  const auto grant = [&](Entry& entry, size_t most) {
-    const size_t tokens = std::min(most, entry.task.longest_slice() - entry.chunk);
-    entry.chunk += tokens;
-    budget -= tokens;
-  };
-  grant(*prefilling.front(), budget / 2);
-  std::ranges::stable_sort(prefilling, {},
-                           [](Entry* entry) { return entry->awaited - entry->task.computed(); });
-  for (Entry* entry : prefilling) grant(*entry, budget);
+  ahead_.pop_back();
+  task.state = ScheduledTask::State::kActive;
+  activate(task, match);
 }
 
-// A step of few tokens waits for memory, so guesses ride along for little. More replies leave less.
-void Scheduler::share_drafts() {
-  size_t spare = draft_tokens_ + 1 - std::min(running_.size(), draft_tokens_ + 1);
-  for (size_t takers = running_.size(); Entry& entry : running_) {
-    if (spare == 0) return;
-    const size_t guesses = entry.task.draft(ceil_div(spare, takers--));
-    entry.chunk += guesses;
-    spare -= guesses;
-  }
-}
-
+// Returns whether there was anything to compute.
 bool Scheduler::compute() {
-  const size_t vocabulary = engine_.info().vocabulary;
-  logits_.resize(std::max(logits_.size(), (running_.size() + draft_tokens_) * vocabulary));
-  std::vector<Task*> tasks;
-  std::vector<Slice> slices;
-  std::span<float> room = logits_;
-  for (Entry& entry : running_) {
-    if (entry.chunk == 0) continue;
-    const size_t size = vocabulary * (entry.task.decoding() ? entry.chunk : 1);
-    slices.push_back(entry.task.slice(entry.chunk, room.first(size)));
-    room = room.subspan(size);
-    tasks.push_back(&entry.task);
+  share_step(room_.tasks(), engine_.info(), draft_tokens_);
+  std::vector<ScheduledTask*> batch;
+  std::vector<ScheduledTask*> isolated;
+  for (ScheduledTask* task : room_.tasks()) {
+    if (task->chunk == 0) continue;
+    (task->task.computed() < task->isolated_until ? isolated : batch).push_back(task);
+    if (task->task.computed() >= task->furthest) work_.tokens += task->chunk;
   }
-  if (slices.empty()) return false;
+  if (batch.empty() && isolated.empty()) return false;
+  ++work_.steps;
+  run_batch(batch);
+  for (ScheduledTask* task : isolated) run_batch({task});
+  return true;
+}
+
+void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
+  const size_t vocabulary = engine_.info().vocabulary;
+  logits_.resize(std::max(logits_.size(), (batch.size() + draft_tokens_) * vocabulary));
+  std::span<float> logits = logits_;
+  std::vector<ScheduledTask*> tasks;
+  std::vector<Slice> slices;
+  bool prefills = false;
+  for (ScheduledTask* task : batch) {
+    const size_t size = vocabulary * (task->task.decoding() ? task->chunk : 1);
+    if (!attempt(*task,
+                 [&] { slices.push_back(task->task.slice(task->chunk, logits.first(size))); }))
+      continue;
+    logits = logits.subspan(size);
+    tasks.push_back(task);
+    prefills |= !task->task.decoding();
+  }
+  if (tasks.empty()) return;
+
   const Clock::time_point start = Clock::now();
-  engine_.step(slices);
+  try {
+    engine_.step(slices);
+  } catch (const std::exception& error) {
+    return isolate(tasks, error.what());
+  }
   const double step_ms = milliseconds_since(start);
   size_t tokens = 0;
   for (const Slice& slice : slices) tokens += slice.deviations.empty() ? slice.size() : 0;
-  if (tokens > 0 && !std::ranges::all_of(tasks, &Task::decoding))
-    cache_.computing().add(tokens, step_ms);
-  for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->advance(slices[i], step_ms);
-  return true;
+  if (tokens > 0 && prefills) cache_.computing().add(tokens, step_ms);
+
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    if (attempt(*tasks[i], [&] { tasks[i]->task.advance(slices[i], step_ms); }))
+      note_progress(*tasks[i]);
+  }
+}
+
+// A step that failed does not say for which task, and may have been done in part. Recurrent state
+// and blends cannot take a slice twice, so each task resumes from the cache, and then is stepped
+// alone. Only one that fails alone ends.
+void Scheduler::isolate(const std::vector<ScheduledTask*>& batch, const char* error) {
+  if (batch.size() == 1) {
+    batch.front()->task.end(Ending::kFailed, error);
+    return retire(*batch.front());
+  }
+  for (ScheduledTask* task : batch) {
+    task->isolated_until = task->task.tokens().size();
+    task->task.discard();
+    requeue(*task);
+  }
+}
+
+void Scheduler::note_progress(ScheduledTask& task) {
+  const size_t computed = task.task.computed();
+  queue_.wake_followers(task, computed);
+  if (computed <= task.furthest) return;
+  task.furthest = computed;
+  if (task.turn_steps > 0) --task.turn_steps;
 }
 
 }  // namespace reprise

@@ -1,23 +1,31 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "cache/prefix_cache.h"
 #include "engine/engine.h"
+#include "runtime/fair_shares.h"
 #include "runtime/job.h"
-#include "runtime/task.h"
+#include "runtime/room.h"
+#include "runtime/scheduled_task.h"
+#include "runtime/waiting_queue.h"
 
 namespace reprise {
 
 /// Continuous batching over one engine and one cache. It has no thread of its own: its owner calls
 /// `step` until it is idle.
+///
+/// It moves tasks between the `WaitingQueue` and the `Room`, as `FairShares` decides, and runs
+/// those in the room. What fails while it works for a task ends that task alone.
 class Scheduler {
  public:
-  /// How many later jobs may start before a waiting one, for having more of their prompt cached.
-  static constexpr size_t kMaxOvertakes = 8;
-
   /// Where the engine computes, in its context or on the cache's pages, there must be room for
   /// `context` tokens, so that any one job can finish. `draft_tokens` is as in `Budget`, and counts
   /// only for an engine without a context, whose logits do not depend on the batch.
@@ -28,48 +36,60 @@ class Scheduler {
   ~Scheduler();
 
   void add(Job job);
-  bool idle() const { return waiting_.empty() && running_.empty() && ahead_.empty(); }
+  bool idle() const { return tasks_.empty(); }
 
-  size_t waiting() const { return waiting_.size(); }
-  size_t running() const { return running_.size(); }
-  /// Of both.
-  size_t tokens() const;
-
-  /// Runs the engine once, on a token of each decoding job and a chunk of prefill. False if there
-  /// was nothing to compute, as when all jobs wait for the disk.
+  /// Runs the engine on a token of each decoding job and a chunk of prefill. False if nothing could
+  /// be done, as when all jobs wait for the disk. Its cost does not grow with the queue.
   bool step();
 
- private:
-  struct Entry {
-    const void* request = nullptr;
-    Task task;
-    size_t arrival = 0;
-    size_t overtakes = 0;
-    size_t awaited = 0;  // The nearest position at which it, or one that waits for it, can go on.
-    size_t chunk = 0;    // Its tokens in this step.
-  };
-  using Entries = std::list<Entry>;
+  size_t waiting() const { return queue_.size(); }
+  /// The jobs that have a slot, those that are still restoring too.
+  size_t running() const { return room_.tasks().size(); }
+  /// Prompt and generated tokens of all waiting and running jobs.
+  size_t tokens() const;
+  /// As `WaitingQueue::take_changes`.
+  std::map<std::string, ptrdiff_t> take_queue_changes() { return queue_.take_changes(); }
 
-  void retire();
-  void put_aside();
-  void work_ahead();
-  bool has_room(const Task* joining = nullptr, const PrefixCache::Match& match = {}) const;
+ private:
+  using Match = PrefixCache::Match;
+
+  void retire_cancelled();
+  void retire(ScheduledTask& task);
+  template <class Action>
+  bool attempt(ScheduledTask& task, const Action& action);
+
   void make_room();
-  void admit();
-  size_t places_taken(const void* request = nullptr) const;
-  bool awaits_prefix(const Task& task, size_t cached);
-  void share_tokens();
-  void share_drafts();
+  void preempt(ScheduledTask& task);
+  void requeue(ScheduledTask& task);
+  void advance_restores();
+  bool admit();
+  bool defer(ScheduledTask& task, const Match& match);
+  std::pair<ScheduledTask*, size_t> find_leader(const ScheduledTask& task, size_t cached);
+  bool clear_room_for(const ScheduledTask& task, const FairShares::Claim& claim, Match& match);
+  bool fits(const ScheduledTask& task, const Match& match) const;
+  void activate(ScheduledTask& task, const Match& match);
+  void work_ahead();
+
   bool compute();
+  void run_batch(const std::vector<ScheduledTask*>& batch);
+  void isolate(const std::vector<ScheduledTask*>& batch, const char* error);
+  void note_progress(ScheduledTask& task);
 
   Engine& engine_;
   PrefixCache& cache_;
   size_t context_;
   size_t draft_tokens_;
-  size_t arrivals_ = 0;
-  Entries waiting_;  // In order of arrival. One that is restoring has a place and room.
-  Entries running_;  // In order of starting.
-  Entries ahead_;    // The newest last. One that is in the other two lists is alone there.
+
+  // Listeners report here, from any thread, so that no step has to ask each of them.
+  std::mutex cancelled_mutex_;
+  std::vector<uint64_t> cancelled_;
+
+  uint64_t arrivals_ = 0;
+  std::map<uint64_t, ScheduledTask> tasks_;  // By arrival.
+  Work work_;
+  WaitingQueue queue_;
+  Room room_;
+  std::deque<ScheduledTask*> ahead_;  // The newest last. One that is active is alone in the room.
   std::vector<float> logits_;
 };
 

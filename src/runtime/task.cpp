@@ -25,11 +25,6 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
 }
 
-bool Task::can_follow(const Task& other) const {
-  return other.space_ == space_ && (!other.is_blended_ || (other.blend_share_ == blend_share_ &&
-                                                           starts_with(tokens_, other.tokens_)));
-}
-
 std::optional<std::string> Task::blend_space() const {
   return blend_share_ ? reprise::blend_space(cache_, {tokens_, space_}, *blend_share_)
                       : std::nullopt;
@@ -40,9 +35,31 @@ PrefixCache::Match Task::shared_part(const PrefixCache::Match& match) const {
   return space ? cache_.match({reusable().tokens, *space}) : match;
 }
 
+const PrefixCache::Lease* Task::lease() const {
+  return restore_ ? &restore_->lease() : lease_.get();
+}
+
 size_t Task::leased_pages() const {
-  if (restore_) return restore_->leased_pages();
-  return lease_ ? lease_->pages().size() : 0;
+  return lease() != nullptr ? lease()->pages().size() : 0;
+}
+
+double Task::shared_pages() const {
+  return lease() != nullptr ? lease()->shared_pages() : 0;
+}
+
+size_t Task::promise_to(const Task& follower, size_t cached) {
+  if (decoding_ || follower.space_ != space_) return 0;
+  // Prompts that share a long cached start mostly part right after it, so that is compared first.
+  const TokenSpan wanted = follower.reusable().tokens;
+  if (cached >= std::min(wanted.size(), tokens_.size()) || wanted[cached] != tokens_[cached])
+    return 0;
+  const size_t shared = common_prefix(wanted, tokens_);
+  if (restore_) return shared >= cached + cache_.shape().tokens ? shared : 0;
+  if (is_blended_ &&
+      (follower.blend_share_ != blend_share_ || !starts_with(follower.tokens_, tokens_)))
+    return 0;
+  if (shared <= std::max(cached, computed_)) return 0;
+  return !plan_ || plan_->add_fork(shared, cached) ? shared : 0;
 }
 
 bool Task::begin_restore(const PrefixCache::Match& match) {
@@ -58,16 +75,10 @@ bool Task::begin_restore(const PrefixCache::Match& match) {
   return false;
 }
 
-bool Task::advance_restore() {
-  if (!restore_->advance()) return false;
+void Task::advance_restore() {
+  if (!restore_->advance()) return;
   seen_in_tiers_ = std::max(restore_->seen(), asked_tiers_ > 1 ? seen_in_tiers_ : 0);
   restore_.reset();
-  return true;
-}
-
-void Task::abandon_restore() {
-  restore_.reset();
-  asked_tiers_ = 0;
 }
 
 void Task::start(const PrefixCache::Match& match) {
@@ -83,7 +94,6 @@ void Task::start(const PrefixCache::Match& match) {
     lease_ = cache_.acquire(prefix,
                             ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
   }
-  decoding_ = false;
   if (plan_) plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
   asked_tiers_ = 0;
   if (outcome_.preemptions > 0) return;
@@ -114,9 +124,16 @@ void Task::settle_blend() {
 }
 
 void Task::preempt() {
-  save(computed_, 1);
+  if (sequence_) save(computed_, 1);
+  discard();
+}
+
+void Task::discard() {
+  if (sequence_) ++outcome_.preemptions;
   release();
-  ++outcome_.preemptions;
+  decoding_ = false;
+  // Its pages may have left RAM again by the time that it resumes.
+  asked_tiers_ = 0;
 }
 
 void Task::end(Ending ending, std::string error) {
@@ -143,11 +160,6 @@ size_t Task::longest_slice() const {
     return std::min(pending(), plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
   return engine_.info().has_context && pending() > 1 ? pending() - 1 : pending();
-}
-
-bool Task::promise(size_t position, size_t otherwise) {
-  if (position <= std::max(otherwise, computed_)) return false;
-  return !plan_ || plan_->add_fork(position, otherwise);
 }
 
 // Guesses stay within the page, so they need no room, and a wrong one is simply written over.
@@ -201,7 +213,7 @@ void Task::decode(const Slice& slice) {
   if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) save(computed_, 0);
 }
 
-// One reply's grammar must not fail the others in its batch.
+// A grammar that fails is the request's fault, and not the server's.
 void Task::sample(std::span<float> logits) {
   try {
     const Sample next = sampler_.next(logits);

@@ -25,27 +25,31 @@ class Task {
   TokenSpan tokens() const { return tokens_; }
   /// The last token is always computed, because the cache holds no logits.
   Prefix reusable() const { return {tokens().first(tokens_.size() - 1), space_}; }
-  /// Whether it could resume from what `other`, which has started, computes.
-  bool can_follow(const Task& other) const;
   /// What `match` found of its reusable tokens, less the pages that it may have to copy.
   PrefixCache::Match shared_part(const PrefixCache::Match& match) const;
-  bool cancelled() const { return listener_->cancelled(); }
+  bool may_blend() const { return blend_share_.has_value(); }
   bool ahead() const { return ahead_; }
   bool ended() const { return ended_; }
+  size_t preemptions() const { return outcome_.preemptions; }
+  /// The pages that it holds while it restores or runs, and `Lease::shared_pages` of them.
   size_t leased_pages() const;
+  double shared_pages() const;
+  /// While it restores or runs: the position up to which it will leave the cache able to resume
+  /// `follower`, which otherwise resumes at `cached`. 0 if that is not worth waiting for.
+  size_t promise_to(const Task& follower, size_t cached);
 
   /// Asks the next tier for more than `match`, and returns true; unless there is none to be had.
   bool begin_restore(const PrefixCache::Match& match);
   bool restoring() const { return restore_ != nullptr; }
-  /// Returns whether the restore has ended. Its pages are then the cache's to evict.
-  bool advance_restore();
-  /// It has to wait, so its pages may be on disk again by the time that it starts.
-  void abandon_restore();
+  /// Once the restore has ended, its pages are the cache's to evict.
+  void advance_restore();
 
   /// Resumes from what `match` found of its reusable tokens.
   void start(const PrefixCache::Match& match);
-  /// Gives up its place in the engine, and leaves what it has computed in the cache.
+  /// Gives up its restore or its sequence, and leaves what it has computed in the cache.
   void preempt();
+  /// As `preempt`, but saves nothing: a failed step has left the sequence in an unknown state.
+  void discard();
   void end(Ending ending, std::string error = "");
   /// After `end`: leaves what it has computed in the cache, and tells the listener.
   void finish();
@@ -57,9 +61,6 @@ class Task {
   size_t pending() const { return tokens_.size() - computed_; }
   /// How many tokens its next slice may have.
   size_t longest_slice() const;
-  /// Whether it will leave the cache able to resume at `position`, for a task that otherwise
-  /// resumes at `otherwise`.
-  bool promise(size_t position, size_t otherwise);
 
   /// While it decodes: guesses up to `most` tokens, for its next slice. Returns how many.
   size_t draft(size_t most);
@@ -69,6 +70,7 @@ class Task {
   void advance(const Slice& slice, double step_ms);
 
  private:
+  const PrefixCache::Lease* lease() const;
   std::optional<std::string> blend_space() const;
   size_t start_blend(const std::string& space);
   void settle_blend();

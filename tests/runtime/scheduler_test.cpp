@@ -3,6 +3,7 @@
 #include "engine/native/native_engine.h"
 #include "support/property.h"
 #include "support/recorder.h"
+#include "support/slow_tier.h"
 
 namespace reprise::testing {
 namespace {
@@ -114,6 +115,29 @@ TEST_F(Scheduling, ABurstOnAPrefixThatIsOnDiskReadsItOnceAndOthersGoOnMeanwhile)
   EXPECT_EQ(jobs[0]->scores, cold(prompt + Tokens(20, 0), 4)->scores);
 }
 
+TEST_F(Scheduling, ARestoreCannotTakeThePageThatAReplyHasGrownInto) {
+  SlowTier tier(geometry_of(engine->info()));
+  const auto run = [&](Rig& rig, const auto& is_done) {
+    for (; !is_done(); tier.answer_all()) rig.scheduler.step();
+  };
+  const Tokens stored = random_tokens((2 * kPage) + 10, 1);
+  Rig earlier(*engine, 4, true, nullptr, 0, &tier);
+  earlier.add(stored, 0);
+  run(earlier, [&] { return earlier.scheduler.idle(); });
+
+  Rig rig(*engine, 4, true, nullptr, 0, &tier);
+  const auto reply = rig.add(random_tokens(kPage - 4, 2), 20);
+  run(rig, [&] { return !reply->tokens.empty(); });
+  const auto restored = rig.add(stored, 2);
+  // The tier answers just as the reply needs a second page, with three left for the two of them.
+  while (reply->tokens.size() < 5) rig.scheduler.step();
+  tier.answer_all();
+  run(rig, [&] { return rig.scheduler.idle(); });
+  EXPECT_EQ(reply->tokens.size(), 20U) << reply->outcome->error;
+  EXPECT_EQ(restored->outcome->computed_tokens, 1U);
+  EXPECT_EQ(restored->scores, cold(stored, 2)->scores);
+}
+
 TEST_F(Scheduling, JobsWaitForEachOtherRatherThanEvictAPin) {
   Rig rig(*engine, 10);
   const Tokens pinned = random_tokens(4 * kPage, 1);
@@ -162,7 +186,7 @@ TEST_F(Scheduling, CachedPromptsGoFirstButOnlySoOften) {
   for (Token own = 0; own < 20; ++own) later.push_back(rig.add(popular + Tokens(5, own), 1));
   while (!uncached->outcome) rig.scheduler.step();
   EXPECT_EQ(std::ranges::count_if(later, [](auto& job) { return job->outcome.has_value(); }),
-            Scheduler::kMaxOvertakes);
+            WaitingQueue::kMaxOvertakes);
 }
 
 TEST_F(Scheduling, ACancelledPrefillKeepsWhatItComputed) {

@@ -32,8 +32,8 @@ struct Recorder : Listener {
 /// A scheduler with its cache, stepped by the test.
 struct Rig {
   Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr,
-      size_t draft_tokens = 0)
-      : cache(geometry_of(engine.info()), pages, reuse, disk),
+      size_t draft_tokens = 0, Tier* remote = nullptr)
+      : cache(geometry_of(engine.info()), pages, reuse, disk, remote),
         scheduler(engine, cache,
                   engine.info().has_context ? engine.info().max_context
                                             : pages * engine.info().page.tokens,
@@ -59,6 +59,20 @@ struct Rig {
                    .listener = recorder,
                    .space = std::move(space),
                    .blend = share});
+    return recorder;
+  }
+
+  /// A greedy job, in its tenant's namespace.
+  std::shared_ptr<Recorder> add_for(const std::string& tenant, Tokens prompt, size_t max_tokens,
+                                    const void* request = nullptr) {
+    auto recorder = std::make_shared<Recorder>();
+    scheduler.add({.prompt = std::move(prompt),
+                   .sampling = {.temperature = 0},
+                   .max_tokens = max_tokens,
+                   .listener = recorder,
+                   .request = request,
+                   .space = tenant,
+                   .tenant = tenant});
     return recorder;
   }
 

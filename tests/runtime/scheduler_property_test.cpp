@@ -1,0 +1,159 @@
+// Any traffic, on any engine, in any memory, over a tier that answers at any time.
+#include <random>
+
+#include "support/fake_state.h"
+#include "support/hash_engine.h"
+#include "support/property.h"
+#include "support/recorder.h"
+#include "support/slow_tier.h"
+
+namespace reprise::testing {
+namespace {
+
+struct Coverage {
+  size_t preemptions = 0;
+  size_t restored_tokens = 0;
+  size_t failures = 0;
+  size_t cancellations = 0;
+};
+
+class Traffic {
+ public:
+  Traffic()
+      : context_(kSlots * any_in(10, 60)),
+        kind_(any_in(0, 3)),
+        engine_({.slots = any_of<size_t>({1, 2, 5, 64}),
+                 .cells = kind_ >= 2 ? context_ : 0,
+                 .is_recurrent = kind_ == 3}),
+        tier_(geometry_of(engine_.info())),
+        rig_(engine_, kind_ >= 2 ? any_in(1, 90) : context_ / kSlots, true, nullptr, any_in(0, 4),
+             &tier_) {}
+
+  void run() {
+    for (size_t count = any_in(1, 40); count > 0; --count) {
+      send();
+      for (auto steps = any_of<size_t>({0, 0, 1, 3, 30}); steps > 0; --steps) step();
+      if (any_in(0, 9) == 0) any_of(jobs_).recorder->cancel();
+      if (any_in(0, 19) == 0) engine_.fails_next_batch = true;
+      if (any_in(0, 19) == 0) tier_.fails_next_read = true;
+      if (any_in(0, 29) == 0) {
+        const Sent& pinned = any_of(jobs_);
+        rig_.cache.pin({"pin", pinned.tenant, pinned.prompt, INT64_MAX});
+      }
+    }
+    // No job has more tokens than the context, so a longer run is going round in circles.
+    for (size_t steps = 0; !rig_.scheduler.idle(); ++steps) {
+      RC_ASSERT(steps < 4 * context_ * jobs_.size());
+      step();
+    }
+  }
+
+  void check(Coverage& coverage) const {
+    for (const Sent& job : jobs_) {
+      const Outcome& outcome = *job.recorder->outcome;
+      const Tokens& reply = job.recorder->tokens;
+      if (outcome.ending == Ending::kCancelled) {
+        RC_ASSERT(job.recorder->cancelled());
+        ++coverage.cancellations;
+      } else if (job.is_doomed) {
+        RC_ASSERT(outcome.ending == Ending::kFailed);
+        ++coverage.failures;
+      } else {
+        RC_ASSERT(outcome.error == std::string());
+        RC_ASSERT(reply.size() == job.max_tokens);
+      }
+      RC_ASSERT(reply == HashEngine::reply_to(job.prompt, reply.size()));
+      coverage.preemptions += outcome.preemptions;
+      coverage.restored_tokens += outcome.remote_tokens;
+    }
+    RC_ASSERT(rig_.cache.available_pages() == rig_.cache.capacity_pages());
+  }
+
+ private:
+  struct Sent {
+    std::string tenant;
+    Tokens prompt;
+    size_t max_tokens = 0;
+    bool is_doomed = false;
+    std::shared_ptr<Recorder> recorder;
+  };
+
+  // Often an earlier prompt and its reply so far, or the start of those, then something new.
+  void send() {
+    Sent job{.tenant = any_of<std::string>({"a", "a", "b", "c"})};
+    if (const Sent* earlier = jobs_.empty() || any_in(0, 3) == 0 ? nullptr : &any_of(jobs_);
+        earlier != nullptr && !earlier->is_doomed) {
+      job.tenant = earlier->tenant;
+      job.prompt = earlier->prompt + earlier->recorder->tokens;
+      job.prompt.resize(std::min({job.prompt.size(), any_in(0, 2 * context_), context_ / 2}));
+    }
+    job.prompt = job.prompt + HashEngine::prompt(any_in(1, context_ / 4), jobs_.size());
+    job.is_doomed = any_in(0, 14) == 0;
+    if (job.is_doomed)
+      job.prompt.back() = any_of<Token>({HashEngine::kThrows, HashEngine::kNotANumber});
+    job.max_tokens = any_in(job.is_doomed ? 1 : 0, context_ - job.prompt.size());
+
+    const void* request = requests_.emplace_back(std::make_unique<int>()).get();
+    for (auto choices = any_of<size_t>({1, 1, 1, 4}); choices > 0; --choices) {
+      job.recorder = rig_.add_for(job.tenant, job.prompt, job.max_tokens, request);
+      jobs_.push_back(job);
+      ++waiting_[job.tenant];
+    }
+    if (any_in(0, 9) > 0) return;
+    rig_.scheduler.add({.prompt = job.prompt + Tokens(3, 1),
+                        .listener = std::make_shared<Recorder>(),
+                        .space = job.tenant,
+                        .ahead = true});
+    has_work_ahead_ = true;
+  }
+
+  void step() {
+    // A step that can do nothing waits for the tier.
+    if (const bool moved = rig_.scheduler.step();
+        tier_.unanswered() > 0 && (!moved || dice_() % 4 == 0))
+      tier_.answer(dice_() % tier_.unanswered());
+
+    ptrdiff_t waiting = 0;
+    for (const auto& [tenant, change] : rig_.scheduler.take_queue_changes())
+      waiting_[tenant] += change;
+    for (const auto& [tenant, count] : waiting_) waiting += count;
+    RC_ASSERT(static_cast<size_t>(waiting) == rig_.scheduler.waiting());
+    if (has_work_ahead_) return;
+    size_t open = 0;
+    size_t tokens = 0;
+    for (const Sent& job : jobs_) {
+      if (job.recorder->outcome) continue;
+      ++open;
+      tokens += job.prompt.size() + job.recorder->tokens.size();
+    }
+    RC_ASSERT(rig_.scheduler.waiting() + rig_.scheduler.running() == open);
+    RC_ASSERT(rig_.scheduler.tokens() == tokens);
+  }
+
+  size_t context_;
+  size_t kind_;  // 0 and 1 compute on pages, 2 in a context, and 3 with recurrent state too.
+  HashEngine engine_;
+  SlowTier tier_;
+  Rig rig_;
+  std::mt19937_64 dice_{any_in(0, 1000)};
+  std::vector<Sent> jobs_;
+  std::vector<std::unique_ptr<int>> requests_;
+  std::map<std::string, ptrdiff_t> waiting_;
+  bool has_work_ahead_ = false;
+};
+
+TEST(AnyTraffic, EveryJobGetsItsWholeRightReplyUnlessItIsCancelledOrFailsItself) {
+  Coverage coverage;
+  EXPECT_TRUE(rc::check([&] {
+    Traffic traffic;
+    traffic.run();
+    traffic.check(coverage);
+  }));
+  EXPECT_GT(coverage.preemptions, 0U);
+  EXPECT_GT(coverage.restored_tokens, 0U);
+  EXPECT_GT(coverage.failures, 0U);
+  EXPECT_GT(coverage.cancellations, 0U);
+}
+
+}  // namespace
+}  // namespace reprise::testing

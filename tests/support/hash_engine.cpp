@@ -1,0 +1,141 @@
+#include "support/hash_engine.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "support/fake_state.h"
+
+namespace reprise::testing {
+namespace {
+
+using States = std::vector<uint64_t>;
+
+uint64_t& state_in(PageTable pages, size_t position) {
+  return reinterpret_cast<uint64_t*>(pages[position / kSlots])[position % kSlots];
+}
+
+void push_state(States& states, Token token) {
+  const uint64_t before = states.empty() ? 1 : states.back();
+  states.push_back((before ^ (before >> 29U) ^ static_cast<uint64_t>(token)) * 0x9E3779B97F4A7C15U);
+}
+
+Token token_after(const States& states) {
+  return static_cast<Token>((std::reduce(states.begin(), states.end()) >> 32U) %
+                            HashEngine::kPlainTokens);
+}
+
+States states_in(PageTable pages, size_t length) {
+  States states(length);
+  for (size_t position = 0; position < length; ++position)
+    states[position] = state_in(pages, position);
+  return states;
+}
+
+}  // namespace
+
+class HashEngine::Slot final : public Sequence {
+ public:
+  Slot(HashEngine& engine, States resumed) : states(std::move(resumed)), engine_(engine) {
+    ++engine_.sequences_;
+    engine_.used_cells_ += states.size();
+  }
+  ~Slot() override {
+    --engine_.sequences_;
+    engine_.used_cells_ -= states.size();
+  }
+
+  void save_pages(PageTable pages, size_t begin, size_t end) override {
+    for (; engine_.info_.has_context && begin < end; ++begin)
+      state_in(pages, begin) = states.at(begin);
+  }
+
+  bool save_checkpoint(PageTable pages, size_t length) override {
+    state_in(pages, 0) = states.back();
+    return length == states.size();
+  }
+
+  States states;  // Empty without a context.
+
+ private:
+  HashEngine& engine_;
+};
+
+HashEngine::HashEngine(const Shape& shape)
+    : info_{.page = kShape,
+            .checkpoint = shape.is_recurrent ? kCheckpoints : CheckpointShape(),
+            .has_context = shape.cells > 0,
+            .vocabulary = kNotANumber + 1,
+            .max_context = shape.cells,
+            .max_sequences = shape.slots,
+            .max_step_tokens = 128,
+            .efficient_tokens = 32} {}
+
+Tokens HashEngine::reply_to(const Tokens& prompt, size_t length) {
+  States states;
+  for (const Token token : prompt) push_state(states, token);
+  Tokens reply;
+  while (reply.size() < length) push_state(states, reply.emplace_back(token_after(states)));
+  return reply;
+}
+
+Tokens HashEngine::prompt(size_t length, size_t seed) {
+  std::mt19937_64 random(seed);
+  Tokens tokens(length);
+  for (Token& token : tokens) token = static_cast<Token>(random() % kPlainTokens);
+  return tokens;
+}
+
+size_t HashEngine::free_tokens() const {
+  return info_.has_context ? info_.max_context - used_cells_ : Engine::free_tokens();
+}
+
+std::unique_ptr<Sequence> HashEngine::resume(Prefix prefix, PageTable pages, PageTable checkpoint) {
+  if (sequences_ == info_.max_sequences) throw Error("no slot is free");
+  if (prefix.tokens.size() > free_tokens()) throw Error("no cell is free");
+  States states = states_in(pages, info_.has_context ? prefix.tokens.size() : 0);
+  if (info_.checkpoint.needed() && !states.empty() && state_in(checkpoint, 0) != states.back())
+    throw Error("the checkpoint is another position's");
+  return std::make_unique<Slot>(*this, std::move(states));
+}
+
+void HashEngine::step(std::span<const Slice> slices) {
+  bool throws = slices.size() > 1 && std::exchange(fails_next_batch, false);
+  size_t tokens = 0;
+  for (const Slice& slice : slices) {
+    compute(slice);
+    tokens += slice.size();
+    throws |= std::ranges::count(slice.tokens, kThrows) > 0;
+  }
+  computed_tokens += tokens;
+  if (tokens > info_.max_step_tokens) throw Error("the step has too many tokens");
+  if (throws) throw Error("the step failed");
+}
+
+void HashEngine::compute(const Slice& slice) {
+  if (slice.size() > free_tokens()) throw Error("no cell is free");
+  States on_pages = states_in(slice.pages, info_.has_context ? 0 : slice.position);
+  States& states = info_.has_context ? static_cast<Slot*>(slice.sequence)->states : on_pages;
+  const size_t silent = slice.size() - (slice.logits.size() / info_.vocabulary);
+  for (size_t i = 0; i < slice.size(); ++i) {
+    push_state(states, slice.tokens[i]);
+    if (info_.has_context) {
+      ++used_cells_;
+    } else {
+      state_in(slice.pages, slice.position + i) = states.back();
+    }
+    if (i < silent) continue;
+    const std::span logits =
+        slice.logits.subspan((i - silent) * info_.vocabulary, info_.vocabulary);
+    std::ranges::fill(logits, -100.0F);
+    logits[static_cast<size_t>(token_after(states))] = 0;
+    if (slice.tokens[i] == kNotANumber)
+      std::ranges::fill(logits, std::numeric_limits<float>::quiet_NaN());
+  }
+}
+
+}  // namespace reprise::testing

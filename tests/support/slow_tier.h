@@ -1,0 +1,45 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cache/tier.h"
+
+namespace reprise::testing {
+
+/// A tier in memory that keeps all that it is offered, and answers only when the test says so.
+class SlowTier final : public Tier {
+ public:
+  explicit SlowTier(const Geometry& geometry) : Tier(geometry), geometry_(geometry) {}
+
+  const char* name() const override { return "slow"; }
+  void deposit(Deposit deposit) override;
+  void flush() override {}
+  std::future<Found> look_up(Query query) override;
+  std::future<std::vector<bool>> read(std::vector<Read> reads) override;
+
+  size_t unanswered() const { return answers_.size(); }
+  /// Answers one of the unanswered calls, counted from the oldest.
+  void answer(size_t index);
+  void answer_all();
+
+  /// The next read finds its last entry damaged.
+  bool fails_next_read = false;
+
+ private:
+  // By namespace, and by the tokens up to any position that the entry holds.
+  using Index = std::map<std::pair<std::string, Tokens>, Address>;
+
+  Found find(const Query& query) const;
+
+  Geometry geometry_;
+  Index pages_;
+  Index checkpoints_;
+  std::vector<std::vector<std::byte>> entries_;
+  std::vector<std::packaged_task<void()>> answers_;
+};
+
+}  // namespace reprise::testing
