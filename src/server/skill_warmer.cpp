@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -63,25 +64,33 @@ void SkillWarmer::run() {
 
 // Returns false if it has to be done again.
 bool SkillWarmer::warm(const compose::Settings& settings) {
-  std::vector<std::string> names{""};
-  for (const std::string& name : std::views::keys(settings.skills->skills)) names.push_back(name);
+  const compose::SkillSet& set = *settings.skills;
+  // A look for edits reads the whole folder, so there is a fixed number of them.
+  constexpr size_t kLooksForEdits = 16;
+  const size_t between_looks = ceil_div(set.skills.size(), kLooksForEdits);
   size_t held = 0;
   size_t computed = 0;
-  size_t left_out = 0;
+  size_t prompts = 0;
+  size_t left_out = tenants_.size() * set.skills.size();
+  // Computes a prompt that adds `own` tokens to the cache. False if all has to be done again.
+  const auto add = [&](Tokens tokens, size_t own, const std::string& space) {
+    held += own;
+    const std::optional<size_t> more = compute(std::move(tokens), space);
+    computed += more.value_or(0);
+    return more &&
+           (++prompts % between_looks != 0 || local_.composer.settings().skills == settings.skills);
+  };
   for (const std::string& tenant : tenants_) {
     const std::string space = cache_space(tenant, "");
-    size_t router = 0;
-    for (const std::string& name : names) {
-      Tokens tokens = start_with(settings, name, space);
-      if (tokens.size() <= router || held + tokens.size() - router > most_tokens_) {
-        left_out += name.empty() ? 0 : 1;
-        continue;
-      }
-      held += tokens.size() - router;
-      if (name.empty()) router = tokens.size();
-      const std::optional<size_t> more = compute(std::move(tokens), space);
-      if (!more || local_.composer.settings().skills != settings.skills) return false;
-      computed += *more;
+    const Tokens router = start_with(settings, "", space);
+    if (router.empty() || held + router.size() > most_tokens_) continue;
+    if (!add(router, router.size(), space)) return false;
+    for (const compose::Skill& skill : std::views::values(set.skills)) {
+      Tokens tokens = append_skill(router, set, skill, space);
+      const size_t own = tokens.size() - std::min(tokens.size(), router.size());
+      if (own == 0 || held + own > most_tokens_) continue;
+      if (!add(std::move(tokens), own, space)) return false;
+      --left_out;
     }
   }
   spdlog::info("skills: warm, idle={}{}", computed,
@@ -107,6 +116,24 @@ Tokens SkillWarmer::start_with(const compose::Settings& settings, const std::str
                  error.what());
     return {};
   }
+}
+
+// The router lists all Skills, so rendering it for each would be quadratic. What follows it is
+// taken from a prompt with a short router that ends alike. Empty if the Skill cannot be used.
+Tokens SkillWarmer::append_skill(Tokens router, const compose::SkillSet& all,
+                                 const compose::Skill& skill, const std::string& space) const {
+  const compose::Settings few{std::make_shared<compose::SkillSet>(
+      compose::SkillSet{{{skill.name, skill}, *all.skills.rbegin()}})};
+  const Tokens without = start_with(few, "", space);
+  const Tokens with = start_with(few, skill.name, space);
+  if (with.empty()) return {};
+  const size_t common = common_prefix(without, with);
+  router.resize(router.size() - std::min(router.size(), without.size() - common));
+  router.insert(router.end(), with.begin() + static_cast<ptrdiff_t>(common), with.end());
+  if (router.size() < local_.runtime.context()) return router;
+  spdlog::warn("skills: {} cannot be used: after their list, it does not fit the context",
+               skill.name);
+  return {};
 }
 
 // The tokens that it took, or nothing if it was cancelled.

@@ -29,6 +29,8 @@ class SkillWarmer {
   bool warm(const compose::Settings& settings);
   Tokens start_with(const compose::Settings& settings, const std::string& skill,
                     const std::string& space) const;
+  Tokens append_skill(Tokens router, const compose::SkillSet& all, const compose::Skill& skill,
+                      const std::string& space) const;
   std::optional<size_t> compute(Tokens tokens, const std::string& space);
 
   LocalModel& local_;

@@ -1,10 +1,11 @@
 """Skills, sources and volatile values, laid out by the server."""
 
+import os
 import random
 
 import openai
 import pytest
-from harness import Server, cached, failure, template, user
+from harness import REAL_MODEL, Server, cached, failure, template, user
 from skills import SPELLS_Z, Z_WORDS, extra, skill_body, write_skill
 from tools import named
 from workloads import prose, system
@@ -45,6 +46,32 @@ def test_even_a_first_request_finds_its_skill_computed(tiny_files, skills, kind)
                 for token in server.send("/tokenize", body)[1]["tokens"][: cached(reply)]
             )
             assert server.record(reply)["layout"] == {"router": 3, "skills": [name]}
+
+
+def test_a_real_tokenizer_finds_each_of_many_skills_computed_up_to_the_system_prompt(tmp_path):
+    for number in range(20):
+        write_skill(tmp_path, f"skill-{number}", f"Rule {number}.")
+    with Server(REAL_MODEL + ":Q8_0", "--skills", tmp_path) as server:
+        server.await_log("skills: warm")
+        for name in "skill-0", "skill-13", "skill-9":
+            bodies = [
+                {"messages": [{"role": "system", "content": text}, *user("Go")]}
+                for text in ("Be brief.", "42")
+            ]
+            tokens = [
+                server.send("/tokenize", body | {"reprise": {"skills": [name]}})[1]["tokens"]
+                for body in bodies
+            ]
+            reply = server.chat(bodies[0]["messages"], max_tokens=1, **extra(skills=[name]))
+            assert cached(reply) == len(os.path.commonprefix(tokens))
+
+
+def test_a_list_of_skills_that_is_too_long_for_the_context_is_tried_once(tiny_file, tmp_path):
+    for number in range(100):
+        write_skill(tmp_path, f"skill-{number}", "A rule.")
+    with Server(tiny_file, "--skills", tmp_path, "--ctx-size", 2000) as server:
+        server.await_log("skills: warm, idle=0, but for 100 ")
+        assert server.log.count("cannot be used") == 1
 
 
 def test_each_api_has_the_same_layout(server):
