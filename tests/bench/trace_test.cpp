@@ -91,6 +91,19 @@ TEST(Policy, IsNeverMuchWorseThanLruAndFarBetterWhereLruIsWrong) {
   }
 }
 
+// Any change to what eviction keeps shows here. One that gains moves these figures with it.
+TEST(Policy, HasTheseHitsOnTheseTraces) {
+  const auto hits = [](const Trace& trace, size_t tight) {
+    std::vector<size_t> counts;
+    for (const size_t capacity : {tight / 2, tight, 2 * tight})
+      counts.push_back(bench::hits_by_default(trace, capacity));
+    return counts;
+  };
+  EXPECT_EQ(hits(skills_among_one_offs(), 1500), (std::vector<size_t>{10030, 17476, 23574}));
+  EXPECT_EQ(hits(agents_that_finish(), 150), (std::vector<size_t>{3724, 8124, 17414}));
+  EXPECT_EQ(hits(conversations_in_turn(), 1500), (std::vector<size_t>{39030, 77914, 101452}));
+}
+
 TEST(Policy, NoneBeatsTheOptimumAndAllAgreeWithRoomForEverything) {
   EXPECT_TRUE(rc::check([] {
     Traffic traffic;

@@ -1,5 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <array>
+#include <random>
+
 #include "support/fake_state.h"
 
 namespace reprise::testing {
@@ -60,6 +63,30 @@ TEST_P(Flood, ASkillUsedThreeTimesSurvivesItWhateverCameBefore) {
 INSTANTIATE_TEST_SUITE_P(Eviction, Flood,
                          ::testing::Combine(::testing::Values(100, 2000, 12000),
                                             ::testing::Values(0, 2), ::testing::Range(0, 5)));
+
+// The traces in bench/trace_test.cpp have no checkpoints. These figures move with any change to
+// what one is worth.
+TEST(Eviction, ConversationsThatNeedCheckpointsHaveTheseHits) {
+  const auto hits = [](size_t capacity) {
+    PrefixCache cache({kShape, kCheckpoints}, capacity);
+    std::mt19937 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+    std::vector<Tokens> histories(12);
+    size_t tokens = 0;
+    for (Token turn = 1; turn <= 600; ++turn) {
+      Tokens& history = histories[random() % histories.size()];
+      // A conversation starts anew after the shared opening, has its end edited, or goes on.
+      const size_t choice = random() % 8;
+      if (history.empty() || choice == 0) history.assign(16, 0);
+      if (choice == 1) history.resize(history.size() - (history.size() / 3));
+      history.resize(history.size() + 3 + (random() % 12), turn);
+      tokens += cache.match({history}).tokens;
+      store(cache, history);
+    }
+    return tokens;
+  };
+  EXPECT_EQ((std::array{hits(100), hits(200), hits(400)}),
+            (std::array<size_t, 3>{6289, 16288, 24216}));
+}
 
 TEST(Eviction, OfLikePromptsTheOldestGoesFirstFromItsEnd) {
   PrefixCache cache({kShape}, 8);
