@@ -1,4 +1,7 @@
-"""Many clients at once, in small budgets: soak.py [SECONDS [CLIENTS [MODEL [FLAG...]]]]"""
+"""Many clients at once, in small budgets: soak.py [--agents] [SECONDS [CLIENTS [MODEL [FLAG...]]]]
+
+By default they chat, stall and hang up. With --agents, their prompts total ten times --cache-ram.
+"""
 
 import collections
 import contextlib
@@ -18,10 +21,13 @@ from pathlib import Path
 
 from harness import Server, report, wait_for, write_tiny
 
-TENANTS = ["sk-one", "sk-two", "sk-three"]
+TENANTS = ["sk-one", "sk-two", "sk-three", "sk-four"]
+APIS = ["/v1/chat/completions", "/v1/messages", "/v1/responses", "/v1/completions"]
 WORDS = ["read", "the", "file", "and", "fix", "its", "test", "then", "run", "all", "again", "now"]
 # A reply that takes this long has hung.
 PATIENCE = 300
+# An agent's first prompt has at least so many tokens, which no other agent shares.
+AGENT_TOKENS = 320
 
 
 def words(seed, count):
@@ -74,14 +80,12 @@ def hang_up(url, api, body, key, after):
         time.sleep(after)
 
 
-def client(url, deadline, number):
-    dice = random.Random(number)
+def client(server, deadline, number):
+    url, dice = server.url, random.Random(number)
     counts, answers = collections.Counter(), []
     while time.monotonic() < deadline:
-        api = dice.choice(
-            ["/v1/chat/completions", "/v1/messages", "/v1/responses", "/v1/completions"]
-        )
-        key, system, turns = dice.choice(TENANTS), words(dice.randrange(4), 150), []
+        api = dice.choice(APIS)
+        key, system, turns = dice.choice(TENANTS[:3]), words(dice.randrange(4), 150), []
         for _ in range(dice.randint(1, 8)):
             turns.append(words(dice.random(), dice.randint(3, 40)))
             body = request_for(api, system, turns, dice.randrange(1000), dice.randint(16, 48))
@@ -106,6 +110,30 @@ def client(url, deadline, number):
     return counts, answers
 
 
+def agent(server, deadline, number):
+    """Does tasks of a few turns on its own long prompt. Any status but 200 is a failure."""
+    dice = random.Random(number)
+    counts, answers = collections.Counter(), []
+    api, key = dice.choice(APIS), TENANTS[number % len(TENANTS)]
+
+    def tokens_in(text):
+        return len(server.send("/tokenize", {"prompt": text}, {"x-api-key": key})[1]["tokens"])
+
+    system = f"{number}"
+    while tokens_in(system) < AGENT_TOKENS:
+        system += " " + words(dice.random(), 20)
+    turns = []
+    while time.monotonic() < deadline:
+        turns = [*(turns if len(turns) < 6 else []), words(dice.random(), 5)]
+        body = request_for(api, system, turns, dice.randrange(1000), dice.randint(50, 100))
+        text = send(server.url, api, body, key)
+        counts.update(["whole", key])
+        if len(answers) < 1 or dice.random() < 0.02:
+            answers.append((api, body, key, text))
+        turns.append(text or "Done.")
+    return counts, answers
+
+
 def fill_text_caches(url):
     """The server remembers 64 MiB of recent text twice over. Growth after this is a leak."""
     start = words(0, 3000)[:12_000]
@@ -119,18 +147,22 @@ def usage_of(process):
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) // 1024
 
 
-def soak(model, seconds, clients, *flags):
+def soak(model, seconds, clients, *flags, agents=False):
     """Fails at a wrong answer, an error or a hang."""
     keys = [word for key in TENANTS for word in ("--api-key", key)]
     token_bytes = report("plan", model)["kv_bytes_per_token"]
-    small = ["--cache-ram", 16_384 * token_bytes, "--cache-disk", 65_536 * token_bytes]
-    small += ["--ledger-size", "1MiB", "--max-queue", clients // 2]
+    ram, disk, queue = 16_384, 65_536, clients // 2
+    if agents:
+        ram, disk, queue = clients * AGENT_TOKENS // 10, clients * AGENT_TOKENS * 4, 4 * clients
+    small = ["--cache-ram", ram * token_bytes, "--cache-disk", disk * token_bytes]
+    small += ["--ledger-size", "1MiB", "--max-queue", queue]
     memory, counts, answers = [], collections.Counter(), []
     with Server(model, *keys, *small, *flags) as server, ThreadPoolExecutor(clients) as pool:
-        if seconds >= 60:
+        if seconds >= 60 and not agents:
             fill_text_caches(server.url)
         deadline = time.monotonic() + seconds
-        results = pool.map(functools.partial(client, server.url, deadline), range(clients))
+        play = functools.partial(agent if agents else client, server, deadline)
+        results = pool.map(play, range(clients))
         for _ in range(10):
             time.sleep(seconds / 10)
             with contextlib.suppress(FileNotFoundError):
@@ -142,7 +174,7 @@ def soak(model, seconds, clients, *flags):
         wait_for(lambda: load()[1][0]["num_reqs"] == 0)
         counts.update(re.findall(r" (disk|preempted|guessed)=", server.log))
         assert "end=failed" not in server.log and " error " not in server.log
-    answers = random.Random(0).sample(answers, min(len(answers), 500))
+    answers = random.Random(0).sample(answers, min(len(answers), 100 if agents else 500))
     with Server(model, *keys, "--no-prefix-cache", "--draft-tokens", 0, *flags) as cold:
         for api, body, key, text in answers:
             assert send(cold.url, api, body, key) == text, body
@@ -152,6 +184,8 @@ def soak(model, seconds, clients, *flags):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["REPRISE_CACHE_DIR"] = scratch
-        given = sys.argv[1:] + [1800, 64][len(sys.argv) - 1 :]
+        agents = sys.argv[1:2] == ["--agents"]
+        given = sys.argv[1 + agents :]
+        given += ([600, 128] if agents else [1800, 64])[len(given) :]
         chosen = given[2] if len(given) > 2 else write_tiny(Path(scratch) / "tiny.gguf")
-        print(json.dumps(soak(chosen, int(given[0]), int(given[1]), *given[3:])))
+        print(json.dumps(soak(chosen, int(given[0]), int(given[1]), *given[3:], agents=agents)))
