@@ -20,6 +20,7 @@ RepriseTemplate* reprise_template_new(const char* source, size_t size, RepriseSi
 
 /// Renders with the variables of a MessagePack map, at a time in Unix seconds. Gives `sink` the
 /// text, or the reason and returns false. Any number of threads may render one template at once.
+/// A binary value is the text of a number.
 bool reprise_template_render(const RepriseTemplate* compiled, const char* packed, size_t size,
                              int64_t now, RepriseSink sink, void* user);
 

@@ -1,7 +1,7 @@
 //! Values as Python prints and classifies them, where minijinja differs.
 
 use minijinja::value::ValueKind;
-use minijinja::{Error, Value};
+use minijinja::{Error, Value, tests};
 
 /// Python's `repr` of a float: an exponent of two digits or more, and only at the extremes.
 pub fn float(number: f64) -> String {
@@ -11,6 +11,11 @@ pub fn float(number: f64) -> String {
         -4..16 => format!("{number:?}"),
         power => format!("{digits}e{power:+03}"),
     }
+}
+
+/// The text of a number that is too long for an integer or a float. Such a number arrives as bytes.
+pub fn long_number(value: &Value) -> Option<&str> {
+    value.as_str().filter(|_| value.kind() == ValueKind::Bytes)
 }
 
 pub fn str(value: &Value) -> Result<String, Error> {
@@ -39,7 +44,7 @@ pub fn str(value: &Value) -> Result<String, Error> {
 }
 
 fn repr(value: &Value) -> Result<String, Error> {
-    let Some(text) = value.as_str() else {
+    let Some(text) = value.as_str().filter(|_| long_number(value).is_none()) else {
         return str(value);
     };
     let quote = if text.contains('\'') && !text.contains('"') {
@@ -65,9 +70,21 @@ fn repr(value: &Value) -> Result<String, Error> {
 }
 
 pub fn is_iterable(value: &Value) -> bool {
-    !value.is_none() && value.try_iter().is_ok()
+    !value.is_none() && long_number(value).is_none() && value.try_iter().is_ok()
 }
 
 pub fn is_sequence(value: &Value) -> bool {
-    value.is_undefined() || value.len().is_some()
+    value.is_undefined() || (long_number(value).is_none() && value.len().is_some())
+}
+
+pub fn is_number(value: &Value) -> bool {
+    tests::is_number(value) || long_number(value).is_some()
+}
+
+pub fn is_integer(value: &Value) -> bool {
+    long_number(value).map_or(value.is_integer(), |text| !text.contains(['.', 'e', 'E']))
+}
+
+pub fn is_float(value: &Value) -> bool {
+    tests::is_float(value) || (long_number(value).is_some() && !is_integer(value))
 }

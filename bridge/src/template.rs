@@ -44,6 +44,9 @@ fn compile(source: &[u8]) -> Result<Environment<'static>, Error> {
     });
     env.add_test("iterable", python::is_iterable);
     env.add_test("sequence", python::is_sequence);
+    env.add_test("number", python::is_number);
+    env.add_test("integer", python::is_integer);
+    env.add_test("float", python::is_float);
     env.add_filter("string", python::str);
     env.add_filter("tojson", tojson::tojson);
     env.add_function("raise_exception", raise_exception);

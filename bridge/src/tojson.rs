@@ -44,6 +44,7 @@ impl Writer {
             ValueKind::Bool => self.out += if value.is_true() { "true" } else { "false" },
             ValueKind::Number if value.is_integer() => self.out += &value.to_string(),
             ValueKind::Number => self.out += &float(f64::try_from(value.clone())?),
+            ValueKind::Bytes => self.out += &value.to_string(),
             ValueKind::Map | ValueKind::Seq | ValueKind::Iterable => self.members(value, depth)?,
             _ => self.string(&value.to_string())?,
         }

@@ -3,6 +3,8 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <iterator>
 #include <unordered_map>
 #include <utility>
@@ -15,11 +17,36 @@
 namespace reprise {
 namespace {
 
+constexpr std::string_view kDigits = "0123456789";
+
+bool is_integer_text(std::string_view text) {
+  text.remove_prefix(text.starts_with('-') ? 1 : 0);
+  return !text.empty() && text.front() != '0' &&
+         text.find_first_not_of(kDigits) == std::string_view::npos;
+}
+
+std::string significant_digits(std::string_view number) {
+  std::string digits(number.substr(0, number.find_first_of("eE")));
+  std::erase_if(digits, [](char c) { return c == '-' || c == '.'; });
+  digits.erase(digits.find_last_not_of('0') + 1);
+  return digits.erase(0, digits.find_first_not_of('0'));
+}
+
+// Whether `parsed` is written as the same decimal number that it was read from.
+bool survives_rounding(std::string_view text, double parsed) {
+  constexpr size_t kSafeDigits = 15;
+  return (text.size() <= kSafeDigits && std::isnormal(parsed)) ||
+         significant_digits(text) == significant_digits(fmt::to_string(parsed));
+}
+
+enum class LongNumbers : uint8_t { kKeep, kRound };
+
 // simdjson reads a long prompt several times faster than nlohmann's parser, which has no limits and
 // searches an ordered object for every new key.
 class Builder {
  public:
-  explicit Builder(size_t max_values) : max_values_(max_values) {}
+  Builder(size_t max_values, LongNumbers long_numbers)
+      : max_values_(max_values), long_numbers_(long_numbers) {}
 
   template <class Source>
   Json build(Source& source, size_t depth) {
@@ -40,13 +67,21 @@ class Builder {
 
  private:
   template <class Source>
-  static Json number(Source& source) {
+  Json number(Source& source) const {
     using Type = simdjson::ondemand::number_type;
     const Type type = source.get_number_type();
-    if (type == Type::floating_point_number || type == Type::big_integer)
-      return source.get_double().value();
-    if (source.is_negative()) return source.get_int64().value();
-    return source.get_uint64().value();
+    if (type != Type::floating_point_number && type != Type::big_integer) {
+      if (source.is_negative()) return source.get_int64().value();
+      return source.get_uint64().value();
+    }
+    if (long_numbers_ == LongNumbers::kRound) return source.get_double().value();
+    const std::string_view text = trim_end(source.raw_json_token());
+    if (is_integer_text(text)) {
+      source.raw_json().value();  // Moves past the number, which may be too large for a double.
+      return verbatim_json(text);
+    }
+    const double parsed = source.get_double();
+    return survives_rounding(text, parsed) ? Json(parsed) : verbatim_json(text);
   }
 
   Json object(simdjson::ondemand::object source, size_t depth) {
@@ -62,6 +97,7 @@ class Builder {
   }
 
   size_t max_values_;
+  LongNumbers long_numbers_;
   size_t values_ = 0;
 };
 
@@ -108,27 +144,45 @@ void write_string(const std::string& text, std::string& out) {
   out += '"';
 }
 
-void write_json(const Json& value, std::string& out) {
+// The library does not always find the shortest digits, which `survives_rounding` relies on.
+void write_float(double number, std::string& out) {
+  const std::string text = std::isfinite(number) ? fmt::to_string(number) : "null";
+  out += text;
+  if (text.find_first_of(".en") == std::string::npos) out += ".0";
+}
+
+void write_scalar(const Json& value, std::string& out) {
   if (value.is_string()) return write_string(value.get_ref<const std::string&>(), out);
-  if (value.is_primitive()) {
+  if (value.is_number_float()) return write_float(value.get<double>(), out);
+  if (value.is_binary()) {
+    const Json::binary_t& text = value.get_binary();
+    out.append(reinterpret_cast<const char*>(text.data()), text.size());
+  } else {
     out += value.dump();
-    return;
   }
+}
+
+void write_json(const Json& value, int indent, size_t depth, std::string& out) {
+  if (value.is_primitive()) return write_scalar(value, out);
+  const auto new_line = [&](size_t level) {
+    if (indent >= 0) out.append("\n").append(level * static_cast<size_t>(indent), ' ');
+  };
   out += value.is_array() ? '[' : '{';
   for (auto item = value.begin(); item != value.end(); ++item) {
     if (item != value.begin()) out += ',';
+    new_line(depth + 1);
     if (value.is_object()) {
       write_string(item.key(), out);
       out += ':';
+      if (indent >= 0) out += ' ';
     }
-    write_json(*item, out);
+    write_json(*item, indent, depth + 1, out);
   }
+  if (!value.empty()) new_line(depth);
   out += value.is_array() ? ']' : '}';
 }
 
-}  // namespace
-
-Json parse_json(std::string_view text, size_t max_values) {
+Json parse_document(std::string_view text, size_t max_values, LongNumbers long_numbers) {
   // The diagnosis would take it for the end of the text.
   if (const size_t at = text.find('\0'); at != std::string_view::npos)
     throw Error("a NUL character at byte {}", at + 1);
@@ -136,7 +190,7 @@ Json parse_json(std::string_view text, size_t max_values) {
     const simdjson::padded_string padded(without_byte_order_mark(text));
     simdjson::ondemand::parser parser;
     simdjson::ondemand::document document = parser.iterate(padded);
-    Json value = Builder(max_values).build(document, 0);
+    Json value = Builder(max_values, long_numbers).build(document, 0);
     if (!document.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);
     return value;
   } catch (const simdjson::simdjson_error& error) {
@@ -146,20 +200,35 @@ Json parse_json(std::string_view text, size_t max_values) {
   }
 }
 
+}  // namespace
+
+Json parse_json(std::string_view text, size_t max_values) {
+  return parse_document(text, max_values, LongNumbers::kKeep);
+}
+
 Json read_json_file(const std::filesystem::path& path) {
   const MappedFile file(path);
   try {
-    return parse_json(file.text(), file.text().size());
+    return parse_document(file.text(), file.text().size(), LongNumbers::kRound);
   } catch (const Error& error) {
     throw Error("{} is not valid JSON: {}", path.string(), error.what());
   }
 }
 
 std::string dump_json(const Json& value, int indent) {
-  if (indent >= 0) return value.dump(indent, ' ', false, Json::error_handler_t::replace);
   std::string text;
-  write_json(value, text);
+  write_json(value, indent, 0, text);
   return text;
+}
+
+Json verbatim_json(std::string_view text) {
+  return Json::binary(std::vector<uint8_t>(text.begin(), text.end()));
+}
+
+bool is_long_number(const Json& value) {
+  if (!value.is_binary()) return false;
+  const auto first = static_cast<char>(value.get_binary().front());
+  return first == '-' || kDigits.find(first) != std::string_view::npos;
 }
 
 const Json& member(const Json& object, std::string_view key) {

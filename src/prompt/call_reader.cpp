@@ -14,6 +14,10 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
+const char* schema_type(const Json& value) {
+  return is_number(value) ? "number" : value.type_name();
+}
+
 // The JSON types that a schema names. None means that any will do.
 void gather_types(const Json& schema, const Json& root, size_t depth,
                   std::set<std::string>& types) {
@@ -22,8 +26,8 @@ void gather_types(const Json& schema, const Json& root, size_t depth,
   for (const Json& type : member(schema, "type")) {
     if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
   }
-  for (const Json& value : member(schema, "enum")) types.insert(value.type_name());
-  if (schema.contains("const")) types.insert(member(schema, "const").type_name());
+  for (const Json& value : member(schema, "enum")) types.insert(schema_type(value));
+  if (schema.contains("const")) types.insert(schema_type(member(schema, "const")));
   for (const char* key : {"anyOf", "oneOf", "allOf"}) {
     for (const Json& option : member(schema, key)) gather_types(option, root, depth + 1, types);
   }
@@ -161,7 +165,7 @@ class CallReader {
     if (constrained_) return *value;
     std::set<std::string> types;
     gather_types(schema, root, 0, types);
-    const bool is_string = types.contains("string") && !types.contains(value->type_name());
+    const bool is_string = types.contains("string") && !types.contains(schema_type(*value));
     return is_string || value->is_string() ? Json(text) : *value;
   }
 

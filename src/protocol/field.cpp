@@ -54,7 +54,7 @@ bool Field::flag() const {
 }
 
 double Field::number(double least, double most) const {
-  if (!value_->is_number() || value_->get<double>() < least || value_->get<double>() > most) {
+  if (!is_number(*value_) || value_->get<double>() < least || value_->get<double>() > most) {
     expected(fmt::format("a number from {} to {}", least, most));
   }
   return value_->get<double>();

@@ -37,7 +37,7 @@ Document read_document(const Field& field) {
   if (!field.json().is_object()) field.expected("a string, or an object with 'id' and 'text'");
   check_keys(field, std::array<std::string_view, 2>{"id", "text"});
   const Field id = field["id"];
-  return {id.json().is_number() ? dump_json(id.json()) : id.text_or_empty(), field["text"].text(),
+  return {is_number(id.json()) ? dump_json(id.json()) : id.text_or_empty(), field["text"].text(),
           field["text"].path()};
 }
 

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "base/size.h"
@@ -50,8 +52,36 @@ std::string any_json(size_t depth) {
 TEST(Json, ParsesAsTheLibraryDoesWithKeyOrderAndRepeatedKeys) {
   EXPECT_TRUE(rc::check([] {
     const std::string text = any_json(4);
-    RC_ASSERT(dump_json(parse_json(text)) == Json::parse(text).dump());
+    for (const int indent : {-1, 0, 2})
+      RC_ASSERT(dump_json(parse_json(text), indent) == Json::parse(text).dump(indent));
   }));
+}
+
+TEST(Json, NumbersKeepTheirDigits) {
+  EXPECT_TRUE(rc::check([] {
+    for (int round = 0; round < 50; ++round) {
+      // With no zero at either end, a number has one spelling.
+      const auto digits = [] {
+        std::string text(any_in(1, 25), '0');
+        for (char& digit : text) digit = static_cast<char>('0' + any_in(0, 9));
+        for (char* end : {&text.front(), &text.back()}) *end = std::max(*end, '1');
+        return text;
+      };
+      std::string number = any_of<std::string>({"", "-"}) + digits();
+      if (any_in(0, 1) == 0) number += "." + digits();
+      for (const std::string& text : {number, "[" + number + "]"})
+        RC_ASSERT(dump_json(parse_json(text + " ")) == text);
+      RC_ASSERT(is_number(parse_json(number)));
+      RC_ASSERT(parse_json(number).get<double>() == std::stod(number));
+    }
+  }));
+  for (const std::string& text : {std::string(2000, '7'), std::string("1e-999")})
+    EXPECT_EQ(dump_json(parse_json(text)), text);
+}
+
+TEST(Json, ANumberThatADoubleHoldsIsADouble) {
+  for (const char* text : {"0.30000000000000004", "2.5000000000000000000", "0.0", "1E+2", "5e-324"})
+    EXPECT_TRUE(parse_json(text).is_number_float()) << text;
 }
 
 TEST(Json, NamesTheCauseAndPlaceOfAnError) {
@@ -101,7 +131,7 @@ TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
       if (expected.is_discarded()) {
         RC_ASSERT_THROWS_AS(parse_json(text), Error);
       } else {
-        RC_ASSERT(dump_json(parse_json(text)) == dump_json(expected));
+        RC_ASSERT(Json::parse(dump_json(parse_json(text))).dump() == expected.dump());
       }
     }
   }));
