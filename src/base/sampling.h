@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -18,7 +19,15 @@ struct Sampling {
   float frequency_penalty = 0;   ///< Counts generated tokens.
   float presence_penalty = 0;    ///< Counts generated tokens.
   float repetition_penalty = 1;  ///< Counts the prompt's tokens too.
+  /// If set, the penalties count only so many of the last tokens.
+  std::optional<size_t> penalty_window;
   std::vector<std::pair<Token, float>> logit_bias;
+  /// None of `end_tokens` is drawn before the reply has so many tokens.
+  size_t min_tokens = 0;
+  Tokens end_tokens;
+  /// If set, it is asked before each draw, and the token that it gives is taken unless the
+  /// constraint forbids that.
+  std::function<std::optional<Token>()> forced_token;
   uint64_t seed = 0;
   /// If set, each token comes with its log-probability and this many of the likeliest tokens.
   std::optional<size_t> top_logprobs;

@@ -26,10 +26,14 @@ struct ToolChoice {
   bool parallel = true;
 };
 
-/// A JSON Schema that a reply's text must fit.
-struct OutputSchema {
-  Json schema;
-  /// A keyword that cannot be enforced is an error, and not passed over.
+/// What a reply's text must fit.
+struct OutputFormat {
+  enum class Kind : uint8_t { kSchema, kRegex, kChoice, kGrammar };
+
+  Kind kind = Kind::kSchema;
+  /// A JSON Schema, a regular expression, an array of strings, or a grammar in GBNF.
+  Json definition;
+  /// A schema's keyword that cannot be enforced is an error, and not passed over.
   bool strict = false;
   /// Its path in the request.
   std::string field;
@@ -43,8 +47,12 @@ struct Request {
   size_t max_tokens = std::numeric_limits<size_t>::max();
   Sampling sampling;
   std::vector<std::string> stop;
+  /// These end a reply, and are no part of its text.
+  Tokens stop_tokens;
+  /// If set, reasoning is closed after so many tokens, and the reply goes on.
+  std::optional<size_t> reasoning_budget;
   ToolChoice tool_choice;
-  std::optional<OutputSchema> output;
+  std::optional<OutputFormat> output;
   /// Divides a tenant's cache further.
   std::string cache_salt;
   /// Of the state that it leaves in the cache.

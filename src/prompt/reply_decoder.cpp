@@ -1,5 +1,6 @@
 #include "prompt/reply_decoder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/digest.h"
@@ -13,6 +14,13 @@ bool ends_turn(const Tokenizer& tokenizer, const ReplyFormat& format, Token toke
   return !piece.empty() && piece == format.calls.end;
 }
 
+// A grammar ends with any token that ends a turn.
+bool is_end_token(const Tokenizer& tokenizer, const ReplyFormat& format, const Request& request,
+                  Token token) {
+  return request.conversation() != nullptr || request.output ? ends_turn(tokenizer, format, token)
+                                                             : tokenizer.ends_reply(token);
+}
+
 ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format,
                            const Request& request, size_t choice, ReplyParser::Start start)
     : tokenizer_(tokenizer),
@@ -21,10 +29,11 @@ ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format
       choice_(choice),
       filter_(request.stop) {
   if (const Conversation* conversation = request.conversation()) {
-    drop_space_ = tokenizer.prefixes_space() && !conversation->continues;
+    drop_space_ = tokenizer.prefixes_space() && !conversation->continues && !request.output;
     const bool may_call = request.tool_choice.mode != ToolChoice::Mode::kNone;
     parser_.emplace(format, may_call ? conversation->tools : std::span<const Tool>(), start,
                     needs_grammar(request));
+    if (request.reasoning_budget) reasoning_close_ = tokenizer.encode(format.reasoning.close);
   }
   if (!request.echo) return;
   const Prompt& prompt = request.prompts[choice / request.choices];
@@ -38,19 +47,20 @@ ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format
 Delta ReplyDecoder::feed(const Sample& sample) {
   const Token token = sample.chosen.token;
   Delta delta = start_delta();
-  if (!request_.ignore_end_token &&
-      (parser_ ? ends_turn(tokenizer_, format_, token) : tokenizer_.ends_reply(token))) {
+  if (ends_reply(token)) {
     add_text(filter_.flush(), Finish::kStop, delta);
     return delta;
   }
 
   if (request_.sampling.top_logprobs) {
     TokenScores& scores = delta.scores.emplace_back();
+    scores.top.reserve(sample.top.size());
     scores.chosen = {tokenizer_.piece(token), sample.chosen.logprob};
     for (const ScoredToken& top : sample.top) {
       scores.top.push_back({tokenizer_.piece(top.token), top.logprob});
     }
   }
+  forced_ = forced_token() == token ? forced_ + 1 : 0;
   if (parser_ && parser_->in_reasoning()) ++reasoning_tokens_;
   std::string_view piece = tokenizer_.piece(token);
   if (tokenizer_.is_control(token) && !(parser_ && format_.uses(piece))) return delta;
@@ -66,6 +76,18 @@ Delta ReplyDecoder::cut_off(Finish finish) {
   Delta delta = start_delta();
   add_text(filter_.flush(), finish, delta);
   return delta;
+}
+
+std::optional<Token> ReplyDecoder::forced_token() const {
+  if (forced_ >= reasoning_close_.size() || !parser_->in_reasoning() ||
+      reasoning_tokens_ < *request_.reasoning_budget)
+    return std::nullopt;
+  return reasoning_close_[forced_];
+}
+
+bool ReplyDecoder::ends_reply(Token token) const {
+  return std::ranges::count(request_.stop_tokens, token) > 0 ||
+         (!request_.ignore_end_token && is_end_token(tokenizer_, format_, request_, token));
 }
 
 Delta ReplyDecoder::start_delta() {

@@ -15,6 +15,10 @@ namespace reprise {
 /// Whether a token ends a reply to a conversation.
 bool ends_turn(const Tokenizer& tokenizer, const ReplyFormat& format, Token token);
 
+/// Whether the model means a token to end this request's replies.
+bool is_end_token(const Tokenizer& tokenizer, const ReplyFormat& format, const Request& request,
+                  Token token);
+
 /// Turns the tokens of one of a request's replies into deltas.
 class ReplyDecoder {
  public:
@@ -28,9 +32,13 @@ class ReplyDecoder {
   /// Ends a reply that ran out of tokens.
   Delta cut_off(Finish finish);
 
+  /// The token that must come next, to close reasoning that has used up its budget.
+  std::optional<Token> forced_token() const;
+
   size_t reasoning_tokens() const { return reasoning_tokens_; }
 
  private:
+  bool ends_reply(Token token) const;
   Delta start_delta();
   void add_text(std::string text, std::optional<Finish> finish, Delta& delta);
 
@@ -44,6 +52,8 @@ class ReplyDecoder {
   std::optional<ReplyParser> parser_;  // For a conversation.
   bool called_ = false;
   size_t reasoning_tokens_ = 0;
+  Tokens reasoning_close_;  // If there is a budget.
+  size_t forced_ = 0;       // How many of those the reply has just had to take.
 };
 
 }  // namespace reprise

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "prompt/call_reader.h"
+#include "prompt/lark.h"
 
 namespace reprise {
 namespace {
@@ -35,7 +36,7 @@ Json standalone(Json part, Json whole) {
   return part;
 }
 
-// llguidance has no lookaround, and rounds whole numbers as if they were floats.
+// llguidance has no lookaround, and rounds every number to a double.
 void check_keywords(Json& schema, bool strict) {
   if (const Json& pattern = member(schema, "pattern"); pattern.is_string() && !strict) {
     const auto has = [&](const char* text) {
@@ -45,9 +46,10 @@ void check_keywords(Json& schema, bool strict) {
   }
   for (const char* key : {"const", "enum"}) {
     for (const Json& value : member(schema, key)) {
-      if (value.is_number_integer() && std::abs(value.get<double>()) >= 0x1p53)
-        throw Error("'{}' has {}, which is too large to keep exact; make it a string", key,
-                    dump_json(value));
+      if (is_long_number(value) ||
+          (value.is_number_integer() && std::abs(value.get<double>()) >= 0x1p53))
+        throw Error("'{}' has {}, which is too large or long to keep exact; make it a string", key,
+                    excerpt(dump_json(value)));
     }
   }
   if (!schema.is_structured()) return;
@@ -110,6 +112,10 @@ class Grammar {
       : reasoning_(format.reasoning), format_(format.calls), markers_(markers) {}
 
   std::string build(const Request& request, ReplyParser::Start start) {
+    if (request.conversation() == nullptr) {
+      const std::string text = output(*request.output);
+      return fmt::format("start:{}\n{}", text, rules_);
+    }
     const std::vector<const Tool*> tools = allowed_tools(request);
     const bool is_forced = request.tool_choice.mode == Mode::kRequired;
     const bool is_free = !is_forced && !request.output;
@@ -123,7 +129,7 @@ class Grammar {
     if (is_free) {
       answers.push_back(text_open + (format_.open.empty() ? R"( /[^{\s](?s:.*)/?)" : " TEXT?"));
     } else if (!is_forced) {
-      answers.push_back(text_open + json(request.output->schema, request.output->strict, true));
+      answers.push_back(text_open + output(*request.output));
     }
     const std::string thought = reasoning(*request.conversation(), start);
     return fmt::format("start:{} ({})\nTEXT: /(?s:.+)/\nGAP: /[ \\n]{{1,4}}/\n{}", thought,
@@ -140,7 +146,7 @@ class Grammar {
   }
 
   static std::string plain(std::string_view text) {
-    return text.empty() ? "" : " " + dump_json(text);
+    return text.empty() ? "" : " " + lark_string(text);
   }
 
   std::string literal(std::string_view text) const {
@@ -159,6 +165,22 @@ class Grammar {
     const std::string after = plain(tag.substr(trim_end(tag).size()));
     if (markers_.match(solid)) return " TEXT?" + literal(solid) + after;
     return rule(" /(?s:.*)/" + plain(solid), "[lazy]") + after;
+  }
+
+  std::string output(const OutputFormat& format) {
+    using Kind = OutputFormat::Kind;
+    if (format.kind == Kind::kSchema) return json(format.definition, format.strict, true);
+    if (format.kind == Kind::kChoice) {
+      std::vector<std::string> options;
+      for (const Json& option : format.definition)
+        options.push_back(lark_string(option.get<std::string>()));
+      rules_ += fmt::format("CHOICE: {}\n", fmt::join(options, " | "));
+      return " CHOICE";
+    }
+    const auto& text = format.definition.get_ref<const std::string&>();
+    if (format.kind == Kind::kRegex) return " " + lark_regex(text);
+    rules_ += lark_from_gbnf(text);
+    return fmt::format(" {}", kGbnfRoot);
   }
 
   // Whitespace is bounded, or a small model could write nothing else.

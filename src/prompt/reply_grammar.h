@@ -14,7 +14,7 @@ namespace reprise {
 bool needs_grammar(const Request& request);
 
 /// The replies that a request allows, in llguidance's Lark syntax. Throws an exception with the
-/// reason if a schema cannot be enforced.
+/// reason if a schema or grammar cannot be enforced.
 std::string reply_grammar(const Request& request, const ReplyFormat& format, const Markers& markers,
                           ReplyParser::Start start);
 

@@ -1,8 +1,10 @@
 #include "protocol/anthropic_request.h"
 
+#include <optional>
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/builtin_tools.h"
 #include "protocol/conversation_builder.h"
 #include "protocol/layout_field.h"
 #include "protocol/settings.h"
@@ -11,12 +13,33 @@ namespace reprise::anthropic {
 namespace {
 
 // Of what Anthropic's own servers did or hid.
-bool is_left_out(std::string_view type) {
+bool is_left_out(std::string_view type, const ConversationBuilder& builder) {
+  if (builder.is_for_us() && (type == "fallback" || type == "mcp_tool_listing")) return true;
   return type == "redacted_thinking" || type.ends_with("_tool_use") ||
          type.ends_with("_tool_result");
 }
 
 void read_blocks(const Field& content, ConversationBuilder& builder);
+
+// None for a tool that only Anthropic can run or describe.
+std::optional<Tool> read_own_tool(const Field& field, const ConversationBuilder& builder) {
+  const std::string type = field["type"] ? field["type"].text() : "custom";
+  const BuiltinTool* builtin = builder.is_for_us() ? find_builtin(type) : nullptr;
+  if (type != "custom" && builtin == nullptr) return std::nullopt;
+  if (builtin == nullptr) field["input_schema"].object();
+  Tool tool = read_tool(field, "input_schema");
+  if (builtin != nullptr) {
+    tool.description = builtin->description;
+    tool.parameters = builtin->as_function().parameters;
+  }
+  const Field examples = field["input_examples"];
+  for (size_t i = 0; builder.is_for_us() && i < examples.size(); ++i) {
+    if (tool.description) *tool.description += '\n';
+    tool.description =
+        std::move(tool.description).value_or("") + "Example: " + dump_json(examples.at(i).object());
+  }
+  return tool;
+}
 
 // Returns whether the block is about which tools there are.
 bool read_tool_block(const Field& block, const std::string& type, ConversationBuilder& builder) {
@@ -25,13 +48,18 @@ bool read_tool_block(const Field& block, const std::string& type, ConversationBu
     builder.add_found(block["tool_name"].text());
   } else if (type == "tool_search_tool_result") {
     const Field found = block["content"]["tool_references"];
-    for (size_t i = 0; i < found.size(kMaxTools); ++i)
+    for (size_t i = 0; i < found.size(kMaxTools); ++i) {
       builder.add_found(found.at(i)["tool_name"].text());
+      builder.mark(read_cache_control(found.at(i)));
+    }
   } else if (type == "tool_addition" && block["tool"]["definition"]) {
-    Tool tool = read_tool(block["tool"]["definition"], "input_schema");
-    tool.loading = Tool::Loading::kLate;
-    builder.add_found(tool.name);
-    builder.add_tool(std::move(tool));
+    const Field definition = block["tool"]["definition"];
+    builder.mark(read_cache_control(definition));
+    if (std::optional<Tool> tool = read_own_tool(definition, builder)) {
+      tool->loading = Tool::Loading::kLate;
+      builder.add_found(tool->name);
+      builder.add_tool(std::move(*tool));
+    }
   } else if (type == "tool_addition") {
     builder.add_found(block["tool"]["name"].text());
   } else if (type == "tool_removal") {
@@ -46,8 +74,8 @@ bool read_tool_block(const Field& block, const std::string& type, ConversationBu
 void read_block(const Field& block, ConversationBuilder& builder) {
   const std::string& type = block["type"].text();
   for (const char* key : {"title", "source", "context"}) {
-    if (const Json& label = member(block.json(), key); label.is_string())
-      builder.add_text(fmt::format("{}: {}", key, label.get<std::string>()), block[key]);
+    if (const Json& label = member(block.json(), key); !label.is_null() && !label.is_structured())
+      builder.add_text(fmt::format("{}: {}", key, block[key].text()), block[key]);
   }
   if (type == "text") {
     builder.add_text(block["text"]);
@@ -66,7 +94,7 @@ void read_block(const Field& block, ConversationBuilder& builder) {
     read_blocks(block["source"]["content"], builder);
   } else if (type == "image" || type == "document" || type == "audio") {
     builder.add_attachment(block, type);
-  } else if (!read_tool_block(block, type, builder) && !is_left_out(type)) {
+  } else if (!read_tool_block(block, type, builder) && !is_left_out(type, builder)) {
     builder.add_unknown(block);
   }
   builder.mark(read_cache_control(block));
@@ -85,16 +113,38 @@ bool is_result(const Json& block) {
   return member(block, "type") == "tool_result";
 }
 
+// Of a message with `clear_at`, only the text goes.
+void read_system_message(const Field& message, bool is_before_user, ConversationBuilder& builder) {
+  const Field clear_at = message["clear_at"];
+  const bool is_cleared = builder.is_for_us() && clear_at && clear_at.text() != "never";
+  if (is_cleared && clear_at.text() != "next_user_message")
+    clear_at.expected("never or next_user_message");
+  const Field content = message["content"];
+  if (!content && message["output_config"]) {
+    if (!builder.is_for_us()) builder.add_message(Role::kSystem, message);
+    return;
+  }
+  if (!is_cleared || !is_before_user) {
+    builder.add_message(Role::kSystem, message);
+    read_blocks(content, builder);
+    builder.add_extras(message);
+    return;
+  }
+  bool is_added = false;
+  for (size_t i = 0; content.json().is_array() && i < content.size(); ++i) {
+    if (content.at(i)["type"].text() == "text") continue;
+    if (!std::exchange(is_added, true)) builder.add_message(Role::kSystem, message);
+    read_block(content.at(i), builder);
+  }
+}
+
 // Each result is a message of its own, and comes before what else the user says.
 void read_message(const Field& message, ConversationBuilder& builder) {
   const std::string& name = message["role"].text();
-  if (name != "user" && name != "assistant" && name != "system")
-    message["role"].expected("user, assistant or system");
+  if (name != "user" && name != "assistant") message["role"].expected("user, assistant or system");
   const Field content = message["content"];
   if (name != "user" || !content.json().is_array()) {
-    builder.add_message(
-        name == "user" ? Role::kUser : (name == "system" ? Role::kSystem : Role::kAssistant),
-        message);
+    builder.add_message(name == "user" ? Role::kUser : Role::kAssistant, message);
     read_blocks(content, builder);
     return;
   }
@@ -105,6 +155,7 @@ void read_message(const Field& message, ConversationBuilder& builder) {
     ++results;
     builder.add_message(Role::kTool, block).tool_call_id = block["tool_use_id"].text();
     if (block["is_error"].flag()) builder.add_text("Error:", block["is_error"]);
+    if (block["status"].json() == "failed") builder.add_text("Error:", block["status"]);
     if (block["content"]) read_blocks(block["content"], builder);
     builder.mark(read_cache_control(block));
   }
@@ -118,6 +169,24 @@ void read_message(const Field& message, ConversationBuilder& builder) {
 std::string read_effort(const Field& body) {
   const std::string thinking = body["thinking"]["type"].text_or_empty();
   return thinking == "disabled" ? "none" : body["output_config"]["effort"].text_or_empty();
+}
+
+// A system message may set the effort, and a `clear_thinking` edit drops older thinking.
+void apply_thinking_edits(const Field& body, Conversation& conversation) {
+  const Field messages = body["messages"];
+  for (size_t i = 0; conversation.effort != "none" && i < messages.size(); ++i) {
+    if (!messages.json()[i].contains("output_config")) continue;
+    if (const Field effort = messages.at(i)["output_config"]["effort"]) {
+      conversation.effort = effort.text();
+      conversation.effort_path = effort.path();
+    }
+  }
+  const Field edits = body["context_management"]["edits"];
+  for (size_t i = 0; i < edits.size(); ++i) {
+    const Field keep = edits.at(i)["keep"];
+    if (keep && keep.json() != "all" && keep["type"].text() != "all")
+      keep_reasoning(conversation, static_cast<size_t>(keep["value"].integer(0)));
+  }
 }
 
 void read_provider_layout(const Field& body, LayoutOptions& options) {
@@ -165,19 +234,24 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
     read_blocks(system, builder);
   }
   const Field messages = body["messages"];
+  size_t last_user = 0;
   for (size_t i = 0; i < messages.size(kMaxMessages); ++i) {
+    if (member(messages.json()[i], "role") == "user") last_user = i;
+  }
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (member(messages.json()[i], "role") == "system") {
+      read_system_message(messages.at(i), i < last_user, builder);
+      continue;
+    }
     read_message(messages.at(i), builder);
     builder.add_extras(messages.at(i));
   }
   builder.mark(read_cache_control(body));
 
-  // A tool of any other type is Anthropic's own, and has no schema.
   const Field tools = body["tools"];
   for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    const Field tool = tools.at(i);
-    if (tool["type"] && tool["type"].text() != "custom") continue;
-    tool["input_schema"].object();
-    builder.add_tool(read_tool(tool, "input_schema"), read_cache_control(tool));
+    if (std::optional<Tool> tool = read_own_tool(tools.at(i), builder))
+      builder.add_tool(std::move(*tool), read_cache_control(tools.at(i)));
   }
 
   Conversation conversation = builder.finish(body);
@@ -185,26 +259,35 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
   conversation.effort_path = conversation.effort == "none" ? "thinking" : "output_config.effort";
   if (body["thinking"])
     conversation.template_variables.emplace("enable_thinking", conversation.effort != "none");
-  conversation.continues = messages.size() > 0 &&
-                           conversation.messages.back().role == Role::kAssistant &&
-                           conversation.messages.back().tool_calls.empty() &&
-                           !conversation.messages.back().is_settled && !body["compaction"];
+  conversation.continues =
+      messages.size() > 0 && member(messages.json().back(), "role") != "system" &&
+      !conversation.messages.empty() && conversation.messages.back().role == Role::kAssistant &&
+      conversation.messages.back().tool_calls.empty() && !conversation.messages.back().is_settled &&
+      !body["compaction"];
   return conversation;
 }
 
 Request read_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
-  Request request = read_settings(body, defaults);
+  Request request = read_settings(body, "messages", defaults);
   if (!request.handle) require_messages(body["messages"]);
   ConversationBuilder builder;
-  request.prompts.emplace_back(read_conversation(body, builder));
+  Conversation conversation = read_conversation(body, builder);
+  if (conversation.messages.empty() && !request.handle)
+    body["messages"].refuse("must have at least one message with content");
+  apply_thinking_edits(body, conversation);
+  request.prompts.emplace_back(std::move(conversation));
   read_provider_layout(body, request.layout);
-  request.max_tokens = read_token_limit(body["max_tokens"]);
+  request.max_tokens = read_token_limit(body, "max_tokens");
+  if (const Field budget = body["thinking"]["budget_tokens"])
+    request.reasoning_budget = static_cast<size_t>(budget.integer(0));
   request.compare_with = read_earlier_id(body["diagnostics"]["previous_message_id"]);
-  request.stop = read_stops(body["stop_sequences"]);
+  add_stops(body["stop_sequences"], request);
   request.tool_choice = read_tool_choice(body["tool_choice"]);
-  for (const Field& format : {body["output_format"], body["output_config"]["format"]}) {
-    if (format) request.output = {format["schema"].object(), true, format.path()};
+  const Field current = body["output_config"]["format"];
+  if (const Field format = current ? current : body["output_format"]) {
+    set_output({{OutputFormat::Kind::kSchema, format["schema"].object(), true, format.path()}},
+               request);
   }
   return request;
 }

@@ -1,4 +1,4 @@
-// Anthropic's Messages requests. Unknown fields are ignored.
+// Anthropic's Messages requests.
 #pragma once
 
 #include "base/json.h"

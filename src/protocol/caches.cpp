@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/field_rules.h"
 #include "protocol/openai_parts.h"
 #include "protocol/openai_request.h"
 
@@ -17,6 +18,7 @@ namespace reprise::caches {
 Json content_of(const Json& body) {
   if (const Field field = Field(body)["reprise"])
     field.refuse("cannot be part of a handle; put it on one of its messages");
+  check_fields("handle", body);
   Json content = Json::object();
   for (const char* key : {"system", "messages", "tools", "chat_template_kwargs", "cache_salt"}) {
     if (!member(body, key).is_null()) content[key] = member(body, key);
@@ -50,7 +52,7 @@ int64_t read_lifetime(const Field& ttl) {
   constexpr double kDay = 86400;
   constexpr double kLongest = 30 * kDay;
   double seconds = 0;
-  if (ttl.json().is_number()) {
+  if (is_number(ttl.json())) {
     seconds = ttl.json().get<double>();
   } else if (ttl.json().is_string()) {
     static const std::map<std::string_view, double> units{

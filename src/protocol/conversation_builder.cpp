@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "base/digest.h"
@@ -210,6 +211,17 @@ void ConversationBuilder::check_attachment() const {
         fmt::format("cannot be read: this model reads text only, so leave the {} out",
                     attachment_->kind),
         Fault::kUnsupported);
+  }
+}
+
+void keep_reasoning(Conversation& conversation, size_t turns) {
+  size_t seen = 0;
+  bool is_in_turn = false;
+  for (Message& message : std::views::reverse(conversation.messages)) {
+    if (message.role == Role::kUser) is_in_turn = false;
+    if (message.role != Role::kAssistant) continue;
+    if (!std::exchange(is_in_turn, true)) ++seen;
+    if (seen > turns) message.reasoning.clear();
   }
 }
 

@@ -24,6 +24,9 @@ class ConversationBuilder {
 
   explicit ConversationBuilder(Reader reader = Reader::kOurs) : reader_(reader) {}
 
+  /// If not, what another's server would do to the conversation is left to that server.
+  bool is_for_us() const { return reader_ == Reader::kOurs; }
+
   /// The reference lasts until the next message.
   Message& add_message(Role role, const Field& field);
   /// The last message if it is the assistant's, and else a new one.
@@ -80,6 +83,10 @@ class ConversationBuilder {
   int64_t tools_seconds_ = 0;
   bool is_reopened_ = false;  // The last message may have had nothing but a compaction.
 };
+
+/// Drops the reasoning of all but the last `turns` of the assistant. A turn lasts from one user's
+/// message to the next.
+void keep_reasoning(Conversation& conversation, size_t turns);
 
 /// A call's arguments as OpenAI's APIs carry them: JSON in a string.
 Json parse_arguments(const std::string& text);

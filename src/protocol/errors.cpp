@@ -1,6 +1,7 @@
 #include "protocol/errors.h"
 
 #include <string>
+#include <utility>
 
 namespace reprise {
 namespace {
@@ -66,9 +67,10 @@ Json anthropic_error(const RequestError& error, std::string_view request_id) {
     message =
         fmt::format("prompt is too long: {} > {} maximum", overflow->size, overflow->context - 1);
   }
-  return {{"type", "error"},
-          {"error", {{"type", kind_of(error.fault()).anthropic_type}, {"message", message}}},
-          {"request_id", request_id}};
+  Json inner = {{"type", kind_of(error.fault()).anthropic_type}, {"message", message}};
+  // On this code, clients send the whole conversation again, and stop using threads.
+  if (error.field() == "thread") inner["details"] = {{"error_code", "thread_unsupported_request"}};
+  return {{"type", "error"}, {"error", std::move(inner)}, {"request_id", request_id}};
 }
 
 }  // namespace reprise

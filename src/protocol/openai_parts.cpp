@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/builtin_tools.h"
 
 namespace reprise::openai {
 namespace {
@@ -75,15 +76,21 @@ std::vector<Tool> read_namespace(const Field& field) {
   return tools;
 }
 
-std::vector<Tool> tools_in(const Field& field) {
+std::vector<Tool> tools_in(const Field& field, const ConversationBuilder& builder) {
   field.object();
   if (type_of(field) == "namespace") return read_namespace(field);
   std::vector<Tool> tools;
+  // In a container, it is the provider that runs a shell.
+  if (const BuiltinTool* builtin = find_builtin(type_of(field));
+      builtin != nullptr && builder.is_for_us() &&
+      !field["environment"]["type"].text_or_empty().starts_with("container"))
+    tools.emplace_back(builtin->as_function()).path = field.path();
   if (std::optional<Tool> tool = read_own_tool(field)) tools.push_back(std::move(*tool));
   return tools;
 }
 
 std::string chosen_name(const Field& field) {
+  if (find_builtin(type_of(field)) != nullptr) return type_of(field);
   if (type_of(field) != "function" && type_of(field) != "custom")
     field.refuse("names a tool that this server cannot run", Fault::kUnsupported);
   return full_name(field["namespace"].text_or_empty(), fields_of(field)["name"].text());
@@ -134,7 +141,7 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
 
 void read_tools(const Field& tools, ConversationBuilder& builder) {
   for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    for (Tool& tool : tools_in(tools.at(i)))
+    for (Tool& tool : tools_in(tools.at(i), builder))
       builder.add_tool(std::move(tool), read_cache_control(tools.at(i)));
   }
 }
@@ -142,7 +149,7 @@ void read_tools(const Field& tools, ConversationBuilder& builder) {
 std::vector<std::string> read_late_tools(const Field& tools, ConversationBuilder& builder) {
   std::vector<std::string> names;
   for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    for (Tool& tool : tools_in(tools.at(i))) {
+    for (Tool& tool : tools_in(tools.at(i), builder)) {
       tool.loading = Tool::Loading::kLate;
       builder.add_found(names.emplace_back(tool.name));
       builder.add_tool(std::move(tool));
@@ -185,16 +192,18 @@ ToolChoice read_tool_choice(const Field& body) {
   return choice;
 }
 
-std::optional<OutputSchema> read_output_format(const Field& format) {
+std::optional<OutputFormat> read_output_format(const Field& format) {
+  constexpr OutputFormat::Kind kSchema = OutputFormat::Kind::kSchema;
   if (!format || format["type"].text() == "text") return std::nullopt;
   if (format["type"].text() == "json_object") {
     const Field schema = format["schema"];  // As llama-server takes it.
-    return OutputSchema{schema ? schema.object() : Json{{"type", "object"}}, false, format.path()};
+    return OutputFormat{kSchema, schema ? schema.object() : Json{{"type", "object"}}, false,
+                        format.path()};
   }
   if (format["type"].text() != "json_schema")
     format["type"].expected("text, json_object or json_schema");
   const Field fields = fields_of(format);
-  return OutputSchema{fields["schema"].object(), fields["strict"].flag(), format.path()};
+  return OutputFormat{kSchema, fields["schema"].object(), fields["strict"].flag(), format.path()};
 }
 
 }  // namespace reprise::openai

@@ -33,6 +33,6 @@ void read_cache_options(const Field& body, ConversationBuilder& builder);
 
 ToolChoice read_tool_choice(const Field& body);
 
-std::optional<OutputSchema> read_output_format(const Field& format);
+std::optional<OutputFormat> read_output_format(const Field& format);
 
 }  // namespace reprise::openai

@@ -31,6 +31,16 @@ std::string token_text(const std::string& bytes) {
   return text;
 }
 
+// An array that is written as it grows, since its items would take ten times their text's memory.
+class WrittenArray {
+ public:
+  void push_back(const Json& item) { text_.append(text_.size() > 1 ? "," : "") += dump_json(item); }
+  Json finish() { return verbatim_json(text_ += ']'); }
+
+ private:
+  std::string text_ = "[";
+};
+
 Json chat_score(const PieceScore& score) {
   return {{"token", token_text(score.bytes)},
           {"logprob", score.logprob},
@@ -38,13 +48,14 @@ Json chat_score(const PieceScore& score) {
 }
 
 Json chat_logprobs(const Delta& delta) {
-  Json content = Json::array();
+  WrittenArray content;
   for (const TokenScores& scores : delta.scores) {
-    Json top = Json::array();
+    Json entry = chat_score(scores.chosen);
+    Json& top = entry["top_logprobs"] = Json::array();
     for (const PieceScore& score : scores.top) top.push_back(chat_score(score));
-    content.emplace_back(chat_score(scores.chosen))["top_logprobs"] = std::move(top);
+    content.push_back(entry);
   }
-  return {{"refusal", nullptr}, {"content", std::move(content)}};
+  return {{"refusal", nullptr}, {"content", content.finish()}};
 }
 
 class Writer final : public ReplyWriter {
@@ -62,9 +73,12 @@ class Writer final : public ReplyWriter {
       choices.push_back(is_chat_ ? choice(reply, "message", chat_message(message))
                                  : choice(reply, "text", message.content));
     }
-    Json json = envelope(std::move(choices), false);
+    // An object copies its members when it grows, so the choices go in last.
+    Json json = envelope(nullptr, false);
     json["usage"] = usage_json(usage);
-    return with_reuse(std::move(json), usage);
+    json = with_reuse(std::move(json), usage);
+    json["choices"] = std::move(choices);
+    return json;
   }
 
   // The role, the content and the finish reason each have a chunk of their own.
@@ -168,16 +182,19 @@ class Writer final : public ReplyWriter {
     for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
       json[key] = Json::array();
     }
+    WrittenArray top_logprobs;
     size_t& offset = progress_[delta.choice].characters;
     for (const auto& [chosen, top] : delta.scores) {
-      Json& alternatives = json["top_logprobs"].emplace_back(Json::object());
+      Json alternatives = Json::object();
       for (const auto& [bytes, logprob] : top) alternatives.emplace(token_text(bytes), logprob);
       alternatives.emplace(token_text(chosen.bytes), chosen.logprob);
+      top_logprobs.push_back(alternatives);
       json["tokens"].push_back(token_text(chosen.bytes));
       json["token_logprobs"].push_back(chosen.logprob);
       json["text_offset"].push_back(offset);
       offset += count_characters(chosen.bytes);
     }
+    json["top_logprobs"] = top_logprobs.finish();
     return json;
   }
 

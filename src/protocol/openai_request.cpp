@@ -17,12 +17,11 @@ size_t count(const Field& field, int64_t least,
   return static_cast<size_t>(field.integer(least, most));
 }
 
-Request read_shared_fields(const Field& body, const Sampling& defaults) {
-  Request request = read_settings(body, defaults);
-  request.stop = read_stops(body["stop"]);
+Request read_shared_fields(const Field& body, std::string_view shape, const Sampling& defaults) {
+  Request request = read_settings(body, shape, defaults);
   request.stream_usage = body["stream_options"]["include_usage"].flag();
   if (const Field n = body["n"]) request.choices = count(n, 1, kMaxChoices);
-  request.output = read_output_format(body["response_format"]);
+  set_output(read_output_format(body["response_format"]), request);
   return request;
 }
 
@@ -72,7 +71,7 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
 
 Request read_chat_request(const Json& json, const Sampling& defaults) {
   const Field body(json);
-  Request request = read_shared_fields(body, defaults);
+  Request request = read_shared_fields(body, "chat", defaults);
   if (!request.handle) require_messages(body["messages"]);
   ConversationBuilder builder;
   Conversation conversation = read_conversation(body, builder);
@@ -80,14 +79,13 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
     if (conversation.messages.empty() || conversation.messages.back().role != Role::kAssistant)
       continues.refuse("needs the last message to be the assistant's");
     conversation.continues = true;
-  } else {
-    allow_only(body["add_generation_prompt"], Json::array({true}),
-               "can be turned off only with 'continue_final_message'");
+  } else if (const Field opens = body["add_generation_prompt"]; opens && !opens.flag()) {
+    opens.refuse("can be turned off only with 'continue_final_message'", Fault::kUnsupported);
   }
   request.prompts.emplace_back(std::move(conversation));
   request.tool_choice = read_tool_choice(body);
   request.max_tokens = read_token_limit(
-      body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"]);
+      body, body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens");
   const Field top = body["top_logprobs"];
   const size_t alternatives = top ? count(top, 0, kMaxTopLogprobs) : 0;
   if (body["logprobs"].flag()) {
@@ -95,22 +93,18 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   } else if (alternatives > 0) {
     top.refuse("needs 'logprobs' to be true");
   }
-  allow_only(body["functions"], Json::array({Json::array()}), "is not supported; use 'tools'");
-  allow_only(body["modalities"], Json::array({Json::array({"text"})}), "can only be text");
   return request;
 }
 
 Request read_completion_request(const Json& json, const Sampling& defaults) {
   constexpr size_t kDefaultMaxTokens = 16;
   const Field body(json);
-  Request request = read_shared_fields(body, defaults);
+  Request request = read_shared_fields(body, "completion", defaults);
   for (const auto& [key, value] : body["reprise"].json().items()) {
     const bool is_of_reuse = key == "semantic" || key == "reuse" || key == "recompute";
     if (const Field field = body["reprise"][key]; field && !is_of_reuse)
       field.refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   }
-  if (request.output)
-    body["response_format"].refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   const Field prompt = body["prompt"];
   if (prompt.json().is_array() && prompt.size() > 0 && !prompt.at(0).json().is_number()) {
     if (prompt.size() * request.choices > kMaxChoices) {
@@ -123,17 +117,13 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   } else {
     request.prompts.push_back(read_raw_prompt(prompt));
   }
-  request.max_tokens =
-      body["max_tokens"] ? read_token_limit(body["max_tokens"]) : kDefaultMaxTokens;
+  request.max_tokens = read_token_limit(body, "max_tokens", kDefaultMaxTokens);
   request.echo = body["echo"].flag();
   if (const Field logprobs = body["logprobs"]) {
     request.sampling.top_logprobs = count(logprobs, 0, kMaxTopLogprobs);
     if (request.echo) {
       logprobs.refuse("cannot go with 'echo': a cached prompt has no logits", Fault::kUnsupported);
     }
-  }
-  if (!body["suffix"].text_or_empty().empty()) {
-    body["suffix"].refuse("is not supported", Fault::kUnsupported);
   }
   if (const Field best_of = body["best_of"]; best_of && count(best_of, 1) > request.choices) {
     best_of.refuse("cannot be more than 'n'", Fault::kUnsupported);

@@ -1,5 +1,4 @@
-// OpenAI's Chat Completions and Completions requests. Unknown fields are ignored, and those that we
-// know but cannot honour are refused. Every failure throws RequestError.
+// OpenAI's Chat Completions and Completions requests. Every failure throws RequestError.
 #pragma once
 
 #include "base/json.h"

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "protocol/builtin_tools.h"
 #include "protocol/errors.h"
 
 namespace reprise::responses {
@@ -164,6 +165,11 @@ class Writer final : public ReplyWriter {
     return part.kind == Kind::kCall && tool_of(part) != nullptr && tool_of(part)->custom;
   }
 
+  const BuiltinTool* builtin_of(const Part& part) const {
+    const Tool* tool = part.kind == Kind::kCall ? tool_of(part) : nullptr;
+    return tool != nullptr ? builtin_behind(*tool) : nullptr;
+  }
+
   bool is_search(const Part& part) const {
     return part.kind == Kind::kSearch || part.kind == Kind::kFound ||
            (part.kind == Kind::kCall && tool_of(part) != nullptr && tool_of(part)->searches);
@@ -211,6 +217,11 @@ class Writer final : public ReplyWriter {
     const Tool* tool = tool_of(part);
     item["type"] = is_custom(part) ? "custom_tool_call" : "function_call";
     item["call_id"] = "call_" + part.call.id;
+    if (const BuiltinTool* builtin = builtin_of(part)) {
+      item["type"] = fmt::format("{}_call", builtin->type);
+      item[builtin->arguments_key] = part.call.arguments;
+      return item;
+    }
     item["name"] = tool != nullptr ? tool->bare_name() : part.call.name;
     if (tool != nullptr && !tool->space.empty()) item["namespace"] = tool->space;
     item[is_custom(part) ? "input" : "arguments"] = is_empty ? "" : part.call.text(is_custom(part));
@@ -239,7 +250,7 @@ class Writer final : public ReplyWriter {
     if (part.kind == Kind::kText)
       return item_event("output_text." + stage,
                         {{key("text"), part.text}, {"logprobs", Json::array()}});
-    if (part.kind != Kind::kCall || is_search(part)) return "";
+    if (part.kind != Kind::kCall || is_search(part) || builtin_of(part) != nullptr) return "";
     if (is_custom(part))
       return item_event("custom_tool_call_input." + stage, {{key("input"), part.call.text(true)}});
     return item_event("function_call_arguments." + stage,

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/builtin_tools.h"
 #include "protocol/layout_field.h"
 #include "protocol/openai_parts.h"
 #include "protocol/settings.h"
@@ -45,6 +46,57 @@ void read_search(const Field& item, bool is_output, ConversationBuilder& builder
                      given.json().is_string() ? parse_arguments(given.text()) : given.object(),
                      given);
   }
+}
+
+void read_shell_output(const Field& outputs, ConversationBuilder& builder) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Field output = outputs.at(i);
+    for (const char* stream : {"stdout", "stderr"}) {
+      if (!output[stream].text_or_empty().empty()) builder.add_text(output[stream]);
+    }
+    const Field outcome = output["outcome"];
+    builder.add_text(outcome["type"].text() == "timeout"
+                         ? "Timed out"
+                         : fmt::format("Exit code: {}", outcome["exit_code"].integer(INT64_MIN)),
+                     outcome);
+  }
+}
+
+// Returns whether the item is a call of a built-in tool, or the output of one.
+bool read_builtin_item(const Field& item, std::string_view type, const Field& body,
+                       ConversationBuilder& builder) {
+  const BuiltinTool* builtin = find_builtin(type.substr(0, type.find("_call")));
+  if (builtin == nullptr || !builder.is_for_us()) return false;
+  const std::string id = item[item["call_id"] ? "call_id" : "id"].text_or_empty();
+  if (type.ends_with("_call")) {
+    const Field given = item[builtin->arguments_key];
+    Json arguments = Json::object();
+    // SDKs fill in what the model has left out.
+    for (const auto& [key, value] : given.object().items()) {
+      if (!value.is_null()) arguments.get_ref<Json::object_t&>().emplace_back(key, value);
+    }
+    builder.assistant(item);
+    builder.add_call(id, std::string(builtin->type), std::move(arguments), given);
+    return true;
+  }
+  builder.add_message(Role::kTool, item).tool_call_id = id;
+  if (builtin->type == "apply_patch") builder.add_text(item["status"]);
+  if (builtin->type == "shell") {
+    read_shell_output(item["output"], builder);
+  } else if (item["output"]) {
+    openai::read_content(item["output"], body, builder);
+  }
+  builder.add_extras(item);
+  return true;
+}
+
+void read_reasoning_context(const Field& context, Conversation& conversation) {
+  if (!context || context.text() == "auto" || context.text() == "all_turns") return;
+  if (context.text() != "current_turn") context.expected("auto, current_turn or all_turns");
+  const auto last = std::find_if(conversation.messages.rbegin(), conversation.messages.rend(),
+                                 [](const Message& one) { return one.role != Role::kSystem; });
+  keep_reasoning(conversation,
+                 last != conversation.messages.rend() && last->role != Role::kUser ? 1 : 0);
 }
 
 void read_provider_layout(const Field& body, LayoutOptions& options) {
@@ -94,7 +146,8 @@ void read_item(const Field& item, const Field& body, ConversationBuilder& builde
     read_search(item, type == "tool_search_output", builder);
   } else if (type == "compaction") {
     builder.add_compaction(item, item["content"], false);
-  } else if (!is_hosted(type) && type != "compaction_trigger") {
+  } else if (!read_builtin_item(item, type, body, builder) && !is_hosted(type) &&
+             type != "compaction_trigger") {
     builder.add_unknown(item);
   }
 }
@@ -128,24 +181,26 @@ Conversation read_conversation(const Field& body, const Json& earlier,
 
 Request read_request(const Json& json, const Json& earlier, const Sampling& defaults) {
   const Field body(json);
-  Request request = read_settings(body, defaults);
-  allow_only(body["background"], Json::array({false}), "is not supported");
-  allow_only(body["top_logprobs"], Json::array({0}), "is not supported; use Chat Completions");
-  allow_only(body["conversation"], Json::array(), "is not supported; use 'previous_response_id'");
-  allow_only(body["prompt"], Json::array(), "is not supported; send its text as 'instructions'");
-
+  Request request = read_settings(body, "responses", defaults);
   ConversationBuilder builder;
   Conversation conversation = read_conversation(body, earlier, builder);
   if (conversation.messages.empty() && !request.handle)
     body["input"].refuse("must have at least one message");
+  read_reasoning_context(body["reasoning"]["context"], conversation);
   request.prompts.emplace_back(std::move(conversation));
   read_provider_layout(body, request.layout);
+  // The search is the one built-in tool that this server runs.
+  if (const Field most = body["max_tool_calls"]) {
+    most.integer(0);
+    if (!request.layout.search_tool.empty())
+      most.refuse("cannot limit the server's tool_search", Fault::kUnsupported);
+  }
 
-  request.max_tokens = read_token_limit(body["max_output_tokens"]);
+  request.max_tokens = read_token_limit(body, "max_output_tokens");
   if (body["prompt_cache_options"]["prewarm"].flag()) request.max_tokens = 0;
   request.compare_with = read_earlier_id(body["prompt_cache_options"]["comparison_response_id"]);
   request.tool_choice = openai::read_tool_choice(body);
-  request.output = openai::read_output_format(body["text"]["format"]);
+  set_output(openai::read_output_format(body["text"]["format"]), request);
   return request;
 }
 

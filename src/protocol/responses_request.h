@@ -1,4 +1,4 @@
-// OpenAI's Responses requests. Unknown fields are ignored. Failures throw RequestError.
+// OpenAI's Responses requests. Failures throw RequestError.
 #pragma once
 
 #include "base/json.h"

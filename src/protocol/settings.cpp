@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <utility>
 
 #include "base/digest.h"
 #include "base/text.h"
 #include "protocol/api.h"
 #include "protocol/caches.h"
+#include "protocol/field_rules.h"
 #include "protocol/layout_field.h"
 
 namespace reprise {
@@ -15,6 +17,13 @@ namespace {
 
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
+constexpr size_t kMaxGrammarBytes = size_t{256} << 10U;
+
+// llama-server and vLLM take -1 for no limit.
+std::optional<size_t> read_limit(const Field& field) {
+  if (!field || field.integer(-1) == -1) return std::nullopt;
+  return static_cast<size_t>(field.integer(0));
+}
 
 void read_logit_bias(const Field& field, Sampling& sampling) {
   if (!field) return;
@@ -44,18 +53,65 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
     sampling.top_k = static_cast<size_t>(std::max<int64_t>(top_k.integer(-1), 0));
   }
   sampling.seed = random_bits();
-  if (const Field seed = body["seed"]) {
+  // To llama-server and vLLM, -1 asks for a random seed.
+  if (const Field seed = body["seed"];
+      seed && (seed.json().is_number_unsigned() || seed.json() != -1)) {
     sampling.seed = seed.json().is_number_unsigned()
                         ? seed.json().get<uint64_t>()
                         : static_cast<uint64_t>(seed.integer(std::numeric_limits<int64_t>::min()));
   }
   read_logit_bias(body["logit_bias"], sampling);
+  sampling.penalty_window = read_limit(body["repeat_last_n"]);
+  sampling.min_tokens = read_limit(body["min_tokens"]).value_or(0);
   return sampling;
+}
+
+Json read_schema(const Field& field) {
+  if (!field.json().is_string()) return field.object();
+  try {
+    if (Json schema = parse_json(field.text()); schema.is_object()) return schema;
+  } catch (const Error& error) {
+    field.refuse(fmt::format("is not JSON: {}", error.what()));
+  }
+  field.expected("a JSON Schema");
+}
+
+Json read_guide(const Field& field, OutputFormat::Kind kind) {
+  if (kind == OutputFormat::Kind::kSchema) return read_schema(field);
+  size_t bytes = 0;
+  if (kind == OutputFormat::Kind::kChoice) {
+    if (field.size() == 0) field.refuse("must have at least one string");
+    for (size_t i = 0; i < field.size(); ++i) bytes += field.at(i).text().size() + 1;
+  } else {
+    bytes = field.text().size();
+  }
+  if (bytes > kMaxGrammarBytes)
+    field.refuse(fmt::format("is longer than {} bytes", kMaxGrammarBytes));
+  return field.json();
+}
+
+// The ways in which llama-server and vLLM constrain a reply. Their clients send "" for none.
+void read_guides(const Field& body, Request& request) {
+  using Kind = OutputFormat::Kind;
+  const auto read = [&](Kind kind, std::initializer_list<Field> fields) {
+    for (const Field& field : fields) {
+      if (field && field.json() != "")
+        set_output({{kind, read_guide(field, kind), true, field.path()}}, request);
+    }
+  };
+  const Field structured = body["structured_outputs"];
+  read(Kind::kSchema, {body["json_schema"], body["guided_json"], structured["json"]});
+  read(Kind::kRegex, {body["guided_regex"], structured["regex"]});
+  read(Kind::kChoice, {body["guided_choice"], structured["choice"]});
+  read(Kind::kGrammar, {body["grammar"], body["guided_grammar"], structured["grammar"]});
+  if (const Field any = structured["json_object"]; any.flag())
+    set_output({{Kind::kSchema, {{"type", "object"}}, true, any.path()}}, request);
 }
 
 }  // namespace
 
-Request read_settings(const Field& body, const Sampling& defaults) {
+Request read_settings(const Field& body, std::string_view shape, const Sampling& defaults) {
+  check_fields(shape, body.json());
   Request request;
   body["model"].text_or_empty();
   request.sampling = read_sampling(body, defaults);
@@ -65,21 +121,35 @@ Request read_settings(const Field& body, const Sampling& defaults) {
   request.blend = read_blend(body["reprise"]);
   request.ignore_end_token = body["ignore_eos"].flag();
   request.stream = body["stream"].flag();
+  if (const Field store = body["store"]; store && !store.flag()) request.owner = Owner::kUnlisted;
+  add_stops(body["stop"], request);
+  const Field stop_tokens = body["stop_token_ids"];
+  for (size_t i = 0; i < stop_tokens.size(kMaxStops); ++i) {
+    request.stop_tokens.push_back(
+        static_cast<Token>(stop_tokens.at(i).integer(0, std::numeric_limits<Token>::max())));
+  }
+  for (const char* key :
+       {"reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget"}) {
+    if (body[key]) request.reasoning_budget = read_limit(body[key]);
+  }
+  read_guides(body, request);
   return request;
 }
 
-size_t read_token_limit(const Field& field) {
-  if (!field || (field.json().is_number() && field.json().get<double>() > 1e15)) return SIZE_MAX;
-  return static_cast<size_t>(field.integer(0));
+size_t read_token_limit(const Field& body, std::string_view key, size_t usual) {
+  const Field own = body[key];
+  if (!own && !body["n_predict"]) return usual;
+  const size_t most = read_limit(body["n_predict"]).value_or(SIZE_MAX);
+  if (!own || (is_number(own.json()) && own.json().get<double>() > 1e15)) return most;
+  return std::min(most, static_cast<size_t>(own.integer(0)));
 }
 
-std::vector<std::string> read_stops(const Field& field) {
-  std::vector<std::string> stops;
+void add_stops(const Field& field, Request& request) {
   const auto add = [&](const Field& stop) {
     if (stop.text().size() > kMaxStopBytes) {
       stop.refuse(fmt::format("is longer than {} bytes", kMaxStopBytes));
     }
-    if (!stop.text().empty()) stops.push_back(stop.text());
+    if (!stop.text().empty()) request.stop.push_back(stop.text());
   };
   if (field.json().is_array()) {
     for (size_t i = 0; i < field.size(kMaxStops); ++i) add(field.at(i));
@@ -87,7 +157,17 @@ std::vector<std::string> read_stops(const Field& field) {
     if (!field.json().is_string()) field.expected("a string or an array of strings");
     add(field);
   }
-  return stops;
+  if (!request.stop.empty() && request.sampling.min_tokens > 0)
+    field.refuse("cannot go with 'min_tokens'; use 'stop_token_ids'", Fault::kUnsupported);
+}
+
+void set_output(std::optional<OutputFormat> format, Request& request) {
+  if (!format) return;
+  if (request.output) {
+    throw RequestError(Fault::kInvalid, format->field, "'{}' cannot go with '{}'; send only one",
+                       format->field, request.output->field);
+  }
+  request.output = std::move(format);
 }
 
 std::optional<std::string> read_earlier_id(const Field& field) {
@@ -98,11 +178,6 @@ std::optional<std::string> read_earlier_id(const Field& field) {
 void require_messages(const Field& messages) {
   if (!messages) messages.expected("an array");
   if (messages.size() == 0) messages.refuse("must have at least one message");
-}
-
-void allow_only(const Field& field, const Json& allowed, std::string_view complaint) {
-  if (field && std::ranges::count(allowed, field.json()) == 0)
-    field.refuse(complaint, Fault::kUnsupported);
 }
 
 }  // namespace reprise

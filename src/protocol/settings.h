@@ -2,30 +2,34 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "chat/request.h"
 #include "protocol/field.h"
 
 namespace reprise {
 
-/// Sampling, streaming and our own fields. `defaults` fills in the sampling fields that are left
-/// out.
-Request read_settings(const Field& body, const Sampling& defaults);
+/// Refuses what the `shape` of `field_rules.json` does not let through, and reads sampling,
+/// streaming, llama-server's and vLLM's fields and our own. `defaults` fills in the sampling fields
+/// that are left out.
+Request read_settings(const Field& body, std::string_view shape, const Sampling& defaults);
 
+/// The lower of the API's own limit and llama-server's `n_predict`, or `usual` if there is neither.
 /// Any size will do, since it is clamped to the context.
-size_t read_token_limit(const Field& field);
+size_t read_token_limit(const Field& body, std::string_view key, size_t usual = SIZE_MAX);
 
-std::vector<std::string> read_stops(const Field& field);
+/// After `read_settings`.
+void add_stops(const Field& field, Request& request);
+
+/// Refuses a second format for one reply.
+void set_output(std::optional<OutputFormat> format, Request& request);
 
 /// The id of the request whose reply had this one.
 std::optional<std::string> read_earlier_id(const Field& field);
 
 void require_messages(const Field& messages);
-
-/// Refuses a field that is there, and is none of the values in the array `allowed`.
-void allow_only(const Field& field, const Json& allowed, std::string_view complaint);
 
 }  // namespace reprise

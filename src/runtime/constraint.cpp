@@ -26,7 +26,8 @@ std::string brief(const std::string& reason) {
 
 [[noreturn]] void refuse_schema(const std::string& reason) {
   throw RequestError(Fault::kInvalid, "",
-                     "a schema allows no way on from here, or is too complex: {}", brief(reason));
+                     "the schema or grammar allows no way on from here, or is too complex: {}",
+                     brief(reason));
 }
 
 }  // namespace

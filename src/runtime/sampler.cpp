@@ -81,7 +81,7 @@ float log_sum_exp(std::span<const float> logits) {
 Sampler::Sampler(Sampling settings, TokenSpan prompt, std::shared_ptr<Constraint> constraint)
     : settings_(std::move(settings)), constraint_(std::move(constraint)), random_(settings_.seed) {
   if (settings_.repetition_penalty == 1) return;
-  for (const Token token : prompt) seen_.emplace(token, 0);
+  for (const Token token : prompt) count(token, &Uses::in_prompt);
 }
 
 Sample Sampler::next(std::span<float> logits) {
@@ -90,9 +90,13 @@ Sample Sampler::next(std::span<float> logits) {
   if (settings_.top_logprobs) original.assign(logits.begin(), logits.end());
   adjust(logits);
   if (constraint_) constraint_->mask(logits);
-  sample.chosen.token = draw(logits);
+  const std::optional<Token> forced =
+      settings_.forced_token ? settings_.forced_token() : std::nullopt;
+  const bool is_forced = forced && std::isfinite(logits[static_cast<size_t>(*forced)]);
+  sample.chosen.token = is_forced ? *forced : draw(logits);
   if (constraint_) constraint_->accept(sample.chosen.token);
-  ++seen_[sample.chosen.token];
+  count(sample.chosen.token, &Uses::generated);
+  ++generated_;
 
   if (settings_.top_logprobs) {
     const float normalizer = log_sum_exp(original);
@@ -104,15 +108,30 @@ Sample Sampler::next(std::span<float> logits) {
   return sample;
 }
 
+void Sampler::count(Token token, size_t Uses::* where) {
+  ++(seen_[token].*where);
+  if (!settings_.penalty_window) return;
+  window_.push_back(token);
+  if (window_.size() <= *settings_.penalty_window) return;
+  Uses& oldest = seen_[window_.front()];
+  --(oldest.in_prompt > 0 ? oldest.in_prompt : oldest.generated);
+  if (oldest.in_prompt + oldest.generated == 0) seen_.erase(window_.front());
+  window_.pop_front();
+}
+
 void Sampler::adjust(std::span<float> logits) const {
   for (const auto& [token, bias] : settings_.logit_bias) logits[static_cast<size_t>(token)] += bias;
   const float repetition = settings_.repetition_penalty;
-  for (const auto& [token, count] : seen_) {
+  for (const auto& [token, uses] : seen_) {
     float& logit = logits[static_cast<size_t>(token)];
     logit = logit > 0 ? logit / repetition : logit * repetition;
-    if (count == 0) continue;
-    logit -= settings_.presence_penalty + (settings_.frequency_penalty * static_cast<float>(count));
+    if (uses.generated == 0) continue;
+    logit -= settings_.presence_penalty +
+             (settings_.frequency_penalty * static_cast<float>(uses.generated));
   }
+  if (generated_ >= settings_.min_tokens) return;
+  for (const Token token : settings_.end_tokens)
+    logits[static_cast<size_t>(token)] = -std::numeric_limits<float>::infinity();
 }
 
 Token Sampler::draw(std::span<const float> logits) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <memory>
 #include <random>
 #include <span>
@@ -23,14 +24,23 @@ class Sampler {
   Sample next(std::span<float> logits);
 
  private:
+  struct Uses {
+    size_t in_prompt = 0;
+    size_t generated = 0;
+  };
+
+  void count(Token token, size_t Uses::* where);
   void adjust(std::span<float> logits) const;
   Token draw(std::span<const float> logits);
 
   Sampling settings_;
   std::shared_ptr<Constraint> constraint_;
   std::mt19937_64 random_;
-  /// How often each token has been generated. The prompt's tokens are here with a count of 0.
-  std::unordered_map<Token, size_t> seen_;
+  size_t generated_ = 0;
+  /// The tokens that the penalties count.
+  std::unordered_map<Token, Uses> seen_;
+  /// The same tokens in their order, if there is a penalty window.
+  std::deque<Token> window_;
 };
 
 }  // namespace reprise

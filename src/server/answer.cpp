@@ -12,10 +12,15 @@ namespace {
 void stream_replies(Exchange& exchange, ReplyWriter& writer,
                     const std::function<bool()>& client_gone, const HttpResponse::Send& send) {
   constexpr std::chrono::seconds kLongestSilence{2};
+  constexpr size_t kBatchBytes = size_t{1} << 20U;
   Clock::time_point last_sent = Clock::now();
   const auto deliver = [&](const std::vector<Delta>& deltas) {
     std::string events;
-    for (const Delta& delta : deltas) events += writer.stream_delta(delta, exchange.usage());
+    for (const Delta& delta : deltas) {
+      // A slow client finds many deltas waiting.
+      if (events.size() > kBatchBytes && !send(std::exchange(events, {}))) return false;
+      events += writer.stream_delta(delta, exchange.usage());
+    }
     if (events.empty() && Clock::now() - last_sent >= kLongestSilence)
       events =
           writer.keep_alive(exchange.started() ? std::optional(exchange.usage()) : std::nullopt);

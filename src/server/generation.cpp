@@ -1,5 +1,4 @@
 #include "server/generation.h"
-#include "server/request_body.h"
 
 #include <algorithm>
 #include <condition_variable>
@@ -10,8 +9,27 @@
 #include "base/error.h"
 #include "prompt/reply_decoder.h"
 #include "prompt/reply_grammar.h"
+#include "server/request_body.h"
 
 namespace reprise {
+namespace {
+
+// The most tokens for each reply, where the context leaves `room`. Log-probabilities take about 80
+// bytes each in a reply, so their number is bounded too.
+size_t reply_limit(const Request& request, size_t room) {
+  constexpr size_t kMaxLogprobs = 4'000'000;
+  if (!request.sampling.top_logprobs) return request.max_tokens;
+  const size_t replies = request.prompts.size() * request.choices;
+  const size_t most = kMaxLogprobs / (replies * (*request.sampling.top_logprobs + 1));
+  if (std::min(request.max_tokens, room) <= most) return request.max_tokens;
+  if (request.max_tokens > room) return most;
+  throw RequestError(Fault::kInvalid, "max_tokens",
+                     "'max_tokens' can be at most {} here: a request's replies may hold {} "
+                     "log-probabilities in all, so ask for fewer tokens, choices or alternatives",
+                     most, kMaxLogprobs);
+}
+
+}  // namespace
 
 insight::Record first_record(const LocalModel& local, const HttpRequest& http) {
   return {
@@ -67,6 +85,8 @@ class Generation::Choice final : public Listener {
 
   /// Once it has ended.
   const Tokens& sampled() const { return sampled_; }
+
+  std::optional<Token> forced_token() const { return decoder_.forced_token(); }
 
   void on_start(const Outcome& so_far) override {
     constexpr int64_t kAnHour = 3600;
@@ -143,14 +163,14 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
       space_(cache_space(http.tenant, request_->cache_salt)),
       shared_(std::make_shared<Shared>()) {
   const Model& model = local.model;
-  for (const auto& [token, bias] : request_->sampling.logit_bias)
-    check_token(model, token, "logit_bias");
+  const Sampling sampling = checked_sampling();
   std::vector<Job> jobs;
   for (const Prompt& prompt : request_->prompts) {
     BuiltPrompt built = local.prompts.build(prompt, space_);
     const std::optional<Constraint> constraint = constraint_for(built.start);
+    const size_t room = local.runtime.context() - built.tokens.size();
     Job job{.prompt = built.tokens,
-            .max_tokens = request_->max_tokens,
+            .max_tokens = reply_limit(*request_, room),
             .request = shared_.get(),
             .space = space_,
             .blend = request_->blend,
@@ -164,7 +184,7 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
     } else {
       built.marked.clear();
     }
-    const bool fills_context = job.max_tokens > local.runtime.context() - built.tokens.size();
+    const bool fills_context = job.max_tokens > room;
     for (size_t index = 0; index < request_->choices; ++index) {
       choices_.push_back(std::make_shared<Choice>(
           shared_,
@@ -172,7 +192,11 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
                        built.start),
           index == 0, built.marked, fills_context ? Finish::kContextFull : Finish::kLength));
       job.listener = choices_.back();
-      job.sampling = sampling_for(index);
+      job.sampling = sampling;
+      // Far apart, so that neighbouring seeds share no choices.
+      job.sampling.seed += index * 0x9E3779B97F4A7C15U;
+      if (request_->reasoning_budget)
+        job.sampling.forced_token = [choice = choices_.back()] { return choice->forced_token(); };
       if (constraint) job.constraint = std::make_shared<Constraint>(constraint->copy());
       jobs.push_back(job);
     }
@@ -201,29 +225,43 @@ Generation::~Generation() {
 
 std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
   if (!needs_grammar(*request_)) return std::nullopt;
-  if (request_->ignore_end_token)
-    throw RequestError(Fault::kUnsupported, "ignore_eos",
-                       "'ignore_eos' cannot go with a schema or a forced call");
+  if (request_->ignore_end_token || request_->sampling.min_tokens > 0) {
+    const char* rival = request_->ignore_end_token ? "ignore_eos" : "min_tokens";
+    throw RequestError(Fault::kUnsupported, rival,
+                       "'{}' cannot go with a schema, a grammar or a forced call", rival);
+  }
   const std::string field = request_->output ? request_->output->field : "tools";
-  if (request_->output && request_->conversation()->continues)
+  if (request_->output && request_->conversation() != nullptr &&
+      request_->conversation()->continues)
     throw RequestError(Fault::kUnsupported, field,
                        "'{}' cannot go with a reply that is already begun", field);
   try {
     return local_.grammars.compile(
         reply_grammar(*request_, local_.prompts.format(), local_.model.tokenizer.markers(), start));
   } catch (const std::exception& error) {
-    throw RequestError(Fault::kInvalid, field, "a schema in '{}' cannot be enforced: {}", field,
-                       error.what());
+    throw RequestError(Fault::kInvalid, field, "'{}' cannot be enforced: {}", field, error.what());
   }
 }
 
-Sampling Generation::sampling_for(size_t choice) const {
+Sampling Generation::checked_sampling() const {
+  const Tokenizer& tokenizer = local_.model.tokenizer;
   Sampling sampling = request_->sampling;
-  // Far apart, so that neighbouring seeds share no choices.
-  sampling.seed += choice * 0x9E3779B97F4A7C15U;
+  for (const auto& [token, bias] : sampling.logit_bias)
+    check_token(local_.model, token, "logit_bias");
+  for (const Token token : request_->stop_tokens)
+    check_token(local_.model, token, "stop_token_ids");
+  if (sampling.min_tokens > 0) {
+    sampling.end_tokens = request_->stop_tokens;
+    for (Token token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
+      if (is_end_token(tokenizer, local_.prompts.format(), *request_, token))
+        sampling.end_tokens.push_back(token);
+    }
+    if (sampling.end_tokens.size() + 1 >= tokenizer.size())
+      throw RequestError(Fault::kInvalid, "stop_token_ids", "'stop_token_ids' leaves no token");
+  }
   // The tools stay in the prompt, for the cache's sake, so the model is kept from opening a call.
   const std::string_view open = local_.prompts.format().calls.open;
-  const std::optional<Marker> opener = local_.model.tokenizer.markers().match(open);
+  const std::optional<Marker> opener = tokenizer.markers().match(open);
   if (request_->tool_choice.mode == ToolChoice::Mode::kNone && opener &&
       opener->size == open.size())
     sampling.logit_bias.emplace_back(opener->token, -std::numeric_limits<float>::infinity());
@@ -331,7 +369,10 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
     const std::vector<Delta> deltas = std::exchange(shared.deltas, {});
     done = shared.unfinished == 0;
     lock.unlock();
-    for (const Delta& delta : deltas) replies_[delta.choice].append(delta);
+    for (const Delta& delta : deltas) {
+      replies_[delta.choice].append(delta);
+      if (shared.streaming) replies_[delta.choice].scores.clear();
+    }
     if (done) conclude();
     if (!deliver(deltas) || (!done && client_gone())) return false;
   }

@@ -39,7 +39,7 @@ class Generation {
   /// Waits for all replies. Throws RequestError.
   void wait(const std::function<bool()>& client_gone);
 
-  /// Each choice's deltas so far, appended.
+  /// Each choice's deltas so far, appended. Those of a stream are without their scores.
   const std::vector<Delta>& replies() const { return replies_; }
 
   /// Whether a job has run, so that the prompt's part of the usage is known.
@@ -52,7 +52,7 @@ class Generation {
   class Choice;
 
   std::optional<Constraint> constraint_for(ReplyParser::Start start);
-  Sampling sampling_for(size_t choice) const;
+  Sampling checked_sampling() const;
   void conclude();
   std::string measures() const;
 

@@ -6,6 +6,7 @@
 
 #include "protocol/anthropic_reply.h"
 #include "protocol/anthropic_request.h"
+#include "protocol/field_rules.h"
 #include "protocol/openai_reply.h"
 #include "protocol/openai_request.h"
 #include "server/answer.h"
@@ -89,6 +90,7 @@ Json Routes::tokenize(const HttpRequest& http) {
   const size_t context = local_.runtime.context();
   const Json json = request_body(http);
   const Field body(json);
+  check_fields("tokenize", json);
   Tokens tokens;
   if (body["messages"] || body["path"]) {
     const std::string path = body["path"] ? body["path"].text() : kChat;

@@ -42,6 +42,13 @@ TEST(Sampler, DrawsInProportionToTheTemperedProbabilities) {
   expect_shares({.temperature = 0}, {0, 1, 0, 0});
 }
 
+TEST(Sampler, PenaltiesForgetTokensThatHaveLeftTheirWindow) {
+  EXPECT_THAT(draw({.temperature = 0, .repetition_penalty = 10, .penalty_window = 2}, 5, Tokens{1}),
+              ElementsAre(3, 2, 1, 3, 2));
+  EXPECT_THAT(draw({.temperature = 0, .presence_penalty = 2, .penalty_window = 0}, 2),
+              ElementsAre(1, 1));
+}
+
 TEST(Sampler, EachCutKeepsTheLikeliestTokens) {
   expect_shares({.top_k = 2}, {0, 0.667, 0, 0.333});
   expect_shares({.top_p = 0.8F}, {0, 0.556, 0.167, 0.278});

@@ -1,6 +1,7 @@
 """Forced calls and schemas, on models that would never get them right by themselves."""
 
 import json
+import re
 
 import jsonschema
 import openai
@@ -178,3 +179,112 @@ def test_a_choice_of_tools_that_cannot_be_met_is_refused(tiny):
     for fields in {"tools": TOOLS, "tool_choice": named("other")}, {"tool_choice": "required"}:
         with pytest.raises(openai.BadRequestError, match="tool_choice"):
             tiny.chat(user("Go"), **fields)
+
+
+PLAIN = {"seed": 1, "temperature": 2, "n": 6, "max_tokens": 2000}
+
+
+def texts(server, **fields):
+    """Of a chat's choices and a completion's."""
+    chat = server.chat(user("Go"), **PLAIN, extra_body=fields).choices
+    raw = server.complete("Go", **PLAIN, extra_body=fields).choices
+    assert {choice.finish_reason for choice in chat + raw} == {"stop"}
+    return [choice.message.content for choice in chat] + [choice.text for choice in raw]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"json_schema": WEATHER, "grammar": ""},
+        {"guided_json": WEATHER},
+        {"guided_json": json.dumps(WEATHER)},
+        {"structured_outputs": {"json": WEATHER}},
+        {"response_format": {"type": "json_object", "schema": WEATHER}},
+    ],
+    ids=range(5),
+)
+def test_other_servers_ways_to_give_a_schema_are_enforced(tiny, fields):
+    for text in texts(tiny, **fields):
+        jsonschema.validate(json.loads(text), WEATHER)
+
+
+SUMS = r"""
+# A rule may go on over lines.
+root ::= sum "=" | ( "no"
+                     "ne" )
+sum  ::= term ([-+] term){0,2}
+term ::= [1-9] [0-9]? | "(" sum ")" space
+space ::= | " "
+"""
+
+
+@pytest.mark.parametrize(
+    ("fields", "pattern"),
+    [
+        (
+            {"guided_choice": ['ã"/\\\n\x7f' + end for end in ("", "a", "ab", "b")]},
+            'ã"/\\\\\n\x7f(|a|ab|b)',
+        ),
+        ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes|no"),
+        ({"guided_regex": r"^\d{2}/\d\/[a-c]{1,3}$"}, "[0-9]{2}/[0-9]/[a-c]{1,3}"),
+        ({"structured_outputs": {"regex": "x\n(y|é)"}}, "x\n(y|é)"),
+        ({"grammar": 'root ::= [a-c]{2,4} "a" [^\\x00-x\\u007b-\\U0010FFFF]'}, "[a-c]{2,4}a[yz]"),
+        ({"guided_grammar": r'root::="\"\\/\t." [\]^é-] ""'}, r'"\\/\t\.[\]^é-]'),
+        ({"grammar": "root ::= <[97]> <[98-99]>{2,} [.]"}, r"a[bc]{2,}\."),
+        ({"structured_outputs": {"grammar": SUMS}}, r"none|[-+() 0-9]+="),
+    ],
+    ids=range(8),
+)
+def test_text_fits_a_choice_a_regular_expression_or_a_grammar(tiny, fields, pattern):
+    found = texts(tiny, **fields)
+    assert len(set(found)) > 1
+    for text in found:
+        assert re.fullmatch(pattern, text) and text.count("(") == text.count(")")
+
+
+JSON_GRAMMAR = r"""
+root   ::= "{" blank (pair ("," blank pair)*)? "}"
+pair   ::= text ":" blank value blank
+value  ::= root | text | "-"? [0-9]+ | "[" blank (value ("," blank value)*)? "]"
+text   ::= "\"" ([^"\\\x00-\x1f] | "\\" ["\\nt])* "\""
+blank  ::= [ \n]{0,4}
+"""
+DOUBLING = 'root ::= r60\nr0 ::= "a"\n' + "".join(f"r{i + 1} ::= r{i} r{i}\n" for i in range(60))
+
+
+def test_a_real_model_writes_freely_within_a_recursive_grammar(real):
+    messages = user("Give France's capital and country as a JSON object.")
+    reply = real.chat(messages, temperature=0, max_tokens=200, extra_body={"grammar": JSON_GRAMMAR})
+    assert "Paris" in str(json.loads(reply.choices[0].message.content))
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"grammar": 'start: "a"'}, "line 1: expected a rule"),
+        ({"grammar": 'top ::= "a"'}, "no rule root"),
+        ({"grammar": 'root ::= "a"\nb ::= "b'}, "line 2: a string"),
+        ({"grammar": "root ::= missing"}, "no rule missing"),
+        ({"grammar": 'root ::= "a"{x}'}, "expected a count"),
+        ({"grammar": 'root ::= "a"{2'}, "line 1"),
+        ({"grammar": "root ::= " + "(" * 100_000}, "nest"),
+        (
+            {"grammar": "root ::= r0\n" + "".join(f"r{i} ::= r{i + 1}\n" for i in range(9999))},
+            "nest",
+        ),
+        ({"grammar": DOUBLING}, "written out"),
+        ({"guided_regex": "a" * 300_000}, "longer than 262144"),
+        ({"guided_regex": "(a"}, "unclosed"),
+        ({"guided_regex": "(?!a)b"}, "look-ahead"),
+        ({"guided_choice": []}, "at least one"),
+        ({"guided_json": "{"}, "not JSON"),
+        ({"guided_json": {"const": 10**30}}, "too large"),
+        ({"guided_regex": "a", "json_schema": {}}, "only one"),
+        ({"min_tokens": 5, "guided_regex": "a"}, "cannot go with"),
+    ],
+    ids=range(17),
+)
+def test_a_constraint_that_cannot_be_enforced_is_named_with_the_cause(tiny, fields, cause):
+    with pytest.raises(openai.BadRequestError, match=cause) as refusal:
+        tiny.chat(user("Go"), extra_body=fields)
+    assert refusal.value.param == next(iter(fields))

@@ -8,7 +8,7 @@ import shutil
 import socket
 
 import pytest
-from harness import Server, answers, cached, failure, run, user, wait_for, write_tiny
+from harness import TINY_END, Server, answers, cached, failure, run, user, wait_for, write_tiny
 from skills import write_skill
 
 
@@ -152,3 +152,11 @@ def test_a_trace_of_long_prompts_is_run_and_an_absurd_one_refused(tmp_path):
     assert "75.00%" in run("bench", "trace", trace, "--capacity-blocks", 30_000).stdout
     trace.write_text(json.dumps({"requests": [{"hash_runs": [[0, 2**20 + 1]]}]}))
     assert "blocks" in failure("bench", "trace", trace, "--capacity-blocks", 30_000)
+
+
+def test_the_log_probabilities_of_one_request_are_bounded(tiny):
+    fields = {"prompt": "Go", "n": 128, "logprobs": 20, "logit_bias": {TINY_END: 100}}
+    status, reply = tiny.send("/v1/completions", fields | {"max_tokens": 1489})
+    assert status == 400 and "at most 1488" in reply["error"]["message"]
+    for most in 1488, 10**9:
+        assert tiny.send("/v1/completions", fields | {"max_tokens": most})[0] == 200
