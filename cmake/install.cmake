@@ -13,11 +13,24 @@ target_link_libraries(reprise_shared PRIVATE reprise_runtime
 target_compile_features(reprise_shared INTERFACE cxx_std_20)
 set_target_properties(reprise_shared PROPERTIES OUTPUT_NAME reprise EXPORT_NAME reprise
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-set_target_properties(reprise reprise_shared PROPERTIES
-                      INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../lib")
 
+# To make room for the installed search path, CMake would pad the built one with empty entries, and
+# each of those means the working folder. So it is told that the two are the same.
+set_target_properties(reprise reprise_shared PROPERTIES
+                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS reprise DESTINATION bin)
 install(TARGETS reprise_shared EXPORT reprise DESTINATION lib INCLUDES DESTINATION include/reprise)
+if(APPLE)
+  set_target_properties(reprise reprise_shared PROPERTIES INSTALL_RPATH @loader_path/../lib)
+else()
+  # The whole path is replaced, since the compiler adds the checkout's environment to it.
+  string(JOIN : installed_rpath ${llama_folder} "$ORIGIN/../lib")
+  foreach(file bin/$<TARGET_FILE_NAME:reprise> lib/$<TARGET_FILE_NAME:reprise_shared>)
+    install(CODE "file(RPATH_SET FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\"
+                       NEW_RPATH [[${installed_rpath}]])")
+  endforeach()
+endif()
+
 install(EXPORT reprise FILE targets.cmake NAMESPACE reprise:: DESTINATION lib/cmake/reprise)
 write_basic_package_version_file(reprise-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/reprise-config.cmake ${PROJECT_BINARY_DIR}/reprise-config-version.cmake

@@ -86,7 +86,9 @@ std::optional<std::string> environment(const char* name) {
 }
 
 fs::path user_cache_folder() {
-  if (const auto folder = environment("XDG_CACHE_HOME")) return *folder;
+  // XDG says to ignore a relative path, which would lie in the working folder.
+  if (const auto folder = environment("XDG_CACHE_HOME"); folder && folder->starts_with('/'))
+    return *folder;
   if (const auto home = environment("HOME")) return fs::path(*home) / ".cache";
   throw Error("cannot find a cache folder: set HOME or XDG_CACHE_HOME");
 }
