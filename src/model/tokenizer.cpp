@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "model/libllama.h"
+#include "model/windowed_encoder.h"
 
 namespace reprise {
 namespace {
@@ -145,9 +146,12 @@ void Tokenizer::append_stretch(std::string_view text, bool is_first, const Encod
   std::string plain = options.escaped ? Markers::unescape(text) : std::string(text);
   if (space_first_only_ && is_first && !plain.starts_with(' ')) plain.insert(0, " ");
   if (options.cache != nullptr && options.cache->append(options.space, plain, tokens)) return;
-  const Tokens stretch = encode_plain(composes_ ? compose_unicode(plain) : plain);
-  if (options.cache != nullptr) options.cache->add(options.space, plain, stretch);
-  tokens.insert(tokens.end(), stretch.begin(), stretch.end());
+  const size_t before = tokens.size();
+  const WindowedEncoder encoder{[this](std::string_view part) { return encode_plain(part); },
+                                pieces_, prefixes_space_ && !space_first_only_};
+  encoder.append(composes_ ? compose_unicode(plain) : plain, tokens);
+  if (options.cache != nullptr)
+    options.cache->add(options.space, plain, TokenSpan(tokens).subspan(before));
 }
 
 Tokens Tokenizer::encode_plain(std::string_view text) const {

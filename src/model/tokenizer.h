@@ -35,11 +35,11 @@ struct EncodeOptions {
 /// Safe to use from any thread.
 class Tokenizer {
  public:
-  /// `chat_template` is the source of the one in use, whose tags are markers.
+  /// `chat_template` is the source of those in use, whose tags are markers.
   Tokenizer(const GgufFile& file, std::string_view chat_template);
 
-  /// Takes valid UTF-8. The worst text costs microseconds and a hundred bytes for each of its own,
-  /// so callers bound its size.
+  /// Takes valid UTF-8. The worst text costs microseconds for each of its bytes, so callers bound
+  /// its size.
   Tokens encode(std::string_view text, const EncodeOptions& options = {}) const;
 
   /// A token's bytes, which need not be whole characters. A control token's are its spelling.

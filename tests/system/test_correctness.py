@@ -1,5 +1,6 @@
 """Tokens, prompts and logits beside transformers' and libllama's."""
 
+import random
 from pydoc_data.topics import topics
 
 import families
@@ -38,6 +39,13 @@ CASES = {
 }
 
 
+def long_text():
+    """Runs of all lengths, over many of the tokenizer's windows."""
+    draw = random.Random(0)
+    units = ["a", "=", " ", "\n", "1234567", "東京", "🙂", " the", "HTTP", "It's so. "]
+    return "".join(draw.choice(units) * draw.choice([1, 2, 3, 700]) for _ in range(200))[:100_000]
+
+
 def expected_logits(model, tokens):
     with torch.no_grad():
         return model(torch.tensor([tokens])).logits[0].numpy()
@@ -63,6 +71,7 @@ def test_an_imported_model_agrees_with_transformers(tmp_path, case):
         # Some regular expression engines overflow their stack on a long word.
         for character in "a =":
             assert server.tokenize(character * 200_000) == tokenizer(character * 200_000).input_ids
+        assert server.tokenize(long_text()) == tokenizer(long_text()).input_ids
     tokens = np.random.default_rng(0).integers(0, len(tokenizer), 700).tolist()
     # These logits span about -5 to 5. We keep keys and values in 16 bits, transformers in 32.
     expected = expected_logits(model, tokens)
@@ -120,7 +129,8 @@ def test_the_real_tokenizer_agrees_with_transformers(real):
     source = (ROOT / "src/runtime/scheduler.cpp").read_text()
     for text in [
         *families.TEXTS,
-        source,
+        source * 5,
+        long_text(),
         "<|im_start|>user\nhi<|im_end|>\n",
         "nul \0 and \x04 bell \a",
     ]:
