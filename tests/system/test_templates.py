@@ -58,6 +58,23 @@ CONVERSATIONS = [
 ]
 
 
+# The numbers of the conversations that a template refuses or shows only in part. We reshape these,
+# so they cannot equal Jinja2's.
+WITHOUT_TOOLS = "gemma3 llama3 llama3_1_v2 mistral mistral_v2 qwen2 qwen2_5_vl qwen2_base smollm2"
+RESHAPED = (
+    dict.fromkeys(WITHOUT_TOOLS.split(), (3, 4, 5, 6))
+    | dict.fromkeys(["gemma", "mistral_v3"], (1, 2, 3, 4, 5, 6))
+    | dict.fromkeys(["lfm2", "lfm2_v3"], (4, 5, 6))
+    | dict.fromkeys(["gptoss", "llama3_1", "llama3_2"], (6,))
+    | dict.fromkeys(["mistral_medium_3_5", "mistral_medium_3_5_v2"], (3,))
+)
+
+
+def is_whole(text, messages, words):
+    calls = sum(len(message.get("tool_calls", [])) for message in messages)
+    return all(word in text for word in words) and text.count("1e-07") == calls
+
+
 def reference(source, messages, tools, variables):
     for message in (messages := copy.deepcopy(messages)):
         if "reasoning_content" in message and "reasoning_content" not in source:
@@ -77,24 +94,25 @@ def on_the_wire(messages):
 
 def test_the_templates_are_at_hand():
     assert all(any(name.startswith(family) for name in NAMES) for family in FAMILIES)
+    assert set(RESHAPED) <= set(NAMES)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_rendering_equals_jinja2s_and_an_agents_conversation_is_shown_whole(tiny_file, name):
     source = (TEMPLATES / f"{name}.jinja").read_text()
-    compared = 0
     with Server(tiny_file, *template(name)) as server:
-        for messages, tools, variables, words in CONVERSATIONS:
+        for number, (messages, tools, variables, words) in enumerate(CONVERSATIONS):
             body = {"messages": on_the_wire(messages), "tools": tools}
             try:
                 expected = reference(source, messages, tools, variables)
-            except (jinja2.TemplateError, TypeError):
-                continue
-            calls = sum(len(message.get("tool_calls", [])) for message in messages)
-            if all(word in expected for word in words) and expected.count("1e-07") == calls:
-                assert server.prompt(body | {"chat_template_kwargs": variables}) == expected
-                compared += 1
-        assert compared > 0
+            except jinja2.TemplateError:
+                expected = ""
+            if number in RESHAPED.get(name, ()):
+                assert not is_whole(expected, messages, words), number
+                assert is_whole(server.prompt(body), messages, words), number
+            else:
+                assert server.prompt(body | {"chat_template_kwargs": variables}) == expected, number
+                assert is_whole(expected, messages, words), number
 
         def system(text):
             return [{"role": "system", "content": text}]
