@@ -10,7 +10,6 @@
 #include <system_error>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/size.h"
 
@@ -50,29 +49,14 @@ Mapping reserve_memory(size_t size) {
   return {static_cast<std::byte*>(address), Unmap{size}};
 }
 
-std::string file_identity(const fs::path& path) {
-  return fmt::format("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
-                     static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count()));
-}
-
 MappedFile::MappedFile(const fs::path& path) : data_(nullptr, Unmap{}) {
   const FileHandle file(std::fopen(path.c_str(), "rb"));
   if (!file) throw Error("cannot read {}: {}", path.string(), last_error());
   const size_t size = fs::file_size(path);
-  // Unlike the time of modification, that of the last change cannot be set back.
-  if (struct stat status{};
-      fstat(fileno(file.get()), &status) == 0 && status.st_ctime + 2 < unix_seconds()) {
-    stamp_ = fmt::format("{} {} {} {} {}", fs::absolute(path).string(), status.st_ino,
-                         status.st_size, status.st_mtime, status.st_ctime);
-  }
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   if (address == MAP_FAILED) throw Error("cannot map {}: {}", path.string(), last_error());
   data_ = {static_cast<std::byte*>(address), Unmap{size}};
-}
-
-void MappedFile::shed() const {
-  madvise(data_.get(), bytes().size(), MADV_DONTNEED);
 }
 
 PendingFile::PendingFile(fs::path temporary)

@@ -21,10 +21,7 @@ using Mapping = std::unique_ptr<std::byte, Unmap>;
 /// Zeroed, page-aligned memory that costs nothing until it is touched.
 Mapping reserve_memory(size_t size);
 
-/// A file's real path, size and time of change. Where these are the same, so is the file.
-std::string file_identity(const std::filesystem::path& path);
-
-/// A whole file, mapped read-only.
+/// A whole file, mapped read-only for a moment. One that is read for long is a `StableFile`.
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
@@ -34,16 +31,8 @@ class MappedFile {
     return {reinterpret_cast<const char*>(data_.get()), bytes().size()};
   }
 
-  /// Changes whenever the mapped file does. Empty if it changed so lately that a further change
-  /// might not show.
-  const std::string& stamp() const { return stamp_; }
-
-  /// Gives back the memory that reading has brought in. The bytes stay readable.
-  void shed() const;
-
  private:
   Mapping data_;
-  std::string stamp_;
 };
 
 struct CloseFile {

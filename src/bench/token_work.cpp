@@ -20,7 +20,7 @@ std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model, ggml_
     const TensorView tensor = *file.tensor(name);
     (name == output ? work.output_multiply_adds : work.layer_multiply_adds) +=
         static_cast<double>(tensor.rows * tensor.columns);
-    work.weight_bytes += static_cast<double>(tensor.row(tensor.rows) - tensor.data);
+    work.weight_bytes += static_cast<double>(tensor.bytes());
   }
   work.position_multiply_adds =
       static_cast<double>(2 * config.layers * config.heads * config.head_size);

@@ -16,14 +16,18 @@ namespace reprise {
 
 namespace {
 
-// Nothing if the native engine does not run the model.
-std::optional<size_t> native_token_bytes(const std::filesystem::path& model, ggml_type kv_type) {
+// False if the native engine does not run the model.
+bool plan_for_native(const GgufFile& file, ggml_type kv_type, Footprint& model) {
   try {
-    const PageShape page = native::Config::read(GgufFile(model), kv_type).page();
-    return page.bytes / page.tokens;
+    const PageShape page = native::Config::read(file, kv_type).page();
+    model.token_bytes = page.bytes / page.tokens;
   } catch (const Error&) {
-    return std::nullopt;
+    return false;
   }
+  // Tied embeddings are held twice: as a table, and repacked as the output matrix.
+  if (!file.tensor("output.weight"))
+    model.weight_bytes += file.tensor("token_embd.weight")->bytes();
+  return true;
 }
 
 std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
@@ -33,13 +37,12 @@ std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
     return {imported_footprint(source.description(), source.quant(), type), type};
   const TemporaryFolder scratch;
   const std::filesystem::path file = source.write_headers(scratch.path());
-  if (type != GGML_TYPE_I16) return {llama::measure(file, type), type};
-  Footprint model = llama::measure(file, GGML_TYPE_F16);
-  const std::optional<size_t> bytes = native_token_bytes(file, type);
-  if (!bytes && options.kv_type)
+  const ggml_type llama_type = type == GGML_TYPE_I16 ? GGML_TYPE_F16 : type;
+  Footprint model = llama::measure(file, llama_type);
+  const bool is_native = plan_for_native(GgufFile(file), type, model);
+  if (!is_native && options.kv_type == GGML_TYPE_I16)
     throw Error("--kv-type i16 is for the native engine, which does not run this model");
-  model.token_bytes = bytes.value_or(model.token_bytes);
-  return {model, bytes ? type : GGML_TYPE_F16};
+  return {model, is_native ? type : llama_type};
 }
 
 }  // namespace

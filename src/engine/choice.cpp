@@ -8,7 +8,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
-#include "base/files.h"
+#include "engine/llama/fingerprint.h"
 #include "engine/llama/library.h"
 #include "engine/llama/llama_engine.h"
 #include "engine/native/matrix.h"
@@ -42,14 +42,14 @@ std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOp
 fs::path pass_mark(const GgufFile& file, const EngineOptions& options,
                    const fs::path& cache_folder) {
   const std::string facts = fmt::format(
-      "{} {} {} {} {}", REPRISE_VERSION, file_identity(file.path()), llama::Library::get().identity,
+      "{} {} {} {} {}", REPRISE_VERSION, file.digest(cache_folder), llama::library_fingerprint(),
       ggml_type_name(llama::kv_type_of(options)), options.gpu_layers.value_or(SIZE_MAX));
   return cache_folder / "self-tests" / sha256_hex(facts).substr(0, 32);
 }
 
 ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
                          const fs::path& cache_folder) {
-  ChosenEngine chosen{llama::make_engine(file.path(), options), std::move(reason)};
+  ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
   if (!uses_gpu(options) && !llama::Library::get().has_vector_instructions) {
     spdlog::warn(
         "this libllama has no vector instructions, and runs several times slower than it could; "
@@ -70,7 +70,7 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
         "from pages");
     options.share_cells = false;
     chosen.engine.reset();
-    chosen.engine = llama::make_engine(file.path(), options);
+    chosen.engine = llama::make_engine(file, options);
   } else {
     spdlog::info("self-test: a restored sequence gives the same logits");
     // In a folder that cannot be written, the test just runs at every start.

@@ -56,9 +56,9 @@ class Encoder::Pass {
         labels_(file.texts("bert.labels").size()) {
     const size_t width = config_.width;
     native::Loader loader(file, kernels_);
-    words_ = loader.tensor("embeddings.word_embeddings.weight",
-                           file.texts("tokenizer.ggml.tokens").size(), width);
-    positions_ = loader.tensor("positions", kMaxTokens, width);
+    loader.table(words_, "embeddings.word_embeddings.weight",
+                 file.texts("tokenizer.ggml.tokens").size(), width);
+    loader.table(positions_, "positions", kMaxTokens, width);
     first_norm_ = {loader, "embeddings", width};
     layers_.resize(native::encoder_count(file, "num_hidden_layers"));
     for (size_t index = 0; index < layers_.size(); ++index) {
@@ -184,7 +184,7 @@ class Encoder::Pass {
   native::Config config_;
   native::ThreadPool pool_;
   size_t labels_;
-  TensorView words_, positions_;
+  LoadedTensor words_, positions_;
   native::LayerNorm first_norm_;
   std::vector<native::EncoderLayer> layers_;
   native::Linear pooler_, classifier_;
@@ -204,8 +204,11 @@ class Encoder::Pass {
   native::Rows values_{kMaxTokens, config_.width};
 };
 
-Encoder::Encoder(const GgufFile& file, size_t threads)
-    : pass_(std::make_unique<Pass>(file, threads)) {}
+Encoder::Encoder(const GgufFile& file, size_t threads) {
+  file.check_unchanged();
+  pass_ = std::make_unique<Pass>(file, threads);
+  file.check_unchanged();
+}
 
 Encoder::~Encoder() = default;
 

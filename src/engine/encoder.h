@@ -14,7 +14,7 @@ class Encoder {
  public:
   static constexpr size_t kMaxTokens = 512;
 
-  /// `file` is from `import_encoder`, and must outlive this. Throws Error.
+  /// `file` is from `import_encoder`, and is not read afterwards. Throws Error.
   Encoder(const GgufFile& file, size_t threads);
   Encoder(const Encoder&) = delete;
   Encoder& operator=(const Encoder&) = delete;

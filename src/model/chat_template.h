@@ -10,6 +10,10 @@ struct RepriseTemplate;
 
 namespace reprise {
 
+/// Where a GGUF file has its template, and any other for conversations with tools.
+constexpr const char* kChatTemplateKey = "tokenizer.chat_template";
+constexpr const char* kToolTemplateKey = "tokenizer.chat_template.tool_use";
+
 /// A model's Jinja template, rendered as transformers renders it. Safe to use from any thread.
 class ChatTemplate {
  public:

@@ -2,23 +2,11 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
-#include <fstream>
-#include <utility>
 
-#include "base/digest.h"
 #include "base/error.h"
 #include "model/libllama.h"
 
 namespace reprise {
-
-void TensorView::read_row(size_t index, float* out) const {
-  if (type == GGML_TYPE_F32) {
-    std::memcpy(out, row(index), columns * sizeof(float));
-  } else {
-    ggml_get_type_traits(type)->to_float(row(index), out, static_cast<int64_t>(columns));
-  }
-}
 
 std::vector<std::string> gguf_parts(const std::string& name) {
   constexpr size_t kSuffix = std::string_view("-00001-of-00002.gguf").size();
@@ -44,8 +32,8 @@ size_t gguf_file_size(const gguf_context* header) {
   return end;
 }
 
-GgufFile::Part::Part(std::filesystem::path file) : path(std::move(file)), mapping(path) {
-  if (!mapping.text().starts_with(GGUF_MAGIC)) {
+GgufFile::Part::Part(const std::filesystem::path& path) : file(path) {
+  if (file.read_start(std::string_view(GGUF_MAGIC).size()) != GGUF_MAGIC) {
     throw Error("{} is not a GGUF file; give a .gguf file, a model's folder or its hub name",
                 path.string());
   }
@@ -57,9 +45,9 @@ GgufFile::Part::Part(std::filesystem::path file) : path(std::move(file)), mappin
                 first_ggml_error());
   }
   shapes.reset(tensors);
-  if (const size_t size = gguf_file_size(metadata.get()); size > mapping.bytes().size()) {
+  if (const size_t size = gguf_file_size(metadata.get()); size > file.size()) {
     throw Error("{} is truncated: it has {} bytes of {}; download it again", path.string(),
-                mapping.bytes().size(), size);
+                file.size(), size);
   }
 }
 
@@ -72,29 +60,13 @@ GgufFile::GgufFile(const std::filesystem::path& path) {
   }
 }
 
-void GgufFile::shed() const {
-  for (const Part& part : parts_) part.mapping.shed();
+void GgufFile::check_unchanged() const {
+  for (const Part& part : parts_) part.file.check_unchanged();
 }
 
 std::string GgufFile::digest(const std::filesystem::path& cache_folder) const {
   std::string all;
-  for (const Part& part : parts_) {
-    const std::string& stamp = part.mapping.stamp();
-    const std::filesystem::path note = cache_folder / "digests" / sha256_hex(stamp).substr(0, 32);
-    std::string digest;
-    std::string check;
-    if (!stamp.empty()) std::ifstream(note) >> digest >> check;
-    if (check != sha256_hex(stamp + digest)) {
-      digest = quick_hash_128_hex(part.mapping.bytes());
-      part.mapping.shed();
-      // In a folder that cannot be written, it is just read at every start.
-      std::error_code ignored;
-      std::filesystem::create_directories(note.parent_path(), ignored);
-      if (!stamp.empty())
-        std::ofstream(note) << digest << ' ' << sha256_hex(stamp + digest) << '\n';
-    }
-    all += digest;
-  }
+  for (const Part& part : parts_) all += part.file.digest(cache_folder);
   return all;
 }
 
@@ -147,15 +119,15 @@ std::optional<TensorView> GgufFile::tensor(const std::string& name) const {
     if (id < 0) continue;
     const ggml_tensor* shape = ggml_get_tensor(part.shapes.get(), name.c_str());
     if (shape->type != GGML_TYPE_F32 && ggml_get_type_traits(shape->type)->to_float == nullptr) {
-      throw Error("{}: tensor {} has the unsupported type {}", part.path.string(), name,
+      throw Error("{}: tensor {} has the unsupported type {}", part.file.path().string(), name,
                   ggml_type_name(shape->type));
     }
     return TensorView{
         .type = shape->type,
         .rows = static_cast<size_t>(ggml_nrows(shape)),
         .columns = static_cast<size_t>(shape->ne[0]),
-        .data = part.mapping.bytes().data() + gguf_get_data_offset(header) +
-                gguf_get_tensor_offset(header, id),
+        .file = &part.file,
+        .offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, id),
     };
   }
   return std::nullopt;

@@ -6,28 +6,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/stable_file.h"
+#include "model/tensor.h"
 
 namespace reprise {
-
-/// A matrix, or a vector as one row, in a mapped file.
-struct TensorView {
-  ggml_type type = GGML_TYPE_F32;
-  size_t rows = 0;
-  size_t columns = 0;
-  const std::byte* data = nullptr;
-
-  const std::byte* row(size_t index) const {
-    return data + (index * ggml_row_size(type, static_cast<int64_t>(columns)));
-  }
-
-  /// Decodes a row of any type into `columns` floats.
-  void read_row(size_t index, float* out) const;
-};
 
 /// The names of all parts of a split model, given that of any one. Else just that name.
 std::vector<std::string> gguf_parts(const std::string& name);
@@ -42,12 +27,10 @@ class GgufFile {
   explicit GgufFile(const std::filesystem::path& path);
 
   /// Of the first part.
-  const std::filesystem::path& path() const { return parts_.front().path; }
+  const std::filesystem::path& path() const { return parts_.front().file.path(); }
   const gguf_context* metadata() const { return parts_.front().metadata.get(); }
-  /// Gives back the memory that reading tensors has brought in.
-  void shed() const;
-  /// Of all its bytes. Reading a large file takes seconds, so the result is kept in `cache_folder`
-  /// for as long as the file does not change.
+  /// Both are `StableFile`'s, over all parts. Whoever loads tensors checks before and after.
+  void check_unchanged() const;
   std::string digest(const std::filesystem::path& cache_folder) const;
 
   std::optional<std::string> text(const std::string& key) const;
@@ -63,10 +46,9 @@ class GgufFile {
 
  private:
   struct Part {
-    explicit Part(std::filesystem::path file);
+    explicit Part(const std::filesystem::path& path);
 
-    std::filesystem::path path;
-    MappedFile mapping;
+    StableFile file;
     gguf_context_ptr metadata;
     ggml_context_ptr shapes;
   };

@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "model/progress_bar.h"
 
 namespace reprise {
@@ -21,11 +22,25 @@ namespace fs = std::filesystem;
 
 constexpr size_t kSha256Digits = 64;
 constexpr int kAttemptsWithoutProgress = 3;
+constexpr int kNoteVersion = 1;
 
 // Names that the hub chooses become paths here, so they must stay inside the cache.
 bool stays_inside(const fs::path& path) {
   return !path.empty() && path.is_relative() &&
          std::ranges::none_of(path, [](const fs::path& part) { return part == ".."; });
+}
+
+bool is_inner_path(const Json& value) {
+  return value.is_string() && stays_inside(value.get<std::string>());
+}
+
+void write_if_changed(const fs::path& path, const std::string& line) {
+  std::string kept;
+  std::getline(std::ifstream(path), kept);
+  if (kept == line) return;
+  PendingFile file(path.string() + "." + random_hex(8));
+  file.append(line);
+  file.commit(path);
 }
 
 // A large file is described by the hub's redirect, and not by the store that it leads to.
@@ -42,40 +57,59 @@ std::string linked_header(const HttpReply& reply, const std::string& linked,
 HubRepository::HubRepository(std::string name, HubSettings settings)
     : name_(std::move(name)), settings_(std::move(settings)) {
   folder_ = settings_.cache / ("models--" + std::string(name_).replace(name_.find('/'), 1, "--"));
-  if (settings_.offline) {
-    if (!list_in_cache()) throw Error("{} is not in the cache, and HF_HUB_OFFLINE is set", name_);
-    return;
-  }
-  try {
-    list_on_hub();
-  } catch (const Error& error) {
-    if (!list_in_cache()) throw;
-    spdlog::warn("using the cached copy of {}: {}", name_, error.what());
-  }
 }
 
-void HubRepository::list_on_hub() {
-  const HttpReply reply = http_call(call("api/models/" + name_ + "/revision/main"));
-  check(reply);
+HubRepository HubRepository::on_hub(std::string name, HubSettings settings, size_t retries) {
+  HubRepository hub(std::move(name), std::move(settings));
+  hub.retries_ = retries;
+  const HttpReply reply = hub.send(hub.call("api/models/" + hub.name_ + "/revision/main"), retries);
   const Json info = Json::parse(reply.body, nullptr, false);
   const Json& commit = member(info, "sha");
-  if (!commit.is_string() || !stays_inside(commit.get<std::string>())) {
-    throw Error("{} does not answer like a Hugging Face hub", settings_.endpoint);
-  }
-  commit_ = commit.get<std::string>();
+  if (!is_inner_path(commit))
+    throw Error("{} does not answer like a Hugging Face hub", hub.settings_.endpoint);
+  hub.commit_ = commit.get<std::string>();
   for (const Json& sibling : member(info, "siblings")) {
-    auto file = member_or<std::string>(sibling, "rfilename", "");
-    if (stays_inside(file)) files_.push_back(std::move(file));
+    if (const Json& file = member(sibling, "rfilename"); is_inner_path(file))
+      hub.files_.push_back(file.get<std::string>());
   }
+  return hub;
 }
 
-bool HubRepository::list_in_cache() {
+std::optional<HubRepository> HubRepository::in_cache(std::string name, HubSettings settings,
+                                                     const std::string& quant) {
+  settings.offline = true;
+  HubRepository cached(std::move(name), std::move(settings));
+  if (cached.read_note(quant) || cached.list_snapshot()) return cached;
+  return std::nullopt;
+}
+
+fs::path HubRepository::note_of(const std::string& quant) const {
+  return folder_ / ".reprise" / fmt::format("main-{}.json", percent_encode(lowercase(quant)));
+}
+
+bool HubRepository::read_note(const std::string& quant) {
+  const Json note = Json::parse(std::ifstream(note_of(quant)), nullptr, false);
+  const Json& commit = member(note, "commit");
+  const Json& files = member(note, "files");
+  if (member(note, "version") != kNoteVersion || !is_inner_path(commit) || !files.is_array())
+    return false;
+  commit_ = commit.get<std::string>();
+  const auto is_there = [&](const Json& file) {
+    return is_inner_path(file) && fs::exists(snapshot() / file.get<std::string>());
+  };
+  if (!std::ranges::all_of(files, is_there)) return false;
+  files_ = files.get<std::vector<std::string>>();
+  return true;
+}
+
+bool HubRepository::list_snapshot() {
   if (!(std::ifstream(folder_ / "refs" / "main") >> commit_) || !fs::exists(snapshot())) {
     return false;
   }
   for (const auto& entry : fs::recursive_directory_iterator(snapshot())) {
     if (entry.is_regular_file()) files_.push_back(entry.path().lexically_relative(snapshot()));
   }
+  listing_ = Listing::kPartial;
   return true;
 }
 
@@ -83,11 +117,10 @@ fs::path HubRepository::fetch(const std::string& file) const {
   fs::path link = snapshot() / file;
   if (fs::exists(link)) return link;
 
-  const HttpCall source = call(name_ + "/resolve/" + commit_ + "/" + file);
+  const HttpCall source = call_for_file(file);
   HttpCall probe = source;
   probe.head = true;
-  const HttpReply head = http_call(probe);
-  check(head);
+  const HttpReply head = send(probe, retries_);
   std::string etag = linked_header(head, "x-linked-etag", "etag");
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
@@ -108,7 +141,7 @@ fs::path HubRepository::fetch(const std::string& file) const {
 std::string HubRepository::read_start(const std::string& file, size_t size) const {
   struct Enough : std::exception {};
   std::string bytes;
-  HttpCall start = call(name_ + "/resolve/" + commit_ + "/" + file);
+  HttpCall start = call_for_file(file);
   start.headers.push_back(fmt::format("Range: bytes=0-{}", size - 1));
   start.on_body = [&](long /*status*/, std::string_view more) {
     bytes += more;
@@ -116,20 +149,24 @@ std::string HubRepository::read_start(const std::string& file, size_t size) cons
     if (bytes.size() > size) throw Enough();
   };
   try {
-    check(http_call(start));
+    send(start, kHubRetries);
   } catch (const Enough&) {
     bytes.resize(size);
   }
   return bytes;
 }
 
-void HubRepository::keep() const {
-  std::string kept;
-  std::ifstream(folder_ / "refs" / "main") >> kept;
-  if (kept == commit_) return;
-  PendingFile reference(folder_ / "refs" / ("main." + random_hex(8)));
-  reference.append(commit_);
-  reference.commit(folder_ / "refs" / "main");
+void HubRepository::keep(const std::string& quant, const std::vector<std::string>& files) const {
+  for (const std::string& file : files) fetch(file);
+  if (settings_.offline) return;
+  try {
+    write_if_changed(folder_ / "refs" / "main", commit_);
+    write_if_changed(note_of(quant),
+                     dump_json({{"version", kNoteVersion}, {"commit", commit_}, {"files", files}}));
+  } catch (const std::exception& error) {
+    // A cache that is mounted read-only still serves its files.
+    spdlog::debug("{}", error.what());
+  }
 }
 
 void HubRepository::download(const HttpCall& source, const std::string& file, size_t size,
@@ -149,11 +186,11 @@ void HubRepository::download(const HttpCall& source, const std::string& file, si
       progress.show(partial.size());
     };
     try {
-      check(http_call(rest));
+      send(rest, kHubRetries);
       break;
     } catch (const NetworkError& error) {
       if (partial.size() <= before && ++failures == kAttemptsWithoutProgress) {
-        throw Error("{}; run again to resume the download", error.what());
+        throw HubUnavailable("{}; run again to resume the download", error.what());
       }
       std::this_thread::sleep_for(std::chrono::milliseconds(250 * failures));
     }
@@ -176,13 +213,19 @@ HttpCall HubRepository::call(const std::string& path) const {
           .stall_seconds = settings_.stall_seconds};
 }
 
-void HubRepository::check(const HttpReply& reply) const {
-  if (reply.ok()) return;
-  const bool is_refusal = reply.status == 401 || reply.status == 403 || reply.status == 404;
-  throw Error("{} is no local path, and {} answers {} for it; {}", name_, settings_.endpoint,
-              reply.status,
-              is_refusal ? "check the name, and set HF_TOKEN if the model is gated or private"
-                         : "try again later");
+HttpCall HubRepository::call_for_file(const std::string& file) const {
+  if (settings_.offline) throw Error("the cached copy of {} lacks {}", name_, file);
+  return call(name_ + "/resolve/" + commit_ + "/" + file);
+}
+
+HttpReply HubRepository::send(const HttpCall& call, size_t retries) const {
+  HttpReply reply = call_with_retries(call, retries);
+  if (reply.ok()) return reply;
+  throw Error(
+      "{} is no local path, and {} answers {} for it; check the name, and {} if the model is gated "
+      "or private",
+      name_, settings_.endpoint, reply.status,
+      settings_.withholds_token ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" : "set HF_TOKEN");
 }
 
 }  // namespace reprise

@@ -1,22 +1,31 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/http_client.h"
+#include "model/gguf_choice.h"
+#include "model/hub_retry.h"
 #include "model/hub_settings.h"
 
 namespace reprise {
 
-/// The main branch of a Hugging Face repository, kept in the cache that huggingface_hub keeps.
-/// Every failure throws Error.
+/// One commit of a Hugging Face repository, kept in the cache that huggingface_hub keeps. Every
+/// failure throws Error, and HubUnavailable if a later try may succeed.
 class HubRepository {
  public:
-  /// Asks the hub for its files. Where the hub cannot say, makes do with those in the cache.
-  HubRepository(std::string name, HubSettings settings);
+  /// The main branch, as the hub has it now. `retries` is for each question about files. A download
+  /// is always retried.
+  static HubRepository on_hub(std::string name, HubSettings settings, size_t retries);
+
+  /// The files that were last kept for `quant`, or else all that the cache has of the main branch.
+  /// It never calls the hub.
+  static std::optional<HubRepository> in_cache(std::string name, HubSettings settings,
+                                               const std::string& quant);
 
   const std::vector<std::string>& files() const { return files_; }
+  Listing listing() const { return listing_; }
   /// The folder in which fetched files stand under their own names.
   std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
 
@@ -26,22 +35,28 @@ class HubRepository {
   /// A file's first `size` bytes, or all if it has fewer. Keeps nothing.
   std::string read_start(const std::string& file, size_t size) const;
 
-  /// Makes this snapshot the one to use offline. Call it once all that is needed is fetched.
-  void keep() const;
+  /// Fetches `files`, and notes that they are what `quant` means when the hub cannot say.
+  void keep(const std::string& quant, const std::vector<std::string>& files) const;
 
  private:
-  void list_on_hub();
-  bool list_in_cache();
+  HubRepository(std::string name, HubSettings settings);
+
+  std::filesystem::path note_of(const std::string& quant) const;
+  bool read_note(const std::string& quant);
+  bool list_snapshot();
   HttpCall call(const std::string& path) const;
-  void check(const HttpReply& reply) const;
+  HttpCall call_for_file(const std::string& file) const;
+  HttpReply send(const HttpCall& call, size_t retries) const;
   void download(const HttpCall& source, const std::string& file, size_t size,
                 const std::filesystem::path& blob) const;
 
   std::string name_;
   HubSettings settings_;
   std::filesystem::path folder_;
+  size_t retries_ = 0;
   std::string commit_;
   std::vector<std::string> files_;
+  Listing listing_ = Listing::kComplete;
 };
 
 }  // namespace reprise

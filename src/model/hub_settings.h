@@ -10,6 +10,8 @@ struct HubSettings {
   std::string endpoint;
   std::filesystem::path cache;
   std::string token;
+  /// The user has said not to send one, so `token` is empty.
+  bool withholds_token = false;
   bool offline = false;
   long stall_seconds = 0;
 

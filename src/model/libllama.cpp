@@ -1,5 +1,6 @@
 #include "model/libllama.h"
 
+#include <dlfcn.h>
 #include <spdlog/spdlog.h>
 
 #include <mutex>
@@ -26,6 +27,16 @@ void on_log(ggml_log_level level, const char* text, void* /*user*/) {
   first_error = excerpt(line.substr(0, line.find('\n')));
 }
 
+// ggml looks for its plug-ins in the folder that it was configured with, which it tells no one, but
+// also in the working folder, where it runs any file with a fitting name. So that is made its own.
+void load_plug_ins() {
+  namespace fs = std::filesystem;
+  const fs::path working = fs::current_path();
+  fs::current_path(library_of(reinterpret_cast<void*>(&ggml_backend_load_all)).parent_path());
+  ggml_backend_load_all();
+  fs::current_path(working);
+}
+
 }  // namespace
 
 void capture_ggml_log() {
@@ -37,18 +48,32 @@ void capture_ggml_log() {
 void start_libllama() {
   capture_ggml_log();
   static std::once_flag once;
-  std::call_once(once, llama_backend_init);
+  std::call_once(once, [] {
+    if (ggml_backend_reg_count() == 0) load_plug_ins();
+    // With no back end, this would search again.
+    if (ggml_backend_reg_count() > 0) llama_backend_init();
+  });
 }
 
-llama_model_params params_without_weights() {
-  static ggml_backend_dev_t no_devices = nullptr;
+std::filesystem::path library_of(const void* address) {
+  Dl_info found{};
+  return dladdr(address, &found) == 0 ? "" : found.dli_fname;
+}
+
+llama_model_params params_without_mapping() {
   llama_model_params params = llama_model_default_params();
-  params.devices = &no_devices;
 #ifdef REPRISE_LLAMA_HAS_LOAD_MODE
   params.load_mode = LLAMA_LOAD_MODE_NONE;
 #else
   params.use_mmap = false;
 #endif
+  return params;
+}
+
+llama_model_params params_without_weights() {
+  static ggml_backend_dev_t no_devices = nullptr;
+  llama_model_params params = params_without_mapping();
+  params.devices = &no_devices;
   return params;
 }
 

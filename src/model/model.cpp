@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 
@@ -11,28 +12,54 @@ namespace reprise {
 
 namespace {
 
-constexpr const char* kTemplateKey = "tokenizer.chat_template";
-
-}  // namespace
-
-Model::Model(const std::filesystem::path& path, const std::optional<std::string>& own_template)
-    : file(path), tokenizer(file, own_template.value_or(file.text(kTemplateKey).value_or(""))) {
+std::optional<ChatTemplate> compile_template(const GgufFile& file, const char* key) {
   try {
-    if (const auto source = own_template ? own_template : file.text(kTemplateKey))
-      chat_template.emplace(*source);
+    if (auto source = file.text(key)) return ChatTemplate(*std::move(source));
   } catch (const Error& error) {
-    if (own_template) throw;
-    spdlog::warn("{}; only /v1/completions will work without --chat-template", error.what());
+    spdlog::warn("{} is not used, since {}; give a --chat-template", key, error.what());
   }
+  return std::nullopt;
+}
 
+std::string template_sources(const GgufFile& file) {
+  return file.text(kChatTemplateKey).value_or("") + file.text(kToolTemplateKey).value_or("");
+}
+
+Sampling recommended_sampling(const GgufFile& file) {
   const auto advised = [&](const std::string& name, double otherwise, double least) {
     return static_cast<float>(
         std::max(file.number("general.sampling." + name).value_or(otherwise), least));
   };
+  Sampling sampling;
   sampling.temperature = advised("temp", 1, 0);
   sampling.top_k = static_cast<size_t>(advised("top_k", 0, 0));
   sampling.top_p = advised("top_p", 1, 0);
   sampling.min_p = std::min(advised("min_p", 0, 0), 1.0F);
+  // In llama.cpp, a window of no tokens turns the penalty off.
+  if (const float penalty = advised("penalty_repeat", 1, 0);
+      penalty > 0 && advised("penalty_last_n", -1, -1) != 0) {
+    sampling.repetition_penalty = penalty;
+  }
+  for (const char* name : {"mirostat", "xtc_probability"}) {
+    if (advised(name, 0, 0) > 0)
+      spdlog::warn("the model recommends general.sampling.{}, a sampler that we lack", name);
+  }
+  return sampling;
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path, const std::optional<std::string>& own_template)
+    : file(path),
+      tokenizer(file, own_template ? *own_template : template_sources(file)),
+      sampling(recommended_sampling(file)) {
+  if (own_template) {
+    chat_template.emplace(*own_template);
+    return;
+  }
+  chat_template = compile_template(file, kChatTemplateKey);
+  tool_template = compile_template(file, kToolTemplateKey);
+  if (!chat_template) chat_template = std::exchange(tool_template, std::nullopt);
 }
 
 }  // namespace reprise

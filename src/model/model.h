@@ -13,8 +13,8 @@ namespace reprise {
 
 /// All of a model but its arithmetic.
 struct Model {
-  /// `own_template` is the source of one to use instead of the model's. Throws Error if the file is
-  /// damaged, or if that template does not compile.
+  /// `own_template` is the source of one to use instead of the model's own. Throws Error if the
+  /// file is damaged, or if that template does not compile.
   explicit Model(const std::filesystem::path& path,
                  const std::optional<std::string>& own_template = std::nullopt);
 
@@ -22,6 +22,8 @@ struct Model {
   Tokenizer tokenizer;
   /// A base model has none.
   std::optional<ChatTemplate> chat_template;
+  /// Some models have another for conversations with tools.
+  std::optional<ChatTemplate> tool_template;
   /// What its makers recommend, for requests that say nothing else.
   Sampling sampling;
 };

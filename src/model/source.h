@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,11 +34,18 @@ class ModelSource {
   std::filesystem::path description() const;
 
  private:
+  ModelSource(const std::string& repository, std::string quant, HubRepository hub);
+
+  static ModelSource on_hub(const std::string& repository, const std::string& quant);
+  /// Downloads the files that `needed` names. False if the hub fails and `cached_` is to serve.
+  bool download(const std::function<std::vector<std::string>()>& needed) const;
+
   std::string name_;
   std::string quant_;
   std::optional<HubRepository> hub_;
   std::filesystem::path folder_;
-  std::vector<std::string> gguf_;  // Its parts, within the folder.
+  std::vector<std::string> gguf_;              // Its parts, within the folder.
+  std::shared_ptr<const ModelSource> cached_;  // What the name means without the hub.
 };
 
 }  // namespace reprise

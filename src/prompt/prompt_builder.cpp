@@ -54,6 +54,12 @@ PromptBuilder::PromptBuilder(const Model& model, size_t context, std::function<i
                         {"tools", nullptr}}),
       stretches_(size_t{64} << 20U) {
   if (model.chat_template) traits_ = TemplateTraits(*model.chat_template, fixed_variables_);
+  tool_traits_ =
+      model.tool_template ? TemplateTraits(*model.tool_template, fixed_variables_) : traits_;
+  // A model writes its replies in one format, of which each of its templates may show a part.
+  if (tool_traits_.format.reasoning.open.empty())
+    tool_traits_.format.reasoning = traits_.format.reasoning;
+  traits_.format = tool_traits_.format;
 }
 
 BuiltPrompt PromptBuilder::build(const Prompt& prompt, std::string_view space) const {
@@ -134,10 +140,13 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
                        "this model has no chat template that works; use /v1/completions, or give "
                        "the server a --chat-template");
   }
+  const bool for_tools = model_.tool_template && !conversation.tools.empty();
+  const ChatTemplate& chosen = for_tools ? *model_.tool_template : *model_.chat_template;
+  const TemplateTraits& traits = for_tools ? tool_traits_ : traits_;
   try {
-    return model_.chat_template->render(template_input(conversation, fixed_variables_, traits_,
-                                                       model_.tokenizer.markers(), pointing),
-                                        now);
+    return chosen.render(template_input(conversation, fixed_variables_, traits,
+                                        model_.tokenizer.markers(), pointing),
+                         now);
   } catch (const Error& error) {
     throw RequestError(Fault::kInvalid, "messages",
                        "the model's chat template refuses these messages: {}", error.what());

@@ -40,8 +40,9 @@ class PromptBuilder {
   /// `now` gives Unix seconds. A prompt must leave room for a reply within `context`.
   PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now);
 
-  const TemplateTraits& traits() const { return traits_; }
-  const ReplyFormat& format() const { return traits_.format; }
+  /// Of the template for conversations with tools.
+  const TemplateTraits& traits() const { return tool_traits_; }
+  const ReplyFormat& format() const { return tool_traits_.format; }
 
   /// `space` is the request's namespace in the cache. Throws RequestError if the template refuses
   /// the conversation, or if the result is empty or too long.
@@ -67,6 +68,7 @@ class PromptBuilder {
   std::function<int64_t()> now_;
   Json fixed_variables_;
   TemplateTraits traits_;
+  TemplateTraits tool_traits_;
   mutable StretchCache stretches_;
 };
 

@@ -1,6 +1,10 @@
 // What every engine promises for every kind of model.
+#include <gmock/gmock.h>
+
+#include <fstream>
 #include <list>
 
+#include "base/error.h"
 #include "engine/llama/footprint.h"
 #include "engine/llama/llama_engine.h"
 #include "engine/native/native_engine.h"
@@ -23,11 +27,22 @@ std::ostream& operator<<(std::ostream& out, const Subject& subject) {
   return out << subject.name;
 }
 
+// `rc::check` with a number of trials of our own, for a property that is slow to try.
+template <class Property>
+void expect_property(int trials, Property property) {
+  rc::detail::TestParams params = rc::detail::configuration().testParams;
+  params.maxSuccess = trials;
+  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), params);
+  rc::detail::printResultMessage(result, std::cerr);
+  std::cerr << '\n';
+  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>());
+}
+
 class Contract : public ::testing::TestWithParam<Subject> {
  protected:
   std::unique_ptr<Engine> open(size_t context = 8192) const {
     if (GetParam().is_native) return native::make_engine(file, 1);
-    return llama::make_engine(model.path(), {.kv_type = GetParam().kv_type, .context = context});
+    return llama::make_engine(file, {.kv_type = GetParam().kv_type, .context = context});
   }
 
   // These logits span about -4 to 4, and another sequence's state moves them by more than 1.
@@ -65,6 +80,16 @@ TEST_P(Contract, PassesItsSelfTest) {
   const SelfTest test = SelfTest::run(*engine);
   EXPECT_TRUE(test.restores);
   EXPECT_TRUE(test.shares_cells);
+}
+
+TEST_P(Contract, AFileThatChangesBeforeItsWeightsAreLoadedIsRefused) {
+  const auto is_refused = ::testing::ThrowsMessage<Error>(::testing::HasSubstr("changed while"));
+  const auto modified = std::filesystem::last_write_time(model.path());
+  std::fstream(model.path()).seekp(-1000, std::ios::end) << "other weights";
+  std::filesystem::last_write_time(model.path(), modified);
+  EXPECT_THAT([&] { open(); }, is_refused);
+  std::filesystem::resize_file(model.path(), 20'000);
+  EXPECT_THAT([&] { open(); }, is_refused);
 }
 
 TEST_P(Contract, ARestoreGivesTheBitsOfASequenceThatNeverLeft) {
@@ -145,9 +170,7 @@ TEST_P(Contract, PagesAndCheckpointsAreThePlannedSize) {
 TEST_P(Contract, AnyTrafficInAnyMemoryGivesEachJobTheLogitsOfAColdRun) {
   const auto small = open(512);
   size_t cached = 0;
-  size_t trials = 0;
-  EXPECT_TRUE(rc::check([&] {
-    if (trials++ % 4 != 0) return;
+  expect_property(25, [&] {
     Rig rig(*small, any_in(GetParam().is_native ? 8 : 1, 60));
     std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
     for (size_t count = any_in(1, 8); count > 0; --count) {
@@ -168,7 +191,7 @@ TEST_P(Contract, AnyTrafficInAnyMemoryGivesEachJobTheLogitsOfAColdRun) {
       RC_ASSERT(agrees_with_cold_run(prompt, *job));
       cached += job->outcome->cached_tokens;
     }
-  }));
+  });
   EXPECT_GT(cached, 0U);
 }
 

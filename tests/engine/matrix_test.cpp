@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/error.h"
 #include "support/driver.h"
 #include "support/property.h"
 
@@ -26,7 +27,8 @@ std::vector<std::byte> any_weights(ggml_type type, size_t blocks, std::mt19937& 
 }
 
 TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch) {
-  EXPECT_TRUE(rc::check([] {
+  const TemporaryFolder folder;
+  EXPECT_TRUE(rc::check([&] {
     const auto type =
         any_of<ggml_type>({GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_0,
                            GGML_TYPE_Q5_1, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q8_0});
@@ -36,7 +38,9 @@ TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch
     const size_t columns = blocks * static_cast<size_t>(ggml_blck_size(type));
     const size_t tokens = any_of<size_t>({2, 7, 13, 70});
     const std::vector<std::byte> weights = any_weights(type, rows * blocks, random);
-    const TensorView tensor{type, rows, columns, weights.data()};
+    RawFile(folder.path() / "weights", RawFile::Mode::kWrite).write(weights);
+    const StableFile file(folder.path() / "weights");
+    const TensorView tensor{type, rows, columns, &file};
 
     for (const native::Kernels* kernels : native::supported_kernels()) {
       native::ThreadPool pool(1);
@@ -70,6 +74,20 @@ TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch
       }
     }
   }));
+}
+
+TEST(Matrix, AFileThatIsCutShortWhileItIsPackedIsAnError) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "weights";
+  RawFile(path, RawFile::Mode::kWrite).write(std::vector<std::byte>(size_t{1} << 20U));
+  const StableFile file(path);
+  const TensorView tensor{GGML_TYPE_F32, 512, 512, &file};
+  const native::Kernels& kernels = *native::supported_kernels().front();
+  native::Matrix matrix = native::Matrix::plan(tensor, kernels);
+  std::vector<std::byte> packed(matrix.bytes());
+  native::ThreadPool pool(3);
+  std::filesystem::resize_file(path, 5000);
+  EXPECT_THROW(matrix.pack(tensor, packed.data(), kernels, pool), Error);
 }
 
 }  // namespace

@@ -10,8 +10,10 @@
 namespace reprise::testing {
 namespace {
 
-const std::vector<ggml_type> kTypes = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
-                                       GGML_TYPE_Q4_0};
+// All that have kernels, and Q3_K for those that are converted.
+const std::vector<ggml_type> kTypes = {
+    GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
+    GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q3_K};
 const std::vector<ggml_type> kKvTypes = {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0};
 
 // Steps the drivers together, each by any number of tokens, mostly one or many.
@@ -31,13 +33,18 @@ void finish_in_any_batches(Engine& engine, std::list<Driver>& drivers) {
 
 TEST(NativeEngine, LogitsHaveTheSameBitsInAnyChunksAndBatchesOnAnyThreads) {
   EXPECT_TRUE(rc::check([] {
+    const ggml_type type = any_of(kTypes);
+    // A row of a K-quant is whole blocks of 256, also in the matrix after attention.
+    const bool is_k_quant = ggml_blck_size(type) > 32;
     const size_t kv_heads = any_in(1, 2);
-    const TinyFile model({.architecture = any_of<std::string>({"llama", "qwen2", "qwen3"}),
-                          .type = any_of(kTypes),
-                          .width = 32 * any_in(1, 3),
-                          .heads = kv_heads * any_of<size_t>({1, 2, 3, 7}),
-                          .kv_heads = kv_heads,
-                          .head_size = any_of<size_t>({32, 64, 96})});
+    const auto head_size = any_of<size_t>({32, 64, is_k_quant ? 128U : 96U});
+    const TinyFile model(
+        {.architecture = any_of<std::string>({"llama", "qwen2", "qwen3"}),
+         .type = type,
+         .width = is_k_quant ? 256 : 32 * any_in(1, 3),
+         .heads = is_k_quant ? 256 / head_size : kv_heads * any_of<size_t>({1, 2, 3, 7}),
+         .kv_heads = kv_heads,
+         .head_size = head_size});
     const GgufFile file(model.path());
     const native::Kernels& kernels = *any_of(native::supported_kernels());
     const ggml_type kv_type = any_of(kKvTypes);

@@ -33,7 +33,7 @@ class Forgetful final : public Engine {
 
 TEST(SelfTest, FindsStateThatIsLostFromAPageOrACheckpoint) {
   const TinyFile model({.architecture = "gemma3"});
-  const auto engine = llama::make_engine(model.path(), {.context = 512});
+  const auto engine = llama::make_engine(GgufFile(model.path()), {.context = 512});
   for (const bool loses_checkpoint : {false, true}) {
     Forgetful forgetful(*engine, loses_checkpoint);
     const SelfTest test = SelfTest::run(forgetful);

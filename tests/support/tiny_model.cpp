@@ -128,6 +128,13 @@ class Builder {
     matrix(block + "ssm_out", model_.width, inner);
   }
 
+  void long_rope() {
+    writer.set_text(model_.architecture + ".rope.scaling.type", "longrope");
+    count("rope.scaling.original_context_length", model_.original_context);
+    random("rope_factors_short.weight", GGML_TYPE_F32, 1, model_.head_size / 2, 1, 0);
+    random("rope_factors_long.weight", GGML_TYPE_F32, 1, model_.head_size / 2, 4, 0);
+  }
+
   GgufWriter writer;
 
  private:
@@ -192,6 +199,9 @@ void TinyModel::write(const std::filesystem::path& path) const {
       builder.norm(block + "post_ffw_norm", width);
     }
   }
+  if (original_context > 0) builder.long_rope();
+  for (const auto& [name, value] : sampling)
+    builder.writer.set_float("general.sampling." + name, value);
   builder.writer.write(path);
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,10 @@ struct TinyModel {
   size_t least_vocabulary = 0;
   /// Further ones, after the usual vocabulary.
   std::vector<std::string> control_tokens;
+  /// If set, a llama has LongRoPE. Its short factors change nothing, and its long ones do.
+  size_t original_context = 0;
+  /// Its makers' advice, by the names under `general.sampling`.
+  std::map<std::string, double> sampling;
 
   void write(const std::filesystem::path& path) const;
 };

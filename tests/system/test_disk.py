@@ -43,7 +43,8 @@ def test_after_a_kill_reuse_and_answers_are_as_without_it(tiny_files, folder, ki
         answer(server, system(300) + user(prose(60, 1)))
         server.await_disk()
         server.kill()
-    with Server(model, "--ctx-size", 4000, "--threads", 1, folder=folder) as server:
+    threads = ["--threads", 1] if kind in ("dense", "real") else []  # libllama's bits depend on it.
+    with Server(model, "--ctx-size", 4000, *threads, folder=folder) as server:
         found = follow_ups(server)
         assert f" disk={found[0][1]} " in server.log
     assert [tokens for _, tokens in found] == [tokens for _, tokens in expected]

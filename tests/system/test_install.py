@@ -3,10 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from harness import BUILD, LLAMA_TOOLS, ROOT, run
+from harness import BUILD, LLAMA_TOOLS, ROOT, Server, run
 
 
 def output(*command, **options):
@@ -19,7 +22,51 @@ def output(*command, **options):
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
     output(LLAMA_TOOLS / "cmake", "--install", BUILD, "--prefix", folder)
+    # These stand in for the environment that `make install` makes there.
+    for pattern in "*.so*", "*.dylib":
+        for library in LLAMA_TOOLS.parent.glob(f"lib/{pattern}"):
+            (folder / "lib" / library.name).symlink_to(library)
     return folder
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="tests Linux's loader")
+
+
+def search_path(binary):
+    dynamic = output(LLAMA_TOOLS / "readelf", "--dynamic", binary)
+    return ":".join(re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", dynamic)).split(":")
+
+
+@linux_only
+def test_libraries_are_searched_neither_in_the_working_folder_nor_once_installed_in_the_clone(
+    prefix,
+):
+    for built in BUILD / "reprise", BUILD / "libreprise.so":
+        assert all(folder.startswith("/") for folder in search_path(built))
+    for installed in prefix / "bin/reprise", prefix / "lib/libreprise.so":
+        *own_llama, last = search_path(installed)
+        assert last == "$ORIGIN/../lib"
+        assert all(Path(folder, "libllama.so").exists() for folder in own_llama)
+        assert not any(Path(folder).is_relative_to(ROOT) for folder in own_llama)
+
+
+@linux_only
+def test_no_library_or_back_end_is_loaded_from_the_working_folder(prefix, tiny_files, tmp_path):
+    def compile_library(source, library):
+        output(LLAMA_TOOLS / "clang++", "-shared", "-fPIC", source, "-o", library)
+
+    working = tmp_path / "clone"
+    working.mkdir()
+    (tmp_path / "planted.cpp").write_text('extern "C" void _exit(int); int run = (_exit(42), 0);')
+    for name in "libz.so.1", "libggml-cpu-planted.so":
+        compile_library(tmp_path / "planted.cpp", working / name)
+    compile_library(ROOT / "tests/tools/ggml_plug_ins.cpp", tmp_path / "plug_ins.so")
+    env = {"LD_PRELOAD": str(tmp_path / "plug_ins.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    # The model's path is relative, so the working folder must be the user's again afterwards.
+    shutil.copy(tiny_files["hybrid"], working / "m.gguf")
+    output(prefix / "bin/reprise", "plan", "m.gguf", cwd=working, env=os.environ | env)
+    with Server("m.gguf", cwd=working, env=env) as server:
+        server.complete("hello", max_tokens=1)
 
 
 @pytest.mark.skipif("BUILD_DIR" in os.environ, reason="the example has no sanitizer")

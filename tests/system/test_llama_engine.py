@@ -1,12 +1,11 @@
 """The choice of engine, and serving through libllama."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import KINDS, LLAMA_TOOLS, Server, cached, failure, report, user
+from harness import KINDS, LLAMA_TOOLS, Server, cached, failure, report, user, write_tiny
 from workloads import prose
 
 
@@ -47,10 +46,24 @@ def test_the_self_test_runs_the_first_time_a_file_is_used(tiny_files, tmp_path):
         with Server(tmp_path / "model.gguf") as server:
             return "self-test: a restored sequence gives the same logits" in server.log
 
-    shutil.copy(tiny_files["hybrid"], tmp_path / "model.gguf")
+    write_tiny(tmp_path / "model.gguf", "hybrid", context=1001)
     assert [is_tested(), is_tested()] == [True, False]
-    shutil.copy(tiny_files["window"], tmp_path / "model.gguf")
+    write_tiny(tmp_path / "model.gguf", "hybrid", context=1002)
     assert is_tested()
+
+
+def test_pages_are_reused_only_under_the_settings_that_made_them(tiny_file, folder):
+    def is_reused(threads=1, **env):
+        flags = "--engine", "llama", "--kv-type", "q8_0", "--ctx-size", 512, "--threads", threads
+        with Server(tiny_file, *flags, folder=folder, env=env) as server:
+            return cached(server.complete("x" * 200, max_tokens=1)) > 0
+
+    assert not is_reused()
+    for name in "LLAMA_ATTN_ROT_DISABLE", "GGML_CPU_DISABLE_FUSION":
+        assert not is_reused(**{name: "1"})
+    assert not is_reused(MKL_CBWR="COMPATIBLE")
+    assert not is_reused(threads=2)
+    assert is_reused(LLAMA_ARG_PORT="1", LLAMA_CACHE="/elsewhere")
 
 
 @pytest.mark.parametrize("kind", ["dense", "hybrid"])

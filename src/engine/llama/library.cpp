@@ -1,6 +1,5 @@
 #include "engine/llama/library.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <llama.h>
 
@@ -8,8 +7,6 @@
 #include <array>
 #include <vector>
 
-#include "base/digest.h"
-#include "base/files.h"
 #include "model/libllama.h"
 
 namespace reprise::llama {
@@ -22,13 +19,6 @@ std::vector<ggml_backend_dev_t> devices_of(enum ggml_backend_dev_type type) {
     if (ggml_backend_dev_type(device) == type) devices.push_back(device);
   }
   return devices;
-}
-
-// Packaged builds do not all record their commit.
-std::string digest_of_libllama() {
-  Dl_info found{};
-  if (dladdr(reinterpret_cast<void*>(&llama_decode), &found) == 0) return "";
-  return quick_hash_128_hex(MappedFile(found.dli_fname).bytes());
 }
 
 Library discover() {
@@ -54,8 +44,6 @@ Library discover() {
   library.has_vector_instructions = std::ranges::any_of(
       std::array{" AVX = 1", " NEON = 1", " VSX = 1", " RISCV_V = 1"},
       [&](const char* feature) { return features.find(feature) != std::string::npos; });
-  library.identity = fmt::format("{} {} {} {} {}", digest_of_libllama(), ggml_version(),
-                                 ggml_commit(), features, library.gpus);
   return library;
 }
 

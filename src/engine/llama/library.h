@@ -16,8 +16,6 @@ struct Library {
   /// Their memory is main memory, as with Apple's and other integrated GPUs.
   bool gpus_share_memory = false;
   bool has_vector_instructions = false;
-  /// Differs between builds, devices and instruction sets.
-  std::string identity;
 };
 
 }  // namespace reprise::llama

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+#include <cstdint>
 #include <vector>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "engine/build.h"
+#include "engine/llama/fingerprint.h"
 #include "engine/llama/footprint.h"
 #include "engine/llama/placement.h"
 #include "engine/llama/residents.h"
@@ -19,18 +20,46 @@
 namespace reprise::llama {
 namespace {
 
-llama_model_ptr load_model(const std::filesystem::path& path, const Placement& placement) {
-  llama_model_params params = llama_model_default_params();
+// LongRoPE models, such as Phi-3, have one set of RoPE factors for up to their original context and
+// another for longer ones. libllama chooses by the number of cells, which is that of all sequences
+// together and so says nothing of how long one may be.
+struct LongRope {
+  LongRope(const GgufFile& file, const Placement& placement) {
+    if (!file.tensor("rope_factors_short.weight")) return;
+    const std::string architecture = file.text("general.architecture").value_or("");
+    key = architecture + ".rope.scaling.original_context_length";
+    original_context = static_cast<uint32_t>(
+        file.number(key).value_or(file.number(architecture + ".context_length").value_or(0)));
+    uses_short_factors = placement.context <= original_context;
+  }
+
+  std::string key;
+  uint32_t original_context = 0;
+  bool uses_short_factors = false;
+};
+
+llama_model_ptr load_model(const GgufFile& file, const Placement& placement, const LongRope& rope) {
+  llama_model_params params = params_without_mapping();
   params.n_gpu_layers = static_cast<int32_t>(placement.gpu_layers);
   ggml_backend_dev_t no_devices = nullptr;
   if (placement.gpu_layers == 0) params.devices = &no_devices;
+  // An empty key ends the list.
+  std::array<llama_model_kv_override, 2> overrides{};
+  if (rope.uses_short_factors) {
+    // This moves only libllama's threshold, since the context is told the true length.
+    overrides[0].tag = LLAMA_KV_OVERRIDE_TYPE_INT;
+    overrides[0].val_i64 = INT32_MAX;
+    rope.key.copy(overrides[0].key, sizeof overrides[0].key - 1);
+    params.kv_overrides = overrides.data();
+  }
   capture_ggml_log();
-  llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
-  if (!model) throw Error("libllama cannot load {}: {}", path.string(), first_ggml_error());
+  llama_model_ptr model(llama_model_load_from_file(file.path().c_str(), params));
+  file.check_unchanged();
+  if (!model) throw Error("libllama cannot load {}: {}", file.path().string(), first_ggml_error());
   return model;
 }
 
-llama_context_ptr make_context(llama_model* model, const Placement& placement,
+llama_context_ptr make_context(llama_model* model, const Placement& placement, const LongRope& rope,
                                const EngineOptions& options) {
   llama_context_params params = llama_context_default_params();
   // A last page is loaded whole, even where only its start is wanted.
@@ -41,6 +70,7 @@ llama_context_ptr make_context(llama_model* model, const Placement& placement,
   params.type_k = params.type_v = kv_type_of(options);
   params.kv_unified = true;
   params.swa_full = false;
+  params.yarn_orig_ctx = rope.original_context;
   llama_context_ptr context(llama_init_from_model(model, params));
   if (!context) {
     throw Error("libllama cannot make a context of {} tokens ({}); lower --ctx-size",
@@ -49,24 +79,12 @@ llama_context_ptr make_context(llama_model* model, const Placement& placement,
   return context;
 }
 
-// Models such as Phi-3 rotate keys differently in a context longer than their original one.
-bool has_long_positions(const llama_context* context) {
-  const auto setting = [&](const std::string& key) {
-    std::array<char, 128> value{};
-    llama_model_meta_val_str(llama_get_model(context), key.c_str(), value.data(), value.size());
-    return std::string(value.data());
-  };
-  const std::string original =
-      setting(setting("general.architecture") + ".rope.scaling.original_context_length");
-  return !original.empty() && llama_n_ctx(context) > std::strtoull(original.c_str(), nullptr, 10);
-}
-
 class LlamaEngine final : public Engine {
  public:
-  LlamaEngine(const std::filesystem::path& path, const Footprint& footprint,
-              const Placement& placement, const EngineOptions& options)
-      : model_(load_model(path, placement)),
-        context_(make_context(model_.get(), placement, options)),
+  LlamaEngine(const GgufFile& file, const Footprint& footprint, const Placement& placement,
+              const LongRope& rope, const EngineOptions& options)
+      : model_(load_model(file, placement, rope)),
+        context_(make_context(model_.get(), placement, rope, options)),
         mover_(context_.get(), static_cast<llama_seq_id>(placement.sequences)),
         residents_(placement.sequences),
         // A purely recurrent model needs no cells.
@@ -81,9 +99,10 @@ class LlamaEngine final : public Engine {
     info_ = {
         .description =
             fmt::format("llama ({}, {} pages)", place, ggml_type_name(kv_type_of(options))),
-        .arithmetic = fmt::format("llama {} {} {} {} {}", engine_build(), Library::get().identity,
-                                  ggml_type_name(kv_type_of(options)), placement.gpu_layers,
-                                  has_long_positions(context_.get())),
+        .arithmetic = fmt::format(
+            "llama {} {} {} {} {} {}", engine_build(), library_fingerprint(),
+            placement.gpu_layers <= footprint.layers ? cpu_fingerprint(options.threads) : "",
+            ggml_type_name(kv_type_of(options)), placement.gpu_layers, rope.uses_short_factors),
         .page = mover_.page(),
         .checkpoint = mover_.checkpoint(),
         .looks_back = mover_.checkpoint().window > 0 && !llama_model_is_hybrid(model_.get()),
@@ -228,14 +247,15 @@ class LlamaEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_engine(const std::filesystem::path& model,
-                                    const EngineOptions& options) {
+std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options) {
   if (options.kv_type == GGML_TYPE_I16)
     throw Error("--kv-type i16 is for the native engine; with llama, give f16 or q8_0");
-  const Footprint footprint = measure(model, kv_type_of(options));
+  file.check_unchanged();
+  const Footprint footprint = measure(file.path(), kv_type_of(options));
   const Placement placement =
       Placement::choose(footprint, options, Library::get(), usable_memory());
-  return std::make_unique<LlamaEngine>(model, footprint, placement, options);
+  return std::make_unique<LlamaEngine>(file, footprint, placement, LongRope(file, placement),
+                                       options);
 }
 
 }  // namespace reprise::llama

@@ -47,6 +47,10 @@ void Loader::linear(Linear& target, const std::string& name, size_t rows, size_t
   target.bias = optional_vector(name + ".bias", rows);
 }
 
+void Loader::table(LoadedTensor& target, const std::string& name, size_t rows, size_t columns) {
+  tables_.emplace_back(&target, tensor(name, rows, columns));
+}
+
 Packed Loader::pack(ThreadPool& pool) const {
   Packed packed;
   const std::string path = file_.path();
@@ -57,6 +61,8 @@ Packed Loader::pack(ThreadPool& pool) const {
     packed.any_quantized |= matrix->quantized();
     if (!has_own_kernels(source.type)) widened.insert(ggml_type_name(source.type));
   }
+  const size_t matrix_bytes = packed.bytes;
+  for (const auto& [table, source] : tables_) packed.bytes += source.bytes();
   if (packed.bytes > usable_memory()) {
     throw Error("{} needs {} for its weights, and there is {} of memory; use a smaller model", path,
                 format_size(packed.bytes), format_size(usable_memory()));
@@ -64,13 +70,13 @@ Packed Loader::pack(ThreadPool& pool) const {
   if (!widened.empty()) {
     spdlog::info("holding {} tensors as q8_0, with its size and speed", fmt::join(widened, ", "));
   }
-  packed.memory = reserve_memory(packed.bytes);
+  packed.memory = reserve_memory(matrix_bytes);
   std::byte* next = packed.memory.get();
   for (const auto& [matrix, source] : planned_) {
     matrix->pack(source, next, kernels_, pool);
     next += matrix->bytes();
-    file_.shed();
   }
+  for (const auto& [table, source] : tables_) *table = LoadedTensor(source);
   return packed;
 }
 

@@ -6,7 +6,7 @@
 #include "engine/native/kernels.h"
 #include "engine/native/rows.h"
 #include "engine/native/thread_pool.h"
-#include "model/gguf_file.h"
+#include "model/tensor.h"
 
 namespace reprise::native {
 
@@ -16,6 +16,7 @@ struct Matrix {
   static Matrix plan(const TensorView& tensor, const Kernels& kernels);
 
   /// Fills `memory`, which is zeroed and has `bytes()`, from the tensor that was planned.
+  /// Throws Error if its file cannot be read.
   void pack(const TensorView& tensor, std::byte* memory, const Kernels& kernels, ThreadPool& pool);
 
   size_t bytes() const { return panels * panel_bytes; }

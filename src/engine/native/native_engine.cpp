@@ -37,7 +37,7 @@ class NativeEngine final : public Engine {
             .blends = true,
             .weight_bytes = weights_.packed.bytes,
             .host_bytes = weights_.packed.bytes,
-            .vocabulary = weights_.embedding.rows,
+            .vocabulary = weights_.embedding.rows(),
             .max_context = config_.context,
             .max_sequences = kMaxSequences,
             .max_step_tokens = kMaxStepTokens,
@@ -256,7 +256,11 @@ class NativeEngine final : public Engine {
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
                                     std::optional<ggml_type> kv_type, const Kernels& kernels) {
-  return std::make_unique<NativeEngine>(file, threads, kv_type.value_or(kernels.kv_type), kernels);
+  file.check_unchanged();
+  auto engine =
+      std::make_unique<NativeEngine>(file, threads, kv_type.value_or(kernels.kv_type), kernels);
+  file.check_unchanged();
+  return engine;
 }
 
 }  // namespace reprise::native

@@ -13,7 +13,8 @@ namespace reprise::native {
 /// Runs dense decoders on the CPU, straight over the cache's pages. With the same kernels, a
 /// token's logits have the same bits whatever the batch, the chunks or the threads.
 ///
-/// `file` must outlive the engine. Throws Error if it cannot run the model.
+/// The engine keeps its own copy of the weights. Throws Error if it cannot run the model, or if the
+/// file changes while they are loaded.
 std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
                                     std::optional<ggml_type> kv_type = {},
                                     const Kernels& kernels = *supported_kernels().front());

@@ -30,7 +30,7 @@ Weights Weights::load(const GgufFile& file, const Config& config, const Kernels&
   Loader loader(file, kernels);
   Weights weights;
   const size_t vocabulary = file.texts("tokenizer.ggml.tokens").size();
-  weights.embedding = loader.tensor("token_embd.weight", vocabulary, config.width);
+  loader.table(weights.embedding, "token_embd.weight", vocabulary, config.width);
   // A damaged layer count must fail before it sizes anything.
   loader.vector(fmt::format("blk.{}.attn_norm.weight", config.layers - 1), config.width);
   weights.layers.resize(config.layers);

@@ -21,8 +21,7 @@ struct Weights {
   static Weights load(const GgufFile& file, const Config& config, const Kernels& kernels,
                       ThreadPool& pool);
 
-  /// Stays in the file, since a step reads only a few of its rows.
-  TensorView embedding;
+  LoadedTensor embedding;
   std::vector<Layer> layers;
   std::vector<float> final_norm;
   Matrix unembedding;

@@ -122,8 +122,8 @@ Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_ty
   const size_t keys = whole_member(config_, "num_key_value_heads", heads) * head_size_;
   const size_t layer =
       width * ((2 * heads * head_size_) + (2 * keys) + (3 * count("intermediate_size")));
-  const size_t embeddings =
-      (member_or(config_, "tie_word_embeddings", false) ? 1 : 2) * count("vocab_size") * width;
+  // The native engine holds tied embeddings twice: as a table, and repacked as the output matrix.
+  const size_t embeddings = 2 * count("vocab_size") * width;
   const size_t scale_bytes =
       kv_type == GGML_TYPE_I16 ? 2 * layers * keys / head_size_ * sizeof(float) : 0;
   GgufWriter unused;

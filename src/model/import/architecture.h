@@ -6,8 +6,8 @@
 
 #include "base/json.h"
 #include "model/footprint.h"
-#include "model/gguf_file.h"
 #include "model/import/gguf_writer.h"
+#include "model/tensor.h"
 
 namespace reprise {
 

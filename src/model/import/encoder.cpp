@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "model/import/safetensors.h"
 #include "model/import/vocabulary.h"
 #include "model/import/whole_number.h"
 
@@ -27,7 +28,7 @@ void add_positions(const TensorView& positions, const TensorView& types, size_t 
 
 }  // namespace
 
-void add_encoder(const std::filesystem::path& folder, const SafetensorsFile& weights,
+void add_encoder(const std::filesystem::path& folder, const StableFile& weights,
                  GgufWriter& writer) {
   const Json config = read_json_file(folder / "config.json");
   const auto kind = config.at("architectures").at(0).get<std::string>();
@@ -52,7 +53,7 @@ void add_encoder(const std::filesystem::path& folder, const SafetensorsFile& wei
   }
 
   std::map<std::string, TensorView> tables;
-  for (auto [name, tensor] : weights.tensors()) {
+  for (auto [name, tensor] : read_safetensors(weights)) {
     if (name.starts_with("roberta.")) name.erase(0, name.find('.') + 1);
     if (name.ends_with("position_embeddings.weight") || name.ends_with("type_embeddings.weight")) {
       tables[name] = tensor;

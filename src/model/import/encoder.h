@@ -3,8 +3,8 @@
 #include <array>
 #include <filesystem>
 
+#include "base/stable_file.h"
 #include "model/import/gguf_writer.h"
-#include "model/import/safetensors.h"
 
 namespace reprise {
 
@@ -14,7 +14,7 @@ constexpr std::array kEncoderFiles = {"config.json", "tokenizer.json", "tokenize
 
 /// Adds a BERT that embeds sentences, or a RoBERTa that classifies pairs of them, as Q8_0. Tensors
 /// keep their names. `weights` must outlive the writing. Throws Error for any other model.
-void add_encoder(const std::filesystem::path& folder, const SafetensorsFile& weights,
+void add_encoder(const std::filesystem::path& folder, const StableFile& weights,
                  GgufWriter& writer);
 
 }  // namespace reprise

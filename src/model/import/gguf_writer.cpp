@@ -42,7 +42,8 @@ void GgufWriter::add_tensor(const std::string& name, ggml_type type, size_t rows
   data_bytes_ += GGML_PAD(ggml_nbytes(shape), GGUF_DEFAULT_ALIGNMENT);
 }
 
-void GgufWriter::write(const std::filesystem::path& path, const std::string& label) const {
+void GgufWriter::write(const std::filesystem::path& path, const std::string& label,
+                       const std::function<void()>& verify) const {
   std::string header(gguf_get_meta_size(metadata_.get()), '\0');
   gguf_get_meta_data(metadata_.get(), header.data());
   PendingFile file(path.string() + ".incomplete");
@@ -62,6 +63,7 @@ void GgufWriter::write(const std::filesystem::path& path, const std::string& lab
     file.append(std::string(GGML_PAD(file.size(), GGUF_DEFAULT_ALIGNMENT) - file.size(), '\0'));
     if (!label.empty()) progress.show(file.size());
   }
+  verify();
   file.commit(path);
 }
 

@@ -29,7 +29,10 @@ class GgufWriter {
                   RowSource source);
 
   /// The file appears whole or not at all. `label` names a progress bar, or is empty for none.
-  void write(const std::filesystem::path& path, const std::string& label = "") const;
+  /// `verify` runs once all rows are read, and may throw to keep the file from appearing.
+  void write(
+      const std::filesystem::path& path, const std::string& label = "",
+      const std::function<void()>& verify = [] {}) const;
 
  private:
   struct Tensor {

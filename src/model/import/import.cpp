@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "model/gguf_file.h"
 #include "model/import/architecture.h"
 #include "model/import/encoder.h"
 #include "model/import/gguf_writer.h"
@@ -22,12 +23,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same sources would import differently, so that they are imported again.
-constexpr int kImportVersion = 1;
+constexpr int kImportVersion = 2;
 
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr std::array kDescriptions = {
-    "config.json",           "generation_config.json", "tokenizer.json",
-    "tokenizer_config.json", "chat_template.jinja",    kIndex,
+    "config.json",     "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+    kChatTemplateFile, kToolTemplateFile,        kIndex,
 };
 
 std::optional<ggml_type> weight_type(const std::string& quant) {
@@ -50,17 +51,35 @@ auto reading(const fs::path& folder, Call call) {
   }
 }
 
-// Links are followed, so a hub commit that changes none of these files keeps its import.
-std::string fingerprint(const fs::path& folder, std::vector<std::string> files,
-                        const std::string& quant) {
-  files.insert(files.end(), kDescriptions.begin(), kDescriptions.end());
-  std::string facts = fmt::format("{} {}\n", kImportVersion, lowercase(quant));
-  for (const std::string& name : files) {
-    const fs::path file = folder / name;
-    if (fs::exists(file)) facts += file_identity(file) + "\n";
+// The files that an import reads. It is named by their content, so no copy of them, and no hub
+// commit that leaves them alone, is imported again.
+class ImportSources {
+ public:
+  ImportSources(const fs::path& folder, const std::vector<std::string>& weights)
+      : weight_files_(weights.size()) {
+    for (const std::string& name : weights) files_.emplace_back(folder / name);
+    for (const char* name : kDescriptions) {
+      if (fs::exists(folder / name)) files_.emplace_back(folder / name);
+    }
   }
-  return sha256_hex(facts).substr(0, 16);
-}
+
+  std::span<const StableFile> weights() const { return std::span(files_).first(weight_files_); }
+
+  std::string fingerprint(const std::string& quant, const fs::path& cache_folder) const {
+    std::string facts = fmt::format("{} {}\n", kImportVersion, lowercase(quant));
+    for (const StableFile& file : files_)
+      facts += fmt::format("{} {}\n", file.path().filename().string(), file.digest(cache_folder));
+    return sha256_hex(facts).substr(0, 16);
+  }
+
+  void check_unchanged() const {
+    for (const StableFile& file : files_) file.check_unchanged();
+  }
+
+ private:
+  size_t weight_files_;
+  std::vector<StableFile> files_;
+};
 
 bool is_whole(const fs::path& import) {
   try {
@@ -71,17 +90,24 @@ bool is_whole(const fs::path& import) {
   }
 }
 
-template <class Write>
-fs::path import_once(const fs::path& folder, fs::path target, Write write) {
+// `fill` describes the model to a writer.
+template <class Fill>
+fs::path import_once(const fs::path& folder, const ImportSources& sources, const std::string& name,
+                     fs::path target, Fill fill) {
   if (is_whole(target)) return target;
   const FileLock lock(target.parent_path() / ".lock");
-  if (!is_whole(target)) reading(folder, [&] { write(target); });
+  if (is_whole(target)) return target;
+  GgufWriter writer;
+  reading(folder, [&] { fill(writer); });
+  writer.write(target, "Importing " + name, [&] { sources.check_unchanged(); });
   return target;
 }
 
 void add_sampling(const Json& generation, GgufWriter& writer) {
-  for (const auto& [from, to] :
-       {std::pair{"temperature", "temp"}, {"top_p", "top_p"}, {"min_p", "min_p"}}) {
+  for (const auto& [from, to] : {std::pair{"temperature", "temp"},
+                                 {"top_p", "top_p"},
+                                 {"min_p", "min_p"},
+                                 {"repetition_penalty", "penalty_repeat"}}) {
     if (const Json& value = member(generation, from); value.is_number()) {
       writer.set_float(std::string("general.sampling.") + to, value.get<double>());
     }
@@ -92,26 +118,22 @@ void add_sampling(const Json& generation, GgufWriter& writer) {
   }
 }
 
-void convert(const fs::path& folder, const std::vector<std::string>& weights,
-             const std::string& name, std::optional<ggml_type> type, const fs::path& target) {
+void add_decoder(const fs::path& folder, std::span<const StableFile> weights,
+                 const std::string& name, std::optional<ggml_type> type, GgufWriter& writer) {
   const Json config = read_json_file(folder / "config.json");
   const fs::path generation_file = folder / "generation_config.json";
   const Json generation = fs::exists(generation_file) ? read_json_file(generation_file) : Json();
 
-  GgufWriter writer;
   const Architecture architecture(config);
   architecture.describe(writer);
   writer.set_text("general.name", name);
   add_sampling(generation, writer);
   add_vocabulary(folder, config, generation, writer);
 
-  std::vector<SafetensorsFile> files;
-  for (const std::string& file : weights) {
-    for (const auto& [tensor_name, tensor] : files.emplace_back(folder / file).tensors()) {
+  for (const StableFile& file : weights) {
+    for (const auto& [tensor_name, tensor] : read_safetensors(file))
       architecture.add_tensor(tensor_name, tensor, type, writer);
-    }
   }
-  writer.write(target, "Importing " + name);
 }
 
 }  // namespace
@@ -143,25 +165,24 @@ Footprint imported_footprint(const fs::path& folder, const std::string& quant, g
 }
 
 fs::path import_model(const fs::path& folder, const std::string& name, const std::string& quant,
-                      const fs::path& destination) {
-  const std::vector<std::string> weights = importable_weights(folder, quant);
+                      const fs::path& cache_folder) {
+  const ImportSources sources(folder, importable_weights(folder, quant));
   const std::string file = fmt::format("{}{}{}-{}.gguf", name, quant.empty() ? "" : "-",
-                                       lowercase(quant), fingerprint(folder, weights, quant));
-  return import_once(folder, destination / file, [&](const fs::path& target) {
-    convert(folder, weights, name, weight_type(quant), target);
-  });
+                                       lowercase(quant), sources.fingerprint(quant, cache_folder));
+  return import_once(folder, sources, name, cache_folder / "models" / file,
+                     [&](GgufWriter& writer) {
+                       add_decoder(folder, sources.weights(), name, weight_type(quant), writer);
+                     });
 }
 
 fs::path import_encoder(const fs::path& folder, const std::string& name,
-                        const fs::path& destination) {
+                        const fs::path& cache_folder) {
+  const ImportSources sources(folder, {kEncoderFiles.back()});
   const std::string file =
-      fmt::format("{}-{}.gguf", name, fingerprint(folder, {kEncoderFiles.back()}, "encoder"));
-  return import_once(folder, destination / file, [&](const fs::path& target) {
-    const SafetensorsFile weights(folder / kEncoderFiles.back());
-    GgufWriter writer;
-    add_encoder(folder, weights, writer);
-    writer.write(target, "Importing " + name);
-  });
+      fmt::format("{}-{}.gguf", name, sources.fingerprint("encoder", cache_folder));
+  return import_once(
+      folder, sources, name, cache_folder / "models" / file,
+      [&](GgufWriter& writer) { add_encoder(folder, sources.weights().front(), writer); });
 }
 
 }  // namespace reprise

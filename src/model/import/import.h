@@ -23,14 +23,14 @@ std::vector<std::string> importable_weights(const std::filesystem::path& folder,
 Footprint imported_footprint(const std::filesystem::path& folder, const std::string& quant,
                              ggml_type kv_type);
 
-/// Returns the imported file in `destination`, and writes it unless these same sources were
+/// Returns the imported file in `cache_folder`, and writes it unless these same sources were
 /// imported before. `quant` is a weight type, or empty to keep each tensor's own.
 std::filesystem::path import_model(const std::filesystem::path& folder, const std::string& name,
                                    const std::string& quant,
-                                   const std::filesystem::path& destination);
+                                   const std::filesystem::path& cache_folder);
 
 /// The same for a model that an `Encoder` runs.
 std::filesystem::path import_encoder(const std::filesystem::path& folder, const std::string& name,
-                                     const std::filesystem::path& destination);
+                                     const std::filesystem::path& cache_folder);
 
 }  // namespace reprise

@@ -1,26 +1,15 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "base/files.h"
-#include "model/gguf_file.h"
+#include "base/stable_file.h"
+#include "model/tensor.h"
 
 namespace reprise {
 
-/// An open safetensors file of F32, F16 or BF16 tensors. Throws Error for any other.
-class SafetensorsFile {
- public:
-  explicit SafetensorsFile(const std::filesystem::path& path);
-
-  /// The views stay valid when this object moves.
-  const std::vector<std::pair<std::string, TensorView>>& tensors() const { return tensors_; }
-
- private:
-  MappedFile mapping_;
-  std::vector<std::pair<std::string, TensorView>> tensors_;
-};
+/// A safetensors file's tensors, by name. Throws Error unless all are F32, F16 or BF16.
+std::vector<std::pair<std::string, TensorView>> read_safetensors(const StableFile& file);
 
 }  // namespace reprise

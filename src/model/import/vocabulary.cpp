@@ -3,6 +3,7 @@
 #include <llama.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -10,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "model/chat_template.h"
 #include "model/import/whole_number.h"
 #include "model/tokenizer.h"
 
@@ -171,15 +173,21 @@ bool opens_with_start_token(const Json& tokenizer) {
   return !frame.is_null() && frame.at("single").at(0).contains("SpecialToken");
 }
 
-void add_chat_template(const fs::path& folder, const Json& settings, GgufWriter& writer) {
-  Json source = member(settings, "chat_template");
-  for (const Json& named : member(settings, "chat_template")) {
-    if (member(named, "name") == "default") source = named.at("template");
+// As in transformers, any template in a file of its own replaces all in the settings.
+void add_chat_templates(const fs::path& folder, const Json& settings, GgufWriter& writer) {
+  std::map<std::string, std::string> templates;
+  for (const auto& [name, file] :
+       {std::pair{"default", kChatTemplateFile}, {"tool_use", kToolTemplateFile}}) {
+    if (fs::exists(folder / file)) templates[name] = MappedFile(folder / file).text();
   }
-  if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
-    source = MappedFile(file).text();
+  const Json& listed = member(settings, "chat_template");
+  if (templates.empty() && listed.is_string()) templates["default"] = listed.get<std::string>();
+  if (templates.empty() && listed.is_array()) {
+    for (const Json& named : listed)
+      templates[named.at("name").get<std::string>()] = named.at("template").get<std::string>();
   }
-  if (source.is_string()) writer.set_text("tokenizer.chat_template", source.get<std::string>());
+  if (templates.contains("default")) writer.set_text(kChatTemplateKey, templates["default"]);
+  if (templates.contains("tool_use")) writer.set_text(kToolTemplateKey, templates["tool_use"]);
 }
 
 }  // namespace
@@ -205,7 +213,7 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
   }
   writer.set_flag("tokenizer.ggml.add_bos_token", opens_with_start_token(tokenizer));
   add_special_tokens(vocabulary, settings, config, generation, writer);
-  add_chat_template(folder, settings, writer);
+  add_chat_templates(folder, settings, writer);
 }
 
 void add_word_pieces(const fs::path& folder, const Json& config, GgufWriter& writer) {

@@ -7,6 +7,10 @@
 
 namespace reprise {
 
+/// Where transformers saves a model's chat templates.
+constexpr const char* kChatTemplateFile = "chat_template.jinja";
+constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
+
 /// Adds the tokenizer and chat template of a transformers folder. `config` and `generation` are
 /// its config.json and generation_config.json. Throws Error for a tokenizer that libllama would
 /// not reproduce.
