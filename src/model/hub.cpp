@@ -61,7 +61,6 @@ HubRepository::HubRepository(std::string name, HubSettings settings)
 
 HubRepository HubRepository::on_hub(std::string name, HubSettings settings, size_t retries) {
   HubRepository hub(std::move(name), std::move(settings));
-  hub.retries_ = retries;
   const HttpReply reply = hub.send(hub.call("api/models/" + hub.name_ + "/revision/main"), retries);
   const Json info = Json::parse(reply.body, nullptr, false);
   const Json& commit = member(info, "sha");
@@ -120,7 +119,7 @@ fs::path HubRepository::fetch(const std::string& file) const {
   const HttpCall source = call_for_file(file);
   HttpCall probe = source;
   probe.head = true;
-  const HttpReply head = send(probe, retries_);
+  const HttpReply head = send(probe, kHubRetries);
   std::string etag = linked_header(head, "x-linked-etag", "etag");
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
@@ -214,7 +213,7 @@ HttpCall HubRepository::call(const std::string& path) const {
 }
 
 HttpCall HubRepository::call_for_file(const std::string& file) const {
-  if (settings_.offline) throw Error("the cached copy of {} lacks {}", name_, file);
+  if (settings_.offline) throw Error("{} lacks the file {}", name_, file);
   return call(name_ + "/resolve/" + commit_ + "/" + file);
 }
 

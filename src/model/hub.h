@@ -15,8 +15,7 @@ namespace reprise {
 /// failure throws Error, and HubUnavailable if a later try may succeed.
 class HubRepository {
  public:
-  /// The main branch, as the hub has it now. `retries` is for each question about files. A download
-  /// is always retried.
+  /// The main branch, as the hub has it now. `retries` is for this call alone.
   static HubRepository on_hub(std::string name, HubSettings settings, size_t retries);
 
   /// The files that were last kept for `quant`, or else all that the cache has of the main branch.
@@ -53,7 +52,6 @@ class HubRepository {
   std::string name_;
   HubSettings settings_;
   std::filesystem::path folder_;
-  size_t retries_ = 0;
   std::string commit_;
   std::vector<std::string> files_;
   Listing listing_ = Listing::kComplete;

@@ -76,10 +76,13 @@ ModelSource ModelSource::on_hub(const std::string& repository, const std::string
   std::optional<ModelSource> cached;
   std::string why_not_cached = "it is not in the cache";
   try {
-    if (auto copy = HubRepository::in_cache(repository, settings, quant))
-      cached = ModelSource(repository, quant, *std::move(copy));
+    if (auto copy = HubRepository::in_cache(repository, settings, quant)) {
+      const ModelSource found(repository, quant, *std::move(copy));
+      for (const std::string& part : found.gguf_) found.hub_->fetch(part);
+      cached = found;
+    }
   } catch (const Error& error) {
-    why_not_cached = fmt::format("to use what is in the cache, {}", error.what());
+    why_not_cached = fmt::format("in the cache, {}", error.what());
   }
   if (settings.offline) {
     if (!cached)
@@ -96,7 +99,9 @@ ModelSource ModelSource::on_hub(const std::string& repository, const std::string
     return *cached;
   }
   ModelSource source(repository, quant, *std::move(hub));
-  if (cached) source.cached_ = std::make_shared<ModelSource>(*std::move(cached));
+  // What another program has downloaded may now turn out not to be the file that is meant.
+  if (cached && (cached->hub_->listing() == Listing::kComplete || cached->gguf_ == source.gguf_))
+    source.cached_ = std::make_shared<ModelSource>(*std::move(cached));
   return source;
 }
 

@@ -14,8 +14,8 @@
 #include "engine/llama/library.h"
 #include "model/libllama.h"
 
-extern "C" char**
-    environ;  // NOLINT(readability-redundant-declaration): macOS has no header for it.
+// macOS has no header for it.
+extern "C" char** environ;  // NOLINT(readability-redundant-declaration)
 
 namespace reprise::llama {
 namespace {
@@ -23,21 +23,8 @@ namespace {
 // ggml's back ends have hundreds of switches, and each release adds some. So whole families count,
 // and an unknown variable costs a miss rather than a wrong answer.
 constexpr std::array kArithmeticPrefixes = {
-    "LLAMA_",
-    "GGML_",
-    "OMP_",
-    "MKL_",
-    "OPENBLAS_",
-    "BLIS_",
-    "VECLIB_",
-    "CUBLAS",
-    "ROCBLAS_",
-    "HIPBLASLT_",
-    "NVIDIA_TF32_OVERRIDE",
-    "ONEDNN_",
-    "DNNL_",
-    "ZENDNN",
-};
+    "LLAMA_", "GGML_",    "OMP_",       "MKL_",         "OPENBLAS_", "BLIS_", "VECLIB_",
+    "CUBLAS", "ROCBLAS_", "HIPBLASLT_", "NVIDIA_TF32_", "ONEDNN_",   "DNNL_", "ZENDNN"};
 // Only llama.cpp's own programs read the first four. The last picks GPUs, which count by name.
 constexpr std::array kHarmlessPrefixes = {
     "LLAMA_ARG_", "LLAMA_API_KEY=", "LLAMA_CACHE=", "LLAMA_LOG_", "GGML_VK_VISIBLE_DEVICES="};
