@@ -23,8 +23,8 @@ namespace {
 // From Unix seconds or milliseconds, or from ISO 8601, which is taken as UTC unless it says
 // otherwise.
 std::optional<int64_t> logged_time(const Json& time) {
-  if (time.is_number() && time > 0 && time < 1e13)
-    return static_cast<int64_t>(time.get<double>() * (time > 1e11 ? 1 : 1000));
+  if (const double number = is_number(time) ? time.get<double>() : 0; number > 0 && number < 1e13)
+    return static_cast<int64_t>(number * (number > 1e11 ? 1 : 1000));
   std::tm parts{};
   const char* rest = time.is_string() ? strptime(time.get_ref<const std::string&>().c_str(),
                                                  "%Y-%m-%dT%H:%M:%S", &parts)

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "insight/overlap.h"
 #include "insight/text_change.h"
@@ -28,9 +29,11 @@ size_t count_messages(Outline outline) {
   return outline.empty() ? 0 : outline.back().owner - outline.front().owner + 1;
 }
 
-bool is_same_json(const std::string& a, const std::string& b) {
-  return a.size() == b.size() &&
-         nlohmann::json::parse(a, nullptr, false) == nlohmann::json::parse(b, nullptr, false);
+// Whatever the order of their keys.
+bool is_same_json(const std::string& a, const std::string& b) try {
+  return a.size() == b.size() && nlohmann::json(parse_json(a)) == nlohmann::json(parse_json(b));
+} catch (const Error&) {
+  return false;
 }
 
 bool speaks_of_summary(std::string_view start) {

@@ -39,6 +39,8 @@ Sampling recommended_sampling(const GgufFile& file) {
   if (const float penalty = advised("penalty_repeat", 1, 0);
       penalty > 0 && advised("penalty_last_n", -1, -1) != 0) {
     sampling.repetition_penalty = penalty;
+    if (const float window = advised("penalty_last_n", -1, -1); window > 0)
+      sampling.penalty_window = static_cast<size_t>(window);
   }
   for (const char* name : {"mirostat", "xtc_probability"}) {
     if (advised(name, 0, 0) > 0)

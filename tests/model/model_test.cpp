@@ -15,6 +15,8 @@ TEST(Model, TheRepetitionPenaltyOfItsFileIsTheDefault) {
   EXPECT_EQ(penalty({{"penalty_repeat", 1.25}}), 1.25F);
   EXPECT_EQ(penalty({{"penalty_repeat", 1.25}, {"penalty_last_n", 0}}), 1.0F);
   EXPECT_EQ(penalty({{"penalty_repeat", 0}}), 1.0F);
+  const TinyFile windowed({.sampling = {{"penalty_repeat", 1.25}, {"penalty_last_n", 64}}});
+  EXPECT_EQ(Model(windowed.path()).sampling.penalty_window, 64U);
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ TEST(AFailedStep, LeavesTheOtherJobsOfItsBatchTheirRepliesOnEveryKindOfModel) {
                           .window = 128});
     const GgufFile file(model.path());
     FailingEngine engine(is_native ? native::make_engine(file, 1)
-                                   : llama::make_engine(model.path(), {.context = 2048}));
+                                   : llama::make_engine(GgufFile(model.path()), {.context = 2048}));
     const std::array prompts = {random_tokens(50, 1), random_tokens(700, 2)};
     Rig rig(engine, 200);
     const std::array jobs = {rig.add(prompts[0], 12), rig.add(prompts[1], 3)};
