@@ -25,8 +25,9 @@ reprise_library(compose FOLDERS base chat PRIVATE yaml-cpp::yaml-cpp)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
 reprise_library(answers FOLDERS base model engine PRIVATE spdlog::spdlog)
+reprise_library(store FOLDERS base cache PRIVATE spdlog::spdlog)
 reprise_library(server
-                FOLDERS base chat cache model runtime prompt compose protocol insight answers
+                FOLDERS base chat cache model runtime prompt compose protocol insight answers store
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
 reprise_library(bench FOLDERS base cache chat engine protocol answers PRIVATE hwy::hwy ZLIB::ZLIB)
 

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/clock.h"
 #include "base/digest.h"
 
 namespace reprise::answers {
@@ -30,36 +31,37 @@ constexpr const char* kAnswersSchema = R"(
   END;
 )";
 
-// It holds nothing that cannot be asked again.
-Database open_answers(const std::filesystem::path& path) {
-  try {
-    Database database = open_store(path, {kAnswersSchema});
-    database.run("SELECT (SELECT count(*) FROM answers) + (SELECT count(*) FROM tenants)");
-    return database;
-  } catch (const DatabaseDamaged& damage) {
-    spdlog::warn("answers: all are dropped, because {}", damage.what());
-  }
-  Store::destroy(path);
-  return open_store(path, {kAnswersSchema});
+// Indexes in memory know entries by number, so a file that is made anew must not use one again.
+void start_numbers_from_the_clock(Database& database) {
+  constexpr int64_t kNumbersAMillisecond = 1000;
+  if (database.run("SELECT count(*) FROM sqlite_sequence") == 0)
+    database.run("INSERT INTO sqlite_sequence VALUES ('answers', ?)",
+                 unix_milliseconds() * kNumbersAMillisecond);
 }
 
 }  // namespace
-
-void Store::destroy(const std::filesystem::path& path) {
-  for (const char* suffix : {"", "-wal", "-shm"}) std::filesystem::remove(path.string() + suffix);
-}
 
 std::filesystem::path Store::path_in(const std::filesystem::path& cache_folder) {
   return cache_folder / "answers" / "answers.db";
 }
 
 Store::Store(const std::filesystem::path& path, Limits limits, std::function<int64_t()> now)
-    : limits_(limits), now_(std::move(now)), database_(open_answers(path)) {
-  drop_expired();
+    : limits_(limits),
+      now_(std::move(now)),
+      file_(path, {kAnswersSchema}, start_numbers_from_the_clock) {
+  try {
+    const DatabaseFile::Turn database = file_.use();
+    database->run("SELECT (SELECT count(*) FROM answers) + (SELECT count(*) FROM tenants)");
+    drop_expired(*database);
+  } catch (const DatabaseDamaged& damage) {
+    // It holds nothing that cannot be asked again.
+    if (!file_.discard_if_damaged()) throw;
+    spdlog::warn("answers: all are dropped, because {}", damage.what());
+  }
 }
 
-void Store::drop_expired() {
-  database_.run("DELETE FROM answers WHERE expires <= ?", now_());
+void Store::drop_expired(Database& database) {
+  database.run("DELETE FROM answers WHERE expires <= ?", now_());
 }
 
 void Store::add(const std::string& tenant, const std::string& scope, const Entry& entry,
@@ -70,46 +72,41 @@ void Store::add(const std::string& tenant, const std::string& scope, const Entry
   const std::string answer = dump_json(entry.answer);
   const size_t bytes = entry.question.size() + answer.size() + embedding.size() + kRowBytes;
   if (bytes > limits_.tenant_bytes) return;
-  const std::scoped_lock lock(mutex_);
+  const DatabaseFile::Turn database = file_.use();
   const int64_t now = now_();
   // Other servers scan by number, so they must see no entry before its embedding.
-  database_.script("BEGIN IMMEDIATE");
-  try {
-    drop_expired();
-    database_.run("DELETE FROM answers WHERE scope = ? AND digest = ? AND made <= ?", scope, digest,
-                  now - limits_.seconds);
-    const int64_t number = database_.run(
-        "INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING "
-        "RETURNING number",
-        owner, scope, digest, entry.id, now, now + limits_.seconds, now, bytes, entry.question,
-        answer);
-    if (number != 0 && !embedding.empty())
-      database_.run("INSERT INTO embeddings VALUES (?, ?, ?)", scope, number, bytes_of(embedding));
-    while (std::cmp_greater(database_.run("SELECT bytes FROM tenants WHERE tenant = ?", owner),
-                            limits_.tenant_bytes) &&
-           database_.run("DELETE FROM answers WHERE number = (SELECT number FROM answers WHERE "
-                         "tenant = ? ORDER BY used, number LIMIT 1) RETURNING 1",
-                         owner) != 0) {
-    }
-    database_.script("COMMIT");
-  } catch (const Error&) {
-    database_.script("ROLLBACK");
-    throw;
+  Transaction transaction(*database);
+  drop_expired(*database);
+  database->run("DELETE FROM answers WHERE scope = ? AND digest = ? AND made <= ?", scope, digest,
+                now - limits_.seconds);
+  const int64_t number = database->run(
+      "INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING "
+      "RETURNING number",
+      owner, scope, digest, entry.id, now, now + limits_.seconds, now, bytes, entry.question,
+      answer);
+  if (number != 0 && !embedding.empty())
+    database->run("INSERT INTO embeddings VALUES (?, ?, ?)", scope, number, bytes_of(embedding));
+  while (std::cmp_greater(database->run("SELECT bytes FROM tenants WHERE tenant = ?", owner),
+                          limits_.tenant_bytes) &&
+         database->run("DELETE FROM answers WHERE number = (SELECT number FROM answers WHERE "
+                       "tenant = ? ORDER BY used, number LIMIT 1) RETURNING 1",
+                       owner) != 0) {
   }
+  transaction.commit();
 }
 
 std::optional<int64_t> Store::find(const std::string& scope, const std::string& question) {
   const std::string digest = sha256_hex(question);
-  const std::scoped_lock lock(mutex_);
+  const DatabaseFile::Turn database = file_.use();
   const int64_t number =
-      database_.run("SELECT number FROM answers WHERE scope = ? AND digest = ?", scope, digest);
+      database->run("SELECT number FROM answers WHERE scope = ? AND digest = ?", scope, digest);
   return number == 0 ? std::nullopt : std::optional(number);
 }
 
 // The shorter lifetime holds: the one that it was stored with, or this server's.
 std::optional<Entry> Store::read(int64_t number) {
-  const std::scoped_lock lock(mutex_);
-  Database::Rows row = database_.query(
+  const DatabaseFile::Turn database = file_.use();
+  Database::Rows row = database->query(
       "SELECT id, question, answer FROM answers WHERE number = ?1 AND expires > ?2 AND "
       "made > ?2 - ?3",
       number, now_(), limits_.seconds);
@@ -118,14 +115,14 @@ std::optional<Entry> Store::read(int64_t number) {
 }
 
 void Store::note_use(int64_t number) {
-  const std::scoped_lock lock(mutex_);
-  database_.run("UPDATE answers SET used = ?1 WHERE number = ?2 AND used < ?1", now_(), number);
+  const DatabaseFile::Turn database = file_.use();
+  database->run("UPDATE answers SET used = ?1 WHERE number = ?2 AND used < ?1", now_(), number);
 }
 
 void Store::scan(const std::string& scope, int64_t after, size_t most,
                  const std::function<void(int64_t, std::string_view)>& take) {
-  const std::scoped_lock lock(mutex_);
-  Database::Rows rows = database_.query(
+  const DatabaseFile::Turn database = file_.use();
+  Database::Rows rows = database->query(
       "SELECT number, embedding FROM embeddings WHERE scope = ? AND number > ? ORDER BY number "
       "LIMIT ?",
       scope, after, most);
@@ -133,29 +130,35 @@ void Store::scan(const std::string& scope, int64_t after, size_t most,
 }
 
 size_t Store::count(const std::string& scope) {
-  const std::scoped_lock lock(mutex_);
-  return static_cast<size_t>(database_.run("SELECT count(*) FROM answers WHERE scope = ?", scope));
+  const DatabaseFile::Turn database = file_.use();
+  return static_cast<size_t>(database->run("SELECT count(*) FROM answers WHERE scope = ?", scope));
 }
 
 size_t Store::remove(const std::string& tenant, const std::optional<std::string>& id) {
-  const std::scoped_lock lock(mutex_);
-  drop_expired();
-  database_.run(id ? "DELETE FROM answers WHERE tenant = ?1 AND id = ?2"
+  const DatabaseFile::Turn database = file_.use();
+  drop_expired(*database);
+  database->run(id ? "DELETE FROM answers WHERE tenant = ?1 AND id = ?2"
                    : "DELETE FROM answers WHERE tenant = ?1 AND ?2 = ''",
                 sha256_hex(tenant), id.value_or(""));
-  const auto removed = static_cast<size_t>(database_.run("SELECT changes()"));
-  database_.script("PRAGMA wal_checkpoint(TRUNCATE)");
+  const auto removed = static_cast<size_t>(database->run("SELECT changes()"));
+  database->scrub();
   return removed;
 }
 
+void Store::forget(const std::string& id) {
+  const DatabaseFile::Turn database = file_.use();
+  if (database->run("DELETE FROM answers WHERE id = ? RETURNING 1", id) != 0) database->scrub();
+}
+
 size_t Store::count() {
-  const std::scoped_lock lock(mutex_);
-  return static_cast<size_t>(database_.run("SELECT count(*) FROM answers"));
+  const DatabaseFile::Turn database = file_.use();
+  return static_cast<size_t>(database->run("SELECT count(*) FROM answers"));
 }
 
 void Store::clear() {
-  const std::scoped_lock lock(mutex_);
-  database_.script("DELETE FROM answers; PRAGMA wal_checkpoint(TRUNCATE)");
+  const DatabaseFile::Turn database = file_.use();
+  database->script("DELETE FROM answers");
+  database->scrub();
 }
 
 }  // namespace reprise::answers

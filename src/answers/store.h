@@ -4,14 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "answers/embedding.h"
+#include "base/database_file.h"
 #include "base/json.h"
-#include "base/sqlite.h"
 
 namespace reprise::answers {
 
@@ -33,8 +32,6 @@ class Store {
   };
 
   static std::filesystem::path path_in(const std::filesystem::path& cache_folder);
-
-  static void destroy(const std::filesystem::path& path);
 
   /// One that is plainly damaged is made anew. With an empty path it lives in memory. `now` gives
   /// Unix seconds.
@@ -58,17 +55,19 @@ class Store {
   /// One of a tenant's, or with no id all. Returns how many.
   size_t remove(const std::string& tenant, const std::optional<std::string>& id);
 
+  /// The answer that a deleted request was given, whoever its tenant.
+  void forget(const std::string& id);
+
   /// Of all tenants.
   size_t count();
   void clear();
 
  private:
-  void drop_expired();
+  void drop_expired(Database& database);
 
   Limits limits_;
   std::function<int64_t()> now_;
-  std::mutex mutex_;
-  Database database_;
+  DatabaseFile file_;
 };
 
 }  // namespace reprise::answers

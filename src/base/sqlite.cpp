@@ -4,8 +4,6 @@
 
 #include <utility>
 
-#include "base/files.h"
-
 namespace reprise {
 
 void Database::Rows::Reset::operator()(sqlite3_stmt* statement) const {
@@ -90,6 +88,24 @@ void Database::script(const char* sql) {
   check(sqlite3_exec(connection_.get(), sql, nullptr, nullptr, nullptr));
 }
 
+void Database::roll_back() noexcept {
+  if (sqlite3_get_autocommit(connection_.get()) == 0)
+    sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+}
+
+bool Database::has_moved() const {
+  int moved = 0;
+  sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+  return moved != 0;
+}
+
+void Database::keep_log_files() {
+  int keep = 1;
+  sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_PERSIST_WAL, &keep);
+  // With any limit, closing empties the log. This one is above its usual size.
+  script("PRAGMA journal_size_limit = 8388608");
+}
+
 sqlite3_stmt* Database::prepare(const char* sql) {
   auto& statement = statements_[sql];
   if (!statement) {
@@ -109,26 +125,6 @@ void Database::check(int status) const {
     if (status == damage) throw DatabaseDamaged("{} is damaged: {}", path_.string(), reason);
   }
   throw Error("cannot use {}: {}", path_.string(), reason);
-}
-
-Database open_store(const std::filesystem::path& path, std::initializer_list<const char*> formats) {
-  constexpr int kPatienceMs = 10'000;
-  std::optional<FolderLock> lock;
-  if (!path.empty()) {
-    lock.emplace(path.parent_path());
-    // SQLite would let others read it.
-    if (!std::filesystem::exists(path)) RawFile(path, RawFile::Mode::kWrite).write({});
-  }
-  Database database(path, kPatienceMs);
-  auto format = static_cast<size_t>(database.run("PRAGMA user_version"));
-  if (format > formats.size())
-    throw Error("{} is of format {}, from a later release of reprise", path.string(), format);
-  if (format == 0) database.script("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL");
-  for (const char* script : std::span(formats).subspan(format))
-    database.script(
-        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", script, ++format).c_str());
-  database.script("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
-  return database;
 }
 
 }  // namespace reprise

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -73,6 +72,17 @@ class Database {
   /// Runs statements that have no parameters.
   void script(const char* sql);
 
+  /// Ends the open transaction, if there is one.
+  void roll_back() noexcept;
+
+  /// Whether the file has been removed or replaced since it was opened.
+  bool has_moved() const;
+  /// Leaves the write-ahead log's files in place on closing. A reader needs them, and could not
+  /// make them in a folder that is read-only or full.
+  void keep_log_files();
+  /// Empties the write-ahead log, so that no file has what was deleted.
+  void scrub() { script("PRAGMA wal_checkpoint(TRUNCATE)"); }
+
   /// `sql` is a literal, which is compiled once.
   template <class... Values>
   Rows query(const char* sql, const Values&... values) {
@@ -107,10 +117,20 @@ class Database {
   std::unordered_map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
 };
 
-/// Opens a file that holds users' data, in a private folder, or with an empty path one in memory.
-/// Each of `formats` is the script that makes that format from the one before, and those that the
-/// file lacks are run. A commit outlasts a crash without waiting for the disk. Throws Error, also
-/// if the file is of a later format.
-Database open_store(const std::filesystem::path& path, std::initializer_list<const char*> formats);
+/// Holds the write lock, and rolls back unless it is committed.
+class Transaction {
+ public:
+  explicit Transaction(Database& database) : database_(database) {
+    database_.script("BEGIN IMMEDIATE");
+  }
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction() { database_.roll_back(); }
+
+  void commit() { database_.script("COMMIT"); }
+
+ private:
+  Database& database_;
+};
 
 }  // namespace reprise

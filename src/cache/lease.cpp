@@ -6,14 +6,16 @@
 
 namespace reprise {
 
-PrefixCache::Lease::Lease(PrefixCache& cache, std::string_view space, Purpose purpose)
-    : cache_(cache), space_(space), purpose_(purpose), root_(cache.root_of(space)) {
+PrefixCache::Lease::Lease(PrefixCache& cache, std::string_view space, Purpose purpose, Owner owner)
+    : cache_(cache), space_(space), purpose_(purpose), owner_(owner), root_(cache.root_of(space)) {
   ++root_->leases;
 }
 
 PrefixCache::Lease::~Lease() {
   const std::span path = std::span(nodes_).first(cache_.shape().pages_for(length_));
   if (purpose_ != Purpose::kAhead) cache_.policy_.use(path);
+  for (PageNode* page : path)
+    page->owner = claim(page->owner, owner(), page->end + cache_.shape().tokens > length_);
   if (deposits()) {
     Deposit deposit{.ended = true};
     for (PageNode* page : path) lend(*page, deposit);
@@ -63,7 +65,7 @@ void PrefixCache::Lease::commit(TokenSpan tokens) {
   while (!tokens.empty()) {
     const size_t index = length_ / page_tokens;
     const size_t count = std::min(tokens.size(), page_tokens - (length_ % page_tokens));
-    nodes_[index] = cache_.fill(nodes_[index], tokens.first(count));
+    nodes_[index] = cache_.fill(nodes_[index], tokens.first(count), owner());
     pages_[index] = nodes_[index]->page;
     if (index + 1 < nodes_.size()) nodes_[index + 1]->parent = nodes_[index];
     length_ += count;
@@ -150,6 +152,7 @@ void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
 void PrefixCache::Lease::send(Deposit deposit) const {
   if (deposit.items.empty()) return;
   deposit.space = space_;
+  deposit.owner = owner_;
   deposit.tokens.reserve(length_);
   for (const PageNode* page : nodes_)
     deposit.tokens.insert(deposit.tokens.end(), page->tokens.begin(), page->tokens.end());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/owner.h"
 #include "base/tokens.h"
 
 namespace reprise {
@@ -18,6 +19,7 @@ struct PageList {
     Tokens tokens;
     /// Of a root, which has no tokens.
     std::string space;
+    Owner owner = Owner::kNobody;
   };
 
   std::vector<Item> items;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/owner.h"
 #include "base/tokens.h"
 #include "cache/demand.h"
 #include "cache/loan.h"
@@ -72,6 +73,7 @@ struct PageNode {
   /// full has at most one lease, its writer.
   size_t leases = 0;
   Mark mark;
+  Owner owner = Owner::kNobody;
   /// Where it stands while it can be evicted.
   Queue* queue = nullptr;
   Queue::iterator place;

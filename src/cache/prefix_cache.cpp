@@ -61,8 +61,9 @@ PrefixCache::State PrefixCache::read(Prefix prefix) {
   return state;
 }
 
-std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose purpose) {
-  auto lease = std::make_unique<Lease>(*this, prefix.space, purpose);
+std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose purpose,
+                                                         Owner owner) {
+  auto lease = std::make_unique<Lease>(*this, prefix.space, purpose, owner);
   const Path path = find(prefix);
   lease->first_length_ = (path.whole.size() * shape().tokens) + path.partial_tokens;
   for (PageNode* node : path.whole) {
@@ -112,13 +113,38 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::keep(PageNode* last, size_t spa
     spared += node->leases == 0 ? 1 : 0;
   }
   if (spare_pages(spared) < spared) return nullptr;
-  auto lease = std::make_unique<Lease>(*this, last->space, Purpose::kBlend);
+  auto lease = std::make_unique<Lease>(*this, last->space, Purpose::kBlend, Owner::kNobody);
   for (PageNode* node : std::views::reverse(path)) {
     hold(node);
     lease->push(node);
   }
   lease->length_ = last->end;
   return lease;
+}
+
+void PrefixCache::erase(std::span<const Owner> owners) {
+  constexpr size_t kMostRemembered = 16384;
+  for (const Owner owner : owners) {
+    if (erased_.insert(owner).second) erased_in_order_.push_back(owner);
+  }
+  std::vector<PageNode*> owned;
+  for (auto& [page, node] : nodes_) {
+    if (erased_.contains(node.owner)) owned.push_back(&node);
+  }
+  // From the leaves up, so that a page's heir is never a deleted owner.
+  std::ranges::sort(owned, std::greater(), &PageNode::end);
+  for (PageNode* node : owned) {
+    node->owner = Owner::kNobody;
+    if (node->leases == 0) settle(node);
+  }
+  for (; erased_in_order_.size() > kMostRemembered; erased_in_order_.pop_front())
+    erased_.erase(erased_in_order_.front());
+}
+
+// An idle page stays only as part of another's prompt.
+void PrefixCache::settle(PageNode* unowned) {
+  if (unowned->children.empty()) return discard(unowned);
+  unowned->owner = std::ranges::min(unowned->children | std::views::transform(&PageNode::owner));
 }
 
 void PrefixCache::pin(const Pin& pin) {
@@ -153,7 +179,7 @@ PageList PrefixCache::list(std::string_view suffix, size_t most) const {
     for (const PageNode* child : nodes[parent]->children) {
       list.is_cut = nodes.size() >= most;
       if (list.is_cut) break;
-      list.items.push_back({parent, child->tokens});
+      list.items.push_back({parent, child->tokens, "", child->owner});
       nodes.push_back(child);
     }
   }
@@ -202,6 +228,8 @@ void PrefixCache::release(PageNode* node) {
   --leased_pages_;
   if (!reuse_ || node->tokens.empty() || covered_by_sibling(node)) {
     destroy(node);
+  } else if (node->owner == Owner::kNobody) {
+    settle(node);
   } else if (node->evictable()) {
     policy_.add(node);
   }
@@ -226,13 +254,14 @@ PageNode* PrefixCache::create(PageNode* parent) {
 
 void PrefixCache::evict(const EvictionPolicy::Victim& victim) {
   ++evictions_;
-  if (victim.leaf == nullptr) {
-    destroy(victim.checkpoint);
-    return;
-  }
-  PageNode* parent = victim.leaf->parent;
-  const Tokens tokens = victim.leaf->tokens;
-  destroy(victim.leaf);
+  if (victim.leaf == nullptr) return destroy(victim.checkpoint);
+  discard(victim.leaf);
+}
+
+void PrefixCache::discard(PageNode* leaf) {
+  PageNode* parent = leaf->parent;
+  const Tokens tokens = leaf->tokens;
+  destroy(leaf);
   // Checkpoints within the page go with it, unless a sibling holds their tokens too.
   const size_t kept = closest_child(*parent, tokens).second;
   for (size_t size = kept + 1; size <= tokens.size() && !parent->checkpoints.empty(); ++size) {
@@ -306,8 +335,9 @@ Checkpoint* PrefixCache::attach(Checkpoint checkpoint) {
 }
 
 // Appends to a page that the caller writes, and returns the page that the caller holds afterwards.
-PageNode* PrefixCache::fill(PageNode* node, TokenSpan tokens) {
+PageNode* PrefixCache::fill(PageNode* node, TokenSpan tokens, Owner owner) {
   unlink(node);
+  node->owner = owner;
   node->tokens.insert(node->tokens.end(), tokens.begin(), tokens.end());
   node->end = node->parent->end + node->tokens.size();
   const PageNode::Children& siblings = node->parent->children;

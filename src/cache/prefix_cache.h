@@ -3,11 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -72,8 +75,10 @@ class PrefixCache {
   enum class Purpose : uint8_t { kCompute, kAhead, kBlend };
 
   /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
-  /// available pages. With one too few, the lease ends at the last whole page.
-  std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute);
+  /// available pages. With one too few, the lease ends at the last whole page. `owner` claims the
+  /// pages when the lease ends.
+  std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute,
+                                 Owner owner = Owner::kListed);
 
   /// As `Passages::find`. To be read before the cache next changes.
   std::vector<Passage> find_passages(Prefix prefix, size_t first) const;
@@ -84,6 +89,10 @@ class PrefixCache {
 
   /// The namespaces whose names start so.
   std::vector<std::string_view> spaces(std::string_view start) const;
+
+  /// Removes the pages of deleted owners from RAM, but hands on those that another's page follows.
+  /// One that is leased goes when its leases end, unless one of them claims it.
+  void erase(std::span<const Owner> owners);
 
   /// A pin takes no page from a lease: it only puts its own last in line for eviction.
   void pin(const Pin& pin);
@@ -126,11 +135,13 @@ class PrefixCache {
   std::byte* take_page();
   PageNode* create(PageNode* parent);
   void evict(const EvictionPolicy::Victim& victim);
+  void discard(PageNode* leaf);
+  void settle(PageNode* unowned);
   void destroy(PageNode* leaf);
   void destroy(Checkpoint* checkpoint);
   Checkpoint* create_checkpoint(PageNode* node, TokenSpan tail, size_t position, double demand);
   Checkpoint* attach(Checkpoint checkpoint);
-  PageNode* fill(PageNode* node, TokenSpan tokens);
+  PageNode* fill(PageNode* node, TokenSpan tokens, Owner owner);
   void link(PageNode* node) const;
   static void unlink(PageNode* node);
   static bool covered_by_sibling(const PageNode* node);
@@ -146,6 +157,9 @@ class PrefixCache {
   Passages passages_;
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
+  // The last owners that were erased, since their work may still be running or queued.
+  std::unordered_set<Owner> erased_;
+  std::deque<Owner> erased_in_order_;
   size_t leased_pages_ = 0;
   size_t evictions_ = 0;
   mutable size_t lookups_ = 0;
@@ -155,7 +169,7 @@ class PrefixCache {
 /// are its own to write; those before may be shared and must not change.
 class PrefixCache::Lease {
  public:
-  Lease(PrefixCache& cache, std::string_view space, Purpose purpose);
+  Lease(PrefixCache& cache, std::string_view space, Purpose purpose, Owner owner);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   /// What was committed stays cached.
@@ -194,7 +208,10 @@ class PrefixCache::Lease {
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
   // The last whole page, and the tokens after it.
   std::pair<PageNode*, TokenSpan> end();
-  bool deposits() const { return !cache_.tiers_.empty() && purpose_ == Purpose::kCompute; }
+  Owner owner() const { return cache_.erased_.contains(owner_) ? Owner::kNobody : owner_; }
+  bool deposits() const {
+    return !cache_.tiers_.empty() && purpose_ == Purpose::kCompute && owner() != Owner::kNobody;
+  }
   void lend(PageNode& page, Deposit& deposit) const;
   void lend(Checkpoint& checkpoint, Deposit& deposit) const;
   void send(Deposit deposit) const;
@@ -202,6 +219,7 @@ class PrefixCache::Lease {
   PrefixCache& cache_;
   std::string space_;
   Purpose purpose_;
+  Owner owner_;
   PageNode* root_;
   std::vector<PageNode*> nodes_;
   std::vector<std::byte*> pages_;

@@ -16,7 +16,7 @@ namespace reprise {
 class Restore {
  public:
   /// What `prefix` views must outlive this.
-  Restore(PrefixCache& cache, Tier& tier, Prefix prefix);
+  Restore(PrefixCache& cache, Tier& tier, Prefix prefix, Owner owner = Owner::kListed);
   Restore(const Restore&) = delete;
   Restore& operator=(const Restore&) = delete;
   ~Restore() { recall(); }
@@ -39,6 +39,7 @@ class Restore {
   PrefixCache& cache_;
   Tier& tier_;
   Prefix prefix_;
+  Owner owner_;
   std::unique_ptr<PrefixCache::Lease> lease_;
   size_t resumes_ = 0;  // Where RAM could, before this attempt.
   size_t seen_ = 0;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/owner.h"
 #include "cache/geometry.h"
 #include "cache/loan.h"
 #include "cache/names.h"
@@ -35,6 +36,14 @@ struct Deposit {
   std::vector<Item> items;
   /// The sequence has ended, and the items are all its pages.
   bool ended = false;
+  /// The sequence's, which claims the items.
+  Owner owner = Owner::kListed;
+
+  /// Whether the sequence ends in the item that ends at `position`, or in the partial page after
+  /// it.
+  bool ends_near(size_t position, size_t page_tokens) const {
+    return ended && position + page_tokens > tokens.size();
+  }
 };
 
 /// Asks for more of a prompt than RAM has.
@@ -87,6 +96,9 @@ class Tier {
   Spill& spill() { return spill_; }
 
   virtual void deposit(Deposit deposit) = 0;
+  /// Removes what these own, after all that was deposited so far, unless a page of another owner
+  /// follows it. Tells whether it could.
+  virtual std::future<bool> erase(std::vector<Owner> owners) = 0;
   /// Waits until all that was deposited has been written.
   virtual void flush() = 0;
 

@@ -2,16 +2,17 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
+#include <array>
 #include <ctime>
+#include <utility>
 
 #include "answers/store.h"
 #include "base/clock.h"
 #include "base/size.h"
 #include "cache/disk/index.h"
-#include "server/handle_store.h"
 #include "server/observer.h"
-#include "server/response_store.h"
-#include "server/turn_store.h"
+#include "store/store.h"
 
 namespace reprise {
 namespace {
@@ -47,7 +48,7 @@ size_t stored_answers(const fs::path& cache_folder, bool clears) {
     if (clears) store.clear();
     return count;
   } catch (const DatabaseDamaged&) {
-    if (clears) answers::Store::destroy(path);
+    if (clears) remove_database(path);
     return 0;
   }
 }
@@ -100,15 +101,16 @@ Json cache_stats(const fs::path& cache_folder) {
     all.checkpoints += listing.checkpoints;
     all.bytes += listing.bytes;
   }
+  store::Store store(cache_folder);
   return {{"folder", cache_folder.string()},
           {"namespaces", each.size()},
           {"tokens", all.tokens},
           {"pages", all.pages},
           {"checkpoints", all.checkpoints},
           {"bytes", all.bytes},
-          {"handles", HandleStore(cache_folder, unix_seconds).sweep()},
-          {"responses", ResponseStore(cache_folder, unix_seconds).count()},
-          {"turns", TurnStore(cache_folder, unix_seconds).count()},
+          {"handles", store.count(store::Kind::kHandle)},
+          {"responses", store.count(store::Kind::kResponse)},
+          {"turns", store.count(store::Kind::kTurn)},
           {"answers", stored_answers(cache_folder, false)},
           {"model_bytes", bytes_under(cache_folder / "models")}};
 }
@@ -144,26 +146,26 @@ Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
     }
     folder.wipe();
   }
-  const HandleStore handles(cache_folder, unix_seconds);
-  const size_t count = handles.sweep();
-  if (also.handles) handles.clear();
-  ResponseStore responses(cache_folder, unix_seconds);
-  const size_t stored = responses.count();
-  if (also.responses) responses.clear();
-  TurnStore turns(cache_folder, unix_seconds);
-  const size_t added = turns.count();
-  if (also.turns) turns.clear();
+  Json report = {{"folder", cache_folder.string()}, {"freed_bytes", bytes}};
+  store::Store store(cache_folder);
+  const std::array kinds{std::pair(store::Kind::kHandle, also.handles),
+                         std::pair(store::Kind::kResponse, also.responses),
+                         std::pair(store::Kind::kTurn, also.turns)};
+  // Turns go with the responses that hold them, so all are counted first.
+  std::array<size_t, kinds.size()> before{};
+  for (size_t at = 0; at < kinds.size(); ++at) before[at] = store.count(kinds[at].first);
+  for (size_t at = 0; at < kinds.size(); ++at) {
+    const auto [kind, clears] = kinds[at];
+    if (clears) store.clear(kind);
+    const size_t kept = store.count(kind);
+    const std::string_view name = store::Shelf{kind}.policy().name;
+    report[fmt::format("{}s_removed", name)] = before[at] - std::min(before[at], kept);
+    report[fmt::format("{}s_kept", name)] = kept;
+  }
   if (also.ledger && fs::exists(ledger_path(cache_folder)))
     insight::Ledger(ledger_path(cache_folder), SIZE_MAX).clear();
-  return {{"folder", cache_folder.string()},
-          {"freed_bytes", bytes},
-          {"handles_removed", also.handles ? count : 0},
-          {"handles_kept", also.handles ? 0 : count},
-          {"responses_removed", also.responses ? stored : 0},
-          {"responses_kept", also.responses ? 0 : stored},
-          {"turns_removed", also.turns ? added : 0},
-          {"turns_kept", also.turns ? 0 : added},
-          {"answers_removed", stored_answers(cache_folder, true)}};
+  report["answers_removed"] = stored_answers(cache_folder, true);
+  return report;
 }
 
 std::string cache_cleared_text(const Json& report) {

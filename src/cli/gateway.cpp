@@ -12,6 +12,9 @@ void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
                         listening.observing(), listening.answering());
   if (gateway.upstream_url().ends_with("/v1"))
     spdlog::warn("--upstream ends in /v1, so leave that out of your clients' base URL");
+  if (listening.access.keys.empty() && listening.access.keys_file.empty())
+    spdlog::info("dashboard with every key's excerpts: {}/#key={}", server.url(),
+                 gateway.operator_key());
   service.run(fmt::format("forwarding to {} at {}", gateway.upstream_url(), server.url()), [] {});
 }
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "engine/choice.h"
 #include "model/source.h"
+#include "server/eraser.h"
 #include "server/router_guard.h"
 #include "server/routes.h"
 #include "server/skill_warmer.h"
@@ -81,7 +82,8 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
       .geometry = geometry_of(engine),
       .arithmetic = arithmetic_of(options, model, engine),
       .model = served_name(options.model.name),
-      .engine = engine.description};
+      .engine = engine.description,
+      .budget_grows = !options.disk_bytes};
 }
 
 }  // namespace
@@ -146,7 +148,8 @@ void serve(const ServeOptions& options) {
                format.reasoning.open.empty()
                    ? "no reasoning"
                    : fmt::format("reasoning in {}", format.reasoning.open));
-  const Routes routes(server, local, options.model.cache_folder());
+  const Routes routes(server, local);
+  const Eraser eraser(local);
   add_worker_routes(server, local, options.public_load);
   if (!options.allow_bare_router) server.screen_with(refuse_bare_router);
   std::optional<SkillWarmer> warmer;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 
 #include "chat/request.h"
 #include "insight/cache_facts.h"
@@ -56,6 +57,9 @@ class Diagnoser {
 
   /// Beside the request `earlier_id`. It is not remembered.
   Comparison compare(const Sighting& sighting, TokenSpan prompt, const std::string& earlier_id);
+
+  /// No later diagnosis quotes these requests, but for what a later one has repeated.
+  void forget(const std::unordered_set<std::string>& ids) { history_.forget(ids); }
 
  private:
   class Case;

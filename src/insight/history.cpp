@@ -122,6 +122,12 @@ void History::add(Branch branch) {
   while (entries_.size() > 1 && bytes_ + pool_.bytes() > most_bytes_) remove(entries_.begin());
 }
 
+void History::forget(const std::unordered_set<std::string>& ids) {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    if (const auto entry = next++; ids.contains(entry->branch.last().id)) remove(entry);
+  }
+}
+
 void History::remove(Entries::iterator entry) {
   for (const uint64_t key : entry->keys) {
     if (const auto found = index_.find(key); found != index_.end() && found->second == entry)

@@ -5,6 +5,7 @@
 #include <list>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "base/tokens.h"
@@ -66,6 +67,8 @@ class History {
 
   /// Replaces the branches that it continues.
   void add(Branch branch);
+  /// Removes the branches that end with one of these requests.
+  void forget(const std::unordered_set<std::string>& ids);
 
  private:
   struct Entry {

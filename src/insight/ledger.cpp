@@ -55,11 +55,19 @@ constexpr const char* kLedgerFormat2 = R"(
 
 constexpr const char* kLedgerFormat3 = "ALTER TABLE requests ADD COLUMN reuse TEXT;";
 
-Database open_ledger(const std::filesystem::path& path) {
-  Database database = open_store(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3});
-  // The journal would otherwise take 4 MiB beyond the ledger's size.
-  database.script("PRAGMA wal_autocheckpoint = 128");
-  return database;
+// No reader's key is known to match a gateway's earlier records.
+constexpr const char* kLedgerFormat4 = R"(
+  ALTER TABLE requests ADD COLUMN sender TEXT;
+  UPDATE requests SET sender = 'unknown' WHERE tenant = '' AND upstream != '';
+  ALTER TABLE requests ADD COLUMN response TEXT;
+  ALTER TABLE requests ADD COLUMN first_round TEXT;
+  CREATE INDEX by_response ON requests (response) WHERE response != '';
+  CREATE INDEX by_first_round ON requests (first_round) WHERE first_round != '';
+  CREATE INDEX by_earlier ON requests (earlier) WHERE reason != '';
+)";
+
+std::string text_or_empty(const Json& json) {
+  return json.is_null() ? "" : dump_json(json);
 }
 
 Record record_in(const Database::Rows& row) {
@@ -77,6 +85,9 @@ Record record_in(const Database::Rows& row) {
   if (!row.bytes(21).empty()) record.layout = parse_json(row.bytes(21));
   if (!row.bytes(22).empty()) record.upstream = parse_json(row.bytes(22));
   if (!row.bytes(23).empty()) record.usage.reuse = parse_json(row.bytes(23));
+  record.sender = text(24);
+  record.response = text(25);
+  record.first_round = text(26);
   if (!row.real_or_null(9))
     record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
   return record;
@@ -121,7 +132,12 @@ Json listed(const std::map<Key, Sums>& groups, const char* name) {
 }  // namespace
 
 Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
-    : database_(open_ledger(path)), most_bytes_(most_bytes) {}
+    : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4},
+            // The journal would otherwise take 4 MiB beyond the ledger's size.
+            [](Database& database) { database.script("PRAGMA wal_autocheckpoint = 128"); }),
+      most_bytes_(most_bytes) {
+  file_.use();
+}
 
 void Ledger::add(const std::string& tenant, const Record& record) {
   const Usage& usage = record.usage;
@@ -133,46 +149,94 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const auto known = [&](size_t count, Record::Counts least) {
     return record.counts <= least ? std::optional(static_cast<int64_t>(count)) : std::nullopt;
   };
-  const auto text = [](const Json& json) { return json.is_null() ? "" : dump_json(json); };
-  const std::scoped_lock lock(mutex_);
-  const int64_t number = database_.run(
+  const DatabaseFile::Turn database = file_.use();
+  const int64_t number = database->run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?, ?) RETURNING number",
+      "?, ?, ?, ?, ?, ?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
       known(usage.plain_tokens(), Record::Counts::kNoCache),
       known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
       usage.completion_tokens, record.tier, record.ttft_ms, record.saved_ms, cost(&Costs::paid),
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
-      miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "", text(record.layout),
-      text(record.upstream), text(usage.reuse));
+      miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
+      text_or_empty(record.layout), text_or_empty(record.upstream), text_or_empty(usage.reuse),
+      record.sender, record.response, record.first_round);
   constexpr int64_t kEvery = 32;
-  if (number % kEvery == 1) make_room(time / 1000);
+  if (number % kEvery == 1) make_room(*database);
 }
 
-void Ledger::make_room(int64_t now) {
+void Ledger::make_room(Database& database) const {
+  // The earliest of many readings, so that a clock that is wrong for a while drops no sums.
+  const int64_t now = database.run(
+      "SELECT min(time) / 1000 FROM (SELECT time FROM requests ORDER BY number DESC LIMIT 256)");
   for (const auto& [span, kept] :
        {std::pair(kMinute, 2 * kDay), {kHour, 40 * kDay}, {kDay, 400 * kDay}})
-    database_.run("DELETE FROM sums WHERE span = ? AND start < ?", span, now - kept);
+    database.run("DELETE FROM sums WHERE span = ? AND start < ?", span, now - kept);
   const auto bytes = [&] {
-    return (database_.run("PRAGMA page_count") - database_.run("PRAGMA freelist_count")) *
-           database_.run("PRAGMA page_size");
+    return (database.run("PRAGMA page_count") - database.run("PRAGMA freelist_count")) *
+           database.run("PRAGMA page_size");
   };
   constexpr size_t kSlack = 128 << 10;  // For the rows until this is next called.
   while (std::cmp_greater(bytes() + kSlack, most_bytes_) &&
-         database_.run(
+         database.run(
              "DELETE FROM requests WHERE number < min((SELECT min(number) + 256 FROM requests), "
              "(SELECT max(number) FROM requests)) RETURNING 1") != 0) {
   }
 }
 
+std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::string& response) {
+  const DatabaseFile::Turn database = file_.use();
+  std::vector<Record> records;
+  for (Database::Rows rows = database->query(R"(
+           WITH first (id) AS (
+             SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_response
+             WHERE response = ? AND response != '' AND tenant = ?)
+           SELECT * FROM requests WHERE id IN first UNION
+           SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
+                                             response, tenant);
+       rows.next();)
+    records.push_back(record_in(rows));
+  return records;
+}
+
+std::vector<std::string> Ledger::redact(const std::string& id) {
+  const DatabaseFile::Turn database = file_.use();
+  std::vector<Record> records;
+  Transaction transaction(*database);
+  for (Database::Rows rows = database->query(R"(
+           SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 UNION
+           SELECT * FROM requests INDEXED BY by_earlier WHERE earlier = ?1 AND reason != '')",
+                                             id);
+       rows.next();) {
+    Record record = record_in(rows);
+    if (record.id != id) {
+      remove_earlier_text(*record.miss);
+    } else if (!remove_excerpts(record)) {
+      continue;
+    }
+    records.push_back(std::move(record));
+  }
+  std::vector<std::string> ids;
+  for (const Record& record : records) {
+    ids.push_back(record.id);
+    database->run("UPDATE requests SET miss = ?, layout = ? WHERE id = ?",
+                  record.miss ? dump_json(miss_json(*record.miss)) : "",
+                  text_or_empty(record.layout), record.id);
+  }
+  transaction.commit();
+  if (!records.empty()) database->scrub();
+  return ids;
+}
+
 void Ledger::clear() {
-  const std::scoped_lock lock(mutex_);
-  database_.script("DELETE FROM requests; DELETE FROM sums; PRAGMA wal_checkpoint(TRUNCATE)");
+  const DatabaseFile::Turn database = file_.use();
+  database->script("DELETE FROM requests; DELETE FROM sums");
+  database->scrub();
 }
 
 std::optional<Record> Ledger::find(const std::string& tenant, const std::string& id) {
-  const std::scoped_lock lock(mutex_);
-  Database::Rows row = database_.query(
+  const DatabaseFile::Turn database = file_.use();
+  Database::Rows row = database->query(
       "SELECT * FROM requests INDEXED BY by_id WHERE id = ? AND tenant = ?", id, tenant);
   return row.next() ? std::optional(record_in(row)) : std::nullopt;
 }
@@ -191,8 +255,8 @@ Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
         "SELECT * FROM requests INDEXED BY misses WHERE tenant = ?1 AND number < ?2 AND reason != "
         "'' ORDER BY number DESC LIMIT ?4";
   }
-  const std::scoped_lock lock(mutex_);
-  Database::Rows rows = database_.query(sql, tenant, filter.before, filter.reason, filter.most);
+  const DatabaseFile::Turn database = file_.use();
+  Database::Rows rows = database->query(sql, tenant, filter.before, filter.reason, filter.most);
   Page page;
   while (rows.next()) {
     page.records.push_back(record_in(rows));
@@ -203,8 +267,8 @@ Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
 
 // That of the newest request whose usage was not reported.
 Json Ledger::usage_advice(const std::string& tenant) {
-  const std::scoped_lock lock(mutex_);
-  Database::Rows row = database_.query(R"(
+  const DatabaseFile::Turn database = file_.use();
+  Database::Rows row = database->query(R"(
       SELECT upstream FROM requests INDEXED BY unreported
       WHERE tenant = ? AND upstream LIKE '%"advice"%' ORDER BY number DESC LIMIT 1)",
                                        tenant);
@@ -218,8 +282,8 @@ Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, in
   std::map<std::string, Sums> reasons;
   std::map<std::string, Sums> tenants;
   {
-    const std::scoped_lock lock(mutex_);
-    Database::Rows rows = database_.query(R"(
+    const DatabaseFile::Turn database = file_.use();
+    Database::Rows rows = database->query(R"(
         SELECT start, tenant, reason, requests, priced, input, cache_read, cache_write, output,
                lost_tokens, saved_ms, cost, saved_cost, lost_cost, unreported
         FROM sums WHERE span = ? AND start >= ? AND (? OR tenant = ?))",

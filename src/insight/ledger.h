@@ -3,12 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/sqlite.h"
+#include "base/database_file.h"
 #include "insight/record.h"
 
 namespace reprise::insight {
@@ -23,6 +22,11 @@ class Ledger {
 
   /// The record has a time.
   void add(const std::string& tenant, const Record& record);
+  /// The records of all requests that a gateway has made for the provider's stored response.
+  std::vector<Record> rounds_of(const std::string& tenant, const std::string& response);
+  /// Takes the text of a deleted request out of its record, and out of those that were compared
+  /// with it. Returns the ids of those that it has changed.
+  std::vector<std::string> redact(const std::string& id);
   void clear();
 
   std::optional<Record> find(const std::string& tenant, const std::string& id);
@@ -48,11 +52,10 @@ class Ledger {
   Json summary(const std::optional<std::string>& tenant, int64_t since, int64_t step);
 
  private:
-  void make_room(int64_t now);
+  void make_room(Database& database) const;
   Json usage_advice(const std::string& tenant);
 
-  std::mutex mutex_;
-  Database database_;
+  DatabaseFile file_;
   size_t most_bytes_;
 };
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "insight/advice.h"
 #include "insight/text_change.h"
 
 namespace reprise::insight {
@@ -46,6 +47,26 @@ Json csv_fields(const Record& record) {
 }
 
 }  // namespace
+
+void remove_earlier_text(Miss& miss) {
+  miss.was.clear();
+  if (miss.reason != Reason::kToolsChanged && miss.reason != Reason::kReordered) return;
+  miss.advice.clear();  // It names tools.
+  add_advice(miss, 1);
+}
+
+bool remove_excerpts(Record& record) {
+  bool had_text = record.miss.has_value();
+  if (record.miss) {
+    remove_earlier_text(*record.miss);
+    record.miss->now.clear();
+  }
+  for (Json& value : record.layout) {
+    had_text |= value.is_array();
+    if (value.is_array()) value = Json::array();
+  }
+  return had_text;
+}
 
 Json brief_layout(Json layout) {
   constexpr ptrdiff_t kMost = 100;

@@ -38,7 +38,19 @@ struct Record {
   /// If another server has answered: its provider, status, expected hit, and advice on its counts.
   Json upstream;
   Counts counts = Counts::kAll;
+  /// At a gateway with no keys of its own: a digest of the provider's key, to which alone the
+  /// excerpts are shown. Otherwise empty.
+  std::string sender;
+  /// At a gateway, for Responses: the id of the provider's stored response, and for a further round
+  /// or a summary, that of the first round's record. Otherwise empty.
+  std::string response;
+  std::string first_round;
 };
+
+/// Leaves a miss with no text of the request that it was compared with.
+void remove_earlier_text(Miss& miss);
+/// Leaves a record with no text of any prompt. Returns whether it had some.
+bool remove_excerpts(Record& record);
 
 /// Of each list the last hundred, and of each text an excerpt.
 Json brief_layout(Json layout);

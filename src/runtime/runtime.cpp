@@ -61,6 +61,26 @@ void Runtime::pin(Pin pin) {
   wake_.notify_one();
 }
 
+bool Runtime::erase(std::vector<Owner> owners) {
+  constexpr std::chrono::seconds kPatience{10};
+  const auto asked = std::make_shared<std::promise<std::vector<std::future<bool>>>>();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (stopping_) return false;
+    errands_.emplace_back([this, asked, own = std::move(owners)] {
+      cache_.erase(own);
+      std::vector<std::future<bool>> answers;
+      for (Tier* tier : cache_.tiers()) answers.push_back(tier->erase(own));
+      asked->set_value(std::move(answers));
+    });
+    wake_.notify_one();
+  }
+  std::vector<std::future<bool>> answers = asked->get_future().get();
+  return std::ranges::all_of(answers, [&](std::future<bool>& answer) {
+    return answer.wait_for(kPatience) == std::future_status::ready && answer.get();
+  });
+}
+
 Runtime::Load Runtime::load() {
   const std::scoped_lock lock(mutex_);
   return current_load();

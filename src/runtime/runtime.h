@@ -52,6 +52,9 @@ class Runtime {
 
   /// Takes effect before any job that is submitted later.
   void pin(Pin pin);
+  /// Removes what deleted owners have in every tier, and waits for that. False if a tier has failed
+  /// or is slow, or the runtime has stopped.
+  bool erase(std::vector<Owner> owners);
 
   /// As of the last step. Newer jobs count as running while the engine has slots for them.
   struct Load {

@@ -14,6 +14,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
     : engine_(engine),
       cache_(cache),
       space_(std::move(job.space)),
+      owner_(job.owner),
       ahead_(job.ahead),
       blend_share_(engine.info().blends ? job.blend : std::nullopt),
       tokens_(std::move(job.prompt)),
@@ -69,7 +70,7 @@ bool Task::begin_restore(const PrefixCache::Match& match) {
     if (!tier.is_worth_asking(cache_.computing().ms() * static_cast<double>(lacking))) continue;
     size_t& before = tier.name() == std::string_view("disk") ? before_disk_ : before_remote_;
     before = std::min(before, match.tokens);
-    restore_ = std::make_unique<Restore>(cache_, tier, reusable());
+    restore_ = std::make_unique<Restore>(cache_, tier, reusable(), owner_);
     return true;
   }
   return false;
@@ -91,8 +92,8 @@ void Task::start(const PrefixCache::Match& match) {
   if (space) {
     cached = start_blend(*space);
   } else {
-    lease_ = cache_.acquire(prefix,
-                            ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute);
+    lease_ = cache_.acquire(
+        prefix, ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute, owner_);
   }
   if (plan_) plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
   asked_tiers_ = 0;
@@ -107,7 +108,7 @@ void Task::start(const PrefixCache::Match& match) {
 
 // Returns the tokens that it need not compute.
 size_t Task::start_blend(const std::string& space) {
-  lease_ = cache_.acquire({reusable().tokens, space}, PrefixCache::Purpose::kBlend);
+  lease_ = cache_.acquire({reusable().tokens, space}, PrefixCache::Purpose::kBlend, owner_);
   const Blend& blend =
       blend_.emplace(engine_, cache_, *lease_, Prefix{tokens_, space_}, *blend_share_);
   if (!outcome_.blended)

@@ -82,6 +82,7 @@ class Task {
   Engine& engine_;
   PrefixCache& cache_;
   std::string space_;
+  Owner owner_;
   bool ahead_;
   std::optional<double> blend_share_;
   bool is_blended_ = false;  // Its lease is in a namespace of blended state.

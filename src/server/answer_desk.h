@@ -35,6 +35,9 @@ class AnswerDesk {
 
   void add_routes(HttpServer& server, std::function<std::string(const HttpRequest&)> owner_of);
 
+  /// Removes the answer that a deleted request has left.
+  void forget(const std::string& id) { cache_.store().forget(id); }
+
   /// Whatever goes wrong with the cache, the request is still asked.
   HttpResponse answer(const HttpRequest& http, Api api, const Question& question,
                       const Backend& backend);

@@ -2,21 +2,16 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/digest.h"
 
 namespace reprise {
 
-Composer::Composer(const std::filesystem::path& cache_folder, ComposerOptions options,
-                   SharedState shared)
-    : options_(std::move(options)),
-      shared_(std::move(shared)),
-      folder_(options_.skills),
-      stored_(cache_folder, unix_seconds),
-      spare_("", unix_seconds, size_t{16} << 20U) {
+Composer::Composer(store::Store& store, ComposerOptions options)
+    : options_(std::move(options)), folder_(options_.skills), stored_(store) {
   settings();
 }
 
@@ -53,36 +48,27 @@ auto Composer::with_store(Work work) {
   }
 }
 
-compose::Memory Composer::memory(const std::string& tenant, const std::string& space) {
-  return {
-      [this, tenant, space](const std::string& key) {
-        const std::string name = sha256_hex(space + key);
-        if (auto value = with_store([&](TurnStore& store) { return store.find(tenant, name); }))
-          return value;
-        return warned_ ? spare_.find(tenant, name) : std::nullopt;
-      },
-      [this, tenant, space](const std::string& key, const Json& value) {
-        with_store([&](TurnStore& store) { store.add(tenant, sha256_hex(space + key), value); });
-        shared_.put({"turn", tenant}, sha256_hex(space + key), value, TurnStore::kLifetime,
-                    SharedState::Put::kIfNew);
-      },
-      [this, tenant, space](std::span<const std::string> keys) {
-        if (!shared_.is_up()) return;
-        std::vector<std::string> names;
-        for (const std::string& key : keys) names.push_back(sha256_hex(space + key));
-        fetch(tenant, names);
-      }};
-}
-
-// Copies what other workers have stored.
-void Composer::fetch(const std::string& tenant, const std::vector<std::string>& names) {
-  const auto values = shared_.renew({"turn", tenant}, names, TurnStore::kLifetime);
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (!values[i]) continue;
-    with_store([&](TurnStore& store) {
-      if (!store.find(tenant, names[i])) store.add(tenant, names[i], *values[i]);
-    });
-  }
+compose::Memory Composer::memory(const std::string& tenant, const std::string& space,
+                                 std::optional<Owner> holder) {
+  const auto key_of = [shelf = store::Shelf::of(store::Kind::kTurn, tenant),
+                       space](const std::string& key) {
+    return store::Key{shelf, sha256_hex(space + key)};
+  };
+  return {[this, key_of, holder](const std::string& key) {
+            const auto use = [&](store::Store& store) { return store.use(key_of(key), holder); };
+            if (std::optional<Json> value = with_store(use)) return value;
+            return warned_ ? use(spare_) : std::nullopt;
+          },
+          [this, key_of, holder](const std::string& key, const Json& value) {
+            with_store([&](store::Store& store) {
+              store.add_held(key_of(key), value, holder.value_or(Owner::kListed));
+            });
+          },
+          [this, key_of](std::span<const std::string> keys) {
+            std::vector<store::Key> names(keys.size());
+            std::ranges::transform(keys, names.begin(), key_of);
+            with_store([&](store::Store& store) { store.prefetch(names); });
+          }};
 }
 
 }  // namespace reprise

@@ -2,14 +2,13 @@
 
 #include <atomic>
 #include <cstddef>
-#include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "compose/composition.h"
-#include "server/shared_state.h"
-#include "server/turn_store.h"
+#include "store/store.h"
 
 namespace reprise {
 
@@ -24,8 +23,8 @@ struct ComposerOptions {
 /// thread.
 class Composer {
  public:
-  Composer(const std::filesystem::path& cache_folder, ComposerOptions options,
-           SharedState shared = {});
+  /// `store` outlives this.
+  Composer(store::Store& store, ComposerOptions options);
 
   /// With the Skills as their files are now. Logs them when they have changed.
   compose::Settings settings();
@@ -33,22 +32,22 @@ class Composer {
   /// Differs wherever a request could be laid out differently.
   std::string digest();
 
-  /// That of one of a tenant's namespaces. This must outlive it.
-  compose::Memory memory(const std::string& tenant, const std::string& space);
+  /// That of one of a tenant's namespaces. What is found or added there is kept for `holder`, which
+  /// a request that only counts tokens does without. This must outlive it.
+  compose::Memory memory(const std::string& tenant, const std::string& space,
+                         std::optional<Owner> holder = Owner::kListed);
 
  private:
   template <class Work>
   auto with_store(Work work);
-  void fetch(const std::string& tenant, const std::vector<std::string>& names);
 
   ComposerOptions options_;
-  SharedState shared_;
   compose::SkillFolder folder_;
   std::mutex mutex_;
   std::shared_ptr<const compose::SkillSet> logged_;
   std::string digest_;
-  TurnStore stored_;
-  TurnStore spare_;  // For what the folder does not take.
+  store::Store& stored_;
+  store::Store spare_{""};  // For what the folder does not take.
   std::atomic<bool> warned_ = false;
 };
 

@@ -38,7 +38,8 @@ Exchange::Exchange(LocalModel& local, std::shared_ptr<const Request> request,
     return;
   }
   const std::string space = cache_space(http.tenant, request_->cache_salt);
-  composition_.emplace(*request_, std::move(settings), local.composer.memory(http.tenant, space));
+  composition_.emplace(*request_, std::move(settings),
+                       local.composer.memory(http.tenant, space, request_->owner));
   for (size_t choice = 0; choice < request_->choices; ++choice) replies_.push_back({choice});
   needs_summary_ = !composition_->recall_summary(summarizer_of(local, space));
   if (!needs_summary_) begin();
@@ -87,6 +88,7 @@ std::string Exchange::write_summary(Conversation conversation, size_t most,
   request->sampling.temperature = 0;
   request->tool_choice.mode = ToolChoice::Mode::kNone;
   request->cache_salt = request_->cache_salt;
+  request->owner = request_->owner;
   HttpRequest caller = caller_;
   caller.id = random_hex(caller_.id.size());
   caller.received = Clock::now();
@@ -141,6 +143,7 @@ bool Exchange::pass_on(const std::vector<Delta>& deltas, const Generation::Deliv
     }
     if (next.empty()) continue;
     replies_[next.choice].append(next);
+    if (request_->stream) replies_[next.choice].scores.clear();
     shown.push_back(std::move(next));
   }
   return deliver(shown);
@@ -200,7 +203,7 @@ Prompt first_prompt(LocalModel& local, const std::string& tenant, const Request&
   if (!compose::Composition::is_needed(request, settings)) return request.prompts.front();
   const std::string space = cache_space(tenant, request.cache_salt);
   compose::Composition composition(request, std::move(settings),
-                                   local.composer.memory(tenant, space));
+                                   local.composer.memory(tenant, space, std::nullopt));
   composition.recall_summary(summarizer_of(local, space));
   return std::move(composition.next_request().prompts.front());
 }

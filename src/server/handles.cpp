@@ -2,10 +2,12 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/size.h"
 #include "base/text.h"
+#include "server/eraser.h"
 #include "server/exchange.h"
 #include "server/request_body.h"
 
@@ -25,18 +27,24 @@ std::string id_in(const HttpRequest& http) {
                      "there is no handle '{}'; it may have expired or been deleted", excerpt(id));
 }
 
-Handle known(std::optional<Handle> handle, const std::string& id, const char* field = "") {
+store::Item known(std::optional<store::Item> handle, const std::string& id,
+                  const char* field = "") {
   if (!handle) refuse_unknown(id, field);
   return std::move(*handle);
 }
 
-Json described(const Handle& handle) {
-  return {{"id", handle.id},
+store::Key handle_key(const std::string& tenant, std::string id) {
+  return store::Key::of(store::Kind::kHandle, tenant, std::move(id));
+}
+
+// A handle's head has its `name`, `created_at` and `tokens`, and its body the request's fields.
+Json described(const store::Item& handle) {
+  return {{"id", handle.key.id},
           {"object", "cache"},
-          {"name", handle.name},
-          {"created_at", handle.created_at},
-          {"expires_at", handle.expires_at},
-          {"tokens", handle.tokens}};
+          {"name", handle.head.at("name")},
+          {"created_at", handle.head.at("created_at")},
+          {"expires_at", handle.expires},
+          {"tokens", handle.head.at("tokens")}};
 }
 
 // A lifetime is never cut short by the clock's rounding.
@@ -46,15 +54,6 @@ int64_t expiry_after(int64_t seconds) {
 
 }  // namespace
 
-Handles::Handles(const std::filesystem::path& cache_folder, LocalModel& local)
-    : store_(cache_folder, local.shared), local_(local) {
-  try {
-    store_.sweep();
-  } catch (const std::exception& error) {
-    spdlog::warn("handles: {}", error.what());
-  }
-}
-
 void Handles::add_routes(HttpServer& server) {
   const auto add = [&](const char* method, const char* path, auto handler) {
     server.route(method, path,
@@ -63,7 +62,7 @@ void Handles::add_routes(HttpServer& server) {
   add("POST", "/v1/caches", [this](const HttpRequest& http) { return create(http); });
   add("GET", "/v1/caches", [this](const HttpRequest& http) { return list(http); });
   add("GET", "/v1/caches/*", [this](const HttpRequest& http) {
-    return described(known(store_.find(http.tenant, id_in(http)), id_in(http)));
+    return described(known(local_.store.find(handle_key(http.tenant, id_in(http))), id_in(http)));
   });
   for (const char* method : {"POST", "PATCH"})
     add(method, "/v1/caches/*", [this](const HttpRequest& http) { return extend(http); });
@@ -73,9 +72,9 @@ void Handles::add_routes(HttpServer& server) {
 
 void Handles::expand(const std::string& tenant, Request& request) {
   if (!request.handle) return;
-  const Handle handle =
-      known(store_.find(tenant, *request.handle), *request.handle, "reprise.cache");
-  caches::prepend(caches::read_opening(handle.content, "reprise.cache"),
+  const store::Item handle = known(local_.store.find(handle_key(tenant, *request.handle)),
+                                   *request.handle, "reprise.cache");
+  caches::prepend(caches::read_opening(handle.body, "reprise.cache"),
                   std::get<Conversation>(request.prompts.front()), request.cache_salt);
   pin(tenant, handle);
 }
@@ -85,32 +84,36 @@ Json Handles::create(const HttpRequest& http) {
   const Json json = request_body(http);
   const Field body(json);
   const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kUsualLifetime;
-  Handle handle{.id = HandleStore::new_id(),
-                .name = caches::read_name(body),
-                .created_at = unix_seconds(),
-                .content = caches::content_of(json)};
-  const caches::Opening opening = caches::read_opening(handle.content);
+  const std::string name = caches::read_name(body);
+  // Its id is its request's, so that its record can be found when it is deleted.
+  store::Item handle{.key = handle_key(http.tenant, "cache_" + http.id),
+                     .body = caches::content_of(json)};
+  const std::string id = handle.key.id;
+  const caches::Opening opening = caches::read_opening(handle.body);
   local_.runtime.check_queue(http.tenant);
   const Tokens tokens = tokens_of(http.tenant, opening);
-  handle.tokens = tokens.size();
-  if (const size_t most = 2 * max_text_bytes(tokens.size());
-      dump_json(handle.content).size() > most) {
+  handle.head = {{"name", name}, {"created_at", unix_seconds()}, {"tokens", tokens.size()}};
+  if (const size_t most = 2 * max_text_bytes(tokens.size()); dump_json(handle.body).size() > most) {
     throw RequestError(Fault::kTooLarge, "", "a handle of {} tokens may hold {} of JSON",
                        tokens.size(), format_size(most));
   }
 
   // Computing may take longer than the lifetime, which counts from its end.
-  handle.expires_at = expiry_after(lifetime + kUsualLifetime);
-  store_.add(http.tenant, handle,
-             [&](const std::vector<Handle>& others) { check_quota(others, tokens.size()); });
+  handle.expires = expiry_after(std::min(lifetime + kUsualLifetime, store::kLifetime));
+  local_.store.add(handle, [&](auto others) { check_quota(others, tokens.size()); });
   try {
     pin(http.tenant, handle);
-    const Request request{.prompts = {tokens}, .max_tokens = 0, .cache_salt = opening.cache_salt};
+    const Request request{.prompts = {tokens},
+                          .max_tokens = 0,
+                          .cache_salt = opening.cache_salt,
+                          .owner = owner_for(id)};
     Generation(local_, std::make_shared<Request>(request), http).wait(http.client_gone);
-    handle = known(store_.set_expiry(http.tenant, handle.id, expiry_after(lifetime)), handle.id);
+    handle = known(local_.store.set_expiry(handle.key, expiry_after(lifetime)), id);
     pin(http.tenant, handle);
   } catch (const std::exception&) {
-    remove(http.tenant, handle.id);
+    // It expires and is not deleted, so that a retry goes on from its pages.
+    local_.pins.unpin_handle(id);
+    local_.store.set_expiry(handle.key, unix_seconds());
     throw;
   }
   return described(handle);
@@ -119,9 +122,10 @@ Json Handles::create(const HttpRequest& http) {
 Json Handles::list(const HttpRequest& http) const {
   Json data = Json::array();
   size_t pages = 0;
-  for (const Handle& handle : store_.list(http.tenant)) {
+  for (const store::Item& handle :
+       local_.store.list(store::Shelf::of(store::Kind::kHandle, http.tenant))) {
     data.push_back(described(handle));
-    pages += local_.pins.pages_of(handle.tokens);
+    pages += local_.pins.pages_of(handle.head.at("tokens"));
   }
   const size_t page_bytes = local_.runtime.geometry().page.bytes;
   return {{"object", "list"},
@@ -136,22 +140,23 @@ Json Handles::extend(const HttpRequest& http) {
     if (const Field field = Field(json)[key]) field.refuse("cannot be changed; only 'ttl' can");
   }
   const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
-  const Handle handle = known(store_.set_expiry(http.tenant, id_in(http), expiry), id_in(http));
+  const store::Item handle =
+      known(local_.store.set_expiry(handle_key(http.tenant, id_in(http)), expiry), id_in(http));
   pin(http.tenant, handle);
   return described(handle);
 }
 
 Json Handles::remove(const std::string& tenant, const std::string& id) {
-  if (!store_.remove(tenant, id)) refuse_unknown(id, "");
-  local_.pins.unpin_handle(tenant, id);
+  if (!local_.store.remove(handle_key(tenant, id))) refuse_unknown(id, "");
+  try_erase_deleted(local_);
   return {{"id", id}, {"object", "cache"}, {"deleted", true}};
 }
 
-void Handles::check_quota(const std::vector<Handle>& others, size_t tokens) const {
+void Handles::check_quota(std::span<const store::Item> others, size_t tokens) const {
   if (others.size() >= kMaxHandles)
     throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
   size_t taken = 0;
-  for (const Handle& other : others) taken += local_.pins.pages_of(other.tokens);
+  for (const store::Item& other : others) taken += local_.pins.pages_of(other.head.at("tokens"));
   if (taken + local_.pins.pages_of(tokens) <= local_.pins.quota_pages()) return;
   const auto size = [&](size_t pages) {
     return format_size(pages * local_.runtime.geometry().page.bytes);
@@ -174,14 +179,14 @@ Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& open
 }
 
 // A handle from before a restart, or from another server, is pinned when it is first used here.
-void Handles::pin(const std::string& tenant, const Handle& handle) {
-  if (local_.pins.knows_handle(tenant, handle.id, handle.expires_at)) return;
-  const caches::Opening opening = caches::read_opening(handle.content);
-  Pin pin{handle.id, cache_space(tenant, opening.cache_salt), tokens_of(tenant, opening),
-          handle.expires_at};
+void Handles::pin(const std::string& tenant, const store::Item& handle) {
+  if (local_.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
+  const caches::Opening opening = caches::read_opening(handle.body);
+  Pin pin{handle.key.id, cache_space(tenant, opening.cache_salt), tokens_of(tenant, opening),
+          handle.expires};
   // It may have been made under a larger quota, or on a smaller model.
   if (!local_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
-    spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.id);
+    spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
 }
 
 }  // namespace reprise

@@ -1,22 +1,20 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "chat/request.h"
 #include "protocol/caches.h"
 #include "server/http_server.h"
 #include "server/local_model.h"
-#include "server/shared_handles.h"
 
 namespace reprise {
 
 /// `/v1/caches`: stores handles, computes them, and keeps them pinned. Safe to use from any thread.
 class Handles {
  public:
-  Handles(const std::filesystem::path& cache_folder, LocalModel& local);
+  explicit Handles(LocalModel& local) : local_(local) {}
 
   /// This must last until the server is closed.
   void add_routes(HttpServer& server);
@@ -30,11 +28,10 @@ class Handles {
   Json extend(const HttpRequest& http);
   Json remove(const std::string& tenant, const std::string& id);
 
-  void check_quota(const std::vector<Handle>& others, size_t tokens) const;
+  void check_quota(std::span<const store::Item> others, size_t tokens) const;
   Tokens tokens_of(const std::string& tenant, const caches::Opening& opening) const;
-  void pin(const std::string& tenant, const Handle& handle);
+  void pin(const std::string& tenant, const store::Item& handle);
 
-  SharedHandles store_;
   LocalModel& local_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "protocol/api.h"
+#include "server/sender.h"
 
 namespace reprise {
 namespace {
@@ -51,24 +52,53 @@ insight::Ledger::Filter read_filter(const HttpRequest& http) {
   return filter;
 }
 
-HttpResponse list_records(insight::Ledger& ledger, const HttpRequest& http) {
+// Who asks for records. One that another key has sent is shown without its excerpts.
+class Reader {
+ public:
+  Reader(const HttpRequest& http, const std::string& operator_key)
+      : sender_(sender_of(http)),
+        is_operator_(!operator_key.empty() && sender_ == sender_with_key(operator_key)) {}
+
+  // Returns whether it has taken any out.
+  bool withhold(insight::Record& record) const {
+    return !record.sender.empty() && record.sender != sender_ && !is_operator_ &&
+           remove_excerpts(record);
+  }
+
+  Json json(insight::Record record) const {
+    const bool is_withheld = withhold(record);
+    Json fields = record_json(record);
+    if (is_withheld) fields["excerpts_withheld"] = true;
+    return fields;
+  }
+
+ private:
+  std::string sender_;
+  bool is_operator_;
+};
+
+HttpResponse list_records(insight::Ledger& ledger, const HttpRequest& http, const Reader& reader) {
   const insight::Ledger::Page page = ledger.list(tenant_label(http.tenant), read_filter(http));
   Json data = Json::array();
-  for (const insight::Record& record : page.records) data.push_back(record_json(record));
+  for (const insight::Record& record : page.records) data.push_back(reader.json(record));
   return {{{"object", "list"},
            {"data", std::move(data)},
            {"before", page.before ? Json(*page.before) : Json()}}};
 }
 
-HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http) {
-  const auto write = [&ledger, tenant = tenant_label(http.tenant),
+HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http,
+                            const Reader& reader) {
+  const auto write = [&ledger, reader, tenant = tenant_label(http.tenant),
                       first = read_filter(http)](const HttpResponse::Send& send) {
     insight::Ledger::Filter filter = first;
     filter.most = 1000;
     // With the mark, spreadsheets read it as UTF-8.
     for (std::string lines = "\xEF\xBB\xBF" + insight::csv_header();; lines.clear()) {
-      const insight::Ledger::Page page = ledger.list(tenant, filter);
-      for (const insight::Record& record : page.records) lines += csv_line(record);
+      insight::Ledger::Page page = ledger.list(tenant, filter);
+      for (insight::Record& record : page.records) {
+        reader.withhold(record);
+        lines += csv_line(record);
+      }
       if (!send(lines) || !page.before) return;
       filter.before = *page.before;
     }
@@ -76,9 +106,11 @@ HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http) {
   return {{}, write, "text/csv; charset=utf-8"};
 }
 
-HttpResponse find_record(Journal& journal, const HttpRequest& http) {
+HttpResponse find_record(Journal& journal, const HttpRequest& http, const Reader& reader) {
   const std::string id = record_id(http.path.substr(kOneRecord.size()));
-  std::optional<Json> record = journal.find(http.tenant, id);
+  if (auto own = journal.ledger().find(tenant_label(http.tenant), id))
+    return {reader.json(std::move(*own))};
+  std::optional<Json> record = journal.find_shared(http.tenant, id);
   if (!record)
     throw RequestError(Fault::kUnknownRecord, "", "there is no record of a request '{}'",
                        excerpt(id));
@@ -109,7 +141,8 @@ HttpResponse summarize(insight::Ledger& ledger, const Json& about, const HttpReq
 
 }  // namespace
 
-void add_insight_routes(HttpServer& server, Journal& journal, const Json& about) {
+void add_insight_routes(HttpServer& server, Journal& journal, const Json& about,
+                        const std::string& operator_key) {
   const auto add_file = [&](const char* path, const char* content, const char* type) {
     server.route(
         "GET", path, [=](const HttpRequest&) { return HttpResponse::text(content, type); }, true);
@@ -123,9 +156,15 @@ void add_insight_routes(HttpServer& server, Journal& journal, const Json& about)
   };
   using Asked = const HttpRequest&;
   add("/health", [](Asked) { return HttpResponse{{{"status", "ok"}}}; });
-  add("/v1/cache/requests", [&](Asked http) { return list_records(journal.ledger(), http); });
-  add("/v1/cache/requests.csv", [&](Asked http) { return export_records(journal.ledger(), http); });
-  add("/v1/cache/requests/*", [&](Asked http) { return find_record(journal, http); });
+  add("/v1/cache/requests", [&journal, operator_key](Asked http) {
+    return list_records(journal.ledger(), http, {http, operator_key});
+  });
+  add("/v1/cache/requests.csv", [&journal, operator_key](Asked http) {
+    return export_records(journal.ledger(), http, {http, operator_key});
+  });
+  add("/v1/cache/requests/*", [&journal, operator_key](Asked http) {
+    return find_record(journal, http, {http, operator_key});
+  });
   add("/v1/cache/summary",
       [&journal, about](Asked http) { return summarize(journal.ledger(), about, http); });
 }

@@ -13,15 +13,10 @@
 namespace reprise {
 namespace {
 
-std::unique_ptr<insight::Ledger> ledger_in(const std::filesystem::path& cache_folder,
-                                           size_t bytes) {
-  constexpr size_t kBytesInMemory = size_t{16} << 20U;
-  try {
-    if (bytes > 0) return std::make_unique<insight::Ledger>(ledger_path(cache_folder), bytes);
-  } catch (const std::exception& error) {
-    spdlog::warn("ledger: it is kept in memory, because {}", error.what());
-  }
-  return std::make_unique<insight::Ledger>("", kBytesInMemory);
+constexpr size_t kLedgerBytesInMemory = size_t{16} << 20U;
+
+store::Shelf records_of(const std::string& tenant) {
+  return store::Shelf::of(store::Kind::kResponse, tenant);
 }
 
 }  // namespace
@@ -30,8 +25,26 @@ std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
   return cache_folder / "ledger" / "ledger.db";
 }
 
-Journal::Journal(const std::filesystem::path& cache_folder, size_t ledger_bytes, SharedState shared)
-    : ledger_(ledger_in(cache_folder, ledger_bytes)), shared_(std::move(shared)) {}
+Journal::Journal(const std::filesystem::path& cache_folder, size_t ledger_bytes,
+                 remote::Valkey* valkey)
+    : ledger_path_(ledger_path(cache_folder)),
+      ledger_bytes_(ledger_bytes),
+      in_memory_("", kLedgerBytesInMemory),
+      shared_(valkey) {
+  open_ledger();
+}
+
+void Journal::open_ledger() {
+  if (on_disk_ || ledger_bytes_ == 0 ||
+      (failed_to_open_ && Clock::now() - *failed_to_open_ < std::chrono::seconds(1)))
+    return;
+  try {
+    ledger_ = &on_disk_.emplace(ledger_path_, ledger_bytes_);
+  } catch (const std::exception& error) {
+    if (!std::exchange(failed_to_open_, Clock::now()))
+      spdlog::warn("ledger: it is kept in memory, because {}", error.what());
+  }
+}
 
 void Journal::post(std::string id, std::chrono::milliseconds delay, std::function<void()> work) {
   // Each holds its whole request, so they must not pile up.
@@ -49,7 +62,6 @@ void Journal::post(std::string id, std::chrono::milliseconds delay, std::functio
 
 void Journal::enter(const std::string& tenant, const Metrics::Sample& sample,
                     const std::string& measures, const std::string& error) {
-  constexpr int64_t kSharedSeconds = 86'400;
   const insight::Record& record = sample.record;
   std::string line = record.id + " " + measures;
   if (const std::optional<Miss>& miss = record.miss)
@@ -61,9 +73,9 @@ void Journal::enter(const std::string& tenant, const Metrics::Sample& sample,
     spdlog::error("{} end={}: {}", line, sample.ending, error);
   }
   metrics_.add(tenant, sample);
-  if (shared_.is_up())
-    shared_.put({"record", tenant}, record.id, record_json(record), kSharedSeconds);
-  ledger_->add(tenant_label(tenant), record);
+  shared_.put(records_of(tenant), record);
+  open_ledger();
+  ledger_.load()->add(tenant_label(tenant), record);
 }
 
 void Journal::catch_up() {
@@ -84,14 +96,18 @@ Metrics& Journal::metrics() {
 }
 
 // Another server writes its record a moment after its reply.
-std::optional<Json> Journal::find(const std::string& tenant, const std::string& id) {
-  if (const auto record = ledger().find(tenant_label(tenant), id)) return record_json(*record);
+std::optional<Json> Journal::find_shared(const std::string& tenant, const std::string& id) {
   for (const int pause_ms : {0, 10, 50, 250}) {
     if (!shared_.is_up()) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
-    if (std::optional<Json> record = shared_.find({"record", tenant}, id)) return record;
+    if (std::optional<Json> record = shared_.find(records_of(tenant), id)) return record;
   }
   return std::nullopt;
+}
+
+void Journal::redact(const store::Shelf& tenant, const std::string& id) {
+  shared_.remove(tenant, id);
+  for (const std::string& changed : ledger().redact(id)) shared_.remove(tenant, changed);
 }
 
 }  // namespace reprise

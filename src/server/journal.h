@@ -1,17 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 
 #include "base/workers.h"
 #include "insight/ledger.h"
 #include "server/metrics.h"
-#include "server/shared_state.h"
+#include "server/shared_records.h"
 
 namespace reprise {
 
@@ -21,8 +21,10 @@ std::filesystem::path ledger_path(const std::filesystem::path& cache_folder);
 /// its own, after each reply has left. Safe to use from any thread.
 class Journal {
  public:
-  /// With no `ledger_bytes`, the ledger is a small one in memory.
-  Journal(const std::filesystem::path& cache_folder, size_t ledger_bytes, SharedState shared = {});
+  /// With no `ledger_bytes`, and for as long as the folder cannot be written, the ledger is a small
+  /// one in memory. `valkey` may be null, and outlives this.
+  Journal(const std::filesystem::path& cache_folder, size_t ledger_bytes,
+          remote::Valkey* valkey = nullptr);
 
   /// Has `work` done on that thread, no sooner than after `delay`. What it throws is logged.
   void post(std::string id, std::chrono::milliseconds delay, std::function<void()> work);
@@ -34,13 +36,22 @@ class Journal {
   void catch_up();
   insight::Ledger& ledger();
   Metrics& metrics();
-  /// A record of this server's, or of another's in its fleet.
-  std::optional<Json> find(const std::string& tenant, const std::string& id);
+  /// A record of another server's in its fleet.
+  std::optional<Json> find_shared(const std::string& tenant, const std::string& id);
+  /// Takes a deleted request's text out of the ledger, and the records that had it out of Valkey.
+  void redact(const store::Shelf& tenant, const std::string& id);
 
  private:
-  std::unique_ptr<insight::Ledger> ledger_;
+  void open_ledger();
+
+  std::filesystem::path ledger_path_;
+  size_t ledger_bytes_;
+  insight::Ledger in_memory_;
+  std::optional<insight::Ledger> on_disk_;
+  std::atomic<insight::Ledger*> ledger_ = &in_memory_;
+  std::optional<Clock::time_point> failed_to_open_;
   Metrics metrics_;
-  SharedState shared_;
+  SharedRecords shared_;
   Workers worker_{1};
 };
 

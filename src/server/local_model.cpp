@@ -25,14 +25,14 @@ LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& it
     : name(std::move(served_name)),
       model(served),
       runtime(its_runtime),
-      shared(valkey != nullptr ? SharedState(*valkey, cache_folder) : SharedState()),
+      store(cache_folder, valkey),
       recorder(observing.record),
       prompts(model, runtime.context(), std::move(template_time)),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
       pins(runtime.geometry(), pin_pages, [this](Pin pin) { runtime.pin(std::move(pin)); }),
-      composer(cache_folder, std::move(composing), shared),
+      composer(store, std::move(composing)),
       look_ahead(model, prompts, runtime),
-      observer(cache_folder, std::move(observing), shared) {}
+      observer(cache_folder, std::move(observing), valkey) {}
 
 std::string cache_space(const std::string& tenant, const std::string& salt) {
   return sha256_hex(sha256_hex(tenant) + salt) + space_suffix(tenant);

@@ -17,6 +17,7 @@
 #include "server/observer.h"
 #include "server/pin_keeper.h"
 #include "server/request_recorder.h"
+#include "store/store.h"
 
 namespace reprise {
 
@@ -30,7 +31,7 @@ struct LocalModel {
   std::string name;
   const Model& model;
   Runtime& runtime;
-  SharedState shared;
+  store::Store store;
   RequestRecorder recorder;
   PromptBuilder prompts;
   GrammarCompiler grammars;

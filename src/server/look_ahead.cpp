@@ -42,7 +42,8 @@ void LookAhead::prepare(std::string id, std::shared_ptr<const Request> request, 
       jobs[0] = {.listener = std::make_shared<IdleLog>(id),
                  .boundaries = message_boundaries(model_, next),
                  .space = space,
-                 .ahead = true};
+                 .ahead = true,
+                 .owner = request->owner};
       jobs[0].prompt = std::move(next);
       runtime_.submit(std::move(jobs));
     } catch (const std::exception& error) {

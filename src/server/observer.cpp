@@ -18,10 +18,10 @@ void Ended::add_round(Ended next) {
 }
 
 Observer::Observer(const std::filesystem::path& cache_folder, ObserverOptions options,
-                   SharedState shared)
+                   remote::Valkey* valkey)
     : prices_(std::move(options.prices)),
       diagnoser_(size_t{64} << 20U),
-      journal_(cache_folder, options.ledger_bytes, std::move(shared)) {}
+      journal_(cache_folder, options.ledger_bytes, valkey) {}
 
 void Observer::observe(Ended ended) {
   // A long prompt takes a core for a moment, which its reply needs first.
@@ -80,6 +80,12 @@ void Observer::estimate_time_saved(Ended& ended) {
   if (prefill_tokens_ > 0)
     ended.record.saved_ms =
         static_cast<double>(ended.record.usage.cached_tokens) * prefill_ms_ / prefill_tokens_;
+}
+
+void Observer::forget(const std::unordered_set<std::string>& ids) {
+  journal_.catch_up();
+  const std::scoped_lock lock(diagnoser_mutex_);
+  diagnoser_.forget(ids);
 }
 
 Comparison Observer::compare(const std::string& space, const Prompt& prompt, TokenSpan tokens,

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "chat/request.h"
@@ -59,13 +60,16 @@ struct Ended {
 /// Explains each of a local model's requests, for its journal. Safe to use from any thread.
 class Observer {
  public:
-  Observer(const std::filesystem::path& cache_folder, ObserverOptions options, SharedState shared);
+  Observer(const std::filesystem::path& cache_folder, ObserverOptions options,
+           remote::Valkey* valkey);
 
   void observe(Ended ended);
 
   Comparison compare(const std::string& space, const Prompt& prompt, TokenSpan tokens,
                      const std::string& earlier_id);
 
+  /// As `Diagnoser::forget`, after the requests that have ended so far.
+  void forget(const std::unordered_set<std::string>& ids);
   Journal& journal() { return journal_; }
 
  private:

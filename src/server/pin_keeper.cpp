@@ -70,9 +70,9 @@ bool PinKeeper::pin_handle(const std::string& name, Pin pin, int64_t now) {
   return true;
 }
 
-void PinKeeper::unpin_handle(const std::string& tenant, const std::string& id) {
+void PinKeeper::unpin_handle(const std::string& id) {
   const std::scoped_lock lock(mutex_);
-  tenants_[tenant].handles.erase(id);
+  for (auto& [name, tenant] : tenants_) tenant.handles.erase(id);
   send_({.id = id});
 }
 

@@ -29,7 +29,7 @@ class PinKeeper {
   bool knows_handle(const std::string& tenant, const std::string& id, int64_t until);
   /// False if it is over the quota, and so not pinned.
   bool pin_handle(const std::string& tenant, Pin pin, int64_t now);
-  void unpin_handle(const std::string& tenant, const std::string& id);
+  void unpin_handle(const std::string& id);
 
   /// Renews the markers that a prompt hits, and adds its own as far as the quota goes.
   void mark(const std::string& tenant, Prefix prompt, std::span<const MarkedPrefix> marked,

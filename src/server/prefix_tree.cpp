@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "insight/text_change.h"
+#include "server/eraser.h"
 
 namespace reprise {
 namespace {
@@ -17,8 +18,9 @@ constexpr size_t kMostSpans = 400;
 // The pages of both tiers as one tree.
 class MergedTree {
  public:
-  MergedTree(const Tokenizer& tokenizer, size_t page_bytes)
-      : tokenizer_(tokenizer), page_bytes_(page_bytes) {}
+  // Text is shown only in the namespace `unsalted`.
+  MergedTree(const Tokenizer& tokenizer, size_t page_bytes, std::string unsalted)
+      : tokenizer_(tokenizer), page_bytes_(page_bytes), unsalted_(std::move(unsalted)) {}
 
   void add(const PageList& list, bool is_ram) {
     std::vector<size_t> places;
@@ -30,6 +32,8 @@ class MergedTree {
                   : nodes_[parent].children.try_emplace(item.tokens, nodes_.size()).first->second;
       if (place == nodes_.size()) nodes_.push_back({parent, item.tokens});
       (is_ram ? nodes_[place].in_ram : nodes_[place].on_disk) = true;
+      nodes_[place].is_salted = is_root ? item.space != unsalted_ : nodes_[parent].is_salted;
+      nodes_[place].is_shown |= !nodes_[place].is_salted && is_listed(item.owner);
       places.push_back(place);
     }
     is_cut_ |= list.is_cut;
@@ -39,7 +43,10 @@ class MergedTree {
   Json spans() {
     for (Node& node : std::views::reverse(nodes_)) {
       node.total += node.tokens.size();
-      if (node.parent != PageList::kNoParent) nodes_[node.parent].total += node.total;
+      if (node.parent == PageList::kNoParent) continue;
+      nodes_[node.parent].total += node.total;
+      // The prompt that a page is shown for has the pages before it too.
+      nodes_[node.parent].is_shown |= node.is_shown;
     }
     for (const auto& [space, root] : roots_) add_children(root, 0);
     return {{"spans", std::move(spans_)}, {"truncated", is_cut_}};
@@ -51,6 +58,8 @@ class MergedTree {
     Tokens tokens;
     bool in_ram = false;
     bool on_disk = false;
+    bool is_salted = false;
+    bool is_shown = false;
     size_t total = 0;
     std::map<Tokens, size_t> children;
   };
@@ -89,7 +98,9 @@ class MergedTree {
         text += tokenizer_.piece(node.tokens[at]);
       if (node.children.size() != 1) break;
       const size_t next = node.children.begin()->second;
-      if (nodes_[next].in_ram != start.in_ram || nodes_[next].on_disk != start.on_disk) break;
+      if (nodes_[next].in_ram != start.in_ram || nodes_[next].on_disk != start.on_disk ||
+          nodes_[next].is_shown != start.is_shown)
+        break;
       last = next;
     }
     Json tiers = Json::array();
@@ -100,12 +111,14 @@ class MergedTree {
                       {"bytes", pages * page_bytes_},
                       {"tokens_below", start.total - tokens},
                       {"tiers", std::move(tiers)},
-                      {"text", insight::excerpt_at(text, 0)}});
+                      {"text_withheld", !start.is_shown},
+                      {"text", start.is_shown ? insight::excerpt_at(text, 0) : ""}});
     add_children(last, depth + 1);
   }
 
   const Tokenizer& tokenizer_;
   size_t page_bytes_;
+  std::string unsalted_;
   std::map<std::string, size_t> roots_;
   std::vector<Node> nodes_;  // A parent comes before its children.
   Json spans_ = Json::array();
@@ -115,7 +128,10 @@ class MergedTree {
 }  // namespace
 
 Json prefix_tree(LocalModel& local, const std::string& tenant) {
-  MergedTree tree(local.model.tokenizer, local.runtime.geometry().page.bytes);
+  local.store.catch_up();
+  erase_deleted(local);
+  MergedTree tree(local.model.tokenizer, local.runtime.geometry().page.bytes,
+                  cache_space(tenant, ""));
   tree.add(local.runtime.list_ram(space_suffix(tenant), kMostPages), true);
   tree.add(local.runtime.list_disk(space_suffix(tenant), kMostPages), false);
   return tree.spans();

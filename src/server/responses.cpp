@@ -9,6 +9,7 @@
 #include "protocol/responses_reply.h"
 #include "protocol/responses_request.h"
 #include "server/answer.h"
+#include "server/eraser.h"
 #include "server/exchange.h"
 #include "server/request_body.h"
 
@@ -25,10 +26,24 @@ constexpr std::string_view kOneResponse = "/v1/responses/";
                      excerpt(id));
 }
 
-}  // namespace
+store::Key response_key(const std::string& tenant, std::string id) {
+  return store::Key::of(store::Kind::kResponse, tenant, std::move(id));
+}
 
-Responses::Responses(const std::filesystem::path& cache_folder, LocalModel& local, Handles& handles)
-    : local_(local), handles_(handles), store_(cache_folder, local.shared) {}
+// All input and output of the conversation that ends with a stored response.
+std::optional<Json> conversation_items(store::Store& store, const store::Key& key) {
+  std::optional<std::vector<Json>> turns = store.history(key);
+  if (!turns) return std::nullopt;
+  Json items = Json::array();
+  for (Json& turn : *turns) {
+    for (const char* part : {"input", "output"}) {
+      for (Json& item : turn.at(part)) items.push_back(std::move(item));
+    }
+  }
+  return items;
+}
+
+}  // namespace
 
 void Responses::add_routes(HttpServer& server) {
   server.route("POST", "/v1/responses", [this](const HttpRequest& http) { return create(http); });
@@ -54,7 +69,7 @@ Request Responses::read(const std::string& tenant, Json& body) {
   }
   std::optional<Json> earlier = Json::array();
   if (const Field previous = Field(body)["previous_response_id"]) {
-    earlier = store_.history(tenant, previous.text());
+    earlier = conversation_items(local_.store, response_key(tenant, previous.text()));
     if (!earlier) refuse_response(Fault::kUnknownPrevious, previous.path(), previous.text());
   }
   Request request = responses::read_request(body, *earlier, local_.model.sampling);
@@ -67,9 +82,14 @@ HttpResponse Responses::create(const HttpRequest& http) {
   const auto request = std::make_shared<Request>(read(http.tenant, body));
   responses::Keep keep;
   if (const Field store = Field(body)["store"]; !store || store.flag()) {
+    request->owner = owner_for("resp_" + http.id);
     keep = [this, tenant = http.tenant, input = body["input"]](const Json& response) {
       try {
-        store_.add(tenant, input, response);
+        local_.store.add({.key = response_key(tenant, response.at("id")),
+                          .parent = member_or<std::string>(response, "previous_response_id", ""),
+                          .expires = unix_seconds() + store::kLifetime,
+                          .head = response,
+                          .body = {{"input", input}, {"output", response.at("output")}}});
         return true;
       } catch (const std::exception& error) {
         spdlog::warn("responses: one is not stored: {}", error.what());
@@ -96,20 +116,23 @@ Json Responses::retrieve(const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
   if (id.find('/') != std::string::npos)
     throw RequestError(Fault::kNotFound, "", "there is no route GET {}", excerpt(http.path));
-  std::optional<Json> stored = store_.find(http.tenant, id);
+  std::optional<store::Item> stored = local_.store.find(response_key(http.tenant, id));
   if (!stored) refuse_response(Fault::kUnknownResponse, "", id);
-  return std::move(*stored);
+  return std::move(stored->head);
 }
 
 Json Responses::remove(const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
-  if (!store_.remove(http.tenant, id)) refuse_response(Fault::kUnknownResponse, "", id);
+  if (!local_.store.remove(response_key(http.tenant, id)))
+    refuse_response(Fault::kUnknownResponse, "", id);
+  try_erase_deleted(local_);
   return {{"id", id}, {"object", "response.deleted"}, {"deleted", true}};
 }
 
 Json Responses::stored_item(const std::string& tenant, const Field& reference) {
-  if (const auto stored = store_.find(tenant, responses::response_of_item(reference.text()))) {
-    for (const Json& item : stored->at("output")) {
+  if (const auto stored =
+          local_.store.find(response_key(tenant, responses::response_of_item(reference.text())))) {
+    for (const Json& item : stored->head.at("output")) {
       if (item.at("id") == reference.json()) return item;
     }
   }

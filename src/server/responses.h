@@ -1,12 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "chat/request.h"
 #include "server/handles.h"
 #include "server/local_model.h"
-#include "server/shared_responses.h"
 
 namespace reprise {
 
@@ -14,7 +12,7 @@ namespace reprise {
 /// thread.
 class Responses {
  public:
-  Responses(const std::filesystem::path& cache_folder, LocalModel& local, Handles& handles);
+  Responses(LocalModel& local, Handles& handles) : local_(local), handles_(handles) {}
 
   /// This must last until the server is closed.
   void add_routes(HttpServer& server);
@@ -32,7 +30,6 @@ class Responses {
 
   LocalModel& local_;
   Handles& handles_;
-  SharedResponses store_;
 };
 
 }  // namespace reprise

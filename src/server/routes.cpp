@@ -44,8 +44,8 @@ void add_models(HttpServer& server, const LocalModel& local) {
 
 }  // namespace
 
-Routes::Routes(HttpServer& server, LocalModel& local, const std::filesystem::path& cache_folder)
-    : local_(local), handles_(cache_folder, local), responses_(cache_folder, local, handles_) {
+Routes::Routes(HttpServer& server, LocalModel& local)
+    : local_(local), handles_(local), responses_(local, handles_) {
   for (const char* path : {kChat, kCompletions, kMessages}) {
     server.route("POST", path, [this](const HttpRequest& http) {
       Json body = request_body(http);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,7 +14,7 @@ namespace reprise {
 /// The API of a local model. It must last until the server is closed.
 class Routes {
  public:
-  Routes(HttpServer& server, LocalModel& local, const std::filesystem::path& cache_folder);
+  Routes(HttpServer& server, LocalModel& local);
   Routes(const Routes&) = delete;
   Routes& operator=(const Routes&) = delete;
   ~Routes() = default;

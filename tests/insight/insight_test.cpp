@@ -148,7 +148,15 @@ TEST(Ledger, OneOfFormat2OpensWhole) {
   const std::filesystem::path path = folder.path() / "ledger.db";
   const Record old{.id = "old", .time = 1000, .usage = {10, 7}, .layout = {{"router", 2}}};
   Ledger(path, 1 << 20).add("", old);
-  Database(path, 0).script("ALTER TABLE requests DROP COLUMN reuse; PRAGMA user_version = 2");
+  Database(path, 0).script(R"(
+    ALTER TABLE requests DROP COLUMN reuse;
+    ALTER TABLE requests DROP COLUMN sender;
+    DROP INDEX by_response;
+    DROP INDEX by_first_round;
+    ALTER TABLE requests DROP COLUMN response;
+    ALTER TABLE requests DROP COLUMN first_round;
+    DROP INDEX by_earlier;
+    PRAGMA user_version = 2)");
   Ledger ledger(path, 1 << 20);
   ledger.add("", {.id = "new", .time = 1000, .usage = {.reuse = {{"kind", "blend"}}}});
   EXPECT_EQ(record_json(ledger.find("", "old").value_or(Record())), record_json(old));

@@ -22,8 +22,10 @@ inline uint64_t state_of(TokenSpan prefix) {
 }
 
 struct Writer {
-  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view space = "")
-      : lease(cache.acquire({prompt, space})), tokens(prompt) {
+  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view space = "",
+         Owner owner = Owner::kListed)
+      : lease(cache.acquire({prompt, space}, PrefixCache::Purpose::kCompute, owner)),
+        tokens(prompt) {
     tokens.resize(lease->length());
   }
 
@@ -59,8 +61,9 @@ struct Writer {
 };
 
 /// Computes what the cache lacks of `tokens`, and ends with a checkpoint if the model needs any.
-inline void store(PrefixCache& cache, const Tokens& tokens, std::string_view space = "") {
-  Writer writer(cache, tokens, space);
+inline void store(PrefixCache& cache, const Tokens& tokens, std::string_view space = "",
+                  Owner owner = Owner::kListed) {
+  Writer writer(cache, tokens, space, owner);
   writer.append(TokenSpan(tokens).subspan(writer.tokens.size()));
   writer.checkpoint();
 }

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "cache/tier.h"
 
 namespace reprise::testing {
@@ -17,6 +18,9 @@ class SlowTier final : public Tier {
 
   const char* name() const override { return "slow"; }
   void deposit(Deposit deposit) override;
+  std::future<bool> erase(std::vector<Owner> /*owners*/) override {
+    throw Error("this tier keeps all that it is offered");
+  }
   void flush() override {}
   std::future<Found> look_up(Query query) override;
   std::future<std::vector<bool>> read(std::vector<Read> reads) override;

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.error
@@ -18,6 +19,7 @@ from pathlib import Path
 import anthropic
 import numpy as np
 import openai
+import pytest
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
@@ -81,6 +83,16 @@ def wait_for(find, seconds=30):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
     return found
+
+
+def fake_clock(file):
+    """The environment in which the calendar is ahead by the seconds that `file` holds."""
+    if sys.platform != "linux":
+        pytest.skip("the fake clock needs LD_PRELOAD")
+    return {
+        "LD_PRELOAD": str(BUILD / "tests/libreprise_fake_clock.so"),
+        "FAKE_CLOCK_FILE": str(file),
+    }
 
 
 def user(text):
@@ -228,6 +240,13 @@ class Server:
 
 class Gateway(Server):
     COMMAND = ("gateway", "--upstream")
+
+    def send(self, path, body=None, headers=None, method=None):
+        """Records are read as by the link in the log, unless there are other headers."""
+        link = re.search(r"#key=(\w+)", self.log)
+        if link and headers is None and path.startswith("/v1/cache/requests"):
+            headers = {"x-api-key": link[1]}
+        return super().send(path, body, headers, method)
 
     def last_record(self):
         return self.send("/v1/cache/requests?limit=1")[1]["data"][0]

@@ -5,7 +5,6 @@ A token is four bytes of JSON. A model's replies are scripted: each is a list of
 
 import json
 import re
-import sys
 import tempfile
 from collections import deque
 from contextlib import contextmanager
@@ -14,9 +13,8 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import get_args
 
-import pytest
 from anthropic.types.beta import BetaContentBlockParam
-from harness import BUILD, Gateway
+from harness import Gateway, fake_clock
 from mock_server import QuietHandler, serving
 from typing_extensions import get_type_hints, is_typeddict
 
@@ -112,11 +110,7 @@ class Provider:
         Path(self._clock.name).write_text(str(self.now))
 
     def gateway(self, *flags, **options):
-        if sys.platform != "linux":
-            pytest.skip("the fake clock needs LD_PRELOAD")
-        clock = BUILD / "tests/libreprise_fake_clock.so"
-        env = {"LD_PRELOAD": str(clock), "FAKE_CLOCK_FILE": self._clock.name}
-        return Gateway(self.url, *flags, env=env, **options)
+        return Gateway(self.url, *flags, env=fake_clock(self._clock.name), **options)
 
     def cost(self, read=0.05, write=1.25, long_write=2):
         """In plain tokens."""

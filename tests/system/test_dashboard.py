@@ -143,3 +143,27 @@ def test_at_a_gateway_it_shows_what_was_expected_and_names_the_fix_for_unknown_u
             page.locator("#requests tbody button").nth(row).click()
             expect(page.locator("#detail")).to_contain_text(words)
         expect(page.locator("#detail")).to_contain_text("By openai's rules")
+
+
+def test_at_a_gateway_excerpts_need_the_providers_key_or_the_link_in_the_log(page):
+    def open_the_miss():
+        page.locator("#requests tbody tr button").first.click()
+        expect(page.locator("#detail")).to_contain_text("timestamp")
+
+    with hosted() as provider, provider.gateway() as gateway:
+        miss(gateway)
+        page.goto(gateway.url)
+        open_the_miss()
+        expect(page.locator("#detail")).not_to_contain_text("23:5")
+        page.get_by_role("button", name="Enter a key").click()
+        page.get_by_label("API key").fill("none")
+        page.keyboard.press("Enter")
+        open_the_miss()
+        expect(page.locator("#detail mark")).to_have_text(["8", "9"])
+
+        page.evaluate("sessionStorage.clear()")
+        page.goto("about:blank")
+        page.goto(gateway.await_log(r"http\S+#key=\w+")[0])
+        open_the_miss()
+        expect(page.locator("#detail mark")).to_have_text(["8", "9"])
+        assert "key" not in page.url

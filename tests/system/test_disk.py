@@ -121,7 +121,7 @@ def test_only_the_owner_can_read_pages_and_handles(tiny_file, folder):
     (folder / "pages-1").mkdir(0o755)
     with Server(tiny_file, folder=folder, umask=0) as server:
         assert server.send("/v1/caches", {"system": "x" * 300})[0] == 200
-    for name in "pages-1", "handles":
+    for name in "pages-1", "store":
         paths = [folder / name, *(folder / name).rglob("*")]
         assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600, 0o700}
 

@@ -97,7 +97,7 @@ def truncate(path):
 @pytest.mark.parametrize("running", [False, True])
 def test_damaged_files(tiny_file, folder, cold, damage, pattern, running):
     def spoil():
-        for path in [*folder.glob(pattern), *folder.glob("handles/*/*.handle")]:
+        for path in [*folder.glob(pattern), *folder.glob("store/copies-1/*")]:
             damage(path)
 
     with Server(tiny_file, folder=folder) as server:
@@ -112,7 +112,7 @@ def test_damaged_files(tiny_file, folder, cold, damage, pattern, running):
             spoil()
         assert [answer(server, prompt)[0] for prompt in PROMPTS] == list(cold.values())
         assert use(server, handle) == 200
-        server.await_log(r"warning handles: .* mended")
+        server.await_log(r"warning store: .* mended")
         # A flipped byte in the index may be one that nothing reads.
         if (damage, pattern) != (flip, "pages-1/index.db"):
             server.await_log(r"warning disk: .*(damaged|missing)")
@@ -127,7 +127,7 @@ def test_damaged_files(tiny_file, folder, cold, damage, pattern, running):
 
 
 def files_cannot_grow():
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (33_000, 33_000))
 
 
 def test_a_full_disk(tiny_file, folder, cold):
@@ -136,8 +136,8 @@ def test_a_full_disk(tiny_file, folder, cold):
     with Server(tiny_file, folder=folder, preexec_fn=files_cannot_grow) as server:
         assert [answer(server, prompt)[0] for prompt in PROMPTS] == list(cold.values())
         server.await_log("warning disk: pages are not written")
-        status, reply = server.send("/v1/caches", {"system": "é" * 4000 + '"' * 7000})
-        assert status == 500 and "cannot write" in reply["error"]["message"]
+        status, reply = server.send("/v1/caches", {"system": "é" * 4000 + "\x01" * 7000})
+        assert status == 500 and "store" in reply["error"]["message"]
         assert [each["id"] for each in server.send("/v1/caches")[1]["data"]] == [handle]
     with Server(tiny_file, folder=folder) as server:
         assert use(server, handle) == 200
@@ -150,7 +150,9 @@ def test_a_read_only_folder_is_still_read(tiny_file, folder, cold):
         answer(server, PROMPTS[0])
     paths = [
         folder,
-        *(path for name in ("pages-1", "handles") for path in folder.glob(name + "/**")),
+        folder / "pages-1",
+        folder / "store",
+        *(path for name in ("pages-1", "store") for path in folder.glob(name + "/**/*")),
     ]
     for path in paths:
         path.chmod(0o500 if path.is_dir() else 0o400)

@@ -65,7 +65,7 @@ def test_list_extend_and_delete(tiny_file):
 def test_one_that_has_expired_is_gone(tiny):
     handle = create(tiny, system="x", ttl=1)
     wait_for(lambda: tiny.send("/v1/caches/" + handle["id"])[0] == 404, 10)
-    assert not list(tiny.folder.glob(f"handles/*/{handle['id']}*"))
+    assert handle["id"] not in [each["id"] for each in tiny.send("/v1/caches")[1]["data"]]
 
 
 @pytest.mark.parametrize("kind", ["dense", "hybrid"])
@@ -153,4 +153,4 @@ def test_a_request_that_contradicts_its_handle_is_refused(tiny):
     body = {"prompt": "x", "reprise": {"cache": handle["id"]}}
     assert tiny.send("/v1/completions", body)[1]["error"]["param"] == "reprise.cache"
     with pytest.raises(openai.NotFoundError):
-        ask(tiny, {"id": f"../{next(tiny.folder.glob('handles/*')).name}/{handle['id']}"})
+        ask(tiny, {"id": f"../copies-1/{handle['id']}"})

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import resource
-import shutil
 import socket
 
 import pytest
@@ -99,11 +98,8 @@ def test_connections_past_the_limit_are_closed_and_the_others_served(tiny_file):
 
 def test_a_tenant_has_a_thousand_handles_and_no_more(tiny_file, folder):
     with Server(tiny_file, folder=folder) as server:
-        first = server.send("/v1/caches", {"system": "Rules."})[1]
-        # An id is only the files' name, and copies are quicker than requests.
-        for file in list(folder.glob(f"handles/*/{first['id']}.*")):
-            for number in range(998):
-                shutil.copy(file, file.with_stem(f"cache_{number:024}"))
+        for _ in range(999):
+            assert server.send("/v1/caches", {"system": "Rules."})[0] == 200
         status, last = server.send("/v1/caches", {"system": "Other rules."})
         assert status == 200 and len(server.send("/v1/caches")[1]["data"]) == 1000
         reply = server.chat(user("hi"), max_tokens=1, extra_body=own(cache=last["id"]))

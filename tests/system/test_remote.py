@@ -9,7 +9,17 @@ from contextlib import ExitStack, suppress
 import openai
 import pytest
 from fleet import Valkey, worker
-from harness import Server, cached, failure, user, wait_for
+from harness import (
+    REAL_MODEL,
+    Server,
+    cached,
+    failure,
+    free_port,
+    report,
+    user,
+    wait_for,
+    write_tiny,
+)
 from prometheus_client.parser import text_string_to_metric_families
 from skills import SPELLS_Z, extra, skill_body, write_skill
 from tools import named
@@ -71,7 +81,7 @@ def test_a_damaged_or_evicted_entry_is_computed_and_mended(tiny_file, valkey, pa
     first = one.chat(system(500), **EXACT)
     valkey.await_writes()
     script = "for i, k in ipairs(redis.call('KEYS', '*:entry:*')) do if i % 3 == 0 then {} end end"
-    valkey.ask("EVAL", script.format("redis.call('SETRANGE', k, 99, 'xx')"), "0")
+    valkey.ask("EVAL", script.format("redis.call('LSET', k, 0, 'xx')"), "0")
     again = other.chat(system(500), **EXACT)
     assert scores(again) == scores(first) and "damaged" in other.log
     valkey.ask("EVAL", script.format("redis.call('DEL', k)"), "0")
@@ -169,7 +179,7 @@ def test_unseen_rounds_resolve_on_any_worker(tiny_file, valkey, tmp_path):
 @pytest.mark.parametrize("how", ["killed", "stalled"])
 def test_no_request_fails_without_valkey_and_sharing_resumes(valkey, pair, how):
     one, other = pair
-    kept, gone = (one.send("/v1/caches", {"system": prose(99, seed)})[1]["id"] for seed in (1, 2))
+    kept = one.send("/v1/caches", {"system": prose(99, 1)})[1]["id"]
     first = one.respond("One", max_output_tokens=1)
     other.send("/v1/caches")
     with ExitStack() as outage:
@@ -177,7 +187,6 @@ def test_no_request_fails_without_valkey_and_sharing_resumes(valkey, pair, how):
         for seed, server in enumerate(pair * 3):
             server.chat(user(prose(200, seed)), max_tokens=1, **extra(cache=kept))
         second = one.respond("Two", previous_response_id=first.id, max_output_tokens=1)
-        assert one.send("/v1/caches/" + gone, method="DELETE")[0] == 200
     if how == "killed":
         valkey.start()
     for server in pair:
@@ -190,16 +199,50 @@ def test_no_request_fails_without_valkey_and_sharing_resumes(valkey, pair, how):
     assert cached(other.chat(system(300, 9), max_tokens=1)) > 1000
 
 
-def test_a_deletion_during_an_outage_outlasts_its_worker(tiny_file, valkey, pair, folder):
-    flags = "--cache-remote", valkey.url
-    with ExitStack() as outage, Server(tiny_file, *flags, folder=folder) as one:
-        paths = ["/v1/caches/" + one.send("/v1/caches", {"system": "Rules"})[1]["id"]]
-        paths.append("/v1/responses/" + one.respond("One", max_output_tokens=1).id)
-        outage.enter_context(valkey.stalled())
-        assert [pair[0].send(path)[0] for path in paths] == [503, 503]
-        assert [one.send(path, method="DELETE")[0] for path in paths] == [200, 200]
-    with Server(tiny_file, *flags, folder=folder) as one:
-        assert [server.send(path)[0] for path in paths for server in (one, pair[1])] == [404] * 4
+def test_values_over_valkeys_longest_string_are_shared(tmp_path):
+    model, text = write_tiny(tmp_path / "model.gguf"), "é" * 600_000
+    with (
+        Valkey("--proto-max-bulk-len", "1mb") as valkey,
+        worker(model, valkey) as one,
+        worker(model, valkey) as other,
+    ):
+        tool = {"type": "web_search", "search_context_size": text}
+        body = {"input": "Go", "max_output_tokens": 1, "tools": [tool]}
+        response = one.send("/v1/responses", body)[1]
+        assert other.send("/v1/responses/" + response["id"]) == (200, response)
+        assert "is down" not in one.log + other.log
+
+
+def test_pages_over_valkeys_longest_string_are_shared():
+    model, messages = REAL_MODEL + ":Q8_0", system(200)
+    with Valkey("--proto-max-bulk-len", "1mb") as valkey, worker(model, valkey) as one:
+        assert 64 * report("plan", model)["kv_bytes_per_token"] > 1 << 20
+        first = one.chat(messages, **EXACT)
+        valkey.await_writes()
+        with worker(model, valkey) as other:
+            again = other.chat(messages, **EXACT)
+        assert cached(again) > 128 and scores(again) == scores(first)
+        assert "is down" not in one.log
+
+
+def test_a_user_without_the_dangerous_commands_can_do_all(tiny_file, valkey):
+    valkey.ask("ACL", "SETUSER", "worker", "on", ">secret", "~reprise:*", "+@all", "-@dangerous")
+    flags = "--cache-remote", f"valkey://worker:secret@127.0.0.1:{valkey.port}/2"
+    with Server(tiny_file, *flags) as one, Server(tiny_file, *flags) as other:
+        response = one.respond(prose(300, 0), max_output_tokens=1)
+        valkey.await_writes()
+        assert cached(other.chat(user(prose(300, 0)), max_tokens=1)) > 1000
+        other.client.responses.delete(response.id)
+        assert one.send("/v1/responses/" + response.id)[0] == 404
+        assert "warning" not in one.log + other.log
+
+
+def test_a_cluster_is_refused(tiny_file, tmp_path):
+    with Valkey(
+        "--cluster-enabled", "yes", "--cluster-port", str(free_port()), "--dir", tmp_path
+    ) as valkey:
+        url = valkey.url.removesuffix("/2")
+        assert "cluster mode" in failure("serve", tiny_file, "--port", 0, "--cache-remote", url)
 
 
 def test_a_wrong_url_or_password_is_named_without_the_password(tiny_file, valkey):

@@ -86,7 +86,7 @@ def test_a_stored_response_outlasts_a_kill_and_is_its_tenants_alone(tiny_file, f
         second, _ = streamed(server, "Second.", previous_response_id=first.id, max_output_tokens=3)
         unstored = server.respond("Third.", store=False, max_output_tokens=1)
         server.kill()
-    assert all(path.stat().st_mode & 0o077 == 0 for path in folder.glob("responses/**/*"))
+    assert all(path.stat().st_mode & 0o077 == 0 for path in folder.glob("store/**/*"))
     with Server(tiny_file, *flags, folder=folder) as server:
         responses = server.client.responses
         assert responses.retrieve(first.id) == first

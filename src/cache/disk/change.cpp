@@ -4,21 +4,25 @@
 
 #include <algorithm>
 #include <limits>
+#include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "base/clock.h"
 
 namespace reprise::disk {
 
-Change::Change(const Folder& folder, Demand& demand, size_t budget, std::atomic<size_t>& evictions)
+Change::Change(const Folder& folder, Demand& demand, const Settings& settings,
+               std::atomic<size_t>& evictions)
     : folder_(folder),
       demand_(demand),
       evictions_(evictions),
       index_(Index::write(folder)),
-      budget_(budget) {
+      budget_(settings.budget) {
   constexpr size_t kMostLeftFree = size_t{2} << 30U;
   const std::filesystem::space_info disk = std::filesystem::space(folder.path());
   const size_t room = index_.footprint() + disk.available;
+  if (settings.budget_grows) budget_ = std::max(budget_, default_budget_of(room));
   const size_t left_free = std::min<size_t>(disk.capacity / 20, kMostLeftFree);
   budget_ = std::min(budget_, room - std::min(room, left_free));
   demand_.catch_up(index_.clock());
@@ -58,6 +62,41 @@ void Change::remove(const Entry& entry) {
   folder_.remove(entry.id);
   index_.remove(entry);
   next_.reset();
+}
+
+void Change::erase(Owner owner) {
+  std::vector<Entry> owned = index_.owned_by(owner);
+  std::unordered_map<Key, Entry*> pages;
+  std::unordered_map<Key, size_t> unsettled_children;
+  for (Entry& entry : owned) {
+    if (entry.checkpoint) continue;
+    pages[entry.key] = &entry;
+    ++unsettled_children[entry.parent];
+  }
+  // From the leaves up, so that a page's heir is never the deleted owner.
+  std::vector<Entry*> ready;
+  for (const auto& [key, page] : pages) {
+    if (!unsettled_children.contains(key)) ready.push_back(page);
+  }
+  const auto settle = [&](Entry& entry, std::optional<Owner> heir) {
+    if (heir) return index_.set_owner(entry, *heir);
+    remove(entry);
+  };
+  while (!ready.empty()) {
+    Entry& page = *ready.back();
+    ready.pop_back();
+    settle(page, index_.heir_after(page.key));
+    if (--unsettled_children[page.parent] == 0 && pages.contains(page.parent))
+      ready.push_back(pages[page.parent]);
+  }
+  for (Entry& checkpoint : owned) {
+    if (!checkpoint.checkpoint) continue;
+    const std::optional<Entry> last =
+        checkpoint.tokens.empty() ? index_.find(checkpoint.parent)
+                                  : index_.closest_page(checkpoint.parent, checkpoint.tokens);
+    const bool is_reached = last && starts_with(last->tokens, checkpoint.tokens);
+    settle(checkpoint, is_reached ? std::optional(last->owner) : std::nullopt);
+  }
 }
 
 bool Change::inherit(Entry& leaf) {

@@ -17,8 +17,9 @@ namespace reprise::disk {
 /// caller holds the folder's lock.
 class Change {
  public:
-  /// `budget` is lowered where it would leave the disk no room.
-  Change(const Folder& folder, Demand& demand, size_t budget, std::atomic<size_t>& evictions);
+  /// The budget is lowered where it would leave the disk no room.
+  Change(const Folder& folder, Demand& demand, const Settings& settings,
+         std::atomic<size_t>& evictions);
 
   Index& index() { return index_; }
   void commit() { index_.commit(demand_.now()); }
@@ -30,6 +31,8 @@ class Change {
   bool evict();
   bool make_room(size_t bytes);
   void remove(const Entry& entry);
+  /// Removes what a deleted owner has, but hands on the entries that another's page needs.
+  void erase(Owner owner);
 
  private:
   bool inherit(Entry& leaf);

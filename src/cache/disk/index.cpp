@@ -37,6 +37,13 @@ INSERT INTO totals VALUES (0, 0, 0);
 COMMIT;
 )";
 
+// Pages from before there were owners are of other arithmetic, so they are never listed.
+constexpr const char* kAddOwners = R"(
+ALTER TABLE entries ADD COLUMN owner INTEGER DEFAULT 0;
+CREATE INDEX deletable ON entries (owner) WHERE owner > 1;
+PRAGMA user_version = 1;
+)";
+
 Tokens tokens_in(std::string_view bytes) {
   Tokens tokens(bytes.size() / sizeof(Token));
   if (!tokens.empty()) std::memcpy(tokens.data(), bytes.data(), tokens.size() * sizeof(Token));
@@ -51,9 +58,17 @@ Mark mark_in(const Database::Rows& row, int first) {
 
 std::optional<Entry> next_entry(Database::Rows& rows) {
   if (!rows.next()) return std::nullopt;
-  return Entry{rows.integer(0), rows.integer(1),      rows.integer(2),
-               rows.integer(3), rows.integer(4) != 0, tokens_in(rows.bytes(5)),
-               rows.count(6),   rows.real(7),         mark_in(rows, 8)};
+  return Entry{rows.integer(0),      rows.integer(1),
+               rows.integer(2),      rows.integer(3),
+               rows.integer(4) != 0, tokens_in(rows.bytes(5)),
+               rows.count(6),        rows.real(7),
+               mark_in(rows, 8),     static_cast<Owner>(rows.integer(14))};
+}
+
+std::vector<Entry> all_entries(Database::Rows rows) {
+  std::vector<Entry> entries;
+  while (std::optional<Entry> entry = next_entry(rows)) entries.push_back(std::move(*entry));
+  return entries;
 }
 
 std::optional<Entry> first_entry(Database::Rows rows) {
@@ -87,7 +102,8 @@ Index Index::write(const Folder& folder) {
   const auto open = [&] {
     Database database(folder.index_path(), kWriterPatienceMs);
     // What a power cut damages is only a miss. Without spilling, readers wait for commits alone.
-    database.script("PRAGMA synchronous = OFF; PRAGMA cache_spill = OFF");
+    database.script(
+        "PRAGMA synchronous = OFF; PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON");
     return database;
   };
   std::optional<Database> database;
@@ -102,6 +118,7 @@ Index Index::write(const Folder& folder) {
     database->script(kSchema);
   }
   database->script("BEGIN IMMEDIATE");
+  if (database->run("PRAGMA user_version") == 0) database->script(kAddOwners);
   return Index(std::move(*database));
 }
 
@@ -146,11 +163,20 @@ std::optional<Entry> Index::at_or_before(Key parent, bool checkpoint, TokenSpan 
 }
 
 std::vector<Entry> Index::checkpoints_after(Key parent) {
-  Database::Rows rows =
-      database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = 1", parent);
-  std::vector<Entry> entries;
-  while (std::optional<Entry> entry = next_entry(rows)) entries.push_back(std::move(*entry));
-  return entries;
+  return all_entries(
+      database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = 1", parent));
+}
+
+std::vector<Entry> Index::owned_by(Owner owner) {
+  return all_entries(database_.query("SELECT * FROM entries WHERE owner = ? AND owner > 1",
+                                     static_cast<int64_t>(owner)));
+}
+
+std::optional<Owner> Index::heir_after(Key parent) {
+  Database::Rows row = database_.query(
+      "SELECT owner FROM entries WHERE parent = ? AND checkpoint = 0 ORDER BY owner LIMIT 1",
+      parent);
+  return row.next() ? std::optional(static_cast<Owner>(row.integer(0))) : std::nullopt;
 }
 
 bool Index::has_pages_after(Key parent, int64_t except_id) {
@@ -171,11 +197,12 @@ PageList Index::list(const Settings& settings, std::string_view suffix, size_t m
   }
   for (size_t parent = 0; parent < keys.size() && !list.is_cut; ++parent) {
     Database::Rows rows = database_.query(
-        "SELECT key, tokens FROM entries WHERE parent = ? AND checkpoint = 0", keys[parent]);
+        "SELECT key, tokens, owner FROM entries WHERE parent = ? AND checkpoint = 0", keys[parent]);
     while (rows.next()) {
       list.is_cut = keys.size() >= most;
       if (list.is_cut) break;
-      list.items.push_back({parent, tokens_in(rows.bytes(1))});
+      list.items.push_back(
+          {parent, tokens_in(rows.bytes(1)), "", static_cast<Owner>(rows.integer(2))});
       keys.push_back(rows.integer(0));
     }
   }
@@ -215,10 +242,10 @@ void Index::check() {
 void Index::add(Entry& entry) {
   const Mark& mark = entry.mark;
   entry.id = database_.run(
-      "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0) RETURNING id",
+      "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) RETURNING id",
       entry.key, entry.parent, entry.root, entry.checkpoint, std::as_bytes(TokenSpan(entry.tokens)),
       entry.footprint, entry.cost, mark.last_used, mark.uses, mark.kind, mark.turn,
-      !has_pages_after(entry.key));
+      !has_pages_after(entry.key), static_cast<int64_t>(entry.owner));
   if (!entry.checkpoint)
     database_.run("UPDATE entries SET leaf = 0, pinned = 0 WHERE key = ?", entry.parent);
   ++entries_;
@@ -245,6 +272,12 @@ void Index::set_mark(const Entry& entry) {
   const Mark& mark = entry.mark;
   database_.run("UPDATE entries SET last_used = ?, uses = ?, kind = ?, turn = ? WHERE id = ?",
                 mark.last_used, mark.uses, mark.kind, mark.turn, entry.id);
+}
+
+void Index::set_owner(Entry& entry, Owner owner) {
+  if (std::exchange(entry.owner, owner) != owner)
+    database_.run("UPDATE entries SET owner = ? WHERE id = ?", static_cast<int64_t>(owner),
+                  entry.id);
 }
 
 void Index::label(Key root, const Settings& settings, const std::string& space, int64_t unix_now) {

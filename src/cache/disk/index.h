@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "base/owner.h"
 #include "base/sqlite.h"
 #include "cache/demand.h"
 #include "cache/disk/folder.h"
@@ -40,6 +41,7 @@ struct Entry {
   /// Of computing it again, for each byte that it takes.
   double cost = 0;
   Mark mark;
+  Owner owner = Owner::kListed;
 };
 
 /// What one model has stored in one namespace.
@@ -73,6 +75,10 @@ class Index {
   std::optional<Entry> longest_prefix(Key parent, bool checkpoint, TokenSpan tokens);
   std::vector<Entry> checkpoints_after(Key parent);
   bool has_pages_after(Key parent, int64_t except_id = 0);
+  /// All that a deletable owner has.
+  std::vector<Entry> owned_by(Owner owner);
+  /// Of the owners of the pages after `parent`, the one with the strongest claim.
+  std::optional<Owner> heir_after(Key parent);
   std::vector<Listing> list();
   /// As `PrefixCache::list`.
   PageList list(const Settings& settings, std::string_view suffix, size_t most);
@@ -88,6 +94,7 @@ class Index {
   /// What follows it stays, and is found again once it is added again.
   void remove(const Entry& entry);
   void set_mark(const Entry& entry);
+  void set_owner(Entry& entry, Owner owner);
   void label(Key root, const Settings& settings, const std::string& space, int64_t unix_now);
   /// Whether there are pages under the model's name, and none that it could use.
   bool has_only_others(const Settings& settings);

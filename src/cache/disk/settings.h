@@ -18,9 +18,14 @@ struct Settings {
   /// For people who list the folder.
   std::string model;
   std::string engine;
+  /// The budget is the default, and rises with the room on the disk.
+  bool budget_grows = false;
 };
 
-/// A quarter of the disk's free space and of what the tier has there, and at most 20 GiB.
+/// A quarter of `room`, which is the disk's free space and what the tier has there, and at most
+/// 20 GiB.
+size_t default_budget_of(size_t room);
+/// That of the disk as it is now.
 size_t default_budget(const std::filesystem::path& cache_folder);
 
 }  // namespace reprise::disk

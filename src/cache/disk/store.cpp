@@ -28,6 +28,7 @@ class Placement {
         index_(change.index()),
         demand_(demand),
         geometry_(settings.geometry),
+        deposit_(deposit),
         tokens_(deposit.tokens),
         names_(name_chain(root_name(settings.arithmetic, deposit.space), tokens_,
                           geometry_.page.tokens)) {}
@@ -41,7 +42,9 @@ class Placement {
     const size_t whole = (item.position - (checkpoint ? 0 : 1)) / page_tokens;
     const TokenSpan own = tokens_.first(item.position).subspan(whole * page_tokens);
     const Name name = (checkpoint ? checkpoint_name : page_name)(names_[whole], own);
-    if (const std::optional<Entry> known = index_.find(key_of(name))) {
+    if (std::optional<Entry> known = index_.find(key_of(name))) {
+      const bool ends_on = deposit_.ends_near(item.position, page_tokens);
+      index_.set_owner(*known, claim(known->owner, deposit_.owner, ends_on));
       keep(*known);
       if (item.fresh) writes.push_back({*known, name, std::move(item.bytes), false});
       return true;
@@ -58,7 +61,8 @@ class Placement {
                 .tokens = {own.begin(), own.end()},
                 .footprint = Folder::footprint(item.bytes->bytes()),
                 .cost = cost_of(item, own.size()),
-                .mark = {.last_used = demand_.now()}};
+                .mark = {.last_used = demand_.now()},
+                .owner = deposit_.owner};
     if (!checkpoint) {
       const std::optional<Entry> longer = index_.closest_page(entry.parent, own);
       if (longer && starts_with(longer->tokens, own)) {
@@ -118,6 +122,7 @@ class Placement {
   Index& index_;
   Demand& demand_;
   const Geometry& geometry_;
+  const Deposit& deposit_;
   TokenSpan tokens_;
   std::vector<Name> names_;
   std::vector<Entry> pages_;
@@ -137,7 +142,7 @@ Store::Result Store::store(Deposit& deposit) {
   Result result = Result::kStored;
   std::vector<Write> writes;
   {
-    Change change(folder_, demand_, settings_.budget, evictions_);
+    Change change(folder_, demand_, settings_, evictions_);
     Placement placement(change, demand_, settings_, deposit);
     for (Deposit::Item& item : deposit.items) {
       if (!placement.place(std::move(item))) result = Result::kNoRoom;
@@ -150,7 +155,7 @@ Store::Result Store::store(Deposit& deposit) {
 
   size_t written = 0;
   const auto withdraw_the_rest = [&] {
-    Change change(folder_, demand_, settings_.budget, evictions_);
+    Change change(folder_, demand_, settings_, evictions_);
     for (const Write& write : std::views::reverse(std::span(writes).subspan(written))) {
       if (write.is_new) change.remove(write.entry);
     }
@@ -175,7 +180,7 @@ Store::Result Store::store(Deposit& deposit) {
 
 void Store::pin(const Pin& pin) {
   const FolderLock lock = folder_.lock();
-  Change change(folder_, demand_, settings_.budget, evictions_);
+  Change change(folder_, demand_, settings_, evictions_);
   if (pin.until == 0) {
     change.index().unpin(pin.id);
   } else {
@@ -193,9 +198,17 @@ void Store::pin(const Pin& pin) {
   change.commit();
 }
 
+void Store::erase(std::span<const Owner> owners) {
+  if (!folder_.has_entries()) return;
+  const FolderLock lock = folder_.lock();
+  Change change(folder_, demand_, settings_, evictions_);
+  for (const Owner owner : owners) change.erase(owner);
+  change.commit();
+}
+
 size_t Store::mend(std::span<const Address> suspects) {
   const FolderLock lock = folder_.lock();
-  Change change(folder_, demand_, settings_.budget, evictions_);
+  Change change(folder_, demand_, settings_, evictions_);
   size_t damaged = 0;
   for (const Address& suspect : suspects) {
     const std::optional<Entry> entry = change.index().find(key_of(suspect.name));
@@ -219,7 +232,7 @@ void Store::review() {
   // In small transactions, since each is held in memory and stops readers while it commits.
   for (bool more = true; more;) {
     constexpr size_t kAtOnce = 1024;
-    Change change(folder_, demand_, settings_.budget, evictions_);
+    Change change(folder_, demand_, settings_, evictions_);
     for (size_t count = 0; more && count < kAtOnce; ++count)
       more = !change.fits(0) && change.evict();
     change.commit();

@@ -27,6 +27,9 @@ class Store {
   Result store(Deposit& deposit);
 
   void pin(const Pin& pin);
+  /// As `Tier::erase`, for all models.
+  void erase(std::span<const Owner> owners);
+
   /// Removes those that fail a second reading, and returns how many did.
   size_t mend(std::span<const Address> suspects);
   /// Checks the whole index, and brings the folder within the budget.

@@ -61,6 +61,17 @@ void Tier::pin(Pin pin) {
   change([this, own = std::move(pin)] { store_.pin(own); });
 }
 
+std::future<bool> Tier::erase(std::vector<Owner> owners) {
+  const auto is_done = std::make_shared<bool>(false);
+  const auto answer = std::make_shared<std::promise<bool>>();
+  change([this, is_done, own = std::move(owners)] {
+    store_.erase(own);
+    *is_done = true;
+  });
+  writer_.post([is_done, answer] { answer->set_value(*is_done); });
+  return answer->get_future();
+}
+
 std::future<Found> Tier::look_up(Query query) {
   auto answer = std::make_shared<std::promise<Found>>();
   std::future<Found> future = answer->get_future();

@@ -31,6 +31,7 @@ class Tier final : public reprise::Tier {
 
   void pin(Pin pin);
   void deposit(Deposit deposit) override;
+  std::future<bool> erase(std::vector<Owner> owners) override;
   void flush() override { writer_.wait_until_idle(); }
   std::future<Found> look_up(Query query) override;
   std::future<std::vector<bool>> read(std::vector<Read> reads) override;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <iterator>
+#include <set>
 #include <utility>
 
 namespace reprise::remote {
@@ -17,11 +19,23 @@ std::string_view text_of(Bytes bytes) {
 }
 
 std::string key_for(const char* kind, const Name& name) {
-  return fmt::format("reprise:1:{}:{}", kind, text_of(name));
+  return fmt::format("reprise:2:{}:{}", kind, text_of(name));
 }
 
 std::string entry_key(const Name& name) {
   return key_for("entry", name);
+}
+
+std::string owner_text(Owner owner) {
+  return std::to_string(static_cast<int64_t>(owner));
+}
+
+Owner owner_in(const Valkey::Reply& reply) {
+  return static_cast<Owner>(std::strtoll(reply.text.c_str(), nullptr, 10));
+}
+
+std::string owned_key(Owner owner) {
+  return "reprise:2:owned:" + owner_text(owner);
 }
 
 std::string member_for(TokenSpan tokens) {
@@ -33,6 +47,23 @@ Tokens tokens_in(const std::string& member) {
   std::ranges::copy(bytes_of(member).first(tokens.size() * sizeof(Token)),
                     std::as_writable_bytes(std::span(tokens)).begin());
   return tokens;
+}
+
+// An entry's place, as the set of its owner has it. Those of a set sort by their positions, with
+// the checkpoints first.
+std::string place_text(const Store::Entry& entry) {
+  return fmt::format("{}{:010}{}{}", entry.is_checkpoint ? 'C' : 'P', entry.position,
+                     text_of(entry.parent), member_for(entry.tokens));
+}
+
+Store::Entry entry_at(const std::string& place) {
+  constexpr size_t kParentAt = 11;
+  Store::Entry entry{.tokens = tokens_in(place.substr(kParentAt + sizeof(Name))),
+                     .is_checkpoint = place.front() == 'C',
+                     .position = std::stoul(place.substr(1, kParentAt - 1))};
+  std::ranges::copy(bytes_of(place).subspan(kParentAt, sizeof(Name)), entry.parent.begin());
+  entry.name = (entry.is_checkpoint ? checkpoint_name : page_name)(entry.parent, entry.tokens);
+  return entry;
 }
 
 // The neighbour of `tokens` in the order of bytes, which is the one that shares most on that side.
@@ -129,9 +160,10 @@ void Store::find_checkpoint(const Query& query, std::span<const Name> names, Fou
 }
 
 bool Store::read(const Address& address, Loan& target) const {
-  const auto replies = valkey_.run({{"GET", entry_key(address.name)}});
-  if (!replies || replies->front().text.empty()) return false;
-  const Bytes value = bytes_of(replies->front().text);
+  auto replies = valkey_.run({Valkey::get_value(entry_key(address.name))});
+  if (!replies || replies->front().items.empty()) return false;
+  const std::string text = replies->front().take_value();
+  const Bytes value = bytes_of(text);
   const EntryHeader header{.payload = address.bytes, .name = address.name};
   const size_t checked = sizeof header + address.bytes;
   if (value.size() == checked + sizeof(uint64_t) &&
@@ -151,11 +183,11 @@ std::string Store::lifetime(size_t position) const {
   return std::to_string(kDay - std::min(position / geometry_.page.tokens, kDay / 2));
 }
 
-std::vector<Store::Lack> Store::renew(const Deposit& deposit) const {
+std::vector<Store::Entry> Store::renew(const Deposit& deposit) const {
   const size_t page_tokens = geometry_.page.tokens;
   const std::vector<Name> names =
       name_chain(root_name(arithmetic_, deposit.space), deposit.tokens, page_tokens);
-  std::vector<Lack> entries;
+  std::vector<Entry> entries;
   Commands asks;
   for (const Deposit::Item& item : deposit.items) {
     const bool is_checkpoint = item.demand > 0;
@@ -168,17 +200,87 @@ std::vector<Store::Lack> Store::renew(const Deposit& deposit) const {
     asks.push_back({"EXPIRE", entry_key(name), lifetime(item.position)});
     asks.push_back(
         {"EXPIRE", key_for(is_checkpoint ? "tails" : "pages", names[whole]), lifetime(0)});
+    asks.push_back({"GETEX", key_for("owner", name), "EX", lifetime(0)});
   }
   const auto there = valkey_.run(asks);
-  std::vector<Lack> lacking;
+  std::vector<Entry> lacking;
+  std::set<Owner> owners;
+  Commands claims;
   for (size_t i = 0; there && i < entries.size(); ++i) {
-    if ((*there)[2 * i].number == 0 || (*there)[(2 * i) + 1].number == 0)
+    const std::span<const Valkey::Reply> replies = std::span(*there).subspan(3 * i, 3);
+    if (replies[0].number == 0 || replies[1].number == 0) {
       lacking.push_back(std::move(entries[i]));
+      continue;
+    }
+    const Owner owner = owner_in(replies[2]);
+    const bool ends_on = deposit.ends_near(entries[i].position, page_tokens);
+    if (!is_deletable(owner)) continue;
+    if (const Owner next = claim(owner, deposit.owner, ends_on); next != owner) {
+      set_owner(entries[i], next, claims);
+    } else if (owners.insert(owner).second) {
+      claims.push_back({"EXPIRE", owned_key(owner), lifetime(0)});
+    }
   }
+  if (!claims.empty()) valkey_.run(claims);
   return lacking;
 }
 
-bool Store::write(const Lack& entry) const {
+// Only a deletable owner is written down. An earlier one's set may still name the entry.
+void Store::set_owner(const Entry& entry, Owner owner, Commands& commands) const {
+  if (!is_deletable(owner)) return commands.push_back({"DEL", key_for("owner", entry.name)});
+  commands.push_back({"SET", key_for("owner", entry.name), owner_text(owner), "EX", lifetime(0)});
+  commands.push_back({"SADD", owned_key(owner), place_text(entry)});
+  commands.push_back({"EXPIRE", owned_key(owner), lifetime(0)});
+}
+
+bool Store::erase(Owner owner) const {
+  auto members = valkey_.run({{"SMEMBERS", owned_key(owner)}});
+  if (!members) return false;
+  // From the leaves up, so that an entry's heir is never the deleted owner.
+  std::vector<std::string>& places = members->front().items;
+  std::ranges::sort(places, std::greater());
+  for (const std::string& place : places) {
+    const Entry entry = entry_at(place);
+    const auto current = valkey_.run({{"GET", key_for("owner", entry.name)}});
+    if (!current) return false;
+    if (owner_in(current->front()) != owner) continue;
+    Commands commands;
+    if (const std::optional<Owner> heir = heir_of(entry, owner)) {
+      set_owner(entry, *heir, commands);
+    } else {
+      commands.push_back({"DEL", entry_key(entry.name), key_for("owner", entry.name)});
+      if (!entry.is_checkpoint)
+        commands.push_back({"ZREM", key_for("pages", entry.parent), member_for(entry.tokens)});
+    }
+    if (!valkey_.run(commands)) return false;
+  }
+  return places.empty() || valkey_.run({{"DEL", owned_key(owner)}});
+}
+
+// The owner of some page that still needs the entry.
+std::optional<Owner> Store::heir_of(const Entry& entry, Owner deleted) const {
+  std::vector<Name> needing;
+  if (!entry.is_checkpoint) {
+    constexpr const char* kLastCandidate = "15";
+    const auto children =
+        valkey_.run({{"ZRANGE", key_for("pages", entry.name), "0", kLastCandidate}});
+    for (size_t i = 0; children && i < children->front().items.size(); ++i)
+      needing.push_back(page_name(entry.name, tokens_in(children->front().items[i])));
+  } else if (entry.tokens.empty()) {
+    needing.push_back(entry.parent);
+  } else if (const std::optional<Tokens> page = closest_page(entry.parent, entry.tokens);
+             page && starts_with(*page, entry.tokens)) {
+    needing.push_back(page_name(entry.parent, *page));
+  }
+  for (const Name& name : needing) {
+    const auto page = valkey_.run({{"EXISTS", entry_key(name)}, {"GET", key_for("owner", name)}});
+    if (page && page->front().number == 1 && owner_in(page->back()) != deleted)
+      return owner_in(page->back());
+  }
+  return std::nullopt;
+}
+
+bool Store::write(const Entry& entry, Owner owner) const {
   const EntryHeader header{.payload = entry.bytes->bytes(), .name = entry.name};
   const size_t checked = sizeof header + header.payload;
   std::string value(checked + sizeof(uint64_t), '\0');
@@ -189,13 +291,16 @@ bool Store::write(const Lack& entry) const {
   std::memcpy(&bytes[checked], &sum, sizeof sum);
 
   const std::string list = key_for(entry.is_checkpoint ? "tails" : "pages", entry.parent);
-  Commands commands{{"SET", entry_key(entry.name), "", "EX", lifetime(entry.position)},
-                    entry.is_checkpoint
-                        ? Valkey::Command{"SADD", list, std::to_string(entry.tokens.size())}
-                        : Valkey::Command{"ZADD", list, "0", member_for(entry.tokens)},
-                    {"EXPIRE", list, lifetime(0)},
-                    {entry.is_checkpoint ? "SCARD" : "ZCARD", list}};
-  commands.front()[2] = std::move(value);
+  // The owner comes first, so that no entry is ever without one.
+  Commands commands;
+  set_owner(entry, owner, commands);
+  std::ranges::move(Valkey::set_value(entry_key(entry.name), value, lifetime(entry.position)),
+                    std::back_inserter(commands));
+  commands.push_back(entry.is_checkpoint
+                         ? Valkey::Command{"SADD", list, std::to_string(entry.tokens.size())}
+                         : Valkey::Command{"ZADD", list, "0", member_for(entry.tokens)});
+  commands.push_back({"EXPIRE", list, lifetime(0)});
+  commands.push_back({entry.is_checkpoint ? "SCARD" : "ZCARD", list});
   const auto replies = valkey_.run(commands);
   if (replies && !entry.is_checkpoint && replies->back().number > 1) tidy_siblings(entry);
   return replies.has_value();
@@ -203,7 +308,7 @@ bool Store::write(const Lack& entry) const {
 
 // Removes the shorter page that this one has grown from. It also looks at two others, so that the
 // list of a parent in steady use does not fill with what was evicted.
-void Store::tidy_siblings(const Lack& page) const {
+void Store::tidy_siblings(const Entry& page) const {
   const std::string list = key_for("pages", page.parent);
   const auto near =
       valkey_.run({neighbour(page.parent, page.tokens, true), {"ZRANDMEMBER", list, "2"}});

@@ -20,8 +20,8 @@ class Store {
   /// Whether it was there and whole. One that is damaged is removed.
   bool read(const Address& address, Loan& target) const;
 
-  /// An entry that Valkey lacks.
-  struct Lack {
+  /// A page or a checkpoint.
+  struct Entry {
     Name parent;
     Name name;
     Tokens tokens;
@@ -29,14 +29,19 @@ class Store {
     size_t position;
     std::shared_ptr<Loan> bytes;
   };
-  /// Renews those of a deposit's entries that it has, and returns the others.
-  std::vector<Lack> renew(const Deposit& deposit) const;
-  bool write(const Lack& entry) const;
+  /// Renews and claims those of a deposit's entries that it has, and returns the others.
+  std::vector<Entry> renew(const Deposit& deposit) const;
+  bool write(const Entry& entry, Owner owner) const;
+
+  /// As `Tier::erase`, for all models.
+  bool erase(Owner owner) const;
 
  private:
   std::optional<Tokens> closest_page(const Name& parent, TokenSpan tokens) const;
   void find_checkpoint(const Query& query, std::span<const Name> names, Found& found) const;
-  void tidy_siblings(const Lack& page) const;
+  void set_owner(const Entry& entry, Owner owner, std::vector<Valkey::Command>& commands) const;
+  std::optional<Owner> heir_of(const Entry& entry, Owner deleted) const;
+  void tidy_siblings(const Entry& page) const;
   std::string lifetime(size_t position) const;
 
   Valkey& valkey_;

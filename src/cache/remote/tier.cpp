@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace reprise::remote {
@@ -22,12 +23,21 @@ void Tier::deposit(Deposit deposit) {
     const Clock::time_point asked = Clock::now();
     if (asked > stale || !valkey_.run({{"PING"}})) return;
     note(round_trips_, 1, asked);
-    for (const Store::Lack& entry : store_.renew(own)) {
+    for (const Store::Entry& entry : store_.renew(own)) {
       const Clock::time_point start = Clock::now();
-      if (!store_.write(entry)) return;
+      if (!store_.write(entry, own.owner)) return;
       note(transfers_, entry.bytes->bytes(), start);
     }
   });
+}
+
+std::future<bool> Tier::erase(std::vector<Owner> owners) {
+  const auto answer = std::make_shared<std::promise<bool>>();
+  writer_.post([this, answer, own = std::move(owners)] {
+    answer->set_value(
+        std::ranges::all_of(own, [this](Owner owner) { return store_.erase(owner); }));
+  });
+  return answer->get_future();
 }
 
 bool Tier::is_worth_asking(double computing_ms) const {

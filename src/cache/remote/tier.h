@@ -21,6 +21,7 @@ class Tier final : public reprise::Tier {
 
   const char* name() const override { return "remote"; }
   void deposit(Deposit deposit) override;
+  std::future<bool> erase(std::vector<Owner> owners) override;
   void flush() override { writer_.wait_until_idle(); }
   bool is_worth_asking(double computing_ms) const override;
   std::future<Found> look_up(Query query) override;

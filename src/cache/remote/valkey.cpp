@@ -3,6 +3,7 @@
 #include <hiredis/hiredis.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <span>
 #include <utility>
@@ -20,10 +21,13 @@ class Refused : public Error {
   using Error::Error;
 };
 
-size_t size_of(const Valkey::Command& command) {
-  size_t bytes = 0;
-  for (const std::string& word : command) bytes += sizeof(std::string) + word.size();
-  return bytes;
+void flatten(const redisReply& array, std::vector<std::string>& items, std::string& refusal) {
+  for (const redisReply* item : std::span(array.element, array.elements)) {
+    const std::string_view text(item->str, item->len);
+    if (item->type == REDIS_REPLY_ERROR) refusal = text;
+    if (item->type != REDIS_REPLY_ARRAY) items.emplace_back(text);
+    flatten(*item, items, refusal);
+  }
 }
 
 std::vector<Valkey::Reply> converse(redisContext& context,
@@ -46,9 +50,10 @@ std::vector<Valkey::Reply> converse(redisContext& context,
     const std::unique_ptr<redisReply, void (*)(void*)> raw(static_cast<redisReply*>(untyped),
                                                            freeReplyObject);
     reply.number = raw->integer;
-    (raw->type == REDIS_REPLY_ERROR ? refusal : reply.text) = std::string_view(raw->str, raw->len);
-    for (const redisReply* item : std::span(raw->element, raw->elements))
-      reply.items.emplace_back(std::string_view(item->str, item->len));
+    reply.text = std::string_view(raw->str, raw->len);
+    // The first refusal in a transaction is the cause of those after it.
+    if (raw->type == REDIS_REPLY_ERROR && refusal.empty()) refusal = reply.text;
+    flatten(*raw, reply.items, refusal);
   }
   if (!refusal.empty()) throw Refused("{}", refusal);
   return replies;
@@ -56,6 +61,15 @@ std::vector<Valkey::Reply> converse(redisContext& context,
 
 Valkey::Reply ask_one(redisContext& context, const Valkey::Command& command) {
   return converse(context, {&command, 1}).front();
+}
+
+void advise_on_eviction(redisContext& context) try {
+  if (ask_one(context, {"INFO", "memory"}).text.find("maxmemory_policy:volatile-ttl") ==
+      std::string::npos)
+    spdlog::warn(
+        "remote: give Valkey a maxmemory and the maxmemory-policy volatile-ttl, so that it evicts "
+        "pages before handles");
+} catch (const Refused&) {  // NOLINT(bugprone-empty-catch): an ACL may count INFO as dangerous.
 }
 
 Url checked_url(const std::string& text) {
@@ -78,15 +92,33 @@ void Valkey::Close::operator()(redisContext* context) const {
   redisFree(context);
 }
 
+std::string Valkey::Reply::take_value() {
+  if (items.size() == 1) return std::move(items.front());
+  std::string value;
+  value.reserve(items.empty() ? 0 : items.size() * items.front().size());
+  for (const std::string& part : std::exchange(items, {})) value += part;
+  return value;
+}
+
+std::vector<Valkey::Command> Valkey::set_value(const std::string& key, std::string_view value,
+                                               const std::string& seconds) {
+  // Under the least limit that can be set, and with its header still in that size of allocation.
+  constexpr size_t kPartBytes = (size_t{1} << 20U) - 256;
+  std::vector<Command> commands{{"MULTI"}, {"DEL", key}};
+  for (size_t at = 0; at < value.size(); at += kPartBytes)
+    commands.emplace_back(Command{"RPUSH", key}).emplace_back(value.substr(at, kPartBytes));
+  commands.push_back({"EXPIRE", key, seconds});
+  commands.push_back({"EXEC"});
+  return commands;
+}
+
 Valkey::Valkey(const std::string& url) : url_(checked_url(url)) {
   try {
-    const std::string info = ask_one(*connect(), {"INFO"}).text;
-    if (info.find("cluster_enabled:1") != std::string::npos)
+    const Connection connection = connect();
+    const std::vector<std::string> hello = ask_one(*connection, {"HELLO", "2"}).items;
+    if (std::ranges::count(hello, "cluster") > 0)
       throw Refused("it is in cluster mode, which is not supported");
-    if (info.find("maxmemory_policy:volatile-ttl") == std::string::npos)
-      spdlog::warn(
-          "remote: give Valkey a maxmemory and the maxmemory-policy volatile-ttl, so that it "
-          "evicts pages before handles");
+    advise_on_eviction(*connection);
   } catch (const Refused& refusal) {
     throw Error("--cache-remote {} cannot be used: {}", address(), refusal.what());
   } catch (const Error& error) {
@@ -147,23 +179,6 @@ std::optional<std::vector<Valkey::Reply>> Valkey::run(const std::vector<Command>
   return replies;
 }
 
-void Valkey::run_in_time(std::vector<Command> commands) {
-  constexpr size_t kMostWaitingBytes = size_t{64} << 20U;
-  if (run(commands)) return;
-  std::unique_lock lock(mutex_);
-  if (is_up_) {
-    // It has refused them, or has come back just now.
-    lock.unlock();
-    run(commands);
-    return;
-  }
-  for (Command& command : commands) {
-    if (waiting_bytes_ + size_of(command) > kMostWaitingBytes) return;
-    waiting_bytes_ += size_of(command);
-    waiting_.push_back(std::move(command));
-  }
-}
-
 void Valkey::fail(const std::string& cause) {
   const std::scoped_lock lock(mutex_);
   idle_.clear();
@@ -192,20 +207,7 @@ void Valkey::watch() {
 }
 
 void Valkey::recover() try {
-  const Connection connection = connect();
-  std::unique_lock lock(mutex_);
-  while (!waiting_.empty()) {
-    const Command command = waiting_.front();
-    lock.unlock();
-    try {
-      ask_one(*connection, command);
-    } catch (const Refused& refusal) {
-      warn(refusal.what());
-    }
-    lock.lock();
-    waiting_bytes_ -= size_of(command);
-    waiting_.pop_front();
-  }
+  connect();
   is_up_ = true;
   spdlog::info("remote: {} is back", address());
 } catch (const Refused& refusal) {

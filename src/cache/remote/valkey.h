@@ -4,11 +4,11 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -24,12 +24,21 @@ namespace reprise::remote {
 class Valkey {
  public:
   using Command = std::vector<std::string>;
-  /// One of these, by its type. Nil is none of them.
+  /// One of these, by its type. Nil is none of them, and nested arrays are flattened.
   struct Reply {
+    /// The value that `get_value` asked for, or nothing.
+    std::string take_value();
+
     int64_t number = 0;
     std::string text;
     std::vector<std::string> items;
   };
+
+  /// A value of any size, as a list of parts: Valkey hangs up on a string that is longer than its
+  /// `proto-max-bulk-len`.
+  static std::vector<Command> set_value(const std::string& key, std::string_view value,
+                                        const std::string& seconds);
+  static Command get_value(const std::string& key) { return {"LRANGE", key, "0", "-1"}; }
 
   /// Throws Error if the URL is wrong, or the server refuses us. One that is away is no error.
   explicit Valkey(const std::string& url);
@@ -43,8 +52,6 @@ class Valkey {
 
   /// In one round trip. None if any of them failed, which is logged.
   std::optional<std::vector<Reply>> run(const std::vector<Command>& commands);
-  /// Now, or else first of all when the server is back. Up to 64 MiB wait.
-  void run_in_time(std::vector<Command> commands);
 
  private:
   struct Close {
@@ -63,8 +70,6 @@ class Valkey {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Connection> idle_;
-  std::deque<Command> waiting_;
-  size_t waiting_bytes_ = 0;
   std::optional<Clock::time_point> warned_;
   bool stopping_ = false;
   std::thread watcher_;

@@ -130,11 +130,11 @@ function causes(list) {
 
 function tree({ spans, truncated }) {
   if (spans.length === 0) return [note("Nothing is cached yet.", "li")];
-  const rows = spans.map(({ depth, tokens, tiers, text, bytes: size }) => {
+  const rows = spans.map(({ depth, tokens, tiers, text, bytes: size, text_withheld: isWithheld }) => {
     const style = { paddingLeft: `${14 * Math.min(Math.max(depth - 1, 0), 10)}px` };
     const where = tiers.map((tier) => (tier === "ram" ? "RAM" : tier)).join(" + ");
     return el("li", { style, ariaLevel: depth + 1 },
-      el("code", { title: text }, (depth > 0 ? "└ " : "") + text),
+      el("code", { title: text }, (depth > 0 ? "└ " : "") + (isWithheld ? "(not shown: sent with a salt or store: false)" : text)),
       note(`${counted(tokens, "token")} · ${bytes(size)} · ${where}`, "span"));
   });
   return truncated ? [...rows, note("There is more than is shown.", "li")] : rows;
@@ -228,6 +228,14 @@ function explanation({ miss, lost_cost: cost, cached_tokens: cached }) {
   ];
 }
 
+function withheld(record) {
+  if (!record.excerpts_withheld) return [];
+  return [
+    note("Excerpts are shown to the provider's key that sent the request, and by the link in the gateway's log."),
+    el("button", { onclick: () => askForKey("", "Enter the provider's key") }, "Enter a key"),
+  ];
+}
+
 function layout(record) {
   return Object.entries({ ...record.layout, ...record.reuse }).map(([key, value]) =>
     el("p", {}, note(`${key.replaceAll("_", " ")} `, "span"), el("code", {}, [value].flat().join(", "))));
@@ -245,6 +253,7 @@ function choose(record) {
     el("p", { className: "legend" },
       ...parts.map(([className, size]) => el("span", {}, el("i", { className }), `${count(size)} ${labels[className]}`))),
     ...explanation(record),
+    ...withheld(record),
     ...upstream(record),
     ...layout(record));
   byId("detail").hidden = false;
@@ -282,7 +291,8 @@ function showPage(page) {
   draw("requests", { records: page.data, chosen: state.chosen }, requests);
 }
 
-function askForKey(refusal) {
+function askForKey(refusal, heading = "This server needs an API key") {
+  byId("login").querySelector("h2").textContent = heading;
   const wasHidden = byId("login").hidden;
   byId("main").hidden = byId("leave").hidden = byId("detail").hidden = true;
   byId("login").hidden = false;
@@ -374,6 +384,12 @@ document.onkeydown = (event) => {
   if (event.key === "Escape" && state.chosen) closeDetail();
 };
 
+// A fragment is not sent to any server, and is taken out of the history at once.
+const linkedKey = new URLSearchParams(location.hash.slice(1)).get("key");
+if (linkedKey) {
+  sessionStorage.setItem("key", linkedKey.replace(/[^!-~]/g, "?"));
+  history.replaceState(null, "", location.pathname);
+}
 setTheme(localStorage.getItem("theme") ?? "auto");
 refresh();
 setInterval(() => {

@@ -41,7 +41,8 @@ insight::Record Auditor::audit(Answered answered) {
 
   // What a stored response holds is not in the request, so that one is only counted.
   const bool is_partial = !member(answered.body, "previous_response_id").is_null() ||
-                          !member(answered.body, "conversation").is_null();
+                          !member(answered.body, "conversation").is_null() ||
+                          continues_thread(answered.body);
   const std::string scope =
       is_partial ? "alone " + record.id : answered.account + " salt " + foreign.cache_salt;
   record.upstream = {{"provider", answered.provider}, {"expected_cached_tokens", nullptr}};

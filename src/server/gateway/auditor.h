@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <unordered_set>
 
 #include "insight/diagnosis.h"
 #include "insight/provider_cache.h"
@@ -45,6 +46,7 @@ class Auditor {
   /// Counts that were not reported are estimates. Throws RequestError if the body has no prompt.
   insight::Record audit(Answered answered);
 
+  void forget(const std::unordered_set<std::string>& ids) { diagnoser_.forget(ids); }
   const insight::Prices& prices() const { return prices_; }
 
  private:

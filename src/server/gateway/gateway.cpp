@@ -14,6 +14,7 @@
 #include "server/local_model.h"
 #include "server/request_body.h"
 #include "server/router_guard.h"
+#include "server/sender.h"
 
 namespace reprise {
 namespace {
@@ -33,8 +34,10 @@ std::string owner_of(const HttpRequest& http) {
 }
 
 Transit transit_of(Api api, const HttpRequest& http, std::string body) {
-  return {http.id,        api, http.path, http.tenant, account_of(http), client_name(http),
-          std::move(body)};
+  Transit transit{http.id,        api, http.path, http.tenant, account_of(http), client_name(http),
+                  std::move(body)};
+  transit.sender = sender_of(http);
+  return transit;
 }
 
 // We can read a copy of no other.
@@ -110,7 +113,8 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
       shares_keys_(options.upstream.provider == "reprise"),
       lays_out_(!composing.skills.empty() || composing.stabilize || composing.compact_at > 0),
       upstream_(std::move(options.upstream)),
-      composer_(cache_folder, std::move(composing)),
+      store_(cache_folder),
+      composer_(store_, std::move(composing)),
       recorder_(observing.record),
       journal_(cache_folder, observing.ledger_bytes),
       witness_(upstream_, journal_, recorder_, observing.prices) {
@@ -118,7 +122,8 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
     desk_.emplace(*answering, cache_folder, journal_, std::move(observing.prices));
     desk_->add_routes(server, owner_of);
   }
-  add_insight_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}});
+  add_insight_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}},
+                     operator_key_);
   server.route("GET", "/metrics", [this](const HttpRequest& http) {
     return HttpResponse::text(
         journal_.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant)),
@@ -171,8 +176,32 @@ HttpResponse Gateway::forward(HttpRequest& http) {
     }
   }
   Transit transit = transit_of(api.value_or(Api::kChat), http, std::move(text));
-  return Leg::relay(
-      std::make_shared<Leg>(upstream_, api ? &witness_ : nullptr, http, std::move(transit)));
+  const auto leg =
+      std::make_shared<Leg>(upstream_, api ? &witness_ : nullptr, http, std::move(transit));
+  if (http.method == "DELETE" && leg->is_ok()) forget_deleted(http);
+  return Leg::relay(leg);
+}
+
+// Our records and unseen rounds have text of a stored response too, and so have the responses of
+// its other rounds, which the client never knew of.
+void Gateway::forget_deleted(const HttpRequest& http) try {
+  const size_t slash = http.path.rfind('/');
+  const std::string route = http.path.substr(0, slash);
+  const std::string id = http.path.substr(slash + 1);
+  if (api_of(route) != Api::kResponses) return;
+  const std::vector<insight::Record> rounds = witness_.forget(http.tenant, id);
+  for (const insight::Record& round : rounds)
+    store_.release(store::Key::of(store::Kind::kResponse, http.tenant, round.id));
+  const std::string query = http.target.substr(std::min(http.target.find('?'), http.target.size()));
+  for (const insight::Record& round : rounds) {
+    if (round.response.empty() || round.response == id) continue;
+    HttpRequest other = http;
+    other.path = fmt::format("{}/{}", route, round.response);
+    other.target = fmt::format("{}/{}{}", route, percent_encode(round.response), query);
+    Leg(upstream_, nullptr, other, {}).all_bytes();
+  }
+} catch (const std::exception& error) {
+  spdlog::error("{} has left text of its response behind: {}", http.id, error.what());
 }
 
 // A body that we cannot read is the upstream's to judge, unless it has fields for us.
@@ -200,21 +229,24 @@ Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& te
   }
 }
 
-compose::Memory Gateway::memory_for(Api api, const HttpRequest& http) {
+compose::Memory Gateway::memory_for(Api api, const HttpRequest& http, Owner holder) {
   // Stored turns are in one API's form, and signed by one provider. With no keys of ours, the
   // provider's tell users apart.
   const std::string whose = http.tenant.empty()
                                 ? account_of(http)
                                 : percent_decode(header_value(http.headers, kSaltHeader));
   return composer_.memory(
-      http.tenant, cache_space(http.tenant, fmt::format("gateway {} {} {}", static_cast<int>(api),
-                                                        upstream_.url(), whose)));
+      http.tenant,
+      cache_space(http.tenant,
+                  fmt::format("gateway {} {} {}", static_cast<int>(api), upstream_.url(), whose)),
+      holder);
 }
 
 // Null if there is nothing to lay out. Otherwise it takes the body.
 std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body,
                                              bool was_laid_out) {
-  compose::Memory memory = memory_for(api, http);
+  const bool is_stored = api == Api::kResponses && member(body, "store") != false;
+  compose::Memory memory = memory_for(api, http, is_stored ? owner_for(http.id) : Owner::kListed);
   const bool is_resumed = api == Api::kResponses && Rounds::resume_stored(memory, body);
   const Request request = Rounds::read(api, body);
   compose::Settings settings = composer_.settings();
@@ -227,9 +259,11 @@ std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, J
 }
 
 Rounds::Sent Gateway::send(Api api, HttpRequest http, Rounds::Order order) {
+  const std::string first_id = http.id;
   if (!order.is_first) http.id = random_hex(http.id.size());
   if (order.is_summary) ask_for_whole_reply(http);
   Transit transit = transit_of(api, http, "");
+  if (!order.is_first && api == Api::kResponses) transit.first_round = first_id;
   bool hides_usage = false;
   if (optimizes_) {
     const std::string model = model_of(http.path, order.body);

@@ -28,6 +28,8 @@ class Gateway {
   ~Gateway() = default;
 
   const std::string& upstream_url() const { return upstream_.url(); }
+  /// It is shown the excerpts of all providers' keys, and lasts as long as this process.
+  const std::string& operator_key() const { return operator_key_; }
 
  private:
   // At most one of the two is set.
@@ -38,16 +40,19 @@ class Gateway {
 
   HttpResponse answer(HttpRequest& http);
   HttpResponse forward(HttpRequest& http);
+  void forget_deleted(const HttpRequest& http);
   Reading read(Api api, HttpRequest& http, const std::string& text, bool was_laid_out);
-  compose::Memory memory_for(Api api, const HttpRequest& http);
+  compose::Memory memory_for(Api api, const HttpRequest& http, Owner holder = Owner::kListed);
   std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body,
                                       bool was_laid_out);
   Rounds::Sent send(Api api, HttpRequest http, Rounds::Order order);
 
+  std::string operator_key_ = random_hex(32);
   bool optimizes_;
   bool shares_keys_;
   bool lays_out_;
   Upstream upstream_;
+  store::Store store_;
   Composer composer_;
   Optimizer optimizer_;
   RequestRecorder recorder_;

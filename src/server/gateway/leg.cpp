@@ -57,7 +57,7 @@ std::optional<Event> Leg::next_event() {
     }
     if (!event || is_complete_) return event;
     inspect(event->data);
-    gather_usage(event->data, transit_.counts);
+    transit_.gather(event->data);
     if (!transit_.ttft_ms && event->has_output()) transit_.ttft_ms = milliseconds_since(started_);
     has_finish_ |= event->ends_choice();
     if (event->is_error() || member(event->data, "type") == "response.failed")

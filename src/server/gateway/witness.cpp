@@ -22,11 +22,10 @@ Json json_or_null(std::string_view text) {
 void read_the_rest(Transit& transit) {
   if (transit.unread.empty()) return;
   if (transit.is_compressed) transit.unread = inflated(transit.unread, kMaxBodyBytes);
-  if (!transit.is_events) return gather_usage(json_or_null(transit.unread), transit.counts);
+  if (!transit.is_events) return transit.gather(json_or_null(transit.unread));
   EventReader events;
   events.feed(transit.unread + "\n\n");
-  while (const std::optional<Event> event = events.next())
-    gather_usage(event->data, transit.counts);
+  while (const std::optional<Event> event = events.next()) transit.gather(event->data);
 }
 
 // Gemini's answer for a cache that is gone.
@@ -57,6 +56,13 @@ std::string transit_measures(const Transit& transit, const insight::Record& reco
 
 }  // namespace
 
+void Transit::gather(const Json& data) {
+  gather_usage(data, counts);
+  if (api != Api::kResponses || !response.empty()) return;
+  const Json& reply = data.contains("response") ? data.at("response") : data;
+  if (member(reply, "id").is_string() && member(reply, "store") != false) response = reply.at("id");
+}
+
 Witness::Witness(const Upstream& upstream, Journal& journal, RequestRecorder& recorder,
                  insight::Prices prices)
     : upstream_(upstream),
@@ -70,6 +76,19 @@ void Witness::report(Transit transit) {
                 [this, own = std::move(transit)]() mutable { process(own); });
 }
 
+std::vector<insight::Record> Witness::forget(const std::string& tenant,
+                                             const std::string& response_id) {
+  insight::Ledger& ledger = journal_.ledger();
+  std::vector<insight::Record> rounds = ledger.rounds_of(tenant_label(tenant), response_id);
+  std::unordered_set<std::string> ids;
+  for (const insight::Record& round : rounds) ids.insert(round.id);
+  journal_.post(response_id, {}, [this, ids] { auditor_.forget(ids); });
+  // Requests that have ended meanwhile may quote it.
+  journal_.catch_up();
+  for (const std::string& id : ids) ledger.redact(id);
+  return rounds;
+}
+
 void Witness::process(Transit& transit) {
   read_the_rest(transit);
   Json body = json_or_null(transit.body);
@@ -81,6 +100,9 @@ void Witness::process(Transit& transit) {
 
   insight::Record record = explain(transit, model, std::move(body), reported);
   record.client = transit.client;
+  record.sender = transit.sender;
+  record.response = transit.response;
+  record.first_round = transit.first_round;
   record.ttft_ms = transit.ttft_ms;
   record.layout = insight::brief_layout(std::move(transit.layout));
   record.upstream["status"] = transit.status == 0 ? Json() : Json(transit.status);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "insight/recent.h"
 #include "server/gateway/auditor.h"
@@ -14,6 +15,9 @@ namespace reprise {
 
 /// A request to the upstream, and what came of it.
 struct Transit {
+  /// Takes in the JSON of a whole reply, or of an event.
+  void gather(const Json& data);
+
   std::string id;
   Api api = Api::kChat;
   std::string path;
@@ -25,6 +29,10 @@ struct Transit {
   bool ends_in_passing = false;
   Json layout;
   bool asks_to_blend = false;
+  /// As a record has them.
+  std::string sender;
+  std::string response;
+  std::string first_round;
 
   /// In Unix milliseconds.
   int64_t started_ms = 0;
@@ -54,6 +62,9 @@ class Witness {
   ~Witness() { journal_.catch_up(); }
 
   void report(Transit transit);
+  /// Takes the text of a response that the provider has deleted out of the records and the
+  /// diagnosis, and waits for that. Returns the records of its rounds.
+  std::vector<insight::Record> forget(const std::string& tenant, const std::string& response_id);
 
  private:
   void process(Transit& transit);

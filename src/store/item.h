@@ -1,0 +1,104 @@
+// What the store holds, and the text in which it travels.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace reprise::store {
+
+enum class Kind : uint8_t { kHandle, kResponse, kTurn };
+
+/// All that differs between the kinds.
+struct Policy {
+  std::string_view name;
+  /// Past this, a tenant's items that expire first go.
+  size_t tenant_bytes = size_t{1} << 30U;
+  /// Only those that have expired already go for that.
+  bool keeps_promised_time = false;
+  /// Each item has a second copy, which is on the disk before a change returns.
+  bool has_copy = false;
+  /// A tenant can list its items.
+  bool is_listed = false;
+  /// An item lives only while a request holds it, and each use renews it.
+  bool is_dependent = false;
+};
+
+constexpr std::array kPolicies{
+    Policy{.name = "handle", .keeps_promised_time = true, .has_copy = true, .is_listed = true},
+    Policy{.name = "response"},
+    Policy{.name = "turn", .tenant_bytes = size_t{256} << 20U, .is_dependent = true}};
+
+/// No item lives longer from its last change or use.
+constexpr int64_t kLifetime = int64_t{30} * 86'400;
+/// Of a deletion, which must outlast every copy of its item.
+constexpr int64_t kTombstoneLifetime = kLifetime + 86'400;
+
+/// One tenant's items of one kind.
+struct Shelf {
+  static Shelf of(Kind kind, const std::string& tenant);
+
+  const Policy& policy() const { return kPolicies[static_cast<size_t>(kind)]; }
+  /// `KIND:TENANT`.
+  std::string name() const { return fmt::format("{}:{}", policy().name, short_tenant()); }
+  std::string short_tenant() const { return tenant.substr(0, kTenantDigits); }
+
+  static constexpr size_t kTenantDigits = 32;
+
+  Kind kind = Kind::kHandle;
+  /// The SHA-256 of its name, in hex. A stored key has the first half, which is all that counts.
+  std::string tenant;
+};
+
+struct Key {
+  static Key of(Kind kind, const std::string& tenant, std::string id) {
+    return {Shelf::of(kind, tenant), std::move(id)};
+  }
+  /// Reads a `name()`.
+  static std::optional<Key> parse(std::string_view name);
+
+  const Policy& policy() const { return shelf.policy(); }
+  /// `KIND:TENANT:ID`.
+  std::string name() const { return shelf.name() + ':' + id; }
+
+  Shelf shelf;
+  std::string id;
+};
+
+struct Item {
+  /// It is deleted or expired, and stays only because a later item continues it.
+  bool is_hidden() const { return head.is_null(); }
+  Key parent_key() const { return {key.shelf, parent}; }
+  /// Of two states of one item, whether this one should replace the other.
+  bool is_newer_than(const Item& other) const;
+
+  Key key;
+  /// The id of the item on its shelf that it continues, or empty.
+  std::string parent;
+  /// In Unix seconds.
+  int64_t expires = 0;
+  /// Counts the changes of `expires` that a client has asked for.
+  int64_t version = 0;
+  /// What a client is told of it.
+  Json head = Json::object();
+  /// What it adds to a prompt.
+  Json body;
+};
+
+/// One line: a checksum, then the JSON.
+std::string seal(const Json& value);
+/// None if the text is damaged.
+std::optional<Json> unseal(std::string_view text);
+
+std::string encode(const Item& item);
+/// None if the text is damaged.
+std::optional<Item> decode(std::string_view text);
+
+}  // namespace reprise::store

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/owner.h"
+#include "base/sqlite.h"
+#include "store/copies.h"
+#include "store/item.h"
+
+namespace reprise::store {
+
+extern const char* const kStoreSchema;
+
+/// A row that the store numbers in the order of events.
+struct Numbered {
+  int64_t number = 0;
+  Key key;
+};
+
+/// The store's tables, as docs/formats.md specifies them, for one thread's turn at the database.
+/// `write`, `drop`, `make_room` and `purge` need a transaction. Failures throw Error.
+///
+/// A *hold* keeps an item for an owner: a response holds the one that it continues, and a request
+/// holds the turns that it used. A deleted item stays hidden while it is held, and lets go of what
+/// it holds itself once it is not.
+class Tables {
+ public:
+  Tables(Database& database, const Copies& copies) : database_(database), copies_(copies) {}
+
+  /// Also one that is hidden or has expired.
+  std::optional<Item> read(const Key& key);
+  /// Whether it has a row, even a hidden one.
+  bool has(const Key& key);
+  /// By id, of those that are not hidden.
+  std::map<std::string, int64_t> expiries(const Shelf& shelf);
+  /// None if it is missing or hidden. This works on a damaged item too.
+  std::optional<int64_t> expiry(const Key& key);
+  /// Those that expire after `now`, without their bodies, in the order of their arrival.
+  std::vector<Item> heads(const Shelf& shelf, int64_t now);
+  /// Of all tenants, that expire after `now`.
+  std::vector<Key> keys(Kind kind, int64_t now);
+  /// Its key and those of the items that it continues, the newest first. Empty unless all are here.
+  std::vector<Key> chain(const Key& key);
+  std::vector<Owner> holders(const Key& key);
+  bool is_deleted(const Key& key);
+
+  /// Adds or replaces it, hidden if it was deleted.
+  void write(Item item);
+  void renew(const Key& key, int64_t expires);
+  void hold(const Key& key, Owner holder);
+  /// Hides it, for good if a tombstone lasts `until` a time.
+  void drop(const Key& key, std::optional<int64_t> until = std::nullopt);
+  /// Brings the shelf of `newest` within its bytes, and leaves that item.
+  void make_room(const Key& newest, int64_t now);
+  /// Drops up to `most` items that expire by `time`, and the tombstones that do. Returns how many.
+  size_t purge(int64_t time, size_t most);
+  /// Makes an item's row and copy agree, outside a transaction. Returns it.
+  std::optional<Item> mend(const Key& key);
+
+  // The changes that a fleet has yet to hear of. They are noted once the store has joined one.
+  void mark_unsent(const Key& key);
+  void mark_all_unsent();
+  /// The number of its latest change, or 0.
+  int64_t unsent(const Key& key);
+  std::vector<Numbered> first_unsent(size_t most);
+  void mark_sent(const Numbered& change);
+
+  std::vector<Numbered> deletions_after(int64_t number, size_t most);
+
+  Database& database() { return database_; }
+
+ private:
+  std::optional<Item> read_row(const Key& key);
+  void write_row(const Item& item);
+  void collect(const Key& key);
+
+  Database& database_;
+  const Copies& copies_;
+};
+
+}  // namespace reprise::store
