@@ -270,9 +270,11 @@ struct HttpServer::State {
       if (screen) screen(ours);
       set_reply(response, route != nullptr ? route->handler(ours) : forward(ours), is_revoked);
     } catch (const RequestError& error) {
-      refuse(error.fault() == Fault::kClientGone && is_revoked()
-                 ? RequestError(Fault::kUnauthenticated, "", "the API key has been revoked")
-                 : error);
+      if (error.fault() == Fault::kClientGone && is_revoked()) {
+        refuse(RequestError(Fault::kUnauthenticated, "", "the API key has been revoked"));
+      } else {
+        refuse(error);
+      }
     } catch (const std::exception& error) {
       refuse(RequestError(Fault::kInternal, "", "{}", error.what()));
     }

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from fleet import Valkey, worker
 from harness import KINDS, REAL_MODEL, Server, new_cache_folder, write_tiny
 
 
@@ -43,3 +44,16 @@ def folder():
     path = new_cache_folder()
     yield path
     shutil.rmtree(path)
+
+
+@pytest.fixture
+def valkey():
+    with Valkey() as valkey:
+        yield valkey
+
+
+@pytest.fixture
+def pair(tiny_file, valkey):
+    """Two workers that share it."""
+    with worker(tiny_file, valkey) as one, worker(tiny_file, valkey) as other:
+        yield one, other

@@ -28,18 +28,6 @@ from workloads import prose, system
 EXACT = {"max_tokens": 4, "temperature": 0, "logprobs": True, "top_logprobs": 20}
 
 
-@pytest.fixture
-def valkey():
-    with Valkey() as valkey:
-        yield valkey
-
-
-@pytest.fixture
-def pair(tiny_file, valkey):
-    with worker(tiny_file, valkey) as one, worker(tiny_file, valkey) as other:
-        yield one, other
-
-
 def scores(reply):
     return reply.choices[0].logprobs.content
 

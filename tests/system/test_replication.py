@@ -3,20 +3,8 @@
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from fleet import Valkey, worker
+from fleet import worker
 from harness import Server, free_port, report, wait_for
-
-
-@pytest.fixture
-def valkey():
-    with Valkey() as valkey:
-        yield valkey
-
-
-@pytest.fixture
-def pair(tiny_file, valkey):
-    with worker(tiny_file, valkey) as one, worker(tiny_file, valkey) as other:
-        yield one, other
 
 
 def make(server):
