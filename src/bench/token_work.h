@@ -8,7 +8,7 @@
 
 namespace reprise::bench {
 
-/// What a dense decoder cannot do without, for one token.
+/// What a decoder cannot do without, for one token.
 struct TokenWork {
   /// Nothing if the native engine does not know the model's shape.
   static std::optional<TokenWork> of(const std::filesystem::path& model, ggml_type kv_type);
@@ -16,7 +16,7 @@ struct TokenWork {
   /// In the layers' matrices, and in the output matrix.
   double layer_multiply_adds = 0;
   double output_multiply_adds = 0;
-  /// Of all those matrices, as the file has them.
+  /// Of all those matrices as the file has them, but for idle experts, and of recurrent state.
   double weight_bytes = 0;
   /// For each position that it attends to.
   double position_multiply_adds = 0;

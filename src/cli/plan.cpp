@@ -8,7 +8,7 @@
 #include "base/machine.h"
 #include "base/size.h"
 #include "engine/llama/footprint.h"
-#include "engine/native/config.h"
+#include "engine/native/kv_layout.h"
 #include "model/import/import.h"
 #include "model/source.h"
 
@@ -19,7 +19,7 @@ namespace {
 // False if the native engine does not run the model.
 bool plan_for_native(const GgufFile& file, ggml_type kv_type, Footprint& model) {
   try {
-    const PageShape page = native::Config::read(file, kv_type).page();
+    const PageShape page = native::KvLayout::of(arch::ModelSpec::read(file), kv_type).page();
     model.token_bytes = page.bytes / page.tokens;
   } catch (const Error&) {
     return false;

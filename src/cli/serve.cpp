@@ -41,7 +41,7 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
   spdlog::info("engine: {}, because {}", engine.description, chosen.reason);
   spdlog::info("weights: {}", format_size(engine.weight_bytes));
   spdlog::info("context: {} tokens a request{}", budget.context,
-               engine.has_context
+               engine.context_bytes > 0
                    ? fmt::format(", in {} for up to {} requests at once",
                                  format_size(engine.context_bytes), engine.max_sequences)
                    : "");

@@ -26,7 +26,10 @@ struct EngineInfo {
   bool has_context = false;
   /// It has `Engine::move`, and takes slices with `offsets`, `deviations` or `heed`.
   bool blends = false;
+  /// It takes slices with `guesses`, and those change no logits.
+  bool verifies_drafts = false;
   size_t weight_bytes = 0;
+  /// Of its context, or of the recurrent state of all its sequences.
   size_t context_bytes = 0;
   /// What those two take of main memory.
   size_t host_bytes = 0;
@@ -80,6 +83,8 @@ struct Slice {
   /// If not empty, the attention that the tokens pay to each of so many positions is added to it,
   /// over all heads and the later layers. They lie before the tokens.
   std::span<float> heed;
+  /// So many of the last tokens may be wrong. The sequence then goes on, or is saved, before them.
+  size_t guesses = 0;
 
   size_t size() const { return offsets.empty() ? tokens.size() : offsets.size(); }
 };

@@ -76,26 +76,53 @@ std::optional<std::string> GgufFile::text(const std::string& key) const {
   return gguf_get_val_str(metadata(), id);
 }
 
-std::optional<double> GgufFile::number(const std::string& key) const {
-  const gguf_context* file = metadata();
-  const int64_t id = gguf_find_key(file, key.c_str());
-  if (id < 0) return std::nullopt;
+std::vector<std::string> GgufFile::keys() const {
+  std::vector<std::string> names(static_cast<size_t>(gguf_get_n_kv(metadata())));
+  for (int64_t id = 0; std::string& name : names) name = gguf_get_key(metadata(), id++);
+  return names;
+}
+
+double GgufFile::element(const std::string& key, gguf_type type, const void* data,
+                         size_t index) const {
+  const auto as = [&]<class T>(T /*type*/) {
+    return static_cast<double>(static_cast<const T*>(data)[index]);
+  };
   // clang-format off
-  switch (gguf_get_kv_type(file, id)) {
-    case GGUF_TYPE_BOOL: return gguf_get_val_bool(file, id);
-    case GGUF_TYPE_UINT8: return gguf_get_val_u8(file, id);
-    case GGUF_TYPE_INT8: return gguf_get_val_i8(file, id);
-    case GGUF_TYPE_UINT16: return gguf_get_val_u16(file, id);
-    case GGUF_TYPE_INT16: return gguf_get_val_i16(file, id);
-    case GGUF_TYPE_UINT32: return gguf_get_val_u32(file, id);
-    case GGUF_TYPE_INT32: return gguf_get_val_i32(file, id);
-    case GGUF_TYPE_UINT64: return gguf_get_val_u64(file, id);
-    case GGUF_TYPE_INT64: return gguf_get_val_i64(file, id);
-    case GGUF_TYPE_FLOAT32: return gguf_get_val_f32(file, id);
-    case GGUF_TYPE_FLOAT64: return gguf_get_val_f64(file, id);
+  switch (type) {
+    case GGUF_TYPE_BOOL:
+    case GGUF_TYPE_UINT8: return as(uint8_t{});
+    case GGUF_TYPE_INT8: return as(int8_t{});
+    case GGUF_TYPE_UINT16: return as(uint16_t{});
+    case GGUF_TYPE_INT16: return as(int16_t{});
+    case GGUF_TYPE_UINT32: return as(uint32_t{});
+    case GGUF_TYPE_INT32: return as(int32_t{});
+    case GGUF_TYPE_UINT64: return as(uint64_t{});
+    case GGUF_TYPE_INT64: return as(int64_t{});
+    case GGUF_TYPE_FLOAT32: return as(float{});
+    case GGUF_TYPE_FLOAT64: return as(double{});
     default: wrong_type(key);
   }
   // clang-format on
+}
+
+std::optional<double> GgufFile::number(const std::string& key) const {
+  const int64_t id = gguf_find_key(metadata(), key.c_str());
+  if (id < 0) return std::nullopt;
+  const gguf_type type = gguf_get_kv_type(metadata(), id);
+  if (type == GGUF_TYPE_STRING || type == GGUF_TYPE_ARRAY) wrong_type(key);
+  return element(key, type, gguf_get_val_data(metadata(), id), 0);
+}
+
+std::vector<double> GgufFile::numbers(const std::string& key) const {
+  const int64_t id = gguf_find_key(metadata(), key.c_str());
+  if (id < 0) return {};
+  if (gguf_get_kv_type(metadata(), id) != GGUF_TYPE_ARRAY) return {number(key).value_or(0)};
+  const gguf_type type = gguf_get_arr_type(metadata(), id);
+  if (type == GGUF_TYPE_STRING) wrong_type(key);
+  std::vector<double> values(gguf_get_arr_n(metadata(), id));
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = element(key, type, gguf_get_arr_data(metadata(), id), i);
+  return values;
 }
 
 std::vector<int32_t> GgufFile::integers(const std::string& key) const {

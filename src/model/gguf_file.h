@@ -33,10 +33,12 @@ class GgufFile {
   void check_unchanged() const;
   std::string digest(const std::filesystem::path& cache_folder) const;
 
+  std::vector<std::string> keys() const;
   std::optional<std::string> text(const std::string& key) const;
   /// Reads any scalar type, `bool` too.
   std::optional<double> number(const std::string& key) const;
-  /// Empty where the key is missing.
+  /// Empty where the key is missing. `numbers` reads one number or an array, of any type.
+  std::vector<double> numbers(const std::string& key) const;
   std::vector<int32_t> integers(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
 
@@ -53,6 +55,7 @@ class GgufFile {
     ggml_context_ptr shapes;
   };
 
+  double element(const std::string& key, gguf_type type, const void* data, size_t index) const;
   int64_t find(const std::string& key, gguf_type type) const;
   int64_t find_array(const std::string& key, gguf_type element) const;
   [[noreturn]] void wrong_type(const std::string& key) const;

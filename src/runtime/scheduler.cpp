@@ -13,7 +13,7 @@ Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t 
     : engine_(engine),
       cache_(cache),
       context_(context),
-      draft_tokens_(engine.info().has_context ? 0 : draft_tokens),
+      draft_tokens_(engine.info().verifies_drafts ? draft_tokens : 0),
       queue_(cache, work_, ceil_div(engine.info().max_sequences, 2)),
       room_(engine, cache) {}
 

@@ -176,7 +176,14 @@ size_t Task::draft(size_t most) {
 Slice Task::slice(size_t count, std::span<float> logits) {
   if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
-  if (decoding_ && count > 1) return {sequence_.get(), lease_->pages(), computed_, draft_, logits};
+  if (decoding_ && count > 1) {
+    return {.sequence = sequence_.get(),
+            .pages = lease_->pages(),
+            .position = computed_,
+            .tokens = draft_,
+            .logits = logits,
+            .guesses = count - 1};
+  }
   const bool samples = count == pending() && tokens_.size() < max_length_;
   return {sequence_.get(), lease_->pages(), computed_, tokens().subspan(computed_, count),
           logits.first(samples ? logits.size() : 0)};

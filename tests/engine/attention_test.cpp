@@ -14,14 +14,14 @@ double error_of_attention(const native::Kernels& kernels, std::vector<float> que
                           const std::vector<std::vector<float>>& keys,
                           const std::vector<std::vector<float>>& values) {
   const size_t size = query.size();
-  const native::Config config{
-      .layers = 1, .heads = 1, .kv_heads = 1, .head_size = size, .kv_type = GGML_TYPE_I16};
-  std::vector<std::byte> memory(ceil_div(keys.size(), native::kPageTokens) * config.page().bytes,
+  const native::KvLayout layout{
+      .layers = 1, .heads = 1, .kv_heads = 1, .head_size = size, .type = GGML_TYPE_I16};
+  std::vector<std::byte> memory(ceil_div(keys.size(), native::kPageTokens) * layout.page().bytes,
                                 std::byte{0xFF});
   std::vector<std::byte*> pages;
-  for (size_t at = 0; at < memory.size(); at += config.page().bytes) pages.push_back(&memory[at]);
+  for (size_t at = 0; at < memory.size(); at += layout.page().bytes) pages.push_back(&memory[at]);
   native::ThreadPool pool(1);
-  native::Attention attention(config, kernels, pool);
+  native::Attention attention(layout, kernels, pool);
 
   std::vector<double> expected(size);
   double total = 0;
@@ -40,7 +40,7 @@ double error_of_attention(const native::Kernels& kernels, std::vector<float> que
   const PagePlace last{pages, keys.size() - 1};
   const native::Rows queries(1, size);
   std::ranges::copy(query, queries[0]);
-  attention.scale(queries[0]);
+  attention.scale(queries[0], {std::sqrt(static_cast<float>(size))}, last.position);
   attention.plan({&last, 1});
   attention.run(0, queries);
   attention.collect(0, query.data());

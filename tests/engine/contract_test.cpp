@@ -27,17 +27,6 @@ std::ostream& operator<<(std::ostream& out, const Subject& subject) {
   return out << subject.name;
 }
 
-// `rc::check` with a number of trials of our own, for a property that is slow to try.
-template <class Property>
-void expect_property(int trials, Property property) {
-  rc::detail::TestParams params = rc::detail::configuration().testParams;
-  params.maxSuccess = trials;
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), params);
-  rc::detail::printResultMessage(result, std::cerr);
-  std::cerr << '\n';
-  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>());
-}
-
 class Contract : public ::testing::TestWithParam<Subject> {
  protected:
   std::unique_ptr<Engine> open(size_t context = 8192) const {
@@ -254,7 +243,9 @@ TEST_P(Contract, ARepeatAContinuationAndARetryComputeOnlyWhatIsNew) {
 
 INSTANTIATE_TEST_SUITE_P(
     Engine, Contract,
-    ::testing::Values(Subject{"NativeDense", "llama", true}, Subject{"LlamaDense", "llama"},
+    ::testing::Values(Subject{"NativeDense", "llama", true},
+                      Subject{"NativeConvolution", "lfm2moe", true},
+                      Subject{"NativeDeltaRule", "qwen35moe", true}, Subject{"LlamaDense", "llama"},
                       Subject{"LlamaWindow", "gemma3"}, Subject{"LlamaHybrid", "lfm2"},
                       Subject{"LlamaRecurrent", "mamba"},
                       Subject{"LlamaWindowQ8", "gemma3", false, GGML_TYPE_Q8_0}),

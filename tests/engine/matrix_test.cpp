@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "engine/native/rows.h"
 #include "support/driver.h"
 #include "support/property.h"
 
@@ -50,16 +51,19 @@ TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch
       matrix.pack(tensor, packed.data(), *kernels, pool);
 
       // Whole numbers up to 127 lose nothing when they are quantised.
-      const native::Activations input(tokens, columns, true, *kernels);
+      const native::Rows input(tokens, columns);
+      const native::QuantizedRows quantized(tokens, columns, *kernels);
       for (size_t t = 0; t < tokens; ++t) {
         for (size_t c = 0; c < columns; ++c)
           input[t][c] = t == 1 || c % 32 == 5 ? 127 : static_cast<float>(random() % 255) - 127;
-        input.finish(t);
+        quantized.write(t, input[t], columns);
       }
       const native::Rows together(tokens, rows);
       const native::Rows alone(1, rows);
-      multiply(input, tokens, {{matrix, together}}, *kernels, pool);
-      multiply(input, 1, {{matrix, alone}}, *kernels, pool);
+      const std::array<native::Product, 2> products = {
+          {{matrix, tokens, input.from(0), quantized.from(0, columns), together.from(0)},
+           {matrix, 1, input.from(0), quantized.from(0, columns), alone.from(0)}}};
+      multiply(products, *kernels, pool);
       RC_ASSERT(same_bits({together[0], rows}, {alone[0], rows}));
 
       std::vector<float> row(columns);

@@ -46,6 +46,16 @@ Slice Driver::take(size_t count) {
           std::span(logits_).subspan(first * vocabulary, count * vocabulary)};
 }
 
+Slice Driver::guess(size_t count, size_t right) {
+  Slice slice = take(count);
+  position_ -= count - right;
+  draft_.assign(slice.tokens.begin(), slice.tokens.end());
+  for (Token& token : std::span(draft_).subspan(right)) token = token == 0 ? 1 : 0;
+  slice.tokens = draft_;
+  slice.guesses = count - 1;
+  return slice;
+}
+
 const std::vector<float>& Driver::run(size_t count) {
   for (const size_t end = position_ + count; position_ < end;) {
     const Slice slice = take(std::min(end - position_, engine_.info().max_step_tokens));

@@ -69,6 +69,7 @@ HashEngine::HashEngine(const Shape& shape)
     : info_{.page = kShape,
             .checkpoint = shape.is_recurrent ? kCheckpoints : CheckpointShape(),
             .has_context = shape.cells > 0,
+            .verifies_drafts = shape.cells == 0,
             .vocabulary = kNotANumber + 1,
             .max_context = shape.cells,
             .max_sequences = shape.slots,

@@ -27,4 +27,15 @@ inline std::string any_text(const std::vector<std::string>& pieces, size_t most)
   return text;
 }
 
+/// `rc::check` with a number of trials of our own, for a property that is slow to try.
+template <class Property>
+void expect_property(int trials, Property property) {
+  rc::detail::TestParams params = rc::detail::configuration().testParams;
+  params.maxSuccess = trials;
+  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), params);
+  rc::detail::printResultMessage(result, std::cerr);
+  std::cerr << '\n';
+  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>());
+}
+
 }  // namespace reprise::testing

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <llama.h>
 
+#include <array>
 #include <cmath>
 #include <random>
 #include <vector>
@@ -57,28 +58,40 @@ void add_vocabulary(GgufWriter& writer, const std::vector<std::string>& control_
 
 constexpr size_t kStateSize = 16;
 constexpr size_t kStepRank = 32;
+constexpr size_t kDeltaKeyHeads = 2;
+constexpr size_t kDeltaValueHeads = 4;
+constexpr size_t kDeltaSize = 64;
 
 class Builder {
  public:
   explicit Builder(const TinyModel& model) : model_(model) {}
+
+  bool is(std::string_view family) const { return model_.architecture.starts_with(family); }
+  bool has_experts() const { return model_.architecture.ends_with("moe"); }
+
+  void number(const std::string& key, double value) {
+    writer.set_float(model_.architecture + "." + key, value);
+  }
 
   void count(const std::string& key, size_t value) {
     writer.set_count(model_.architecture + "." + key, value);
   }
 
   void random(const std::string& name, ggml_type type, size_t rows, size_t columns, float mean,
-              float spread) {
-    writer.add_tensor(name, type, rows, columns, [=, seed = ++tensors_](size_t row, float* out) {
+              float spread, size_t experts = 1) {
+    const auto source = [=, seed = ++tensors_](size_t row, float* out) {
       std::minstd_rand generator(static_cast<unsigned>((seed * 100'003) + (row * 7919)));
       generator.discard(3);
       std::uniform_real_distribution<float> uniform(mean - spread, mean + spread);
       for (size_t i = 0; i < columns; ++i) out[i] = uniform(generator);
-    });
+    };
+    if (name != model_.lacks)
+      writer.add_tensor(name, type, experts * rows, columns, source, experts);
   }
 
-  void matrix(const std::string& name, size_t rows, size_t columns) {
+  void matrix(const std::string& name, size_t rows, size_t columns, size_t experts = 1) {
     random(name + ".weight", model_.type, rows, columns, 0,
-           2 / std::sqrt(static_cast<float>(columns)));
+           2 / std::sqrt(static_cast<float>(columns)), experts);
   }
 
   void norm(const std::string& name, size_t size) {
@@ -88,24 +101,115 @@ class Builder {
   void attention(const std::string& block) {
     const size_t queries = model_.heads * model_.head_size;
     const size_t keys = model_.kv_heads * model_.head_size;
-    for (const auto& [name, rows] :
-         {std::pair{"attn_q", queries}, {"attn_k", keys}, {"attn_v", keys}}) {
+    for (const auto& [name, rows] : {std::pair{"attn_q", is("qwen35") ? 2 * queries : queries},
+                                     {"attn_k", keys},
+                                     {"attn_v", keys}}) {
       matrix(block + name, rows, model_.width);
       if (model_.architecture == "qwen2")
         random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
     }
     matrix(block + "attn_output", model_.width, queries);
-    if (model_.architecture != "llama" && model_.architecture != "qwen2") {
+    if (is("qwen3") || is("lfm2") || is("gemma3")) {
       norm(block + "attn_q_norm", model_.head_size);
       norm(block + "attn_k_norm", model_.head_size);
     }
   }
 
-  void feed_forward(const std::string& block) {
-    norm(block + "ffn_norm", model_.width);
-    matrix(block + "ffn_gate", model_.inner_width, model_.width);
-    matrix(block + "ffn_up", model_.inner_width, model_.width);
-    matrix(block + "ffn_down", model_.width, model_.inner_width);
+  void feed_forward(const std::string& block, const std::string& suffix = "") {
+    matrix(block + "ffn_gate" + suffix, model_.inner_width, model_.width);
+    matrix(block + "ffn_up" + suffix, model_.inner_width, model_.width);
+    matrix(block + "ffn_down" + suffix, model_.width, model_.inner_width);
+  }
+
+  void experts(const std::string& block) {
+    const size_t count = model_.experts;
+    const float spread = 2 / std::sqrt(static_cast<float>(model_.width));
+    random(block + "ffn_gate_inp.weight", GGML_TYPE_F32, count, model_.width, 0, spread);
+    if (model_.fuses_experts) {
+      matrix(block + "ffn_gate_up_exps", 2 * model_.inner_width, model_.width, count);
+    } else {
+      matrix(block + "ffn_gate_exps", model_.inner_width, model_.width, count);
+      matrix(block + "ffn_up_exps", model_.inner_width, model_.width, count);
+    }
+    matrix(block + "ffn_down_exps", model_.width, model_.inner_width, count);
+    if (is("lfm2")) random(block + "exp_probs_b.bias", GGML_TYPE_F32, 1, count, 0, 0.3F);
+    if (!is("qwen35")) return;
+    feed_forward(block, "_shexp");
+    random(block + "ffn_gate_inp_shexp.weight", GGML_TYPE_F32, 1, model_.width, 0, spread);
+  }
+
+  void delta_rule(const std::string& block) {
+    const size_t values = kDeltaValueHeads * kDeltaSize;
+    const size_t channels = (2 * kDeltaKeyHeads * kDeltaSize) + values;
+    matrix(block + "attn_qkv", channels, model_.width);
+    matrix(block + "attn_gate", values, model_.width);
+    random(block + "ssm_conv1d.weight", GGML_TYPE_F32, channels, 4, 0, 1);
+    matrix(block + "ssm_alpha", kDeltaValueHeads, model_.width);
+    matrix(block + "ssm_beta", kDeltaValueHeads, model_.width);
+    random(block + "ssm_dt.bias", GGML_TYPE_F32, 1, kDeltaValueHeads, -2, 0.5F);
+    random(block + "ssm_a", GGML_TYPE_F32, 1, kDeltaValueHeads, -0.1F, 0.09F);
+    norm(block + "ssm_norm", kDeltaSize);
+    matrix(block + "ssm_out", model_.width, values);
+  }
+
+  void layer(size_t index, bool attends) {
+    const std::string block = fmt::format("blk.{}.", index);
+    norm(block + "attn_norm", model_.width);
+    if (is("mamba")) return state_space(block);
+    if (attends) {
+      attention(block);
+    } else {
+      is("lfm2") ? convolution(block) : delta_rule(block);
+    }
+    norm(block + (is("qwen35") ? "post_attention_norm" : "ffn_norm"), model_.width);
+    has_experts() && (index > 0 || !is("lfm2")) ? experts(block) : feed_forward(block);
+    if (!is("gemma3")) return;
+    norm(block + "post_attention_norm", model_.width);
+    norm(block + "post_ffw_norm", model_.width);
+  }
+
+  void own_settings() {
+    if (has_experts()) {
+      count("expert_count", model_.experts);
+      count("expert_used_count", model_.active_experts);
+      if (!is("granite")) count("expert_feed_forward_length", model_.inner_width);
+    }
+    if (is("gemma3")) count("attention.sliding_window", model_.window);
+    if (is("lfm2")) count("shortconv.l_cache", 3);
+    if (is("lfm2moe")) {
+      count("leading_dense_block_count", 1);
+      count("expert_gating_func", 2);
+    }
+    if (is("granite")) {
+      number("embedding_scale", 6);
+      number("residual_scale", 0.6);
+      number("attention.scale", 0.1);
+      number("logit_scale", 1.2);
+    }
+    if (is("mistral3")) {
+      writer.set_text("mistral3.rope.scaling.type", "yarn");
+      number("rope.scaling.factor", 16);
+      number("rope.scaling.yarn_log_multiplier", 1);
+      count("rope.scaling.original_context_length", 128);
+      number("attention.temperature_scale", 0.1);
+    }
+    if (is("mamba") || is("qwen35")) {
+      count("ssm.conv_kernel", 4);
+      count("ssm.inner_size", is("mamba") ? 2 * model_.width : kDeltaValueHeads * kDeltaSize);
+      count("ssm.state_size", is("mamba") ? kStateSize : kDeltaSize);
+      count("ssm.time_step_rank", is("mamba") ? kStepRank : kDeltaValueHeads);
+    }
+    if (is("qwen35")) {
+      count("ssm.group_count", kDeltaKeyHeads);
+      count("full_attention_interval", 3);
+      count("rope.dimension_count", 16);
+      const std::array<int32_t, 4> sections = {3, 3, 2, 0};
+      gguf_set_arr_data(writer.metadata(),
+                        (model_.architecture + ".rope.dimension_sections").c_str(), GGUF_TYPE_INT32,
+                        sections.data(), sections.size());
+    }
+    if (is("qwen35moe")) count("expert_shared_feed_forward_length", model_.inner_width);
+    for (const auto& [key, value] : model_.settings) number(key, value);
   }
 
   void convolution(const std::string& block) {
@@ -145,18 +249,15 @@ class Builder {
 }  // namespace
 
 void TinyModel::write(const std::filesystem::path& path) const {
-  const bool slides = architecture == "gemma3";
-  const bool is_hybrid = architecture == "lfm2";
-  const bool recurs = architecture == "mamba";
+  Builder builder(*this);
+  const bool is_hybrid = builder.is("lfm2") || builder.is("qwen35");
   // The last layer of each repeat attends to all tokens.
-  const size_t repeat = slides ? 6 : (is_hybrid ? 3 : 1);
+  const size_t repeat = builder.is("gemma3") ? 6 : (is_hybrid ? 3 : 1);
   const size_t blocks = ceil_div(layers, repeat) * repeat;
-  std::vector<int32_t> layer_kv_heads(blocks,
-                                      recurs || is_hybrid ? 0 : static_cast<int32_t>(kv_heads));
-  for (size_t last = repeat - 1; last < blocks && !recurs; last += repeat)
+  std::vector<int32_t> layer_kv_heads(blocks, is_hybrid ? 0 : static_cast<int32_t>(kv_heads));
+  for (size_t last = repeat - 1; last < blocks; last += repeat)
     layer_kv_heads[last] = static_cast<int32_t>(kv_heads);
 
-  Builder builder(*this);
   builder.writer.set_text("general.architecture", architecture);
   builder.count("context_length", context);
   builder.count("block_count", blocks);
@@ -166,39 +267,20 @@ void TinyModel::write(const std::filesystem::path& path) const {
   builder.count("attention.head_count_kv", kv_heads);
   builder.count("attention.key_length", head_size);
   builder.count("attention.value_length", head_size);
-  builder.writer.set_float(architecture + ".attention.layer_norm_rms_epsilon", 1e-5);
-  if (slides) builder.count("attention.sliding_window", window);
-  if (is_hybrid) {
-    builder.count("shortconv.l_cache", 3);
-    gguf_set_arr_data(builder.writer.metadata(), "lfm2.attention.head_count_kv", GGUF_TYPE_INT32,
+  builder.number("attention.layer_norm_rms_epsilon", 1e-5);
+  if (builder.is("lfm2")) {
+    gguf_set_arr_data(builder.writer.metadata(),
+                      (architecture + ".attention.head_count_kv").c_str(), GGUF_TYPE_INT32,
                       layer_kv_heads.data(), blocks);
   }
-  if (recurs) {
-    builder.count("ssm.conv_kernel", 4);
-    builder.count("ssm.inner_size", 2 * width);
-    builder.count("ssm.state_size", kStateSize);
-    builder.count("ssm.time_step_rank", kStepRank);
-  }
+  builder.own_settings();
   const size_t vocabulary = std::max(kTinyVocabulary + control_tokens.size(), least_vocabulary);
   add_vocabulary(builder.writer, control_tokens, vocabulary);
 
   builder.matrix("token_embd", vocabulary, width);
   if (!is_tied) builder.matrix("output", vocabulary, width);
-  builder.norm(is_hybrid ? "token_embd_norm" : "output_norm", width);
-  for (size_t layer = 0; layer < blocks; ++layer) {
-    const std::string block = fmt::format("blk.{}.", layer);
-    builder.norm(block + "attn_norm", width);
-    if (recurs) {
-      builder.state_space(block);
-      continue;
-    }
-    layer_kv_heads[layer] > 0 ? builder.attention(block) : builder.convolution(block);
-    builder.feed_forward(block);
-    if (slides) {
-      builder.norm(block + "post_attention_norm", width);
-      builder.norm(block + "post_ffw_norm", width);
-    }
-  }
+  builder.norm(builder.is("lfm2") ? "token_embd_norm" : "output_norm", width);
+  for (size_t layer = 0; layer < blocks; ++layer) builder.layer(layer, layer_kv_heads[layer] > 0);
   if (original_context > 0) builder.long_rope();
   for (const auto& [name, value] : sampling)
     builder.writer.set_float("general.sampling." + name, value);

@@ -21,7 +21,8 @@ constexpr Token kResponseTag = 258;
 constexpr size_t kTinyVocabulary = 260;
 
 struct TinyModel {
-  /// Dense: llama, qwen2, qwen3. Sliding-window: gemma3. Hybrid: lfm2. Recurrent: mamba.
+  /// Dense: llama, qwen2, qwen3, granite, mistral3. Sliding-window: gemma3. Hybrid: lfm2, qwen35.
+  /// With experts: qwen3moe, granitemoe, lfm2moe, qwen35moe. Recurrent: mamba.
   std::string architecture = "llama";
   ggml_type type = GGML_TYPE_F16;
   /// Rounded up to whole repeats of the architecture's pattern of layers.
@@ -33,6 +34,10 @@ struct TinyModel {
   size_t head_size = 32;
   size_t context = 16384;
   size_t window = 512;
+  size_t experts = 8;
+  size_t active_experts = 3;
+  /// An expert's gate and `up` are one matrix.
+  bool fuses_experts = false;
   /// The output matrix is the embedding.
   bool is_tied = false;
   /// Filled up to this size with unused tokens.
@@ -43,6 +48,10 @@ struct TinyModel {
   size_t original_context = 0;
   /// Its makers' advice, by the names under `general.sampling`.
   std::map<std::string, double> sampling;
+  /// Further settings, by the names under the architecture's.
+  std::map<std::string, double> settings;
+  /// A tensor to leave out.
+  std::string lacks;
 
   void write(const std::filesystem::path& path) const;
 };

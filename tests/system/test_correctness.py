@@ -17,6 +17,12 @@ def rope(kind, **settings):
 
 TRAINED = {"original_max_position_embeddings": 512}
 LLAMA3 = rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **TRAINED)
+GRANITE = {
+    "attention_multiplier": 0.2,
+    "embedding_multiplier": 6.0,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 1.5,
+}
 CASES = {
     "llama2": ("llama", "llama2", {}),
     "llama3": ("llama", "llama3", LLAMA3 | {"tie_word_embeddings": True}),
@@ -28,6 +34,8 @@ CASES = {
     "mistral": ("mistral", "mistral", {"sliding_window": 1024}),
     "nemo": ("mistral", "tekken", {"sliding_window": None, "head_dim": 48}),
     "smollm3": ("smollm3", "llama3", {}),
+    "granite": ("granite", "llama3", GRANITE),
+    "granitemoe": ("granitemoe", "llama3", GRANITE | {"num_local_experts": 8}),
     "qwen2": ("qwen2", "qwen", {}),
     "qwen2-yarn": ("qwen2", "qwen", rope("yarn", factor=4.0, **TRAINED)),
     "qwen3": ("qwen3", "qwen", {"head_dim": 128}),

@@ -1,7 +1,6 @@
 #include "engine/native/attention.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <numbers>
 #include <ranges>
@@ -28,12 +27,12 @@ PageTable pages_of_segment(const PagePlace& place, size_t segment) {
 
 }  // namespace
 
-Attention::Attention(const Config& config, const Kernels& kernels, ThreadPool& pool)
-    : config_(config),
+Attention::Attention(const KvLayout& layout, const Kernels& kernels, ThreadPool& pool)
+    : layout_(layout),
       kernels_(kernels),
       pool_(pool),
-      group_(config.heads / config.kv_heads),
-      partial_size_(config.head_size + kMaxLanes),
+      group_(layout.heads / layout.kv_heads),
+      partial_size_(layout.head_size + kMaxLanes),
       task_tokens_(std::max(kTaskRows / group_, kFewTokens)),
       scratch_(pool.size(), task_tokens_ * group_ * partial_size_),
       rows_(pool.size(), std::vector<AttentionRow>(task_tokens_ * group_)) {}
@@ -43,7 +42,7 @@ void Attention::plan(std::span<const PagePlace> places) {
   tasks_.clear();
   members_.clear();
   slots_.clear();
-  const size_t even_share = ceil_div(places.size() * config_.kv_heads, 4 * pool_.size());
+  const size_t even_share = ceil_div(places.size() * layout_.kv_heads, 4 * pool_.size());
   const size_t most_tokens = std::min(task_tokens_, hwy::RoundUpTo(even_share, 6));
   std::vector<size_t> split;
   size_t slots = 0;
@@ -52,7 +51,7 @@ void Attention::plan(std::span<const PagePlace> places) {
     const bool is_split = end - first <= kFewTokens;
     for (size_t token = first; token < end; ++token) {
       slots_.push_back({slots, is_split ? segments_seen(places[token]) : 1});
-      slots += slots_.back().count * config_.heads;
+      slots += slots_.back().count * layout_.heads;
       if (is_split) split.push_back(token);
     }
     for (size_t token = first; token < end && !is_split; token += most_tokens) {
@@ -71,7 +70,7 @@ void Attention::plan(std::span<const PagePlace> places) {
 }
 
 void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t segments) {
-  for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head)
+  for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head)
     tasks_.push_back({members_.size(), tokens.size(), kv_head, first_segment, segments});
   std::ranges::copy(tokens, std::back_inserter(members_));
 }
@@ -94,20 +93,19 @@ void Attention::plan_segments(std::vector<size_t> tokens) {
 
 void Attention::store(size_t layer, const PagePlace& place, const float* keys,
                       const float* values) const {
-  const size_t size = config_.head_size;
-  for (size_t head = 0; head < config_.kv_heads; ++head) {
-    StoredHead(config_, place, layer, head, Part::kKey).write(keys + (head * size), kernels_);
-    StoredHead(config_, place, layer, head, Part::kValue).write(values + (head * size), kernels_);
+  const size_t size = layout_.head_size;
+  for (size_t head = 0; head < layout_.kv_heads; ++head) {
+    StoredHead(layout_, place, layer, head, Part::kKey).write(keys + (head * size), kernels_);
+    StoredHead(layout_, place, layer, head, Part::kValue).write(values + (head * size), kernels_);
   }
 }
 
-void Attention::scale(float* queries) const {
-  const float factor =
-      std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(config_.head_size));
-  for (float& value : std::span(queries, config_.heads * config_.head_size)) value *= factor;
-  if (config_.kv_type != GGML_TYPE_I16) return;
-  const size_t size = config_.head_size;
-  for (float* query = queries; query < queries + (config_.heads * size); query += size) {
+void Attention::scale(float* queries, const arch::Scoring& scoring, size_t position) const {
+  const float factor = std::numbers::log2e_v<float> / scoring.divisor * scoring.sharpness(position);
+  for (float& value : std::span(queries, layout_.heads * layout_.head_size)) value *= factor;
+  if (layout_.type != GGML_TYPE_I16) return;
+  const size_t size = layout_.head_size;
+  for (float* query = queries; query < queries + (layout_.heads * size); query += size) {
     int16_t numbers[kMaxHeadSize];
     query[size / 2] = kernels_.to_i16(query, size, numbers);
     std::memcpy(query, numbers, size * sizeof(int16_t));
@@ -120,7 +118,7 @@ void Attention::run(size_t layer, const Rows& queries) {
 }
 
 void Attention::run_task(const Task& task, size_t layer, const Rows& queries, size_t thread) {
-  const size_t size = config_.head_size;
+  const size_t size = layout_.head_size;
   const size_t first_head = task.kv_head * group_;
   std::span tokens = std::span(members_).subspan(task.first_member, task.tokens);
   for (size_t step = 0; step < task.segments; ++step) {
@@ -138,8 +136,8 @@ void Attention::run_task(const Task& task, size_t layer, const Rows& queries, si
                      step == 0 ? slot_of(row) : scratch_[thread] + (row * partial_size_)};
       }
     }
-    kernels_.attend({places_[tokens.front()].pages, config_.head_offset(layer, task.kv_head), size,
-                     segment, config_.kv_type},
+    kernels_.attend({places_[tokens.front()].pages, layout_.head_offset(layer, task.kv_head), size,
+                     segment, layout_.type},
                     rows);
     for (size_t row = 0; step > 0 && row < rows.size(); ++row) {
       kernels_.merge(slot_of(row), rows[row].partial, size);
@@ -148,8 +146,8 @@ void Attention::run_task(const Task& task, size_t layer, const Rows& queries, si
 }
 
 void Attention::collect(size_t token, float* out) {
-  const size_t size = config_.head_size;
-  for (size_t head = 0; head < config_.heads; ++head, out += size) {
+  const size_t size = layout_.head_size;
+  for (size_t head = 0; head < layout_.heads; ++head, out += size) {
     float* total = partial(token, head, 0);
     for (size_t slot = 1; slot < slots_[token].count; ++slot) {
       kernels_.merge(total, partial(token, head, slot), size);
@@ -161,17 +159,17 @@ void Attention::collect(size_t token, float* out) {
 
 void Attention::heed(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
                      std::span<float> shares) {
-  const size_t size = config_.head_size;
+  const size_t size = layout_.head_size;
   std::vector<AttentionRow> rows;
-  for (size_t head = 0; head < config_.heads; ++head) {
+  for (size_t head = 0; head < layout_.heads; ++head) {
     for (size_t token = first_token; token < first_token + tokens; ++token)
       rows.push_back({queries[token] + (head * size), shares.size(), partial(token, head, 0)});
   }
   pool_.run(ceil_div(shares.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
     const std::span rest = shares.subspan(segment * kSegmentTokens);
-    for (size_t kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
-      kernels_.heed({places_[first_token].pages, config_.head_offset(layer, kv_head), size, segment,
-                     config_.kv_type},
+    for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head) {
+      kernels_.heed({places_[first_token].pages, layout_.head_offset(layer, kv_head), size, segment,
+                     layout_.type},
                     std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
                     std::min(rest.size(), kSegmentTokens), rest.data());
     }

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/native/config.h"
 #include "engine/native/kernels.h"
+#include "engine/native/kv_layout.h"
 #include "engine/native/rows.h"
 #include "engine/native/thread_pool.h"
 
@@ -19,7 +19,7 @@ namespace reprise::native {
 /// sequences share the segment's pages, so a common prefix is read once.
 class Attention {
  public:
-  Attention(const Config& config, const Kernels& kernels, ThreadPool& pool);
+  Attention(const KvLayout& layout, const Kernels& kernels, ThreadPool& pool);
 
   /// Divides the work for these tokens, of which a sequence's stand together and in order. They
   /// must stay as they are during the calls below.
@@ -29,7 +29,7 @@ class Attention {
   void store(size_t layer, const PagePlace& place, const float* keys, const float* values) const;
 
   /// Scales and rounds one token's queries, for all heads, as `run` needs them.
-  void scale(float* queries) const;
+  void scale(float* queries, const arch::Scoring& scoring, size_t position) const;
 
   /// Attends with each token's row of scaled `queries`.
   void run(size_t layer, const Rows& queries);
@@ -61,7 +61,7 @@ class Attention {
   void run_task(const Task& task, size_t layer, const Rows& queries, size_t thread);
   float* partial(size_t token, size_t head, size_t slot);
 
-  const Config& config_;
+  const KvLayout& layout_;
   const Kernels& kernels_;
   ThreadPool& pool_;
   size_t group_;

@@ -14,6 +14,7 @@
 
 #include "engine/native/attention-inl.h"
 #include "engine/native/multiply-inl.h"
+#include "engine/native/recurrence-inl.h"
 #include "engine/native/vector-inl.h"
 
 namespace reprise::native::HWY_NAMESPACE {
@@ -28,12 +29,15 @@ const Kernels kKernels = {
     .quantize = quantize,
     .rms_norm = rms_norm,
     .swiglu = swiglu,
+    .sigmoid_gate = sigmoid_gate,
     .gelu = gelu,
     .to_f16 = to_f16,
     .to_i16 = to_i16,
     .attend = attend,
     .heed = heed,
     .merge = merge,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
 };
 
 }  // namespace reprise::native::HWY_NAMESPACE

@@ -75,6 +75,38 @@ struct AttentionSegment {
   ggml_type type;
 };
 
+/// Some rows of floats, `stride` apart.
+struct Strided {
+  float* first;
+  size_t stride;
+
+  float* operator[](size_t row) const { return first + (row * stride); }
+  Strided from(size_t row, size_t column = 0) const { return {(*this)[row] + column, stride}; }
+};
+
+/// Some channels of one sequence's tokens, convolved in place.
+struct ConvolutionRun {
+  Strided signal;
+  size_t tokens;
+  size_t channels;
+  size_t taps;
+  Strided weights;
+  /// The `taps - 1` inputs before the first token, the oldest first. It is brought up to date.
+  Strided history;
+};
+
+/// One value head of one sequence's tokens. A token does, with S of `key_size` by `value_size`:
+/// S = decay * S, then S += key * strength * (value - key S), and its output is query S.
+struct DeltaRuleRun {
+  Strided queries, keys, values, outputs, decays, strengths;
+  size_t tokens;
+  size_t key_size;
+  /// A multiple of `2 * kMaxLanes`.
+  size_t value_size;
+  /// S, in an order of the kernel's own.
+  float* state;
+};
+
 struct Kernels {
   const char* name;
   size_t panel_rows;
@@ -90,6 +122,8 @@ struct Kernels {
   void (*rms_norm)(const float* input, const float* weight, float epsilon, size_t size, float* out);
   /// gate = silu(gate) * up
   void (*swiglu)(float* gate, const float* up, size_t size);
+  /// values *= sigmoid(gates). They may be the same, which makes it SiLU.
+  void (*sigmoid_gate)(float* values, const float* gates, size_t size);
   /// In place, within 0.0005.
   void (*gelu)(float* values, size_t size);
   /// Saturates, so the result is finite.
@@ -105,6 +139,8 @@ struct Kernels {
                float* shares);
   /// Adds the next segment's partial result to `total`.
   void (*merge)(float* total, const float* partial, size_t head_size);
+  void (*convolve)(const ConvolutionRun& run);
+  void (*delta_rule)(const DeltaRuleRun& run);
 };
 
 /// The kernels that this CPU can run, the fastest first.

@@ -67,29 +67,40 @@ void Matrix::pack(const TensorView& tensor, std::byte* memory, const Kernels& ke
   }
 }
 
-void multiply(const Activations& input, size_t tokens, std::initializer_list<Product> products,
-              const Kernels& kernels, ThreadPool& pool) {
+Matrix Matrix::part(size_t index, size_t count) const {
+  Matrix rows = *this;
+  rows.panels = panels / count;
+  rows.data += index * rows.bytes();
+  return rows;
+}
+
+void multiply(std::span<const Product> products, const Kernels& kernels, ThreadPool& pool) {
   size_t panels = 0;
-  for (const Product& product : products) panels += product.matrix.panels;
+  bool is_even = true;
+  for (const Product& product : products) {
+    panels += product.matrix.panels;
+    is_even &= product.tokens <= kTileTokens && product.tokens == products.front().tokens;
+  }
   // A task is a run of neighbouring panels, which streams from memory faster than scattered ones.
   // With many tokens the time goes into arithmetic, and short runs share it out more evenly.
-  const size_t tasks = std::min(panels, pool.size() * (tokens <= kTileTokens ? 1 : 8));
+  const size_t tasks = std::min(panels, pool.size() * (is_even ? 1 : 8));
   pool.run(tasks, [&](size_t task, size_t /*thread*/) {
+    const Product* product = products.data();
+    size_t passed = 0;
     for (size_t index = panels * task / tasks; index < panels * (task + 1) / tasks; ++index) {
-      const Product* product = products.begin();
-      size_t panel = index;
-      for (; panel >= product->matrix.panels; ++product) panel -= product->matrix.panels;
+      for (; index - passed >= product->matrix.panels; ++product) passed += product->matrix.panels;
+      const size_t panel = index - passed;
       const Matrix& matrix = product->matrix;
       kernels.multiply({
           .type = matrix.type,
           .panel = matrix.data + (panel * matrix.panel_bytes),
           .columns = matrix.columns,
-          .tokens = tokens,
-          .input = input[0],
-          .input_stride = input.rows().stride(),
-          .blocks = input.blocks(),
-          .output = product->output[0] + (panel * kernels.panel_rows),
-          .output_stride = product->output.stride(),
+          .tokens = product->tokens,
+          .input = product->input.first,
+          .input_stride = product->input.stride,
+          .blocks = product->blocks,
+          .output = product->output.first + (panel * kernels.panel_rows),
+          .output_stride = product->output.stride,
       });
     }
   });

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <initializer_list>
+#include <span>
 
 #include "engine/native/kernels.h"
-#include "engine/native/rows.h"
 #include "engine/native/thread_pool.h"
 #include "model/tensor.h"
 
@@ -19,6 +18,9 @@ struct Matrix {
   /// Throws Error if its file cannot be read.
   void pack(const TensorView& tensor, std::byte* memory, const Kernels& kernels, ThreadPool& pool);
 
+  /// One of `count` equal runs of rows, each of whole panels.
+  Matrix part(size_t index, size_t count) const;
+
   size_t bytes() const { return panels * panel_bytes; }
   bool quantized() const { return ggml_is_quantized(type); }
 
@@ -32,12 +34,16 @@ struct Matrix {
 bool has_own_kernels(ggml_type type);
 
 struct Product {
-  const Matrix& matrix;
-  const Rows& output;
+  Matrix matrix;
+  size_t tokens;
+  /// A float matrix reads `input`, and a quantised one `blocks`.
+  Strided input;
+  const ActivationBlock* blocks;
+  /// Its rows have room for a whole last panel.
+  Strided output;
 };
 
-/// Multiplies the first `tokens` rows of `input` by each matrix, in one parallel loop.
-void multiply(const Activations& input, size_t tokens, std::initializer_list<Product> products,
-              const Kernels& kernels, ThreadPool& pool);
+/// Computes all in one parallel loop.
+void multiply(std::span<const Product> products, const Kernels& kernels, ThreadPool& pool);
 
 }  // namespace reprise::native

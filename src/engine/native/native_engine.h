@@ -10,7 +10,7 @@
 
 namespace reprise::native {
 
-/// Runs dense decoders on the CPU, straight over the cache's pages. With the same kernels, a
+/// Runs a decoder on the CPU, straight over the cache's pages. With the same kernels, a
 /// token's logits have the same bits whatever the batch, the chunks or the threads.
 ///
 /// The engine keeps its own copy of the weights. Throws Error if it cannot run the model, or if the

@@ -3,14 +3,32 @@
 
 #include <hwy/aligned_allocator.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "engine/native/kernels.h"
+#include "engine/native/thread_pool.h"
 
 namespace reprise::native {
 
-inline void add(float* target, const float* values, size_t size) {
-  for (size_t i = 0; i < size; ++i) target[i] += values[i];
+inline void add(float* target, const float* values, size_t size, float factor = 1) {
+  for (size_t i = 0; i < size; ++i) target[i] += factor * values[i];
+}
+
+inline void scale(std::span<float> values, float factor) {
+  for (float& value : values) value *= factor;
+}
+
+/// Calls `body(row)` for each row below `count`, in parallel. Neighbouring rows share cache lines
+/// in a tile and in a page's keys, so they go to one thread.
+template <class Body>
+void for_each_in_runs(ThreadPool& pool, size_t count, const Body& body) {
+  const size_t run =
+      std::clamp(count / (pool.size() * kTileTokens), size_t{1}, size_t{4}) * kTileTokens;
+  pool.run(ceil_div(count, run), [&](size_t task, size_t /*thread*/) {
+    for (size_t row = task * run; row < std::min((task + 1) * run, count); ++row) body(row);
+  });
 }
 
 /// A row of floats for each token. Memory is committed as rows are used.
@@ -22,7 +40,7 @@ class Rows {
         data_(hwy::AllocateAligned<float>(count * stride_)) {}
 
   size_t size() const { return size_; }
-  size_t stride() const { return stride_; }
+  Strided from(size_t row, size_t column = 0) const { return {(*this)[row] + column, stride_}; }
   float* operator[](size_t row) const { return data_.get() + (row * stride_); }
 
  private:
@@ -35,34 +53,26 @@ class Rows {
   hwy::AlignedFreeUniquePtr<float[]> data_;
 };
 
-/// The input of matrix products: floats, and a quantised copy where a matrix needs one.
-class Activations {
+/// The input of matrix products in the form that quantised matrices read. All rows that are read
+/// together must have been written with the same `columns`.
+class QuantizedRows {
  public:
-  Activations(size_t count, size_t size, bool quantized, const Kernels& kernels)
-      : kernels_(kernels),
-        rows_(count, size),
-        blocks_per_row_(quantized ? size / kBlockColumns : 0) {
-    if (blocks_per_row_ == 0) return;
-    blocks_ =
-        hwy::AllocateAligned<ActivationBlock>(hwy::RoundUpTo(count, kTileTokens) * blocks_per_row_);
-  }
+  QuantizedRows(size_t count, size_t most_columns, const Kernels& kernels)
+      : kernels_(&kernels),
+        blocks_(hwy::AllocateAligned<ActivationBlock>(hwy::RoundUpTo(count, kTileTokens) *
+                                                      ceil_div(most_columns, kBlockColumns))) {}
 
-  const Rows& rows() const { return rows_; }
-  const ActivationBlock* blocks() const { return blocks_.get(); }
-  float* operator[](size_t row) const { return rows_[row]; }
-
-  /// Call when a row has been written.
-  void finish(size_t row) const {
-    if (blocks_per_row_ == 0) return;
+  void write(size_t row, const float* values, size_t columns) const {
     const size_t lane = row % kTileTokens;
-    kernels_.quantize(rows_[row], blocks_per_row_ * kBlockColumns,
-                      &blocks_[((row - lane) * blocks_per_row_) + lane]);
+    kernels_->quantize(values, columns, from(row - lane, columns) + lane);
+  }
+  /// `row` is a multiple of `kTileTokens`.
+  ActivationBlock* from(size_t row, size_t columns) const {
+    return &blocks_[row * (columns / kBlockColumns)];
   }
 
  private:
-  const Kernels& kernels_;
-  Rows rows_;
-  size_t blocks_per_row_;
+  const Kernels* kernels_;
   hwy::AlignedFreeUniquePtr<ActivationBlock[]> blocks_;
 };
 

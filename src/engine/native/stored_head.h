@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/native/config.h"
+#include "engine/native/kv_layout.h"
 
 namespace reprise::native {
 
@@ -13,7 +13,8 @@ enum class Part : uint8_t { kKey, kValue };
 /// be written in parallel.
 class StoredHead {
  public:
-  StoredHead(const Config& config, const PagePlace& place, size_t layer, size_t kv_head, Part part);
+  StoredHead(const KvLayout& layout, const PagePlace& place, size_t layer, size_t kv_head,
+             Part part);
 
   void write(const float* numbers, const Kernels& kernels) const;
   void read(float* numbers) const;

@@ -93,6 +93,11 @@ inline void swiglu(float* gate, const float* up, size_t size) {
   }
 }
 
+inline void sigmoid_gate(float* values, const float* gates, size_t size) {
+  for (size_t i = 0; i < size; i += kLanes)
+    hn::StoreU(gated(load_floats(values + i), load_floats(gates + i)), kFloats, values + i);
+}
+
 // The usual form with tanh, which is a sigmoid of twice its argument.
 inline void gelu(float* values, size_t size) {
   for (size_t i = 0; i < size; i += kLanes) {

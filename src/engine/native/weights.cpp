@@ -1,48 +1,64 @@
 #include "engine/native/weights.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <set>
 #include <string>
 
-namespace reprise::native {
-namespace {
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/size.h"
 
-void load_layer(Loader& loader, const Config& config, const std::string& block, Layer& layer) {
-  const size_t queries = config.heads * config.head_size;
-  const size_t keys = config.kv_heads * config.head_size;
-  layer.attention_norm = loader.vector(block + "attn_norm.weight", config.width);
-  loader.linear(layer.query, block + "attn_q", queries, config.width);
-  loader.linear(layer.key, block + "attn_k", keys, config.width);
-  loader.linear(layer.value, block + "attn_v", keys, config.width);
-  loader.linear(layer.output, block + "attn_output", config.width, queries);
-  layer.query_norm = loader.optional_vector(block + "attn_q_norm.weight", config.head_size);
-  layer.key_norm = loader.optional_vector(block + "attn_k_norm.weight", config.head_size);
-  layer.mlp_norm = loader.vector(block + "ffn_norm.weight", config.width);
-  loader.linear(layer.gate, block + "ffn_gate", config.inner_width, config.width);
-  loader.linear(layer.up, block + "ffn_up", config.inner_width, config.width);
-  loader.linear(layer.down, block + "ffn_down", config.width, config.inner_width);
+namespace reprise::native {
+
+layers::MatrixId Weights::add_matrix(const TensorView& source) {
+  matrices_.emplace_back(Matrix::plan(source, kernels_), source);
+  return {matrices_.size() - 1};
 }
 
-}  // namespace
+layers::TableId Weights::add_table(const TensorView& source) {
+  tables_.emplace_back(LoadedTensor(), source);
+  return {tables_.size() - 1};
+}
 
-Weights Weights::load(const GgufFile& file, const Config& config, const Kernels& kernels,
-                      ThreadPool& pool) {
-  Loader loader(file, kernels);
-  Weights weights;
-  const size_t vocabulary = file.texts("tokenizer.ggml.tokens").size();
-  loader.table(weights.embedding, "token_embd.weight", vocabulary, config.width);
-  // A damaged layer count must fail before it sizes anything.
-  loader.vector(fmt::format("blk.{}.attn_norm.weight", config.layers - 1), config.width);
-  weights.layers.resize(config.layers);
-  for (size_t index = 0; index < config.layers; ++index) {
-    load_layer(loader, config, fmt::format("blk.{}.", index), weights.layers[index]);
+layers::VectorId Weights::add_vector(std::vector<float> values) {
+  vectors_.push_back(std::move(values));
+  return {vectors_.size() - 1};
+}
+
+size_t Weights::most_columns() const {
+  size_t most = 0;
+  for (const auto& [matrix, source] : matrices_) most = std::max(most, matrix.columns);
+  return most;
+}
+
+size_t Weights::load(ThreadPool& pool) {
+  size_t matrix_bytes = 0;
+  std::set<std::string> widened;
+  for (const auto& [matrix, source] : matrices_) {
+    matrix_bytes += matrix.bytes();
+    if (!has_own_kernels(source.type)) widened.insert(ggml_type_name(source.type));
   }
-  weights.final_norm = loader.vector("output_norm.weight", config.width);
-  loader.matrix(weights.unembedding,
-                loader.has("output.weight") ? "output.weight" : "token_embd.weight", vocabulary,
-                config.width);
-  weights.packed = loader.pack(pool);
-  return weights;
+  size_t bytes = matrix_bytes;
+  for (const auto& [table, source] : tables_) bytes += source.bytes();
+  if (bytes > usable_memory()) {
+    throw Error(
+        "the model needs {} for its weights, and there is {} of memory; use a smaller model",
+        format_size(bytes), format_size(usable_memory()));
+  }
+  if (!widened.empty())
+    spdlog::info("holding {} tensors as q8_0, with its size and speed", fmt::join(widened, ", "));
+
+  memory_ = reserve_memory(matrix_bytes);
+  std::byte* next = memory_.get();
+  for (auto& [matrix, source] : matrices_) {
+    matrix.pack(source, next, kernels_, pool);
+    next += matrix.bytes();
+  }
+  for (auto& [table, source] : tables_) table = LoadedTensor(source);
+  return bytes;
 }
 
 }  // namespace reprise::native

@@ -1,32 +1,36 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
-#include "engine/native/config.h"
-#include "engine/native/loader.h"
+#include "base/files.h"
+#include "engine/layers/backend.h"
+#include "engine/native/matrix.h"
 
 namespace reprise::native {
 
-struct Layer {
-  std::vector<float> attention_norm;
-  Linear query, key, value, output;
-  std::vector<float> query_norm, key_norm;  ///< For each head. Empty if there are none.
-  std::vector<float> mlp_norm;
-  Linear gate, up, down;
-};
+/// A model's weights in the form that the kernels read. `Backend` describes the calls.
+class Weights {
+ public:
+  explicit Weights(const Kernels& kernels) : kernels_(kernels) {}
 
-struct Weights {
-  /// Throws as a `Loader` does.
-  static Weights load(const GgufFile& file, const Config& config, const Kernels& kernels,
-                      ThreadPool& pool);
+  layers::MatrixId add_matrix(const TensorView& source);
+  layers::TableId add_table(const TensorView& source);
+  layers::VectorId add_vector(std::vector<float> values);
+  size_t load(ThreadPool& pool);
 
-  LoadedTensor embedding;
-  std::vector<Layer> layers;
-  std::vector<float> final_norm;
-  Matrix unembedding;
+  const Matrix& operator[](layers::MatrixId id) const { return matrices_[id.index].first; }
+  const LoadedTensor& operator[](layers::TableId id) const { return tables_[id.index].first; }
+  std::vector<float>& operator[](layers::VectorId id) { return vectors_[id.index]; }
+  size_t most_columns() const;
 
-  Packed packed;
+ private:
+  const Kernels& kernels_;
+  std::vector<std::pair<Matrix, TensorView>> matrices_;
+  std::vector<std::pair<LoadedTensor, TensorView>> tables_;
+  std::vector<std::vector<float>> vectors_;
+  Mapping memory_;
 };
 
 }  // namespace reprise::native

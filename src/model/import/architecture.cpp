@@ -1,10 +1,13 @@
 #include "model/import/architecture.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
 #include <numbers>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
@@ -31,6 +34,9 @@ std::optional<std::string> gguf_tensor_name(std::string_view name) {
       {"mlp.gate_proj", "ffn_gate"},
       {"mlp.up_proj", "ffn_up"},
       {"mlp.down_proj", "ffn_down"},
+      {"block_sparse_moe.router.layer", "ffn_gate_inp"},
+      {"block_sparse_moe.input_linear", "ffn_gate_up_exps"},
+      {"block_sparse_moe.output_linear", "ffn_down_exps"},
   };
   constexpr std::string_view kLayers = "model.layers.";
   std::string block;
@@ -62,18 +68,41 @@ void add_llama3_factors(const Json& rope, double base, size_t head_size, GgufWri
   });
 }
 
+// Each expert has its gate and then its `up` in one matrix, and libllama's Granite wants them
+// apart.
+void add_experts(const std::string& name, const TensorView& tensor, ggml_type type, size_t experts,
+                 GgufWriter& writer) {
+  constexpr std::string_view kFused = "gate_up";
+  const size_t fused_at = name.find(kFused);
+  const size_t parts = fused_at == std::string::npos ? 1 : 2;
+  if (tensor.rows % (parts * experts) != 0)
+    throw Error("the shape of tensor {} does not match config.json", name);
+  const size_t height = tensor.rows / parts / experts;
+  for (size_t part = 0; part < parts; ++part) {
+    std::string own = name;
+    if (parts > 1) own.replace(fused_at, kFused.size(), part == 0 ? "gate" : "up");
+    const auto source = [=](size_t row, float* out) {
+      tensor.read_row((((row / height * parts) + part) * height) + (row % height), out);
+    };
+    writer.add_tensor(own, type, experts * height, tensor.columns, source, experts);
+  }
+}
+
 }  // namespace
 
 Architecture::Architecture(Json config) : config_(std::move(config)) {
   static const Names architectures = {
-      {"llama", "llama"}, {"mistral", "llama"},   {"qwen2", "qwen2"},
-      {"qwen3", "qwen3"}, {"smollm3", "smollm3"},
+      {"llama", "llama"},           {"mistral", "llama"},   {"qwen2", "qwen2"},
+      {"qwen3", "qwen3"},           {"smollm3", "smollm3"}, {"granite", "granite"},
+      {"granitemoe", "granitemoe"},
   };
   const auto type = member_or<std::string>(config_, "model_type", "unnamed");
   const auto known = architectures.find(type);
   if (known == architectures.end()) {
-    throw Error("cannot import a {} model; llama, mistral, qwen2, qwen3 and smollm3 are supported",
-                type);
+    throw Error(
+        "cannot import a {} model, only {}; name a GGUF repository of it instead, "
+        "such as OWNER/NAME-GGUF:Q4_K_M",
+        type, fmt::join(std::views::keys(architectures), ", "));
   }
   if (config_.contains("quantization_config")) {
     throw Error("cannot import weights that are already quantised; use the original or a GGUF");
@@ -107,6 +136,23 @@ void Architecture::describe(GgufWriter& writer) const {
                    member_or(config_, "rms_norm_eps", 1e-6));
   // Within its window a sliding-window model is a dense one, so the window bounds the context.
   writer.set_count(name_ + ".context_length", std::min(describe_rope(writer), sliding_window()));
+  if (name_.starts_with("granite")) describe_granite(writer);
+}
+
+void Architecture::describe_granite(GgufWriter& writer) const {
+  for (const auto& [from, to] : {std::pair{"attention_multiplier", ".attention.scale"},
+                                 {"embedding_multiplier", ".embedding_scale"},
+                                 {"residual_multiplier", ".residual_scale"},
+                                 {"logits_scaling", ".logit_scale"}}) {
+    writer.set_float(name_ + to, member_or(config_, from, 1.0));
+  }
+  if (name_ != "granitemoe") return;
+  writer.set_count(name_ + ".expert_count", experts());
+  writer.set_count(name_ + ".expert_used_count", count("num_experts_per_tok"));
+}
+
+size_t Architecture::experts() const {
+  return name_ == "granitemoe" ? count("num_local_experts") : 1;
 }
 
 Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_type) const {
@@ -120,8 +166,8 @@ Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_ty
   const size_t width = count("hidden_size");
   const size_t heads = count("num_attention_heads");
   const size_t keys = whole_member(config_, "num_key_value_heads", heads) * head_size_;
-  const size_t layer =
-      width * ((2 * heads * head_size_) + (2 * keys) + (3 * count("intermediate_size")));
+  const size_t layer = width * ((2 * heads * head_size_) + (2 * keys) +
+                                (3 * experts() * count("intermediate_size")));
   // The native engine holds tied embeddings twice: as a table, and repacked as the output matrix.
   const size_t embeddings = 2 * count("vocab_size") * width;
   const size_t scale_bytes =
@@ -189,10 +235,14 @@ void Architecture::add_tensor(const std::string& name, const TensorView& tensor,
     throw Error("the weights have more layers than num_hidden_layers in config.json");
   }
 
-  ggml_type stored = tensor.rows == 1 ? GGML_TYPE_F32 : type.value_or(tensor.type);
+  // A router is small, and its rounding would change which experts run.
+  const bool is_exact = tensor.rows == 1 || target->ends_with("ffn_gate_inp.weight");
+  ggml_type stored = is_exact ? GGML_TYPE_F32 : type.value_or(tensor.type);
   // Four bits cost the most accuracy in the matrices that map tokens.
   if (stored == GGML_TYPE_Q4_0 && !target->starts_with("blk.")) stored = GGML_TYPE_Q8_0;
   if (tensor.columns % static_cast<size_t>(ggml_blck_size(stored)) != 0) stored = tensor.type;
+  if (target->ends_with("_exps.weight"))
+    return add_experts(*target, tensor, stored, experts(), writer);
 
   // transformers rotates dimension i of a head with i + half. GGUF's Llamas rotate neighbours, so
   // the outputs of their query and key projections are interleaved.

@@ -29,6 +29,9 @@ class Architecture {
  private:
   size_t count(const std::string& key) const;
   size_t sliding_window() const;
+  /// One for a dense model.
+  size_t experts() const;
+  void describe_granite(GgufWriter& writer) const;
   /// Returns the longest context that the positions allow.
   size_t describe_rope(GgufWriter& writer) const;
 

@@ -32,11 +32,12 @@ void GgufWriter::set_flag(const std::string& key, bool value) {
 }
 
 void GgufWriter::add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
-                            RowSource source) {
+                            RowSource source, size_t experts) {
   if (gguf_find_tensor(metadata(), name.c_str()) >= 0) throw Error("tensor {} comes twice", name);
   const ggml_context_ptr context(ggml_init({.mem_size = ggml_tensor_overhead(), .no_alloc = true}));
-  ggml_tensor* shape = ggml_new_tensor_2d(context.get(), type, static_cast<int64_t>(columns),
-                                          static_cast<int64_t>(rows));
+  ggml_tensor* shape =
+      ggml_new_tensor_3d(context.get(), type, static_cast<int64_t>(columns),
+                         static_cast<int64_t>(rows / experts), static_cast<int64_t>(experts));
   gguf_add_tensor(metadata(), ggml_set_name(shape, name.c_str()));
   tensors_.push_back({type, rows, columns, std::move(source)});
   data_bytes_ += GGML_PAD(ggml_nbytes(shape), GGUF_DEFAULT_ALIGNMENT);

@@ -25,8 +25,9 @@ class GgufWriter {
   void set_flag(const std::string& key, bool value);
 
   /// `columns` is a multiple of the type's block size. `source` must be valid until `write`.
+  /// With `experts`, the rows are those of so many matrices, one after another.
   void add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
-                  RowSource source);
+                  RowSource source, size_t experts = 1);
 
   /// The file appears whole or not at all. `label` names a progress bar, or is empty for none.
   /// `verify` runs once all rows are read, and may throw to keep the file from appearing.

@@ -1,0 +1,25 @@
+// Granite: a Llama with four multipliers, dense or with experts.
+#include "engine/arch/architectures.h"
+
+namespace reprise::arch {
+
+ModelSpec read_granite(Settings& settings) {
+  ModelSpec spec = read_transformer(settings, Pairing::kNeighbours);
+  spec.embedding_scale = settings.factor("embedding_scale");
+  spec.residual_scale = settings.factor("residual_scale");
+  spec.logit_scale = 1 / settings.factor("logit_scale");
+  if (settings.number("attention.scale").value_or(0) != 0)
+    spec.attention.scoring.divisor = 1 / settings.factor("attention.scale");
+  // Granite's converter uses this flag to say whether there are positions at all.
+  for (LayerSpec& layer : spec.layers)
+    layer.rotates = settings.number("rope.scaling.finetuned") != 0;
+
+  // Dense models name the width of their one feed-forward as that of a shared expert too.
+  const size_t shared_width = settings.optional_count("expert_shared_feed_forward_length");
+  if (settings.optional_count("expert_count") == 0) return spec;
+  read_experts(settings, spec);
+  spec.experts.shared_width = shared_width;
+  return spec;
+}
+
+}  // namespace reprise::arch

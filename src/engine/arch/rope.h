@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "engine/arch/settings.h"
+
+namespace reprise::arch {
+
+/// Which two dimensions turn together: neighbours, or those half of the rotated part apart.
+enum class Pairing : uint8_t { kNeighbours, kHalves };
+
+/// Rotary positions on the first dimensions of a head: plain, or with linear, Llama 3 or YaRN
+/// scaling.
+class Rope {
+ public:
+  Rope() = default;
+  /// Throws Error for any other scaling.
+  Rope(Settings& settings, Pairing pairing, size_t head_size, size_t context);
+
+  /// Takes back the length that YaRN adds to queries and keys: all of it if `share` is 1.
+  void cancel_yarn_gain(double share) { magnitude_ /= 1 + (share * yarn_gain_); }
+
+  /// How many dimensions it turns.
+  size_t size() const { return 2 * frequencies_.size(); }
+
+  /// Writes a position's cosines and then its sines, `size()` floats in all.
+  void angles(size_t position, float* out) const;
+
+  void rotate(const float* angles, float* head) const;
+
+  /// The angles that move a key by so many positions.
+  std::vector<float> shift(double positions) const;
+
+ private:
+  void apply_yarn(Settings& settings, size_t context, double base, double factor);
+
+  std::vector<double> frequencies_;
+  double magnitude_ = 1;
+  double yarn_gain_ = 0;
+  Pairing pairing_ = Pairing::kNeighbours;
+};
+
+}  // namespace reprise::arch

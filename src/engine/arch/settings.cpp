@@ -1,0 +1,73 @@
+#include "engine/arch/settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace reprise::arch {
+
+Settings::Settings(const GgufFile& file)
+    : file_(file), architecture_(file.text("general.architecture").value_or("unnamed")) {
+  const std::string prefix = architecture_ + ".";
+  for (const std::string& key : file.keys()) {
+    if (key.starts_with(prefix)) unread_.insert(key.substr(prefix.size()));
+  }
+}
+
+std::string Settings::take(const std::string& key) {
+  unread_.erase(key);
+  return architecture_ + "." + key;
+}
+
+std::optional<double> Settings::number(const std::string& key) {
+  const std::optional<double> value = file_.number(take(key));
+  if (value && !std::isfinite(*value)) refuse(key);
+  return value;
+}
+
+std::optional<std::string> Settings::text(const std::string& key) {
+  return file_.text(take(key));
+}
+
+size_t Settings::count(const std::string& key, size_t otherwise) {
+  const double value = file_.number(take(key)).value_or(otherwise);
+  if (std::isnan(value) || value < 1 || value > 1 << 24)
+    throw Error("{} has no usable {}.{}", file_.path().string(), architecture_, key);
+  return static_cast<size_t>(value);
+}
+
+size_t Settings::optional_count(const std::string& key) {
+  return number(key).value_or(0) == 0 ? 0 : count(key);
+}
+
+float Settings::factor(const std::string& key) {
+  const double value = number(key).value_or(0);
+  return value == 0 ? 1 : static_cast<float>(value);
+}
+
+std::vector<double> Settings::per_layer(const std::string& key, size_t layers) {
+  std::vector<double> values = file_.numbers(take(key));
+  if (values.size() == 1) values.resize(layers, values.front());
+  if (!values.empty() && values.size() != layers) refuse(key);
+  return values;
+}
+
+void Settings::ignore(std::initializer_list<const char*> keys) {
+  for (const char* key : keys) unread_.erase(key);
+}
+
+void Settings::check_all_read() const {
+  for (const std::string& key : unread_) {
+    const std::vector<double> values = file_.numbers(architecture_ + "." + key);
+    if (std::ranges::any_of(values, [](double value) { return value != 0; })) refuse(key);
+  }
+}
+
+void Settings::refuse(const std::string& key) const {
+  throw Error("{}: its {}.{} needs the llama engine", file_.path().string(), architecture_,
+              excerpt(key));
+}
+
+}  // namespace reprise::arch

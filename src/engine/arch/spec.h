@@ -1,0 +1,108 @@
+// What a decoder computes, whichever back end computes it.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/arch/rope.h"
+#include "model/gguf_file.h"
+
+namespace reprise::arch {
+
+/// How a layer lets a token see the earlier ones.
+enum class Mixer : uint8_t { kAttention, kDeltaRule, kConvolution };
+
+struct LayerSpec {
+  Mixer mixer = Mixer::kAttention;
+  bool rotates = true;
+  bool has_experts = false;
+};
+
+/// What turns the dot product of a query and a key into a score.
+struct Scoring {
+  float divisor = 1;
+  /// Scores sharpen with the logarithm of how many spans of positions lie before the query.
+  float temperature = 0;
+  size_t span = 1;
+
+  float sharpness(size_t position) const {
+    const size_t spans = position / span;
+    return 1 + (temperature * std::log1p(static_cast<float>(spans)));
+  }
+};
+
+struct AttentionSpec {
+  size_t heads = 0;
+  size_t kv_heads = 0;
+  size_t head_size = 0;
+  Scoring scoring;
+  /// Queries and keys have an RMS norm for each head.
+  bool normalizes = false;
+  /// Each head's query is followed by a sigmoid gate for its result.
+  bool is_gated = false;
+};
+
+/// Gated DeltaNet. Value head `h` reads the key head `h % key_heads`.
+struct DeltaRuleSpec {
+  size_t key_heads = 0;
+  size_t value_heads = 0;
+  size_t key_size = 0;
+  size_t value_size = 0;
+
+  size_t keys() const { return key_heads * key_size; }
+  size_t values() const { return value_heads * value_size; }
+  /// Queries, keys and values, which pass the convolution together.
+  size_t channels() const { return (2 * keys()) + values(); }
+};
+
+enum class Gating : uint8_t { kSoftmax, kSigmoid };
+
+/// A token goes to the `active` experts that score best, whose weights add up to `scale`.
+struct ExpertSpec {
+  size_t count = 0;
+  size_t active = 0;
+  size_t width = 0;
+  Gating gating = Gating::kSoftmax;
+  float scale = 1;
+  /// Of an expert that every token passes, if there is one.
+  size_t shared_width = 0;
+  bool gates_shared = false;
+};
+
+struct ModelSpec {
+  /// Throws Error for an architecture or a setting that is not implemented.
+  static ModelSpec read(const GgufFile& file);
+
+  size_t count(Mixer mixer) const;
+  /// The floats that a sequence carries from token to token: for one layer, and for all.
+  size_t state_size(Mixer mixer) const;
+  size_t state_size() const;
+
+  std::vector<LayerSpec> layers;
+  /// The file has so many more, which predict later tokens and are not run.
+  size_t draft_layers = 0;
+  size_t width = 0;
+  /// Of a layer without experts.
+  size_t inner_width = 0;
+  size_t context = 0;
+  float norm_epsilon = 0;
+  float embedding_scale = 1;
+  float residual_scale = 1;
+  float logit_scale = 1;
+
+  AttentionSpec attention;
+  Rope rope;
+  DeltaRuleSpec delta_rule;
+  /// How many tokens a convolution spans, also that before a delta rule.
+  size_t taps = 0;
+  ExpertSpec experts;
+
+  // Tensors whose names differ between architectures.
+  std::string feed_forward_norm = "ffn_norm";
+  std::string final_norm = "output_norm";
+};
+
+}  // namespace reprise::arch

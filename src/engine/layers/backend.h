@@ -1,0 +1,164 @@
+// The operations that layers are written in. A back end owns all weights and working memory.
+//
+// Every operation keeps one rule: a token's result has the same bits whichever other tokens are in
+// the step, and wherever its sequence was cut into steps.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/arch/spec.h"
+#include "engine/engine.h"
+#include "model/tensor.h"
+
+namespace reprise::layers {
+
+struct MatrixId {
+  size_t index = 0;
+};
+struct VectorId {
+  size_t index = 0;
+};
+struct TableId {
+  size_t index = 0;
+};
+
+/// Some columns of a buffer that has a row of floats for each token of the step.
+struct Tensor {
+  size_t buffer = 0;
+  size_t offset = 0;
+  size_t size = 0;
+
+  Tensor columns(size_t first, size_t count) const { return {buffer, offset + first, count}; }
+};
+
+struct Linear {
+  MatrixId matrix;
+  std::optional<VectorId> bias;
+};
+
+/// `output` is a whole buffer.
+struct Projection {
+  Linear linear;
+  Tensor output;
+};
+
+/// Each matrix has the rows of one expert after another.
+struct ExpertWeights {
+  /// Without `up`, an expert's rows here are those of its gate and then those of `up`.
+  MatrixId gate;
+  std::optional<MatrixId> up;
+  MatrixId down;
+  /// Counts in the choice of experts, and not in their weights.
+  std::optional<VectorId> choice_bias;
+};
+
+/// The state decays by exp(`rates` * softplus(`steps`)) and learns by sigmoid(`strengths`). Each of
+/// the three has a number for each value head.
+struct DeltaRuleInput {
+  Tensor queries, keys, values, steps, strengths;
+  VectorId rates;
+};
+
+enum class Activation : uint8_t { kSilu, kGelu, kTanh };
+
+/// One token of a step. Those of a sequence stand together and in order.
+struct StepToken {
+  PagePlace place;
+  /// It attends to the positions up to this one: its own, unless it is in a non-causal span.
+  size_t horizon = 0;
+  Sequence* sequence = nullptr;
+  /// The sequence's next step or checkpoint may start before it.
+  bool is_guess = false;
+  /// Where its results go, if anywhere. `Slice` describes them.
+  float* logits = nullptr;
+  float* deviation = nullptr;
+  std::span<float> heed;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// Fills in the engine's description, its arithmetic, its pages and the size of its steps.
+  virtual void describe(EngineInfo& info) const = 0;
+
+  // Loading. Matrices and tables are only read by `load`, so that a bad file is refused first.
+
+  virtual MatrixId matrix(const TensorView& source) = 0;
+  virtual TableId table(const TensorView& source) = 0;
+  virtual VectorId vector(std::vector<float> values) = 0;
+  virtual Tensor buffer(size_t columns) = 0;
+  /// Returns the bytes that the weights take. Throws Error if they cannot fit or cannot be read.
+  virtual size_t load() = 0;
+
+  // State
+
+  /// A sequence of `length` tokens with `floats` of recurrent state, which `checkpoint` holds
+  /// unless there are no tokens.
+  virtual std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) = 0;
+  /// As `Engine::move`, given for each attention layer what rotates its keys, or null.
+  virtual void move(PagePlace from, PagePlace to, size_t count,
+                    std::span<const arch::Rope* const> ropes) = 0;
+
+  // A step. Operations may be put off until `finish`, and what they are given must last till then.
+
+  virtual void begin(std::span<const StepToken> tokens) = 0;
+  /// Goes on with the tokens at these ascending places. Only the `live` tensors keep their rows.
+  virtual void narrow(std::span<const size_t> kept, std::span<const Tensor> live) = 0;
+  /// Copies each token's row to its `logits`.
+  virtual void emit(Tensor scores) = 0;
+  virtual void finish() = 0;
+
+  // Operations on each token alone
+
+  virtual void look_up(TableId table, TokenSpan rows, Tensor output) = 0;
+  /// Multiplies one input by several matrices.
+  virtual void project(Tensor input, std::initializer_list<Projection> projections) = 0;
+  /// Normalises each run of as many columns as `weight` has. It may work in place.
+  virtual void rms_norm(Tensor input, VectorId weight, float epsilon, Tensor output) = 0;
+  virtual void layer_norm(Tensor target, VectorId weight, VectorId bias, float epsilon) = 0;
+  virtual void activate(Tensor target, Activation activation) = 0;
+  virtual void scale(Tensor target, float factor) = 0;
+  /// target += factor * addend
+  virtual void add(Tensor target, Tensor addend, float factor) = 0;
+  virtual void multiply(Tensor target, Tensor factors) = 0;
+  /// gate = silu(gate) * up
+  virtual void swiglu(Tensor gate, Tensor up) = 0;
+  /// target *= sigmoid(gate), where `gate` has as many columns or only one.
+  virtual void sigmoid_gate(Tensor target, Tensor gate) = 0;
+  /// Deals runs of `run` columns to `first` and `second` in turn.
+  virtual void deinterleave(Tensor input, size_t run, Tensor first, Tensor second) = 0;
+  virtual void angles(const arch::Rope& rope, Tensor output) = 0;
+  virtual void rotate(const arch::Rope& rope, Tensor angles, size_t head_size, Tensor heads) = 0;
+  /// Sums the experts that `scores` choose. Ties go to the lower index, and the sum is in order of
+  /// index.
+  virtual void experts(const arch::ExpertSpec& spec, const ExpertWeights& weights, Tensor input,
+                       Tensor scores, Tensor output) = 0;
+
+  // Attention. `layer` counts only the layers that attend.
+
+  /// Gives each token that has a `deviation` the distance of its values from those in its page.
+  virtual void compare(size_t layer, Tensor values) = 0;
+  virtual void store(size_t layer, Tensor keys, Tensor values) = 0;
+  /// `queries` are a whole buffer, and are spent. With `heeds`, it adds to the tokens' `heed`.
+  virtual void attend(size_t layer, const arch::Scoring& scoring, Tensor queries, Tensor output,
+                      bool heeds) = 0;
+
+  // Recurrence. `state` is where the operation's floats start among its sequence's.
+
+  /// Causal and for each column alone. `weights` go tap by tap, the oldest first.
+  virtual void convolve(Tensor target, VectorId weights, size_t state) = 0;
+  virtual void delta_rule(const arch::DeltaRuleSpec& spec, const DeltaRuleInput& input,
+                          size_t state, Tensor output) = 0;
+};
+
+}  // namespace reprise::layers

@@ -1,0 +1,43 @@
+// The two halves of a layer: a mixer, which reads earlier tokens, and a feed-forward.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "engine/arch/spec.h"
+#include "engine/layers/loader.h"
+#include "engine/layers/step.h"
+
+namespace reprise::layers {
+
+/// Computes, from the normalised residual, what to add to the residual.
+class Block {
+ public:
+  Block() = default;
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  virtual ~Block() = default;
+
+  virtual void run(Step& step, Tensor input, Tensor output) const = 0;
+};
+
+/// Where in a model a block stands. `spec` outlives the block.
+struct Site {
+  const arch::ModelSpec& spec;
+  arch::LayerSpec layer;
+  /// Its tensors' names start with this.
+  std::string prefix;
+  /// How many attention layers come before it, and how many floats of recurrent state.
+  size_t kv_layer = 0;
+  size_t state = 0;
+  Tensor angles;
+};
+
+std::unique_ptr<Block> load_attention(Loader& loader, const Site& site);
+std::unique_ptr<Block> load_delta_rule(Loader& loader, const Site& site);
+std::unique_ptr<Block> load_convolution(Loader& loader, const Site& site);
+/// Dense, or with experts.
+std::unique_ptr<Block> load_feed_forward(Loader& loader, const Site& site);
+
+}  // namespace reprise::layers

@@ -1,0 +1,46 @@
+#include "engine/layers/blocks.h"
+
+namespace reprise::layers {
+namespace {
+
+// A short convolution between two gates.
+class ConvolutionBlock final : public Block {
+ public:
+  ConvolutionBlock(Loader& loader, const Site& site) : state_(site.state) {
+    const std::string name = site.prefix + "shortconv.";
+    const size_t width = site.spec.width;
+    input_ = loader.linear(name + "in_proj", 3 * width, width);
+    output_ = loader.linear(name + "out_proj", width, width);
+    taps_ = loader.taps(name + "conv.weight", width, site.spec.taps);
+    projected_ = loader.buffer("projected", 3 * width);
+  }
+
+  void run(Step& step, Tensor input, Tensor output) const override {
+    Backend& ops = step.backend();
+    const size_t width = input.size;
+    const Tensor gate_before = projected_.columns(0, width);
+    const Tensor gate_after = projected_.columns(width, width);
+    const Tensor signal = projected_.columns(2 * width, width);
+    ops.project(input, {{input_, projected_}});
+    ops.multiply(signal, gate_before);
+    ops.convolve(signal, taps_, state_);
+    step.drop_finished({signal, gate_after});
+
+    ops.multiply(signal, gate_after);
+    ops.project(signal, {{output_, output}});
+  }
+
+ private:
+  size_t state_;
+  Linear input_, output_;
+  VectorId taps_;
+  Tensor projected_;
+};
+
+}  // namespace
+
+std::unique_ptr<Block> load_convolution(Loader& loader, const Site& site) {
+  return std::make_unique<ConvolutionBlock>(loader, site);
+}
+
+}  // namespace reprise::layers

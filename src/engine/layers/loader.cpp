@@ -1,0 +1,80 @@
+#include "engine/layers/loader.h"
+
+#include <vector>
+
+#include "base/error.h"
+
+namespace reprise::layers {
+
+Loader::Loader(const GgufFile& file, Backend& backend) : file_(file), backend_(backend) {
+  for (std::string& name : file.tensor_names()) unused_.insert(std::move(name));
+}
+
+void Loader::ignore(const std::string& prefix) {
+  std::erase_if(unused_, [&](const std::string& name) { return name.starts_with(prefix); });
+}
+
+TensorView Loader::tensor(const std::string& name, size_t rows, size_t columns) {
+  const std::optional<TensorView> found = file_.tensor(name);
+  if (!found) throw Error("{} lacks the tensor {}", file_.path().string(), name);
+  if (found->rows != rows || found->columns != columns) {
+    throw Error("{}: tensor {} is {}x{}, and should be {}x{}", file_.path().string(), name,
+                found->rows, found->columns, rows, columns);
+  }
+  unused_.erase(name);
+  return *found;
+}
+
+VectorId Loader::vector(const std::string& name, size_t size) {
+  const TensorView source = tensor(name, 1, size);
+  std::vector<float> values(size);
+  source.read_row(0, values.data());
+  return backend_.vector(std::move(values));
+}
+
+std::optional<VectorId> Loader::optional_vector(const std::string& name, size_t size) {
+  return has(name) ? std::optional(vector(name, size)) : std::nullopt;
+}
+
+VectorId Loader::constant(float value, size_t size) {
+  return backend_.vector(std::vector<float>(size, value));
+}
+
+VectorId Loader::taps(const std::string& name, size_t channels, size_t count) {
+  const TensorView source = tensor(name, channels, count);
+  std::vector<std::byte> stored(source.bytes());
+  source.read_rows(0, channels, stored.data());
+  std::vector<float> row(count);
+  std::vector<float> values(count * channels);
+  for (size_t channel = 0; channel < channels; ++channel) {
+    source.decode_row(&stored[channel * source.row_bytes()], row.data());
+    for (size_t tap = 0; tap < count; ++tap) values[(tap * channels) + channel] = row[tap];
+  }
+  return backend_.vector(std::move(values));
+}
+
+MatrixId Loader::matrix(const std::string& name, size_t rows, size_t columns) {
+  return backend_.matrix(tensor(name, rows, columns));
+}
+
+Linear Loader::linear(const std::string& name, size_t rows, size_t columns) {
+  return {matrix(name + ".weight", rows, columns), optional_vector(name + ".bias", rows)};
+}
+
+TableId Loader::table(const std::string& name, size_t rows, size_t columns) {
+  return backend_.table(tensor(name, rows, columns));
+}
+
+Tensor Loader::buffer(const std::string& role, size_t columns) {
+  const auto [found, is_new] = buffers_.try_emplace({role, columns});
+  if (is_new) found->second = backend_.buffer(columns);
+  return found->second;
+}
+
+size_t Loader::load() {
+  if (!unused_.empty())
+    throw Error("{} has the unsupported tensor {}", file_.path().string(), *unused_.begin());
+  return backend_.load();
+}
+
+}  // namespace reprise::layers

@@ -1,0 +1,347 @@
+#include "engine/native/cpu_backend.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/build.h"
+#include "engine/native/attention.h"
+#include "engine/native/experts.h"
+#include "engine/native/moving.h"
+#include "engine/native/recurrence.h"
+#include "engine/native/weights.h"
+
+namespace reprise::native {
+namespace {
+
+using layers::Tensor;
+using layers::VectorId;
+
+float sigmoid(float x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+float softplus(float x) {
+  return x > 20 ? x : std::log1p(std::exp(x));
+}
+
+// Operations on each token alone are queued, and run as one parallel loop when an operation needs
+// several tokens. So a token's row goes through all of them while it is in the processor's cache.
+class CpuBackend final : public layers::Backend {
+ public:
+  CpuBackend(const KvLayout& layout, size_t most_tokens, size_t threads, const Kernels& kernels)
+      : kernels_(kernels), layout_(layout), most_tokens_(most_tokens), pool_(threads) {}
+
+  void describe(EngineInfo& info) const override {
+    const char* type = ggml_type_name(layout_.type);
+    info.description = fmt::format("native ({}, {} thread{}, {} pages)", kernels_.name,
+                                   pool_.size(), pool_.size() == 1 ? "" : "s", type);
+    info.arithmetic = fmt::format("native {} {} {} {} {}", engine_build(), kernels_.name, type,
+                                  ggml_version(), ggml_commit());
+    info.page = layout_.page();
+    info.max_step_tokens = most_tokens_;
+    info.efficient_tokens = most_tokens_ / 4;
+  }
+
+  layers::MatrixId matrix(const TensorView& source) override { return weights_.add_matrix(source); }
+  layers::TableId table(const TensorView& source) override { return weights_.add_table(source); }
+  VectorId vector(std::vector<float> values) override {
+    return weights_.add_vector(std::move(values));
+  }
+
+  Tensor buffer(size_t columns) override {
+    buffers_.emplace_back(most_tokens_, columns);
+    return {buffers_.size() - 1, 0, columns};
+  }
+
+  size_t load() override {
+    quantized_.emplace(most_tokens_, weights_.most_columns(), kernels_);
+    return weights_.load(pool_);
+  }
+
+  std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) override {
+    return recurrence_.resume(floats, length, checkpoint);
+  }
+
+  void move(PagePlace from, PagePlace to, size_t count,
+            std::span<const arch::Rope* const> ropes) override {
+    move_state(from, to, count, layout_, ropes, kernels_, pool_);
+  }
+
+  void begin(std::span<const layers::StepToken> tokens) override {
+    queued_.clear();
+    tokens_.assign(tokens.begin(), tokens.end());
+    plan_attention();
+    recurrence_.begin(tokens);
+  }
+
+  void narrow(std::span<const size_t> kept, std::span<const Tensor> live) override {
+    finish();
+    for (size_t t = 0; t < kept.size(); ++t) {
+      if (kept[t] == t) continue;
+      tokens_[t] = tokens_[kept[t]];
+      for (const Tensor& tensor : live)
+        std::copy_n(rows(tensor)[kept[t]], tensor.size, rows(tensor)[t]);
+    }
+    tokens_.resize(kept.size());
+    plan_attention();
+  }
+
+  void emit(Tensor scores) override {
+    queue([=, this](size_t t) { std::copy_n(rows(scores)[t], scores.size, tokens_[t].logits); });
+  }
+
+  void finish() override {
+    if (queued_.empty()) return;
+    for_each_in_runs(pool_, tokens_.size(), [&](size_t t) {
+      for (const auto& operation : queued_) operation(t);
+    });
+    queued_.clear();
+  }
+
+  void look_up(layers::TableId table, TokenSpan ids, Tensor output) override {
+    queue([=, this](size_t t) {
+      weights_[table].read_row(static_cast<size_t>(ids[t]), rows(output)[t]);
+    });
+  }
+
+  void project(Tensor input, std::initializer_list<layers::Projection> projections) override {
+    products_.clear();
+    for (const auto& [linear, output] : projections) {
+      products_.push_back({weights_[linear.matrix], tokens_.size(), rows(input),
+                           quantized_->from(0, input.size), rows(output)});
+    }
+    if (std::ranges::any_of(products_, &Matrix::quantized, &Product::matrix))
+      queue([=, this](size_t t) { quantized_->write(t, rows(input)[t], input.size); });
+    finish();
+    if (!tokens_.empty()) native::multiply(products_, kernels_, pool_);
+    for (const auto& [linear, output] : projections) {
+      if (linear.bias) add_vector(output, *linear.bias);
+    }
+  }
+
+  void rms_norm(Tensor input, VectorId weight, float epsilon, Tensor output) override {
+    queue([=, this](size_t t) {
+      const std::vector<float>& factors = weights_[weight];
+      for (size_t at = 0; at < input.size; at += factors.size()) {
+        kernels_.rms_norm(rows(input)[t] + at, factors.data(), epsilon, factors.size(),
+                          rows(output)[t] + at);
+      }
+    });
+  }
+
+  void layer_norm(Tensor target, VectorId weight, VectorId bias, float epsilon) override {
+    queue([=, this](size_t t) {
+      const std::span values = row(target, t);
+      const float sum = std::reduce(values.begin(), values.end());
+      const float mean = sum / static_cast<float>(values.size());
+      for (float& value : values) value -= mean;
+    });
+    rms_norm(target, weight, epsilon, target);
+    add_vector(target, bias);
+  }
+
+  void activate(Tensor target, layers::Activation activation) override {
+    queue([=, this](size_t t) {
+      const std::span values = row(target, t);
+      if (activation == layers::Activation::kSilu) {
+        kernels_.sigmoid_gate(values.data(), values.data(), values.size());
+      } else if (activation == layers::Activation::kGelu) {
+        kernels_.gelu(values.data(), values.size());
+      } else {
+        for (float& value : values) value = std::tanh(value);
+      }
+    });
+  }
+
+  void scale(Tensor target, float factor) override {
+    if (factor == 1) return;
+    queue([=, this](size_t t) { native::scale(row(target, t), factor); });
+  }
+
+  void add(Tensor target, Tensor addend, float factor) override {
+    queue([=, this](size_t t) {
+      native::add(rows(target)[t], rows(addend)[t], target.size, factor);
+    });
+  }
+
+  void multiply(Tensor target, Tensor factors) override {
+    queue([=, this](size_t t) {
+      std::ranges::transform(row(target, t), row(factors, t), rows(target)[t], std::multiplies());
+    });
+  }
+
+  void swiglu(Tensor gate, Tensor up) override {
+    queue([=, this](size_t t) { kernels_.swiglu(rows(gate)[t], rows(up)[t], gate.size); });
+  }
+
+  void sigmoid_gate(Tensor target, Tensor gate) override {
+    queue([=, this](size_t t) {
+      if (gate.size == 1) return native::scale(row(target, t), sigmoid(*rows(gate)[t]));
+      kernels_.sigmoid_gate(rows(target)[t], rows(gate)[t], target.size);
+    });
+  }
+
+  void deinterleave(Tensor input, size_t run, Tensor first, Tensor second) override {
+    queue([=, this](size_t t) {
+      for (size_t at = 0; at < first.size; at += run) {
+        std::copy_n(rows(input)[t] + (2 * at), run, rows(first)[t] + at);
+        std::copy_n(rows(input)[t] + (2 * at) + run, run, rows(second)[t] + at);
+      }
+    });
+  }
+
+  void angles(const arch::Rope& rope, Tensor output) override {
+    queue([=, this, &rope](size_t t) { rope.angles(tokens_[t].place.position, rows(output)[t]); });
+  }
+
+  void rotate(const arch::Rope& rope, Tensor angles, size_t head_size, Tensor heads) override {
+    queue([=, this, &rope](size_t t) {
+      for (size_t at = 0; at < heads.size; at += head_size)
+        rope.rotate(rows(angles)[t], rows(heads)[t] + at);
+    });
+  }
+
+  void experts(const arch::ExpertSpec& spec, const layers::ExpertWeights& weights, Tensor input,
+               Tensor scores, Tensor output) override {
+    if (!experts_) experts_.emplace(spec, input.size, most_tokens_, kernels_, pool_);
+    std::span<const float> bias;
+    if (weights.choice_bias) bias = weights_[*weights.choice_bias];
+    queue([=, this](size_t t) {
+      experts_->route(t, rows(scores)[t], bias);
+      std::ranges::fill(row(output, t), 0);
+    });
+    finish();
+    experts_->run({weights_[weights.gate], weights_[weights.up.value_or(weights.gate)],
+                   weights_[weights.down], !weights.up},
+                  tokens_.size(), rows(input), rows(output));
+  }
+
+  void compare(size_t layer, Tensor values) override {
+    queue([=, this](size_t t) {
+      if (tokens_[t].deviation != nullptr)
+        *tokens_[t].deviation = deviation(rows(values)[t], tokens_[t].place, layer, layout_);
+    });
+  }
+
+  void store(size_t layer, Tensor keys, Tensor values) override {
+    queue([=, this](size_t t) {
+      attention_.store(layer, tokens_[t].place, rows(keys)[t], rows(values)[t]);
+    });
+  }
+
+  void attend(size_t layer, const arch::Scoring& scoring, Tensor queries, Tensor output,
+              bool heeds) override {
+    queue([=, this](size_t t) {
+      attention_.scale(rows(queries)[t], scoring, tokens_[t].place.position);
+    });
+    finish();
+    attention_.run(layer, buffers_[queries.buffer]);
+    queue([=, this](size_t t) { attention_.collect(t, rows(output)[t]); });
+    for (size_t first = 0, end = 0; heeds && first < tokens_.size(); first = end) {
+      const std::span<float> shares = tokens_[first].heed;
+      while (end < tokens_.size() && tokens_[end].heed.data() == shares.data()) ++end;
+      if (shares.empty()) continue;
+      finish();
+      attention_.heed(layer, buffers_[queries.buffer], first, end - first, shares);
+    }
+  }
+
+  void convolve(Tensor target, VectorId weights, size_t state) override {
+    constexpr size_t kChannels = 256;
+    const size_t channels = target.size;
+    const size_t taps = weights_[weights].size() / channels;
+    const auto run = [=, this](auto operands, size_t tokens, float* history, size_t part) {
+      const size_t first = part * kChannels;
+      kernels_.convolve({.signal = operands[0].from(0, first),
+                         .tokens = tokens,
+                         .channels = std::min(kChannels, channels - first),
+                         .taps = taps,
+                         .weights = {&weights_[weights][first], channels},
+                         .history = {history + first, channels}});
+    };
+    recur({state, (taps - 1) * channels, ceil_div(channels, kChannels), run}, {target});
+  }
+
+  void delta_rule(const arch::DeltaRuleSpec& spec, const layers::DeltaRuleInput& input,
+                  size_t state, Tensor output) override {
+    queue([=, this](size_t t) {
+      for (size_t head = 0; float& step : row(input.steps, t))
+        step = std::exp(weights_[input.rates][head++] * softplus(step));
+      for (float& strength : row(input.strengths, t)) strength = sigmoid(strength);
+    });
+    const auto run = [this, &spec](auto operands, size_t tokens, float* heads, size_t head) {
+      const size_t key = head % spec.key_heads * spec.key_size;
+      const size_t value = head * spec.value_size;
+      kernels_.delta_rule({.queries = operands[0].from(0, key),
+                           .keys = operands[1].from(0, key),
+                           .values = operands[2].from(0, value),
+                           .outputs = operands[3].from(0, value),
+                           .decays = operands[4].from(0, head),
+                           .strengths = operands[5].from(0, head),
+                           .tokens = tokens,
+                           .key_size = spec.key_size,
+                           .value_size = spec.value_size,
+                           .state = heads + (value * spec.key_size)});
+    };
+    recur({state, spec.key_size * spec.values(), spec.value_heads, run},
+          {input.queries, input.keys, input.values, output, input.steps, input.strengths});
+  }
+
+ private:
+  Strided rows(Tensor tensor) const { return buffers_[tensor.buffer].from(0, tensor.offset); }
+  std::span<float> row(Tensor tensor, size_t t) const { return {rows(tensor)[t], tensor.size}; }
+  void queue(std::function<void(size_t)> operation) { queued_.push_back(std::move(operation)); }
+
+  void add_vector(Tensor target, VectorId addend) {
+    queue([=, this](size_t t) {
+      native::add(rows(target)[t], weights_[addend].data(), target.size);
+    });
+  }
+
+  void recur(const Recurrence::Operation& operation, std::initializer_list<Tensor> tensors) {
+    finish();
+    std::vector<Recurrence::Operand> operands;
+    for (const Tensor& tensor : tensors) operands.push_back({rows(tensor), tensor.size});
+    recurrence_.run(operation, operands);
+  }
+
+  void plan_attention() {
+    horizons_.clear();
+    for (const layers::StepToken& token : tokens_)
+      horizons_.push_back({token.place.pages, token.horizon});
+    attention_.plan(horizons_);
+  }
+
+  const Kernels& kernels_;
+  KvLayout layout_;
+  size_t most_tokens_;
+  ThreadPool pool_;
+  Weights weights_{kernels_};
+  Attention attention_{layout_, kernels_, pool_};
+  Recurrence recurrence_{layout_.page().bytes, pool_};
+  std::optional<Experts> experts_;
+  std::vector<Rows> buffers_;
+  std::optional<QuantizedRows> quantized_;
+
+  // Of the step.
+  std::vector<layers::StepToken> tokens_;
+  std::vector<PagePlace> horizons_;
+  std::vector<std::function<void(size_t)>> queued_;
+  std::vector<Product> products_;
+};
+
+}  // namespace
+
+std::unique_ptr<layers::Backend> make_backend(const KvLayout& layout, size_t most_tokens,
+                                              size_t threads, const Kernels& kernels) {
+  return std::make_unique<CpuBackend>(layout, most_tokens, threads, kernels);
+}
+
+}  // namespace reprise::native

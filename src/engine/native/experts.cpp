@@ -1,0 +1,140 @@
+#include "engine/native/experts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace reprise::native {
+namespace {
+
+constexpr size_t kWaveRows = 256;
+
+}  // namespace
+
+Experts::Experts(const arch::ExpertSpec& spec, size_t width, size_t most_tokens,
+                 const Kernels& kernels, ThreadPool& pool)
+    : spec_(spec),
+      width_(width),
+      kernels_(kernels),
+      pool_(pool),
+      choices_(most_tokens * spec.active),
+      first_rows_(spec.count),
+      counts_(spec.count),
+      outer_(kWaveRows, width),
+      gates_(kWaveRows, spec.width),
+      ups_(kWaveRows, spec.width),
+      quantized_(kWaveRows, std::max(width, spec.width), kernels) {}
+
+std::span<Experts::Choice> Experts::choices_of(size_t token) {
+  return std::span(choices_).subspan(token * spec_.active, spec_.active);
+}
+
+void Experts::route(size_t token, float* scores, std::span<const float> bias) {
+  const bool is_softmax = spec_.gating == arch::Gating::kSoftmax;
+  const std::span choices = choices_of(token);
+  // The best so far stand in descending order, and a later expert has to beat them.
+  size_t filled = 0;
+  for (size_t expert = 0; expert < spec_.count; ++expert) {
+    if (!is_softmax) scores[expert] = 1 / (1 + std::exp(-scores[expert]));
+    const float merit = scores[expert] + (bias.empty() ? 0 : bias[expert]);
+    size_t place = filled;
+    for (; place > 0 && merit > choices[place - 1].weight; --place) {
+      if (place < choices.size()) choices[place] = choices[place - 1];
+    }
+    if (place < choices.size()) choices[place] = {expert, merit};
+    filled = std::min(filled + 1, choices.size());
+  }
+  const float best = scores[choices.front().expert];
+  std::ranges::sort(choices, {}, &Choice::expert);
+  float sum = std::numeric_limits<float>::min();
+  for (Choice& choice : choices) {
+    choice.weight = is_softmax ? std::exp(scores[choice.expert] - best) : scores[choice.expert];
+    sum += choice.weight;
+  }
+  for (Choice& choice : choices) choice.weight *= spec_.scale / sum;
+}
+
+void Experts::assign_rows(size_t tokens) {
+  const std::span choices = std::span(choices_).first(tokens * spec_.active);
+  std::ranges::fill(counts_, 0);
+  for (Choice& choice : choices) choice.row = counts_[choice.expert]++;
+  size_t rows = 0;
+  for (size_t expert = 0; expert < spec_.count; ++expert) {
+    first_rows_[expert] = rows;
+    rows += hwy::RoundUpTo(counts_[expert], kTileTokens);
+  }
+  row_tokens_.resize(rows);
+  for (size_t index = 0; Choice& choice : choices) {
+    choice.row += first_rows_[choice.expert];
+    row_tokens_[choice.row] = index++ / spec_.active;
+  }
+}
+
+std::vector<Experts::Group> Experts::groups_of_wave(size_t first_row) const {
+  std::vector<Group> groups;
+  for (size_t expert = 0; expert < spec_.count; ++expert) {
+    const size_t first = std::max(first_rows_[expert], first_row);
+    const size_t end = std::min(first_rows_[expert] + counts_[expert], first_row + kWaveRows);
+    if (first < end) groups.push_back({expert, first - first_row, end - first});
+  }
+  return groups;
+}
+
+template <class Body>
+void Experts::for_each_row(std::span<const Group> groups, const Body& body) {
+  std::vector<size_t> rows;
+  for (const Group& group : groups) {
+    for (size_t row = group.first; row < group.first + group.count; ++row) rows.push_back(row);
+  }
+  for_each_in_runs(pool_, rows.size(), [&](size_t index) { body(rows[index]); });
+}
+
+void Experts::run_wave(const Matrices& matrices, size_t first_row, Strided input) {
+  const std::vector<Group> groups = groups_of_wave(first_row);
+  const auto product = [&](const Group& group, const Matrix& part, const Rows& from,
+                           const Rows& to) {
+    return Product{part, group.count, from.from(group.first),
+                   quantized_.from(group.first, part.columns), to.from(group.first)};
+  };
+
+  for_each_row(groups, [&](size_t row) {
+    const float* source = input[row_tokens_[first_row + row]];
+    if (matrices.gate.quantized() || matrices.up.quantized()) quantized_.write(row, source, width_);
+    if (!matrices.gate.quantized() || !matrices.up.quantized())
+      std::copy_n(source, width_, outer_[row]);
+  });
+  std::vector<Product> products;
+  const size_t halves = matrices.is_fused ? 2 : 1;
+  for (const Group& group : groups) {
+    const size_t first = halves * group.expert;
+    const size_t parts = halves * spec_.count;
+    products.push_back(product(group, matrices.gate.part(first, parts), outer_, gates_));
+    products.push_back(product(group, matrices.up.part(first + halves - 1, parts), outer_, ups_));
+  }
+  multiply(products, kernels_, pool_);
+
+  for_each_row(groups, [&](size_t row) {
+    kernels_.swiglu(gates_[row], ups_[row], spec_.width);
+    if (matrices.down.quantized()) quantized_.write(row, gates_[row], spec_.width);
+  });
+  products.clear();
+  for (const Group& group : groups)
+    products.push_back(
+        product(group, matrices.down.part(group.expert, spec_.count), gates_, outer_));
+  multiply(products, kernels_, pool_);
+}
+
+void Experts::run(const Matrices& matrices, size_t tokens, Strided input, Strided output) {
+  assign_rows(tokens);
+  for (size_t first = 0; first < row_tokens_.size(); first += kWaveRows) {
+    run_wave(matrices, first, input);
+    for_each_in_runs(pool_, tokens, [&](size_t token) {
+      for (const Choice& choice : choices_of(token)) {
+        if (choice.row >= first && choice.row < first + kWaveRows)
+          add(output[token], outer_[choice.row - first], width_, choice.weight);
+      }
+    });
+  }
+}
+
+}  // namespace reprise::native

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/layers/backend.h"
+#include "engine/native/rows.h"
+
+namespace reprise::native {
+
+/// Runs operations that carry state from token to token, for the sequences of a step.
+///
+/// State cannot be taken back. So a slice that has guesses runs on a copy, and its operands are
+/// kept. Once it is known how many tokens stand, those are replayed on the state itself.
+class Recurrence {
+ public:
+  struct Operand {
+    Strided rows;
+    size_t columns;
+  };
+
+  struct Operation {
+    /// Where its floats are in a sequence's state.
+    size_t offset;
+    size_t floats;
+    /// Parts do not depend on each other.
+    size_t parts;
+    std::function<void(std::span<const Strided> operands, size_t tokens, float* state, size_t part)>
+        run;
+  };
+
+  /// Checkpoints are spread over pages of `page_bytes`.
+  Recurrence(size_t page_bytes, ThreadPool& pool) : page_bytes_(page_bytes), pool_(pool) {}
+
+  /// As `Backend::resume`.
+  std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint);
+
+  void begin(std::span<const layers::StepToken> tokens);
+  /// Each operand has a row for each token of the step.
+  void run(const Operation& operation, std::span<const Operand> operands);
+
+ private:
+  class State;
+
+  // One sequence's tokens.
+  struct Run {
+    State* state;
+    size_t first;
+    size_t tokens;
+    bool has_guesses;
+  };
+
+  size_t page_bytes_;
+  ThreadPool& pool_;
+  std::vector<Run> runs_;
+};
+
+}  // namespace reprise::native

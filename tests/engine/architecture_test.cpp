@@ -1,0 +1,149 @@
+// What holds for each architecture of the native engine.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <list>
+
+#include "base/error.h"
+#include "engine/native/native_engine.h"
+#include "support/driver.h"
+#include "support/property.h"
+#include "support/reference.h"
+#include "support/tiny_model.h"
+
+namespace reprise::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+// For each token, the largest difference between its logits, in ascending order.
+std::vector<float> sorted_differences(std::span<const float> a, std::span<const float> b) {
+  std::vector<float> differences;
+  for (size_t at = 0; at < a.size(); at += kTinyVocabulary) {
+    differences.push_back(
+        largest_difference(a.subspan(at, kTinyVocabulary), b.subspan(at, kTinyVocabulary)));
+  }
+  std::ranges::sort(differences);
+  return differences;
+}
+
+void open_natively(const TinyModel& model) {
+  const TinyFile file(model);
+  native::make_engine(GgufFile(file.path()), 1);
+}
+
+class EachArchitecture : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
+  const std::string architecture = GetParam();
+  for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_Q8_0}) {
+    const TinyFile model({.architecture = architecture,
+                          .type = type,
+                          .width = 128,
+                          .fuses_experts = architecture == "qwen35moe" && type == GGML_TYPE_F32});
+    const GgufFile file(model.path());
+    const Tokens tokens = random_tokens(400, 1);
+    const std::vector<float> expected = libllama_logits(model.path(), tokens);
+    for (const native::Kernels* kernels : native::supported_kernels()) {
+      const auto engine = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
+      const std::vector<float> differences =
+          sorted_differences(Driver(*engine, tokens).finish(), expected);
+      // Where two experts all but tie, rounding picks either, and that token's logits differ.
+      const size_t near_ties =
+          !architecture.ends_with("moe") ? 0 : (type == GGML_TYPE_F32 ? 8 : 100);
+      EXPECT_LT(differences[tokens.size() - 1 - near_ties], type == GGML_TYPE_F32 ? 0.02F : 0.4F)
+          << kernels->name << ' ' << ggml_type_name(type);
+    }
+  }
+}
+
+TEST_P(EachArchitecture, LogitsHaveTheSameBitsInAnyBatchesAfterRestoresAndWrongGuesses) {
+  const TinyFile model({.architecture = GetParam(), .type = GGML_TYPE_Q4_0});
+  const GgufFile file(model.path());
+  expect_property(12, [&] {
+    const native::Kernels& kernels = *any_of(native::supported_kernels());
+    const auto alone = native::make_engine(file, 1, {}, kernels);
+    const auto engine = native::make_engine(file, any_in(1, 4), {}, kernels);
+    std::vector<Tokens> prompts;
+    std::list<Driver> drivers;
+    for (size_t count = any_in(1, 3); count > 0; --count) {
+      prompts.push_back(random_tokens(any_in(1, 300), count));
+      drivers.emplace_back(*engine, prompts.back());
+    }
+    while (std::ranges::any_of(drivers, &Driver::remaining)) {
+      std::vector<Slice> slices;
+      for (Driver& driver : drivers) {
+        if (any_in(0, 5) == 0) {
+          driver.save();
+          driver.leave();
+          driver.come_back();
+        }
+        const size_t count = std::min(any_of<size_t>({1, 2, 5, 80}), driver.remaining());
+        if (count == 0) continue;
+        slices.push_back(any_in(0, 1) == 0 ? driver.take(count)
+                                           : driver.guess(count, any_in(1, count)));
+      }
+      engine->step(slices);
+    }
+    for (size_t index = 0; const Driver& driver : drivers)
+      RC_ASSERT(same_bits(driver.logits(), Driver(*alone, prompts[index++]).finish()));
+  });
+}
+
+TEST_P(EachArchitecture, ASliceThatWantsOnlyItsLastLogitsGetsTheSameBits) {
+  const TinyFile model({.architecture = GetParam(), .layers = 4});
+  const auto engine = native::make_engine(GgufFile(model.path()), 2);
+  Driver all(*engine, random_tokens(90, 1));
+  Driver last(*engine, random_tokens(90, 1));
+  for (const size_t wanted : {0, 2, 1}) {
+    Slice slice = last.take(30);
+    slice.logits = slice.logits.last(wanted * kTinyVocabulary);
+    engine->step({&slice, 1});
+    const Slice whole = all.take(30);
+    engine->step({&whole, 1});
+    EXPECT_TRUE(same_bits(slice.logits, whole.logits.last(slice.logits.size())));
+  }
+}
+
+TEST_P(EachArchitecture, AMissingTensorIsRefusedByItsName) {
+  const TinyFile whole({.architecture = GetParam()});
+  for (const std::string& name : GgufFile(whole.path()).tensor_names()) {
+    // Tied embeddings need no output matrix, and Qwen2's biases are optional.
+    if (name == "output.weight" ||
+        (name.find("attn_") != std::string::npos && name.ends_with(".bias")))
+      continue;
+    EXPECT_THAT([&] { open_natively({.architecture = GetParam(), .lacks = name}); },
+                ThrowsMessage<Error>(HasSubstr("lacks the tensor " + name)));
+  }
+}
+
+TEST_P(EachArchitecture, ASettingThatIsNotImplementedIsRefusedUnlessItIsOff) {
+  const auto with = [](double cap) {
+    open_natively({.architecture = GetParam(), .settings = {{"attn_logit_softcapping", cap}}});
+  };
+  EXPECT_THAT([&] { with(50); },
+              ThrowsMessage<Error>(HasSubstr("attn_logit_softcapping needs the llama engine")));
+  EXPECT_NO_THROW(with(0));
+}
+
+INSTANTIATE_TEST_SUITE_P(NativeEngine, EachArchitecture,
+                         ::testing::Values("llama", "qwen2", "qwen3", "qwen3moe", "qwen35",
+                                           "qwen35moe", "granite", "granitemoe", "lfm2", "lfm2moe",
+                                           "mistral3"),
+                         [](const auto& test) { return test.param; });
+
+TEST(Experts, RowsOfManyWavesGiveTheBitsOfTokensAlone) {
+  const TinyFile model({.architecture = "qwen3moe", .type = GGML_TYPE_Q8_0, .experts = 64});
+  const auto engine = native::make_engine(GgufFile(model.path()), 3);
+  ASSERT_GT(engine->info().max_step_tokens, 600U);
+  // One token again and again sends more than a wave to each of its experts.
+  Tokens tokens = random_tokens(600, 1);
+  std::fill_n(tokens.begin(), 300, 7);
+  Driver alone(*engine, tokens);
+  while (alone.remaining() > 0) alone.run(1);
+  EXPECT_TRUE(same_bits(Driver(*engine, tokens).finish(), alone.logits()));
+}
+
+}  // namespace
+}  // namespace reprise::testing
