@@ -1,5 +1,6 @@
 #include "engine/native/matrix.h"
 
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -11,27 +12,50 @@
 namespace reprise::testing {
 namespace {
 
-// Any bytes are weights, as long as their scales are numbers. All ones are the largest levels,
-// which would overflow a sum that is too narrow.
+// Any bytes are weights, as long as their scales are numbers. One of the fills gives each type its
+// largest levels, which would overflow a sum that is too narrow.
 std::vector<std::byte> any_weights(ggml_type type, size_t blocks, std::mt19937& random) {
   const bool is_extreme = random() % 3 == 0;
+  const unsigned fill = std::array{0x00U, 0x77U, 0x80U, 0xFFU}[random() % 4];
   const size_t size = ggml_type_size(type);
   std::vector<std::byte> bytes(blocks * size);
-  const unsigned extreme = type == GGML_TYPE_Q8_0 ? 128 : 255;
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(is_extreme ? extreme : random());
-  for (size_t at = type == GGML_TYPE_Q6_K ? size - 2 : 0; at < bytes.size(); at += size) {
-    for (size_t scale = 0; scale < native::packing_of(type).header_bytes(); scale += 2)
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(is_extreme ? fill : random());
+  const bool is_scale_last = type == GGML_TYPE_Q3_K || type == GGML_TYPE_Q6_K;
+  for (size_t at = is_scale_last ? size - 2 : 0; at < bytes.size(); at += size) {
+    if (type == GGML_TYPE_MXFP4) {
+      // From the subnormal scales to nearly the largest whose sums are finite.
+      bytes[at] =
+          static_cast<std::byte>(std::array{0, 1, 2, 120, 127, 128, 129, 235}[random() % 8]);
+      continue;
+    }
+    for (size_t scale = 0; scale < native::packing_of(type).header_bytes(); scale += 2) {
       bytes[at + scale + 1] &= std::byte{0xAF};
+      if (is_extreme) bytes[at + scale + 1] |= std::byte{0x10};
+    }
   }
   return bytes;
 }
 
-TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch) {
+class QuantisedMatrix : public ::testing::TestWithParam<ggml_type> {};
+
+INSTANTIATE_TEST_SUITE_P(Types, QuantisedMatrix,
+                         ::testing::Values(GGML_TYPE_Q3_K, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
+                                           GGML_TYPE_Q4_K, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1,
+                                           GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q8_0,
+                                           GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ3_S, GGML_TYPE_IQ4_NL,
+                                           GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4),
+                         [](const auto& test) { return ggml_type_name(test.param); });
+
+TEST_P(QuantisedMatrix, TakesNearlyTheMemoryOfItsFile) {
+  const native::Packing packing = native::packing_of(GetParam());
+  EXPECT_EQ(packing.group_columns(), static_cast<size_t>(ggml_blck_size(GetParam())));
+  EXPECT_LE(packing.group_bytes() * 100, ggml_type_size(GetParam()) * 109);
+}
+
+TEST_P(QuantisedMatrix, AProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch) {
   const TemporaryFolder folder;
+  const ggml_type type = GetParam();
   EXPECT_TRUE(rc::check([&] {
-    const auto type =
-        any_of<ggml_type>({GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_0,
-                           GGML_TYPE_Q5_1, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q8_0});
     std::mt19937 random(any_in(0, 1'000'000));
     const size_t rows = any_in(1, 40);
     const size_t blocks = any_in(1, 2);
@@ -66,7 +90,7 @@ TEST(Matrix, AQuantisedProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBatch
       for (size_t r = 0; r < rows; ++r) {
         tensor.read_row(r, row.data());
         double size = 0;
-        for (const float weight : row) size += 127 * std::abs(weight);
+        for (const float weight : row) size += 127.0 * std::abs(weight);
         for (const size_t t : {size_t{0}, size_t{1}, tokens - 1}) {
           const double expected = std::inner_product(row.begin(), row.end(), input[t], 0.0);
           RC_ASSERT(std::abs(together[t][r] - expected) <= 1e-5 * size);

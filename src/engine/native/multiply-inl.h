@@ -13,23 +13,18 @@
 #include <utility>
 
 #include "engine/native/kernels.h"
+#include "engine/native/level_tables.h"
+#include "engine/native/unpack-inl.h"
 #include "engine/native/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::native::HWY_NAMESPACE {
-
-constexpr size_t kPanelVectors = 2;
-constexpr size_t kPanelRows = kPanelVectors * kLanes;
 
 constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 /// Without VNNI, x86 multiplies bytes into sums of 16 bits.
 constexpr bool kHasShortSums = HWY_ARCH_X86 && !kHasVnni;
 constexpr uint8_t kQ8Offset = kHasVnni ? 128 : 0;
 
-constexpr hn::Repartition<int8_t, FloatTag> kSignedBytes;
-constexpr hn::Repartition<uint8_t, FloatTag> kBytes;
-constexpr hn::Repartition<int16_t, FloatTag> kShorts;
-using Bytes = hn::Vec<decltype(kBytes)>;
 using Totals = Floats[kPanelVectors];
 
 /// The first tokens of a product wait for memory, so they ask for the weights well ahead.
@@ -73,13 +68,12 @@ HWY_INLINE void store_totals(const PanelProduct& product, size_t token, const To
 template <Packing kPacking>
 class WeightBlock {
  public:
-  HWY_INLINE WeightBlock(const uint8_t* header, const uint8_t* block) {
+  HWY_INLINE WeightBlock(const uint8_t* header, const uint8_t* block, const LevelTables* tables) {
     for (size_t v = 0; v < kPanelVectors; ++v) {
-      read_scales(reinterpret_cast<const Half*>(header) + (v * kLanes),
-                  reinterpret_cast<const int8_t*>(block) + (v * kLanes), v);
-      const uint8_t* planes = block + (kPacking.factor_bytes() * kPanelRows) + (4 * v * kLanes);
+      read_scales(header, reinterpret_cast<const int8_t*>(block) + (v * kLanes), v);
       HWY_UNROLL(8)
-      for (size_t quad = 0; quad < kBlockQuads; ++quad) levels_[quad][v] = read_quad(planes, quad);
+      for (size_t quad = 0; quad < kBlockQuads; ++quad)
+        levels_[quad][v] = values_of(read_quad<kPacking>(block, quad, v, tables), tables);
     }
   }
 
@@ -108,41 +102,35 @@ class WeightBlock {
   }
 
  private:
-  static constexpr bool kIsQ8 = kPacking.bits == 8;
+  static constexpr bool kHasTable = kPacking.value_bits > 0;
+  static constexpr size_t kBits = kHasTable ? kPacking.value_bits : kPacking.bits;
+  // Whether the weights are multiplied as Q8_0's are, which needs no minimum. Short sums are faster
+  // with small unsigned numbers.
+  static constexpr bool kIsQ8 = kBits == 8 || (kHasTable && !kHasShortSums);
   static constexpr size_t kParts = kPacking.block_parts;
   static constexpr size_t kPartQuads = kBlockQuads / kParts;
   // As many as short sums hold the products of.
-  static constexpr size_t kRunQuads = kHasShortSums && !kIsQ8 ? 128U >> kPacking.bits : 1;
+  static constexpr size_t kRunQuads =
+      kHasShortSums && !kIsQ8 ? std::min(kPartQuads, size_t{128} >> kBits) : 1;
 
-  HWY_INLINE void read_scales(const Half* header, const int8_t* factors, size_t v) {
+  HWY_INLINE void read_scales(const uint8_t* header, const int8_t* factors, size_t v) {
     const auto read = [&](size_t field, size_t factor) {
-      const Floats number = load_floats(header + (field * kPanelRows));
+      const Floats number = read_header<kPacking.scale>(header, field, v);
       if constexpr (kPacking.factor_bytes() == 0) return number;
       return hn::Mul(number, load_floats(factors + (factor * kPanelRows)));
     };
-    const Floats lowest = hn::Set(kFloats, -0.5F * (1U << kPacking.bits));
+    const Floats lowest = hn::Set(kFloats, -0.5F * (1U << kBits));
     for (size_t part = 0; part < kParts; ++part) {
       scales_[part][v] = read(0, part);
       minimums_[part][v] = kPacking.has_minimum ? read(1, 1) : hn::Mul(scales_[part][v], lowest);
     }
   }
 
-  // Moves `count` bits of each byte in a plane, and clears the rest. x86 cannot shift bytes.
-  static HWY_INLINE Bytes read_bits(const uint8_t* planes, size_t plane, size_t from, size_t to,
-                                    size_t count) {
-    const auto bits = hn::BitCast(kShorts, hn::LoadU(kBytes, planes + (4 * plane * kPanelRows)));
-    const auto moved = from > to ? hn::ShiftRightSame(bits, static_cast<int>(from - to))
-                                 : hn::ShiftLeftSame(bits, static_cast<int>(to - from));
-    return hn::And(hn::BitCast(kBytes, moved),
-                   hn::Set(kBytes, static_cast<uint8_t>(((1U << count) - 1) << to)));
-  }
-
-  static HWY_INLINE Bytes read_quad(const uint8_t* planes, size_t quad) {
-    if constexpr (kIsQ8) return hn::LoadU(kBytes, planes + (4 * quad * kPanelRows));
-    const Bytes low = read_bits(planes, quad % 4, quad / 4 * 4, 0, 4);
-    if constexpr (kPacking.bits == 4) return low;
-    const size_t bit = quad * (kPacking.bits - 4);
-    return hn::Or(low, read_bits(planes, 4 + (bit / 8), bit % 8, 4, kPacking.bits - 4));
+  static HWY_INLINE Bytes values_of(Bytes levels, const LevelTables* tables) {
+    if constexpr (!kHasTable) return levels;
+    const Bytes values = hn::BitCast(kBytes, hn::LoadDup128(kSignedBytes, tables->values.data()));
+    const Bytes offset = hn::Set(kBytes, kIsQ8 ? kQ8Offset : 1U << (kBits - 1));
+    return hn::TableLookupBytes(hn::Add(values, offset), levels);
   }
 
   static HWY_INLINE auto spread_quad(const ActivationBlock& input, size_t quad) {
@@ -199,6 +187,7 @@ HWY_NOINLINE void multiply_blocks(const PanelProduct& product, size_t first) {
   constexpr size_t kAtOnce = kHasShortSums ? 2 : 4;
   const size_t count = kMost == 1 ? 1 : std::min(kMost, product.tokens - first);
   const size_t blocks = product.columns / kBlockColumns;
+  const LevelTables* tables = kPacking.value_bits > 0 ? &level_tables_of(product.type) : nullptr;
   Totals totals[kMost];
   for (size_t t = 0; t < count; ++t) {
     for (Floats& total : totals[t]) total = hn::Zero(kFloats);
@@ -209,7 +198,7 @@ HWY_NOINLINE void multiply_blocks(const PanelProduct& product, size_t first) {
     if (first == 0) prefetch_weights(next, (4 + kPacking.block_bytes()) * kPanelRows);
     if (b % kPacking.group_blocks == 0)
       header = std::exchange(next, next + (kPacking.header_bytes() * kPanelRows));
-    const WeightBlock<kPacking> block(header, next);
+    const WeightBlock<kPacking> block(header, next, tables);
     const ActivationBlock* tile = product.blocks + (first * blocks) + (b * kTileTokens);
     for (size_t t = 0; t < count; tile += blocks * kTileTokens) {
       const ActivationBlock* input = tile;
@@ -271,6 +260,7 @@ inline void multiply(const PanelProduct& product) {
     case GGML_TYPE_F32: return multiply_floats<float>(product);
     case GGML_TYPE_F16: return multiply_floats<Half>(product);
     case GGML_TYPE_BF16: return multiply_floats<hwy::bfloat16_t>(product);
+    case GGML_TYPE_Q3_K: return multiply_quantized<GGML_TYPE_Q3_K>(product);
     case GGML_TYPE_Q4_0: return multiply_quantized<GGML_TYPE_Q4_0>(product);
     case GGML_TYPE_Q4_1: return multiply_quantized<GGML_TYPE_Q4_1>(product);
     case GGML_TYPE_Q4_K: return multiply_quantized<GGML_TYPE_Q4_K>(product);
@@ -278,6 +268,11 @@ inline void multiply(const PanelProduct& product) {
     case GGML_TYPE_Q5_1: return multiply_quantized<GGML_TYPE_Q5_1>(product);
     case GGML_TYPE_Q5_K: return multiply_quantized<GGML_TYPE_Q5_K>(product);
     case GGML_TYPE_Q6_K: return multiply_quantized<GGML_TYPE_Q6_K>(product);
+    case GGML_TYPE_IQ3_XXS: return multiply_quantized<GGML_TYPE_IQ3_XXS>(product);
+    case GGML_TYPE_IQ3_S: return multiply_quantized<GGML_TYPE_IQ3_S>(product);
+    case GGML_TYPE_IQ4_NL: return multiply_quantized<GGML_TYPE_IQ4_NL>(product);
+    case GGML_TYPE_IQ4_XS: return multiply_quantized<GGML_TYPE_IQ4_XS>(product);
+    case GGML_TYPE_MXFP4: return multiply_quantized<GGML_TYPE_MXFP4>(product);
     default: return multiply_quantized<GGML_TYPE_Q8_0>(product);
   }
   // clang-format on

@@ -1,18 +1,20 @@
 #include "engine/native/packing.h"
 
 #include <array>
+#include <bit>
 #include <cstring>
 
 namespace reprise::native {
 namespace {
 
-// Four levels, one in each byte, so that a shift or a mask works on all of them.
-using Quad = uint32_t;
 constexpr Quad kEachByte = 0x01010101;
 
 struct BlockLevels {
   std::array<Quad, kBlockQuads> quads{};
   std::array<uint8_t, 2> factors{};
+  // With a codebook, `quads` has only the signs.
+  std::array<Quad, 2> codes{};
+  uint8_t ninths = 0;
 };
 
 template <class Item>
@@ -27,17 +29,88 @@ Quad bits_of(const std::byte* bytes, size_t quad, size_t shift, size_t count) {
   return (item_at<Quad>(bytes + (4 * quad)) >> shift) & (((1U << count) - 1) * kEachByte);
 }
 
-// Q4_0, Q4_1, Q5_0 and Q5_1. After the header may come a fifth bit for each column. Then a byte has
-// a column of the first half, and above it one of the second.
-BlockLevels read_plain(const Packing& packing, const std::byte* block) {
-  const std::byte* high = block + packing.header_bytes();
-  const std::byte* low = high + (4 * (packing.bits - 4));
-  const uint32_t fifths = packing.bits == 5 ? item_at<uint32_t>(high) : 0;
+// The `count` bits of item `index`, where such items fill bytes from the lowest bit up.
+unsigned field_of(const std::byte* bytes, size_t index, size_t count) {
+  return (item_at<uint8_t>(bytes + (index * count / 8)) >> (index * count % 8)) &
+         ((1U << count) - 1);
+}
+
+// Gives each byte of a quad one bit of `four`, at its bit `to`.
+Quad spread_bits(uint32_t four, size_t to) {
+  return (((four & 15U) * 0x00204081U) & kEachByte) << to;
+}
+
+// A byte has a column of the block's first half, and above it one of the second.
+BlockLevels read_nibbles(const std::byte* low, uint32_t fifths = 0) {
   BlockLevels levels;
   for (size_t quad = 0; quad < kBlockQuads; ++quad) {
-    const Quad spread = (((fifths >> (4 * quad)) & 15U) * 0x00204081U) & kEachByte;
-    levels.quads[quad] = bits_of(low, quad % 4, quad / 4 * 4, 4) | (spread << 4U);
+    levels.quads[quad] =
+        bits_of(low, quad % 4, quad / 4 * 4, 4) | spread_bits(fifths >> (4 * quad), 4);
   }
+  return levels;
+}
+
+// The types whose group is one block. After the header may come a fifth bit for each column.
+BlockLevels read_plain(const Packing& packing, const std::byte* block) {
+  const std::byte* high = block + packing.header_bytes();
+  return packing.bits == 5 ? read_nibbles(high + 4, item_at<uint32_t>(high)) : read_nibbles(high);
+}
+
+// After its scale, IQ4_XS has two bytes of its factors' high bits, and four of their nibbles.
+BlockLevels read_iq4_xs(const std::byte* group, size_t block) {
+  BlockLevels levels = read_nibbles(group + 8 + (16 * block));
+  levels.factors[0] = static_cast<uint8_t>(
+      (field_of(group + 4, block, 4) | (field_of(group + 2, block, 2) << 4U)) - 32);
+  return levels;
+}
+
+BlockLevels read_iq3(const std::byte* group, size_t block, uint32_t signs, unsigned factor) {
+  BlockLevels levels;
+  std::memcpy(levels.codes.data(), group + 2 + (kBlockQuads * block), kBlockQuads);
+  for (size_t quad = 0; quad < kBlockQuads; ++quad)
+    levels.quads[quad] = spread_bits(signs >> (4 * quad), 3);
+  levels.factors[0] = static_cast<uint8_t>((2 * factor) + 1);
+  return levels;
+}
+
+// After its codes, IQ3_S has 8 bytes of their ninth bits, 32 of signs, and its factors' nibbles.
+BlockLevels read_iq3_s(const std::byte* group, size_t block) {
+  const std::byte* ninths = group + kIq3AfterCodes;
+  BlockLevels levels = read_iq3(group, block, item_at<uint32_t>(ninths + 8 + (4 * block)),
+                                field_of(ninths + 40, block, 4));
+  levels.ninths = item_at<uint8_t>(ninths + block);
+  return levels;
+}
+
+// After its codes, IQ3_XXS has a word for each block: seven signs for each eight columns, and then
+// the factor. The eighth sign makes the count of negative weights even.
+BlockLevels read_iq3_xxs(const std::byte* group, size_t block) {
+  const auto word = item_at<uint32_t>(group + kIq3AfterCodes + (4 * block));
+  uint32_t signs = 0;
+  for (size_t i = 0; i < 4; ++i) {
+    const uint32_t seven = (word >> (7 * i)) & 127U;
+    signs |= (seven | (std::popcount(seven) % 2 == 0 ? 0U : 128U)) << (8 * i);
+  }
+  return read_iq3(group, block, signs, word >> 28U);
+}
+
+// Q3_K has its high bits, its low bits, its factors' nibbles, their high bits, and last its scale.
+constexpr size_t kQ3Low = 32;
+constexpr size_t kQ3Factors = 96;
+constexpr size_t kQ3FactorsHigh = 104;
+
+BlockLevels read_q3(const std::byte* group, size_t block) {
+  BlockLevels levels;
+  for (size_t i = 0; i < 2; ++i) {
+    const size_t part = (2 * block) + i;
+    const unsigned low = field_of(group + kQ3Factors + (part % 8), part / 8, 4);
+    const unsigned high = field_of(group + kQ3FactorsHigh + (part % 4), part / 4, 2);
+    levels.factors[i] = static_cast<uint8_t>((low | (high << 4U)) - 32);
+  }
+  const std::byte* low = group + kQ3Low + (kBlockColumns * (block / 4));
+  for (size_t quad = 0; quad < kBlockQuads; ++quad)
+    levels.quads[quad] =
+        bits_of(low, quad, block % 4 * 2, 2) | (bits_of(group, quad, block, 1) << 2U);
   return levels;
 }
 
@@ -64,7 +137,6 @@ BlockLevels read_k(const Packing& packing, const std::byte* group, size_t block)
 // Q6_K has its nibbles, its high bits, its factors, and last its scale.
 constexpr size_t kQ6High = 128;
 constexpr size_t kQ6Factors = 192;
-constexpr size_t kQ6Scale = 208;
 
 BlockLevels read_q6(const std::byte* group, size_t block) {
   const std::byte* low = group + (kBlockColumns * ((block / 4 * 2) + (block % 2)));
@@ -78,6 +150,22 @@ BlockLevels read_q6(const std::byte* group, size_t block) {
   return levels;
 }
 
+BlockLevels read_block(ggml_type type, const Packing& packing, const std::byte* group,
+                       size_t block) {
+  // clang-format off
+  switch (type) {
+    case GGML_TYPE_Q3_K: return read_q3(group, block);
+    case GGML_TYPE_Q4_K:
+    case GGML_TYPE_Q5_K: return read_k(packing, group, block);
+    case GGML_TYPE_Q6_K: return read_q6(group, block);
+    case GGML_TYPE_IQ3_XXS: return read_iq3_xxs(group, block);
+    case GGML_TYPE_IQ3_S: return read_iq3_s(group, block);
+    case GGML_TYPE_IQ4_XS: return read_iq4_xs(group, block);
+    default: return read_plain(packing, group);
+  }
+  // clang-format on
+}
+
 // Writes one row's items, and passes over those of the others.
 struct LaneWriter {
   template <class Item>
@@ -88,13 +176,19 @@ struct LaneWriter {
 
   void put_block(const Packing& packing, const BlockLevels& levels) {
     for (size_t i = 0; i < packing.factor_bytes(); ++i) put(levels.factors[i]);
-    std::array<Quad, kBlockQuads> planes{};
+    if (packing.ninth_bytes() > 0) put(levels.ninths);
+    std::array<Quad, kBlockQuads> planes{levels.codes[0], levels.codes[1]};
+    const size_t low = packing.low_bits();
+    const size_t high = packing.bits - low;
+    const Quad low_mask = ((1U << low) - 1) * kEachByte;
+    // The count of low planes is a power of two, so masks can stand in for slow divisions.
+    const size_t last = packing.low_planes() - 1;
     for (size_t quad = 0; quad < kBlockQuads; ++quad) {
-      const size_t bit = quad * (packing.bits - 4);
-      planes[quad % 4] |= (levels.quads[quad] & (15 * kEachByte)) << (quad / 4 * 4);
-      planes[4 + (bit / 8)] |= ((levels.quads[quad] >> 4U) & (3 * kEachByte)) << (bit % 8);
+      const size_t bit = quad * high;
+      planes[quad & last] |= (levels.quads[quad] & low_mask) << (quad & ~last);
+      planes[last + 1 + (bit / 8)] |= (levels.quads[quad] & ~low_mask) >> low << (bit % 8);
     }
-    for (size_t plane = 0; plane < packing.bits; ++plane) put(planes[plane]);
+    for (size_t plane = 0; plane < packing.planes(); ++plane) put(planes[plane]);
   }
 
   template <class Item>
@@ -119,17 +213,20 @@ void pack_row(ggml_type type, const std::byte* row, size_t columns, std::byte* p
   const Packing packing = packing_of(type);
   const bool is_k = packing.group_blocks > 1;
   const size_t size = ggml_type_size(type);
+  const size_t scale_at = type == GGML_TYPE_Q3_K || type == GGML_TYPE_Q6_K ? size - 2 : 0;
   for (size_t groups = columns / packing.group_columns(); groups > 0; --groups, row += size) {
-    writer.copy<uint16_t>(row + (type == GGML_TYPE_Q6_K ? kQ6Scale : 0), 1);
+    if (packing.scale == ScaleFormat::kExponent) {
+      writer.copy<uint8_t>(row, 1, kMxfp4Bias);
+    } else {
+      writer.copy<uint16_t>(row + scale_at, 1);
+    }
     // The K types subtract their minimum.
     if (packing.has_minimum) writer.copy<uint16_t>(row + 2, 1, is_k ? kSign : 0);
     for (size_t block = 0; block < packing.group_blocks; ++block) {
       if (type == GGML_TYPE_Q8_0) {
         writer.copy<Quad>(row + 2, kBlockQuads, q8_flip * kEachByte);
-      } else if (type == GGML_TYPE_Q6_K) {
-        writer.put_block(packing, read_q6(row, block));
       } else {
-        writer.put_block(packing, is_k ? read_k(packing, row, block) : read_plain(packing, row));
+        writer.put_block(packing, read_block(type, packing, row, block));
       }
     }
   }
