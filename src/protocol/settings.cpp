@@ -95,7 +95,7 @@ void read_guides(const Field& body, Request& request) {
   using Kind = OutputFormat::Kind;
   const auto read = [&](Kind kind, std::initializer_list<Field> fields) {
     for (const Field& field : fields) {
-      if (field && field.json() != "")
+      if (field && field.json() != std::string_view())
         set_output({{kind, read_guide(field, kind), true, field.path()}}, request);
     }
   };

@@ -24,6 +24,7 @@ Scheduler::~Scheduler() {
   }
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): `try_emplace` moves it.
 void Scheduler::add(Job job) {
   const uint64_t arrival = arrivals_++;
   const std::string tenant = job.tenant;

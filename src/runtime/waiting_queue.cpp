@@ -5,10 +5,10 @@
 namespace reprise {
 
 ScheduledTask& WaitingQueue::next_of(const TenantQueue& tenant) {
-  ScheduledTask& oldest = *tenant.by_arrival.begin()->second;
+  const auto& [arrival, oldest] = *tenant.by_arrival.begin();
   const bool is_overtaken =
-      tenant.overtakers.size() == kMaxOvertakes && *tenant.overtakers.begin() > oldest.arrival;
-  return is_overtaken ? oldest : **tenant.by_rank.begin();
+      tenant.overtakers.size() == kMaxOvertakes && *tenant.overtakers.begin() > arrival;
+  return is_overtaken ? *oldest : **tenant.by_rank.begin();
 }
 
 void WaitingQueue::add(ScheduledTask& task, const std::string& tenant) {

@@ -70,7 +70,7 @@ std::vector<std::string> keys_in(std::string text, const std::string& where) {
 }
 
 std::string keys_text(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
+  const std::ifstream file(path, std::ios::binary);
   std::ostringstream bytes;
   if (!file) throw Error("cannot read {}", path);
   bytes << file.rdbuf();

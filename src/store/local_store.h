@@ -48,7 +48,7 @@ class LocalStore {
     for (bool may_recover = true;; may_recover = false) {
       try {
         const DatabaseFile::Turn database = file_.use();
-        Tables tables(*database, copies_);
+        Tables tables(*database, copies_);  // NOLINT(misc-const-correctness): some work writes.
         return work(tables);
       } catch (const DatabaseDamaged& damage) {
         if (!may_recover || !recover(damage)) throw;

@@ -17,9 +17,9 @@ struct Coverage {
   size_t cancellations = 0;
 };
 
-class Traffic {
+class RandomTraffic {
  public:
-  Traffic()
+  RandomTraffic()
       : context_(kSlots * any_in(10, 60)),
         kind_(any_in(0, 3)),
         engine_({.slots = any_of<size_t>({1, 2, 5, 64}),
@@ -145,7 +145,7 @@ class Traffic {
 TEST(AnyTraffic, EveryJobGetsItsWholeRightReplyUnlessItIsCancelledOrFailsItself) {
   Coverage coverage;
   EXPECT_TRUE(rc::check([&] {
-    Traffic traffic;
+    RandomTraffic traffic;
     traffic.run();
     traffic.check(coverage);
   }));
