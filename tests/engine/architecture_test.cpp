@@ -49,10 +49,10 @@ TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
       const auto engine = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
       const std::vector<float> differences =
           sorted_differences(Driver(*engine, tokens).finish(), expected);
-      // Where two experts all but tie, rounding picks either, and that token's logits differ.
-      const size_t near_ties =
-          !architecture.ends_with("moe") ? 0 : (type == GGML_TYPE_F32 ? 8 : 100);
-      EXPECT_LT(differences[tokens.size() - 1 - near_ties], type == GGML_TYPE_F32 ? 0.02F : 0.4F)
+      // Where two experts all but tie, rounding picks either. That moves the token's logits, and
+      // those of tokens that attend to it.
+      const size_t agreeing = architecture.ends_with("moe") ? tokens.size() * 3 / 4 : tokens.size();
+      EXPECT_LT(differences[agreeing - 1], type == GGML_TYPE_F32 ? 0.02F : 0.4F)
           << kernels->name << ' ' << ggml_type_name(type);
     }
   }

@@ -10,10 +10,11 @@
 namespace reprise::testing {
 namespace {
 
-// All that have kernels, and Q3_K for those that are converted.
+// Some that have kernels, and Q2_K for those that are converted.
 const std::vector<ggml_type> kTypes = {
-    GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
-    GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q3_K};
+    GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16,   GGML_TYPE_Q8_0,  GGML_TYPE_Q4_0,
+    GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1,   GGML_TYPE_Q4_K,  GGML_TYPE_Q5_K,
+    GGML_TYPE_Q6_K, GGML_TYPE_Q3_K, GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4, GGML_TYPE_Q2_K};
 const std::vector<ggml_type> kKvTypes = {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0};
 
 // Steps the drivers together, each by any number of tokens, mostly one or many.
@@ -156,7 +157,10 @@ INSTANTIATE_TEST_SUITE_P(
                       Case{"qwen2", GGML_TYPE_BF16}, Case{"qwen3", GGML_TYPE_Q8_0},
                       Case{"llama", GGML_TYPE_Q4_0}, Case{"qwen2", GGML_TYPE_Q5_0},
                       Case{"qwen3", GGML_TYPE_Q4_K}, Case{"llama", GGML_TYPE_Q5_K},
-                      Case{"qwen2", GGML_TYPE_Q6_K}, Case{"qwen3", GGML_TYPE_Q3_K}),
+                      Case{"qwen2", GGML_TYPE_Q6_K}, Case{"qwen3", GGML_TYPE_Q3_K},
+                      Case{"llama", GGML_TYPE_IQ4_XS}, Case{"qwen2", GGML_TYPE_IQ4_NL},
+                      Case{"qwen3", GGML_TYPE_IQ3_S}, Case{"llama", GGML_TYPE_IQ3_XXS},
+                      Case{"qwen2", GGML_TYPE_MXFP4}, Case{"qwen3", GGML_TYPE_Q2_K}),
     [](const auto& test) {
       return std::get<0>(test.param) + "_" + ggml_type_name(std::get<1>(test.param));
     });
