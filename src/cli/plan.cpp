@@ -1,6 +1,7 @@
 #include "cli/plan.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -16,18 +17,21 @@ namespace reprise {
 
 namespace {
 
-// False if the native engine does not run the model.
-bool plan_for_native(const GgufFile& file, ggml_type kv_type, Footprint& model) {
-  try {
-    const PageShape page = native::KvLayout::of(arch::ModelSpec::read(file), kv_type).page();
-    model.token_bytes = page.bytes / page.tokens;
-  } catch (const Error&) {
-    return false;
+// Nothing if the native engine does not run the model.
+std::optional<Footprint> native_footprint(const GgufFile& file, ggml_type kv_type) try {
+  const arch::ModelSpec spec = arch::ModelSpec::read(file);
+  const PageShape page = native::KvLayout::of(spec, kv_type).page();
+  Footprint model{.token_bytes = page.bytes / page.tokens,
+                  .checkpoint = {spec.state_size() * sizeof(float)},
+                  .max_context = spec.context};
+  for (const std::string& name : file.tensor_names()) {
+    // Tied embeddings are held twice: as a table, and repacked as the output matrix.
+    const bool is_tied = name == "token_embd.weight" && !file.tensor("output.weight");
+    model.weight_bytes += (is_tied ? 2 : 1) * file.tensor(name)->bytes();
   }
-  // Tied embeddings are held twice: as a table, and repacked as the output matrix.
-  if (!file.tensor("output.weight"))
-    model.weight_bytes += file.tensor("token_embd.weight")->bytes();
-  return true;
+  return model;
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
@@ -37,12 +41,11 @@ std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
     return {imported_footprint(source.description(), source.quant(), type), type};
   const TemporaryFolder scratch;
   const std::filesystem::path file = source.write_headers(scratch.path());
-  const ggml_type llama_type = type == GGML_TYPE_I16 ? GGML_TYPE_F16 : type;
-  Footprint model = llama::measure(file, llama_type);
-  const bool is_native = plan_for_native(GgufFile(file), type, model);
-  if (!is_native && options.kv_type == GGML_TYPE_I16)
+  if (const auto model = native_footprint(GgufFile(file), type)) return {*model, type};
+  if (options.kv_type == GGML_TYPE_I16)
     throw Error("--kv-type i16 is for the native engine, which does not run this model");
-  return {model, is_native ? type : llama_type};
+  const ggml_type llama_type = type == GGML_TYPE_I16 ? GGML_TYPE_F16 : type;
+  return {llama::measure(file, llama_type), llama_type};
 }
 
 }  // namespace

@@ -38,10 +38,7 @@ class EachArchitecture : public ::testing::TestWithParam<const char*> {};
 TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
   const std::string architecture = GetParam();
   for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_Q8_0}) {
-    const TinyFile model({.architecture = architecture,
-                          .type = type,
-                          .width = 128,
-                          .fuses_experts = architecture == "qwen35moe" && type == GGML_TYPE_F32});
+    const TinyFile model({.architecture = architecture, .type = type, .width = 128});
     const GgufFile file(model.path());
     const Tokens tokens = random_tokens(400, 1);
     const std::vector<float> expected = libllama_logits(model.path(), tokens);
@@ -104,6 +101,15 @@ TEST_P(EachArchitecture, ASliceThatWantsOnlyItsLastLogitsGetsTheSameBits) {
     engine->step({&whole, 1});
     EXPECT_TRUE(same_bits(slice.logits, whole.logits.last(slice.logits.size())));
   }
+}
+
+TEST_P(EachArchitecture, FusedMatricesGiveTheBitsOfSeparateOnes) {
+  const auto logits = [](bool fuses) {
+    const TinyFile model({.architecture = GetParam(), .type = GGML_TYPE_Q8_0, .fuses = fuses});
+    const auto engine = native::make_engine(GgufFile(model.path()), 1);
+    return Driver(*engine, random_tokens(20, 1)).finish();
+  };
+  EXPECT_TRUE(same_bits(logits(true), logits(false)));
 }
 
 TEST_P(EachArchitecture, AMissingTensorIsRefusedByItsName) {

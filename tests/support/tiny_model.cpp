@@ -78,20 +78,35 @@ class Builder {
   }
 
   void random(const std::string& name, ggml_type type, size_t rows, size_t columns, float mean,
-              float spread, size_t experts = 1) {
-    const auto source = [=, seed = ++tensors_](size_t row, float* out) {
-      std::minstd_rand generator(static_cast<unsigned>((seed * 100'003) + (row * 7919)));
-      generator.discard(3);
-      std::uniform_real_distribution<float> uniform(mean - spread, mean + spread);
-      for (size_t i = 0; i < columns; ++i) out[i] = uniform(generator);
-    };
-    if (name != model_.lacks)
-      writer.add_tensor(name, type, experts * rows, columns, source, experts);
+              float spread) {
+    add(name, type, rows, columns, any_rows(columns, mean, spread), 1);
   }
 
   void matrix(const std::string& name, size_t rows, size_t columns, size_t experts = 1) {
-    random(name + ".weight", model_.type, rows, columns, 0,
-           2 / std::sqrt(static_cast<float>(columns)), experts);
+    add(name + ".weight", model_.type, rows, columns, any_weights(columns), experts);
+  }
+
+  // The same weights whether they are fused or not.
+  void matrices(const std::string& block, const std::string& fused,
+                const std::vector<std::pair<std::string, size_t>>& parts, size_t experts = 1) {
+    std::vector<std::pair<size_t, GgufWriter::RowSource>> sources;
+    size_t height = 0;
+    for (const auto& [name, rows] : parts) {
+      if (model_.fuses) {
+        sources.emplace_back(rows, any_weights(model_.width));
+      } else {
+        matrix(block + name, rows, model_.width, experts);
+      }
+      height += rows;
+    }
+    const auto source = [=](size_t row, float* out) {
+      size_t within = row % height;
+      auto part = sources.begin();
+      for (; within >= part->first; ++part) within -= part->first;
+      part->second((row / height * part->first) + within, out);
+    };
+    if (model_.fuses)
+      add(block + fused + ".weight", model_.type, height, model_.width, source, experts);
   }
 
   void norm(const std::string& name, size_t size) {
@@ -101,12 +116,11 @@ class Builder {
   void attention(const std::string& block) {
     const size_t queries = model_.heads * model_.head_size;
     const size_t keys = model_.kv_heads * model_.head_size;
-    for (const auto& [name, rows] : {std::pair{"attn_q", is("qwen35") ? 2 * queries : queries},
-                                     {"attn_k", keys},
-                                     {"attn_v", keys}}) {
-      matrix(block + name, rows, model_.width);
-      if (model_.architecture == "qwen2")
-        random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
+    const std::vector<std::pair<std::string, size_t>> parts = {
+        {"attn_q", is("qwen35") ? 2 * queries : queries}, {"attn_k", keys}, {"attn_v", keys}};
+    matrices(block, "attn_qkv", parts);
+    for (const auto& [name, rows] : parts) {
+      if (is("qwen2")) random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
     }
     matrix(block + "attn_output", model_.width, queries);
     if (is("qwen3") || is("lfm2") || is("gemma3")) {
@@ -125,12 +139,8 @@ class Builder {
     const size_t count = model_.experts;
     const float spread = 2 / std::sqrt(static_cast<float>(model_.width));
     random(block + "ffn_gate_inp.weight", GGML_TYPE_F32, count, model_.width, 0, spread);
-    if (model_.fuses_experts) {
-      matrix(block + "ffn_gate_up_exps", 2 * model_.inner_width, model_.width, count);
-    } else {
-      matrix(block + "ffn_gate_exps", model_.inner_width, model_.width, count);
-      matrix(block + "ffn_up_exps", model_.inner_width, model_.width, count);
-    }
+    matrices(block, "ffn_gate_up_exps",
+             {{"ffn_gate_exps", model_.inner_width}, {"ffn_up_exps", model_.inner_width}}, count);
     matrix(block + "ffn_down_exps", model_.width, model_.inner_width, count);
     if (is("lfm2")) random(block + "exp_probs_b.bias", GGML_TYPE_F32, 1, count, 0, 0.3F);
     if (!is("qwen35")) return;
@@ -141,11 +151,10 @@ class Builder {
   void delta_rule(const std::string& block) {
     const size_t values = kDeltaValueHeads * kDeltaSize;
     const size_t channels = (2 * kDeltaKeyHeads * kDeltaSize) + values;
-    matrix(block + "attn_qkv", channels, model_.width);
-    matrix(block + "attn_gate", values, model_.width);
+    matrices(block, "attn_qkv_gate", {{"attn_qkv", channels}, {"attn_gate", values}});
     random(block + "ssm_conv1d.weight", GGML_TYPE_F32, channels, 4, 0, 1);
-    matrix(block + "ssm_alpha", kDeltaValueHeads, model_.width);
-    matrix(block + "ssm_beta", kDeltaValueHeads, model_.width);
+    matrices(block, "ssm_beta_alpha",
+             {{"ssm_beta", kDeltaValueHeads}, {"ssm_alpha", kDeltaValueHeads}});
     random(block + "ssm_dt.bias", GGML_TYPE_F32, 1, kDeltaValueHeads, -2, 0.5F);
     random(block + "ssm_a", GGML_TYPE_F32, 1, kDeltaValueHeads, -0.1F, 0.09F);
     norm(block + "ssm_norm", kDeltaSize);
@@ -242,6 +251,25 @@ class Builder {
   GgufWriter writer;
 
  private:
+  GgufWriter::RowSource any_rows(size_t columns, float mean, float spread) {
+    return [=, seed = ++tensors_](size_t row, float* out) {
+      std::minstd_rand generator(static_cast<unsigned>((seed * 100'003) + (row * 7919)));
+      generator.discard(3);
+      std::uniform_real_distribution<float> uniform(mean - spread, mean + spread);
+      for (size_t i = 0; i < columns; ++i) out[i] = uniform(generator);
+    };
+  }
+
+  GgufWriter::RowSource any_weights(size_t columns) {
+    return any_rows(columns, 0, 2 / std::sqrt(static_cast<float>(columns)));
+  }
+
+  void add(const std::string& name, ggml_type type, size_t rows, size_t columns,
+           GgufWriter::RowSource source, size_t experts) {
+    if (name != model_.lacks)
+      writer.add_tensor(name, type, experts * rows, columns, std::move(source), experts);
+  }
+
   const TinyModel& model_;
   size_t tensors_ = 0;
 };

@@ -36,8 +36,8 @@ struct TinyModel {
   size_t window = 512;
   size_t experts = 8;
   size_t active_experts = 3;
-  /// An expert's gate and `up` are one matrix.
-  bool fuses_experts = false;
+  /// Matrices that read the same input are one tensor, where converters have a name for that.
+  bool fuses = false;
   /// The output matrix is the embedding.
   bool is_tied = false;
   /// Filled up to this size with unused tokens.

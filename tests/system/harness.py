@@ -30,7 +30,7 @@ TINY_TOKEN_BYTES = 2 * 2 * (64 * 2 + 4 * (platform.machine() == "x86_64"))
 TINY_PIECES = [bytes([byte]) for byte in range(256)]
 TINY_PIECES += [b"<|im_start|>", b"<|im_end|>", b"</tool_response>", b"~~"]
 TINY_END = 257
-KINDS = {"dense": "llama", "window": "gemma3", "hybrid": "lfm2", "recurrent": "mamba"}
+KINDS = {"dense": "llama", "window": "gemma3", "hybrid": "qwen35moe", "recurrent": "mamba"}
 OUTSIDE = ROOT / ".env/outside"
 TEMPLATES = OUTSIDE / "python/trl/chat_templates"
 LLAMA_TOOLS = ROOT / ".env/build/bin"

@@ -63,7 +63,7 @@ def test_no_library_or_back_end_is_loaded_from_the_working_folder(prefix, tiny_f
     compile_library(ROOT / "tests/tools/ggml_plug_ins.cpp", tmp_path / "plug_ins.so")
     env = {"LD_PRELOAD": str(tmp_path / "plug_ins.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     # The model's path is relative, so the working folder must be the user's again afterwards.
-    shutil.copy(tiny_files["hybrid"], working / "m.gguf")
+    shutil.copy(tiny_files["recurrent"], working / "m.gguf")
     output(prefix / "bin/reprise", "plan", "m.gguf", cwd=working, env=os.environ | env)
     with Server("m.gguf", cwd=working, env=env) as server:
         server.complete("hello", max_tokens=1)

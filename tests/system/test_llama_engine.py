@@ -16,7 +16,9 @@ from workloads import prose
         ("dense", ["--kv-type", "Q8_0"], "native .* because it runs this model"),
         ("dense", ["--kv-type", "q8_0", "--engine", "llama"], "llama .* because --engine"),
         ("dense", ["--engine", "llama"], "llama .* because --engine says so"),
-        ("hybrid", [], "llama .* because the architecture lfm2 needs"),
+        ("hybrid", [], "native .* because it runs this model"),
+        ("hybrid", ["--engine", "llama"], "llama .* because --engine says so"),
+        ("recurrent", [], "llama .* because the architecture mamba needs"),
     ],
 )
 def test_start_up_says_which_engine_and_why(tiny_files, kind, flags, choice):
@@ -46,9 +48,9 @@ def test_the_self_test_runs_the_first_time_a_file_is_used(tiny_files, tmp_path):
         with Server(tmp_path / "model.gguf") as server:
             return "self-test: a restored sequence gives the same logits" in server.log
 
-    write_tiny(tmp_path / "model.gguf", "hybrid", context=1001)
+    write_tiny(tmp_path / "model.gguf", "recurrent", context=1001)
     assert [is_tested(), is_tested()] == [True, False]
-    write_tiny(tmp_path / "model.gguf", "hybrid", context=1002)
+    write_tiny(tmp_path / "model.gguf", "recurrent", context=1002)
     assert is_tested()
 
 
@@ -162,4 +164,4 @@ def test_a_plan_has_the_size_of_the_native_engines_pages(tiny_file, flags):
 
 @pytest.mark.parametrize("command", ["plan", "serve"])
 def test_pages_in_i16_are_refused_where_libllama_is_needed(tiny_files, command):
-    assert "native engine" in failure(command, tiny_files["hybrid"], "--kv-type", "i16")
+    assert "native engine" in failure(command, tiny_files["recurrent"], "--kv-type", "i16")

@@ -33,6 +33,8 @@ ModelSpec ModelSpec::read(const GgufFile& file) {
       std::ranges::find(kArchitectures, settings.architecture(), &Architecture::name);
   if (known == kArchitectures.end())
     throw Error("the architecture {} needs the llama engine", excerpt(settings.architecture()));
+  if (file.number("prism.hadamard.version"))
+    throw Error("weights with a Hadamard transform folded in need the llama engine");
   ModelSpec spec = known->read(settings);
   settings.check_all_read();
   return spec;

@@ -10,7 +10,10 @@ class AttentionBlock final : public Block {
     const size_t width = site.spec.width;
     const size_t queries = spec_.heads * spec_.head_size;
     const size_t keys = spec_.kv_heads * spec_.head_size;
-    query_ = loader.linear(name + "q", spec_.is_gated ? 2 * queries : queries, width);
+    const size_t projected = spec_.is_gated ? 2 * queries : queries;
+    loader.split(name + "qkv", {{name + "q", projected}, {name + "k", keys}, {name + "v", keys}},
+                 width);
+    query_ = loader.linear(name + "q", projected, width);
     key_ = loader.linear(name + "k", keys, width);
     value_ = loader.linear(name + "v", keys, width);
     output_ = loader.linear(name + "output", width, queries);
@@ -22,7 +25,7 @@ class AttentionBlock final : public Block {
     keys_ = loader.buffer("keys", keys);
     values_ = loader.buffer("values", keys);
     attended_ = loader.buffer("mixed", queries);
-    projected_ = spec_.is_gated ? loader.buffer("projected", 2 * queries) : queries_;
+    projected_ = spec_.is_gated ? loader.buffer("projected", projected) : queries_;
     gates_ = loader.buffer("gates", spec_.is_gated ? queries : 0);
   }
 

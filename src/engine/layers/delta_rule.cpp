@@ -11,6 +11,11 @@ class DeltaRuleBlock final : public Block {
     const std::string& name = site.prefix;
     const size_t width = site.spec.width;
     const size_t heads = spec_.value_heads;
+    loader.split(name + "attn_qkv_gate",
+                 {{name + "attn_qkv", spec_.channels()}, {name + "attn_gate", spec_.values()}},
+                 width);
+    loader.split(name + "ssm_beta_alpha", {{name + "ssm_beta", heads}, {name + "ssm_alpha", heads}},
+                 width);
     mix_ = loader.linear(name + "attn_qkv", spec_.channels(), width);
     gate_ = loader.linear(name + "attn_gate", spec_.values(), width);
     step_ = {loader.matrix(name + "ssm_alpha.weight", heads, width),

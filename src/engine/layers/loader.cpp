@@ -14,7 +14,21 @@ void Loader::ignore(const std::string& prefix) {
   std::erase_if(unused_, [&](const std::string& name) { return name.starts_with(prefix); });
 }
 
+void Loader::split(const std::string& fused,
+                   std::initializer_list<std::pair<std::string, size_t>> parts, size_t columns) {
+  if (!has(fused + ".weight")) return;
+  size_t rows = 0;
+  for (const auto& [name, height] : parts) rows += height;
+  TensorView part = tensor(fused + ".weight", rows, columns);
+  for (const auto& [name, height] : parts) {
+    part.rows = height;
+    parts_[name + ".weight"] = part;
+    part.offset += part.bytes();
+  }
+}
+
 TensorView Loader::tensor(const std::string& name, size_t rows, size_t columns) {
+  if (const auto part = parts_.find(name); part != parts_.end()) return part->second;
   const std::optional<TensorView> found = file_.tensor(name);
   if (!found) throw Error("{} lacks the tensor {}", file_.path().string(), name);
   if (found->rows != rows || found->columns != columns) {

@@ -18,6 +18,9 @@ class Loader {
 
   bool has(const std::string& name) const { return file_.tensor(name).has_value(); }
   void ignore(const std::string& prefix);
+  /// If the file has the matrix `fused`, its rows stand in for the `parts`, by name and height.
+  void split(const std::string& fused, std::initializer_list<std::pair<std::string, size_t>> parts,
+             size_t columns);
 
   VectorId vector(const std::string& name, size_t size);
   std::optional<VectorId> optional_vector(const std::string& name, size_t size);
@@ -42,6 +45,7 @@ class Loader {
   const GgufFile& file_;
   Backend& backend_;
   std::set<std::string> unused_;
+  std::map<std::string, TensorView> parts_;
   std::map<std::pair<std::string, size_t>, Tensor> buffers_;
 };
 
