@@ -30,7 +30,13 @@ TINY_TOKEN_BYTES = 2 * 2 * (64 * 2 + 4 * (platform.machine() == "x86_64"))
 TINY_PIECES = [bytes([byte]) for byte in range(256)]
 TINY_PIECES += [b"<|im_start|>", b"<|im_end|>", b"</tool_response>", b"~~"]
 TINY_END = 257
-KINDS = {"dense": "llama", "window": "gemma3", "hybrid": "qwen35moe", "recurrent": "mamba"}
+KINDS = {
+    "dense": "llama",
+    "window": "gemma3",
+    "hybrid": "qwen35moe",
+    "convolution": "lfm2",
+    "recurrent": "mamba",
+}
 OUTSIDE = ROOT / ".env/outside"
 TEMPLATES = OUTSIDE / "python/trl/chat_templates"
 LLAMA_TOOLS = ROOT / ".env/build/bin"
@@ -75,6 +81,12 @@ def logits(engine, model, tokens):
         [BUILD / "reprise_logits", engine, model], input=text, stdout=subprocess.PIPE, check=True
     )
     return np.frombuffer(raw.stdout, np.float32).reshape(len(tokens), -1)
+
+
+def perplexity(scores, tokens):
+    scores = scores[:-1].astype(np.float64)
+    chosen = scores[np.arange(len(scores)), tokens[1:]]
+    return np.exp(np.mean(np.logaddexp.reduce(scores, axis=1) - chosen))
 
 
 def wait_for(find, seconds=30):

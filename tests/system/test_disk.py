@@ -43,17 +43,18 @@ def test_after_a_kill_reuse_and_answers_are_as_without_it(tiny_files, folder, ki
         answer(server, system(300) + user(prose(60, 1)))
         server.await_disk()
         server.kill()
-    threads = ["--threads", 1] if kind in ("dense", "real") else []  # libllama's bits depend on it.
+    is_native = kind not in ("window", "recurrent")
+    threads = ["--threads", 1] if is_native else []  # libllama's bits depend on it.
     with Server(model, "--ctx-size", 4000, *threads, folder=folder) as server:
         found = follow_ups(server)
         assert f" disk={found[0][1]} " in server.log
     assert [tokens for _, tokens in found] == [tokens for _, tokens in expected]
     assert found[0][0]["message"] == expected[0][0]["message"]
-    if kind in ("dense", "real"):
+    if is_native:
         assert found == expected
 
 
-@pytest.mark.parametrize("kind", ["dense", "hybrid"])
+@pytest.mark.parametrize("kind", ["dense", "convolution"])
 def test_conversations_that_push_each_other_out_of_ram_come_back_from_disk(tiny_files, kind):
     token_bytes = report("plan", tiny_files[kind])["kv_bytes_per_token"]
     prompts = [f"{number} {prose(900, number)}"[:3000] for number in range(4)]

@@ -85,13 +85,18 @@ def test_a_disconnect_stops_the_work_and_keeps_the_pages(real, stream):
     assert cached(real.complete(prompt[:reached], max_tokens=1)) == reached - 1
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "engine"),
+    [("hybrid", "native"), *((kind, "llama") for kind in KINDS if kind != "hybrid")],
+)
 @pytest.mark.parametrize(
     "workload",
     [workloads.interleaved, workloads.burst, workloads.skills_in_turn, workloads.edit_and_return],
 )
-def test_the_llama_engine_computes_close_to_the_least_possible(tiny_files, kind, workload):
-    with Server(tiny_files[kind], "--engine", "llama") as server:
+def test_each_kind_of_model_computes_close_to_the_least_possible(
+    tiny_files, kind, engine, workload
+):
+    with Server(tiny_files[kind], "--engine", engine) as server:
         sent = workload(server, 300)
         computed = server.computed(len(sent))
         prompts = [server.send("/tokenize", {"messages": m})[1]["tokens"] for m in sent]
