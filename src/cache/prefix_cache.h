@@ -179,6 +179,8 @@ class PrefixCache::Lease {
 
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }
+  /// Its pages, and those of a checkpoint that is not yet committed.
+  size_t held_pages() const { return pages_.size() + checkpoint_pages_.size(); }
   /// How many of its pages are other leases' part, if each page is divided among its holders.
   double shared_pages() const;
 

@@ -48,17 +48,24 @@ double Room::memory_wanted(const ScheduledTask& task, const PrefixCache::Match& 
   return static_cast<double>(wanted(task, match)) / static_cast<double>(capacity_);
 }
 
+// With room to restore or save a checkpoint, unless a request could then not run at all.
+size_t Room::pages_for(size_t tokens) const {
+  const size_t pages = cache_.shape().pages_for(tokens);
+  const size_t checkpoint = cache_.reuses() ? cache_.geometry().checkpoint_pages(tokens) : 0;
+  return std::max(pages, std::min(pages + checkpoint, capacity_));
+}
+
 // What an active task has yet to take.
 size_t Room::reserved(const ScheduledTask& task) const {
   const size_t tokens = task.task.tokens().size();
-  if (!counts_cells_) return cache_.shape().pages_for(tokens) - task.task.leased_pages();
+  if (!counts_cells_) return pages_for(tokens) - task.task.leased_pages();
   return tokens - (task.task.restoring() ? task.shared_cells : task.task.computed());
 }
 
 size_t Room::wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
   const size_t tokens = task.task.tokens().size();
   return counts_cells_ ? tokens - shared_cells(task, match)
-                       : cache_.shape().pages_for(tokens) - match.leased_pages;
+                       : pages_for(tokens) - match.leased_pages;
 }
 
 // `pinned_pages` of those that are needed are pinned ones, which a task will lease and not evict.

@@ -13,9 +13,9 @@ namespace reprise {
 /// or the cells of an engine's own context.
 ///
 /// From its admission on, a task has a reservation for all the tokens that it knows of, whether it
-/// will restore, move or compute them. Reservations are derived from the tasks, so they cannot
-/// drift. Only a sampled token adds to one, so a step that begins with `is_overcommitted` false
-/// cannot run out of memory.
+/// will restore, move or compute them, and for a checkpoint. Reservations are derived from the
+/// tasks, so they cannot drift. Only a sampled token adds to one, so a step that begins with
+/// `is_overcommitted` false cannot run out of memory.
 class Room {
  public:
   /// No sequence may be running yet.
@@ -41,6 +41,7 @@ class Room {
   double memory_wanted(const ScheduledTask& task, const PrefixCache::Match& match) const;
 
  private:
+  size_t pages_for(size_t tokens) const;
   // These count pages, or cells.
   size_t reserved(const ScheduledTask& task) const;
   size_t wanted(const ScheduledTask& task, const PrefixCache::Match& match) const;

@@ -41,7 +41,7 @@ const PrefixCache::Lease* Task::lease() const {
 }
 
 size_t Task::leased_pages() const {
-  return lease() != nullptr ? lease()->pages().size() : 0;
+  return lease() != nullptr ? lease()->held_pages() : 0;
 }
 
 double Task::shared_pages() const {

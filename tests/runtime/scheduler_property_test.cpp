@@ -24,7 +24,7 @@ class RandomTraffic {
         kind_(any_in(0, 3)),
         engine_({.slots = any_of<size_t>({1, 2, 5, 64}),
                  .cells = kind_ >= 2 ? context_ : 0,
-                 .is_recurrent = kind_ == 3}),
+                 .is_recurrent = kind_ % 2 == 1}),
         tier_(geometry_of(engine_.info())),
         rig_(engine_, kind_ >= 2 ? any_in(1, 90) : context_ / kSlots, true, nullptr, any_in(0, 4),
              &tier_) {}
@@ -131,7 +131,7 @@ class RandomTraffic {
   }
 
   size_t context_;
-  size_t kind_;  // 0 and 1 compute on pages, 2 in a context, and 3 with recurrent state too.
+  size_t kind_;  // 0 and 1 compute on pages, and 2 and 3 in a context. Odd ones recur.
   HashEngine engine_;
   SlowTier tier_;
   Rig rig_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
 #include <random>
 #include <utility>
@@ -55,11 +56,17 @@ class HashEngine::Slot final : public Sequence {
   }
 
   bool save_checkpoint(PageTable pages, size_t length) override {
+    if (!engine_.info_.has_context) {
+      if (!recent.contains(length)) return false;
+      state_in(pages, 0) = recent.at(length);
+      return true;
+    }
     state_in(pages, 0) = states.back();
     return length == states.size();
   }
 
-  States states;  // Empty without a context.
+  States states;                                // Empty without a context.
+  std::map<size_t, States::value_type> recent;  // By length: those that its last slice may end at.
 
  private:
   HashEngine& engine_;
@@ -99,7 +106,8 @@ std::unique_ptr<Sequence> HashEngine::resume(Prefix prefix, PageTable pages, Pag
   if (sequences_ == info_.max_sequences) throw Error("no slot is free");
   if (prefix.tokens.size() > free_tokens()) throw Error("no cell is free");
   States states = states_in(pages, info_.has_context ? prefix.tokens.size() : 0);
-  if (info_.checkpoint.needed() && !states.empty() && state_in(checkpoint, 0) != states.back())
+  if (info_.checkpoint.needed() && !prefix.tokens.empty() &&
+      state_in(checkpoint, 0) != state_in(pages, prefix.tokens.size() - 1))
     throw Error("the checkpoint is another position's");
   return std::make_unique<Slot>(*this, std::move(states));
 }
@@ -120,7 +128,9 @@ void HashEngine::step(std::span<const Slice> slices) {
 void HashEngine::compute(const Slice& slice) {
   if (slice.size() > free_tokens()) throw Error("no cell is free");
   States on_pages = states_in(slice.pages, info_.has_context ? 0 : slice.position);
-  States& states = info_.has_context ? static_cast<Slot*>(slice.sequence)->states : on_pages;
+  Slot& slot = *static_cast<Slot*>(slice.sequence);
+  slot.recent.clear();
+  States& states = info_.has_context ? slot.states : on_pages;
   const size_t silent = slice.size() - (slice.logits.size() / info_.vocabulary);
   for (size_t i = 0; i < slice.size(); ++i) {
     push_state(states, slice.tokens[i]);
@@ -128,6 +138,7 @@ void HashEngine::compute(const Slice& slice) {
       ++used_cells_;
     } else {
       state_in(slice.pages, slice.position + i) = states.back();
+      if (i + 1 + slice.guesses >= slice.size()) slot.recent[states.size()] = states.back();
     }
     if (i < silent) continue;
     const std::span logits =

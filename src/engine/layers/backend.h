@@ -90,6 +90,8 @@ class Backend {
 
   /// Fills in the engine's description, its arithmetic, its pages and the size of its steps.
   virtual void describe(EngineInfo& info) const = 0;
+  /// The bytes that there are for weights and state.
+  virtual size_t memory() const = 0;
 
   // Loading. Matrices and tables are only read by `load`, so that a bad file is refused first.
 

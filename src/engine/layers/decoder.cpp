@@ -18,9 +18,8 @@ std::unique_ptr<Block> load_mixer(Loader& loader, const Site& site) {
 }
 
 // Each running sequence holds its own recurrent state, so large states allow fewer.
-size_t most_sequences(size_t state_bytes) {
-  constexpr size_t kStateBudget = size_t{1} << 30U;
-  return std::clamp<size_t>(kStateBudget / std::max<size_t>(state_bytes, 1), 8, 64);
+size_t most_sequences(size_t state_bytes, size_t spare_bytes) {
+  return std::clamp<size_t>(spare_bytes / 4 / std::max<size_t>(state_bytes, 1), 1, 64);
 }
 
 class Decoder final : public Engine {
@@ -35,9 +34,9 @@ class Decoder final : public Engine {
     // Recurrent state cannot be moved to another position.
     info_.blends = state_bytes == 0;
     info_.verifies_drafts = true;
-    info_.max_sequences = most_sequences(state_bytes);
-    info_.context_bytes = info_.max_sequences * state_bytes;
     info_.weight_bytes = load(file);
+    info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);
+    info_.context_bytes = info_.max_sequences * state_bytes;
     info_.host_bytes = info_.weight_bytes + info_.context_bytes;
   }
 

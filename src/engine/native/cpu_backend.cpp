@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/machine.h"
 #include "engine/build.h"
 #include "engine/native/attention.h"
 #include "engine/native/experts.h"
@@ -48,6 +49,8 @@ class CpuBackend final : public layers::Backend {
     info.max_step_tokens = most_tokens_;
     info.efficient_tokens = most_tokens_ / 4;
   }
+
+  size_t memory() const override { return usable_memory(); }
 
   layers::MatrixId matrix(const TensorView& source) override { return weights_.add_matrix(source); }
   layers::TableId table(const TensorView& source) override { return weights_.add_table(source); }
@@ -254,7 +257,7 @@ class CpuBackend final : public layers::Backend {
   }
 
   void convolve(Tensor target, VectorId weights, size_t state) override {
-    constexpr size_t kChannels = 256;
+    constexpr size_t kChannels = 512;
     const size_t channels = target.size;
     const size_t taps = weights_[weights].size() / channels;
     const auto run = [=, this](auto operands, size_t tokens, float* history, size_t part) {
