@@ -123,10 +123,7 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::keep(PageNode* last, size_t spa
 }
 
 void PrefixCache::erase(std::span<const Owner> owners) {
-  constexpr size_t kMostRemembered = 16384;
-  for (const Owner owner : owners) {
-    if (erased_.insert(owner).second) erased_in_order_.push_back(owner);
-  }
+  erased_.add(owners);
   std::vector<PageNode*> owned;
   for (auto& [page, node] : nodes_) {
     if (erased_.contains(node.owner)) owned.push_back(&node);
@@ -137,8 +134,6 @@ void PrefixCache::erase(std::span<const Owner> owners) {
     node->owner = Owner::kNobody;
     if (node->leases == 0) settle(node);
   }
-  for (; erased_in_order_.size() > kMostRemembered; erased_in_order_.pop_front())
-    erased_.erase(erased_in_order_.front());
 }
 
 // An idle page stays only as part of another's prompt.

@@ -3,14 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -157,9 +155,7 @@ class PrefixCache {
   Passages passages_;
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
-  // The last owners that were erased, since their work may still be running or queued.
-  std::unordered_set<Owner> erased_;
-  std::deque<Owner> erased_in_order_;
+  ErasedOwners erased_;
   size_t leased_pages_ = 0;
   size_t evictions_ = 0;
   mutable size_t lookups_ = 0;

@@ -135,7 +135,8 @@ void serve(const ServeOptions& options) {
   LocalModel local(
       served_name(options.model.name), model, runtime, pin_pages,
       [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), listening.composing, observing, valkey ? &*valkey : nullptr);
+      options.model.cache_folder(), listening.composing, observing, valkey ? &*valkey : nullptr,
+      service.tenants());
   if (answering) {
     local.desk.emplace(*answering, options.model.cache_folder(), local.observer.journal(),
                        observing.prices);

@@ -11,6 +11,7 @@
 #include "insight/advice.h"
 #include "insight/difference.h"
 #include "insight/overlap.h"
+#include "insight/record.h"
 #include "insight/text_change.h"
 
 namespace reprise::insight {
@@ -83,6 +84,7 @@ class Diagnoser::Case {
         history_(diagnoser.history_),
         sighting_(sighting) {
     own.scope = quick_hash(bytes_of(sighting.scope), diagnoser.secret_);
+    own.owner = sighting.owner;
     own.settings = brief_settings(sighting.settings, conversation);
     own.root = as_sent ? quick_hash(bytes_of(dump_json(own.settings)), own.scope) : own.scope;
     own.slots = history_.pool().outline(conversation, own.scope, as_sent);
@@ -122,6 +124,7 @@ class Diagnoser::Case {
       own.misses =
           1 + (earlier != nullptr && earlier->missed_at == own.missed_at ? earlier->misses : 0);
       add_advice(*miss, own.misses);
+      if (earlier != nullptr && !is_listed(earlier->owner)) remove_earlier_text(*miss);
       diagnosis.miss = std::move(miss);
     }
     if (relatives.continued != nullptr) own.steps = relatives.continued->steps;

@@ -22,6 +22,8 @@ struct Sighting {
   Json settings = Json::object();
   /// Where it is known.
   std::optional<Message> reply;
+  /// No later diagnosis quotes a request whose owner is unlisted.
+  Owner owner = Owner::kListed;
 };
 
 /// What another server has said of a request.
@@ -59,7 +61,12 @@ class Diagnoser {
   Comparison compare(const Sighting& sighting, TokenSpan prompt, const std::string& earlier_id);
 
   /// No later diagnosis quotes these requests, but for what a later one has repeated.
-  void forget(const std::unordered_set<std::string>& ids) { history_.forget(ids); }
+  void forget(const std::unordered_set<std::string>& ids) {
+    history_.forget([&](const Branch& branch) { return ids.contains(branch.last().id); });
+  }
+  void forget(const ErasedOwners& owners) {
+    history_.forget([&](const Branch& branch) { return owners.contains(branch.owner); });
+  }
 
  private:
   class Case;

@@ -122,9 +122,9 @@ void History::add(Branch branch) {
   while (entries_.size() > 1 && bytes_ + pool_.bytes() > most_bytes_) remove(entries_.begin());
 }
 
-void History::forget(const std::unordered_set<std::string>& ids) {
+void History::forget(const std::function<bool(const Branch&)>& is_deleted) {
   for (auto next = entries_.begin(); next != entries_.end();) {
-    if (const auto entry = next++; ids.contains(entry->branch.last().id)) remove(entry);
+    if (const auto entry = next++; is_deleted(entry->branch)) remove(entry);
   }
 }
 

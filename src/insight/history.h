@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
+#include "base/owner.h"
 #include "base/tokens.h"
 #include "insight/outline.h"
 
@@ -31,6 +32,7 @@ struct Branch {
   /// Requests with another root share no prefix.
   uint64_t root = 0;
   std::string conversation;
+  Owner owner = Owner::kListed;
   /// The newest few.
   std::vector<Step> steps;
   /// The request's, then its reply's.
@@ -67,8 +69,7 @@ class History {
 
   /// Replaces the branches that it continues.
   void add(Branch branch);
-  /// Removes the branches that end with one of these requests.
-  void forget(const std::unordered_set<std::string>& ids);
+  void forget(const std::function<bool(const Branch&)>& is_deleted);
 
  private:
   struct Entry {

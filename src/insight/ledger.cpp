@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace reprise::insight {
@@ -61,6 +62,8 @@ constexpr const char* kLedgerFormat4 = R"(
   UPDATE requests SET sender = 'unknown' WHERE tenant = '' AND upstream != '';
   ALTER TABLE requests ADD COLUMN response TEXT;
   ALTER TABLE requests ADD COLUMN first_round TEXT;
+  ALTER TABLE requests ADD COLUMN owner INTEGER;
+  CREATE INDEX by_owner ON requests (owner) WHERE owner > 1;
   CREATE INDEX by_response ON requests (response) WHERE response != '';
   CREATE INDEX by_first_round ON requests (first_round) WHERE first_round != '';
   CREATE INDEX by_earlier ON requests (earlier) WHERE reason != '';
@@ -91,6 +94,30 @@ Record record_in(const Database::Rows& row) {
   if (!row.real_or_null(9))
     record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
   return record;
+}
+
+// Adds the ids of the records that it changes to `changed`.
+void redact_one(Database& database, const std::string& id, std::vector<std::string>& changed) {
+  std::vector<Record> records;
+  for (Database::Rows rows = database.query(R"(
+           SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 UNION
+           SELECT * FROM requests INDEXED BY by_earlier WHERE earlier = ?1 AND reason != '')",
+                                            id);
+       rows.next();) {
+    Record record = record_in(rows);
+    if (record.id != id) {
+      remove_earlier_text(*record.miss);
+    } else if (!remove_excerpts(record)) {
+      continue;
+    }
+    records.push_back(std::move(record));
+  }
+  for (const Record& record : records) {
+    changed.push_back(record.id);
+    database.run("UPDATE requests SET miss = ?, layout = ? WHERE id = ?",
+                 record.miss ? dump_json(miss_json(*record.miss)) : "",
+                 text_or_empty(record.layout), record.id);
+  }
 }
 
 struct Sums {
@@ -152,7 +179,7 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const DatabaseFile::Turn database = file_.use();
   const int64_t number = database->run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?, ?, ?, ?, ?) RETURNING number",
+      "?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
       known(usage.plain_tokens(), Record::Counts::kNoCache),
       known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
@@ -160,7 +187,7 @@ void Ledger::add(const std::string& tenant, const Record& record) {
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
       miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
       text_or_empty(record.layout), text_or_empty(record.upstream), text_or_empty(usage.reuse),
-      record.sender, record.response, record.first_round);
+      record.sender, record.response, record.first_round, static_cast<int64_t>(record.owner));
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(*database);
 }
@@ -199,33 +226,32 @@ std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::stri
   return records;
 }
 
-std::vector<std::string> Ledger::redact(const std::string& id) {
+std::vector<std::string> Ledger::redact(const std::string& id, std::span<const Owner> owners) {
   const DatabaseFile::Turn database = file_.use();
-  std::vector<Record> records;
   Transaction transaction(*database);
-  for (Database::Rows rows = database->query(R"(
-           SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 UNION
-           SELECT * FROM requests INDEXED BY by_earlier WHERE earlier = ?1 AND reason != '')",
-                                             id);
-       rows.next();) {
-    Record record = record_in(rows);
-    if (record.id != id) {
-      remove_earlier_text(*record.miss);
-    } else if (!remove_excerpts(record)) {
-      continue;
-    }
-    records.push_back(std::move(record));
+  std::set<std::string> ids;
+  if (!id.empty()) ids.insert(id);
+  for (const Owner owner : owners) {
+    for (Database::Rows rows = database->query(
+             "UPDATE requests SET owner = NULL WHERE owner = ? AND owner > 1 RETURNING id",
+             static_cast<int64_t>(owner));
+         rows.next();)
+      ids.emplace(rows.bytes(0));
   }
-  std::vector<std::string> ids;
-  for (const Record& record : records) {
-    ids.push_back(record.id);
-    database->run("UPDATE requests SET miss = ?, layout = ? WHERE id = ?",
-                  record.miss ? dump_json(miss_json(*record.miss)) : "",
-                  text_or_empty(record.layout), record.id);
-  }
+  std::vector<std::string> changed;
+  for (const std::string& deleted : ids) redact_one(*database, deleted, changed);
   transaction.commit();
-  if (!records.empty()) database->scrub();
-  return ids;
+  if (!changed.empty()) database->scrub();
+  return changed;
+}
+
+std::vector<Owner> Ledger::deletable_owners() {
+  const DatabaseFile::Turn database = file_.use();
+  std::vector<Owner> owners;
+  for (Database::Rows rows = database->query("SELECT DISTINCT owner FROM requests WHERE owner > 1");
+       rows.next();)
+    owners.push_back(static_cast<Owner>(rows.integer(0)));
+  return owners;
 }
 
 void Ledger::clear() {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,11 @@ class Ledger {
   void add(const std::string& tenant, const Record& record);
   /// The records of all requests that a gateway has made for the provider's stored response.
   std::vector<Record> rounds_of(const std::string& tenant, const std::string& response);
-  /// Takes the text of a deleted request out of its record, and out of those that were compared
-  /// with it. Returns the ids of those that it has changed.
-  std::vector<std::string> redact(const std::string& id);
+  /// Takes the text of a deleted request, and of all requests of `owners`, out of their records and
+  /// out of those that were compared with them. Returns the ids of those that it has changed.
+  std::vector<std::string> redact(const std::string& id, std::span<const Owner> owners = {});
+  /// Of the records that have not been redacted.
+  std::vector<Owner> deletable_owners();
   void clear();
 
   std::optional<Record> find(const std::string& tenant, const std::string& id);

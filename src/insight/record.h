@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/owner.h"
 #include "chat/miss.h"
 #include "chat/reply.h"
 #include "insight/prices.h"
@@ -45,6 +46,8 @@ struct Record {
   /// or a summary, that of the first round's record. Otherwise empty.
   std::string response;
   std::string first_round;
+  /// Its excerpts are erased with this owner.
+  Owner owner = Owner::kListed;
 };
 
 /// Leaves a miss with no text of the request that it was compared with.

@@ -44,6 +44,9 @@ class Runtime {
   bool reuses() const { return cache_.reuses(); }
   bool blends() const { return blends_; }
   const Geometry& geometry() const { return cache_.geometry(); }
+  const std::vector<Tier*>& tiers() const { return cache_.tiers(); }
+  /// Null if there is none.
+  disk::Tier* disk() const { return disk_.get(); }
 
   /// Throws RequestError if the queue is full and this tenant has its equal share of it or more.
   void check_queue(const std::string& tenant);

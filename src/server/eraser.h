@@ -2,6 +2,7 @@
 // answer cache.
 #pragma once
 
+#include "base/clock.h"
 #include "base/periodic.h"
 #include "server/local_model.h"
 
@@ -11,15 +12,18 @@ namespace reprise {
 /// RequestError if a tier cannot do that now.
 void erase_deleted(LocalModel& local);
 
-/// The same, for a caller whose deletion holds even if the erasing has to be done later.
-void try_erase_deleted(LocalModel& local);
+/// As `Store::remove`, and then erases. The deletion holds even if the erasing has to be done
+/// later.
+bool delete_and_erase(LocalModel& local, const store::Key& key);
 
-/// Does so in the background, for as long as it lasts.
+/// Erases in the background, for as long as it lasts. At its start and from time to time, it also
+/// rids the disk and the ledger of owners that the store has dropped or never got.
 class Eraser {
  public:
   explicit Eraser(LocalModel& local);
 
  private:
+  Clock::time_point orphans_due_;
   Periodic thread_;
 };
 

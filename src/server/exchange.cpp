@@ -5,6 +5,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "server/page_owner.h"
 
 namespace reprise {
 namespace {
@@ -88,7 +89,7 @@ std::string Exchange::write_summary(Conversation conversation, size_t most,
   request->sampling.temperature = 0;
   request->tool_choice.mode = ToolChoice::Mode::kNone;
   request->cache_salt = request_->cache_salt;
-  request->owner = request_->owner;
+  request->owner = page_owner(*request_);
   HttpRequest caller = caller_;
   caller.id = random_hex(caller_.id.size());
   caller.received = Clock::now();
@@ -178,6 +179,7 @@ std::vector<Delta> Exchange::end_round() {
 void Exchange::conclude() {
   if (std::exchange(concluded_, true)) return;
   const Usage usage = ended_->record.usage;
+  ended_->record.owner = page_owner(*request_);
   ended_->record.layout = insight::brief_layout(composition_->report());
   local_.observer.observe(std::move(*ended_));
   ended_ = {.record = {.usage = usage}};

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "prompt/reply_decoder.h"
 #include "prompt/reply_grammar.h"
+#include "server/page_owner.h"
 #include "server/request_body.h"
 
 namespace reprise {
@@ -175,7 +176,7 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
             .space = space_,
             .blend = request_->blend,
             .tenant = http.tenant,
-            .owner = request_->owner};
+            .owner = page_owner(*request_)};
     if (local.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
     for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);
@@ -274,6 +275,7 @@ void Generation::conclude() {
   const Shared& shared = *shared_;
   Ended ended{tenant_, space_, request_};
   ended.record = record_;
+  ended.record.owner = page_owner(*request_);
   ended.record.usage = shared.usage;
   if (shared.usage.cached_tokens > 0) ended.record.tier = shared.disk_tokens > 0 ? "disk" : "ram";
   if (shared.remote_tokens > 0) ended.record.tier = "remote";

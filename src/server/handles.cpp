@@ -111,9 +111,8 @@ Json Handles::create(const HttpRequest& http) {
     handle = known(local_.store.set_expiry(handle.key, expiry_after(lifetime)), id);
     pin(http.tenant, handle);
   } catch (const std::exception&) {
-    // It expires and is not deleted, so that a retry goes on from its pages.
     local_.pins.unpin_handle(id);
-    local_.store.set_expiry(handle.key, unix_seconds());
+    local_.store.set_expiry(handle.key, store::kUnstored);
     throw;
   }
   return described(handle);
@@ -147,8 +146,7 @@ Json Handles::extend(const HttpRequest& http) {
 }
 
 Json Handles::remove(const std::string& tenant, const std::string& id) {
-  if (!local_.store.remove(handle_key(tenant, id))) refuse_unknown(id, "");
-  try_erase_deleted(local_);
+  if (!delete_and_erase(local_, handle_key(tenant, id))) refuse_unknown(id, "");
   return {{"id", id}, {"object", "cache"}, {"deleted", true}};
 }
 

@@ -105,9 +105,10 @@ std::optional<Json> Journal::find_shared(const std::string& tenant, const std::s
   return std::nullopt;
 }
 
-void Journal::redact(const store::Shelf& tenant, const std::string& id) {
+void Journal::redact(const store::Shelf& tenant, const std::string& id,
+                     std::span<const Owner> owners) {
   shared_.remove(tenant, id);
-  for (const std::string& changed : ledger().redact(id)) shared_.remove(tenant, changed);
+  for (const std::string& changed : ledger().redact(id, owners)) shared_.remove(tenant, changed);
 }
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/workers.h"
@@ -38,8 +39,10 @@ class Journal {
   Metrics& metrics();
   /// A record of another server's in its fleet.
   std::optional<Json> find_shared(const std::string& tenant, const std::string& id);
-  /// Takes a deleted request's text out of the ledger, and the records that had it out of Valkey.
-  void redact(const store::Shelf& tenant, const std::string& id);
+  /// As `Ledger::redact`, and takes the records that had the text out of Valkey.
+  void redact(const store::Shelf& tenant, const std::string& id, std::span<const Owner> owners);
+  /// Whether it is meant to have a ledger in the cache folder.
+  bool uses_disk() const { return ledger_bytes_ > 0; }
 
  private:
   void open_ledger();

@@ -21,11 +21,12 @@ Tokens turn_ends(const Tokenizer& tokenizer, const ReplyFormat& format) {
 LocalModel::LocalModel(std::string served_name, const Model& served, Runtime& its_runtime,
                        size_t pin_pages, std::function<int64_t()> template_time,
                        const std::filesystem::path& cache_folder, ComposerOptions composing,
-                       ObserverOptions observing, remote::Valkey* valkey)
+                       ObserverOptions observing, remote::Valkey* valkey,
+                       std::span<const std::string> tenants)
     : name(std::move(served_name)),
       model(served),
       runtime(its_runtime),
-      store(cache_folder, valkey),
+      store(cache_folder, valkey, unix_seconds, tenants),
       recorder(observing.record),
       prompts(model, runtime.context(), std::move(template_time)),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),

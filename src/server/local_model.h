@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "model/model.h"
@@ -26,7 +27,8 @@ struct LocalModel {
   /// Each tenant may pin `pin_pages`. `template_time` gives the Unix seconds that a template reads.
   LocalModel(std::string served_name, const Model& served, Runtime& its_runtime, size_t pin_pages,
              std::function<int64_t()> template_time, const std::filesystem::path& cache_folder,
-             ComposerOptions composing, ObserverOptions observing, remote::Valkey* valkey);
+             ComposerOptions composing, ObserverOptions observing, remote::Valkey* valkey,
+             std::span<const std::string> tenants);
 
   std::string name;
   const Model& model;

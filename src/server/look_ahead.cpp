@@ -6,6 +6,8 @@
 #include <memory>
 #include <utility>
 
+#include "server/page_owner.h"
+
 namespace reprise {
 namespace {
 
@@ -43,7 +45,7 @@ void LookAhead::prepare(std::string id, std::shared_ptr<const Request> request, 
                  .boundaries = message_boundaries(model_, next),
                  .space = space,
                  .ahead = true,
-                 .owner = request->owner};
+                 .owner = page_owner(*request)};
       jobs[0].prompt = std::move(next);
       runtime_.submit(std::move(jobs));
     } catch (const std::exception& error) {

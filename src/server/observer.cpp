@@ -44,12 +44,18 @@ void Observer::process(Ended& ended) {
   for (Ended& round : ended.rounds) {
     if (round.facts) diagnose(round);
   }
+  if (!may_quote(record.owner)) remove_excerpts(record);
   record.costs =
       prices_.costs(record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
   estimate_time_saved(ended);
   journal_.enter(ended.tenant,
                  {record, ended.disk_tokens, ended.remote_tokens, ended.total_ms, ended.ending},
                  ended.measures, ended.error);
+}
+
+bool Observer::may_quote(Owner owner) {
+  const std::scoped_lock lock(diagnoser_mutex_);
+  return is_listed(owner) && !erased_.contains(owner);
 }
 
 insight::Diagnosis Observer::diagnose(Ended& ended) {
@@ -62,11 +68,16 @@ insight::Diagnosis Observer::diagnose(Ended& ended) {
     std::get<Conversation>(lasting.emplace(ended.request->prompts.front())).drop_passing();
     facts.lasting_tokens = common_prefix(facts.prompt(), ended.tokenize(*lasting));
   }
-  const insight::Sighting sighting{ended.record.id, ended.space,
+  const insight::Sighting sighting{ended.record.id,
+                                   ended.space,
                                    lasting ? *lasting : ended.request->prompts.front(),
-                                   Json::object(), std::move(ended.reply)};
+                                   Json::object(),
+                                   std::move(ended.reply),
+                                   ended.record.owner};
   const std::scoped_lock lock(diagnoser_mutex_);
-  return diagnoser_.diagnose(sighting, std::move(facts));
+  insight::Diagnosis diagnosis = diagnoser_.diagnose(sighting, std::move(facts));
+  if (erased_.contains(sighting.owner)) diagnoser_.forget(erased_);
+  return diagnosis;
 }
 
 // A short prefill is slow for its tokens, so only longer ones count.
@@ -82,10 +93,10 @@ void Observer::estimate_time_saved(Ended& ended) {
         static_cast<double>(ended.record.usage.cached_tokens) * prefill_ms_ / prefill_tokens_;
 }
 
-void Observer::forget(const std::unordered_set<std::string>& ids) {
-  journal_.catch_up();
+void Observer::forget(std::span<const Owner> owners) {
   const std::scoped_lock lock(diagnoser_mutex_);
-  diagnoser_.forget(ids);
+  erased_.add(owners);
+  diagnoser_.forget(erased_);
 }
 
 Comparison Observer::compare(const std::string& space, const Prompt& prompt, TokenSpan tokens,

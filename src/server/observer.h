@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "chat/request.h"
@@ -68,18 +68,20 @@ class Observer {
   Comparison compare(const std::string& space, const Prompt& prompt, TokenSpan tokens,
                      const std::string& earlier_id);
 
-  /// As `Diagnoser::forget`, after the requests that have ended so far.
-  void forget(const std::unordered_set<std::string>& ids);
+  /// No later record quotes these owners' requests, not even those that are still running.
+  void forget(std::span<const Owner> owners);
   Journal& journal() { return journal_; }
 
  private:
   void process(Ended& ended);
+  bool may_quote(Owner owner);
   insight::Diagnosis diagnose(Ended& ended);
   void estimate_time_saved(Ended& ended);
 
   insight::Prices prices_;
   std::mutex diagnoser_mutex_;
   insight::Diagnoser diagnoser_;
+  ErasedOwners erased_;  // Under that mutex too.
   // Of recent prefills.
   double prefill_ms_ = 0;
   double prefill_tokens_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -18,9 +19,13 @@ constexpr size_t kMostSpans = 400;
 // The pages of both tiers as one tree.
 class MergedTree {
  public:
-  // Text is shown only in the namespace `unsalted`.
-  MergedTree(const Tokenizer& tokenizer, size_t page_bytes, std::string unsalted)
-      : tokenizer_(tokenizer), page_bytes_(page_bytes), unsalted_(std::move(unsalted)) {}
+  // Text is shown only in the namespace `unsalted`, and only for the owners in `shown`.
+  MergedTree(const Tokenizer& tokenizer, size_t page_bytes, std::string unsalted,
+             std::unordered_set<Owner> shown)
+      : tokenizer_(tokenizer),
+        page_bytes_(page_bytes),
+        unsalted_(std::move(unsalted)),
+        shown_(std::move(shown)) {}
 
   void add(const PageList& list, bool is_ram) {
     std::vector<size_t> places;
@@ -33,7 +38,7 @@ class MergedTree {
       if (place == nodes_.size()) nodes_.push_back({parent, item.tokens});
       (is_ram ? nodes_[place].in_ram : nodes_[place].on_disk) = true;
       nodes_[place].is_salted = is_root ? item.space != unsalted_ : nodes_[parent].is_salted;
-      nodes_[place].is_shown |= !nodes_[place].is_salted && is_listed(item.owner);
+      nodes_[place].is_shown |= !nodes_[place].is_salted && shown_.contains(item.owner);
       places.push_back(place);
     }
     is_cut_ |= list.is_cut;
@@ -119,6 +124,7 @@ class MergedTree {
   const Tokenizer& tokenizer_;
   size_t page_bytes_;
   std::string unsalted_;
+  std::unordered_set<Owner> shown_;
   std::map<std::string, size_t> roots_;
   std::vector<Node> nodes_;  // A parent comes before its children.
   Json spans_ = Json::array();
@@ -130,8 +136,10 @@ class MergedTree {
 Json prefix_tree(LocalModel& local, const std::string& tenant) {
   local.store.catch_up();
   erase_deleted(local);
+  std::unordered_set<Owner> shown = local.store.live_owners(tenant);
+  shown.insert(Owner::kListed);
   MergedTree tree(local.model.tokenizer, local.runtime.geometry().page.bytes,
-                  cache_space(tenant, ""));
+                  cache_space(tenant, ""), std::move(shown));
   tree.add(local.runtime.list_ram(space_suffix(tenant), kMostPages), true);
   tree.add(local.runtime.list_disk(space_suffix(tenant), kMostPages), false);
   return tree.spans();

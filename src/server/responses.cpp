@@ -1,7 +1,5 @@
 #include "server/responses.h"
 
-#include <spdlog/spdlog.h>
-
 #include <memory>
 #include <utility>
 
@@ -11,6 +9,7 @@
 #include "server/answer.h"
 #include "server/eraser.h"
 #include "server/exchange.h"
+#include "server/pending_response.h"
 #include "server/request_body.h"
 
 namespace reprise {
@@ -41,6 +40,15 @@ std::optional<Json> conversation_items(store::Store& store, const store::Key& ke
     }
   }
   return items;
+}
+
+// Null for a request that is not to be stored and repeats no stored response.
+std::shared_ptr<PendingResponse> begin_response(store::Store& store, const HttpRequest& http,
+                                                const Json& body, Request& request) {
+  std::string parent = member_or<std::string>(body, "previous_response_id", "");
+  if (!is_listed(request.owner) && parent.empty()) return nullptr;
+  return std::make_shared<PendingResponse>(store, response_key(http.tenant, "resp_" + http.id),
+                                           std::move(parent), request);
 }
 
 }  // namespace
@@ -80,32 +88,28 @@ Request Responses::read(const std::string& tenant, Json& body) {
 HttpResponse Responses::create(const HttpRequest& http) {
   Json body = request_body(http);
   const auto request = std::make_shared<Request>(read(http.tenant, body));
+  const std::shared_ptr pending = begin_response(local_.store, http, body, *request);
   responses::Keep keep;
-  if (const Field store = Field(body)["store"]; !store || store.flag()) {
-    request->owner = owner_for("resp_" + http.id);
-    keep = [this, tenant = http.tenant, input = body["input"]](const Json& response) {
-      try {
-        local_.store.add({.key = response_key(tenant, response.at("id")),
-                          .parent = member_or<std::string>(response, "previous_response_id", ""),
-                          .expires = unix_seconds() + store::kLifetime,
-                          .head = response,
-                          .body = {{"input", input}, {"output", response.at("output")}}});
-        return true;
-      } catch (const std::exception& error) {
-        spdlog::warn("responses: one is not stored: {}", error.what());
-        return false;
-      }
+  if (is_listed(request->owner)) {
+    keep = [pending, input = body["input"]](const Json& response) {
+      return pending->keep(input, response);
     };
   }
   const std::shared_ptr writer =
       responses::make_writer(*request, body, reply_head(local_, http), std::move(keep));
-  return answer(local_, http, body, request, writer);
+  HttpResponse response = answer(local_, http, body, request, writer);
+  if (response.stream) {
+    response.stream = [pending, stream = std::move(response.stream)](
+                          const HttpResponse::Send& send) { stream(send); };
+  }
+  return response;
 }
 
 Json Responses::compact(const HttpRequest& http) {
   Json body = request_body(http);
   const auto request = std::make_shared<Request>(read(http.tenant, body));
   request->layout.compaction = {Compaction::Mode::kNow};
+  const std::shared_ptr pending = begin_response(local_.store, http, body, *request);
   Exchange exchange(local_, request, http);
   exchange.wait(http.client_gone);
   return responses::compacted(reply_head(local_, http), exchange.replies().front().parts.front(),
@@ -123,9 +127,8 @@ Json Responses::retrieve(const HttpRequest& http) {
 
 Json Responses::remove(const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
-  if (!local_.store.remove(response_key(http.tenant, id)))
+  if (!delete_and_erase(local_, response_key(http.tenant, id)))
     refuse_response(Fault::kUnknownResponse, "", id);
-  try_erase_deleted(local_);
   return {{"id", id}, {"object", "response.deleted"}, {"deleted", true}};
 }
 

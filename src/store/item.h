@@ -41,6 +41,11 @@ constexpr int64_t kLifetime = int64_t{30} * 86'400;
 /// Of a deletion, which must outlast every copy of its item.
 constexpr int64_t kTombstoneLifetime = kLifetime + 86'400;
 
+/// The expiry of an item that stands for a request which was to store one, and was cancelled or
+/// failed. Its pages stay for a retry. They may repeat any text of its tenant, and its client may
+/// never have seen its id, so it is deleted with whatever that tenant deletes next.
+constexpr int64_t kUnstored = 1;
+
 /// One tenant's items of one kind.
 struct Shelf {
   static Shelf of(Kind kind, const std::string& tenant);
@@ -53,7 +58,8 @@ struct Shelf {
   static constexpr size_t kTenantDigits = 32;
 
   Kind kind = Kind::kHandle;
-  /// The SHA-256 of its name, in hex. A stored key has the first half, which is all that counts.
+  /// The SHA-256 of its name, in hex. A stored key has the first half, which is all that counts
+  /// in this format.
   std::string tenant;
 };
 

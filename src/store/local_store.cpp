@@ -32,6 +32,7 @@ void salvage(Database& database, const fs::path& damaged) {
   if (succeeds(database, "ATTACH ? AS old", fs::absolute(damaged).string())) {
     succeeds(database, "INSERT OR IGNORE INTO tombstones SELECT * FROM old.tombstones");
     succeeds(database, "INSERT OR IGNORE INTO holds SELECT * FROM old.holds");
+    succeeds(database, "INSERT OR IGNORE INTO users SELECT * FROM old.users");
     for (int64_t row = 0, failures = 0; failures < kMostFailuresInARow;) {
       try {
         row = database.run("SELECT min(rowid) FROM old.items WHERE rowid > ?", row);

@@ -29,15 +29,29 @@ std::string holder_name(Owner owner) {
   return std::to_string(static_cast<int64_t>(owner));
 }
 
-std::string format_1_key(std::string_view kind, const Shelf& shelf, const std::string& id = "") {
-  return fmt::format("reprise:1:{}:{}{}{}", kind, shelf.tenant, id.empty() ? "" : ":", id);
+}  // namespace
+
+RemoteStore::RemoteStore(Valkey& valkey, std::span<const std::string> tenants) : valkey_(valkey) {
+  for (const std::string& tenant : tenants) {
+    const Shelf shelf = Shelf::of(Kind::kHandle, tenant);
+    full_tenants_[shelf.short_tenant()] = shelf.tenant;
+  }
 }
 
-std::string format_1_key(const Key& key) {
+Shelf RemoteStore::in_full(Shelf shelf) const {
+  if (const auto full = full_tenants_.find(shelf.tenant); full != full_tenants_.end())
+    shelf.tenant = full->second;
+  return shelf;
+}
+
+std::string RemoteStore::format_1_key(std::string_view kind, const Shelf& shelf,
+                                      const std::string& id) const {
+  return fmt::format("reprise:1:{}:{}{}{}", kind, in_full(shelf).tenant, id.empty() ? "" : ":", id);
+}
+
+std::string RemoteStore::format_1_key(const Key& key) const {
   return format_1_key(key.policy().name, key.shelf, key.id);
 }
-
-}  // namespace
 
 std::vector<Valkey::Reply> RemoteStore::ask(const Commands& commands) const {
   std::optional<std::vector<Valkey::Reply>> replies = valkey_.run(commands);

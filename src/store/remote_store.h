@@ -19,8 +19,11 @@ class RemoteStore {
  public:
   struct Unreachable : std::exception {};
 
-  /// `valkey` outlives this.
-  explicit RemoteStore(remote::Valkey& valkey) : valkey_(valkey) {}
+  /// `valkey` outlives this. `tenants` are the names of those that may have keys of format 1.
+  RemoteStore(remote::Valkey& valkey, std::span<const std::string> tenants);
+
+  /// With all digits of its tenant, which format 1 needs and a stored key lacks.
+  Shelf in_full(Shelf shelf) const;
 
   bool is_up() const { return valkey_.is_up(); }
 
@@ -71,9 +74,13 @@ class RemoteStore {
   using Commands = std::vector<remote::Valkey::Command>;
 
   std::vector<remote::Valkey::Reply> ask(const Commands& commands) const;
+  std::string format_1_key(std::string_view kind, const Shelf& shelf,
+                           const std::string& id = "") const;
+  std::string format_1_key(const Key& key) const;
   std::string log(const std::string& entry, Commands then) const;
 
   remote::Valkey& valkey_;
+  std::map<std::string, std::string> full_tenants_;  // By their short form.
 };
 
 }  // namespace reprise::store

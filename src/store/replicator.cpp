@@ -14,6 +14,9 @@ using std::chrono::milliseconds;
 
 // Every running worker notices Valkey's return within this time, and says what it still has.
 constexpr milliseconds kNotice{1500};
+// A snapshot of Valkey may bring back pages and records that were erased this many seconds ago.
+// They live for a day, and clocks differ.
+constexpr int64_t kSnapshotReach = int64_t{2} * 86'400;
 
 std::string cursor_of(Tables& tables) {
   Database::Rows row = tables.database().query("SELECT cursor FROM state");
@@ -26,8 +29,9 @@ void set_cursor(Tables& tables, const std::string& cursor) {
 
 }  // namespace
 
-Replicator::Replicator(LocalStore& local, remote::Valkey& valkey, std::function<int64_t()> now)
-    : local_(local), remote_(valkey), now_(std::move(now)) {}
+Replicator::Replicator(LocalStore& local, remote::Valkey& valkey, std::function<int64_t()> now,
+                       std::span<const std::string> tenants)
+    : local_(local), remote_(valkey, tenants), now_(std::move(now)) {}
 
 // Returns whether Valkey took part in all of it.
 template <class Work>
@@ -85,6 +89,7 @@ void Replicator::join(bool has_lost_data) {
   const std::string cursor = remote_.join();
   local_.write([&](Tables& tables) {
     set_cursor(tables, cursor);
+    if (has_lost_data) tables.repeat_deletions(now_() + kTombstoneLifetime - kSnapshotReach);
     tables.mark_all_unsent();
   });
   has_caught_up_ = true;

@@ -19,7 +19,10 @@ namespace reprise::store {
 class Replicator {
  public:
   /// `local` and `valkey` outlive this.
-  Replicator(LocalStore& local, remote::Valkey& valkey, std::function<int64_t()> now);
+  Replicator(LocalStore& local, remote::Valkey& valkey, std::function<int64_t()> now,
+             std::span<const std::string> tenants);
+
+  Shelf in_full(Shelf shelf) const { return remote_.in_full(std::move(shelf)); }
 
   /// Takes in the fleet's deletions. If Valkey has just lost its data, this waits the moment in
   /// which other workers restore theirs.

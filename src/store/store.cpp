@@ -20,9 +20,9 @@ std::optional<Item> read_live(Tables& tables, const Key& key, int64_t now) {
 }  // namespace
 
 Store::Store(const std::filesystem::path& cache_folder, remote::Valkey* valkey,
-             std::function<int64_t()> now)
+             std::function<int64_t()> now, std::span<const std::string> tenants)
     : now_(std::move(now)), local_(cache_folder) {
-  if (valkey != nullptr) replicator_.emplace(local_, *valkey, now_);
+  if (valkey != nullptr) replicator_.emplace(local_, *valkey, now_, tenants);
 }
 
 void Store::catch_up() {
@@ -111,15 +111,53 @@ std::optional<Item> Store::set_expiry(const Key& key, int64_t expires) {
 }
 
 bool Store::remove(const Key& key) {
-  const auto is_live = [&](Tables& tables) { return tables.expiry(key).value_or(0) > now_(); };
+  const auto expiry = [&](Tables& tables) { return tables.expiry(key).value_or(0); };
   catch_up();
-  if (!local_.read(is_live)) sync(key);
-  if (!confirm(key, local_.read(is_live))) return false;
+  if (local_.read(expiry) <= now_()) sync(key);
+  const int64_t expires = local_.read(expiry);
+  const bool is_live = confirm(key, expires > now_());
+  if (expires == 0) return false;
   if (replicator_) replicator_->announce_deletion(key);
   local_.write([&](Tables& tables) { tables.drop(key, now_() + kTombstoneLifetime); });
   local_.scrub();
   sync(key);
-  return true;
+  return is_live || expires == kUnstored;
+}
+
+void Store::add_unstored(const Key& key, const std::string& parent) {
+  local_.write([&](Tables& tables) {
+    if (tables.has(key)) return;
+    tables.write({.key = key, .expires = kUnstored});
+    if (tables.is_deleted({key.shelf, parent})) tables.drop(key, now_() + kTombstoneLifetime);
+  });
+  sync(key);
+}
+
+void Store::add_user(const Key& handle, const std::string& response) {
+  local_.write([&](Tables& tables) { tables.add_user(handle, response); });
+}
+
+std::unordered_set<Owner> Store::live_owners(const std::string& tenant) {
+  return local_.read([&, now = now_()](Tables& tables) {
+    std::unordered_set<Owner> owners;
+    for (const Kind kind : {Kind::kHandle, Kind::kResponse}) {
+      for (const auto& [id, expires] : tables.expiries(Shelf::of(kind, tenant))) {
+        if (expires > now) owners.insert(owner_for(id));
+      }
+    }
+    return owners;
+  });
+}
+
+std::vector<Owner> Store::orphans(std::vector<Owner> owners) {
+  if (owners.empty()) return owners;
+  std::unordered_set<Owner> known;
+  for (const Kind kind : {Kind::kHandle, Kind::kResponse}) {
+    for (const Key& key : local_.read([&](Tables& tables) { return tables.keys(kind, 0); }))
+      known.insert(owner_for(key.id));
+  }
+  std::erase_if(owners, [&](Owner owner) { return known.contains(listed(owner)); });
+  return owners;
 }
 
 void Store::add_held(const Key& key, const Json& body, Owner holder) {
@@ -178,22 +216,26 @@ void Store::clear(Kind kind) {
   if (!keys.empty()) local_.scrub();
 }
 
-void Store::drain_deletions(const std::function<void(std::span<const Key>)>& erase) {
+void Store::drain_deletions(std::span<const std::string> places,
+                            const std::function<void(std::span<const Deletion>)>& erase) {
   const std::scoped_lock lock(drain_mutex_);
   while (true) {
-    const std::vector<Numbered> deletions = local_.read([&](Tables& tables) {
+    int64_t last = 0;
+    const std::vector<Deletion> deletions = local_.read([&](Tables& tables) {
       if (std::exchange(drained_opening_, local_.openings()) != local_.openings())
-        drained_ = tables.database().run("SELECT erased FROM state");
-      return tables.deletions_after(drained_, kRowsAtOnce);
+        drained_ = tables.erased(places);
+      std::vector<Deletion> batch;
+      for (auto& [number, key] : tables.deletions_after(drained_, kRowsAtOnce)) {
+        if (replicator_) key.shelf = replicator_->in_full(key.shelf);
+        batch.push_back({key, tables.users(key)});
+        last = number;
+      }
+      return batch;
     });
     if (deletions.empty()) return;
-    std::vector<Key> keys(deletions.size());
-    std::ranges::transform(deletions, keys.begin(), &Numbered::key);
-    erase(keys);
-    drained_ = deletions.back().number;
-    local_.write([&](Tables& tables) {
-      tables.database().run("UPDATE state SET erased = max(erased, ?)", drained_);
-    });
+    erase(deletions);
+    drained_ = last;
+    local_.write([&](Tables& tables) { tables.mark_erased(places, last); });
   }
 }
 

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "base/clock.h"
@@ -21,9 +23,10 @@ namespace reprise::store {
 class Store {
  public:
   /// With an empty path it lives in memory. `valkey` may be null, and outlives this. `now` gives
-  /// Unix seconds.
+  /// Unix seconds. `tenants` are the names of those that an earlier release may have served.
   explicit Store(const std::filesystem::path& cache_folder, remote::Valkey* valkey = nullptr,
-                 std::function<int64_t()> now = unix_seconds);
+                 std::function<int64_t()> now = unix_seconds,
+                 std::span<const std::string> tenants = {});
 
   /// Is shown the other items on the shelf, without their bodies, and may throw. They cannot change
   /// meanwhile.
@@ -37,8 +40,19 @@ class Store {
   /// Without their bodies, in the order of their arrival here.
   std::vector<Item> list(const Shelf& shelf);
   std::optional<Item> set_expiry(const Key& key, int64_t expires);
-  /// Returns whether there was one. Its body stays for as long as a later item continues it.
+  /// Returns whether there was one. One that has expired is deleted too, but does not count. Its
+  /// body stays for as long as a later item continues it.
   bool remove(const Key& key);
+
+  /// Adds a `kUnstored` item for a request that was to continue `parent`, or none if that is empty.
+  void add_unstored(const Key& key, const std::string& parent);
+  /// Notes that the response with this id has the handle's text in its prompt.
+  void add_user(const Key& handle, const std::string& response);
+
+  /// Of the tenant's handles and responses here that have not expired.
+  std::unordered_set<Owner> live_owners(const std::string& tenant);
+  /// Those of `owners` whose handle or response is no longer here, or never came.
+  std::vector<Owner> orphans(std::vector<Owner> owners);
 
   // Dependent items go with the last of their holders.
 
@@ -57,8 +71,10 @@ class Store {
   /// Takes in what other workers have deleted.
   void catch_up();
   /// Hands `erase` the deletions that it has not had, whoever has made them. If it throws, or the
-  /// process ends first, it gets them again.
-  void drain_deletions(const std::function<void(std::span<const Key>)>& erase);
+  /// process ends first, it gets them again. `places` name where it erases, and are the same in
+  /// each call. It also gets the deletions that a server without one of them has had.
+  void drain_deletions(std::span<const std::string> places,
+                       const std::function<void(std::span<const Deletion>)>& erase);
 
   /// Counts `elapsed` time of running, and from time to time frees what had expired by every
   /// reading of the clock since the last time. So a clock that is wrong for hours destroys nothing.

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace reprise::store {
@@ -28,8 +29,10 @@ const char* const kStoreSchema = R"(
   CREATE TABLE tombstones (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE,
                            expires INTEGER);
   CREATE TABLE unsent (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE);
-  CREATE TABLE state (cursor TEXT, erased INTEGER, reading INTEGER, watched INTEGER);
-  INSERT INTO state VALUES ('', 0, 9223372036854775807, 0);
+  CREATE TABLE users (key TEXT, response TEXT, PRIMARY KEY (key, response)) WITHOUT ROWID;
+  CREATE TABLE erased (place TEXT PRIMARY KEY, number INTEGER);
+  CREATE TABLE state (cursor TEXT, reading INTEGER, watched INTEGER);
+  INSERT INTO state VALUES ('', 9223372036854775807, 0);
 )";
 
 namespace {
@@ -200,7 +203,7 @@ void Tables::renew(const Key& key, int64_t expires) {
 }
 
 void Tables::hold(const Key& key, Owner holder) {
-  const int64_t number = is_deletable(holder) ? static_cast<int64_t>(holder) : 0;
+  const int64_t number = static_cast<int64_t>(listed(holder));
   if (database_.run("SELECT 1 FROM holds WHERE key = ? AND holder IN (0, ?)", key.name(), number) !=
       0)
     return;
@@ -209,6 +212,17 @@ void Tables::hold(const Key& key, Owner holder) {
 }
 
 void Tables::drop(const Key& key, std::optional<int64_t> until) {
+  drop_one(key, until);
+  if (!until || key.policy().is_dependent) return;
+  for (const Kind kind : {Kind::kHandle, Kind::kResponse}) {
+    for (const Key& unstored : keys_in(database_.query(
+             "SELECT key FROM items WHERE shelf = ? AND expires = ? AND head NOT NULL",
+             Shelf{kind, key.shelf.tenant}.name(), kUnstored)))
+      drop_one(unstored, until);
+  }
+}
+
+void Tables::drop_one(const Key& key, std::optional<int64_t> until) {
   if (until) {
     database_.run("INSERT OR IGNORE INTO tombstones VALUES (NULL, ?, ?)", key.name(), *until);
     mark_unsent(key);
@@ -255,7 +269,11 @@ size_t Tables::purge(int64_t time, size_t most) {
   const std::vector<Key> expired = keys_in(database_.query(
       "SELECT key FROM items WHERE expires <= ? AND head NOT NULL LIMIT ?", time, most));
   for (const Key& key : expired) drop(key);
-  if (expired.size() < most) database_.run("DELETE FROM tombstones WHERE expires <= ?", time);
+  if (expired.size() == most) return most;
+  database_.run("DELETE FROM tombstones WHERE expires <= ?", time);
+  database_.run(
+      "DELETE FROM users WHERE key NOT IN (SELECT key FROM tombstones) AND "
+      "key NOT IN (SELECT key FROM items)");
   return expired.size();
 }
 
@@ -289,6 +307,41 @@ void Tables::mark_sent(const Numbered& change) {
 std::vector<Numbered> Tables::deletions_after(int64_t number, size_t most) {
   return numbered_in(database_.query(
       "SELECT number, key FROM tombstones WHERE number > ? ORDER BY number LIMIT ?", number, most));
+}
+
+int64_t Tables::erased(std::span<const std::string> places) {
+  int64_t least = INT64_MAX;
+  for (const std::string& place : places)
+    least = std::min(least, database_.run("SELECT number FROM erased WHERE place = ?", place));
+  return least;
+}
+
+void Tables::mark_erased(std::span<const std::string> places, int64_t number) {
+  for (const std::string& place : places) {
+    database_.run(
+        "INSERT INTO erased VALUES (?1, ?2) ON CONFLICT DO UPDATE SET number = max(number, ?2)",
+        place, number);
+  }
+}
+
+void Tables::repeat_deletions(int64_t time) {
+  database_.run(
+      "REPLACE INTO tombstones SELECT NULL, key, expires FROM tombstones WHERE expires > ? "
+      "ORDER BY number",
+      time);
+}
+
+void Tables::add_user(const Key& handle, const std::string& response) {
+  database_.run("INSERT OR IGNORE INTO users VALUES (?, ?)", handle.name(), response);
+}
+
+std::vector<std::string> Tables::users(const Key& handle) {
+  std::vector<std::string> ids;
+  for (Database::Rows rows =
+           database_.query("SELECT response FROM users WHERE key = ?", handle.name());
+       rows.next();)
+    ids.emplace_back(rows.bytes(0));
+  return ids;
 }
 
 }  // namespace reprise::store

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,13 @@ extern const char* const kStoreSchema;
 struct Numbered {
   int64_t number = 0;
   Key key;
+};
+
+/// What is to be erased outside the store.
+struct Deletion {
+  Key key;
+  /// For a handle: the ids of the responses that have named it here.
+  std::vector<std::string> users;
 };
 
 /// The store's tables, as docs/formats.md specifies them, for one thread's turn at the database.
@@ -53,7 +61,8 @@ class Tables {
   void write(Item item);
   void renew(const Key& key, int64_t expires);
   void hold(const Key& key, Owner holder);
-  /// Hides it, for good if a tombstone lasts `until` a time.
+  /// Hides it, for good if a tombstone lasts `until` a time. Its tenant's `kUnstored` items then
+  /// get one too.
   void drop(const Key& key, std::optional<int64_t> until = std::nullopt);
   /// Brings the shelf of `newest` within its bytes, and leaves that item.
   void make_room(const Key& newest, int64_t now);
@@ -71,12 +80,21 @@ class Tables {
   void mark_sent(const Numbered& change);
 
   std::vector<Numbered> deletions_after(int64_t number, size_t most);
+  /// The number of the last deletion that has been erased in all these places.
+  int64_t erased(std::span<const std::string> places);
+  void mark_erased(std::span<const std::string> places, int64_t number);
+  /// Gives new numbers to the tombstones that last beyond `time`, so that they are erased again.
+  void repeat_deletions(int64_t time);
+
+  void add_user(const Key& handle, const std::string& response);
+  std::vector<std::string> users(const Key& handle);
 
   Database& database() { return database_; }
 
  private:
   std::optional<Item> read_row(const Key& key);
   void write_row(const Item& item);
+  void drop_one(const Key& key, std::optional<int64_t> until);
   void collect(const Key& key);
 
   Database& database_;

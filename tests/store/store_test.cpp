@@ -199,18 +199,20 @@ TEST_F(TheStore, ALaterFormatIsRefusedAndLeftAlone) {
 
 TEST_F(TheStore, DeletionsAreHandedOnUntilTheyAreErasedWhoeverHasMadeThem) {
   std::vector<std::string> erased;
-  const auto erase = [&](std::span<const Key> keys) {
-    for (const Key& key : keys) erased.push_back(key.id);
+  const auto erase = [&](std::span<const Deletion> deletions) {
+    for (const Deletion& deletion : deletions) erased.push_back(deletion.key.id);
   };
+  const std::vector<std::string> places{"ram"};
   for (const char* id : {"a", "b"}) add(id);
   store->remove(response("a"));
-  EXPECT_THROW(store->drain_deletions([](auto) { throw Error("the disk is away"); }), Error);
+  EXPECT_THROW(store->drain_deletions(places, [](auto) { throw Error("the disk is away"); }),
+               Error);
   reopen();
-  store->drain_deletions(erase);
+  store->drain_deletions(places, erase);
   Store(folder.path()).clear(Kind::kResponse);
-  store->drain_deletions(erase);
+  store->drain_deletions(places, erase);
   reopen();
-  store->drain_deletions(erase);
+  store->drain_deletions(places, erase);
   EXPECT_EQ(erased, (std::vector<std::string>{"a", "b"}));
 }
 

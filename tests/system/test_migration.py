@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from fleet import Valkey, worker
-from harness import Server, report, user
+from harness import Server, report, user, wait_for
 from skills import extra, write_skill
 
 RELEASE = Path(__file__).parent / "release-0.1"
@@ -112,3 +112,21 @@ def test_a_deletion_that_it_had_yet_to_send_is_sent(tiny_file, old_folder, old_v
         assert get(other, path)[0] == 200
         with Server(tiny_file, "--cache-remote", old_valkey.url, *flags, folder=old_folder) as one:
             assert [get(server, path)[0] for server in (one, other)] == [404, 404]
+
+
+def test_a_deletion_reaches_its_keys_in_valkey_whoever_makes_it(
+    tiny_file, old_folder, old_valkey, flags
+):
+    def keys(response):
+        return old_valkey.ask(
+            "KEYS", "reprise:1:re*" + response["id"].removeprefix("resp_")
+        ).split()
+
+    (record,) = old_valkey.ask("KEYS", "reprise:1:record:*").split()
+    old_valkey.ask(
+        "COPY", record, record.replace(OLD["record"]["id"], LAST["id"].removeprefix("resp_"))
+    )
+    assert len(keys(LAST)) == 2
+    with Server(tiny_file, "--cache-remote", old_valkey.url, *flags, folder=old_folder):
+        report("cache", "clear", "--responses", "--cache-dir", old_folder)
+        wait_for(lambda: keys(LAST) == [])

@@ -167,6 +167,15 @@ std::vector<Entry> Index::checkpoints_after(Key parent) {
       database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = 1", parent));
 }
 
+std::vector<Owner> Index::deletable_owners() {
+  std::vector<Owner> owners;
+  if (database_.run("PRAGMA user_version") == 0) return owners;
+  for (Database::Rows rows = database_.query("SELECT DISTINCT owner FROM entries WHERE owner > 1");
+       rows.next();)
+    owners.push_back(static_cast<Owner>(rows.integer(0)));
+  return owners;
+}
+
 std::vector<Entry> Index::owned_by(Owner owner) {
   return all_entries(database_.query("SELECT * FROM entries WHERE owner = ? AND owner > 1",
                                      static_cast<int64_t>(owner)));

@@ -75,6 +75,7 @@ class Index {
   std::optional<Entry> longest_prefix(Key parent, bool checkpoint, TokenSpan tokens);
   std::vector<Entry> checkpoints_after(Key parent);
   bool has_pages_after(Key parent, int64_t except_id = 0);
+  std::vector<Owner> deletable_owners();
   /// All that a deletable owner has.
   std::vector<Entry> owned_by(Owner owner);
   /// Of the owners of the pages after `parent`, the one with the strongest claim.

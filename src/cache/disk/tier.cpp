@@ -57,6 +57,11 @@ PageList Tier::list(std::string_view suffix, size_t most) const {
   return index ? index->list(settings_, suffix, most) : PageList();
 }
 
+std::vector<Owner> Tier::deletable_owners() const {
+  std::optional<Index> index = Index::read(folder_);
+  return index ? index->deletable_owners() : std::vector<Owner>();
+}
+
 void Tier::pin(Pin pin) {
   change([this, own = std::move(pin)] { store_.pin(own); });
 }

@@ -27,6 +27,8 @@ class Tier final : public reprise::Tier {
 
   /// For any thread but the cache's, since it reads the disk. Throws Error.
   PageList list(std::string_view suffix, size_t most) const;
+  /// The same. Of all models' pages.
+  std::vector<Owner> deletable_owners() const;
   size_t evictions() const { return store_.evictions(); }
 
   void pin(Pin pin);
