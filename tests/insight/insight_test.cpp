@@ -156,6 +156,8 @@ TEST(Ledger, OneOfFormat2OpensWhole) {
     ALTER TABLE requests DROP COLUMN response;
     ALTER TABLE requests DROP COLUMN first_round;
     DROP INDEX by_earlier;
+    DROP INDEX by_owner;
+    ALTER TABLE requests DROP COLUMN owner;
     PRAGMA user_version = 2)");
   Ledger ledger(path, 1 << 20);
   ledger.add("", {.id = "new", .time = 1000, .usage = {.reuse = {{"kind", "blend"}}}});

@@ -216,6 +216,16 @@ TEST_F(TheStore, DeletionsAreHandedOnUntilTheyAreErasedWhoeverHasMadeThem) {
   EXPECT_EQ(erased, (std::vector<std::string>{"a", "b"}));
 }
 
+TEST_F(TheStore, WhatItHasSweptOrNeverGotIsAnOrphanAndWhatHasOnlyExpiredIsNot) {
+  add("a");
+  const std::vector<Owner> owners{owner_for("a"), unlisted(owner_for("a")), owner_for("b")};
+  now += 2 * kLifetime;
+  EXPECT_EQ(store->orphans(owners), std::vector{owner_for("b")});
+  store->sweep(Store::kSweepInterval);
+  store->sweep(Store::kSweepInterval);
+  EXPECT_EQ(store->orphans(owners), owners);
+}
+
 TEST(StoredConversations, KeepExactlyWhatALiveResponseOrALastingRequestNeeds) {
   EXPECT_TRUE(rc::check([] {
     Store store("", nullptr, [] { return 0; });
@@ -232,7 +242,7 @@ TEST(StoredConversations, KeepExactlyWhatALiveResponseOrALastingRequestNeeds) {
       ids.push_back(id);
       std::string parent = any_of(ids);
       if (!chains.contains(parent)) parent.clear();
-      store.add({response(id), parent, 1, 0, Json::object(), id});
+      store.add({response(id), parent, kLifetime, 0, Json::object(), id});
       std::vector<std::string> chain = parent.empty() ? std::vector<std::string>() : chains[parent];
       chain.push_back(id);
       chains[id] = std::move(chain);

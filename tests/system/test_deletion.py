@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import sqlite3
 import struct
-from contextlib import closing
 
 import pytest
 from fleet import Valkey, worker
@@ -53,10 +51,8 @@ def begin(server, input, **fields):
 def cancel(server, stream, id):
     stream.close()
     server.await_log(id.removeprefix("resp_") + ".*end=cancelled")
-    database = closing(sqlite3.connect(server.folder / "store/store.db"))
-    with database as store:
-        known = "SELECT key FROM items UNION SELECT key FROM tombstones"
-        wait_for(lambda: id in str(store.execute(known).fetchall()))
+    files = server.folder / "store/store.db", server.folder / "store/store.db-wal"
+    wait_for(lambda: any(file.exists() and id.encode() in file.read_bytes() for file in files))
 
 
 def valkey_has_secret(valkey, folder):
