@@ -96,6 +96,21 @@ def test_a_damaged_file_stays_and_the_others_are_migrated(old_folder):
     assert (old_folder / "turns/turns.db").exists() and not (old_folder / "handles").exists()
 
 
+def test_its_pages_go_since_no_deletion_could_find_them(tiny_file, folder):
+    def pages():
+        return report("cache", "stats", "--cache-dir", folder)["pages"]
+
+    with Server(tiny_file, folder=folder) as server:
+        server.chat(user("word " * 50), max_tokens=1)
+    with closing(sqlite3.connect(folder / "pages-1/index.db")) as index:
+        index.executescript(
+            "DROP INDEX deletable; ALTER TABLE entries DROP COLUMN owner; PRAGMA user_version = 0"
+        )
+    assert pages() > 0
+    with Server(tiny_file, folder=folder):
+        wait_for(lambda: pages() == 0)
+
+
 def test_its_keys_in_valkey_open_whole_on_a_new_worker(tiny_file, old_valkey, flags):
     with worker(tiny_file, old_valkey, *flags) as one:
         assert_all_is_there(one)

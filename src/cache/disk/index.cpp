@@ -37,9 +37,11 @@ INSERT INTO totals VALUES (0, 0, 0);
 COMMIT;
 )";
 
-// Pages from before there were owners are of other arithmetic, so they are never listed.
+// Pages from before there were owners are of other arithmetic, and no deletion can find them. So
+// they get an owner that no store has, which a server erases.
+constexpr Owner kEarlierRelease{2};
 constexpr const char* kAddOwners = R"(
-ALTER TABLE entries ADD COLUMN owner INTEGER DEFAULT 0;
+ALTER TABLE entries ADD COLUMN owner INTEGER DEFAULT 2;
 CREATE INDEX deletable ON entries (owner) WHERE owner > 1;
 PRAGMA user_version = 1;
 )";
@@ -168,8 +170,8 @@ std::vector<Entry> Index::checkpoints_after(Key parent) {
 }
 
 std::vector<Owner> Index::deletable_owners() {
+  if (database_.run("PRAGMA user_version") == 0) return {kEarlierRelease};
   std::vector<Owner> owners;
-  if (database_.run("PRAGMA user_version") == 0) return owners;
   for (Database::Rows rows = database_.query("SELECT DISTINCT owner FROM entries WHERE owner > 1");
        rows.next();)
     owners.push_back(static_cast<Owner>(rows.integer(0)));
