@@ -12,23 +12,40 @@ namespace reprise {
 namespace {
 
 constexpr size_t kLeastRandomKey = 16;
+constexpr size_t kLeastChanges = 4;
 constexpr std::string_view kKeyPrefix = "sk-";
+// These are the marks of placeholders, addresses, lists and labels.
+constexpr std::string_view kNotInKeys = "\"$:<=>@[]{}";
 
 bool has_any_of(std::string_view word, std::string_view characters) {
   return word.find_first_of(characters) != std::string_view::npos;
 }
 
-bool has_digit(std::string_view word) {
-  return has_any_of(word, "0123456789");
+bool is_letter_or_digit(unsigned char c) {
+  return std::isalnum(c) != 0;
 }
 
-// A word of a name or of a remark would be a key that anyone can guess. Beside other words, a key
-// must be plainly one. A name's only key may be anything but a plain word.
-bool looks_like_key(std::string_view word, bool is_alone) {
-  if (word.starts_with(kKeyPrefix) || word.size() >= 2 * kLeastRandomKey) return true;
-  const bool is_long = word.size() >= kLeastRandomKey;
-  if (!is_alone) return is_long && has_digit(word);
-  return is_long || has_digit(word) || (word.size() > 1 && has_any_of(word, "-_"));
+// Words and dates seldom change between letters and digits, or to a capital, but at a hyphen.
+bool looks_random(std::string_view word) {
+  size_t changes = 0;
+  for (size_t at = 1; at < word.size(); ++at) {
+    const auto before = static_cast<unsigned char>(word[at - 1]);
+    const auto here = static_cast<unsigned char>(word[at]);
+    if (!is_letter_or_digit(before) || !is_letter_or_digit(here)) continue;
+    if ((std::isdigit(before) != 0) != (std::isdigit(here) != 0) ||
+        (std::islower(before) != 0 && std::isupper(here) != 0))
+      ++changes;
+  }
+  return (word.size() >= kLeastRandomKey && changes >= kLeastChanges) ||
+         (word.size() >= 2 * kLeastRandomKey && std::ranges::all_of(word, is_letter_or_digit));
+}
+
+// A word of a name, a header or a remark would be a key that anyone can guess.
+bool looks_like_key(std::string_view word) {
+  word = word.substr(0, word.find_last_not_of('=') + 1);  // Base64's padding.
+  if (has_any_of(word, kNotInKeys)) return false;
+  if (!word.starts_with(kKeyPrefix)) return looks_random(word);
+  return std::ranges::any_of(word.substr(kKeyPrefix.size()), is_letter_or_digit);
 }
 
 // Tenants' names are shown and logged. Lines that start with one bullet would share a cache.
@@ -60,11 +77,12 @@ std::vector<std::string> keys_in(std::string text, const std::string& where) {
   }
   if (keys.empty()) throw Error("{}: write a tenant's name, a space and its key", where);
   for (size_t at = 0; at < keys.size(); ++at) {
-    if (looks_like_key(keys[at], keys.size() == 1) && !has_any_of(keys[at], "\"[]")) continue;
+    if (looks_like_key(keys[at])) continue;
     throw Error(
         "{}: word {} after the name does not look like a key; a name is one word, a remark starts "
-        "with #, and a key starts with {} or has {} characters with a digit",
-        where, at + 1, kKeyPrefix, kLeastRandomKey);
+        "with #, and a key starts with {} or is {} or more random letters and digits, with none of "
+        "{}; 'echo {}$(openssl rand -hex 16)' makes one",
+        where, at + 1, kKeyPrefix, kLeastRandomKey, kNotInKeys, kKeyPrefix);
   }
   return keys;
 }

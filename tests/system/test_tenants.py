@@ -34,10 +34,10 @@ def test_namespaces_hold_on_disk_and_a_replaced_key_keeps_its_cache(tiny_file, f
         (tmp_path / "keys").write_text(keys)
         return Server(tiny_file, "--keys-file", tmp_path / "keys", "--api-key", "a", folder=folder)
 
-    with serve("team old-s3cret") as server:
-        assert [reused(server, "old-s3cret"), reused(server, "a", cache_salt="s")] == [0, 0]
-    with serve("team sk-new\nothers old-s3cret") as server:
-        assert [reused(server, key) for key in ("old-s3cret", "a", "sk-new")] == [0, 0, 299]
+    with serve("team sk-s3cret") as server:
+        assert [reused(server, "sk-s3cret"), reused(server, "a", cache_salt="s")] == [0, 0]
+    with serve("team sk-new\nothers sk-s3cret") as server:
+        assert [reused(server, key) for key in ("sk-s3cret", "a", "sk-new")] == [0, 0, 299]
         assert reused(server, "a", cache_salt="s") == 299
     assert b"s3cret" not in (folder / "pages-1/index.db").read_bytes()
 
@@ -51,10 +51,10 @@ def test_tenants_at_once_do_not_wait_for_each_others_prefix(tiny_file):
 
 
 def test_a_named_tenants_keys_share_its_cache(tiny_file, tmp_path):
-    lines = ["team  sk-old\tsk-new  # since May", "", "# others", "solo own-1", "team third3"]
+    lines = ["team  sk-old\tsk-new  # since May", "", "# others", "solo sk-own", "team sk-third"]
     (tmp_path / "keys").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     with Server(tiny_file, "--keys-file", tmp_path / "keys", "--api-key", "team") as server:
-        keys = "sk-old", "sk-new", "third3", "own-1", "team"
+        keys = "sk-old", "sk-new", "sk-third", "sk-own", "team"
         assert [reused(server, key) for key in keys] == [0, 299, 299, 0, 0]
         with pytest.raises(openai.AuthenticationError):
             reused(server, "May")
@@ -64,7 +64,7 @@ def test_a_named_tenants_keys_share_its_cache(tiny_file, tmp_path):
     ("text", "cause"),
     [
         ("s3cret\n", "line 1"),
-        ("a s3cret\nb s3cret\n", "line 2"),
+        ("a sk-s3cret\nb sk-s3cret\n", "line 2"),
         ("# none yet\n", "no keys"),
         ("a k\rb s3cret", "CRLF"),
         ("a sk-a\nsupport team sk-s3cret", "line 2: word 1"),
@@ -73,6 +73,18 @@ def test_a_named_tenants_keys_share_its_cache(tiny_file, tmp_path):
         ("support team # sk-s3cret", "line 1: word 1"),
         ("ci sk-s3cret until 2027-01-01", "line 1: word 2"),
         ("ci sk-s3cret - alice@example.com", "line 1: word 2"),
+        ("Team 1\nci sk-s3cret", "line 1: word 1"),
+        ("support team-2", "a key starts with sk-"),
+        ("name api-key\nci sk-s3cret", "line 1: word 1"),
+        ("ci ${K8S_S3_V2_API_KEY}", "line 1: word 1"),
+        ("ci sk-${API_KEY}", "line 1: word 1"),
+        ("ci sk-...", "line 1: word 1"),
+        ("ci key=sk-s3cret0a1b2c3d4", "line 1: word 1"),
+        ("ci sk-s3cret a1b2c3@example.com", "line 1: word 2"),
+        ("ci sk-s3cret expires-2027-01-31", "line 1: word 2"),
+        ("ci sk-s3cret 20270131T000000Z", "line 1: word 2"),
+        ("ci sk-s3cret SearchTeamProduction2", "line 1: word 2"),
+        ("ci sk-s3cret rotated-after-the-incident-in-january", "line 1: word 2"),
         ('ci: ["sk-s3cret"]', "line 1: word 1"),
         ("sk-s3cret sk-b", "line 1: its first word"),
         ("sk-s3cret support", "line 1: its first word"),
@@ -94,17 +106,18 @@ def status(server, key):
 
 
 def test_keys_may_be_parted_and_quoted_as_people_type_them(tiny_file, tmp_path):
-    long = "dGhpcyBpcyBhIGtleQ0K=="
+    random = "dGhpcyBpcyBhIGtleQ0K==", "7c9e6679-7425-40de-944b-e07fc1f90ae7", "41aa77c09d02be6f"
     lines = [
         "a sk-1, sk-2,sk-3;",
         "b: 'sk-4' \"sk-5\"",
         "c = sk-6",
         "d\u00a0sk-7",
-        f"é {long} sk-8",
+        f"é {' '.join(random)} sk-8",
     ]
     (tmp_path / "keys").write_text("\n".join(lines))
     with Server(tiny_file, "--keys-file", tmp_path / "keys") as server:
-        assert {status(server, key) for key in (long, *(f"sk-{n}" for n in range(1, 9)))} == {200}
+        keys = *random, *(f"sk-{n}" for n in range(1, 9))
+        assert {status(server, key) for key in keys} == {200}
         assert {status(server, key) for key in ("sk-1,", "=", "'sk-4'", "")} == {401}
 
 
