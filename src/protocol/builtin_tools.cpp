@@ -41,6 +41,23 @@ constexpr std::array kBuiltinTools = {
                     "file_text": {"type": "string"},
                     "old_str": {"type": "string"},
                     "new_str": {"type": "string"}}})"},
+    BuiltinTool{"memory", "",
+                "Keeps notes between conversations, as files in the folder /memories. Look there "
+                "before you start a task. Every command takes path, but rename takes old_path and "
+                "new_path. create takes file_text, str_replace takes old_str and new_str, and "
+                "insert takes insert_line and insert_text.",
+                R"({"type": "object", "required": ["command"], "properties": {
+                    "command": {"type": "string",
+                                "enum": ["view", "create", "str_replace", "insert", "delete", "rename"]},
+                    "path": {"type": "string"},
+                    "view_range": {"type": "array", "items": {"type": "integer"}, "minItems": 2, "maxItems": 2},
+                    "file_text": {"type": "string"},
+                    "old_str": {"type": "string"},
+                    "new_str": {"type": "string"},
+                    "insert_line": {"type": "integer"},
+                    "insert_text": {"type": "string"},
+                    "old_path": {"type": "string"},
+                    "new_path": {"type": "string"}}})"},
 };
 
 }  // namespace

@@ -10,7 +10,8 @@
 //   harmless  By reason. The reply is right with or without the key.
 //   refused   By complaint. Each key has the values that are let through, such as its default. An
 //             array is also let through if all its items are.
-//   also      The shapes whose groups are added to this one's.
+//   also      The shapes whose groups are added to this one's. Of two rules for a key, the later
+//             shape's holds, and this shape's above all.
 //
 // The key "type=NAME" stands for an object of that `type`, and a final "*" for any ending. In a
 // shape with such keys, other types are refused, and `untyped` is the type of an object without

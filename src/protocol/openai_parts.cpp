@@ -79,6 +79,10 @@ std::vector<Tool> read_namespace(const Field& field) {
 std::vector<Tool> tools_in(const Field& field, const ConversationBuilder& builder) {
   field.object();
   if (type_of(field) == "namespace") return read_namespace(field);
+  for (const char* key : {"description", "parameters", "strict"}) {
+    if (builder.is_for_us() && field[key] && field[key].json() != false && !fields_of(field)[key])
+      field[key].refuse(fmt::format("belongs within '{}'", type_of(field)));
+  }
   std::vector<Tool> tools;
   // In a container, it is the provider that runs a shell.
   if (const BuiltinTool* builtin = find_builtin(type_of(field));

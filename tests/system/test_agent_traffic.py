@@ -86,9 +86,9 @@ def test_one_conversation_is_one_prompt_through_every_api(tiny_file):
         assert (
             'Hm.\n</think>\n\nSure.\n<tool_call>\n{"name": "weather", "arguments": {"unit"' in shown
         )
-        limits = {"max_tokens": 1, "max_output_tokens": 1}
+        limits = {CHAT: "max_tokens", MESSAGES: "max_tokens", RESPONSES: "max_output_tokens"}
         chat, messages, responses = (
-            server.send(path, conversation(path) | limits)[1]["usage"] for path in IMAGES
+            server.send(path, conversation(path) | {limits[path]: 1})[1]["usage"] for path in IMAGES
         )
         total = chat["prompt_tokens"]
         assert (messages["cache_read_input_tokens"], messages["input_tokens"]) == (total - 1, 1)
@@ -108,12 +108,13 @@ def test_the_order_of_tools_does_not_matter(tiny):
 @pytest.mark.parametrize("path", IMAGES)
 def test_an_image_is_refused_in_the_newest_message_and_a_note_elsewhere(tiny, path):
     image = [IMAGES[path]]
-    status, reply = tiny.send(path, {"messages": user(image), "input": user(image)})
+    key = "input" if path == RESPONSES else "messages"
+    status, reply = tiny.send(path, {key: user(image)})
     assert status == 400 and "text only" in reply["error"]["message"]
     for body in conversation(path, result=image), conversation(path, question=image):
         assert "[This image is left out" in tiny.prompt(body, path)
     after_result = conversation(path)
-    after_result["input" if path == RESPONSES else "messages"] += user(image)
+    after_result[key] += user(image)
     assert "[This image is left out" in tiny.prompt(after_result, path)
 
 
@@ -177,8 +178,8 @@ def test_a_conversation_of_200_steps_reads_99_percent_from_the_cache(tmp_path, k
     ],
 )
 def test_a_stream_shows_signs_of_life_during_a_long_prefill(tmp_path, path, sign):
-    messages = user("x" * 900_000)
-    body = json.dumps({"messages": messages, "input": messages, "stream": True}).encode()
+    key = "input" if path == RESPONSES else "messages"
+    body = json.dumps({key: user("x" * 900_000), "stream": True}).encode()
     model = write_tiny(tmp_path / "model.gguf", context=1 << 20)
     with (
         Server(model, "--cache-disk", 0) as server,

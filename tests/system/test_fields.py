@@ -10,6 +10,12 @@ from tools import closed
 
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 
+# These change no reply in an API that lacks them.
+IGNORED_ELSEWHERE = {
+    *("cache_control", "diagnostics", "max_tool_calls", "prompt_cache_options"),
+    *("prompt_cache_retention", "resumption", "stream_options"),
+}
+
 
 def read(server, shape, body):
     """The prompt's tokens, or the error's message."""
@@ -76,6 +82,45 @@ def test_other_servers_fields_are_read_or_named_in_every_api(tiny, shape):
         assert outcome == plain if group == "harmless" else names(outcome, key), key
         for value in allowed if group == "refused" else []:
             assert read(tiny, shape, base | {key: value}) == plain, key
+
+
+@pytest.mark.parametrize("shape", APIS)
+def test_a_field_of_another_api_is_named_or_read(tiny, shape):
+    own = rules_of(shape)
+    for other in APIS:
+        for key, (group, _) in rules_of(other).items():
+            if group in ("honoured", "nested") and key not in own:
+                assert key in IGNORED_ELSEWHERE, (other, key)
+    for key in rules_of("another api"):
+        if own[key][0] == "refused":
+            assert names(read(tiny, shape, APIS[shape][1] | {key: "x"}), key), key
+
+
+CALLED = {
+    "role": "assistant",
+    "content": "So.",
+    "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}],
+}
+FUNCTION = {"type": "function", "function": {"name": "f"}}
+
+
+@pytest.mark.parametrize(
+    ("shape", "fields", "path"),
+    [
+        ("chat", {"system": "Be brief."}, "system"),
+        ("chat", {"stop_regex": "a+"}, "stop_regex"),
+        ("chat", {"custom_logit_processor": "{}"}, "custom_logit_processor"),
+        ("chat", {"tools": [{"name": "f", "input_schema": {}}]}, "tools[0].input_schema"),
+        ("chat", {"tools": [FUNCTION | {"parameters": {}}]}, "tools[0].parameters"),
+        ("chat", {"tools": [{"function": {"name": "f", "inputSchema": {}}}]}, "tools[0].function"),
+        ("responses", {"input": [CALLED, *user("Go")]}, "input[0].tool_calls"),
+        ("responses", {"tools": [{"type": "computer"}]}, "tools[0]"),
+        ("messages", {"messages": [CALLED, *user("Go")]}, "messages[0].tool_calls"),
+        ("messages", {"tools": [{"type": "computer_20251124", "name": "computer"}]}, "tools[0]"),
+    ],
+)
+def test_what_would_not_reach_the_prompt_is_named(tiny, shape, fields, path):
+    assert names(read(tiny, shape, APIS[shape][1] | fields), path)
 
 
 def test_a_thread_is_refused_with_the_code_on_which_clients_send_the_history(tiny):
@@ -222,6 +267,7 @@ def test_anthropics_own_client_tools_examples_and_a_failed_status_are_shown(tiny
     tools = [
         {"type": "bash_20250124", "name": "bash"},
         {"type": "text_editor_20250728", "name": "str_replace_based_edit_tool"},
+        {"type": "memory_20250818", "name": "memory"},
         {"name": "find", "input_schema": closed(), "input_examples": [{"word": "needle"}]},
     ]
     messages = [
@@ -234,3 +280,4 @@ def test_anthropics_own_client_tools_examples_and_a_failed_status_are_shown(tiny
     prompt = tiny.prompt({"messages": user("Go") + messages, "tools": tools}, MESSAGES)
     for words in "restart", "str_replace_based_edit_tool", "old_str", "needle", "Error:\nGone":
         assert words in prompt
+    assert '"name": "memory"' in prompt and "new_path" in prompt

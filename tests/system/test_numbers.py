@@ -75,7 +75,8 @@ def test_a_template_takes_long_numbers_for_numbers(tiny_file, tmp_path):
 def test_a_generated_call_reaches_the_client_with_its_digits(tiny, path, stream):
     said = f'<tool_call>\n{{"name": "pay", "arguments": {ARGUMENTS}}}\n</tool_call>'
     tool = {CHAT: TOOL, MESSAGES: for_anthropic(TOOL), RESPONSES: flat(TOOL)}[path]
-    body = {"messages": user("Go"), "input": "Go", "tools": [tool], "stream": stream}
+    key = "input" if path == RESPONSES else "messages"
+    body = {key: user("Go"), "tools": [tool], "stream": stream}
     # With this bias the model takes the text that it is given, and makes no call of its own.
     body |= {"guided_choice": [said], "temperature": 0, "logit_bias": {ord("5"): 100}}
     reply = post(tiny, path, body).replace("\\", "")
