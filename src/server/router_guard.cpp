@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "base/error.h"
-#include "server/request_body.h"
+#include "server/envelope.h"
 
 namespace reprise {
 namespace {
@@ -26,16 +26,12 @@ bool is_written_by_router(const HttpRequest& http) {
 }  // namespace
 
 void refuse_bare_router(const HttpRequest& http) {
-  if (!header_value(http.headers, kGatewayHeader).empty() ||
-      !header_value(http.headers, kSaltHeader).empty() || !is_written_by_router(http))
-    return;
-  throw RequestError(
-      Fault::kInvalid, "",
-      "this request came through SGLang's router, which drops cache_salt, and not "
-      "through reprise's gateway; send it to 'reprise gateway --upstream ROUTER', or "
-      "give its salt in the header {}. If no client uses salts, start the workers "
-      "with --allow-bare-router",
-      kSaltHeader);
+  if (has_envelope(http) || !is_written_by_router(http)) return;
+  throw RequestError(Fault::kInvalid, "",
+                     "SGLang's router has rewritten this request, and drops fields such as "
+                     "cache_salt, store and constraints; send it to 'reprise gateway --upstream "
+                     "ROUTER --provider reprise'. If no client uses such fields, start the workers "
+                     "with --allow-bare-router");
 }
 
 }  // namespace reprise

@@ -16,6 +16,7 @@ import pytest
 from harness import (
     LLAMA_TOOLS,
     Gateway,
+    Server,
     answers,
     cached,
     failure,
@@ -115,8 +116,7 @@ def test_a_request_and_its_reply_pass_untouched(upstream, gateway, method, path,
     reply = fetch(gateway, method, path, body, sent)
     ((seen_method, seen_path, headers, seen_body),) = upstream.seen
     assert (seen_method, seen_path, seen_body) == (method, "/base" + path, body or b"")
-    assert ("x-request-id-gateway" in headers) == path.startswith(CHAT)
-    del headers["Host"], headers["Content-Length"], headers["x-request-id-gateway"]
+    del headers["Host"], headers["Content-Length"]
     assert dict(headers) == {name.lower(): value for name, value in sent.items()}
     assert (reply.status, reply.body) == (429, b"" if method == "HEAD" else b"\xffslow down")
     assert {name: reply.headers[name] for name in theirs} == theirs
@@ -294,6 +294,28 @@ def llama_server(tiny_file):
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
         yield f"http://127.0.0.1:{port}"
         process.kill()
+
+
+def test_a_deletion_erases_its_senders_excerpts_whatever_the_upstream_answers(tiny_file):
+    def delete(word, key):
+        path = f"/v1/responses/{ids[word]}"
+        return gateway.send(path, headers={"Authorization": f"Bearer {key}"}, method="DELETE")[0]
+
+    def is_shown(word):
+        return word in json.dumps(gateway.send("/v1/cache/requests")[1])
+
+    with Server(tiny_file) as server, Gateway(server.url) as gateway:
+        ids, rules = {}, system(300)[0]["content"]
+        for word in "marlin", "herring", "trout", "perch":
+            text = f"{word} 09:41 {rules}"
+            ids[word] = gateway.respond("Go", instructions=text, max_output_tokens=1).id
+        key = gateway.client.api_key
+        server.client.responses.delete(ids["herring"])
+        assert delete("herring", "another") == 404 and is_shown("herring")
+        assert delete("herring", key) == 404 and not is_shown("herring")
+        server.kill()
+        assert is_shown("perch")
+        assert delete("perch", key) == 502 and not is_shown("perch")
 
 
 @pytest.mark.parametrize("provider", ["reprise", "llama-server"])

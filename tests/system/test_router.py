@@ -1,6 +1,7 @@
 """Workers behind SGLang's router."""
 
 import functools
+import json
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from urllib.parse import quote
 
+import anthropic
 import openai
 import pytest
 from fleet import Router, Valkey, worker
@@ -18,6 +20,14 @@ from workloads import prose, system
 EXACT = {"max_tokens": 4, "temperature": 0, "logprobs": True, "top_logprobs": 20}
 SALT = "x-request-id-cache-salt"
 BARE = "--allow-bare-router"
+OURS = "--provider", "reprise"
+JSON = {"Content-Type": "application/json"}
+CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
+BODIES = {
+    CHAT: {"messages": user("Hi"), "max_tokens": 9},
+    COMPLETIONS: {"prompt": "Hi", "max_tokens": 9},
+    RESPONSES: {"input": "Hi", "max_output_tokens": 9},
+}
 
 
 def converse(server, kinds, turns=10):
@@ -64,8 +74,9 @@ if "ALL_WAYS" in os.environ:
 def test_four_workers_compute_about_what_one_cache_would(tiny_file, policy, shares, kinds):
     with ExitStack() as stack:
         valkey = stack.enter_context(Valkey()) if shares else None
-        workers = [stack.enter_context(worker(tiny_file, valkey, BARE)) for _ in range(4)]
-        converse(stack.enter_context(Router(workers, policy)), kinds)
+        workers = [stack.enter_context(worker(tiny_file, valkey)) for _ in range(4)]
+        router = stack.enter_context(Router(workers, policy))
+        converse(stack.enter_context(Gateway(router.url, *OURS)), kinds)
         ratio = computed(workers) / least(tiny_file, kinds)
         print(f"{ratio:.2f}", [server.log.count(" computed=") for server in workers])
         assert any(" remote=" in server.log for server in workers) == shares
@@ -82,7 +93,7 @@ def test_keys_and_salts_arrive_through_the_router(tiny_file):
         return is_hit
 
     keys = "--api-key", "a", "--api-key", "b"
-    with worker(tiny_file, None, *keys) as one, Router([one]) as router:
+    with worker(tiny_file, None, BARE, *keys) as one, Router([one]) as router:
         assert [hit(router, key, {SALT: "0"}) for key in "aab"] == [False, True, False]
         for _ in range(12):  # These must not make the router give the worker up.
             with pytest.raises(openai.AuthenticationError):
@@ -92,7 +103,7 @@ def test_keys_and_salts_arrive_through_the_router(tiny_file):
         with pytest.raises(openai.BadRequestError, match="differs from the header"):
             hit(one, "a", {SALT: "1"}, extra_body={"cache_salt": "2"})
 
-        with Gateway(router.url) as gateway:
+        with Gateway(router.url, *OURS) as gateway:
             assert [hit(gateway, "a") for _ in range(2)] == [False, True]
             salts = "4", "4", "é 1"
             assert [hit(gateway, "a", extra_body={"cache_salt": s}) for s in salts] == [0, 1, 1]
@@ -102,21 +113,104 @@ def test_keys_and_salts_arrive_through_the_router(tiny_file):
             assert cached(gateway.chat(user("Hi"), **fields)) >= handle["tokens"]
 
 
-def test_a_worker_refuses_what_came_through_the_router_and_no_gateway(tiny_file):
-    bodies = {
-        "/v1/chat/completions": {"messages": user("Hi"), "max_tokens": 1},
-        "/v1/completions": {"prompt": "Hi", "max_tokens": 1},
-        "/v1/responses": {"input": "Hi", "max_output_tokens": 1},
-    }
-    json = {"Content-Type": "application/json"}
-    with worker(tiny_file, None) as one, Router([one]) as router, Gateway(router.url) as gateway:
-        for path, body in bodies.items():
-            body |= {"model": "any", "cache_salt": "s"}
-            for stream in False, True:
-                status, reply = router.send(path, body | {"stream": stream}, json)
-                assert status == 400 and "reprise gateway" in reply["error"]["message"]
-            assert gateway.send(path, body, json)[0] == 200
-            assert one.send(path, body, json | {"User-Agent": ""})[0] == 200
+@pytest.fixture(scope="module")
+def fleet(tiny_file, tmp_path_factory):
+    """A gateway, the router, a worker, and its log of bodies. The tenants' keys are a and b."""
+    log = tmp_path_factory.mktemp("fleet") / "bodies.jsonl"
+    keys = "--api-key", "a", "--api-key", "b"
+    with (
+        worker(tiny_file, None, *keys, "--record", log) as one,
+        Router([one]) as router,
+        Gateway(router.url, *OURS, "--optimize", *keys) as gateway,
+    ):
+        yield gateway, router, one, log
+
+
+def as_tenant(key, headers=JSON):
+    return headers | {"Authorization": f"Bearer {key}"}
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_a_worker_refuses_what_the_router_has_rewritten(fleet, path):
+    _, router, one, _ = fleet
+    body = BODIES[path] | {"model": "any", "cache_salt": "s"}
+    for stream, salt in (False, {}), (True, {SALT: "s"}):
+        status, reply = router.send(path, body | {"stream": stream}, as_tenant("a") | salt)
+        assert status == 400 and "--provider reprise" in reply["error"]["message"]
+    assert one.send(path, body, as_tenant("a") | {"User-Agent": ""})[0] == 200
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_a_worker_gets_the_body_that_the_client_sent_to_the_gateway(fleet, path):
+    gateway, _, _, log = fleet
+    unknown = {"invented": [577777777777777777777777, 'é"\n'], "store": False, "seed": 5}
+    body = BODIES[path] | unknown | {"guided_choice": ["yes"]}
+    status, reply = gateway.send(path, body, as_tenant("a"))
+    assert status == 200 and '"yes"' in json.dumps(reply.get("choices") or reply["output"])
+    got = wait_for(
+        lambda: [
+            line["body"]
+            for line in map(json.loads, log.read_text().splitlines())
+            if line["path"] == path and "invented" in line["body"]
+        ]
+    )
+    assert got == [body | {"model": got[0]["model"]}]
+    error = gateway.send(path, body | {"mirostat": 2}, as_tenant("a"))[1]["error"]
+    assert error["param"] == "mirostat"
+
+
+def test_messages_and_handles_pass_the_router(fleet):
+    gateway = fleet[0]
+    client = anthropic.Anthropic(base_url=gateway.url, api_key="a", max_retries=0)
+    asked = {"model": "any", "messages": user("Hi")}
+    with client.messages.stream(
+        **asked, max_tokens=9, extra_body={"guided_regex": "yes"}
+    ) as stream:
+        assert stream.get_final_text() == "yes"
+    assert client.messages.count_tokens(**asked).input_tokens > 2
+    assert gateway.send("/v1/messages", {"messages": 5}, as_tenant("a"))[1]["type"] == "error"
+    handle = "/v1/caches/" + gateway.send("/v1/caches", {"system": "Hi"}, as_tenant("a"))[1]["id"]
+    steps = ("b", "GET"), ("a", "GET"), ("a", "DELETE"), ("a", "GET")
+    statuses = [gateway.send(handle, None, as_tenant(key), method)[0] for key, method in steps]
+    assert statuses == [404, 200, 200, 404]
+
+
+def test_a_deletion_at_the_gateway_erases_there_and_at_the_worker(fleet):
+    gateway, _, one, _ = fleet
+
+    def shown():
+        records = [at.send("/v1/cache/requests", headers=as_tenant("a")) for at in (gateway, one)]
+        return ["herring" in json.dumps(record) for record in records]
+
+    for word in "marlin", "herring":
+        body = BODIES[RESPONSES] | {"instructions": f"{word} 09:41 {prose(300, 4)}"}
+        path = f"{RESPONSES}/{gateway.send(RESPONSES, body, as_tenant('a'))[1]['id']}"
+    assert gateway.send(path, None, as_tenant("b"), "DELETE")[0] == 404
+    assert gateway.send(path, None, as_tenant("a"))[0] == 200 and shown() == [True, True]
+    assert gateway.send(path, None, as_tenant("a"), "DELETE")[1]["deleted"]
+    assert one.send(path, None, as_tenant("a"))[0] == 404 and shown() == [False, False]
+
+
+def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):
+    gateway, router, one, _ = fleet
+    stored = f"{RESPONSES}/{gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant('a'))[1]['id']}"
+    marked = JSON | {"x-request-id-envelope": "1"}
+
+    def envelope(**changes):
+        request = {"method": "GET", "target": stored, "body": "", "headers": as_tenant("a")}
+        return {"model": "any", "prompt": "", "reprise": {"request": request | changes}}
+
+    for entry in gateway, router, one:
+        statuses = [entry.send(COMPLETIONS, envelope(), as_tenant(key, marked))[0] for key in "abc"]
+        assert statuses == [200, 404, 401]
+    assert one.send("/health", None, marked)[0] == 400
+    for changes in {"method": "GET / HTTP/1.1"}, {"target": "/v1/..#"}, {"target": "/%2e%2e/a"}:
+        assert gateway.send(COMPLETIONS, envelope(**changes), as_tenant("a", marked))[0] == 400
+
+
+def test_an_envelope_holds_a_body_of_the_largest_size(fleet):
+    body = BODIES[CHAT] | {"padding": '"' * ((16 << 20) - 100)}
+    assert fleet[0].send("/v1/messages/count_tokens", body, as_tenant("a"))[0] == 200
 
 
 def test_a_killed_workers_conversation_goes_on_elsewhere_with_the_same_logits(tiny, tiny_file):
@@ -149,17 +243,16 @@ def test_one_command_starts_a_fleet_and_stops_all_of_it(tiny_file, tmp_path):
             front.url = f"http://127.0.0.1:{port}"
             wait_for(lambda: answers(front.url + "/health") or fleet.poll() is not None, 120)
             body = {"model": "any", "messages": system(200), "max_tokens": 1}
-            json = {"Content-Type": "application/json", "Authorization": "Bearer sk-a"}
+            headers = as_tenant("sk-a")
             hits = []
             for salt in "aab":
-                reply = front.send("/v1/chat/completions", body | {"cache_salt": salt}, json)[1]
+                reply = front.send("/v1/chat/completions", body | {"cache_salt": salt}, headers)[1]
                 hits.append(reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 0)
             assert hits == [False, True, False]
             assert front.send("/v1/cache/requests")[0] == 401
             keys.write_text("team sk-b")
             fleet.send_signal(signal.SIGHUP)
-            json["Authorization"] = "Bearer sk-b"
-            wait_for(lambda: front.send("/v1/chat/completions", body, json)[0] == 200)
+            wait_for(lambda: front.send("/v1/chat/completions", body, as_tenant("sk-b"))[0] == 200)
             assert not answers(f"http://127.0.0.1:{port + 2}/workers")
             second = subprocess.run(
                 [ROOT / "scripts/fleet", tiny_file], env=env, capture_output=True

@@ -13,7 +13,6 @@
 #include "server/insight_routes.h"
 #include "server/local_model.h"
 #include "server/request_body.h"
-#include "server/router_guard.h"
 #include "server/sender.h"
 
 namespace reprise {
@@ -70,12 +69,6 @@ void copy_into_headers(const Json& body, Headers& headers) {
     set_header(headers, kFieldHeader, percent_encode(dump_json(for_worker)));
 }
 
-// SGLang's router carries only OpenAI's APIs. A compressed body's salt is not copied.
-bool needs_router_pass(Api api, const HttpRequest& http) {
-  return api != Api::kMessages && api != Api::kGemini &&
-         header_value(http.headers, "content-encoding").empty();
-}
-
 // Gemini asks for a stream in its path.
 void ask_for_whole_reply(HttpRequest& http) {
   constexpr std::string_view kStream = ":streamGenerateContent";
@@ -86,6 +79,10 @@ void ask_for_whole_reply(HttpRequest& http) {
   }
   if (const size_t at = http.target.find(kEvents); at != std::string::npos)
     http.target.replace(at, kEvents.size(), "alt=json");
+}
+
+std::string parent_route(const HttpRequest& http) {
+  return http.path.substr(0, http.path.rfind('/'));
 }
 
 bool has_text(std::string_view text, std::string_view part) {
@@ -133,6 +130,8 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
 }
 
 HttpResponse Gateway::answer(HttpRequest& http) {
+  if (http.method == "DELETE" && api_of(parent_route(http)) == Api::kResponses)
+    return delete_response(http);
   const std::optional<Api> api = http.method == "POST" ? api_of(http.path) : std::nullopt;
   if (!desk_ || !api || http.path.ends_with("/cachedContents")) return forward(http);
   Json body;
@@ -161,7 +160,6 @@ HttpResponse Gateway::forward(HttpRequest& http) {
   const std::optional<Api> api = is_post ? api_of(http.path) : std::nullopt;
   const std::optional<Api> side = is_post ? side_api_of(http.path) : std::nullopt;
   if (api) accept_only_gzip(http.headers);
-  if (api && needs_router_pass(*api, http)) set_header(http.headers, kGatewayHeader, "reprise");
   // A conversation's earlier layout must go up again, even if this request asks for none.
   const bool was_laid_out = (api ? api : side) == Api::kMessages &&
                             ThinkingGuard::knows(memory_for(Api::kMessages, http), text);
@@ -178,18 +176,30 @@ HttpResponse Gateway::forward(HttpRequest& http) {
   Transit transit = transit_of(api.value_or(Api::kChat), http, std::move(text));
   const auto leg =
       std::make_shared<Leg>(upstream_, api ? &witness_ : nullptr, http, std::move(transit));
-  if (http.method == "DELETE" && leg->is_ok()) forget_deleted(http);
   return Leg::relay(leg);
+}
+
+// The response may be gone from the upstream already, so our copies go whatever that answers.
+HttpResponse Gateway::delete_response(HttpRequest& http) {
+  HttpResponse response;
+  try {
+    response = forward(http);
+  } catch (const RequestError&) {
+    forget_response(http, false);
+    throw;
+  }
+  forget_response(http, response.status / 100 == 2);
+  return response;
 }
 
 // Our records and unseen rounds have text of a stored response too, and so have the responses of
 // its other rounds, which the client never knew of.
-void Gateway::forget_deleted(const HttpRequest& http) try {
-  const size_t slash = http.path.rfind('/');
-  const std::string route = http.path.substr(0, slash);
-  const std::string id = http.path.substr(slash + 1);
-  if (api_of(route) != Api::kResponses) return;
-  const std::vector<insight::Record> rounds = witness_.forget(http.tenant, id);
+void Gateway::forget_response(const HttpRequest& http, bool is_confirmed) try {
+  const std::string route = parent_route(http);
+  const std::string id = http.path.substr(route.size() + 1);
+  // With no keys of ours, only the provider can say that another of its keys may delete this.
+  const std::vector<insight::Record> rounds = witness_.forget(
+      http.tenant, is_confirmed ? std::nullopt : std::optional(sender_of(http)), id);
   for (const insight::Record& round : rounds)
     store_.release(store::Key::of(store::Kind::kResponse, http.tenant, round.id));
   const std::string query = http.target.substr(std::min(http.target.find('?'), http.target.size()));
@@ -223,7 +233,6 @@ Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& te
     return reading;
   } catch (const RequestError& error) {
     if (body.is_null() ? spells_own_key(text) : is_for_us) throw;
-    if (body.is_null()) remove_header(http.headers, kGatewayHeader);
     spdlog::warn("{} goes on as it is, because {}", http.id, dump_json(error.what()));
     return {};
   }

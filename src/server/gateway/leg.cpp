@@ -30,7 +30,7 @@ Leg::Leg(Upstream& upstream, Witness* witness, const HttpRequest& http, Transit 
       transit_(std::move(transit)),
       is_head_(http.method == "HEAD") {
   transit_.started_ms = unix_milliseconds();
-  stream_ = guarded([&] { return upstream.send(http, body_); });
+  stream_ = guarded([&] { return upstream.send(http, body_, envelope_); });
   transit_.answered_ms = unix_milliseconds();
   transit_.status = stream_->status();
   const std::string coding = lowercase(header_value(stream_->headers(), "content-encoding"));

@@ -52,6 +52,7 @@ class Leg {
   Witness* witness_;
   Clock::time_point started_ = Clock::now();
   std::string body_;
+  std::string envelope_;
   Transit transit_;
   bool is_head_;
   std::unique_ptr<HttpStream> stream_;

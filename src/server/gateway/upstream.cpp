@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/url.h"
+#include "server/envelope.h"
 #include "server/gateway/auditor.h"
 
 namespace reprise {
@@ -35,16 +36,25 @@ std::string Upstream::provider(Api api, const std::string& model) const {
   return likely;
 }
 
-std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_view body) {
+std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_view body,
+                                           std::string& envelope) {
   if (!http.target.starts_with('/') || (http.path + '/').find("/../") != std::string::npos)
     throw RequestError(Fault::kInvalid, "", "a path must start with / and have no .. in it");
   HttpStream::Call call{.method = http.method,
                         .url = options_.url + http.target,
                         .headers = end_to_end(http.headers),
                         .patience = std::chrono::seconds(options_.timeout_seconds)};
-  for (const char* name : {"host", "content-length", "expect", kGatewayKeyHeader})
+  for (const char* name : {"host", "content-length", "expect", kGatewayKeyHeader, kEnvelopeHeader})
     remove_header(call.headers, name);
   if (!body.empty() || http.method.starts_with('P')) call.body = body;  // POST, PUT or PATCH.
+  // A router may stand before a reprise, and no reply shows whether one does.
+  if (options_.provider == "reprise") envelope = envelope_for(http, body).value_or("");
+  if (!envelope.empty()) {
+    call.method = "POST";
+    call.url = options_.url + kEnvelopeRoute;
+    call.body = envelope;
+    mark_as_envelope(call.headers);
+  }
   call.on_wait = [gone = http.client_gone] {
     if (gone()) throw RequestError(Fault::kClientGone, "", "the client closed its connection");
   };

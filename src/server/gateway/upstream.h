@@ -29,9 +29,11 @@ class Upstream {
   /// As was given, or as its replies have shown, or else the likeliest.
   std::string provider(Api api, const std::string& model) const;
 
-  /// Sends `body`, which must outlive the stream, with a client's method, target and headers.
-  /// Throws NetworkError. It and the stream throw RequestError when the client has gone.
-  std::unique_ptr<HttpStream> send(const HttpRequest& http, std::string_view body);
+  /// Sends `body` with a client's method, target and headers. To a reprise they go in an
+  /// `envelope`, which this fills. Both must outlive the stream. Throws NetworkError. It and the
+  /// stream throw RequestError when the client has gone.
+  std::unique_ptr<HttpStream> send(const HttpRequest& http, std::string_view body,
+                                   std::string& envelope);
 
  private:
   void note_identity(const Headers& headers);

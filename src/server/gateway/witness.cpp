@@ -77,9 +77,13 @@ void Witness::report(Transit transit) {
 }
 
 std::vector<insight::Record> Witness::forget(const std::string& tenant,
+                                             const std::optional<std::string>& sender,
                                              const std::string& response_id) {
   insight::Ledger& ledger = journal_.ledger();
   std::vector<insight::Record> rounds = ledger.rounds_of(tenant_label(tenant), response_id);
+  std::erase_if(rounds, [&](const insight::Record& round) {
+    return sender && !round.sender.empty() && round.sender != *sender;
+  });
   std::unordered_set<std::string> ids;
   for (const insight::Record& round : rounds) ids.insert(round.id);
   journal_.post(response_id, {}, [this, ids] { auditor_.forget(ids); });

@@ -62,9 +62,11 @@ class Witness {
   ~Witness() { journal_.catch_up(); }
 
   void report(Transit transit);
-  /// Takes the text of a response that the provider has deleted out of the records and the
-  /// diagnosis, and waits for that. Returns the records of its rounds.
-  std::vector<insight::Record> forget(const std::string& tenant, const std::string& response_id);
+  /// Takes the text of a deleted response out of the records and the diagnosis, and waits for that.
+  /// Returns the records of its rounds. Given a `sender`, it leaves those of other senders.
+  std::vector<insight::Record> forget(const std::string& tenant,
+                                      const std::optional<std::string>& sender,
+                                      const std::string& response_id);
 
  private:
   void process(Transit& transit);
