@@ -31,6 +31,7 @@ inline std::string decode_path_component(std::string& value) {
 #include "base/text.h"
 #include "protocol/api.h"
 #include "protocol/errors.h"
+#include "server/envelope.h"
 
 namespace reprise {
 namespace {
@@ -122,12 +123,12 @@ void require_plain_body(const Headers& headers) {
     throw RequestError(Fault::kInvalid, "", "the request body must not be compressed");
 }
 
-void set_error(const httplib::Request& request, httplib::Response& response,
+void set_error(const httplib::Request& request, std::string_view path, httplib::Response& response,
                const RequestError& error) {
   Json body = openai_error(error);
-  if (request.path.starts_with("/v1/messages") || request.has_header("anthropic-version")) {
+  if (path.starts_with("/v1/messages") || request.has_header("anthropic-version")) {
     body = anthropic_error(error, response.get_header_value("request-id"));
-  } else if (api_of(request.path) == Api::kGemini || request.has_header("x-goog-api-key")) {
+  } else if (api_of(path) == Api::kGemini || request.has_header("x-goog-api-key")) {
     body = gemini_error(error);
   }
   response.set_content(dump_json(body), "application/json");
@@ -182,7 +183,7 @@ struct HttpServer::State {
   explicit State(const Access& guard) : access(guard) {}
 
   // Null for a request that is forwarded.
-  const Route* find(const httplib::Request& request) const {
+  const Route* find(const HttpRequest& request) const {
     if (!is_open) throw RequestError(Fault::kUnavailable, "", "the model is still loading");
     const std::string method = request.method == "HEAD" ? "GET" : request.method;
     // A router still has to see the load of a server that is finishing.
@@ -249,7 +250,7 @@ struct HttpServer::State {
     if (!is_open || !forward) response.set_header("Server", "reprise");
     const auto refuse = [&](const RequestError& error) {
       response.status = error_status(error);
-      set_error(request, response, error);
+      set_error(request, ours.path, response, error);
       if (error.fault() == Fault::kQueueFull || error.fault() == Fault::kUnavailable)
         response.set_header("Retry-After", "2");
       if (request.method == "POST" && error.fault() != Fault::kClientGone) {
@@ -263,10 +264,12 @@ struct HttpServer::State {
         return is_revoked() || is_closed();
       };
       const bool forwards = is_forwarded(request.path);
+      const size_t most = has_envelope(ours) ? kMaxEnvelopeBytes : kMaxBodyBytes;
       if (reader != nullptr)
-        ours.body = read_body(request, *reader, forwards ? kMaxForwardedBytes : kMaxBodyBytes);
+        ours.body = read_body(request, *reader, forwards ? kMaxForwardedBytes : most);
       if (reader != nullptr && !forwards) require_plain_body(ours.headers);
-      const Route* route = find(request);
+      if (has_envelope(ours)) open_envelope(ours);
+      const Route* route = find(ours);
       if (screen) screen(ours);
       set_reply(response, route != nullptr ? route->handler(ours) : forward(ours), is_revoked);
     } catch (const RequestError& error) {
@@ -327,7 +330,7 @@ HttpServer::HttpServer(const std::string& host, int port, const Access& access)
   server.Post(".*", with_body).Patch(".*", with_body).Put(".*", with_body).Delete(".*", with_body);
   server.set_error_handler([](const httplib::Request& request, httplib::Response& response) {
     if (response.has_header("x-reprise-id")) return;
-    set_error(request, response,
+    set_error(request, request.path, response,
               RequestError(Fault::kInvalid, "",
                            "{}: the request is not HTTP, or its path or a header is over 8 KiB",
                            httplib::status_message(response.status)));

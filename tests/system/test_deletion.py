@@ -356,3 +356,11 @@ def test_a_gateways_unseen_rounds_go_with_their_response(tiny_file, folder, tmp_
         assert stored()[0] > 0 and stored()[1] == 2
         gateway.client.responses.delete(response.id)
         assert stored() == (0, 0)
+
+
+def test_a_gateway_quotes_no_request_that_was_not_to_be_stored(tiny_file, folder):
+    with Server(tiny_file) as server, Gateway(server.url, folder=folder) as gateway:
+        for word in "marlin", SECRET, "herring":
+            gateway.respond("Go", instructions=f"{word} 09:41 {RULES}", store=word != SECRET, **ONE)
+        assert "herring" in json.dumps(gateway.send("/v1/cache/requests")[1])
+        assert files_with_secret(folder) == []

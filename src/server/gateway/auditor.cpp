@@ -60,8 +60,9 @@ insight::Record Auditor::audit(Answered answered) {
     if (reported) record.upstream["expected_cached_tokens"] = forecast.usage.cached_tokens;
     if (!record.estimated) logged.unused = forecast.miss(rules, reported->usage.cached_tokens);
   }
-  insight::Diagnosis diagnosis =
-      diagnoser_.estimate({record.id, scope, foreign.prompt, foreign.settings}, std::move(logged));
+  insight::Diagnosis diagnosis = diagnoser_.estimate(
+      {record.id, scope, foreign.prompt, foreign.settings, std::nullopt, answered.owner},
+      std::move(logged));
   record.conversation = std::move(diagnosis.conversation);
   record.earlier = std::move(diagnosis.earlier);
   record.miss = std::move(diagnosis.miss);

@@ -34,6 +34,8 @@ struct Answered {
   int64_t answered_ms = 0;
   /// It ends with volatile values.
   bool ends_in_passing = false;
+  /// No later record quotes it if this is unlisted.
+  Owner owner = Owner::kListed;
 };
 
 /// One thread at a time.

@@ -19,6 +19,10 @@ Json json_or_null(std::string_view text) {
   }
 }
 
+Owner owner_in_body(const Json& body) {
+  return member(body, "store") == false ? Owner::kUnlisted : Owner::kListed;
+}
+
 void read_the_rest(Transit& transit) {
   if (transit.unread.empty()) return;
   if (transit.is_compressed) transit.unread = inflated(transit.unread, kMaxBodyBytes);
@@ -102,6 +106,7 @@ void Witness::process(Transit& transit) {
   if (reported)
     reported->has_cached = reports_hits_[std::hash<std::string>()(model)] |= reported->has_cached;
 
+  const bool is_unlisted = owner_in_body(body) == Owner::kUnlisted;
   insight::Record record = explain(transit, model, std::move(body), reported);
   record.client = transit.client;
   record.sender = transit.sender;
@@ -109,6 +114,7 @@ void Witness::process(Transit& transit) {
   record.first_round = transit.first_round;
   record.ttft_ms = transit.ttft_ms;
   record.layout = insight::brief_layout(std::move(transit.layout));
+  if (is_unlisted) remove_excerpts(record);
   record.upstream["status"] = transit.status == 0 ? Json() : Json(transit.status);
   record.estimated = false;
   record.counts = Counts::kNone;
@@ -139,9 +145,10 @@ insight::Record Witness::explain(const Transit& transit, const std::string& mode
   // A request that was refused has left nothing in the cache.
   if (transit.status / 100 == 2 && body.is_object()) {
     try {
+      const Owner owner = owner_in_body(body);
       insight::Record record = auditor_.audit(
           {transit.id, transit.api, model, std::move(body), reported, provider, transit.account,
-           transit.started_ms, transit.answered_ms, transit.ends_in_passing});
+           transit.started_ms, transit.answered_ms, transit.ends_in_passing, owner});
       recorder_.add(transit.started_ms, transit.path, transit.body, transit.counts);
       return record;
     } catch (const RequestError&) {  // NOLINT(bugprone-empty-catch): its usage still counts.
