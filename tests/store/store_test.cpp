@@ -199,19 +199,31 @@ TEST_F(TheStore, ALaterFormatIsRefusedAndLeftAlone) {
 
 TEST_F(TheStore, DeletionsAreHandedOnUntilTheyAreErasedWhoeverHasMadeThem) {
   std::vector<std::string> erased;
-  const auto erase = [&](std::span<const Key> keys) {
-    for (const Key& key : keys) erased.push_back(key.id);
+  const auto erase = [&](std::span<const Deletion> deletions) {
+    for (const Deletion& deletion : deletions) erased.push_back(deletion.key.id);
   };
+  const std::vector<std::string> places{"ram"};
   for (const char* id : {"a", "b"}) add(id);
   store->remove(response("a"));
-  EXPECT_THROW(store->drain_deletions([](auto) { throw Error("the disk is away"); }), Error);
+  EXPECT_THROW(store->drain_deletions(places, [](auto) { throw Error("the disk is away"); }),
+               Error);
   reopen();
-  store->drain_deletions(erase);
+  store->drain_deletions(places, erase);
   Store(folder.path()).clear(Kind::kResponse);
-  store->drain_deletions(erase);
+  store->drain_deletions(places, erase);
   reopen();
-  store->drain_deletions(erase);
+  store->drain_deletions(places, erase);
   EXPECT_EQ(erased, (std::vector<std::string>{"a", "b"}));
+}
+
+TEST_F(TheStore, WhatItHasSweptOrNeverGotIsAnOrphanAndWhatHasOnlyExpiredIsNot) {
+  add("a");
+  const std::vector<Owner> owners{owner_for("a"), unlisted(owner_for("a")), owner_for("b")};
+  now += 2 * kLifetime;
+  EXPECT_EQ(store->orphans(owners), std::vector{owner_for("b")});
+  store->sweep(Store::kSweepInterval);
+  store->sweep(Store::kSweepInterval);
+  EXPECT_EQ(store->orphans(owners), owners);
 }
 
 TEST(StoredConversations, KeepExactlyWhatALiveResponseOrALastingRequestNeeds) {
@@ -230,7 +242,7 @@ TEST(StoredConversations, KeepExactlyWhatALiveResponseOrALastingRequestNeeds) {
       ids.push_back(id);
       std::string parent = any_of(ids);
       if (!chains.contains(parent)) parent.clear();
-      store.add({response(id), parent, 1, 0, Json::object(), id});
+      store.add({response(id), parent, kLifetime, 0, Json::object(), id});
       std::vector<std::string> chain = parent.empty() ? std::vector<std::string>() : chains[parent];
       chain.push_back(id);
       chains[id] = std::move(chain);

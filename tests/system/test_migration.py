@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from fleet import Valkey, worker
-from harness import Server, report, user
+from harness import Server, report, user, wait_for
 from skills import extra, write_skill
 
 RELEASE = Path(__file__).parent / "release-0.1"
@@ -96,6 +96,21 @@ def test_a_damaged_file_stays_and_the_others_are_migrated(old_folder):
     assert (old_folder / "turns/turns.db").exists() and not (old_folder / "handles").exists()
 
 
+def test_its_pages_go_since_no_deletion_could_find_them(tiny_file, folder):
+    def pages():
+        return report("cache", "stats", "--cache-dir", folder)["pages"]
+
+    with Server(tiny_file, folder=folder) as server:
+        server.chat(user("word " * 50), max_tokens=1)
+    with closing(sqlite3.connect(folder / "pages-1/index.db")) as index:
+        index.executescript(
+            "DROP INDEX deletable; ALTER TABLE entries DROP COLUMN owner; PRAGMA user_version = 0"
+        )
+    assert pages() > 0
+    with Server(tiny_file, folder=folder):
+        wait_for(lambda: pages() == 0)
+
+
 def test_its_keys_in_valkey_open_whole_on_a_new_worker(tiny_file, old_valkey, flags):
     with worker(tiny_file, old_valkey, *flags) as one:
         assert_all_is_there(one)
@@ -112,3 +127,21 @@ def test_a_deletion_that_it_had_yet_to_send_is_sent(tiny_file, old_folder, old_v
         assert get(other, path)[0] == 200
         with Server(tiny_file, "--cache-remote", old_valkey.url, *flags, folder=old_folder) as one:
             assert [get(server, path)[0] for server in (one, other)] == [404, 404]
+
+
+def test_a_deletion_reaches_its_keys_in_valkey_whoever_makes_it(
+    tiny_file, old_folder, old_valkey, flags
+):
+    def keys(response):
+        return old_valkey.ask(
+            "KEYS", "reprise:1:re*" + response["id"].removeprefix("resp_")
+        ).split()
+
+    (record,) = old_valkey.ask("KEYS", "reprise:1:record:*").split()
+    old_valkey.ask(
+        "COPY", record, record.replace(OLD["record"]["id"], LAST["id"].removeprefix("resp_"))
+    )
+    assert len(keys(LAST)) == 2
+    with Server(tiny_file, "--cache-remote", old_valkey.url, *flags, folder=old_folder):
+        report("cache", "clear", "--responses", "--cache-dir", old_folder)
+        wait_for(lambda: keys(LAST) == [])

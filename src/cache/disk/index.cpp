@@ -37,9 +37,11 @@ INSERT INTO totals VALUES (0, 0, 0);
 COMMIT;
 )";
 
-// Pages from before there were owners are of other arithmetic, so they are never listed.
+// Pages from before there were owners are of other arithmetic, and no deletion can find them. So
+// they get an owner that no store has, which a server erases.
+constexpr Owner kEarlierRelease{2};
 constexpr const char* kAddOwners = R"(
-ALTER TABLE entries ADD COLUMN owner INTEGER DEFAULT 0;
+ALTER TABLE entries ADD COLUMN owner INTEGER DEFAULT 2;
 CREATE INDEX deletable ON entries (owner) WHERE owner > 1;
 PRAGMA user_version = 1;
 )";
@@ -165,6 +167,15 @@ std::optional<Entry> Index::at_or_before(Key parent, bool checkpoint, TokenSpan 
 std::vector<Entry> Index::checkpoints_after(Key parent) {
   return all_entries(
       database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = 1", parent));
+}
+
+std::vector<Owner> Index::deletable_owners() {
+  if (database_.run("PRAGMA user_version") == 0) return {kEarlierRelease};
+  std::vector<Owner> owners;
+  for (Database::Rows rows = database_.query("SELECT DISTINCT owner FROM entries WHERE owner > 1");
+       rows.next();)
+    owners.push_back(static_cast<Owner>(rows.integer(0)));
+  return owners;
 }
 
 std::vector<Entry> Index::owned_by(Owner owner) {
