@@ -35,14 +35,15 @@ PrefixCache::Match PrefixCache::match(Prefix prefix) const {
   const Path path = find(prefix);
   const size_t whole = path.whole.size() * shape().tokens;
   Match match{.tokens = whole + path.partial_tokens, .seen = whole + path.partial_tokens};
-  for (const PageNode* node : path.whole) {
-    match.leased_pages += node->leases > 0 ? 1 : 0;
-    match.pinned_pages += node->leases == 0 && policy_.pins().keep(*node) ? 1 : 0;
-  }
   if (geometry_.checkpoint.needed()) {
     const Checkpoint* last =
         last_checkpoint(path.last_whole, prefix.tokens.subspan(whole, path.partial_tokens));
     match.tokens = last != nullptr ? last->position : 0;
+  }
+  // A sequence computes the pages past its checkpoint again, into pages of its own.
+  for (const PageNode* node : std::span(path.whole).first(match.tokens / shape().tokens)) {
+    match.leased_pages += node->leases > 0 ? 1 : 0;
+    match.pinned_pages += node->leases == 0 && policy_.pins().keep(*node) ? 1 : 0;
   }
   return match;
 }
