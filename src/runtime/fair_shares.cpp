@@ -108,7 +108,7 @@ bool FairShares::is_too_much(double share, const Claim& claim) {
 // large may lose its first turn, so that a short request need not wait for it.
 bool FairShares::is_shielded(const Holding& holding, bool for_a_turn) {
   const ScheduledTask& task = *holding.newest;
-  return holding.slots == 1 && task.turn_steps > 0 && (for_a_turn || task.task.preemptions() > 0);
+  return holding.slots == 1 && task.turn_steps > 0 && (for_a_turn || task.has_given_way);
 }
 
 }  // namespace reprise

@@ -40,7 +40,7 @@ double Room::memory_held(const ScheduledTask& task) const {
   const double held = counts_cells_ ? static_cast<double>(tokens) -
                                           std::min(static_cast<double>(task.shared_cells),
                                                    shared_pages * static_cast<double>(page.tokens))
-                                    : static_cast<double>(page.pages_for(tokens)) - shared_pages;
+                                    : static_cast<double>(pages_for(tokens)) - shared_pages;
   return held / static_cast<double>(capacity_);
 }
 

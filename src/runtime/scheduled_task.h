@@ -59,6 +59,8 @@ struct ScheduledTask {
   size_t furthest = 0;
   /// The steps of progress that remain of its turn. See `FairShares`.
   size_t turn_steps = 0;
+  /// It has been preempted, whether it was computing or restoring.
+  bool has_given_way = false;
   /// A batch failed while it had this many tokens. It is stepped alone until they are computed.
   size_t isolated_until = 0;
 };

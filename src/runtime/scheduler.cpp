@@ -111,6 +111,7 @@ void Scheduler::make_room() {
 // What the task has computed stays cached until others need the pages, and it resumes from what is
 // left.
 void Scheduler::preempt(ScheduledTask& task) {
+  task.has_given_way = true;
   if (attempt(task, [&] { task.task.preempt(); })) requeue(task);
 }
 

@@ -30,7 +30,6 @@ class Task {
   bool may_blend() const { return blend_share_.has_value(); }
   bool ahead() const { return ahead_; }
   bool ended() const { return ended_; }
-  size_t preemptions() const { return outcome_.preemptions; }
   /// The pages that it holds while it restores or runs, and `Lease::shared_pages` of them.
   size_t leased_pages() const;
   double shared_pages() const;
