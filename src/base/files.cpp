@@ -24,7 +24,7 @@ std::string last_error() {
 
 FileHandle open_to_append(const fs::path& path) {
   std::error_code error;
-  fs::create_directories(path.parent_path(), error);
+  fs::create_directories(fs::absolute(path).parent_path(), error);
   if (error) throw Error("cannot create {}: {}", path.parent_path().string(), error.message());
   FileHandle file(std::fopen(path.c_str(), "ab"));
   if (!file) throw Error("cannot write {}: {}", path.string(), last_error());
@@ -109,7 +109,7 @@ void make_private_folder(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) {
     std::error_code error;
-    fs::create_directories(path.parent_path(), error);
+    fs::create_directories(fs::absolute(path).parent_path(), error);
     if (error) throw Error("cannot create {}: {}", path.parent_path().string(), error.message());
     if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(path.c_str(), &status) != 0)
       throw Error("cannot create {}: {}", path.string(), last_error());

@@ -30,6 +30,8 @@ std::optional<Footprint> native_footprint(const GgufFile& file, ggml_type kv_typ
     model.weight_bytes += (is_tied ? 2 : 1) * file.tensor(name)->bytes();
   }
   return model;
+} catch (const arch::InvalidSetting&) {
+  throw;
 } catch (const Error&) {
   return std::nullopt;
 }

@@ -8,6 +8,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "engine/arch/settings.h"
 #include "engine/llama/fingerprint.h"
 #include "engine/llama/library.h"
 #include "engine/llama/llama_engine.h"
@@ -96,6 +97,8 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name, Engine
       if (!reason)
         return {native::make_engine(file, options.threads, options.kv_type),
                 "it runs this model, and no GPU is in use"};
+    } catch (const arch::InvalidSetting&) {
+      throw;
     } catch (const Error& error) {
       reason = error.what();
     }

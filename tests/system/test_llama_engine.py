@@ -1,6 +1,7 @@
 """The choice of engine, and serving through libllama."""
 
 import re
+import struct
 import subprocess
 from pathlib import Path
 
@@ -165,3 +166,25 @@ def test_a_plan_has_the_size_of_the_native_engines_pages(tiny_file, flags):
 @pytest.mark.parametrize("command", ["plan", "serve"])
 def test_pages_in_i16_are_refused_where_libllama_is_needed(tiny_files, command):
     assert "native engine" in failure(command, tiny_files["recurrent"], "--kv-type", "i16")
+
+
+@pytest.mark.parametrize("command", [["plan"], ["serve", "--port", 0]])
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("full_attention_interval", 0),
+        ("expert_count", 0),
+        ("expert_used_count", 9),
+        ("ssm.inner_size", 257),
+        ("rope.dimension_count", 17),
+    ],
+)
+def test_an_invalid_setting_is_named_and_not_left_to_libllama(
+    tiny_files, tmp_path, command, key, value
+):
+    name = f"qwen35moe.{key}"
+    data = bytearray(tiny_files["hybrid"].read_bytes())
+    after_its_type = data.index(name.encode()) + len(name) + 4
+    struct.pack_into("<I", data, after_its_type, value)
+    (tmp_path / "m.gguf").write_bytes(data)
+    assert failure(*command, tmp_path / "m.gguf").endswith(f"has no usable {name}")

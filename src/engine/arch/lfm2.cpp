@@ -20,8 +20,9 @@ ModelSpec read_lfm2moe(Settings& settings) {
   constexpr size_t kSigmoidFunction = 2;
   ModelSpec spec = read_lfm2(settings);
   read_experts(settings, spec, settings.optional_count("leading_dense_block_count"));
-  if (settings.count("expert_gating_func") != kSigmoidFunction)
-    settings.refuse("expert_gating_func");
+  const size_t function = settings.count("expert_gating_func");
+  if (function > kSigmoidFunction) settings.reject("expert_gating_func");
+  if (function != kSigmoidFunction) settings.refuse("expert_gating_func");
   spec.experts.gating = Gating::kSigmoid;
   return spec;
 }

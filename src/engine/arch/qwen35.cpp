@@ -19,7 +19,7 @@ ModelSpec read_qwen35(Settings& settings) {
       spec.layers[layer].mixer = Mixer::kDeltaRule;
   }
   spec.draft_layers = settings.optional_count("nextn_predict_layers");
-  if (spec.draft_layers >= spec.layers.size()) settings.refuse("nextn_predict_layers");
+  if (spec.draft_layers >= spec.layers.size()) settings.reject("nextn_predict_layers");
   spec.layers.resize(spec.layers.size() - spec.draft_layers);
 
   // The keys' names are Mamba's.
@@ -28,7 +28,7 @@ ModelSpec read_qwen35(Settings& settings) {
   delta.key_heads = settings.count("ssm.group_count");
   delta.value_heads = settings.count("ssm.time_step_rank");
   delta.key_size = delta.value_size = settings.count("ssm.state_size");
-  if (settings.count("ssm.inner_size") != delta.values()) settings.refuse("ssm.inner_size");
+  if (settings.count("ssm.inner_size") != delta.values()) settings.reject("ssm.inner_size");
   return spec;
 }
 

@@ -13,7 +13,7 @@ Rope::Rope(Settings& settings, Pairing pairing, size_t head_size, size_t context
     : pairing_(pairing) {
   const GgufFile& file = settings.file();
   const size_t dimensions = settings.count("rope.dimension_count", head_size);
-  if (dimensions > head_size || dimensions % 2 != 0) settings.refuse("rope.dimension_count");
+  if (dimensions > head_size || dimensions % 2 != 0) settings.reject("rope.dimension_count");
   frequencies_.resize(dimensions / 2);
   const double base = settings.number("rope.freq_base").value_or(10000);
   const std::string scaling = settings.text("rope.scaling.type").value_or("linear");

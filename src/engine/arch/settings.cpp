@@ -23,7 +23,7 @@ std::string Settings::take(const std::string& key) {
 
 std::optional<double> Settings::number(const std::string& key) {
   const std::optional<double> value = file_.number(take(key));
-  if (value && !std::isfinite(*value)) refuse(key);
+  if (value && !std::isfinite(*value)) reject(key);
   return value;
 }
 
@@ -33,8 +33,7 @@ std::optional<std::string> Settings::text(const std::string& key) {
 
 size_t Settings::count(const std::string& key, size_t otherwise) {
   const double value = file_.number(take(key)).value_or(otherwise);
-  if (std::isnan(value) || value < 1 || value > 1 << 24)
-    throw Error("{} has no usable {}.{}", file_.path().string(), architecture_, key);
+  if (std::isnan(value) || value < 1 || value > 1 << 24) reject(key);
   return static_cast<size_t>(value);
 }
 
@@ -50,7 +49,7 @@ float Settings::factor(const std::string& key) {
 std::vector<double> Settings::per_layer(const std::string& key, size_t layers) {
   std::vector<double> values = file_.numbers(take(key));
   if (values.size() == 1) values.resize(layers, values.front());
-  if (!values.empty() && values.size() != layers) refuse(key);
+  if (!values.empty() && values.size() != layers) reject(key);
   return values;
 }
 
@@ -68,6 +67,10 @@ void Settings::check_all_read() const {
 void Settings::refuse(const std::string& key) const {
   throw Error("{}: its {}.{} needs the llama engine", file_.path().string(), architecture_,
               excerpt(key));
+}
+
+void Settings::reject(const std::string& key) const {
+  throw InvalidSetting("{} has no usable {}.{}", file_.path().string(), architecture_, key);
 }
 
 }  // namespace reprise::arch

@@ -7,9 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "model/gguf_file.h"
 
 namespace reprise::arch {
+
+/// A setting that no engine can run. libllama would abort on it.
+class InvalidSetting : public Error {
+ public:
+  using Error::Error;
+};
 
 /// The keys that a file has under its architecture's name. It notes which of them are read, since
 /// one that is not may change the arithmetic.
@@ -22,7 +29,7 @@ class Settings {
 
   std::optional<double> number(const std::string& key);
   std::optional<std::string> text(const std::string& key);
-  /// Throws Error unless the value, or else `otherwise`, is a plausible size.
+  /// Throws InvalidSetting unless the value, or else `otherwise`, is a plausible size.
   size_t count(const std::string& key, size_t otherwise = 0);
   /// Zero where the key is missing.
   size_t optional_count(const std::string& key);
@@ -34,7 +41,9 @@ class Settings {
   void ignore(std::initializer_list<const char*> keys);
   /// Throws Error for a key that was neither read nor ignored, unless it is zero.
   void check_all_read() const;
+  /// For a value that is not implemented, and for one that is wrong.
   [[noreturn]] void refuse(const std::string& key) const;
+  [[noreturn]] void reject(const std::string& key) const;
 
  private:
   std::string take(const std::string& key);

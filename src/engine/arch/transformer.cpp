@@ -11,7 +11,7 @@ constexpr size_t kMostLayersOrHeads = 4096;
 
 size_t small_count(Settings& settings, const std::string& key) {
   const size_t count = settings.count(key);
-  if (count > kMostLayersOrHeads) settings.refuse(key);
+  if (count > kMostLayersOrHeads) settings.reject(key);
   return count;
 }
 
@@ -26,7 +26,7 @@ size_t read_kv_heads(Settings& settings, size_t layers, size_t heads) {
   };
   if (counts.empty() || !std::ranges::all_of(counts, is_alike)) settings.refuse(key);
   const auto count = static_cast<size_t>(counts.front());
-  if (heads % count != 0) settings.refuse(key);
+  if (heads % count != 0) settings.reject(key);
   return count;
 }
 
@@ -61,7 +61,7 @@ void read_experts(Settings& settings, ModelSpec& spec, size_t first_layer) {
   ExpertSpec& experts = spec.experts;
   experts.count = small_count(settings, "expert_count");
   experts.active = settings.count("expert_used_count");
-  if (experts.active > experts.count) settings.refuse("expert_used_count");
+  if (experts.active > experts.count) settings.reject("expert_used_count");
   experts.width = settings.count("expert_feed_forward_length", spec.inner_width);
   experts.scale = settings.factor("expert_weights_scale");
   if (settings.number("expert_weights_norm") == 0) settings.refuse("expert_weights_norm");
