@@ -95,7 +95,8 @@ void read_guides(const Field& body, Request& request) {
   using Kind = OutputFormat::Kind;
   const auto read = [&](Kind kind, std::initializer_list<Field> fields) {
     for (const Field& field : fields) {
-      if (field && field.json() != std::string_view())
+      // NOLINTNEXTLINE(readability-container-size-empty): a string is never an empty JSON value.
+      if (field && field.json() != "")
         set_output({{kind, read_guide(field, kind), true, field.path()}}, request);
     }
   };
