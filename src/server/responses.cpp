@@ -46,7 +46,8 @@ std::optional<Json> conversation_items(store::Store& store, const store::Key& ke
 std::shared_ptr<PendingResponse> begin_response(store::Store& store, const HttpRequest& http,
                                                 const Json& body, Request& request) {
   std::string parent = member_or<std::string>(body, "previous_response_id", "");
-  if (!is_listed(request.owner) && parent.empty()) return nullptr;
+  const bool repeats = !parent.empty() || !header_value(http.headers, kOnBehalfHeader).empty();
+  if (!is_listed(request.owner) && !repeats) return nullptr;
   return std::make_shared<PendingResponse>(store, response_key(http.tenant, "resp_" + http.id),
                                            std::move(parent), request);
 }

@@ -130,6 +130,10 @@ def as_tenant(key, headers=JSON):
     return headers | {"Authorization": f"Bearer {key}"}
 
 
+def records_at(server):
+    return json.dumps(server.send("/v1/cache/requests", headers=as_tenant("a"))[1])
+
+
 @pytest.mark.parametrize("path", BODIES)
 def test_a_worker_refuses_what_the_router_has_rewritten(fleet, path):
     _, router, one, _ = fleet
@@ -189,6 +193,18 @@ def test_a_deletion_at_the_gateway_erases_there_and_at_the_worker(fleet):
     assert gateway.send(path, None, as_tenant("a"))[0] == 200 and shown() == [True, True]
     assert gateway.send(path, None, as_tenant("a"), "DELETE")[1]["deleted"]
     assert one.send(path, None, as_tenant("a"))[0] == 404 and shown() == [False, False]
+
+
+def test_a_summary_that_the_gateway_asked_for_goes_with_its_response(fleet):
+    gateway, _, one, _ = fleet
+    turns = [user(prose(100, 70 + n)) + [{"role": "assistant", "content": "So."}] for n in range(6)]
+    body = {"input": sum(turns, []) + user("And?"), "max_output_tokens": 1, "temperature": 0}
+    summarized = body | {"guided_regex": "Gist", "reprise": {"compact_at": 150}}
+    reply = gateway.send(RESPONSES, summarized, as_tenant("a"))[1]
+    assert "summary_for" in records_at(gateway)
+    assert gateway.send(f"{RESPONSES}/{reply['id']}", None, as_tenant("a"), "DELETE")[0] == 200
+    usage = one.send(RESPONSES, body, as_tenant("a"))[1]["usage"]
+    assert usage["input_tokens_details"]["cached_tokens"] < 32
 
 
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):

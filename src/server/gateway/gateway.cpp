@@ -271,6 +271,7 @@ Rounds::Sent Gateway::send(Api api, HttpRequest http, Rounds::Order order) {
   const std::string first_id = http.id;
   if (!order.is_first) http.id = random_hex(http.id.size());
   if (order.is_summary) ask_for_whole_reply(http);
+  if (order.is_summary && api == Api::kResponses) set_header(http.headers, kOnBehalfHeader, "1");
   Transit transit = transit_of(api, http, "");
   if (!order.is_first && api == Api::kResponses) transit.first_round = first_id;
   bool hides_usage = false;
