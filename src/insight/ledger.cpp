@@ -96,6 +96,21 @@ Record record_in(const Database::Rows& row) {
   return record;
 }
 
+// `search` is an index and a condition on it. Each record that it finds brings its other rounds.
+template <class... Values>
+std::vector<Record> rounds_where(Database& database, const char* search, const Values&... values) {
+  const std::string sql = fmt::format(R"(
+      WITH first (id) AS (
+        SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY {})
+      SELECT * FROM requests WHERE id IN first UNION
+      SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
+                                      search);
+  std::vector<Record> records;
+  for (Database::Rows rows = database.query(sql.c_str(), values...); rows.next();)
+    records.push_back(record_in(rows));
+  return records;
+}
+
 // Adds the ids of the records that it changes to `changed`.
 void redact_one(Database& database, const std::string& id, std::vector<std::string>& changed) {
   std::vector<Record> records;
@@ -212,18 +227,14 @@ void Ledger::make_room(Database& database) const {
 }
 
 std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::string& response) {
-  const DatabaseFile::Turn database = file_.use();
-  std::vector<Record> records;
-  for (Database::Rows rows = database->query(R"(
-           WITH first (id) AS (
-             SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_response
-             WHERE response = ? AND response != '' AND tenant = ?)
-           SELECT * FROM requests WHERE id IN first UNION
-           SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
-                                             response, tenant);
-       rows.next();)
-    records.push_back(record_in(rows));
-  return records;
+  return rounds_where(*file_.use(),
+                      "by_response WHERE response = ? AND response != '' AND tenant = ?", response,
+                      tenant);
+}
+
+std::vector<Record> Ledger::rounds_of(Owner owner) {
+  return rounds_where(*file_.use(), "by_owner WHERE owner = ? AND owner > 1",
+                      static_cast<int64_t>(owner));
 }
 
 std::vector<std::string> Ledger::redact(const std::string& id, std::span<const Owner> owners) {

@@ -25,6 +25,8 @@ class Ledger {
   void add(const std::string& tenant, const Record& record);
   /// The records of all requests that a gateway has made for the provider's stored response.
   std::vector<Record> rounds_of(const std::string& tenant, const std::string& response);
+  /// The records of `owner` that have not been redacted, with their requests' other rounds.
+  std::vector<Record> rounds_of(Owner owner);
   /// Takes the text of a deleted request, and of all requests of `owners`, out of their records and
   /// out of those that were compared with them. Returns the ids of those that it has changed.
   std::vector<std::string> redact(const std::string& id, std::span<const Owner> owners = {});

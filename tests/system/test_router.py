@@ -207,6 +207,43 @@ def test_a_summary_that_the_gateway_asked_for_goes_with_its_response(fleet):
     assert usage["input_tokens_details"]["cached_tokens"] < 32
 
 
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, "/v1/messages"])
+def test_the_gateways_excerpts_go_with_the_handle_that_their_requests_named(fleet, path):
+    gateway = fleet[0]
+    handle = gateway.send("/v1/caches", {"system": "Rules"}, as_tenant("a"))[1]["id"]
+
+    def ask(word, **fields):
+        turn = {"input" if path == RESPONSES else "messages": user(f"{word} 09:41 {prose(300, 6)}")}
+        body = BODIES.get(path, BODIES[CHAT]) | turn | fields
+        assert gateway.send(path, body, as_tenant("a"))[0] == 200
+
+    for word in "sprat", "turbot":
+        ask(word, reprise={"cache": handle})
+    for key, is_shown in ("b", True), ("a", False):
+        gateway.send(f"/v1/caches/{handle}", None, as_tenant(key), "DELETE")
+        assert ("turbot" in records_at(gateway)) == is_shown
+    ask("dab")
+    assert "turbot" not in records_at(gateway) and "sprat" not in records_at(gateway)
+
+
+def test_the_gateways_excerpts_of_a_cancelled_response_go_with_the_next_deletion(fleet):
+    gateway = fleet[0]
+    client = openai.OpenAI(base_url=gateway.url + "/v1", api_key="a", max_retries=0)
+    stored = client.responses.create(model="any", input="Hi", max_output_tokens=1)
+    for word in "pike", "zander":
+        asked = {"model": "any", "input": "Hi", "instructions": f"{word} 09:41 {prose(300, 8)}"}
+        with client.responses.create(
+            **asked, stream=True, extra_body={"ignore_eos": True}
+        ) as reply:
+            next(reply)
+        record = "/v1/cache/requests/" + reply.response.headers["x-reprise-id"]
+        wait_for(lambda at=record: gateway.send(at, None, as_tenant("a"))[0] == 200)
+    gateway.send(f"{RESPONSES}/{stored.id}", None, as_tenant("b"), "DELETE")
+    assert "zander" in records_at(gateway)
+    client.responses.delete(stored.id)
+    assert "zander" not in records_at(gateway) and "pike" not in records_at(gateway)
+
+
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):
     gateway, router, one, _ = fleet
     stored = f"{RESPONSES}/{gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant('a'))[1]['id']}"

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <sstream>
 #include <utility>
 
@@ -36,6 +37,9 @@ Transit transit_of(Api api, const HttpRequest& http, std::string body) {
   Transit transit{http.id,        api, http.path, http.tenant, account_of(http), client_name(http),
                   std::move(body)};
   transit.sender = sender_of(http);
+  const Json field =
+      Json::parse(percent_decode(header_value(http.headers, kFieldHeader)), nullptr, false);
+  if (const Json& handle = member(field, "cache"); handle.is_string()) transit.handle = handle;
   return transit;
 }
 
@@ -85,6 +89,10 @@ std::string parent_route(const HttpRequest& http) {
   return http.path.substr(0, http.path.rfind('/'));
 }
 
+bool is_handle_route(const HttpRequest& http) {
+  return parent_route(http).ends_with("/v1/caches");
+}
+
 bool has_text(std::string_view text, std::string_view part) {
   return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
 }
@@ -130,8 +138,9 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
 }
 
 HttpResponse Gateway::answer(HttpRequest& http) {
-  if (http.method == "DELETE" && api_of(parent_route(http)) == Api::kResponses)
-    return delete_response(http);
+  if (http.method == "DELETE" &&
+      (is_handle_route(http) || api_of(parent_route(http)) == Api::kResponses))
+    return delete_stored(http);
   const std::optional<Api> api = http.method == "POST" ? api_of(http.path) : std::nullopt;
   if (!desk_ || !api || http.path.ends_with("/cachedContents")) return forward(http);
   Json body;
@@ -179,29 +188,35 @@ HttpResponse Gateway::forward(HttpRequest& http) {
   return Leg::relay(leg);
 }
 
-// The response may be gone from the upstream already, so our copies go whatever that answers.
-HttpResponse Gateway::delete_response(HttpRequest& http) {
+// The response or handle may be gone from the upstream already, so our copies go whatever that
+// answers.
+HttpResponse Gateway::delete_stored(HttpRequest& http) {
   HttpResponse response;
   try {
     response = forward(http);
   } catch (const RequestError&) {
-    forget_response(http, false);
+    forget_stored(http, false);
     throw;
   }
-  forget_response(http, response.status / 100 == 2);
+  forget_stored(http, response.status / 100 == 2);
   return response;
 }
 
 // Our records and unseen rounds have text of a stored response too, and so have the responses of
 // its other rounds, which the client never knew of.
-void Gateway::forget_response(const HttpRequest& http, bool is_confirmed) try {
+void Gateway::forget_stored(const HttpRequest& http, bool is_confirmed) try {
   const std::string route = parent_route(http);
   const std::string id = http.path.substr(route.size() + 1);
+  const auto release = [&](const insight::Record& round) {
+    store_.release(store::Key::of(store::Kind::kResponse, http.tenant,
+                                  round.first_round.empty() ? round.id : round.first_round));
+  };
+  std::ranges::for_each(witness_.forget_unstored(http.tenant, sender_of(http)), release);
+  if (is_handle_route(http)) return witness_.forget_handle(http.tenant, id);
   // With no keys of ours, only the provider can say that another of its keys may delete this.
   const std::vector<insight::Record> rounds = witness_.forget(
       http.tenant, is_confirmed ? std::nullopt : std::optional(sender_of(http)), id);
-  for (const insight::Record& round : rounds)
-    store_.release(store::Key::of(store::Kind::kResponse, http.tenant, round.id));
+  std::ranges::for_each(rounds, release);
   const std::string query = http.target.substr(std::min(http.target.find('?'), http.target.size()));
   for (const insight::Record& round : rounds) {
     if (round.response.empty() || round.response == id) continue;
@@ -211,7 +226,7 @@ void Gateway::forget_response(const HttpRequest& http, bool is_confirmed) try {
     Leg(upstream_, nullptr, other, {}).all_bytes();
   }
 } catch (const std::exception& error) {
-  spdlog::error("{} has left text of its response behind: {}", http.id, error.what());
+  spdlog::error("{} has left deleted text behind: {}", http.id, error.what());
 }
 
 // A body that we cannot read is the upstream's to judge, unless it has fields for us.

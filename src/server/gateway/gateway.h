@@ -40,8 +40,8 @@ class Gateway {
 
   HttpResponse answer(HttpRequest& http);
   HttpResponse forward(HttpRequest& http);
-  HttpResponse delete_response(HttpRequest& http);
-  void forget_response(const HttpRequest& http, bool is_confirmed);
+  HttpResponse delete_stored(HttpRequest& http);
+  void forget_stored(const HttpRequest& http, bool is_confirmed);
   Reading read(Api api, HttpRequest& http, const std::string& text, bool was_laid_out);
   compose::Memory memory_for(Api api, const HttpRequest& http, Owner holder = Owner::kListed);
   std::shared_ptr<Rounds> plan_rounds(Api api, const HttpRequest& http, Json& body,

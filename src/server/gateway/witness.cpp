@@ -1,5 +1,6 @@
 #include "server/gateway/witness.h"
 
+#include <array>
 #include <utility>
 
 #include "base/inflate.h"
@@ -19,8 +20,19 @@ Json json_or_null(std::string_view text) {
   }
 }
 
-Owner owner_in_body(const Json& body) {
-  return member(body, "store") == false ? Owner::kUnlisted : Owner::kListed;
+Owner handle_owner(const std::string& tenant, const std::string& handle) {
+  return owner_for(fmt::format("handle {}\n{}", tenant, handle));
+}
+
+Owner unstored_owner(const std::string& tenant, const std::string& sender) {
+  return owner_for(fmt::format("unstored {}\n{}", tenant, sender));
+}
+
+// The unstored owner is erased at any deletion, and so also at that of a handle.
+Owner record_owner(const Transit& transit) {
+  if (transit.api == Api::kResponses && transit.ending != std::string_view("stop"))
+    return unstored_owner(transit.tenant, transit.sender);
+  return transit.handle.empty() ? Owner::kListed : handle_owner(transit.tenant, transit.handle);
 }
 
 void read_the_rest(Transit& transit) {
@@ -83,18 +95,40 @@ void Witness::report(Transit transit) {
 std::vector<insight::Record> Witness::forget(const std::string& tenant,
                                              const std::optional<std::string>& sender,
                                              const std::string& response_id) {
-  insight::Ledger& ledger = journal_.ledger();
-  std::vector<insight::Record> rounds = ledger.rounds_of(tenant_label(tenant), response_id);
+  std::vector<insight::Record> rounds =
+      journal_.ledger().rounds_of(tenant_label(tenant), response_id);
   std::erase_if(rounds, [&](const insight::Record& round) {
     return sender && !round.sender.empty() && round.sender != *sender;
   });
-  std::unordered_set<std::string> ids;
-  for (const insight::Record& round : rounds) ids.insert(round.id);
-  journal_.post(response_id, {}, [this, ids] { auditor_.forget(ids); });
-  // Requests that have ended meanwhile may quote it.
-  journal_.catch_up();
-  for (const std::string& id : ids) ledger.redact(id);
+  redact(rounds);
   return rounds;
+}
+
+void Witness::forget_handle(const std::string& tenant, const std::string& handle) {
+  if (handle.empty()) return;
+  const std::array owners{handle_owner(tenant, handle)};
+  journal_.post(handle, {}, [this, owners] { deleted_handles_.add(owners); });
+  redact(journal_.ledger().rounds_of(owners.front()), owners);
+}
+
+std::vector<insight::Record> Witness::forget_unstored(const std::string& tenant,
+                                                      const std::string& sender) {
+  const std::array owners{unstored_owner(tenant, sender)};
+  std::vector<insight::Record> rounds = journal_.ledger().rounds_of(owners.front());
+  redact(rounds, owners);
+  return rounds;
+}
+
+// A handle may have thousands of records, and by their owner they take one transaction.
+void Witness::redact(const std::vector<insight::Record>& records, std::span<const Owner> owners) {
+  if (records.empty()) return;
+  std::unordered_set<std::string> ids;
+  for (const insight::Record& record : records) ids.insert(record.id);
+  journal_.post(records.front().id, {}, [this, ids] { auditor_.forget(ids); });
+  // Requests that have ended meanwhile may quote them, and `ledger` waits for those.
+  insight::Ledger& ledger = journal_.ledger();
+  if (!owners.empty()) ledger.redact("", owners);
+  for (const std::string& id : ids) ledger.redact(id);
 }
 
 void Witness::process(Transit& transit) {
@@ -106,8 +140,11 @@ void Witness::process(Transit& transit) {
   if (reported)
     reported->has_cached = reports_hits_[std::hash<std::string>()(model)] |= reported->has_cached;
 
-  const bool is_unlisted = owner_in_body(body) == Owner::kUnlisted;
-  insight::Record record = explain(transit, model, std::move(body), reported);
+  const bool is_unlisted = member(body, "store") == false ||
+                           deleted_handles_.contains(handle_owner(transit.tenant, transit.handle));
+  insight::Record record = explain(transit, model, std::move(body), reported,
+                                   is_unlisted ? Owner::kUnlisted : Owner::kListed);
+  record.owner = record_owner(transit);
   record.client = transit.client;
   record.sender = transit.sender;
   record.response = transit.response;
@@ -140,12 +177,11 @@ void Witness::process(Transit& transit) {
 }
 
 insight::Record Witness::explain(const Transit& transit, const std::string& model, Json body,
-                                 const std::optional<ReportedUsage>& reported) {
+                                 const std::optional<ReportedUsage>& reported, Owner owner) {
   const std::string provider = upstream_.provider(transit.api, model);
   // A request that was refused has left nothing in the cache.
   if (transit.status / 100 == 2 && body.is_object()) {
     try {
-      const Owner owner = owner_in_body(body);
       insight::Record record = auditor_.audit(
           {transit.id, transit.api, model, std::move(body), reported, provider, transit.account,
            transit.started_ms, transit.answered_ms, transit.ends_in_passing, owner});

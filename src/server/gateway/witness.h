@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Transit {
   std::string sender;
   std::string response;
   std::string first_round;
+  /// The id of the handle that it names, or empty.
+  std::string handle;
 
   /// In Unix milliseconds.
   int64_t started_ms = 0;
@@ -67,16 +70,23 @@ class Witness {
   std::vector<insight::Record> forget(const std::string& tenant,
                                       const std::optional<std::string>& sender,
                                       const std::string& response_id);
+  /// The same for the requests that have named a deleted handle, or still do.
+  void forget_handle(const std::string& tenant, const std::string& handle);
+  /// The same for the responses that were cancelled or failed, which may repeat any deleted text.
+  std::vector<insight::Record> forget_unstored(const std::string& tenant,
+                                               const std::string& sender);
 
  private:
+  void redact(const std::vector<insight::Record>& records, std::span<const Owner> owners = {});
   void process(Transit& transit);
   insight::Record explain(const Transit& transit, const std::string& model, Json body,
-                          const std::optional<ReportedUsage>& reported);
+                          const std::optional<ReportedUsage>& reported, Owner owner);
 
   const Upstream& upstream_;
   Journal& journal_;
   RequestRecorder& recorder_;
   Auditor auditor_;
+  ErasedOwners deleted_handles_;
   /// By model, since a proxy may have another provider behind each.
   insight::Recent<bool> reports_hits_{1024};
 };
