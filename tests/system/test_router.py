@@ -1,12 +1,13 @@
 """Workers behind SGLang's router."""
 
 import functools
+import http.client
 import json
 import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from urllib.parse import quote
 
 import anthropic
@@ -242,6 +243,36 @@ def test_the_gateways_excerpts_of_a_cancelled_response_go_with_the_next_deletion
     assert "zander" in records_at(gateway)
     client.responses.delete(stored.id)
     assert "zander" not in records_at(gateway) and "pike" not in records_at(gateway)
+
+
+def answer_of(server, path, body=None, headers=None):
+    """The status, the content type, and the error or else the reply's keys."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    with closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as connection:
+        method = "GET" if body is None else "POST"
+        connection.request(method, path, data, JSON | (headers or as_tenant("a")))
+        reply = connection.getresponse()
+        fields = json.loads(reply.read())
+    return reply.status, reply.getheader("Content-Type"), fields.get("error", sorted(fields))
+
+
+def assert_as_at_a_worker(fleet, status, *request):
+    gateway, _, one, _ = fleet
+    direct = answer_of(one, *request)
+    assert direct[0] == status and answer_of(gateway, *request) == direct
+
+
+def test_the_gateway_takes_the_requests_that_a_worker_takes(fleet):
+    made = {"system": "Rules", "messages": user("Hi")}
+    handle = {"cache": fleet[0].send("/v1/caches", made, as_tenant("a"))[1]["id"]}
+    for field in handle, handle | {"volatile": {"day": 1}, "sources": ["A"], "compact_at": 500}:
+        for path in CHAT, "/v1/messages":
+            body = {"messages": [], "max_tokens": 1, "reprise": field}
+            assert_as_at_a_worker(fleet, 200, path, body)
+        body = BODIES[RESPONSES] | {"input": [], "reprise": field}
+        assert_as_at_a_worker(fleet, 200, RESPONSES, body)
+    body = BODIES[COMPLETIONS] | {"reprise": {"reuse": "blend"}}
+    assert_as_at_a_worker(fleet, 200, COMPLETIONS, body)
 
 
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):

@@ -239,7 +239,10 @@ Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& te
     body = parse_body(text);
     copy_into_headers(body, http.headers);
     is_for_us = has_own_fields(api, body);
-    if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
+    if (api == Api::kCompletions && shares_keys_) {
+      // The field stays in the body, for the worker to judge.
+      if (is_for_us) remove_header(http.headers, kFieldHeader);
+    } else if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
       if (is_for_us) Field(body)["reprise"].refuse("has no use on this route", Fault::kUnsupported);
     } else if (is_for_us || lays_out_ || was_laid_out ||
                (optimizes_ && api == Api::kChat && has_text(text, R"("defer_loading")"))) {

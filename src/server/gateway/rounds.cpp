@@ -92,10 +92,11 @@ Request Rounds::read(Api api, Json& body) {
   const Field fields(body);
   Request request{.blend = read_blend(fields["reprise"]), .layout = read_layout(fields["reprise"])};
   Conversation conversation = read_foreign_conversation(api, body);
-  if (conversation.messages.empty()) fields[list_key(api)].refuse("must have at least one message");
+  const bool has_handle = caches::read_handle_id(fields).has_value();
+  if (conversation.messages.empty() && !has_handle)
+    fields[list_key(api)].refuse("must have at least one message");
   // Nothing can come before what either of these holds.
-  if (caches::read_handle_id(fields) || gemini::either(fields, "cachedContent"))
-    conversation.handle_messages = 0;
+  if (has_handle || gemini::either(fields, "cachedContent")) conversation.handle_messages = 0;
 
   // Such a model takes no start of a reply, so this is a turn that the provider has paused. It must
   // keep the tools that it had.
