@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/size.h"
+#include "base/text.h"
 #include "base/url.h"
 #include "protocol/api.h"
 #include "protocol/field.h"
@@ -12,8 +13,9 @@ namespace reprise {
 namespace {
 
 bool any_worker_answers(const HttpRequest& http) {
-  if (http.method == "GET" || http.method == "PATCH") return http.path.starts_with("/v1/caches");
-  return (http.method == "POST" || http.method == "DELETE") && !http.path.starts_with("/v1/cache/");
+  if (http.path.starts_with("/v1/cache/")) return false;
+  if (http.method == "GET" || http.method == "PATCH") return http.path.starts_with("/v1/");
+  return http.method == "POST" || http.method == "DELETE";
 }
 
 // A conversation's text must start with that of its last request, and markers move between them.
@@ -34,12 +36,13 @@ void append_routing_text(const Json& value, std::string& text) {
 }  // namespace
 
 std::optional<std::string> envelope_for(const HttpRequest& http, std::string_view body) {
-  if (!any_worker_answers(http) || body.size() > kMaxBodyBytes) return std::nullopt;
+  if (!any_worker_answers(http)) return std::nullopt;
   Json fields = Json::object();
   try {
     if (!body.empty()) fields = parse_body(body);
   } catch (const RequestError&) {
-    return std::nullopt;
+    // A worker gives the reason, if a JSON string can hold the body.
+    if (!is_utf8(body)) throw;
   }
   std::string text;
   append_routing_text(fields, text);

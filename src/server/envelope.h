@@ -23,8 +23,8 @@ constexpr const char* kEnvelopeRoute = "/v1/completions";
 /// Escaping may double a body, and the text to route by repeats it.
 constexpr size_t kMaxEnvelopeBytes = 4 * kMaxBodyBytes;
 
-/// The envelope's body for a request with this `body`. None for a request that should go as it is:
-/// one that is about a single worker, that the router asks all workers, or that no worker can read.
+/// The envelope's body for a request with this `body`. None for a request that is about a single
+/// worker or the router, which goes as it is. Throws RequestError if the body is not UTF-8.
 std::optional<std::string> envelope_for(const HttpRequest& http, std::string_view body);
 
 /// Changes a request's headers into those of its envelope.

@@ -263,7 +263,8 @@ struct HttpServer::State {
       ours.client_gone = [is_revoked, is_closed = request.is_connection_closed] {
         return is_revoked() || is_closed();
       };
-      const bool forwards = is_forwarded(request.path);
+      // A gateway before a reprise reads a body as that would, since an envelope holds only text.
+      const bool forwards = is_forwarded(request.path) && !shares_keys;
       const size_t most = has_envelope(ours) ? kMaxEnvelopeBytes : kMaxBodyBytes;
       if (reader != nullptr)
         ours.body = read_body(request, *reader, forwards ? kMaxForwardedBytes : most);

@@ -275,6 +275,22 @@ def test_the_gateway_takes_the_requests_that_a_worker_takes(fleet):
     assert_as_at_a_worker(fleet, 200, COMPLETIONS, body)
 
 
+@pytest.mark.parametrize("path", [*BODIES, "/v1/messages"])
+def test_an_unreadable_body_gets_a_workers_reason(fleet, path):
+    for body in b'{"a":', b"[1]", b"", b'{"a": \xff}':
+        assert_as_at_a_worker(fleet, 400, path, body)
+    assert_as_at_a_worker(fleet, 400, path, b"{}", as_tenant("a") | {"Content-Encoding": "gzip"})
+    assert_as_at_a_worker(fleet, 413, path, b" " * (33 << 20))
+
+
+def test_a_worker_answers_for_models_and_stored_responses(fleet):
+    gateway, _, one, _ = fleet
+    stored = gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant("a"))[1]["id"]
+    for path in "/v1/models", "/v1/models/any", f"{RESPONSES}/{stored}":
+        got, direct = (at.send(path, None, {"x-api-key": "a"}) for at in (gateway, one))
+        assert got == direct and got[0] == 200
+
+
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):
     gateway, router, one, _ = fleet
     stored = f"{RESPONSES}/{gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant('a'))[1]['id']}"
