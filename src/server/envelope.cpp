@@ -57,10 +57,21 @@ std::optional<std::string> envelope_for(const HttpRequest& http, std::string_vie
 void mark_as_envelope(Headers& headers) {
   set_header(headers, kEnvelopeHeader, "1");
   set_header(headers, "content-type", "application/json");
-  // The router passes a key on in no other header.
-  if (const std::string key = header_value(headers, "x-api-key");
-      !key.empty() && header_value(headers, "authorization").empty())
-    set_header(headers, "authorization", "Bearer " + key);
+  // A client may send a placeholder beside its key, and a worker tries two.
+  for (const char* name : {"x-api-key", kGatewayKeyHeader}) {
+    const std::string key = header_value(headers, name);
+    remove_header(headers, name);
+    if (key.empty()) continue;
+    if (header_value(headers, "authorization").empty()) {
+      set_header(headers, "authorization", "Bearer " + key);
+    } else if (header_value(headers, "x-api-key").empty()) {
+      set_header(headers, "x-api-key", key);
+    }
+  }
+  for (const auto& [name, alias] : kAliasedHeaders) {
+    if (const std::string value = header_value(headers, name); !value.empty())
+      set_header(headers, alias, value);
+  }
 }
 
 bool has_envelope(const HttpRequest& http) {

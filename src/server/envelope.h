@@ -9,9 +9,11 @@
 // An envelope holds no headers, so its request is that of the tenant whose key came with it.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "server/http_server.h"
 
@@ -20,6 +22,10 @@ namespace reprise {
 /// Marks an envelope. The router passes on headers of this form.
 constexpr const char* kEnvelopeHeader = "x-request-id-envelope";
 constexpr const char* kEnvelopeRoute = "/v1/completions";
+/// Headers that the router drops, each with the name that it has beside an envelope.
+constexpr std::array<std::pair<const char*, const char*>, 2> kAliasedHeaders{
+    {{"x-api-key", "x-request-id-api-key"},
+     {"anthropic-version", "x-request-id-anthropic-version"}}};
 /// Escaping may double a body, and the text to route by repeats it.
 constexpr size_t kMaxEnvelopeBytes = 4 * kMaxBodyBytes;
 

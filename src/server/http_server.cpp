@@ -87,9 +87,13 @@ struct Route {
 
 // The library is then kept from reading a form, a compressed body or a range by itself.
 Headers take_headers(const httplib::Request& request) {
+  auto& own = const_cast<httplib::Request&>(request);
+  for (const auto& [name, alias] : kAliasedHeaders) {
+    if (own.has_header(kEnvelopeHeader) && own.has_header(alias) && !own.has_header(name))
+      own.set_header(name, own.get_header_value(alias));
+  }
   Headers headers;
   for (const auto& [name, value] : request.headers) headers.emplace_back(lowercase(name), value);
-  auto& own = const_cast<httplib::Request&>(request);
   own.headers.erase("Content-Type");
   own.headers.erase("Content-Encoding");
   own.ranges.clear();

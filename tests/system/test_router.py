@@ -291,6 +291,20 @@ def test_a_worker_answers_for_models_and_stored_responses(fleet):
         assert got == direct and got[0] == 200
 
 
+def test_an_envelope_keeps_keys_and_the_shape_of_errors(fleet):
+    for headers in (
+        {"x-api-key": "a", "Authorization": "Bearer dummy"},
+        {"x-api-key": "dummy", "Authorization": "Bearer a"},
+        {"x-reprise-key": "a"},
+        {"x-reprise-key": "a", "Authorization": "Bearer dummy"},
+        {"x-reprise-key": "a", "x-api-key": "dummy"},
+    ):
+        assert_as_at_a_worker(fleet, 200, CHAT, BODIES[CHAT], headers)
+    versioned = as_tenant("a") | {"anthropic-version": "2023-06-01"}
+    assert_as_at_a_worker(fleet, 400, "/v1/caches", {"ttl": "never"}, versioned)
+    assert_as_at_a_worker(fleet, 400, CHAT, BODIES[CHAT] | {"stream": True, "mirostat": 2})
+
+
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):
     gateway, router, one, _ = fleet
     stored = f"{RESPONSES}/{gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant('a'))[1]['id']}"

@@ -35,8 +35,10 @@ Leg::Leg(Upstream& upstream, Witness* witness, const HttpRequest& http, Transit 
   transit_.status = stream_->status();
   const std::string coding = lowercase(header_value(stream_->headers(), "content-encoding"));
   transit_.is_compressed = !coding.empty() && coding != "identity";
-  transit_.is_events =
+  const bool says_events =
       lowercase(header_value(stream_->headers(), "content-type")).starts_with("text/event-stream");
+  is_mislabelled_ = says_events && !envelope_.empty() && !is_ok();
+  transit_.is_events = says_events && !is_mislabelled_;
   has_events_ = witness != nullptr && transit_.is_events && !transit_.is_compressed;
 }
 
@@ -107,6 +109,7 @@ void Leg::conclude() {
 HttpResponse Leg::head() const {
   HttpResponse response{.status = stream_->status(), .headers = end_to_end(stream_->headers())};
   if (!is_head_) remove_header(response.headers, "content-length");
+  if (is_mislabelled_) set_header(response.headers, "content-type", "application/json");
   response.relayed.emplace();
   return response;
 }

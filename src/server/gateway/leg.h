@@ -57,6 +57,8 @@ class Leg {
   bool is_head_;
   std::unique_ptr<HttpStream> stream_;
   bool has_events_ = false;
+  // SGLang's router labels any reply to `stream: true` as events, even a worker's error.
+  bool is_mislabelled_ = false;
   EventReader events_;
   std::function<bool(const Json&)> inspector_;
   // Whether the end of a choice has come, the last event, and the last byte.

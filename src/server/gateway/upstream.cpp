@@ -44,7 +44,7 @@ std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_
                         .url = options_.url + http.target,
                         .headers = end_to_end(http.headers),
                         .patience = std::chrono::seconds(options_.timeout_seconds)};
-  for (const char* name : {"host", "content-length", "expect", kGatewayKeyHeader, kEnvelopeHeader})
+  for (const char* name : {"host", "content-length", "expect", kEnvelopeHeader})
     remove_header(call.headers, name);
   if (!body.empty() || http.method.starts_with('P')) call.body = body;  // POST, PUT or PATCH.
   // A router may stand before a reprise, and no reply shows whether one does.
@@ -55,6 +55,7 @@ std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_
     call.body = envelope;
     mark_as_envelope(call.headers);
   }
+  remove_header(call.headers, kGatewayKeyHeader);
   call.on_wait = [gone = http.client_gone] {
     if (gone()) throw RequestError(Fault::kClientGone, "", "the client closed its connection");
   };
