@@ -69,6 +69,11 @@ constexpr const char* kLedgerFormat4 = R"(
   CREATE INDEX by_earlier ON requests (earlier) WHERE reason != '';
 )";
 
+constexpr const char* kLedgerFormat5 = R"(
+  ALTER TABLE requests ADD COLUMN reply TEXT;
+  CREATE INDEX by_reply ON requests (reply) WHERE reply != '';
+)";
+
 std::string text_or_empty(const Json& json) {
   return json.is_null() ? "" : dump_json(json);
 }
@@ -174,7 +179,7 @@ Json listed(const std::map<Key, Sums>& groups, const char* name) {
 }  // namespace
 
 Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
-    : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4},
+    : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4, kLedgerFormat5},
             // The journal would otherwise take 4 MiB beyond the ledger's size.
             [](Database& database) { database.script("PRAGMA wal_autocheckpoint = 128"); }),
       most_bytes_(most_bytes) {
@@ -194,7 +199,7 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const DatabaseFile::Turn database = file_.use();
   const int64_t number = database->run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+      "?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
       known(usage.plain_tokens(), Record::Counts::kNoCache),
       known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
@@ -202,7 +207,8 @@ void Ledger::add(const std::string& tenant, const Record& record) {
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
       miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
       text_or_empty(record.layout), text_or_empty(record.upstream), text_or_empty(usage.reuse),
-      record.sender, record.response, record.first_round, static_cast<int64_t>(record.owner));
+      record.sender, record.response, record.first_round, static_cast<int64_t>(record.owner),
+      record.reply);
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(*database);
 }
@@ -274,7 +280,10 @@ void Ledger::clear() {
 std::optional<Record> Ledger::find(const std::string& tenant, const std::string& id) {
   const DatabaseFile::Turn database = file_.use();
   Database::Rows row = database->query(
-      "SELECT * FROM requests INDEXED BY by_id WHERE id = ? AND tenant = ?", id, tenant);
+      R"(
+      SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 AND tenant = ?2 UNION ALL
+      SELECT * FROM requests INDEXED BY by_reply WHERE reply = ?1 AND reply != '' AND tenant = ?2)",
+      id, tenant);
   return row.next() ? std::optional(record_in(row)) : std::nullopt;
 }
 

@@ -34,6 +34,7 @@ class Ledger {
   std::vector<Owner> deletable_owners();
   void clear();
 
+  /// By a record's `id` or its `reply`.
   std::optional<Record> find(const std::string& tenant, const std::string& id);
 
   struct Filter {

@@ -46,6 +46,8 @@ struct Record {
   /// or a summary, that of the first round's record. Otherwise empty.
   std::string response;
   std::string first_round;
+  /// At a gateway: `record_id` of the id in the upstream's reply, by which it is found too.
+  std::string reply;
   /// Its excerpts are erased with this owner.
   Owner owner = Owner::kListed;
 };

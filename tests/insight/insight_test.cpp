@@ -158,6 +158,8 @@ TEST(Ledger, OneOfFormat2OpensWhole) {
     DROP INDEX by_earlier;
     DROP INDEX by_owner;
     ALTER TABLE requests DROP COLUMN owner;
+    DROP INDEX by_reply;
+    ALTER TABLE requests DROP COLUMN reply;
     PRAGMA user_version = 2)");
   Ledger ledger(path, 1 << 20);
   ledger.add("", {.id = "new", .time = 1000, .usage = {.reuse = {{"kind", "blend"}}}});

@@ -305,6 +305,14 @@ def test_an_envelope_keeps_keys_and_the_shape_of_errors(fleet):
     assert_as_at_a_worker(fleet, 400, CHAT, BODIES[CHAT] | {"stream": True, "mirostat": 2})
 
 
+@pytest.mark.parametrize("path", [*BODIES, "/v1/messages"])
+def test_the_gateway_finds_a_record_by_the_id_in_the_replys_body(fleet, path):
+    gateway = fleet[0]
+    reply = gateway.send(path, BODIES.get(path, BODIES[CHAT]), as_tenant("a"))[1]
+    record = f"/v1/cache/requests/{reply['id']}"
+    assert [gateway.send(record, None, as_tenant(key))[0] for key in "ab"] == [200, 404]
+
+
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):
     gateway, router, one, _ = fleet
     stored = f"{RESPONSES}/{gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant('a'))[1]['id']}"

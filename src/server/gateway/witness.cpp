@@ -74,9 +74,13 @@ std::string transit_measures(const Transit& transit, const insight::Record& reco
 
 void Transit::gather(const Json& data) {
   gather_usage(data, counts);
-  if (api != Api::kResponses || !response.empty()) return;
-  const Json& reply = data.contains("response") ? data.at("response") : data;
-  if (member(reply, "id").is_string() && member(reply, "store") != false) response = reply.at("id");
+  if (!reply.empty()) return;
+  const char* nested = api == Api::kMessages ? "message" : "response";
+  const Json& head = data.contains(nested) ? data.at(nested) : data;
+  const Json& named = member(head, api == Api::kGemini ? "responseId" : "id");
+  if (!named.is_string()) return;
+  reply = record_id(named.get_ref<const std::string&>());
+  if (api == Api::kResponses && member(head, "store") != false) response = named;
 }
 
 Witness::Witness(const Upstream& upstream, Journal& journal, RequestRecorder& recorder,
@@ -149,6 +153,7 @@ void Witness::process(Transit& transit) {
   record.sender = transit.sender;
   record.response = transit.response;
   record.first_round = transit.first_round;
+  record.reply = transit.reply;
   record.ttft_ms = transit.ttft_ms;
   record.layout = insight::brief_layout(std::move(transit.layout));
   if (is_unlisted) remove_excerpts(record);

@@ -34,6 +34,7 @@ struct Transit {
   std::string sender;
   std::string response;
   std::string first_round;
+  std::string reply;
   /// The id of the handle that it names, or empty.
   std::string handle;
 
