@@ -101,18 +101,9 @@ Record record_in(const Database::Rows& row) {
   return record;
 }
 
-// `search` is an index and a condition on it. Each record that it finds brings its other rounds.
-template <class... Values>
-std::vector<Record> rounds_where(Database& database, const char* search, const Values&... values) {
-  const std::string sql = fmt::format(R"(
-      WITH first (id) AS (
-        SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY {})
-      SELECT * FROM requests WHERE id IN first UNION
-      SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
-                                      search);
+std::vector<Record> records_in(Database::Rows rows) {
   std::vector<Record> records;
-  for (Database::Rows rows = database.query(sql.c_str(), values...); rows.next();)
-    records.push_back(record_in(rows));
+  while (rows.next()) records.push_back(record_in(rows));
   return records;
 }
 
@@ -233,14 +224,25 @@ void Ledger::make_room(Database& database) const {
 }
 
 std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::string& response) {
-  return rounds_where(*file_.use(),
-                      "by_response WHERE response = ? AND response != '' AND tenant = ?", response,
-                      tenant);
+  const DatabaseFile::Turn database = file_.use();
+  return records_in(database->query(R"(
+      WITH first (id) AS (
+        SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_response
+        WHERE response = ? AND response != '' AND tenant = ?)
+      SELECT * FROM requests WHERE id IN first UNION
+      SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
+                                    response, tenant));
 }
 
 std::vector<Record> Ledger::rounds_of(Owner owner) {
-  return rounds_where(*file_.use(), "by_owner WHERE owner = ? AND owner > 1",
-                      static_cast<int64_t>(owner));
+  const DatabaseFile::Turn database = file_.use();
+  return records_in(database->query(R"(
+      WITH first (id) AS (
+        SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_owner
+        WHERE owner = ? AND owner > 1)
+      SELECT * FROM requests WHERE id IN first UNION
+      SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
+                                    static_cast<int64_t>(owner)));
 }
 
 std::vector<std::string> Ledger::redact(const std::string& id, std::span<const Owner> owners) {
