@@ -198,9 +198,9 @@ def test_a_deletion_at_the_gateway_erases_there_and_at_the_worker(fleet):
 
 def test_a_summary_that_the_gateway_asked_for_goes_with_its_response(fleet):
     gateway, _, one, _ = fleet
-    turns = [user(prose(100, 70 + n)) + [{"role": "assistant", "content": "So."}] for n in range(6)]
+    turns = [user(prose(200, 70 + n)) + [{"role": "assistant", "content": "So."}] for n in range(12)]
     body = {"input": sum(turns, []) + user("And?"), "max_output_tokens": 1, "temperature": 0}
-    summarized = body | {"guided_regex": "Gist", "reprise": {"compact_at": 150}}
+    summarized = body | {"guided_regex": "Gist", "reprise": {"compact_at": 600}}
     reply = gateway.send(RESPONSES, summarized, as_tenant("a"))[1]
     assert "summary_for" in records_at(gateway)
     assert gateway.send(f"{RESPONSES}/{reply['id']}", None, as_tenant("a"), "DELETE")[0] == 200
@@ -259,13 +259,14 @@ def answer_of(server, path, body=None, headers=None):
 def assert_as_at_a_worker(fleet, status, *request):
     gateway, _, one, _ = fleet
     direct = answer_of(one, *request)
-    assert direct[0] == status and answer_of(gateway, *request) == direct
+    assert direct[0] == status, direct
+    assert answer_of(gateway, *request) == direct
 
 
 def test_the_gateway_takes_the_requests_that_a_worker_takes(fleet):
     made = {"system": "Rules", "messages": user("Hi")}
     handle = {"cache": fleet[0].send("/v1/caches", made, as_tenant("a"))[1]["id"]}
-    for field in handle, handle | {"volatile": {"day": 1}, "sources": ["A"], "compact_at": 500}:
+    for field in handle, handle | {"volatile": {"day": 1}, "sources": ["A"], "compact_at": 600}:
         for path in CHAT, "/v1/messages":
             body = {"messages": [], "max_tokens": 1, "reprise": field}
             assert_as_at_a_worker(fleet, 200, path, body)
