@@ -40,7 +40,7 @@ Exchange::Exchange(LocalModel& local, std::shared_ptr<const Request> request,
   }
   const std::string space = cache_space(http.tenant, request_->cache_salt);
   composition_.emplace(*request_, std::move(settings),
-                       local.composer.memory(http.tenant, space, request_->owner));
+                       local.composer.memory(http.tenant, space, page_owner(*request_)));
   for (size_t choice = 0; choice < request_->choices; ++choice) replies_.push_back({choice});
   needs_summary_ = !composition_->recall_summary(summarizer_of(local, space));
   if (!needs_summary_) begin();

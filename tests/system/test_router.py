@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -196,10 +197,37 @@ def test_a_deletion_at_the_gateway_erases_there_and_at_the_worker(fleet):
     assert one.send(path, None, as_tenant("a"))[0] == 404 and shown() == [False, False]
 
 
+def long_history(seed):
+    reply = {"role": "assistant", "content": "So."}
+    return [m for n in range(12) for m in (*user(prose(200, seed + n)), reply)] + user("And?")
+
+
+@pytest.mark.parametrize("at", [0, 2], ids=["gateway", "worker"])
+@pytest.mark.parametrize("named", ["/v1/caches", RESPONSES])
+def test_a_summary_goes_with_the_text_that_its_request_only_named(fleet, named, at):
+    server = fleet[at]
+    made = BODIES[RESPONSES] if named == RESPONSES else {"system": "Rules"}
+    stored = server.send(named, made, as_tenant("a"))[1]["id"]
+    body = {"input": long_history(90), "store": False, "max_output_tokens": 1, "temperature": 0}
+    body["reprise"] = {"compact_at": 600}
+    if named == RESPONSES:
+        body["previous_response_id"] = stored
+    else:
+        body["reprise"]["cache"] = stored
+
+    def summaries():
+        with closing(sqlite3.connect(server.folder / "store/store.db")) as store:
+            return store.execute("SELECT count(*) FROM items WHERE key LIKE 'turn:%'").fetchone()[0]
+
+    assert server.send(RESPONSES, body | {"guided_regex": "Gist"}, as_tenant("a"))[0] == 200
+    assert summaries() > 0
+    assert server.send(f"{named}/{stored}", None, as_tenant("a"), "DELETE")[0] == 200
+    assert summaries() == 0
+
+
 def test_a_summary_that_the_gateway_asked_for_goes_with_its_response(fleet):
     gateway, _, one, _ = fleet
-    turns = [user(prose(200, 70 + n)) + [{"role": "assistant", "content": "So."}] for n in range(12)]
-    body = {"input": sum(turns, []) + user("And?"), "max_output_tokens": 1, "temperature": 0}
+    body = {"input": long_history(70), "max_output_tokens": 1, "temperature": 0}
     summarized = body | {"guided_regex": "Gist", "reprise": {"compact_at": 600}}
     reply = gateway.send(RESPONSES, summarized, as_tenant("a"))[1]
     assert "summary_for" in records_at(gateway)

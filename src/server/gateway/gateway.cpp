@@ -33,13 +33,28 @@ std::string owner_of(const HttpRequest& http) {
   return http.tenant.empty() ? account_of(http) : http.tenant;
 }
 
+// Empty for none. A body's field has been copied into the header by now.
+std::string handle_named_by(const HttpRequest& http) {
+  const Json field =
+      Json::parse(percent_decode(header_value(http.headers, kFieldHeader)), nullptr, false);
+  const Json& handle = member(field, "cache");
+  return handle.is_string() ? handle.get<std::string>() : "";
+}
+
+// A request's summaries and unseen rounds may quote the stored text that it names.
+Owner holder_for(Api api, const HttpRequest& http, const Json& body) {
+  if (api == Api::kResponses &&
+      (member(body, "store") != false || member(body, "previous_response_id").is_string()))
+    return owner_for(http.id);
+  const std::string handle = handle_named_by(http);
+  return handle.empty() ? Owner::kListed : owner_for(handle);
+}
+
 Transit transit_of(Api api, const HttpRequest& http, std::string body) {
   Transit transit{http.id,        api, http.path, http.tenant, account_of(http), client_name(http),
                   std::move(body)};
   transit.sender = sender_of(http);
-  const Json field =
-      Json::parse(percent_decode(header_value(http.headers, kFieldHeader)), nullptr, false);
-  if (const Json& handle = member(field, "cache"); handle.is_string()) transit.handle = handle;
+  transit.handle = handle_named_by(http);
   return transit;
 }
 
@@ -212,7 +227,11 @@ void Gateway::forget_stored(const HttpRequest& http, bool is_confirmed) try {
                                   round.first_round.empty() ? round.id : round.first_round));
   };
   std::ranges::for_each(witness_.forget_unstored(http.tenant, sender_of(http)), release);
-  if (is_handle_route(http)) return witness_.forget_handle(http.tenant, id);
+  if (is_handle_route(http)) {
+    witness_.forget_handle(http.tenant, id);
+    if (is_confirmed) store_.release(store::Key::of(store::Kind::kHandle, http.tenant, id));
+    return;
+  }
   // With no keys of ours, only the provider can say that another of its keys may delete this.
   const std::vector<insight::Record> rounds = witness_.forget(
       http.tenant, is_confirmed ? std::nullopt : std::optional(sender_of(http)), id);
@@ -272,8 +291,7 @@ compose::Memory Gateway::memory_for(Api api, const HttpRequest& http, Owner hold
 // Null if there is nothing to lay out. Otherwise it takes the body.
 std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body,
                                              bool was_laid_out) {
-  const bool is_stored = api == Api::kResponses && member(body, "store") != false;
-  compose::Memory memory = memory_for(api, http, is_stored ? owner_for(http.id) : Owner::kListed);
+  compose::Memory memory = memory_for(api, http, holder_for(api, http, body));
   const bool is_resumed = api == Api::kResponses && Rounds::resume_stored(memory, body);
   const Request request = Rounds::read(api, body);
   compose::Settings settings = composer_.settings();

@@ -29,8 +29,12 @@ Owner unstored_owner(const std::string& tenant, const std::string& sender) {
 }
 
 // The unstored owner is erased at any deletion, and so also at that of a handle.
-Owner record_owner(const Transit& transit) {
-  if (transit.api == Api::kResponses && transit.ending != std::string_view("stop"))
+Owner record_owner(const Transit& transit, const Json& body) {
+  // A summary for a stored response looks the same, and is not a first round.
+  const bool only_continues = transit.first_round.empty() && member(body, "store") == false &&
+                              member(body, "previous_response_id").is_string();
+  if (transit.api == Api::kResponses &&
+      (only_continues || transit.ending != std::string_view("stop")))
     return unstored_owner(transit.tenant, transit.sender);
   return transit.handle.empty() ? Owner::kListed : handle_owner(transit.tenant, transit.handle);
 }
@@ -144,11 +148,12 @@ void Witness::process(Transit& transit) {
   if (reported)
     reported->has_cached = reports_hits_[std::hash<std::string>()(model)] |= reported->has_cached;
 
+  const Owner owner = record_owner(transit, body);
   const bool is_unlisted = member(body, "store") == false ||
                            deleted_handles_.contains(handle_owner(transit.tenant, transit.handle));
   insight::Record record = explain(transit, model, std::move(body), reported,
                                    is_unlisted ? Owner::kUnlisted : Owner::kListed);
-  record.owner = record_owner(transit);
+  record.owner = owner;
   record.client = transit.client;
   record.sender = transit.sender;
   record.response = transit.response;

@@ -73,7 +73,7 @@ class Witness {
                                       const std::string& response_id);
   /// The same for the requests that have named a deleted handle, or still do.
   void forget_handle(const std::string& tenant, const std::string& handle);
-  /// The same for the responses that were cancelled or failed, which may repeat any deleted text.
+  /// The same for the responses that ended up unstored, which may repeat any deleted text.
   std::vector<insight::Record> forget_unstored(const std::string& tenant,
                                                const std::string& sender);
 
