@@ -69,6 +69,11 @@ constexpr const char* kLedgerFormat4 = R"(
   CREATE INDEX by_earlier ON requests (earlier) WHERE reason != '';
 )";
 
+constexpr const char* kLedgerFormat5 = R"(
+  ALTER TABLE requests ADD COLUMN reply TEXT;
+  CREATE INDEX by_reply ON requests (reply) WHERE reply != '';
+)";
+
 std::string text_or_empty(const Json& json) {
   return json.is_null() ? "" : dump_json(json);
 }
@@ -94,6 +99,12 @@ Record record_in(const Database::Rows& row) {
   if (!row.real_or_null(9))
     record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
   return record;
+}
+
+std::vector<Record> records_in(Database::Rows rows) {
+  std::vector<Record> records;
+  while (rows.next()) records.push_back(record_in(rows));
+  return records;
 }
 
 // Adds the ids of the records that it changes to `changed`.
@@ -159,7 +170,7 @@ Json listed(const std::map<Key, Sums>& groups, const char* name) {
 }  // namespace
 
 Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
-    : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4},
+    : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4, kLedgerFormat5},
             // The journal would otherwise take 4 MiB beyond the ledger's size.
             [](Database& database) { database.script("PRAGMA wal_autocheckpoint = 128"); }),
       most_bytes_(most_bytes) {
@@ -179,7 +190,7 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const DatabaseFile::Turn database = file_.use();
   const int64_t number = database->run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+      "?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
       record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
       known(usage.plain_tokens(), Record::Counts::kNoCache),
       known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
@@ -187,7 +198,8 @@ void Ledger::add(const std::string& tenant, const Record& record) {
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
       miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
       text_or_empty(record.layout), text_or_empty(record.upstream), text_or_empty(usage.reuse),
-      record.sender, record.response, record.first_round, static_cast<int64_t>(record.owner));
+      record.sender, record.response, record.first_round, static_cast<int64_t>(record.owner),
+      record.reply);
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(*database);
 }
@@ -213,17 +225,24 @@ void Ledger::make_room(Database& database) const {
 
 std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::string& response) {
   const DatabaseFile::Turn database = file_.use();
-  std::vector<Record> records;
-  for (Database::Rows rows = database->query(R"(
-           WITH first (id) AS (
-             SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_response
-             WHERE response = ? AND response != '' AND tenant = ?)
-           SELECT * FROM requests WHERE id IN first UNION
-           SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
-                                             response, tenant);
-       rows.next();)
-    records.push_back(record_in(rows));
-  return records;
+  return records_in(database->query(R"(
+      WITH first (id) AS (
+        SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_response
+        WHERE response = ? AND response != '' AND tenant = ?)
+      SELECT * FROM requests WHERE id IN first UNION
+      SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
+                                    response, tenant));
+}
+
+std::vector<Record> Ledger::rounds_of(Owner owner) {
+  const DatabaseFile::Turn database = file_.use();
+  return records_in(database->query(R"(
+      WITH first (id) AS (
+        SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_owner
+        WHERE owner = ? AND owner > 1)
+      SELECT * FROM requests WHERE id IN first UNION
+      SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
+                                    static_cast<int64_t>(owner)));
 }
 
 std::vector<std::string> Ledger::redact(const std::string& id, std::span<const Owner> owners) {
@@ -263,7 +282,10 @@ void Ledger::clear() {
 std::optional<Record> Ledger::find(const std::string& tenant, const std::string& id) {
   const DatabaseFile::Turn database = file_.use();
   Database::Rows row = database->query(
-      "SELECT * FROM requests INDEXED BY by_id WHERE id = ? AND tenant = ?", id, tenant);
+      R"(
+      SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 AND tenant = ?2 UNION ALL
+      SELECT * FROM requests INDEXED BY by_reply WHERE reply = ?1 AND reply != '' AND tenant = ?2)",
+      id, tenant);
   return row.next() ? std::optional(record_in(row)) : std::nullopt;
 }
 

@@ -87,9 +87,13 @@ struct Route {
 
 // The library is then kept from reading a form, a compressed body or a range by itself.
 Headers take_headers(const httplib::Request& request) {
+  auto& own = const_cast<httplib::Request&>(request);
+  for (const auto& [name, alias] : kAliasedHeaders) {
+    if (own.has_header(kEnvelopeHeader) && own.has_header(alias) && !own.has_header(name))
+      own.set_header(name, own.get_header_value(alias));
+  }
   Headers headers;
   for (const auto& [name, value] : request.headers) headers.emplace_back(lowercase(name), value);
-  auto& own = const_cast<httplib::Request&>(request);
   own.headers.erase("Content-Type");
   own.headers.erase("Content-Encoding");
   own.ranges.clear();
@@ -263,7 +267,8 @@ struct HttpServer::State {
       ours.client_gone = [is_revoked, is_closed = request.is_connection_closed] {
         return is_revoked() || is_closed();
       };
-      const bool forwards = is_forwarded(request.path);
+      // A gateway before a reprise reads a body as that would, since an envelope holds only text.
+      const bool forwards = is_forwarded(request.path) && !shares_keys;
       const size_t most = has_envelope(ours) ? kMaxEnvelopeBytes : kMaxBodyBytes;
       if (reader != nullptr)
         ours.body = read_body(request, *reader, forwards ? kMaxForwardedBytes : most);

@@ -1,12 +1,14 @@
 """Workers behind SGLang's router."""
 
 import functools
+import http.client
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from urllib.parse import quote
 
 import anthropic
@@ -130,6 +132,10 @@ def as_tenant(key, headers=JSON):
     return headers | {"Authorization": f"Bearer {key}"}
 
 
+def records_at(server):
+    return json.dumps(server.send("/v1/cache/requests", headers=as_tenant("a"))[1])
+
+
 @pytest.mark.parametrize("path", BODIES)
 def test_a_worker_refuses_what_the_router_has_rewritten(fleet, path):
     _, router, one, _ = fleet
@@ -189,6 +195,151 @@ def test_a_deletion_at_the_gateway_erases_there_and_at_the_worker(fleet):
     assert gateway.send(path, None, as_tenant("a"))[0] == 200 and shown() == [True, True]
     assert gateway.send(path, None, as_tenant("a"), "DELETE")[1]["deleted"]
     assert one.send(path, None, as_tenant("a"))[0] == 404 and shown() == [False, False]
+
+
+def long_history(seed):
+    reply = {"role": "assistant", "content": "So."}
+    return [m for n in range(12) for m in (*user(prose(200, seed + n)), reply)] + user("And?")
+
+
+@pytest.mark.parametrize("at", [0, 2], ids=["gateway", "worker"])
+@pytest.mark.parametrize("named", ["/v1/caches", RESPONSES])
+def test_a_summary_goes_with_the_text_that_its_request_only_named(fleet, named, at):
+    server = fleet[at]
+    made = BODIES[RESPONSES] if named == RESPONSES else {"system": "Rules"}
+    stored = server.send(named, made, as_tenant("a"))[1]["id"]
+    body = {"input": long_history(90), "store": False, "max_output_tokens": 1, "temperature": 0}
+    body["reprise"] = {"compact_at": 600}
+    if named == RESPONSES:
+        body["previous_response_id"] = stored
+    else:
+        body["reprise"]["cache"] = stored
+
+    def summaries():
+        with closing(sqlite3.connect(server.folder / "store/store.db")) as store:
+            return store.execute("SELECT count(*) FROM items WHERE key LIKE 'turn:%'").fetchone()[0]
+
+    assert server.send(RESPONSES, body | {"guided_regex": "Gist"}, as_tenant("a"))[0] == 200
+    assert summaries() > 0
+    assert server.send(f"{named}/{stored}", None, as_tenant("a"), "DELETE")[0] == 200
+    assert summaries() == 0
+
+
+def test_a_summary_that_the_gateway_asked_for_goes_with_its_response(fleet):
+    gateway, _, one, _ = fleet
+    body = {"input": long_history(70), "max_output_tokens": 1, "temperature": 0}
+    summarized = body | {"guided_regex": "Gist", "reprise": {"compact_at": 600}}
+    reply = gateway.send(RESPONSES, summarized, as_tenant("a"))[1]
+    assert "summary_for" in records_at(gateway)
+    assert gateway.send(f"{RESPONSES}/{reply['id']}", None, as_tenant("a"), "DELETE")[0] == 200
+    usage = one.send(RESPONSES, body, as_tenant("a"))[1]["usage"]
+    assert usage["input_tokens_details"]["cached_tokens"] < 32
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, "/v1/messages"])
+def test_the_gateways_excerpts_go_with_the_handle_that_their_requests_named(fleet, path):
+    gateway = fleet[0]
+    handle = gateway.send("/v1/caches", {"system": "Rules"}, as_tenant("a"))[1]["id"]
+
+    def ask(word, **fields):
+        turn = {"input" if path == RESPONSES else "messages": user(f"{word} 09:41 {prose(300, 6)}")}
+        body = BODIES.get(path, BODIES[CHAT]) | turn | fields
+        assert gateway.send(path, body, as_tenant("a"))[0] == 200
+
+    for word in "sprat", "turbot":
+        ask(word, reprise={"cache": handle})
+    for key, is_shown in ("b", True), ("a", False):
+        gateway.send(f"/v1/caches/{handle}", None, as_tenant(key), "DELETE")
+        assert ("turbot" in records_at(gateway)) == is_shown
+    ask("dab")
+    assert "turbot" not in records_at(gateway) and "sprat" not in records_at(gateway)
+
+
+def test_the_gateways_excerpts_of_a_cancelled_response_go_with_the_next_deletion(fleet):
+    gateway = fleet[0]
+    client = openai.OpenAI(base_url=gateway.url + "/v1", api_key="a", max_retries=0)
+    stored = client.responses.create(model="any", input="Hi", max_output_tokens=1)
+    for word in "pike", "zander":
+        asked = {"model": "any", "input": "Hi", "instructions": f"{word} 09:41 {prose(300, 8)}"}
+        with client.responses.create(
+            **asked, stream=True, extra_body={"ignore_eos": True}
+        ) as reply:
+            next(reply)
+        record = "/v1/cache/requests/" + reply.response.headers["x-reprise-id"]
+        wait_for(lambda at=record: gateway.send(at, None, as_tenant("a"))[0] == 200)
+    gateway.send(f"{RESPONSES}/{stored.id}", None, as_tenant("b"), "DELETE")
+    assert "zander" in records_at(gateway)
+    client.responses.delete(stored.id)
+    assert "zander" not in records_at(gateway) and "pike" not in records_at(gateway)
+
+
+def answer_of(server, path, body=None, headers=None):
+    """The status, the content type, and the error or else the reply's keys."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    with closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as connection:
+        method = "GET" if body is None else "POST"
+        connection.request(method, path, data, JSON | (headers or as_tenant("a")))
+        reply = connection.getresponse()
+        fields = json.loads(reply.read())
+    return reply.status, reply.getheader("Content-Type"), fields.get("error", sorted(fields))
+
+
+def assert_as_at_a_worker(fleet, status, *request):
+    gateway, _, one, _ = fleet
+    direct = answer_of(one, *request)
+    assert direct[0] == status, direct
+    assert answer_of(gateway, *request) == direct
+
+
+def test_the_gateway_takes_the_requests_that_a_worker_takes(fleet):
+    made = {"system": "Rules", "messages": user("Hi")}
+    handle = {"cache": fleet[0].send("/v1/caches", made, as_tenant("a"))[1]["id"]}
+    for field in handle, handle | {"volatile": {"day": 1}, "sources": ["A"], "compact_at": 600}:
+        for path in CHAT, "/v1/messages":
+            body = {"messages": [], "max_tokens": 1, "reprise": field}
+            assert_as_at_a_worker(fleet, 200, path, body)
+        body = BODIES[RESPONSES] | {"input": [], "reprise": field}
+        assert_as_at_a_worker(fleet, 200, RESPONSES, body)
+    body = BODIES[COMPLETIONS] | {"reprise": {"reuse": "blend"}}
+    assert_as_at_a_worker(fleet, 200, COMPLETIONS, body)
+
+
+@pytest.mark.parametrize("path", [*BODIES, "/v1/messages"])
+def test_an_unreadable_body_gets_a_workers_reason(fleet, path):
+    for body in b'{"a":', b"[1]", b"", b'{"a": \xff}':
+        assert_as_at_a_worker(fleet, 400, path, body)
+    assert_as_at_a_worker(fleet, 400, path, b"{}", as_tenant("a") | {"Content-Encoding": "gzip"})
+    assert_as_at_a_worker(fleet, 413, path, b" " * (33 << 20))
+
+
+def test_a_worker_answers_for_models_and_stored_responses(fleet):
+    gateway, _, one, _ = fleet
+    stored = gateway.send(RESPONSES, BODIES[RESPONSES], as_tenant("a"))[1]["id"]
+    for path in "/v1/models", "/v1/models/any", f"{RESPONSES}/{stored}":
+        got, direct = (at.send(path, None, {"x-api-key": "a"}) for at in (gateway, one))
+        assert got == direct and got[0] == 200
+
+
+def test_an_envelope_keeps_keys_and_the_shape_of_errors(fleet):
+    for headers in (
+        {"x-api-key": "a", "Authorization": "Bearer dummy"},
+        {"x-api-key": "dummy", "Authorization": "Bearer a"},
+        {"x-reprise-key": "a"},
+        {"x-reprise-key": "a", "Authorization": "Bearer dummy"},
+        {"x-reprise-key": "a", "x-api-key": "dummy"},
+    ):
+        assert_as_at_a_worker(fleet, 200, CHAT, BODIES[CHAT], headers)
+    versioned = as_tenant("a") | {"anthropic-version": "2023-06-01"}
+    assert_as_at_a_worker(fleet, 400, "/v1/caches", {"ttl": "never"}, versioned)
+    assert_as_at_a_worker(fleet, 400, CHAT, BODIES[CHAT] | {"stream": True, "mirostat": 2})
+
+
+@pytest.mark.parametrize("path", [*BODIES, "/v1/messages"])
+def test_the_gateway_finds_a_record_by_the_id_in_the_replys_body(fleet, path):
+    gateway = fleet[0]
+    reply = gateway.send(path, BODIES.get(path, BODIES[CHAT]), as_tenant("a"))[1]
+    record = f"/v1/cache/requests/{reply['id']}"
+    assert [gateway.send(record, None, as_tenant(key))[0] for key in "ab"] == [200, 404]
 
 
 def test_an_envelope_gives_no_more_than_its_own_key_does(fleet):

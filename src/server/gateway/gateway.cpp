@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <sstream>
 #include <utility>
 
@@ -32,10 +33,28 @@ std::string owner_of(const HttpRequest& http) {
   return http.tenant.empty() ? account_of(http) : http.tenant;
 }
 
+// Empty for none. A body's field has been copied into the header by now.
+std::string handle_named_by(const HttpRequest& http) {
+  const Json field =
+      Json::parse(percent_decode(header_value(http.headers, kFieldHeader)), nullptr, false);
+  const Json& handle = member(field, "cache");
+  return handle.is_string() ? handle.get<std::string>() : "";
+}
+
+// A request's summaries and unseen rounds may quote the stored text that it names.
+Owner holder_for(Api api, const HttpRequest& http, const Json& body) {
+  if (api == Api::kResponses &&
+      (member(body, "store") != false || member(body, "previous_response_id").is_string()))
+    return owner_for(http.id);
+  const std::string handle = handle_named_by(http);
+  return handle.empty() ? Owner::kListed : owner_for(handle);
+}
+
 Transit transit_of(Api api, const HttpRequest& http, std::string body) {
   Transit transit{http.id,        api, http.path, http.tenant, account_of(http), client_name(http),
                   std::move(body)};
   transit.sender = sender_of(http);
+  transit.handle = handle_named_by(http);
   return transit;
 }
 
@@ -85,6 +104,10 @@ std::string parent_route(const HttpRequest& http) {
   return http.path.substr(0, http.path.rfind('/'));
 }
 
+bool is_handle_route(const HttpRequest& http) {
+  return parent_route(http).ends_with("/v1/caches");
+}
+
 bool has_text(std::string_view text, std::string_view part) {
   return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
 }
@@ -130,8 +153,9 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
 }
 
 HttpResponse Gateway::answer(HttpRequest& http) {
-  if (http.method == "DELETE" && api_of(parent_route(http)) == Api::kResponses)
-    return delete_response(http);
+  if (http.method == "DELETE" &&
+      (is_handle_route(http) || api_of(parent_route(http)) == Api::kResponses))
+    return delete_stored(http);
   const std::optional<Api> api = http.method == "POST" ? api_of(http.path) : std::nullopt;
   if (!desk_ || !api || http.path.ends_with("/cachedContents")) return forward(http);
   Json body;
@@ -179,29 +203,39 @@ HttpResponse Gateway::forward(HttpRequest& http) {
   return Leg::relay(leg);
 }
 
-// The response may be gone from the upstream already, so our copies go whatever that answers.
-HttpResponse Gateway::delete_response(HttpRequest& http) {
+// The response or handle may be gone from the upstream already, so our copies go whatever that
+// answers.
+HttpResponse Gateway::delete_stored(HttpRequest& http) {
   HttpResponse response;
   try {
     response = forward(http);
   } catch (const RequestError&) {
-    forget_response(http, false);
+    forget_stored(http, false);
     throw;
   }
-  forget_response(http, response.status / 100 == 2);
+  forget_stored(http, response.status / 100 == 2);
   return response;
 }
 
 // Our records and unseen rounds have text of a stored response too, and so have the responses of
 // its other rounds, which the client never knew of.
-void Gateway::forget_response(const HttpRequest& http, bool is_confirmed) try {
+void Gateway::forget_stored(const HttpRequest& http, bool is_confirmed) try {
   const std::string route = parent_route(http);
   const std::string id = http.path.substr(route.size() + 1);
+  const auto release = [&](const insight::Record& round) {
+    store_.release(store::Key::of(store::Kind::kResponse, http.tenant,
+                                  round.first_round.empty() ? round.id : round.first_round));
+  };
+  std::ranges::for_each(witness_.forget_unstored(http.tenant, sender_of(http)), release);
+  if (is_handle_route(http)) {
+    witness_.forget_handle(http.tenant, id);
+    if (is_confirmed) store_.release(store::Key::of(store::Kind::kHandle, http.tenant, id));
+    return;
+  }
   // With no keys of ours, only the provider can say that another of its keys may delete this.
   const std::vector<insight::Record> rounds = witness_.forget(
       http.tenant, is_confirmed ? std::nullopt : std::optional(sender_of(http)), id);
-  for (const insight::Record& round : rounds)
-    store_.release(store::Key::of(store::Kind::kResponse, http.tenant, round.id));
+  std::ranges::for_each(rounds, release);
   const std::string query = http.target.substr(std::min(http.target.find('?'), http.target.size()));
   for (const insight::Record& round : rounds) {
     if (round.response.empty() || round.response == id) continue;
@@ -211,7 +245,7 @@ void Gateway::forget_response(const HttpRequest& http, bool is_confirmed) try {
     Leg(upstream_, nullptr, other, {}).all_bytes();
   }
 } catch (const std::exception& error) {
-  spdlog::error("{} has left text of its response behind: {}", http.id, error.what());
+  spdlog::error("{} has left deleted text behind: {}", http.id, error.what());
 }
 
 // A body that we cannot read is the upstream's to judge, unless it has fields for us.
@@ -224,7 +258,10 @@ Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& te
     body = parse_body(text);
     copy_into_headers(body, http.headers);
     is_for_us = has_own_fields(api, body);
-    if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
+    if (api == Api::kCompletions && shares_keys_) {
+      // The field stays in the body, for the worker to judge.
+      if (is_for_us) remove_header(http.headers, kFieldHeader);
+    } else if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
       if (is_for_us) Field(body)["reprise"].refuse("has no use on this route", Fault::kUnsupported);
     } else if (is_for_us || lays_out_ || was_laid_out ||
                (optimizes_ && api == Api::kChat && has_text(text, R"("defer_loading")"))) {
@@ -254,8 +291,7 @@ compose::Memory Gateway::memory_for(Api api, const HttpRequest& http, Owner hold
 // Null if there is nothing to lay out. Otherwise it takes the body.
 std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body,
                                              bool was_laid_out) {
-  const bool is_stored = api == Api::kResponses && member(body, "store") != false;
-  compose::Memory memory = memory_for(api, http, is_stored ? owner_for(http.id) : Owner::kListed);
+  compose::Memory memory = memory_for(api, http, holder_for(api, http, body));
   const bool is_resumed = api == Api::kResponses && Rounds::resume_stored(memory, body);
   const Request request = Rounds::read(api, body);
   compose::Settings settings = composer_.settings();
@@ -271,6 +307,7 @@ Rounds::Sent Gateway::send(Api api, HttpRequest http, Rounds::Order order) {
   const std::string first_id = http.id;
   if (!order.is_first) http.id = random_hex(http.id.size());
   if (order.is_summary) ask_for_whole_reply(http);
+  if (order.is_summary && api == Api::kResponses) set_header(http.headers, kOnBehalfHeader, "1");
   Transit transit = transit_of(api, http, "");
   if (!order.is_first && api == Api::kResponses) transit.first_round = first_id;
   bool hides_usage = false;
