@@ -48,7 +48,7 @@ class PrefixCache {
     size_t tokens = 0;
     /// The longest prefix that has pages, to the token.
     size_t seen = 0;
-    /// Whole pages up to `seen` that a lease holds already, and that another gets for nothing.
+    /// Whole pages up to `tokens` that a lease holds already, and that another gets for nothing.
     size_t leased_pages = 0;
     /// Those of the others that are pinned.
     size_t pinned_pages = 0;
@@ -72,7 +72,7 @@ class PrefixCache {
   /// nothing to the tiers. One that blends is a use, and offers nothing.
   enum class Purpose : uint8_t { kCompute, kAhead, kBlend };
 
-  /// Leases the longest prefix that has pages. That takes `pages_for(seen) - leased_pages`
+  /// Leases the longest prefix that has pages. That takes up to `pages_for(seen) - leased_pages`
   /// available pages. With one too few, the lease ends at the last whole page. `owner` claims the
   /// pages when the lease ends.
   std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute,

@@ -79,7 +79,10 @@ class Comparison {
     const size_t available = cache.available_pages();
     if (cost > available) return;
     RC_ASSERT(writers.emplace_back(cache, query).tokens.size() == match.seen);
-    RC_ASSERT(cache.available_pages() == available - cost);
+    // Leased pages past the last checkpoint are not counted, since a sequence computes those again.
+    const size_t uncounted = (match.seen / kShape.tokens) - (match.tokens / kShape.tokens);
+    RC_ASSERT(cache.available_pages() >= available - cost);
+    RC_ASSERT(cache.available_pages() <= available - cost + uncounted);
   }
 };
 
