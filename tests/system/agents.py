@@ -98,7 +98,10 @@ def steer(path, body):
         body["tool_choice"] = {"type": "tool" if is_anthropic else "function", "name": name}
     else:
         format = {"type": "json_schema", "schema": {"const": "finished"}}
-        body |= {"response_format": format, "text": {"format": format}, "output_format": format}
+        if path.startswith("/v1/responses"):
+            body["text"] = {"format": format}
+        else:
+            body["output_format" if is_anthropic else "response_format"] = format
         body["tool_choice"] = {"type": "none"} if is_anthropic else "none"
     return shell is not None
 
