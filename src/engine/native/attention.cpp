@@ -102,7 +102,7 @@ void Attention::store(size_t layer, const PagePlace& place, const float* keys,
 
 void Attention::scale(float* queries, const arch::Scoring& scoring, size_t position) const {
   const float factor = std::numbers::log2e_v<float> / scoring.divisor * scoring.sharpness(position);
-  for (float& value : std::span(queries, layout_.heads * layout_.head_size)) value *= factor;
+  native::scale({queries, layout_.heads * layout_.head_size}, factor);
   if (layout_.type != GGML_TYPE_I16) return;
   const size_t size = layout_.head_size;
   for (float* query = queries; query < queries + (layout_.heads * size); query += size) {

@@ -24,10 +24,6 @@ namespace {
 using layers::Tensor;
 using layers::VectorId;
 
-float sigmoid(float x) {
-  return 1 / (1 + std::exp(-x));
-}
-
 float softplus(float x) {
   return x > 20 ? x : std::log1p(std::exp(x));
 }

@@ -35,7 +35,7 @@ void Experts::route(size_t token, float* scores, std::span<const float> bias) {
   // The best so far stand in descending order, and a later expert has to beat them.
   size_t filled = 0;
   for (size_t expert = 0; expert < spec_.count; ++expert) {
-    if (!is_softmax) scores[expert] = 1 / (1 + std::exp(-scores[expert]));
+    if (!is_softmax) scores[expert] = sigmoid(scores[expert]);
     const float merit = scores[expert] + (bias.empty() ? 0 : bias[expert]);
     size_t place = filled;
     for (; place > 0 && merit > choices[place - 1].weight; --place) {

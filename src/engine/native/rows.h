@@ -4,6 +4,7 @@
 #include <hwy/aligned_allocator.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <span>
 
@@ -14,6 +15,10 @@ namespace reprise::native {
 
 inline void add(float* target, const float* values, size_t size, float factor = 1) {
   for (size_t i = 0; i < size; ++i) target[i] += factor * values[i];
+}
+
+inline float sigmoid(float x) {
+  return 1 / (1 + std::exp(-x));
 }
 
 inline void scale(std::span<float> values, float factor) {
