@@ -75,14 +75,15 @@ class Comparison {
 
   void open(const Tokens& query) {
     const PrefixCache::Match match = cache.match({query});
-    const size_t cost = kShape.pages_for(match.seen) - match.leased_pages;
+    size_t leased = 0;
+    for (const Writer& writer : writers)
+      leased = std::max(leased, common_prefix(writer.tokens, query) / kShape.tokens);
+    RC_ASSERT(match.leased_pages == std::min(leased, match.tokens / kShape.tokens));
+    const size_t cost = kShape.pages_for(match.seen) - leased;
     const size_t available = cache.available_pages();
     if (cost > available) return;
     RC_ASSERT(writers.emplace_back(cache, query).tokens.size() == match.seen);
-    // Leased pages past the last checkpoint are not counted, since a sequence computes those again.
-    const size_t uncounted = (match.seen / kShape.tokens) - (match.tokens / kShape.tokens);
-    RC_ASSERT(cache.available_pages() >= available - cost);
-    RC_ASSERT(cache.available_pages() <= available - cost + uncounted);
+    RC_ASSERT(cache.available_pages() == available - cost);
   }
 };
 

@@ -112,14 +112,10 @@ def test_two_servers_share_a_folder_within_its_budget(tiny_file, folder):
                 sizes.append(bytes_on_disk(folder))
         assert [each.result() for each in runs] == [None, None]
         assert budget / 2 < max(sizes) <= budget
-
-        def is_passed_on(letter):
-            one.complete(letter * 500, max_tokens=1)
-            one.await_disk()
-            return cached(other.complete(letter * 500, max_tokens=1)) == 499
-
-        # The pauses leave writes waiting, which may delay or evict the first prompt after them.
-        assert any(map(is_passed_on, "xyz"))
+        one.await_disk()  # The pauses have left writes waiting, which could evict the next.
+        one.complete("y" * 500, max_tokens=1)
+        one.await_disk()
+        assert cached(other.complete("y" * 500, max_tokens=1)) == 499
         assert "warning" not in one.log + other.log
 
 
