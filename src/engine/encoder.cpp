@@ -34,7 +34,7 @@ class Encoder::Pass {
         epsilon_(static_cast<float>(file.number("bert.layer_norm_eps").value_or(0))),
         labels_(file.texts("bert.labels").size()),
         ops_(native::make_backend(layout_, kMaxTokens, threads,
-                                  *native::supported_kernels().front())) {
+                                  native::Weights(*native::supported_kernels().front()))) {
     load(file);
     for (size_t page = 0; page < layout_.page().pages_for(kMaxTokens); ++page)
       pages_.push_back(page_memory_.get() + (page * layout_.page().bytes));

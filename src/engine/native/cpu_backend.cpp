@@ -16,7 +16,6 @@
 #include "engine/native/experts.h"
 #include "engine/native/moving.h"
 #include "engine/native/recurrence.h"
-#include "engine/native/weights.h"
 
 namespace reprise::native {
 namespace {
@@ -32,8 +31,12 @@ float softplus(float x) {
 // several tokens. So a token's row goes through all of them while it is in the processor's cache.
 class CpuBackend final : public layers::Backend {
  public:
-  CpuBackend(const KvLayout& layout, size_t most_tokens, size_t threads, const Kernels& kernels)
-      : kernels_(kernels), layout_(layout), most_tokens_(most_tokens), pool_(threads) {}
+  CpuBackend(const KvLayout& layout, size_t most_tokens, size_t threads, Weights weights)
+      : kernels_(weights.kernels()),
+        layout_(layout),
+        most_tokens_(most_tokens),
+        pool_(threads),
+        weights_(std::move(weights)) {}
 
   void describe(EngineInfo& info) const override {
     const char* type = ggml_type_name(layout_.type);
@@ -322,7 +325,7 @@ class CpuBackend final : public layers::Backend {
   KvLayout layout_;
   size_t most_tokens_;
   ThreadPool pool_;
-  Weights weights_{kernels_};
+  Weights weights_;
   Attention attention_{layout_, kernels_, pool_};
   Recurrence recurrence_{layout_.page().bytes, pool_};
   std::optional<Experts> experts_;
@@ -339,8 +342,8 @@ class CpuBackend final : public layers::Backend {
 }  // namespace
 
 std::unique_ptr<layers::Backend> make_backend(const KvLayout& layout, size_t most_tokens,
-                                              size_t threads, const Kernels& kernels) {
-  return std::make_unique<CpuBackend>(layout, most_tokens, threads, kernels);
+                                              size_t threads, Weights weights) {
+  return std::make_unique<CpuBackend>(layout, most_tokens, threads, std::move(weights));
 }
 
 }  // namespace reprise::native

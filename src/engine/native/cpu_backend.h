@@ -4,13 +4,13 @@
 #include <memory>
 
 #include "engine/layers/backend.h"
-#include "engine/native/kernels.h"
 #include "engine/native/kv_layout.h"
+#include "engine/native/weights.h"
 
 namespace reprise::native {
 
-/// A back end for steps of up to `most_tokens`.
+/// A back end for steps of up to `most_tokens`, with the kernels of `weights`, which are empty.
 std::unique_ptr<layers::Backend> make_backend(const KvLayout& layout, size_t most_tokens,
-                                              size_t threads, const Kernels& kernels);
+                                              size_t threads, Weights weights);
 
 }  // namespace reprise::native

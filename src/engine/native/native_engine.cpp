@@ -25,7 +25,7 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
   file.check_unchanged();
   arch::ModelSpec spec = arch::ModelSpec::read(file);
   auto backend = make_backend(KvLayout::of(spec, kv_type.value_or(kernels.kv_type)),
-                              step_tokens(spec.experts), threads, kernels);
+                              step_tokens(spec.experts), threads, Weights(kernels));
   auto engine = layers::make_decoder(std::move(spec), file, std::move(backend));
   file.check_unchanged();
   return engine;

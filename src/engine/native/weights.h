@@ -15,6 +15,8 @@ class Weights {
  public:
   explicit Weights(const Kernels& kernels) : kernels_(kernels) {}
 
+  const Kernels& kernels() const { return kernels_; }
+
   layers::MatrixId add_matrix(const TensorView& source);
   layers::TableId add_table(const TensorView& source);
   layers::VectorId add_vector(std::vector<float> values);
