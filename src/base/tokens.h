@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,6 +14,9 @@ namespace reprise {
 using Token = int32_t;
 using Tokens = std::vector<Token>;
 using TokenSpan = std::span<const Token>;
+
+/// A token's rotary position in time, height and width. For text, the three are equal.
+using Coordinates = std::array<size_t, 3>;
 
 /// Tokens from a sequence's start. State is shared only between prefixes of one namespace.
 struct Prefix {
@@ -49,11 +53,33 @@ struct CheckpointShape {
   size_t fixed_bytes = 0;
   size_t window = 0;
   size_t window_token_bytes = 0;
+  /// If not zero, the engine computes sliding-window layers straight on pages of the cache, and a
+  /// block of so many holds them for as many tokens as a page has. Checkpoints and sequences then
+  /// share whole blocks. Otherwise each checkpoint has its own copy of its window.
+  size_t block_pages = 0;
+  size_t block_tokens = 1;
 
-  size_t bytes_at(size_t length) const {
-    return fixed_bytes + (std::min(length, window) * window_token_bytes);
+  /// The first block that a sequence of `length` tokens still needs.
+  size_t first_block(size_t length) const {
+    return (length - std::min(length, window)) / block_tokens;
   }
-  size_t most_bytes() const { return bytes_at(window); }
+  size_t blocks_at(size_t length) const {
+    return ceil_div(length, block_tokens) - first_block(length);
+  }
+  /// Its blocks come first, and then the fixed bytes.
+  size_t bytes_at(size_t length) const {
+    return fixed_bytes + (blocks_at(length) * block_tokens * window_token_bytes);
+  }
+  /// The pages of all blocks that a sequence of `length` tokens holds at most, while it computes
+  /// `step` of them at a time. One block is for the copy that a checkpoint makes of its last.
+  size_t window_pages(size_t length, size_t step) const {
+    const size_t blocks =
+        std::min(ceil_div(length, block_tokens), ceil_div(window + step - 1, block_tokens) + 1);
+    return (blocks + 1) * block_pages;
+  }
+  size_t most_bytes() const {
+    return bytes_at((ceil_div(window, block_tokens) * block_tokens) + 1);
+  }
   bool needed() const { return most_bytes() > 0; }
 };
 

@@ -30,7 +30,7 @@ std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model, ggml_
   // A token reads and writes all recurrent state.
   work.weight_bytes += static_cast<double>(2 * spec.state_size() * sizeof(float));
   work.position_multiply_adds =
-      static_cast<double>(2 * layout.layers * layout.heads * layout.head_size);
+      static_cast<double>(2 * layout.full.layers * layout.full.heads * layout.full.head_size);
   work.position_bytes = static_cast<double>(layout.page().bytes) / native::kPageTokens;
   return work;
 }

@@ -146,7 +146,7 @@ EvictionPolicy::Victim EvictionPolicy::least_checkpoint() {
 
 // A checkpoint is wanted only if its page is. It saves the tokens since the one before it, so when
 // that one goes it is worth more, and those that remain are spread along the path.
-double EvictionPolicy::worth(const Checkpoint& checkpoint) {
+double EvictionPolicy::worth(const Checkpoint& checkpoint, size_t new_pages) {
   if (pins_.keep(checkpoint)) return kPinnedWorth;
   // The last on a path is where the next turn goes on, and a fork is where other prompts do. Any
   // other is wanted by prompts that part within its reach.
@@ -171,7 +171,7 @@ double EvictionPolicy::worth(const Checkpoint& checkpoint) {
   const double saved_pages = static_cast<double>(checkpoint.gap) / page_tokens;
   return demand_.worth(mark) * checkpoint.demand * wanted * first * fresh * saved_pages *
          geometry_.page_cost(geometry_.page.tokens, checkpoint.position) /
-         static_cast<double>(checkpoint.pages.size());
+         (checkpoint.share_of_pages() + static_cast<double>(new_pages));
 }
 
 }  // namespace reprise

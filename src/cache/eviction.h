@@ -51,7 +51,8 @@ class EvictionPolicy {
 
   Victim victim();
 
-  double worth(const Checkpoint& checkpoint);
+  /// For each page. One that is only planned has yet to take `new_pages`.
+  double worth(const Checkpoint& checkpoint, size_t new_pages = 0);
 
  private:
   struct Ghost {

@@ -16,6 +16,11 @@ struct Geometry {
   size_t checkpoint_pages(size_t position) const {
     return ceil_div(checkpoint.bytes_at(position), page.bytes);
   }
+  size_t most_checkpoint_pages() const { return ceil_div(checkpoint.most_bytes(), page.bytes); }
+  /// Those of a checkpoint's pages that are not in blocks of its window.
+  size_t own_pages(size_t position) const {
+    return checkpoint_pages(position) - (checkpoint.blocks_at(position) * checkpoint.block_pages);
+  }
 
   /// What a page of `tokens` that ends at `position` costs to compute again, from 0 to 2. Attention
   /// makes a deep one dearer.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <ranges>
 
 #include "cache/prefix_cache.h"
@@ -7,13 +6,18 @@
 namespace reprise {
 
 PrefixCache::Lease::Lease(PrefixCache& cache, std::string_view space, Purpose purpose, Owner owner)
-    : cache_(cache), space_(space), purpose_(purpose), owner_(owner), root_(cache.root_of(space)) {
+    : cache_(cache),
+      space_(space),
+      purpose_(purpose),
+      owner_(owner),
+      root_(cache.root_of(space)),
+      window_(cache.geometry_.checkpoint.block_pages) {
   ++root_->leases;
 }
 
 PrefixCache::Lease::~Lease() {
   const std::span path = std::span(nodes_).first(cache_.shape().pages_for(length_));
-  if (purpose_ != Purpose::kAhead) cache_.policy_.use(path);
+  if (purpose_ == Purpose::kCompute || purpose_ == Purpose::kBlend) cache_.policy_.use(path);
   for (PageNode* page : path)
     page->owner = claim(page->owner, owner(), page->end + cache_.shape().tokens > length_);
   if (deposits()) {
@@ -28,10 +32,15 @@ PrefixCache::Lease::~Lease() {
     }
     send(std::move(deposit));
   }
-  for (std::byte* page : checkpoint_pages_) cache_.pool_.free(page);
-  cache_.leased_pages_ -= checkpoint_pages_.size();
   for (PageNode* node : std::views::reverse(nodes_)) cache_.release(node);
   --root_->leases;
+}
+
+size_t PrefixCache::Lease::held_pages() const {
+  size_t pages = pages_.size() + window_.held_pages();
+  for (const LeasedBlock& block : restored_) pages += block.pages().size();
+  for (const auto& [position, block] : snapshots_) pages += block.pages().size();
+  return pages;
 }
 
 // Holders only get fewer along a path, so pages with equally many are found by binary search.
@@ -49,14 +58,17 @@ double PrefixCache::Lease::shared_pages() const {
 
 size_t PrefixCache::Lease::reachable(size_t length) const {
   const PageShape page = cache_.shape();
-  const size_t kept = cache_.geometry_.checkpoint_pages(SIZE_MAX);
+  const size_t kept = cache_.geometry_.most_checkpoint_pages();
   const size_t lacking = page.pages_for(length) - std::min(page.pages_for(length), nodes_.size());
   const size_t spare = lacking > 0 ? cache_.spare_pages(lacking + kept) : 0;
   return std::min(length, (nodes_.size() + spare - std::min(spare, kept)) * page.tokens);
 }
 
 void PrefixCache::Lease::reserve(size_t length) {
-  while (nodes_.size() < cache_.shape().pages_for(length)) push(cache_.create(last()));
+  const size_t pages = cache_.shape().pages_for(length);
+  while (nodes_.size() < pages) push(cache_.create(last()));
+  while (has_window() && window_.end() < pages)
+    window_.push(cache_.take_block(cache_.geometry_.checkpoint.block_pages));
 }
 
 void PrefixCache::Lease::commit(TokenSpan tokens) {
@@ -74,48 +86,8 @@ void PrefixCache::Lease::commit(TokenSpan tokens) {
     if (deposits()) lend(*nodes_[index], deposit);
     nodes_[index]->lent.offered = true;
   }
+  window_.slide_to(cache_.geometry_.checkpoint.first_block(length_));
   send(std::move(deposit));
-}
-
-void PrefixCache::Lease::add_checkpoint(double demand,
-                                        const std::function<bool(PageTable)>& write) {
-  const auto [node, tail] = end();
-  Checkpoint* checkpoint = cache_.create_checkpoint(node, tail, length_, demand);
-  if (checkpoint == nullptr) return;
-  bool written = false;
-  try {
-    written = write(checkpoint->pages);
-  } catch (...) {
-    cache_.destroy(checkpoint);
-    throw;
-  }
-  if (!written) {
-    cache_.destroy(checkpoint);
-  } else if (deposits()) {
-    Deposit deposit;
-    lend(*checkpoint, deposit);
-    send(std::move(deposit));
-  }
-}
-
-PageTable PrefixCache::Lease::reserve_checkpoint(size_t position) {
-  while (checkpoint_pages_.size() < cache_.geometry_.checkpoint_pages(position)) {
-    checkpoint_pages_.push_back(cache_.take_page());
-    ++cache_.leased_pages_;
-  }
-  return checkpoint_pages_;
-}
-
-void PrefixCache::Lease::commit_checkpoint() {
-  const auto [node, tail] = end();
-  if (node->checkpoints.contains(tail)) return;
-  cache_.leased_pages_ -= checkpoint_pages_.size();
-  Checkpoint* checkpoint = cache_.attach({.node = node,
-                                          .tail = tail,
-                                          .position = length_,
-                                          .pages = std::exchange(checkpoint_pages_, {}),
-                                          .last_used = cache_.policy_.now()});
-  checkpoint->lent.offered = true;
 }
 
 void PrefixCache::Lease::push(PageNode* node) {
@@ -138,15 +110,12 @@ void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit) const {
 }
 
 void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
-  // Of those that are only on the grid, so few that they take no more of the disk than the pages.
-  const PageShape page = cache_.shape();
-  const size_t stride = std::bit_ceil(checkpoint.pages.size() * page.tokens);
-  if (checkpoint.demand < 1 && checkpoint.position % stride != 0) return;
+  if (!is_for_tiers(checkpoint)) return;
   const size_t bytes = cache_.geometry_.checkpoint.bytes_at(checkpoint.position);
   const bool fresh = !checkpoint.lent.offered;
-  deposit.items.push_back(
-      {checkpoint.position, checkpoint.demand, fresh,
-       checkpoint.lent.lend(checkpoint.pages, page.bytes, bytes, cache_.tiers_.front()->spill())});
+  deposit.items.push_back({checkpoint.position, checkpoint.demand, fresh,
+                           checkpoint.lent.lend(checkpoint.pages(), cache_.shape().bytes, bytes,
+                                                cache_.tiers_.front()->spill())});
 }
 
 void PrefixCache::Lease::send(Deposit deposit) const {

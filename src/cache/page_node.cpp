@@ -11,6 +11,20 @@ TokenSpan without_last(TokenSpan tokens) {
 
 }  // namespace
 
+std::vector<std::byte*> Checkpoint::pages() const {
+  std::vector<std::byte*> all;
+  for (const SharedBlock& block : blocks)
+    all.insert(all.end(), block->pages().begin(), block->pages().end());
+  return all;
+}
+
+double Checkpoint::share_of_pages() const {
+  double share = 0;
+  for (const SharedBlock& block : blocks)
+    share += static_cast<double>(block->pages().size()) / static_cast<double>(block.use_count());
+  return share;
+}
+
 uint64_t root_key(std::string_view space) {
   return quick_hash(bytes_of(space));
 }

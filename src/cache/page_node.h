@@ -10,6 +10,7 @@
 
 #include "base/owner.h"
 #include "base/tokens.h"
+#include "cache/block.h"
 #include "cache/demand.h"
 #include "cache/loan.h"
 
@@ -34,7 +35,8 @@ struct Checkpoint {
   PageNode* node = nullptr;
   TokenSpan tail;
   size_t position = 0;
-  std::vector<std::byte*> pages;
+  /// Those of its window, of which it shares the whole ones, and then one for the rest.
+  std::vector<SharedBlock> blocks;
 
   /// The tokens that it saves: those since the checkpoint before it, when that was last looked up.
   size_t gap = 0;
@@ -46,6 +48,10 @@ struct Checkpoint {
   /// On the policy's clock.
   uint64_t last_used = 0;
   Lent lent;
+
+  std::vector<std::byte*> pages() const;
+  /// Its pages, with each block divided among its holders.
+  double share_of_pages() const;
 };
 
 /// A node of the prefix tree: one page, and the tokens whose state it holds. Only a full page has

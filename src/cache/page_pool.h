@@ -22,6 +22,11 @@ class PagePool {
   size_t used() const { return touched_ - freed_.size(); }
   size_t free_pages() const { return capacity_ - used(); }
 
+  /// Leased pages are those that no eviction can free.
+  void lease(size_t pages) { leased_ += pages; }
+  void end_lease(size_t pages) { leased_ -= pages; }
+  size_t available_pages() const { return capacity_ - leased_; }
+
   /// Commits the memory of the first pages now. None may have been used yet.
   void prepare(size_t bytes) {
     std::memset(memory_.get(), 0, std::min(bytes, page_bytes_ * capacity_));
@@ -43,6 +48,7 @@ class PagePool {
   size_t capacity_;
   Mapping memory_;
   size_t touched_ = 0;
+  size_t leased_ = 0;
   std::vector<std::byte*> freed_;
 };
 

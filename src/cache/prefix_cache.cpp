@@ -4,6 +4,7 @@
 #include <cstring>
 #include <iterator>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -57,7 +58,7 @@ PrefixCache::State PrefixCache::read(Prefix prefix) {
           last_checkpoint(path.last_whole, prefix.tokens.last(path.partial_tokens))) {
     checkpoint->demand = std::max(checkpoint->demand, 1.0);
     checkpoint->last_used = policy_.now();
-    state.checkpoint = checkpoint->pages;
+    state.checkpoint = checkpoint->blocks.back()->pages();
   }
   return state;
 }
@@ -72,25 +73,34 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose 
     lease->push(node);
   }
   lease->length_ = path.whole.size() * shape().tokens;
+  // Nothing has been evicted yet, and from here on the window's blocks cannot be.
+  if (lease->has_window() && !prefix.tokens.empty())
+    lease->resume_window(
+        *last_checkpoint(path.last_whole, prefix.tokens.last(path.partial_tokens)));
   if (path.partial == nullptr) return lease;
+  take_partial_page(*lease, path, prefix.tokens);
+  // Others may go on from the same checkpoint, so the block that is not full is copied too.
+  if (Window& window = lease->window_; lease->has_window())
+    window.replace_last(copy_block(window[window.end() - 1]));
+  return lease;
+}
 
+void PrefixCache::take_partial_page(Lease& lease, const Path& path, TokenSpan tokens) {
   if (path.partial->leases == 0 && path.partial->tokens.size() == path.partial_tokens) {
     // The sequence goes on where an idle page ends, so it can write into that very page.
     path.partial->lent.recall();
     hold(path.partial);
-    lease->push(path.partial);
-    lease->length_ += path.partial_tokens;
-    return lease;
+    lease.push(path.partial);
+    lease.length_ += path.partial_tokens;
+    return;
   }
 
   // Copy on write. Making room may evict the source, but that leaves its bytes as they are.
-  if (available_pages() == 0) return lease;
+  if (available_pages() == 0) return;
   const std::byte* source = path.partial->page;
-  lease->reserve(lease->length_ + path.partial_tokens);
-  std::byte* copy = lease->pages_.back();
-  if (copy != source) std::memcpy(copy, source, shape().bytes);
-  lease->commit(prefix.tokens.subspan(lease->length_, path.partial_tokens));
-  return lease;
+  lease.reserve(lease.length_ + path.partial_tokens);
+  if (lease.pages_.back() != source) copy_page(source, lease.pages_.back());
+  lease.commit(tokens.subspan(lease.length_, path.partial_tokens));
 }
 
 std::vector<Passage> PrefixCache::find_passages(Prefix prefix, size_t first) const {
@@ -151,16 +161,22 @@ void PrefixCache::pin(const Pin& pin) {
 size_t PrefixCache::spare_pages(size_t wanted) const {
   const Pins& pins = policy_.pins();
   const size_t most_pinned =
-      pins.most_whole_pages() + (pins.count() * (1 + geometry_.checkpoint_pages(SIZE_MAX)));
-  size_t spare = available_pages();
-  if (pins.count() > 0 && wanted + most_pinned > spare) {
-    for (const auto& [page, node] : nodes_) {
-      if (node.leases == 0 && pins.keep(node)) --spare;
-      for (const auto& [tail, checkpoint] : node.checkpoints)
-        spare -= pins.keep(checkpoint) ? checkpoint.pages.size() : 0;
+      pins.most_whole_pages() + (pins.count() * (1 + geometry_.most_checkpoint_pages()));
+  const size_t available = available_pages();
+  if (pins.count() == 0 || wanted + most_pinned <= available) return std::min(wanted, available);
+  size_t pinned = 0;
+  std::set<const Block*> blocks;
+  for (const auto& [page, node] : nodes_) {
+    if (node.leases == 0 && pins.keep(node)) ++pinned;
+    for (const auto& [tail, checkpoint] : node.checkpoints) {
+      if (!pins.keep(checkpoint)) continue;
+      for (const SharedBlock& block : checkpoint.blocks) {
+        if (!block->is_leased() && blocks.insert(block.get()).second)
+          pinned += block->pages().size();
+      }
     }
   }
-  return std::min(wanted, spare);
+  return std::min(wanted, available - pinned);
 }
 
 PageList PrefixCache::list(std::string_view suffix, size_t most) const {
@@ -215,13 +231,13 @@ PageNode* PrefixCache::root_of(std::string_view space) {
 
 void PrefixCache::hold(PageNode* node) {
   if (node->leases++ > 0) return;
-  ++leased_pages_;
+  pool_.lease(1);
   policy_.remove(node);
 }
 
 void PrefixCache::release(PageNode* node) {
   if (--node->leases > 0) return;
-  --leased_pages_;
+  pool_.end_lease(1);
   if (!reuse_ || node->tokens.empty() || covered_by_sibling(node)) {
     destroy(node);
   } else if (node->owner == Owner::kNobody) {
@@ -231,15 +247,46 @@ void PrefixCache::release(PageNode* node) {
   }
 }
 
-std::byte* PrefixCache::take_page() {
-  if (available_pages() == 0) throw Error("all {} cache pages are in use", pool_.capacity());
-  if (pool_.free_pages() == 0) evict(policy_.victim());
-  return pool_.allocate();
+// A checkpoint that goes frees only the blocks that no other shares.
+void PrefixCache::free_up(size_t pages) {
+  if (available_pages() < pages) throw Error("all {} cache pages are in use", pool_.capacity());
+  while (pool_.free_pages() < pages) evict(policy_.victim());
+}
+
+// The same, but it evicts only what is worth less than `planned`. Returns whether that was enough.
+bool PrefixCache::free_up_for(Checkpoint& planned, size_t pages) {
+  if (available_pages() < pages) return false;
+  while (pool_.free_pages() < pages) {
+    const EvictionPolicy::Victim victim = policy_.victim();
+    const Checkpoint* previous = last_checkpoint(planned.node, planned.tail);
+    planned.gap = planned.position - (previous != nullptr ? previous->position : 0);
+    // In place of its predecessor, it would save that one's tokens as well.
+    if (previous != nullptr && victim.checkpoint == previous) planned.gap += previous->gap;
+    if (victim.worth > policy_.worth(planned, pages)) return false;
+    evict(victim);
+  }
+  return true;
+}
+
+LeasedBlock PrefixCache::take_block(size_t pages) {
+  free_up(pages);
+  return LeasedBlock(std::make_shared<Block>(pool_, pages));
+}
+
+LeasedBlock PrefixCache::copy_block(const LeasedBlock& source) {
+  LeasedBlock copy = take_block(source.pages().size());
+  for (size_t i = 0; i < copy.pages().size(); ++i) copy_page(source.pages()[i], copy.pages()[i]);
+  return copy;
+}
+
+void PrefixCache::copy_page(const std::byte* from, std::byte* to) const {
+  std::memcpy(to, from, shape().bytes);
 }
 
 // A new, empty page with one lease. It joins the tree with its first token.
 PageNode* PrefixCache::create(PageNode* parent) {
-  std::byte* page = take_page();
+  free_up(1);
+  std::byte* page = pool_.allocate();
   PageNode& node = nodes_[page];
   node.page = page;
   node.parent = parent;
@@ -283,39 +330,8 @@ void PrefixCache::destroy(PageNode* leaf) {
 void PrefixCache::destroy(Checkpoint* checkpoint) {
   checkpoint->lent.recall();
   policy_.remove(checkpoint);
-  for (std::byte* page : checkpoint->pages) pool_.free(page);
   auto& checkpoints = checkpoint->node->checkpoints;
   checkpoints.erase(checkpoints.find(checkpoint->tail));
-}
-
-Checkpoint* PrefixCache::create_checkpoint(PageNode* node, TokenSpan tail, size_t position,
-                                           double demand) {
-  const size_t pages = geometry_.checkpoint_pages(position);
-  if (!reuse_ || position == 0 || pages == 0 || pages > available_pages()) return nullptr;
-  Checkpoint* previous = last_checkpoint(node, tail);
-  const auto gap = [&] { return position - (previous != nullptr ? previous->position : 0); };
-  if (gap() == 0) {
-    previous->demand = std::max(previous->demand, demand);
-    previous->last_used = policy_.now();
-    return nullptr;
-  }
-  Checkpoint planned{.node = node,
-                     .tail = tail,
-                     .position = position,
-                     .pages = std::vector<std::byte*>(pages),
-                     .demand = demand,
-                     .last_used = policy_.now()};
-  while (pool_.free_pages() < pages) {
-    const EvictionPolicy::Victim victim = policy_.victim();
-    // In place of its predecessor, it would save that one's tokens as well.
-    planned.gap =
-        gap() + (previous != nullptr && victim.checkpoint == previous ? previous->gap : 0);
-    if (victim.worth > policy_.worth(planned)) return nullptr;
-    evict(victim);
-    previous = last_checkpoint(node, tail);
-  }
-  for (std::byte*& page : planned.pages) page = pool_.allocate();
-  return attach(std::move(planned));
 }
 
 // There must be none at its place.

@@ -21,6 +21,7 @@
 #include "cache/page_pool.h"
 #include "cache/passages.h"
 #include "cache/tier.h"
+#include "cache/window.h"
 
 namespace reprise {
 
@@ -58,7 +59,7 @@ class PrefixCache {
 
   struct State {
     std::vector<std::byte*> pages;
-    /// Empty for a model that needs none, and for an empty prefix.
+    /// Less its window's blocks. Empty for a model that needs none, and for an empty prefix.
     PageTable checkpoint;
     /// That of the last page.
     PageNode* last = nullptr;
@@ -70,11 +71,14 @@ class PrefixCache {
 
   /// A lease that restores or computes ahead of a request is no use of its pages, and offers
   /// nothing to the tiers. One that blends is a use, and offers nothing.
-  enum class Purpose : uint8_t { kCompute, kAhead, kBlend };
+  enum class Purpose : uint8_t { kCompute, kAhead, kRestore, kBlend };
 
   /// Leases the longest prefix that has pages. That takes up to `pages_for(seen) - leased_pages`
   /// available pages. With one too few, the lease ends at the last whole page. `owner` claims the
   /// pages when the lease ends.
+  ///
+  /// If it computes and the model's window is in blocks, `prefix` must end where `match` resumes.
+  /// The lease then takes that checkpoint's window too, and throws Error if no block is available.
   std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute,
                                  Owner owner = Owner::kListed);
 
@@ -114,7 +118,7 @@ class PrefixCache {
   size_t capacity_pages() const { return pool_.capacity(); }
   size_t used_pages() const { return pool_.used(); }
   /// Pages that are free or could be evicted.
-  size_t available_pages() const { return pool_.capacity() - leased_pages_; }
+  size_t available_pages() const { return pool_.available_pages(); }
   /// How many of `wanted` pages are available with no pinned one evicted.
   size_t spare_pages(size_t wanted) const;
 
@@ -127,17 +131,21 @@ class PrefixCache {
   };
 
   Path find(Prefix prefix) const;
+  void take_partial_page(Lease& lease, const Path& path, TokenSpan tokens);
   PageNode* root_of(std::string_view space);
   void hold(PageNode* node);
   void release(PageNode* node);
-  std::byte* take_page();
+  void free_up(size_t pages);
+  bool free_up_for(Checkpoint& planned, size_t pages);
+  LeasedBlock take_block(size_t pages);
+  LeasedBlock copy_block(const LeasedBlock& source);
+  void copy_page(const std::byte* from, std::byte* to) const;
   PageNode* create(PageNode* parent);
   void evict(const EvictionPolicy::Victim& victim);
   void discard(PageNode* leaf);
   void settle(PageNode* unowned);
   void destroy(PageNode* leaf);
   void destroy(Checkpoint* checkpoint);
-  Checkpoint* create_checkpoint(PageNode* node, TokenSpan tail, size_t position, double demand);
   Checkpoint* attach(Checkpoint checkpoint);
   PageNode* fill(PageNode* node, TokenSpan tokens, Owner owner);
   void link(PageNode* node) const;
@@ -156,7 +164,6 @@ class PrefixCache {
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<const std::byte*, PageNode> nodes_;
   ErasedOwners erased_;
-  size_t leased_pages_ = 0;
   size_t evictions_ = 0;
   mutable size_t lookups_ = 0;
 };
@@ -175,15 +182,17 @@ class PrefixCache::Lease {
 
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }
-  /// Its pages, and those of a checkpoint that is not yet committed.
-  size_t held_pages() const { return pages_.size() + checkpoint_pages_.size(); }
+  PageTable window_pages() const { return window_.pages(); }
+  /// Its pages, and those of its window and of checkpoints that are not yet committed.
+  size_t held_pages() const;
   /// How many of its pages are other leases' part, if each page is divided among its holders.
   double shared_pages() const;
 
   /// How much of `length` it could reach now, leaving the pins and room for one checkpoint.
   size_t reachable(size_t length) const;
 
-  /// Adds pages until there is room for `length` tokens. Throws Error if none is available.
+  /// Adds pages and blocks until there is room for `length` tokens. Throws Error if none is
+  /// available.
   void reserve(size_t length);
 
   /// Declares that the state of `tokens` now stands in the reserved positions after `length()`.
@@ -192,10 +201,16 @@ class PrefixCache::Lease {
 
   /// Adds a checkpoint at `length()`, whose pages `write` fills; unless there is one already, or
   /// what would have to go for it is worth more. If `write` throws or returns false, none is added.
+  /// It is not called where a snapshot has those pages.
   void add_checkpoint(double demand, const std::function<bool(PageTable)>& write);
+  /// Pages for a step to fill, which `add_checkpoint` takes once `length()` is `position`. None if
+  /// that checkpoint would not be worth them.
+  PageTable reserve_snapshot(size_t position, double demand);
+  /// The tiers get the checkpoint at this position however large it is.
+  void set_turn(size_t position) { turn_ = position; }
 
   /// Sets pages aside for a checkpoint at `position` that is filled later. They must be available.
-  PageTable reserve_checkpoint(size_t position);
+  std::vector<std::byte*> reserve_checkpoint(size_t position);
   /// Adds that checkpoint, once `length()` has reached it.
   void commit_checkpoint();
 
@@ -203,6 +218,12 @@ class PrefixCache::Lease {
   friend class PrefixCache;
 
   void push(PageNode* node);
+  bool has_window() const {
+    return cache_.geometry_.checkpoint.block_pages > 0 && purpose_ != Purpose::kRestore;
+  }
+  void resume_window(const Checkpoint& checkpoint);
+  Checkpoint plan_checkpoint(size_t position, double demand);
+  bool is_for_tiers(const Checkpoint& checkpoint) const;
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
   // The last whole page, and the tokens after it.
   std::pair<PageNode*, TokenSpan> end();
@@ -221,7 +242,10 @@ class PrefixCache::Lease {
   PageNode* root_;
   std::vector<PageNode*> nodes_;
   std::vector<std::byte*> pages_;
-  std::vector<std::byte*> checkpoint_pages_;
+  Window window_;
+  std::vector<LeasedBlock> restored_;
+  std::map<size_t, LeasedBlock> snapshots_;  // By position.
+  size_t turn_ = 0;
   size_t length_ = 0;
   size_t first_length_ = 0;
 };

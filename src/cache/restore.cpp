@@ -40,7 +40,7 @@ void Restore::look_up(size_t limit) {
   const Prefix prefix = prefix_.first(limit);
   const PrefixCache::Match match = cache_.match(prefix);
   const size_t whole = match.seen - (match.seen % cache_.shape().tokens);
-  lease_ = cache_.acquire(prefix.first(whole), PrefixCache::Purpose::kAhead, owner_);
+  lease_ = cache_.acquire(prefix.first(whole), PrefixCache::Purpose::kRestore, owner_);
   resumes_ = match.tokens;
   deadline_ = Clock::now() + kPatience;
   lookup_ = tier_.look_up({std::string(prefix.space),
@@ -65,7 +65,7 @@ bool Restore::start_reading() {
     deadline_ += std::chrono::milliseconds(1 + (address.bytes * 1000 / kSlowestBytesASecond));
   };
   if (found_.pages.empty()) {
-    lease_ = cache_.acquire(prefix_.first(found_.resumes), PrefixCache::Purpose::kAhead, owner_);
+    lease_ = cache_.acquire(prefix_.first(found_.resumes), PrefixCache::Purpose::kRestore, owner_);
     if (lease_->length() < found_.resumes || cache_.available_pages() < checkpoint_pages)
       return false;
   }

@@ -20,10 +20,11 @@ namespace {
 // Nothing if the native engine does not run the model.
 std::optional<Footprint> native_footprint(const GgufFile& file, ggml_type kv_type) try {
   const arch::ModelSpec spec = arch::ModelSpec::read(file);
-  const PageShape page = native::KvLayout::of(spec, kv_type).page();
-  Footprint model{.token_bytes = page.bytes / page.tokens,
-                  .checkpoint = {spec.state_size() * sizeof(float)},
+  const native::KvLayout layout = native::KvLayout::of(spec, kv_type);
+  Footprint model{.token_bytes = layout.page().bytes / layout.page().tokens,
+                  .checkpoint = layout.checkpoint(),
                   .max_context = spec.context};
+  model.checkpoint.fixed_bytes = spec.state_size() * sizeof(float);
   for (const std::string& name : file.tensor_names()) {
     // Tied embeddings are held twice: as a table, and repacked as the output matrix.
     const bool is_tied = name == "token_embd.weight" && !file.tensor("output.weight");

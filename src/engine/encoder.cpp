@@ -22,7 +22,7 @@ native::KvLayout encoder_layout(const GgufFile& file) {
   const size_t heads = encoder_count(file, "num_attention_heads");
   if (width == 0 || heads == 0 || width % (heads * native::kMaxLanes) != 0)
     throw Error("{} has heads of an unsupported size", file.path().string());
-  return {.layers = 1, .heads = heads, .kv_heads = heads, .head_size = width / heads};
+  return {{.layers = 1, .heads = heads, .kv_heads = heads, .head_size = width / heads}};
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ class Encoder::Pass {
   };
 
   void load(const GgufFile& file) {
-    const size_t width = layout_.heads * layout_.head_size;
+    const size_t width = layout_.full.heads * layout_.full.head_size;
     const size_t inner = encoder_count(file, "intermediate_size");
     layers::Loader loader(file, *ops_);
     const auto norm = [&](const std::string& name) {
@@ -115,11 +115,12 @@ class Encoder::Pass {
 
   void run(const Layer& layer) {
     ops_->project(state_, {{layer.query, queries_}, {layer.key, keys_}, {layer.value, values_}});
-    ops_->store(0, keys_, values_);
+    ops_->store({}, keys_, values_);
     // The classifier reads only the first token.
     if (labels_ > 0 && &layer == &layers_.back())
       ops_->narrow(std::array<size_t, 1>{0}, std::array{state_, queries_});
-    ops_->attend(0, {std::sqrt(static_cast<float>(layout_.head_size))}, queries_, attended_, false);
+    ops_->attend({.scoring = {std::sqrt(static_cast<float>(layout_.full.head_size))}}, queries_,
+                 attended_);
     ops_->project(attended_, {{layer.output, update_}});
     add_and_normalize(layer.attention_norm);
 

@@ -21,6 +21,10 @@ struct EngineInfo {
   /// A checkpoint can be saved within the last slice, and not only at its end. A sliding window
   /// allows that, and recurrent state does not.
   bool looks_back = false;
+  /// It takes slices with `snapshots`.
+  bool takes_snapshots = false;
+  /// It takes slices with `embeddings`, with `coordinates`, and those that are not causal.
+  bool takes_embeddings = false;
   /// The engine computes in a context of its own and copies pages in and out, so a sequence needs
   /// room there and can run without pages. Otherwise it computes straight on the cache's pages.
   bool has_context = false;
@@ -41,6 +45,17 @@ struct EngineInfo {
   size_t max_step_tokens = 0;
   /// The fewest prompt tokens that make good use of a step.
   size_t efficient_tokens = 0;
+
+  /// Without a context: the pages that a sequence needs to reach `length` tokens, and the longest
+  /// that so many `pages` allow.
+  size_t pages_to_reach(size_t length) const {
+    return page.pages_for(length) + checkpoint.window_pages(length, max_step_tokens);
+  }
+  size_t longest_in(size_t pages) const {
+    size_t full = pages;
+    while (full > 0 && pages_to_reach(full * page.tokens) > pages) --full;
+    return full * page.tokens;
+  }
 };
 
 /// What an engine holds of a running sequence. It must not outlive its engine.
@@ -58,9 +73,16 @@ class Sequence {
   virtual void save_pages(PageTable /*pages*/, size_t /*begin*/, size_t /*end*/) {}
 
   /// Writes the checkpoint that, with its pages, resumes the sequence at `length`. It is spread
-  /// over `pages`, which have room for `CheckpointShape::bytes_at(length)`. False if that state is
-  /// gone, which it never is where the sequence now stands.
+  /// over `pages`, which have room for `CheckpointShape::bytes_at(length)` less any shared blocks.
+  /// False if that state is gone, which it never is where the sequence now stands.
   virtual bool save_checkpoint(PageTable /*pages*/, size_t /*length*/) { return true; }
+};
+
+/// Asks a step for what `Sequence::save_checkpoint` would write once the sequence has `length`
+/// tokens.
+struct Snapshot {
+  size_t length = 0;
+  PageTable pages;
 };
 
 /// One sequence's part of a step.
@@ -85,6 +107,17 @@ struct Slice {
   std::span<float> heed;
   /// So many of the last tokens may be wrong. The sequence then goes on, or is saved, before them.
   size_t guesses = 0;
+  /// Where the model has `CheckpointShape::block_pages`: those of each block from the sequence's
+  /// start, like `pages`. Blocks before the first token's window are not read, and may be null.
+  PageTable window_pages;
+  /// Within the slice, which has no guesses.
+  std::span<const Snapshot> snapshots;
+  /// If not empty, a row for each token, which enters the first layer in place of the token's own.
+  std::span<const float> embeddings;
+  /// If not empty, each token's rotary position. Otherwise that is its place in the sequence.
+  std::span<const Coordinates> coordinates;
+  /// If false, each token also attends to the slice's later ones, as within an image of Gemma's.
+  bool is_causal = true;
 
   size_t size() const { return offsets.empty() ? tokens.size() : offsets.size(); }
 };

@@ -20,17 +20,21 @@ class Trial {
       tokens_[i] = static_cast<Token>(((i * 97) + 13) % info_.vocabulary);
     prefix_ = TokenSpan(tokens_).first(tokens_.size() - 1);
     const size_t pages = info_.page.pages_for(tokens_.size());
-    table_.resize(pages + ceil_div(info_.checkpoint.bytes_at(prefix_.size()), info_.page.bytes));
+    const size_t blocks = pages * info_.checkpoint.block_pages;
+    table_.resize(pages + blocks +
+                  ceil_div(info_.checkpoint.bytes_at(prefix_.size()), info_.page.bytes));
     memory_ = reserve_memory(table_.size() * info_.page.bytes);
     for (size_t i = 0; i < table_.size(); ++i) table_[i] = memory_.get() + (i * info_.page.bytes);
     pages_ = PageTable(table_).first(pages);
-    checkpoint_ = PageTable(table_).subspan(pages);
+    window_ = PageTable(table_).subspan(pages, blocks);
+    checkpoint_ = PageTable(table_).subspan(pages + blocks);
   }
 
   std::vector<float> from_the_start(bool save) {
     engine_.forget();
     const auto sequence = engine_.resume({}, {}, {});
-    const Slice slice{sequence.get(), pages_, 0, prefix_, {}};
+    const Slice slice{
+        .sequence = sequence.get(), .pages = pages_, .tokens = prefix_, .window_pages = window_};
     engine_.step({&slice, 1});
     if (save) {
       sequence->save_pages(pages_, 0, prefix_.size());
@@ -46,7 +50,12 @@ class Trial {
  private:
   std::vector<float> last_logits(Sequence& sequence) {
     std::vector<float> logits(info_.vocabulary);
-    const Slice slice{&sequence, pages_, prefix_.size(), TokenSpan(tokens_).last(1), logits};
+    const Slice slice{.sequence = &sequence,
+                      .pages = pages_,
+                      .position = prefix_.size(),
+                      .tokens = TokenSpan(tokens_).last(1),
+                      .logits = logits,
+                      .window_pages = window_};
     engine_.step({&slice, 1});
     return logits;
   }
@@ -58,6 +67,7 @@ class Trial {
   Mapping memory_;
   std::vector<std::byte*> table_;
   PageTable pages_;
+  PageTable window_;
   PageTable checkpoint_;
 };
 

@@ -8,15 +8,17 @@
 namespace reprise {
 namespace {
 
-// Where each checkpoint cuts the prefill, closer ones would cost more than they could save.
-constexpr size_t kLeastCut = 128;
+// Where each checkpoint is a copy of all recurrent state, closer ones would cost more than they
+// could save.
+constexpr size_t kLeastCopyGap = 128;
 
 }  // namespace
 
 CheckpointPlan::CheckpointPlan(const EngineInfo& engine, size_t prompt_length,
-                               std::span<const size_t> boundaries)
-    : spacing_(std::max(engine.efficient_tokens, engine.looks_back ? 0 : kLeastCut)),
-      chosen_{{prompt_length - 1, 1}} {
+                               std::span<const size_t> boundaries, bool replies)
+    : spacing_(std::max(engine.efficient_tokens, engine.looks_back ? 0 : kLeastCopyGap)),
+      chosen_{{prompt_length - 1, 1}},
+      turn_(replies && !boundaries.empty() ? boundaries.back() : prompt_length - 1) {
   // The reply's header and the last message have one each. Further back, of boundaries close
   // together the last will do.
   constexpr size_t kOneBoundary = 8;  // The tokens that end a message and begin the next.

@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace reprise {
+namespace {
+
+// A restore may yet come to nothing.
+size_t computed_by(const ScheduledTask& task) {
+  return task.task.restoring() ? 0 : task.task.computed();
+}
+
+}  // namespace
 
 Room::Room(const Engine& engine, const PrefixCache& cache)
     : engine_(engine),
@@ -37,10 +45,11 @@ double Room::memory_held(const ScheduledTask& task) const {
   const PageShape page = cache_.shape();
   const double shared_pages = task.task.shared_pages();
   // An engine may share fewer cells than the cache shares pages.
-  const double held = counts_cells_ ? static_cast<double>(tokens) -
-                                          std::min(static_cast<double>(task.shared_cells),
+  const double held =
+      counts_cells_
+          ? static_cast<double>(tokens) - std::min(static_cast<double>(task.shared_cells),
                                                    shared_pages * static_cast<double>(page.tokens))
-                                    : static_cast<double>(pages_for(tokens)) - shared_pages;
+          : static_cast<double>(pages_for(tokens, computed_by(task))) - shared_pages;
   return held / static_cast<double>(capacity_);
 }
 
@@ -49,23 +58,26 @@ double Room::memory_wanted(const ScheduledTask& task, const PrefixCache::Match& 
 }
 
 // With room to restore or save a checkpoint, unless a request could then not run at all.
-size_t Room::pages_for(size_t tokens) const {
-  const size_t pages = cache_.shape().pages_for(tokens);
-  const size_t checkpoint = cache_.reuses() ? cache_.geometry().checkpoint_pages(tokens) : 0;
+size_t Room::pages_for(size_t tokens, size_t computed) const {
+  const Geometry& geometry = cache_.geometry();
+  const size_t step = std::min(tokens - computed, engine_.info().max_step_tokens);
+  const size_t pages =
+      geometry.page.pages_for(tokens) + geometry.checkpoint.window_pages(tokens, step);
+  const size_t checkpoint = cache_.reuses() ? geometry.own_pages(tokens) : 0;
   return std::max(pages, std::min(pages + checkpoint, capacity_));
 }
 
 // What an active task has yet to take.
 size_t Room::reserved(const ScheduledTask& task) const {
   const size_t tokens = task.task.tokens().size();
-  if (!counts_cells_) return pages_for(tokens) - task.task.leased_pages();
+  if (!counts_cells_) return pages_for(tokens, computed_by(task)) - task.task.leased_pages();
   return tokens - (task.task.restoring() ? task.shared_cells : task.task.computed());
 }
 
 size_t Room::wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
   const size_t tokens = task.task.tokens().size();
   return counts_cells_ ? tokens - shared_cells(task, match)
-                       : pages_for(tokens) - match.leased_pages;
+                       : pages_for(tokens, match.tokens) - match.leased_pages;
 }
 
 // `pinned_pages` of those that are needed are pinned ones, which a task will lease and not evict.

@@ -41,7 +41,7 @@ class Room {
   double memory_wanted(const ScheduledTask& task, const PrefixCache::Match& match) const;
 
  private:
-  size_t pages_for(size_t tokens) const;
+  size_t pages_for(size_t tokens, size_t computed) const;
   // These count pages, or cells.
   size_t reserved(const ScheduledTask& task) const;
   size_t wanted(const ScheduledTask& task, const PrefixCache::Match& match) const;

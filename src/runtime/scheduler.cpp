@@ -274,6 +274,7 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
     prefills |= !task->task.decoding();
   }
   if (tasks.empty()) return;
+  for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->task.add_snapshots(slices[i]);
 
   const Clock::time_point start = Clock::now();
   try {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -22,7 +24,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       sampler_(std::move(job.sampling), tokens_, std::move(job.constraint)),
       listener_(std::move(job.listener)) {
   if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
-  plan_.emplace(engine.info(), tokens_.size(), job.boundaries);
+  plan_.emplace(engine.info(), tokens_.size(), job.boundaries, job.max_tokens > 0);
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
 }
 
@@ -95,7 +97,10 @@ void Task::start(const PrefixCache::Match& match) {
     lease_ = cache_.acquire(
         prefix, ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute, owner_);
   }
-  if (plan_) plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
+  if (plan_) {
+    plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
+    lease_->set_turn(plan_->turn());
+  }
   asked_tiers_ = 0;
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = cached;
@@ -157,7 +162,7 @@ void Task::finish() {
 
 size_t Task::longest_slice() const {
   if (blend_) return blend_->pending();
-  if (plan_ && !engine_.info().looks_back)
+  if (plan_ && !engine_.info().looks_back && !engine_.info().takes_snapshots)
     return std::min(pending(), plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
   return engine_.info().has_context && pending() > 1 ? pending() - 1 : pending();
@@ -176,17 +181,30 @@ size_t Task::draft(size_t most) {
 Slice Task::slice(size_t count, std::span<float> logits) {
   if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
-  if (decoding_ && count > 1) {
-    return {.sequence = sequence_.get(),
-            .pages = lease_->pages(),
-            .position = computed_,
-            .tokens = draft_,
-            .logits = logits,
-            .guesses = count - 1};
+  const bool is_draft = decoding_ && count > 1;
+  const bool samples = is_draft || (count == pending() && tokens_.size() < max_length_);
+  return {.sequence = sequence_.get(),
+          .pages = lease_->pages(),
+          .position = computed_,
+          .tokens = is_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
+          .logits = logits.first(samples ? logits.size() : 0),
+          .guesses = is_draft ? count - 1 : 0,
+          .window_pages = lease_->window_pages()};
+}
+
+void Task::add_snapshots(Slice& slice) {
+  if (!plan_ || decoding_ || engine_.info().looks_back) return;
+  // Where pages are short, they go to the likeliest places, and of those to the last.
+  std::set<std::pair<double, size_t>, std::greater<>> places;
+  for (size_t at = plan_->next_after(computed_); at < computed_ + slice.size();
+       at = plan_->next_after(at))
+    places.emplace(plan_->demand_at(at), at);
+  snapshots_.clear();
+  for (const auto& [demand, at] : places) {
+    if (const PageTable pages = lease_->reserve_snapshot(at, demand); !pages.empty())
+      snapshots_.push_back({at, pages});
   }
-  const bool samples = count == pending() && tokens_.size() < max_length_;
-  return {sequence_.get(), lease_->pages(), computed_, tokens().subspan(computed_, count),
-          logits.first(samples ? logits.size() : 0)};
+  slice.snapshots = snapshots_;
 }
 
 void Task::advance(const Slice& slice, double step_ms) {
@@ -200,7 +218,9 @@ void Task::advance(const Slice& slice, double step_ms) {
   computed_ += slice.size();
   for (size_t at = slice.position; at < computed_;) {
     at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
-    save(at, plan_ ? plan_->demand_at(at) : 0);
+    const bool is_kept = at == computed_ || engine_.info().looks_back ||
+                         std::ranges::count(slice.snapshots, at, &Snapshot::length) > 0;
+    save(at, plan_ && is_kept ? plan_->demand_at(at) : 0);
   }
   if (pending() > 0) return;
   if (tokens_.size() == max_length_) return end(Ending::kLength);

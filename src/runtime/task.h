@@ -65,6 +65,9 @@ class Task {
   size_t draft(size_t most);
   /// Its next `count` tokens. `logits` has room for one token's, and for each guess's.
   Slice slice(size_t count, std::span<float> logits);
+  /// Has the step save the checkpoints that lie within `slice`, as far as pages are left once all
+  /// slices have theirs.
+  void add_snapshots(Slice& slice);
   /// Takes in a slice that has been computed, and samples if that was the last token it had.
   void advance(const Slice& slice, double step_ms);
 
@@ -104,6 +107,7 @@ class Task {
   std::unique_ptr<PrefixCache::Lease> lease_;
   std::unique_ptr<Sequence> sequence_;
   std::optional<Blend> blend_;
+  std::vector<Snapshot> snapshots_;
   Tokens draft_;  // Its pending token, then the guesses.
   size_t computed_ = 0;
   bool decoding_ = false;

@@ -36,11 +36,11 @@ void open_natively(const TinyModel& model) {
 class EachArchitecture : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
-  const std::string architecture = GetParam();
   for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_Q8_0}) {
-    const TinyFile model({.architecture = architecture, .type = type, .width = 128});
+    const TinyModel shape{.architecture = GetParam(), .type = type, .width = 128, .window = 100};
+    const TinyFile model(shape);
     const GgufFile file(model.path());
-    const Tokens tokens = random_tokens(400, 1);
+    const Tokens tokens = random_tokens(650, 1);
     const std::vector<float> expected = libllama_logits(model.path(), tokens);
     for (const native::Kernels* kernels : native::supported_kernels()) {
       const auto engine = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
@@ -48,7 +48,7 @@ TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
           sorted_differences(Driver(*engine, tokens).finish(), expected);
       // Where two experts all but tie, rounding picks either. That moves the token's logits, and
       // those of tokens that attend to it.
-      const size_t agreeing = architecture.ends_with("moe") ? tokens.size() * 3 / 4 : tokens.size();
+      const size_t agreeing = shape.has_experts() ? tokens.size() * 3 / 4 : tokens.size();
       EXPECT_LT(differences[agreeing - 1], type == GGML_TYPE_F32 ? 0.02F : 0.4F)
           << kernels->name << ' ' << ggml_type_name(type);
     }
@@ -56,16 +56,17 @@ TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
 }
 
 TEST_P(EachArchitecture, LogitsHaveTheSameBitsInAnyBatchesAfterRestoresAndWrongGuesses) {
-  const TinyFile model({.architecture = GetParam(), .type = GGML_TYPE_Q4_0});
+  const TinyFile model({.architecture = GetParam(), .type = GGML_TYPE_Q4_0, .window = 150});
   const GgufFile file(model.path());
   expect_property(12, [&] {
     const native::Kernels& kernels = *any_of(native::supported_kernels());
-    const auto alone = native::make_engine(file, 1, {}, kernels);
-    const auto engine = native::make_engine(file, any_in(1, 4), {}, kernels);
+    const auto type = any_of<ggml_type>({GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0});
+    const auto alone = native::make_engine(file, 1, type, kernels);
+    const auto engine = native::make_engine(file, any_in(1, 4), type, kernels);
     std::vector<Tokens> prompts;
     std::list<Driver> drivers;
     for (size_t count = any_in(1, 3); count > 0; --count) {
-      prompts.push_back(random_tokens(any_in(1, 300), count));
+      prompts.push_back(random_tokens(any_in(1, count == 1 ? 750 : 200), count));
       drivers.emplace_back(*engine, prompts.back());
     }
     while (std::ranges::any_of(drivers, &Driver::remaining)) {
@@ -113,13 +114,18 @@ TEST_P(EachArchitecture, FusedMatricesGiveTheBitsOfSeparateOnes) {
 }
 
 TEST_P(EachArchitecture, AMissingTensorIsRefusedByItsName) {
-  const TinyFile whole({.architecture = GetParam()});
+  // Gemma 4's values may be its keys, so only a second full layer shows that a matrix is missing.
+  TinyModel model{.architecture = GetParam(), .width = 32};
+  if (model.architecture.starts_with("gemma4")) model.layers = 6;
+  const TinyFile whole(model);
   for (const std::string& name : GgufFile(whole.path()).tensor_names()) {
-    // Tied embeddings need no output matrix, and Qwen2's biases are optional.
-    if (name == "output.weight" ||
-        (name.find("attn_") != std::string::npos && name.ends_with(".bias")))
+    // Tied embeddings need no output matrix, and a file need not have biases or scaled RoPE.
+    const bool is_attention = name.find("attn_") != std::string::npos;
+    if (name == "output.weight" || name == "rope_freqs.weight" ||
+        (is_attention && name.ends_with(".bias")) || name.ends_with("gate_inp.bias"))
       continue;
-    EXPECT_THAT([&] { open_natively({.architecture = GetParam(), .lacks = name}); },
+    model.lacks = name;
+    EXPECT_THAT([&] { open_natively(model); },
                 ThrowsMessage<Error>(HasSubstr("lacks the tensor " + name)));
   }
 }
@@ -136,8 +142,13 @@ TEST_P(EachArchitecture, ASettingThatIsNotImplementedIsRefusedUnlessItIsOff) {
 INSTANTIATE_TEST_SUITE_P(NativeEngine, EachArchitecture,
                          ::testing::Values("llama", "qwen2", "qwen3", "qwen3moe", "qwen35",
                                            "qwen35moe", "granite", "granitemoe", "lfm2", "lfm2moe",
-                                           "mistral3"),
-                         [](const auto& test) { return test.param; });
+                                           "mistral3", "gemma3", "gemma4", "gemma4e", "gemma4moe",
+                                           "gpt-oss"),
+                         [](const auto& test) {
+                           std::string name = test.param;
+                           std::erase(name, '-');
+                           return name;
+                         });
 
 TEST(Experts, RowsOfManyWavesGiveTheBitsOfTokensAlone) {
   const TinyFile model({.architecture = "qwen3moe", .type = GGML_TYPE_Q8_0, .experts = 64});

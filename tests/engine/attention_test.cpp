@@ -9,17 +9,18 @@
 namespace reprise::testing {
 namespace {
 
-// One head over pages that start out as garbage, beside the same sums in doubles.
+// One head over pages that start out as garbage, beside the same sums in doubles. It sees
+// the positions from `first` on.
 double error_of_attention(const native::Kernels& kernels, std::vector<float> query,
                           const std::vector<std::vector<float>>& keys,
-                          const std::vector<std::vector<float>>& values) {
+                          const std::vector<std::vector<float>>& values, size_t first) {
   const size_t size = query.size();
-  const native::KvLayout layout{
+  const native::KvGroup layout{
       .layers = 1, .heads = 1, .kv_heads = 1, .head_size = size, .type = GGML_TYPE_I16};
-  std::vector<std::byte> memory(ceil_div(keys.size(), native::kPageTokens) * layout.page().bytes,
+  std::vector<std::byte> memory(ceil_div(keys.size(), native::kPageTokens) * layout.block_bytes(),
                                 std::byte{0xFF});
   std::vector<std::byte*> pages;
-  for (size_t at = 0; at < memory.size(); at += layout.page().bytes) pages.push_back(&memory[at]);
+  for (size_t at = 0; at < memory.size(); at += layout.block_bytes()) pages.push_back(&memory[at]);
   native::ThreadPool pool(1);
   native::Attention attention(layout, kernels, pool);
 
@@ -28,6 +29,7 @@ double error_of_attention(const native::Kernels& kernels, std::vector<float> que
   double largest = 1e-9;
   for (size_t at = 0; at < keys.size(); ++at) {
     attention.store(0, {pages, at}, keys[at].data(), values[at].data());
+    if (at < first) continue;
     const double weight =
         std::exp(std::inner_product(query.begin(), query.end(), keys[at].begin(), 0.0) /
                  std::sqrt(static_cast<double>(size)));
@@ -37,13 +39,12 @@ double error_of_attention(const native::Kernels& kernels, std::vector<float> que
       largest = std::max<double>(largest, std::abs(values[at][i]));
     }
   }
-  const PagePlace last{pages, keys.size() - 1};
   const native::Rows queries(1, size);
   std::ranges::copy(query, queries[0]);
-  attention.scale(queries[0], {std::sqrt(static_cast<float>(size))}, last.position);
-  attention.plan({&last, 1});
+  attention.scale(queries[0], {std::sqrt(static_cast<float>(size))}, keys.size() - 1);
+  attention.plan({{pages, first, keys.size()}});
   attention.run(0, queries);
-  attention.collect(0, query.data());
+  attention.collect(0, {}, query.data());
   double squares = 0;
   for (size_t i = 0; i < size; ++i) squares += std::pow(query[i] - (expected[i] / total), 2);
   return std::sqrt(squares / static_cast<double>(size)) / largest;
@@ -71,8 +72,9 @@ TEST(Attention, IntegerSumsNeitherOverflowNorLoseMuchForAnyShapeOfNumbers) {
       keys.push_back(vector(key_shape, 3));
       values.push_back(vector(count == 2 ? 3 : value_shape, value_scale));
     }
-    const double error = error_of_attention(*any_of(native::supported_kernels()),
-                                            vector(key_shape, 2), keys, values);
+    const double error =
+        error_of_attention(*any_of(native::supported_kernels()), vector(key_shape, 2), keys, values,
+                           any_in(0, 1) * any_in(0, keys.size() - 1));
     RC_ASSERT(error < 0.01);
   }));
 }

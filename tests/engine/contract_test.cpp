@@ -160,7 +160,8 @@ TEST_P(Contract, AnyTrafficInAnyMemoryGivesEachJobTheLogitsOfAColdRun) {
   const auto small = open(512);
   size_t cached = 0;
   expect_property(25, [&] {
-    Rig rig(*small, any_in(GetParam().is_native ? 8 : 1, 60));
+    const size_t least = GetParam().is_native ? small->info().pages_to_reach(512) : 1;
+    Rig rig(*small, any_in(least, least + 60));
     std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
     for (size_t count = any_in(1, 8); count > 0; --count) {
       Tokens prompt;
@@ -245,7 +246,9 @@ INSTANTIATE_TEST_SUITE_P(
     Engine, Contract,
     ::testing::Values(Subject{"NativeDense", "llama", true},
                       Subject{"NativeConvolution", "lfm2moe", true},
-                      Subject{"NativeDeltaRule", "qwen35moe", true}, Subject{"LlamaDense", "llama"},
+                      Subject{"NativeDeltaRule", "qwen35moe", true},
+                      Subject{"NativeWindow", "gemma4e", true},
+                      Subject{"NativeSinks", "gpt-oss", true}, Subject{"LlamaDense", "llama"},
                       Subject{"LlamaWindow", "gemma3"}, Subject{"LlamaHybrid", "lfm2"},
                       Subject{"LlamaRecurrent", "mamba"},
                       Subject{"LlamaWindowQ8", "gemma3", false, GGML_TYPE_Q8_0}),

@@ -14,18 +14,22 @@ Driver::Driver(Engine& engine, Tokens tokens)
       logits_(tokens_.size() * engine.info().vocabulary) {
   const EngineInfo& info = engine.info();
   const size_t pages = info.page.pages_for(tokens_.size());
-  table_.resize(pages + ceil_div(info.checkpoint.most_bytes(), info.page.bytes));
+  const size_t blocks = pages * info.checkpoint.block_pages;
+  table_.resize(pages + blocks + ceil_div(info.checkpoint.most_bytes(), info.page.bytes));
   memory_ = reserve_memory(table_.size() * info.page.bytes);
   // As F16 these bytes are not numbers, so reading a position that was never written shows.
   std::memset(memory_.get(), 0xFF, table_.size() * info.page.bytes);
   for (size_t i = 0; i < table_.size(); ++i) table_[i] = memory_.get() + (i * info.page.bytes);
   pages_ = PageTable(table_).first(pages);
-  checkpoint_ = PageTable(table_).subspan(pages);
+  blocks_ = PageTable(table_).subspan(pages, blocks);
+  checkpoint_ = PageTable(table_).subspan(pages + blocks);
 }
 
 void Driver::share(const Driver& other, size_t pages) {
   position_ = pages * engine_.info().page.tokens;
   std::copy_n(other.table_.begin(), pages, table_.begin());
+  std::copy_n(other.blocks_.begin(), pages * engine_.info().checkpoint.block_pages,
+              &table_[pages_.size()]);
   std::copy_n(other.logits_.begin(), position_ * engine_.info().vocabulary, logits_.begin());
 }
 
@@ -42,8 +46,15 @@ void Driver::come_back() {
 Slice Driver::take(size_t count) {
   const size_t vocabulary = engine_.info().vocabulary;
   const size_t first = std::exchange(position_, position_ + count);
-  return {sequence_.get(), pages_, first, TokenSpan(tokens_).subspan(first, count),
-          std::span(logits_).subspan(first * vocabulary, count * vocabulary)};
+  const CheckpointShape& shape = engine_.info().checkpoint;
+  window_.assign(blocks_.begin(), blocks_.end());
+  std::fill_n(window_.begin(), shape.first_block(first) * shape.block_pages, nullptr);
+  return {.sequence = sequence_.get(),
+          .pages = pages_,
+          .position = first,
+          .tokens = TokenSpan(tokens_).subspan(first, count),
+          .logits = std::span(logits_).subspan(first * vocabulary, count * vocabulary),
+          .window_pages = window_};
 }
 
 Slice Driver::guess(size_t count, size_t right) {

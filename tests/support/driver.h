@@ -43,6 +43,8 @@ class Driver {
   std::vector<std::byte*> table_;
   PageTable pages_;
   PageTable checkpoint_;
+  PageTable blocks_;
+  std::vector<std::byte*> window_;  // Null before the window, as a lease has it.
   size_t saved_ = 0;
   std::unique_ptr<Sequence> sequence_;
   size_t position_ = 0;

@@ -34,10 +34,10 @@ struct Rig {
   Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr,
       size_t draft_tokens = 0, Tier* remote = nullptr)
       : cache(geometry_of(engine.info()), pages, reuse, disk, remote),
-        scheduler(engine, cache,
-                  engine.info().has_context ? engine.info().max_context
-                                            : pages * engine.info().page.tokens,
-                  draft_tokens) {}
+        scheduler(
+            engine, cache,
+            engine.info().has_context ? engine.info().max_context : engine.info().longest_in(pages),
+            draft_tokens) {}
 
   std::shared_ptr<Recorder> add(Tokens prompt, size_t max_tokens, const void* request = nullptr) {
     auto recorder = std::make_shared<Recorder>();

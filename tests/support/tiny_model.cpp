@@ -61,20 +61,51 @@ constexpr size_t kStepRank = 32;
 constexpr size_t kDeltaKeyHeads = 2;
 constexpr size_t kDeltaValueHeads = 4;
 constexpr size_t kDeltaSize = 64;
+constexpr size_t kLayerInputWidth = 32;
 
 class Builder {
  public:
   explicit Builder(const TinyModel& model) : model_(model) {}
 
   bool is(std::string_view family) const { return model_.architecture.starts_with(family); }
-  bool has_experts() const { return model_.architecture.ends_with("moe"); }
+  bool has_experts() const { return model_.has_experts(); }
+  std::string architecture() const { return is("gemma4") ? "gemma4" : model_.architecture; }
+
+  // The last layer of each repeat attends to all tokens.
+  size_t repeat() const {
+    if (is("gemma3")) return 6;
+    if (is("gemma4") || is("lfm2") || is("qwen35")) return 3;
+    return is("gpt-oss") ? 2 : 1;
+  }
+  size_t own_layers() const { return ceil_div(model_.layers, repeat()) * repeat(); }
+  size_t layers() const { return own_layers() + (is("gemma4e") ? repeat() : 0); }
+  bool is_full(size_t layer) const { return (layer + 1) % repeat() == 0; }
+  size_t head_size(size_t layer) const {
+    return model_.head_size * (is("gemma4") && is_full(layer) ? 2 : 1);
+  }
+  size_t kv_heads(size_t layer) const {
+    if (is_full(layer)) return is("gemma4moe") ? 1 : model_.kv_heads;
+    return is("lfm2") || is("qwen35") ? 0 : model_.kv_heads;
+  }
+  size_t inner_width(size_t layer) const {
+    return model_.inner_width * (layer < own_layers() ? 1 : 2);
+  }
+
+  template <class Value>
+  void per_layer(const std::string& key, gguf_type type, const auto& value_of) {
+    std::vector<Value> values(layers());
+    for (size_t layer = 0; layer < layers(); ++layer)
+      values[layer] = static_cast<Value>(value_of(layer));
+    gguf_set_arr_data(writer.metadata(), (architecture() + "." + key).c_str(), type, values.data(),
+                      values.size());
+  }
 
   void number(const std::string& key, double value) {
-    writer.set_float(model_.architecture + "." + key, value);
+    writer.set_float(architecture() + "." + key, value);
   }
 
   void count(const std::string& key, size_t value) {
-    writer.set_count(model_.architecture + "." + key, value);
+    writer.set_count(architecture() + "." + key, value);
   }
 
   void random(const std::string& name, ggml_type type, size_t rows, size_t columns, float mean,
@@ -90,9 +121,10 @@ class Builder {
   void matrices(const std::string& block, const std::string& fused,
                 const std::vector<std::pair<std::string, size_t>>& parts, size_t experts = 1) {
     std::vector<std::pair<size_t, GgufWriter::RowSource>> sources;
+    const bool fuses = model_.fuses && !fused.empty();
     size_t height = 0;
     for (const auto& [name, rows] : parts) {
-      if (model_.fuses) {
+      if (fuses) {
         sources.emplace_back(rows, any_weights(model_.width));
       } else {
         matrix(block + name, rows, model_.width, experts);
@@ -105,34 +137,42 @@ class Builder {
       for (; within >= part->first; ++part) within -= part->first;
       part->second((row / height * part->first) + within, out);
     };
-    if (model_.fuses)
-      add(block + fused + ".weight", model_.type, height, model_.width, source, experts);
+    if (fuses) add(block + fused + ".weight", model_.type, height, model_.width, source, experts);
   }
 
   void norm(const std::string& name, size_t size) {
     random(name + ".weight", GGML_TYPE_F32, 1, size, 1, 0.3F);
   }
 
-  void attention(const std::string& block) {
-    const size_t queries = model_.heads * model_.head_size;
-    const size_t keys = model_.kv_heads * model_.head_size;
-    const std::vector<std::pair<std::string, size_t>> parts = {
+  void attention(const std::string& block, size_t layer) {
+    const size_t size = head_size(layer);
+    const size_t queries = model_.heads * size;
+    const size_t keys = kv_heads(layer) * size;
+    std::vector<std::pair<std::string, size_t>> parts = {
         {"attn_q", is("qwen35") ? 2 * queries : queries}, {"attn_k", keys}, {"attn_v", keys}};
-    matrices(block, "attn_qkv", parts);
-    for (const auto& [name, rows] : parts) {
-      if (is("qwen2")) random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
-    }
+    if (is("gemma4moe") && is_full(layer)) parts.resize(2);
+    if (layer >= own_layers()) parts.resize(1);
+    matrices(block, parts.size() == 3 ? "attn_qkv" : "", parts);
     matrix(block + "attn_output", model_.width, queries);
-    if (is("qwen3") || is("lfm2") || is("gemma3")) {
-      norm(block + "attn_q_norm", model_.head_size);
-      norm(block + "attn_k_norm", model_.head_size);
+    if (is("gpt-oss")) {
+      random(block + "attn_sinks.weight", GGML_TYPE_F32, 1, model_.heads, 3, 3);
+      parts.emplace_back("attn_output", model_.width);
     }
+    for (const auto& [name, rows] : parts) {
+      if (is("qwen2") || is("gpt-oss"))
+        random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
+    }
+    if (!is("qwen3") && !is("lfm2") && !is("gemma")) return;
+    // Gemma 4 does not scale its scores.
+    const float gain = is("gemma4") ? 1 / std::sqrt(static_cast<float>(size)) : 1;
+    random(block + "attn_q_norm.weight", GGML_TYPE_F32, 1, size, gain, 0.3F * gain);
+    if (layer < own_layers()) norm(block + "attn_k_norm", size);
   }
 
-  void feed_forward(const std::string& block, const std::string& suffix = "") {
-    matrix(block + "ffn_gate" + suffix, model_.inner_width, model_.width);
-    matrix(block + "ffn_up" + suffix, model_.inner_width, model_.width);
-    matrix(block + "ffn_down" + suffix, model_.width, model_.inner_width);
+  void feed_forward(const std::string& block, size_t inner, const std::string& suffix = "") {
+    matrix(block + "ffn_gate" + suffix, inner, model_.width);
+    matrix(block + "ffn_up" + suffix, inner, model_.width);
+    matrix(block + "ffn_down" + suffix, model_.width, inner);
   }
 
   void experts(const std::string& block) {
@@ -143,8 +183,22 @@ class Builder {
              {{"ffn_gate_exps", model_.inner_width}, {"ffn_up_exps", model_.inner_width}}, count);
     matrix(block + "ffn_down_exps", model_.width, model_.inner_width, count);
     if (is("lfm2")) random(block + "exp_probs_b.bias", GGML_TYPE_F32, 1, count, 0, 0.3F);
+    if (is("gpt-oss")) {
+      random(block + "ffn_gate_inp.bias", GGML_TYPE_F32, 1, count, 0, 0.5F);
+      // These reach the limits of its activation.
+      random(block + "ffn_gate_exps.bias", GGML_TYPE_F32, count, model_.inner_width, -3, 11);
+      random(block + "ffn_up_exps.bias", GGML_TYPE_F32, count, model_.inner_width, 0, 8);
+      random(block + "ffn_down_exps.bias", GGML_TYPE_F32, count, model_.width, 0, 1);
+    }
+    if (is("gemma4")) {
+      feed_forward(block, model_.inner_width);
+      random(block + "ffn_gate_inp.scale", GGML_TYPE_F32, 1, model_.width, 10, 5);
+      random(block + "ffn_down_exps.scale", GGML_TYPE_F32, 1, count, 1, 0.5F);
+      for (const char* name : {"pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"})
+        norm(block + name, model_.width);
+    }
     if (!is("qwen35")) return;
-    feed_forward(block, "_shexp");
+    feed_forward(block, model_.inner_width, "_shexp");
     random(block + "ffn_gate_inp_shexp.weight", GGML_TYPE_F32, 1, model_.width, 0, spread);
   }
 
@@ -161,20 +215,51 @@ class Builder {
     matrix(block + "ssm_out", model_.width, values);
   }
 
-  void layer(size_t index, bool attends) {
+  void layer(size_t index) {
     const std::string block = fmt::format("blk.{}.", index);
     norm(block + "attn_norm", model_.width);
     if (is("mamba")) return state_space(block);
-    if (attends) {
-      attention(block);
+    if (kv_heads(index) > 0) {
+      attention(block, index);
     } else {
       is("lfm2") ? convolution(block) : delta_rule(block);
     }
-    norm(block + (is("qwen35") ? "post_attention_norm" : "ffn_norm"), model_.width);
-    has_experts() && (index > 0 || !is("lfm2")) ? experts(block) : feed_forward(block);
-    if (!is("gemma3")) return;
+    norm(block + (is("qwen35") || is("gpt-oss") ? "post_attention_norm" : "ffn_norm"),
+         model_.width);
+    has_experts() && (index > 0 || !is("lfm2")) ? experts(block)
+                                                : feed_forward(block, inner_width(index));
+    if (!is("gemma")) return;
     norm(block + "post_attention_norm", model_.width);
     norm(block + "post_ffw_norm", model_.width);
+    if (is("gemma4")) random(block + "layer_output_scale.weight", GGML_TYPE_F32, 1, 1, 0.8F, 0.2F);
+    if (!is("gemma4e")) return;
+    matrix(block + "inp_gate", kLayerInputWidth, model_.width);
+    matrix(block + "proj", model_.width, kLayerInputWidth);
+    norm(block + "post_norm", model_.width);
+  }
+
+  void layer_inputs(size_t vocabulary) {
+    matrix("per_layer_token_embd", vocabulary, layers() * kLayerInputWidth);
+    matrix("per_layer_model_proj", layers() * kLayerInputWidth, model_.width);
+    norm("per_layer_proj_norm", kLayerInputWidth);
+  }
+
+  void gemma4_settings() {
+    per_layer<uint8_t>("attention.sliding_window_pattern", GGUF_TYPE_BOOL,
+                       [&](size_t layer) { return !is_full(layer); });
+    per_layer<int32_t>("feed_forward_length", GGUF_TYPE_INT32,
+                       [&](size_t layer) { return inner_width(layer); });
+    for (const std::string key :
+         {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
+      count(key, 2 * model_.head_size);
+      count(key + "_swa", model_.head_size);
+    }
+    number("rope.freq_base", 1e6);
+    number("rope.freq_base_swa", 1000);
+    number("final_logit_softcapping", 5);
+    count("attention.shared_kv_layers", layers() - own_layers());
+    count("embedding_length_per_layer_input", is("gemma4e") ? kLayerInputWidth : 0);
+    random("rope_freqs.weight", GGML_TYPE_F32, 1, model_.head_size, 3, 2);
   }
 
   void own_settings() {
@@ -183,7 +268,12 @@ class Builder {
       count("expert_used_count", model_.active_experts);
       if (!is("granite")) count("expert_feed_forward_length", model_.inner_width);
     }
-    if (is("gemma3")) count("attention.sliding_window", model_.window);
+    if (is("gemma") || is("gpt-oss")) count("attention.sliding_window", model_.window);
+    if (is("gemma3")) number("rope.scaling.factor", 8);
+    if (is("gemma4")) gemma4_settings();
+    if (is("lfm2") || is("gemma4"))
+      per_layer<int32_t>("attention.head_count_kv", GGUF_TYPE_INT32,
+                         [&](size_t layer) { return kv_heads(layer); });
     if (is("lfm2")) count("shortconv.l_cache", 3);
     if (is("lfm2moe")) {
       count("leading_dense_block_count", 1);
@@ -278,17 +368,9 @@ class Builder {
 
 void TinyModel::write(const std::filesystem::path& path) const {
   Builder builder(*this);
-  const bool is_hybrid = builder.is("lfm2") || builder.is("qwen35");
-  // The last layer of each repeat attends to all tokens.
-  const size_t repeat = builder.is("gemma3") ? 6 : (is_hybrid ? 3 : 1);
-  const size_t blocks = ceil_div(layers, repeat) * repeat;
-  std::vector<int32_t> layer_kv_heads(blocks, is_hybrid ? 0 : static_cast<int32_t>(kv_heads));
-  for (size_t last = repeat - 1; last < blocks; last += repeat)
-    layer_kv_heads[last] = static_cast<int32_t>(kv_heads);
-
-  builder.writer.set_text("general.architecture", architecture);
+  builder.writer.set_text("general.architecture", builder.architecture());
   builder.count("context_length", context);
-  builder.count("block_count", blocks);
+  builder.count("block_count", builder.layers());
   builder.count("embedding_length", width);
   builder.count("feed_forward_length", inner_width);
   builder.count("attention.head_count", heads);
@@ -296,11 +378,6 @@ void TinyModel::write(const std::filesystem::path& path) const {
   builder.count("attention.key_length", head_size);
   builder.count("attention.value_length", head_size);
   builder.number("attention.layer_norm_rms_epsilon", 1e-5);
-  if (builder.is("lfm2")) {
-    gguf_set_arr_data(builder.writer.metadata(),
-                      (architecture + ".attention.head_count_kv").c_str(), GGUF_TYPE_INT32,
-                      layer_kv_heads.data(), blocks);
-  }
   builder.own_settings();
   const size_t vocabulary = std::max(kTinyVocabulary + control_tokens.size(), least_vocabulary);
   add_vocabulary(builder.writer, control_tokens, vocabulary);
@@ -308,7 +385,8 @@ void TinyModel::write(const std::filesystem::path& path) const {
   builder.matrix("token_embd", vocabulary, width);
   if (!is_tied) builder.matrix("output", vocabulary, width);
   builder.norm(builder.is("lfm2") ? "token_embd_norm" : "output_norm", width);
-  for (size_t layer = 0; layer < blocks; ++layer) builder.layer(layer, layer_kv_heads[layer] > 0);
+  for (size_t layer = 0; layer < builder.layers(); ++layer) builder.layer(layer);
+  if (builder.is("gemma4e")) builder.layer_inputs(vocabulary);
   if (original_context > 0) builder.long_rope();
   for (const auto& [name, value] : sampling)
     builder.writer.set_float("general.sampling." + name, value);

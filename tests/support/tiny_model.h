@@ -21,8 +21,9 @@ constexpr Token kResponseTag = 258;
 constexpr size_t kTinyVocabulary = 260;
 
 struct TinyModel {
-  /// Dense: llama, qwen2, qwen3, granite, mistral3. Sliding-window: gemma3. Hybrid: lfm2, qwen35.
-  /// With experts: qwen3moe, granitemoe, lfm2moe, qwen35moe. Recurrent: mamba.
+  /// Dense: llama, qwen2, qwen3, granite, mistral3. Sliding-window: gemma3, gemma4, and gemma4e
+  /// for its E sizes. Hybrid: lfm2, qwen35. With experts: qwen3moe, granitemoe, lfm2moe, qwen35moe,
+  /// gemma4moe, gpt-oss. Recurrent: mamba.
   std::string architecture = "llama";
   ggml_type type = GGML_TYPE_F16;
   /// Rounded up to whole repeats of the architecture's pattern of layers.
@@ -53,6 +54,7 @@ struct TinyModel {
   /// A tensor to leave out.
   std::string lacks;
 
+  bool has_experts() const { return architecture.ends_with("moe") || architecture == "gpt-oss"; }
   void write(const std::filesystem::path& path) const;
 };
 

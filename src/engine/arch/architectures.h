@@ -7,7 +7,9 @@
 namespace reprise::arch {
 
 /// What all have in common: layers of attention and SwiGLU, which an architecture then alters.
-ModelSpec read_transformer(Settings& settings, Pairing pairing);
+/// With a `window_period`, the file may name a sliding window. Unless it also says which layers
+/// slide, all do but the last of each period.
+ModelSpec read_transformer(Settings& settings, Pairing pairing, size_t window_period = 0);
 /// Gives experts to the layers from `first_layer` on.
 void read_experts(Settings& settings, ModelSpec& spec, size_t first_layer = 0);
 
@@ -22,5 +24,8 @@ ModelSpec read_qwen35moe(Settings& settings);
 ModelSpec read_granite(Settings& settings);
 ModelSpec read_lfm2(Settings& settings);
 ModelSpec read_lfm2moe(Settings& settings);
+ModelSpec read_gemma3(Settings& settings);
+ModelSpec read_gemma4(Settings& settings);
+ModelSpec read_gpt_oss(Settings& settings);
 
 }  // namespace reprise::arch

@@ -11,13 +11,17 @@ ModelSpec read_llama(Settings& settings) {
 
 ModelSpec read_smollm3(Settings& settings) {
   ModelSpec spec = read_llama(settings);
-  for (size_t layer = 3; layer < spec.layers.size(); layer += 4) spec.layers[layer].rotates = false;
+  const std::vector<double> rotates =
+      settings.per_layer("attention.rope_pattern", spec.layers.size());
+  for (size_t layer = 0; layer < spec.layers.size(); ++layer)
+    spec.layers[layer].rotates = rotates.empty() ? layer % 4 != 3 : rotates[layer] != 0;
   return spec;
 }
 
 ModelSpec read_mistral3(Settings& settings) {
   ModelSpec spec = read_transformer(settings, Pairing::kNeighbours);
-  spec.rope.cancel_yarn_gain(settings.number("rope.scaling.yarn_log_multiplier").value_or(0));
+  spec.attention.rope.cancel_yarn_gain(
+      settings.number("rope.scaling.yarn_log_multiplier").value_or(0));
   Scoring& scoring = spec.attention.scoring;
   scoring.temperature =
       static_cast<float>(settings.number("attention.temperature_scale").value_or(0));

@@ -8,8 +8,7 @@ ModelSpec read_qwen35(Settings& settings) {
   spec.attention.normalizes = true;
   spec.attention.is_gated = true;
   spec.feed_forward_norm = "post_attention_norm";
-  // The sections give pairs to the axes of an image. Text has one position on all of them.
-  settings.ignore({"rope.dimension_sections"});
+  spec.attention.rope.interleave_axes(settings);
 
   const size_t interval = settings.count("full_attention_interval", 4);
   const std::vector<double> recurs =
@@ -35,7 +34,8 @@ ModelSpec read_qwen35(Settings& settings) {
 ModelSpec read_qwen35moe(Settings& settings) {
   ModelSpec spec = read_qwen35(settings);
   read_experts(settings, spec);
-  spec.experts.shared_width = settings.count("expert_shared_feed_forward_length", spec.inner_width);
+  spec.experts.shared_width =
+      settings.count("expert_shared_feed_forward_length", spec.layers.front().inner_width);
   spec.experts.gates_shared = true;
   return spec;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/tokens.h"
 #include "engine/arch/settings.h"
 
 namespace reprise::arch {
@@ -18,6 +19,12 @@ class Rope {
   Rope() = default;
   /// Throws Error for any other scaling.
   Rope(Settings& settings, Pairing pairing, size_t head_size, size_t context);
+  /// That of Gemma's sliding-window layers, which is never scaled.
+  static Rope local(Settings& settings, size_t head_size);
+
+  /// Gives the pairs to the axes of an image in turn, as far as the file's sections go. Without
+  /// this, all turn by the first axis.
+  void interleave_axes(Settings& settings);
 
   /// Takes back the length that YaRN adds to queries and keys: all of it if `share` is 1.
   void cancel_yarn_gain(double share) { magnitude_ /= 1 + (share * yarn_gain_); }
@@ -26,7 +33,7 @@ class Rope {
   size_t size() const { return 2 * frequencies_.size(); }
 
   /// Writes a position's cosines and then its sines, `size()` floats in all.
-  void angles(size_t position, float* out) const;
+  void angles(const Coordinates& position, float* out) const;
 
   void rotate(const float* angles, float* head) const;
 
@@ -34,9 +41,13 @@ class Rope {
   std::vector<float> shift(double positions) const;
 
  private:
-  void apply_yarn(Settings& settings, size_t context, double base, double factor);
+  Rope(Settings& settings, Pairing pairing, size_t head_size, const std::string& suffix);
+  void apply_yarn(Settings& settings, size_t context, double factor);
 
+  double base_ = 0;
+  // For each pair.
   std::vector<double> frequencies_;
+  std::vector<uint8_t> axes_;
   double magnitude_ = 1;
   double yarn_gain_ = 0;
   Pairing pairing_ = Pairing::kNeighbours;

@@ -32,7 +32,10 @@ std::optional<std::string> Settings::text(const std::string& key) {
 }
 
 size_t Settings::count(const std::string& key, size_t otherwise) {
-  const double value = file_.number(take(key)).value_or(otherwise);
+  return as_count(key, file_.number(take(key)).value_or(otherwise));
+}
+
+size_t Settings::as_count(const std::string& key, double value) const {
   if (std::isnan(value) || value < 1 || value > 1 << 24) reject(key);
   return static_cast<size_t>(value);
 }
@@ -47,7 +50,7 @@ float Settings::factor(const std::string& key) {
 }
 
 std::vector<double> Settings::per_layer(const std::string& key, size_t layers) {
-  std::vector<double> values = file_.numbers(take(key));
+  std::vector<double> values = list(key);
   if (values.size() == 1) values.resize(layers, values.front());
   if (!values.empty() && values.size() != layers) reject(key);
   return values;

@@ -31,12 +31,16 @@ class Settings {
   std::optional<std::string> text(const std::string& key);
   /// Throws InvalidSetting unless the value, or else `otherwise`, is a plausible size.
   size_t count(const std::string& key, size_t otherwise = 0);
+  /// The same check for a `value` that was read under `key`.
+  size_t as_count(const std::string& key, double value) const;
   /// Zero where the key is missing.
   size_t optional_count(const std::string& key);
   /// One where the key is missing or zero.
   float factor(const std::string& key);
   /// A value for each layer, from an array or from one number. Empty where the key is missing.
   std::vector<double> per_layer(const std::string& key, size_t layers);
+  /// Empty where the key is missing.
+  std::vector<double> list(const std::string& key) { return file_.numbers(take(key)); }
 
   void ignore(std::initializer_list<const char*> keys);
   /// Throws Error for a key that was neither read nor ignored, unless it is zero.

@@ -23,6 +23,8 @@ constexpr std::array kArchitectures = {
     Architecture{"qwen35", read_qwen35},     Architecture{"qwen35moe", read_qwen35moe},
     Architecture{"granite", read_granite},   Architecture{"granitemoe", read_granite},
     Architecture{"lfm2", read_lfm2},         Architecture{"lfm2moe", read_lfm2moe},
+    Architecture{"gemma3", read_gemma3},     Architecture{"gemma4", read_gemma4},
+    Architecture{"gpt-oss", read_gpt_oss},
 };
 
 }  // namespace
@@ -40,8 +42,9 @@ ModelSpec ModelSpec::read(const GgufFile& file) {
   return spec;
 }
 
-size_t ModelSpec::count(Mixer mixer) const {
-  return static_cast<size_t>(std::ranges::count(layers, mixer, &LayerSpec::mixer));
+size_t ModelSpec::kv_layers(bool slides) const {
+  return static_cast<size_t>(std::ranges::count_if(
+      layers, [&](const LayerSpec& layer) { return layer.stores_kv() && layer.slides == slides; }));
 }
 
 size_t ModelSpec::state_size(Mixer mixer) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,15 @@ enum class Mixer : uint8_t { kAttention, kDeltaRule, kConvolution };
 struct LayerSpec {
   Mixer mixer = Mixer::kAttention;
   bool rotates = true;
+  /// It attends as `ModelSpec::sliding` says.
+  bool slides = false;
+  /// If set, it has no keys and values of its own, and reads those of that layer.
+  std::optional<size_t> kv_source;
   bool has_experts = false;
+  /// Of its dense feed-forward.
+  size_t inner_width = 0;
+
+  bool stores_kv() const { return mixer == Mixer::kAttention && !kv_source; }
 };
 
 /// What turns the dot product of a query and a key into a score.
@@ -38,11 +47,22 @@ struct AttentionSpec {
   size_t heads = 0;
   size_t kv_heads = 0;
   size_t head_size = 0;
+  /// If not zero, a token sees only so many positions, its own included.
+  size_t window = 0;
   Scoring scoring;
+  Rope rope;
   /// Queries and keys have an RMS norm for each head.
   bool normalizes = false;
   /// Each head's query is followed by a sigmoid gate for its result.
   bool is_gated = false;
+  /// Values have an RMS norm without weights.
+  bool normalizes_values = false;
+  /// The keys' matrix also makes the values.
+  bool keys_are_values = false;
+  /// Each head has a score that takes a share of the attention and has no value.
+  bool has_sinks = false;
+  /// Even within a slice that is not causal.
+  bool is_always_causal = false;
 };
 
 /// Gated DeltaNet. Value head `h` reads the key head `h % key_heads`.
@@ -58,6 +78,14 @@ struct DeltaRuleSpec {
   size_t channels() const { return (2 * keys()) + values(); }
 };
 
+/// How a feed-forward joins its gate and `up`.
+enum class Glu : uint8_t {
+  kSilu,
+  kGelu,
+  /// gate * sigmoid(1.702 * gate) * (up + 1), with the gate at most 7 and `up` within 7 of zero.
+  kClamped,
+};
+
 enum class Gating : uint8_t { kSoftmax, kSigmoid };
 
 /// A token goes to the `active` experts that score best, whose weights add up to `scale`.
@@ -70,13 +98,20 @@ struct ExpertSpec {
   /// Of an expert that every token passes, if there is one.
   size_t shared_width = 0;
   bool gates_shared = false;
+  bool has_biases = false;
+  /// They work beside the layer's dense feed-forward, with norms and a scale each of their own.
+  bool is_beside_dense = false;
 };
 
 struct ModelSpec {
   /// Throws Error for an architecture or a setting that is not implemented.
   static ModelSpec read(const GgufFile& file);
 
-  size_t count(Mixer mixer) const;
+  const AttentionSpec& attention_of(const LayerSpec& layer) const {
+    return layer.slides ? sliding : attention;
+  }
+  /// How many layers store keys and values: those that slide, or the others.
+  size_t kv_layers(bool slides) const;
   /// The floats that a sequence carries from token to token: for one layer, and for all.
   size_t state_size(Mixer mixer) const;
   size_t state_size() const;
@@ -85,16 +120,23 @@ struct ModelSpec {
   /// The file has so many more, which predict later tokens and are not run.
   size_t draft_layers = 0;
   size_t width = 0;
-  /// Of a layer without experts.
-  size_t inner_width = 0;
   size_t context = 0;
   float norm_epsilon = 0;
   float embedding_scale = 1;
   float residual_scale = 1;
   float logit_scale = 1;
+  /// If not zero, logits are squeezed within so much of zero by a tanh.
+  float logit_cap = 0;
+  Glu glu = Glu::kSilu;
+  /// What each mixer and feed-forward adds to the residual has an RMS norm too.
+  bool has_post_norms = false;
+  /// Each layer ends by scaling the residual.
+  bool scales_layers = false;
+  /// If not zero, a token also has an embedding of this size for each layer.
+  size_t layer_input_width = 0;
 
   AttentionSpec attention;
-  Rope rope;
+  AttentionSpec sliding;
   DeltaRuleSpec delta_rule;
   /// How many tokens a convolution spans, also that before a delta rule.
   size_t taps = 0;

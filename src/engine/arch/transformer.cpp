@@ -15,41 +15,75 @@ size_t small_count(Settings& settings, const std::string& key) {
   return count;
 }
 
-// A layer without KV heads does not attend, and the others must be alike.
-size_t read_kv_heads(Settings& settings, size_t layers, size_t heads) {
+void read_inner_widths(Settings& settings, ModelSpec& spec) {
+  const std::string key = "feed_forward_length";
+  const std::vector<double> widths = settings.per_layer(key, spec.layers.size());
+  for (size_t layer = 0; layer < widths.size(); ++layer)
+    spec.layers[layer].inner_width = widths[layer] == 0 ? 0 : settings.as_count(key, widths[layer]);
+}
+
+// Returns the window, or 0 if there is none.
+size_t read_window(Settings& settings, ModelSpec& spec, size_t period) {
+  const size_t window = settings.optional_count("attention.sliding_window");
+  const std::string key = "attention.sliding_window_pattern";
+  const std::vector<double> pattern = settings.list(key);
+  const bool is_listed = pattern.size() == spec.layers.size();
+  if (!is_listed && pattern.size() > 1) settings.reject(key);
+  if (!is_listed) period = settings.count(key, period);
+  for (size_t layer = 0; layer < spec.layers.size() && window > 0; ++layer)
+    spec.layers[layer].slides = is_listed ? pattern[layer] != 0 : (layer + 1) % period != 0;
+  return window;
+}
+
+// A layer without KV heads does not attend. Those that slide must be alike, and so must the others.
+size_t read_kv_heads(Settings& settings, const ModelSpec& spec, size_t heads, bool slides) {
   const std::string key = "attention.head_count_kv";
-  std::vector<double> counts = settings.per_layer(key, layers);
-  if (counts.empty()) return heads;
-  std::erase(counts, 0);
-  const auto is_alike = [&](double count) {
-    return count == counts.front() && count >= 1 && count <= static_cast<double>(heads);
-  };
-  if (counts.empty() || !std::ranges::all_of(counts, is_alike)) settings.refuse(key);
-  const auto count = static_cast<size_t>(counts.front());
+  const std::vector<double> counts = settings.per_layer(key, spec.layers.size());
+  std::optional<double> common;
+  for (size_t layer = 0; layer < counts.size(); ++layer) {
+    if (counts[layer] == 0 || spec.layers[layer].slides != slides) continue;
+    if (counts[layer] != common.value_or(counts[layer])) settings.refuse(key);
+    common = counts[layer];
+  }
+  const size_t count = common ? settings.as_count(key, *common) : heads;
   if (heads % count != 0) settings.reject(key);
   return count;
 }
 
+AttentionSpec read_attention(Settings& settings, const ModelSpec& spec, bool slides) {
+  AttentionSpec attention;
+  attention.heads = small_count(settings, "attention.head_count");
+  attention.kv_heads = read_kv_heads(settings, spec, attention.heads, slides);
+  const std::string suffix = slides ? "_swa" : "";
+  attention.head_size =
+      settings.count("attention.key_length" + suffix,
+                     slides ? spec.attention.head_size : spec.width / attention.heads);
+  const std::string value_size = "attention.value_length" + suffix;
+  if (settings.count(value_size, attention.head_size) != attention.head_size)
+    settings.refuse(value_size);
+  attention.scoring.divisor = std::sqrt(static_cast<float>(attention.head_size));
+  return attention;
+}
+
 }  // namespace
 
-ModelSpec read_transformer(Settings& settings, Pairing pairing) {
+ModelSpec read_transformer(Settings& settings, Pairing pairing, size_t window_period) {
   ModelSpec spec;
   spec.layers.resize(small_count(settings, "block_count"));
   spec.width = settings.count("embedding_length");
-  spec.inner_width = settings.optional_count("feed_forward_length");
+  read_inner_widths(settings, spec);
   spec.context = settings.count("context_length");
   spec.norm_epsilon =
       static_cast<float>(settings.number("attention.layer_norm_rms_epsilon").value_or(1e-5));
 
-  AttentionSpec& attention = spec.attention;
-  attention.heads = small_count(settings, "attention.head_count");
-  attention.kv_heads = read_kv_heads(settings, spec.layers.size(), attention.heads);
-  attention.head_size = settings.count("attention.key_length", spec.width / attention.heads);
-  attention.scoring.divisor = std::sqrt(static_cast<float>(attention.head_size));
-  if (settings.count("attention.value_length", attention.head_size) != attention.head_size)
-    settings.refuse("attention.value_length");
+  const size_t window = window_period > 0 ? read_window(settings, spec, window_period) : 0;
+  spec.attention = read_attention(settings, spec, false);
+  spec.attention.rope = Rope(settings, pairing, spec.attention.head_size, spec.context);
+  if (window > 0) {
+    spec.sliding = read_attention(settings, spec, true);
+    spec.sliding.window = window;
+  }
   if (settings.number("attention.causal") == 0) settings.refuse("attention.causal");
-  spec.rope = Rope(settings, pairing, attention.head_size, spec.context);
 
   // Converters write these, and no decoder here depends on them.
   settings.ignore({"vocab_size", "pooling_type", "tensor_data_layout", "use_parallel_residual",
@@ -62,7 +96,7 @@ void read_experts(Settings& settings, ModelSpec& spec, size_t first_layer) {
   experts.count = small_count(settings, "expert_count");
   experts.active = settings.count("expert_used_count");
   if (experts.active > experts.count) settings.reject("expert_used_count");
-  experts.width = settings.count("expert_feed_forward_length", spec.inner_width);
+  experts.width = settings.count("expert_feed_forward_length", spec.layers.front().inner_width);
   experts.scale = settings.factor("expert_weights_scale");
   if (settings.number("expert_weights_norm") == 0) settings.refuse("expert_weights_norm");
   for (size_t layer = first_layer; layer < spec.layers.size(); ++layer)

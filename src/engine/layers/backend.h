@@ -56,6 +56,10 @@ struct ExpertWeights {
   MatrixId down;
   /// Counts in the choice of experts, and not in their weights.
   std::optional<VectorId> choice_bias;
+  /// A factor for each expert's result.
+  std::optional<VectorId> scales;
+  /// A number for each row of their matrices. All three are set or none.
+  std::optional<VectorId> gate_bias, up_bias, down_bias;
 };
 
 /// The state decays by exp(`rates` * softplus(`steps`)) and learns by sigmoid(`strengths`). Each of
@@ -65,11 +69,30 @@ struct DeltaRuleInput {
   VectorId rates;
 };
 
+/// Where a layer's keys and values are: among those that slide or the others, and which of them.
+struct KvLayer {
+  bool slides = false;
+  size_t index = 0;
+};
+
+struct AttentionCall {
+  KvLayer layer;
+  arch::Scoring scoring;
+  /// A score for each head, as `AttentionSpec::has_sinks` says.
+  std::optional<VectorId> sinks;
+  /// It adds to the tokens' `heed`.
+  bool heeds = false;
+};
+
 enum class Activation : uint8_t { kSilu, kGelu, kTanh };
 
 /// One token of a step. Those of a sequence stand together and in order.
 struct StepToken {
   PagePlace place;
+  PageTable window_pages;
+  Coordinates coordinates{};
+  /// If not null, it stands in for the token's own.
+  const float* embedding = nullptr;
   /// It attends to the positions up to this one: its own, unless it is in a non-causal span.
   size_t horizon = 0;
   Sequence* sequence = nullptr;
@@ -79,6 +102,8 @@ struct StepToken {
   float* logits = nullptr;
   float* deviation = nullptr;
   std::span<float> heed;
+  /// If not empty, it receives the sequence's recurrent state after this token.
+  PageTable snapshot;
 };
 
 class Backend {
@@ -88,7 +113,8 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// Fills in the engine's description, its arithmetic, its pages and the size of its steps.
+  /// Fills in the engine's description, its arithmetic, its pages, its window and the size of its
+  /// steps.
   virtual void describe(EngineInfo& info) const = 0;
   /// The bytes that there are for weights and state.
   virtual size_t memory() const = 0;
@@ -123,6 +149,8 @@ class Backend {
   // Operations on each token alone
 
   virtual void look_up(TableId table, TokenSpan rows, Tensor output) = 0;
+  /// Writes over the row of each token that has an `embedding`.
+  virtual void take_embeddings(Tensor output) = 0;
   /// Multiplies one input by several matrices.
   virtual void project(Tensor input, std::initializer_list<Projection> projections) = 0;
   /// Normalises each run of as many columns as `weight` has. It may work in place.
@@ -133,8 +161,8 @@ class Backend {
   /// target += factor * addend
   virtual void add(Tensor target, Tensor addend, float factor) = 0;
   virtual void multiply(Tensor target, Tensor factors) = 0;
-  /// gate = silu(gate) * up
-  virtual void swiglu(Tensor gate, Tensor up) = 0;
+  /// Leaves the result in `gate`.
+  virtual void glu(arch::Glu kind, Tensor gate, Tensor up) = 0;
   /// target *= sigmoid(gate), where `gate` has as many columns or only one.
   virtual void sigmoid_gate(Tensor target, Tensor gate) = 0;
   /// Deals runs of `run` columns to `first` and `second` in turn.
@@ -143,17 +171,16 @@ class Backend {
   virtual void rotate(const arch::Rope& rope, Tensor angles, size_t head_size, Tensor heads) = 0;
   /// Sums the experts that `scores` choose. Ties go to the lower index, and the sum is in order of
   /// index.
-  virtual void experts(const arch::ExpertSpec& spec, const ExpertWeights& weights, Tensor input,
-                       Tensor scores, Tensor output) = 0;
+  virtual void experts(const arch::ExpertSpec& spec, arch::Glu glu, const ExpertWeights& weights,
+                       Tensor input, Tensor scores, Tensor output) = 0;
 
-  // Attention. `layer` counts only the layers that attend.
+  // Attention
 
   /// Gives each token that has a `deviation` the distance of its values from those in its page.
-  virtual void compare(size_t layer, Tensor values) = 0;
-  virtual void store(size_t layer, Tensor keys, Tensor values) = 0;
-  /// `queries` are a whole buffer, and are spent. With `heeds`, it adds to the tokens' `heed`.
-  virtual void attend(size_t layer, const arch::Scoring& scoring, Tensor queries, Tensor output,
-                      bool heeds) = 0;
+  virtual void compare(KvLayer layer, Tensor values) = 0;
+  virtual void store(KvLayer layer, Tensor keys, Tensor values) = 0;
+  /// `queries` are a whole buffer, and are spent.
+  virtual void attend(const AttentionCall& call, Tensor queries, Tensor output) = 0;
 
   // Recurrence. `state` is where the operation's floats start among its sequence's.
 

@@ -28,10 +28,14 @@ struct Site {
   arch::LayerSpec layer;
   /// Its tensors' names start with this.
   std::string prefix;
-  /// How many attention layers come before it, and how many floats of recurrent state.
-  size_t kv_layer = 0;
+  /// The keys and values that it attends to.
+  KvLayer kv;
+  /// How many floats of recurrent state come before its own.
   size_t state = 0;
+  /// Those of its RoPE.
   Tensor angles;
+  /// As it is before the block's norm.
+  Tensor residual;
 };
 
 std::unique_ptr<Block> load_attention(Loader& loader, const Site& site);

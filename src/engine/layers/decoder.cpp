@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "engine/layers/blocks.h"
+#include "engine/layers/layer_inputs.h"
 
 namespace reprise::layers {
 namespace {
@@ -31,8 +33,12 @@ class Decoder final : public Engine {
     info_.vocabulary = file.texts("tokenizer.ggml.tokens").size();
     info_.max_context = spec_.context;
     info_.checkpoint.fixed_bytes = state_bytes;
-    // Recurrent state cannot be moved to another position.
-    info_.blends = state_bytes == 0;
+    info_.looks_back = state_bytes == 0;
+    info_.takes_snapshots = true;
+    info_.takes_embeddings = true;
+    // Recurrent state cannot be moved to another position, and a window is not in a passage's
+    // pages.
+    info_.blends = !info_.checkpoint.needed();
     info_.verifies_drafts = true;
     info_.weight_bytes = load(file);
     info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);
@@ -49,18 +55,27 @@ class Decoder final : public Engine {
 
   void step(std::span<const Slice> slices) override {
     Backend& ops = *backend_;
-    Step step(ops, slices, info_.vocabulary, layers_.size(), {residual_, angles_});
+    Step step(ops, slices, info_.vocabulary, stateful_layers_,
+              {residual_, angles_, sliding_angles_, inputs_ ? inputs_->tensor() : Tensor()});
     ops.look_up(embedding_, step.ids(), residual_);
     ops.scale(residual_, spec_.embedding_scale);
-    ops.angles(spec_.rope, angles_);
+    ops.take_embeddings(residual_);
+    ops.angles(spec_.attention.rope, angles_);
+    ops.angles(spec_.sliding.rope, sliding_angles_);
+    if (inputs_) inputs_->compute(step, residual_);
     for (size_t index = 0; index < layers_.size() && !step.empty(); ++index) {
       step.enter(index);
-      run(layers_[index].mixer, step);
-      run(layers_[index].feed_forward, step);
+      for (const NormedBlock& block : layers_[index].blocks) run(block, step);
+      ops.scale(residual_, layers_[index].scale);
     }
     ops.rms_norm(residual_, final_norm_, spec_.norm_epsilon, normed_);
     ops.project(normed_, {{unembedding_, logits_}});
     ops.scale(logits_, spec_.logit_scale);
+    if (spec_.logit_cap != 0) {
+      ops.scale(logits_, 1 / spec_.logit_cap);
+      ops.activate(logits_, Activation::kTanh);
+      ops.scale(logits_, spec_.logit_cap);
+    }
     ops.emit(logits_);
     ops.finish();
   }
@@ -71,11 +86,14 @@ class Decoder final : public Engine {
 
  private:
   struct NormedBlock {
-    VectorId norm;
+    std::optional<VectorId> norm;
     std::unique_ptr<Block> block;
+    std::optional<VectorId> post_norm;
   };
   struct Layer {
-    NormedBlock mixer, feed_forward;
+    std::vector<NormedBlock> blocks;
+    KvLayer kv;
+    float scale = 1;
   };
 
   size_t load(const GgufFile& file) {
@@ -85,7 +103,9 @@ class Decoder final : public Engine {
     residual_ = loader.buffer("residual", width);
     normed_ = loader.buffer("normed", width);
     update_ = loader.buffer("update", width);
-    angles_ = loader.buffer("angles", spec_.rope.size());
+    angles_ = loader.buffer("angles", spec_.attention.rope.size());
+    sliding_angles_ = loader.buffer("sliding angles", spec_.sliding.rope.size());
+    if (spec_.layer_input_width > 0) inputs_.emplace(loader, spec_, info_.vocabulary);
     logits_ = loader.buffer("logits", info_.vocabulary);
     load_layers(loader);
     final_norm_ = loader.vector(spec_.final_norm + ".weight", width);
@@ -100,24 +120,46 @@ class Decoder final : public Engine {
 
   void load_layers(Loader& loader) {
     size_t state = 0;
+    KvLayer next_full;
+    KvLayer next_sliding{.slides = true};
     for (const arch::LayerSpec& layer : spec_.layers) {
-      const Site site{spec_,         layer, fmt::format("blk.{}.", layers_.size()),
-                      ropes_.size(), state, angles_};
-      const auto norm = [&](const std::string& name) {
-        return loader.vector(site.prefix + name + ".weight", spec_.width);
-      };
-      Layer& loaded = layers_.emplace_back();
-      loaded.mixer = {norm("attn_norm"), load_mixer(loader, site)};
-      loaded.feed_forward = {norm(spec_.feed_forward_norm), load_feed_forward(loader, site)};
+      KvLayer& next = layer.slides ? next_sliding : next_full;
+      layers_.push_back(
+          load_layer(loader, {spec_, layer, fmt::format("blk.{}.", layers_.size()),
+                              layer.kv_source ? layers_[*layer.kv_source].kv : next, state,
+                              layer.slides ? sliding_angles_ : angles_, residual_}));
       state += spec_.state_size(layer.mixer);
-      if (layer.mixer == arch::Mixer::kAttention)
-        ropes_.push_back(layer.rotates ? &spec_.rope : nullptr);
+      if (!layer.kv_source) stateful_layers_ = layers_.size();
+      if (!layer.stores_kv()) continue;
+      ++next.index;
+      if (!layer.slides) ropes_.push_back(layer.rotates ? &spec_.attention.rope : nullptr);
     }
   }
 
-  void run(const NormedBlock& half, Step& step) const {
-    backend_->rms_norm(residual_, half.norm, spec_.norm_epsilon, normed_);
-    half.block->run(step, normed_, update_);
+  Layer load_layer(Loader& loader, const Site& site) const {
+    const auto norm = [&](const std::string& name) {
+      return loader.vector(site.prefix + name + ".weight", spec_.width);
+    };
+    const auto post_norm = [&](const char* name) {
+      return spec_.has_post_norms ? std::optional(norm(name)) : std::nullopt;
+    };
+    Layer layer{.kv = site.kv};
+    layer.blocks.push_back(
+        {norm("attn_norm"), load_mixer(loader, site), post_norm("post_attention_norm")});
+    layer.blocks.push_back({norm(spec_.feed_forward_norm), load_feed_forward(loader, site),
+                            post_norm("post_ffw_norm")});
+    if (inputs_) {
+      layer.blocks.push_back(
+          {std::nullopt, inputs_->load_block(loader, site, layers_.size()), norm("post_norm")});
+    }
+    if (spec_.scales_layers) layer.scale = loader.number(site.prefix + "layer_output_scale.weight");
+    return layer;
+  }
+
+  void run(const NormedBlock& part, Step& step) const {
+    if (part.norm) backend_->rms_norm(residual_, *part.norm, spec_.norm_epsilon, normed_);
+    part.block->run(step, part.norm ? normed_ : residual_, update_);
+    if (part.post_norm) backend_->rms_norm(update_, *part.post_norm, spec_.norm_epsilon, update_);
     backend_->add(residual_, update_, spec_.residual_scale);
   }
 
@@ -126,10 +168,12 @@ class Decoder final : public Engine {
   EngineInfo info_;
   TableId embedding_;
   std::vector<Layer> layers_;
-  std::vector<const arch::Rope*> ropes_;  // For each layer that attends.
+  size_t stateful_layers_ = 0;
+  std::optional<LayerInputs> inputs_;
+  std::vector<const arch::Rope*> ropes_;  // For each layer whose keys are in pages.
   VectorId final_norm_;
   Linear unembedding_;
-  Tensor residual_, normed_, update_, angles_, logits_;
+  Tensor residual_, normed_, update_, angles_, sliding_angles_, logits_;
 };
 
 }  // namespace

@@ -56,7 +56,7 @@ class DeltaRuleBlock final : public Block {
     step.drop_finished({recalled_, gates_});
 
     ops.rms_norm(recalled_, norm_, epsilon, recalled_);
-    ops.swiglu(gates_, recalled_);
+    ops.glu(arch::Glu::kSilu, gates_, recalled_);
     ops.project(gates_, {{output_, output}});
   }
 

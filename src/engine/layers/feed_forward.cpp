@@ -1,3 +1,4 @@
+#include <cmath>
 #include <optional>
 
 #include "engine/layers/blocks.h"
@@ -5,10 +6,11 @@
 namespace reprise::layers {
 namespace {
 
-class SwigluBlock final : public Block {
+class GluBlock final : public Block {
  public:
-  SwigluBlock(Loader& loader, const Site& site, const std::string& suffix, size_t inner)
-      : gate_(loader.linear(site.prefix + "ffn_gate" + suffix, inner, site.spec.width)),
+  GluBlock(Loader& loader, const Site& site, const std::string& suffix, size_t inner)
+      : glu_(site.spec.glu),
+        gate_(loader.linear(site.prefix + "ffn_gate" + suffix, inner, site.spec.width)),
         up_(loader.linear(site.prefix + "ffn_up" + suffix, inner, site.spec.width)),
         down_(loader.linear(site.prefix + "ffn_down" + suffix, site.spec.width, inner)),
         gates_(loader.buffer("gates", inner)),
@@ -17,11 +19,12 @@ class SwigluBlock final : public Block {
   void run(Step& step, Tensor input, Tensor output) const override {
     Backend& ops = step.backend();
     ops.project(input, {{gate_, gates_}, {up_, ups_}});
-    ops.swiglu(gates_, ups_);
+    ops.glu(glu_, gates_, ups_);
     ops.project(gates_, {{down_, output}});
   }
 
  private:
+  arch::Glu glu_;
   Linear gate_, up_, down_;
   Tensor gates_, ups_;
 };
@@ -30,7 +33,9 @@ ExpertWeights load_experts(Loader& loader, const Site& site) {
   const arch::ExpertSpec& spec = site.spec.experts;
   const size_t width = site.spec.width;
   const size_t rows = spec.count * spec.width;
-  const auto name = [&](const char* part) { return site.prefix + "ffn_" + part + "_exps.weight"; };
+  const auto name = [&](const char* part, const char* kind = "weight") {
+    return site.prefix + "ffn_" + part + "_exps." + kind;
+  };
   ExpertWeights weights;
   if (loader.has(name("gate_up"))) {
     weights.gate = loader.matrix(name("gate_up"), 2 * rows, width);
@@ -41,6 +46,12 @@ ExpertWeights load_experts(Loader& loader, const Site& site) {
   weights.down = loader.matrix(name("down"), spec.count * width, spec.width);
   if (spec.gating == arch::Gating::kSigmoid)
     weights.choice_bias = loader.vector(site.prefix + "exp_probs_b.bias", spec.count);
+  if (spec.is_beside_dense) weights.scales = loader.vector(name("down", "scale"), spec.count);
+  if (spec.has_biases) {
+    weights.gate_bias = loader.vector(name("gate", "bias"), spec.width, spec.count);
+    weights.up_bias = loader.vector(name("up", "bias"), spec.width, spec.count);
+    weights.down_bias = loader.vector(name("down", "bias"), width, spec.count);
+  }
   return weights;
 }
 
@@ -48,6 +59,7 @@ class ExpertsBlock final : public Block {
  public:
   ExpertsBlock(Loader& loader, const Site& site)
       : spec_(site.spec.experts),
+        glu_(site.spec.glu),
         router_(loader.linear(site.prefix + "ffn_gate_inp", spec_.count, site.spec.width)),
         weights_(load_experts(loader, site)),
         scores_(loader.buffer("scores", spec_.count)) {
@@ -60,13 +72,17 @@ class ExpertsBlock final : public Block {
   }
 
   void run(Step& step, Tensor input, Tensor output) const override {
+    run(step, input, input, output);
+  }
+
+  void run(Step& step, Tensor router_input, Tensor input, Tensor output) const {
     Backend& ops = step.backend();
     if (spec_.gates_shared) {
-      ops.project(input, {{router_, scores_}, shared_gate_});
+      ops.project(router_input, {{router_, scores_}, shared_gate_});
     } else {
-      ops.project(input, {{router_, scores_}});
+      ops.project(router_input, {{router_, scores_}});
     }
-    ops.experts(spec_, weights_, input, scores_, output);
+    ops.experts(spec_, glu_, weights_, input, scores_, output);
     if (!shared_) return;
     shared_->run(step, input, shared_output_);
     if (spec_.gates_shared) ops.sigmoid_gate(shared_output_, shared_gate_.output);
@@ -75,19 +91,61 @@ class ExpertsBlock final : public Block {
 
  private:
   const arch::ExpertSpec& spec_;
+  arch::Glu glu_;
   Linear router_;
   ExpertWeights weights_;
   Tensor scores_;
-  std::optional<SwigluBlock> shared_;
+  std::optional<GluBlock> shared_;
   Tensor shared_output_;
   Projection shared_gate_;
+};
+
+// Gemma 4's experts. They and their router read the residual through norms of their own, and their
+// result and the dense one are normalised before they are added.
+class DenseAndExpertsBlock final : public Block {
+ public:
+  DenseAndExpertsBlock(Loader& loader, const Site& site)
+      : site_(site), dense_(loader, site, "", site.layer.inner_width), experts_(loader, site) {
+    const size_t width = site.spec.width;
+    router_norm_ = loader.vector(site.prefix + "ffn_gate_inp.scale", width);
+    input_norm_ = loader.vector(site.prefix + "pre_ffw_norm_2.weight", width);
+    dense_norm_ = loader.vector(site.prefix + "post_ffw_norm_1.weight", width);
+    routed_norm_ = loader.vector(site.prefix + "post_ffw_norm_2.weight", width);
+    input_ = loader.buffer("experts' input", width);
+    routed_ = loader.buffer("routed", width);
+  }
+
+  void run(Step& step, Tensor input, Tensor output) const override {
+    Backend& ops = step.backend();
+    const float epsilon = site_.spec.norm_epsilon;
+    dense_.run(step, input, output);
+    ops.rms_norm(output, dense_norm_, epsilon, output);
+
+    ops.rms_norm(site_.residual, router_norm_, epsilon, routed_);
+    ops.scale(routed_, 1 / std::sqrt(static_cast<float>(routed_.size)));
+    ops.rms_norm(site_.residual, input_norm_, epsilon, input_);
+    experts_.run(step, routed_, input_, routed_);
+    ops.rms_norm(routed_, routed_norm_, epsilon, routed_);
+    ops.add(output, routed_, 1);
+  }
+
+ private:
+  Site site_;
+  GluBlock dense_;
+  ExpertsBlock experts_;
+  VectorId router_norm_, input_norm_, dense_norm_, routed_norm_;
+  Tensor input_;
+  Tensor routed_;  // The router's input, and then the experts' result.
 };
 
 }  // namespace
 
 std::unique_ptr<Block> load_feed_forward(Loader& loader, const Site& site) {
-  if (site.layer.has_experts) return std::make_unique<ExpertsBlock>(loader, site);
-  return std::make_unique<SwigluBlock>(loader, site, "", site.spec.inner_width);
+  if (!site.layer.has_experts)
+    return std::make_unique<GluBlock>(loader, site, "", site.layer.inner_width);
+  if (site.spec.experts.is_beside_dense)
+    return std::make_unique<DenseAndExpertsBlock>(loader, site);
+  return std::make_unique<ExpertsBlock>(loader, site);
 }
 
 }  // namespace reprise::layers

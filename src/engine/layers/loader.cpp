@@ -39,11 +39,22 @@ TensorView Loader::tensor(const std::string& name, size_t rows, size_t columns) 
   return *found;
 }
 
-VectorId Loader::vector(const std::string& name, size_t size) {
-  const TensorView source = tensor(name, 1, size);
-  std::vector<float> values(size);
-  source.read_row(0, values.data());
-  return backend_.vector(std::move(values));
+std::vector<float> Loader::floats(const std::string& name, size_t rows, size_t columns) {
+  const TensorView source = tensor(name, rows, columns);
+  std::vector<std::byte> stored(source.bytes());
+  source.read_rows(0, rows, stored.data());
+  std::vector<float> values(rows * columns);
+  for (size_t row = 0; row < rows; ++row)
+    source.decode_row(&stored[row * source.row_bytes()], &values[row * columns]);
+  return values;
+}
+
+VectorId Loader::vector(const std::string& name, size_t size, size_t rows) {
+  return backend_.vector(floats(name, rows, size));
+}
+
+float Loader::number(const std::string& name) {
+  return floats(name, 1, 1).front();
 }
 
 std::optional<VectorId> Loader::optional_vector(const std::string& name, size_t size) {
@@ -55,15 +66,10 @@ VectorId Loader::constant(float value, size_t size) {
 }
 
 VectorId Loader::taps(const std::string& name, size_t channels, size_t count) {
-  const TensorView source = tensor(name, channels, count);
-  std::vector<std::byte> stored(source.bytes());
-  source.read_rows(0, channels, stored.data());
-  std::vector<float> row(count);
-  std::vector<float> values(count * channels);
-  for (size_t channel = 0; channel < channels; ++channel) {
-    source.decode_row(&stored[channel * source.row_bytes()], row.data());
-    for (size_t tap = 0; tap < count; ++tap) values[(tap * channels) + channel] = row[tap];
-  }
+  const std::vector<float> stored = floats(name, channels, count);
+  std::vector<float> values(stored.size());
+  for (size_t at = 0; at < stored.size(); ++at)
+    values[(at % count * channels) + (at / count)] = stored[at];
   return backend_.vector(std::move(values));
 }
 

@@ -22,7 +22,9 @@ class Loader {
   void split(const std::string& fused, std::initializer_list<std::pair<std::string, size_t>> parts,
              size_t columns);
 
-  VectorId vector(const std::string& name, size_t size);
+  /// `rows` of `size` numbers, one after another.
+  VectorId vector(const std::string& name, size_t size, size_t rows = 1);
+  float number(const std::string& name);
   std::optional<VectorId> optional_vector(const std::string& name, size_t size);
   VectorId constant(float value, size_t size);
   /// A convolution's weights, from a row of taps for each channel.
@@ -41,6 +43,7 @@ class Loader {
 
  private:
   TensorView tensor(const std::string& name, size_t rows, size_t columns);
+  std::vector<float> floats(const std::string& name, size_t rows, size_t columns);
 
   const GgufFile& file_;
   Backend& backend_;

@@ -9,12 +9,19 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
     : backend_(backend), layers_(layers), carried_(std::move(carried)) {
   for (const Slice& slice : slices) {
     const size_t silent = slice.size() - (slice.logits.size() / vocabulary);
+    const size_t first = tokens_.size();
+    const size_t width = slice.embeddings.size() / slice.tokens.size();
     for (size_t i = 0; i < slice.size(); ++i) {
       const size_t offset = slice.offsets.empty() ? i : slice.offsets[i];
+      const size_t position = slice.position + offset;
       ids_.push_back(slice.tokens[offset]);
       tokens_.push_back({
-          .place = {slice.pages, slice.position + offset},
-          .horizon = slice.position + offset,
+          .place = {slice.pages, position},
+          .window_pages = slice.window_pages,
+          .coordinates = slice.coordinates.empty() ? Coordinates{position, position, position}
+                                                   : slice.coordinates[offset],
+          .embedding = width == 0 ? nullptr : &slice.embeddings[offset * width],
+          .horizon = slice.is_causal ? position : slice.position + slice.tokens.size() - 1,
           .sequence = slice.sequence,
           .is_guess = i + slice.guesses >= slice.size(),
           .logits = i < silent ? nullptr : &slice.logits[(i - silent) * vocabulary],
@@ -22,6 +29,8 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
           .heed = slice.heed,
       });
     }
+    for (const Snapshot& snapshot : slice.snapshots)
+      tokens_[first + (snapshot.length - 1 - slice.position)].snapshot = snapshot.pages;
   }
   backend.begin(tokens_);
 }

@@ -13,7 +13,8 @@ namespace reprise::layers {
 /// The tokens on their way through the layers. Each leaves once nothing more is wanted of it.
 class Step {
  public:
-  /// Begins the step on `backend`. The `carried` tensors pass from layer to layer.
+  /// Begins the step on `backend`. The `carried` tensors pass from layer to layer. Only the
+  /// first `layers` keep state.
   Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, size_t layers,
        std::vector<Tensor> carried);
 

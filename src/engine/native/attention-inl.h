@@ -31,9 +31,8 @@ constexpr size_t vectors_for(size_t rows) {
 
 template <class Item>
 HWY_INLINE const Item* keys_at(const AttentionSegment& segment, size_t position) {
-  const std::byte* page =
-      segment.pages[((segment.index * kSegmentTokens) + position) / kPageTokens];
-  return reinterpret_cast<const Item*>(page + segment.head_offset);
+  return reinterpret_cast<const Item*>(
+      segment.head.at((segment.index * kSegmentTokens) + position));
 }
 
 template <class Item>
@@ -42,23 +41,31 @@ HWY_INLINE const Item* values_at(const AttentionSegment& segment, size_t positio
          (part_bytes(kPageType<Item>, segment.head_size) / sizeof(Item));
 }
 
-/// How many of the segment's positions a row sees.
-HWY_INLINE size_t visible(const AttentionSegment& segment, const AttentionRow& row) {
-  return std::min(row.end - (segment.index * kSegmentTokens), kSegmentTokens);
+/// Some positions, counted from their segment's start.
+struct Range {
+  size_t begin;
+  size_t end;
+};
+
+HWY_INLINE Range visible(const AttentionSegment& segment, const AttentionRow& row) {
+  const size_t start = segment.index * kSegmentTokens;
+  return {row.begin - std::min(row.begin, start), std::min(row.end - start, kSegmentTokens)};
 }
 
-/// Scores the segment's first `count` positions, and a few more.
+// Here and below, `all` starts a page and has every position that a row of the tile sees.
+
+/// Scores a few more positions than `all`.
 template <class Item, size_t kRows>
 HWY_INLINE void score(const AttentionSegment& segment, std::span<const AttentionRow> rows,
-                      size_t count, float* const (&scores)[kRows]) {
+                      Range all, float* const (&scores)[kRows]) {
   constexpr size_t kVectors = std::min(vectors_for(kRows), kPageTokens / kLanes);
   const float* queries[kRows];
   for (size_t r = 0; r < kRows; ++r) queries[r] = rows[r].query;
-  for (size_t first = 0; first < count; first += kVectors * kLanes) {
+  for (size_t first = all.begin; first < all.end; first += kVectors * kLanes) {
     const size_t column = first % kPageTokens;
-    const Item* next = first - column + kPageTokens < count
+    const Item* next = first - column + kPageTokens < all.end
                            ? keys_at<Item>(segment, first + kPageTokens)
-                           : values_at<Item>(segment, 0);
+                           : values_at<Item>(segment, all.begin);
     if constexpr (std::is_same_v<Item, Pair>) {
       for (size_t at = column; at < column + (kVectors * kLanes); at += 16)
         prefetch(scales_of(values_at<Pair>(segment, first), segment.head_size) + at);
@@ -69,45 +76,49 @@ HWY_INLINE void score(const AttentionSegment& segment, std::span<const Attention
   }
 }
 
-/// Turns a row's first `seen` scores into weights, and the rest up to `count` into zeros. Adding a
-/// zero changes no bit of a sum, so a row is not affected by what its neighbours see.
-HWY_INLINE void weigh(float* scores, size_t seen, size_t count, float* peak_and_sum) {
-  const size_t padded = hwy::RoundUpTo(seen, kLanes);
-  std::fill(scores + seen, scores + padded, std::numeric_limits<float>::lowest());
+/// Turns a row's `seen` scores into weights, and the rest of `all` into zeros. Adding a zero
+/// changes no bit of a sum, so a row is not affected by what its neighbours see.
+HWY_INLINE void weigh(float* scores, Range seen, Range all, float* peak_and_sum) {
+  const size_t first = hwy::RoundDownTo(seen.begin, kLanes);
+  const size_t padded = hwy::RoundUpTo(seen.end, kLanes);
+  std::fill(scores + first, scores + seen.begin, std::numeric_limits<float>::lowest());
+  std::fill(scores + seen.end, scores + padded, std::numeric_limits<float>::lowest());
 
-  Floats peaks = load_floats(scores);
+  Floats peaks = load_floats(scores + first);
   HWY_UNROLL(4)
-  for (size_t i = kLanes; i < padded; i += kLanes) peaks = hn::Max(peaks, load_floats(scores + i));
+  for (size_t i = first + kLanes; i < padded; i += kLanes)
+    peaks = hn::Max(peaks, load_floats(scores + i));
   // A whole number is subtracted for free.
   const float peak = hn::GetLane(hn::Ceil(hn::MaxOfLanes(kFloats, peaks)));
   const Floats least = hn::Set(kFloats, peak + kLeastExponent);
   Floats sums = hn::Zero(kFloats);
   HWY_UNROLL(4)
-  for (size_t i = 0; i < padded; i += kLanes) {
+  for (size_t i = first; i < padded; i += kLanes) {
     const Floats weights = power_of_two(hn::Max(load_floats(scores + i), least), peak);
     hn::StoreU(weights, kFloats, scores + i);
     sums = hn::Add(sums, weights);
   }
-  std::fill(scores + seen, scores + count, 0.0F);
+  std::fill(scores + all.begin, scores + seen.begin, 0.0F);
+  std::fill(scores + seen.end, scores + all.end, 0.0F);
   peak_and_sum[0] = peak;
   peak_and_sum[1] = hn::ReduceSum(kFloats, sums);
 }
 
-/// Turns each row's `count` weights, times their values' scales, into pairs of integers that add up
+/// Turns each row's weights, times their values' scales, into pairs of integers that add up
 /// to about `kI16Length`. No sum of values can then overflow.
 template <size_t kRows>
-HWY_INLINE void pair_weights(const AttentionSegment& segment, size_t count,
+HWY_INLINE void pair_weights(const AttentionSegment& segment, Range all,
                              float* const (&rows)[kRows]) {
-  const size_t padded = hwy::RoundUpTo(count, kPageTokens);
+  const size_t padded = hwy::RoundUpTo(all.end, kPageTokens);
   alignas(64) float scales[kSegmentTokens];
-  for (size_t page = 0; page < count; page += kPageTokens)
+  for (size_t page = all.begin; page < all.end; page += kPageTokens)
     std::copy_n(scales_of(values_at<Pair>(segment, page), segment.head_size), kPageTokens,
                 scales + page);
-  std::fill(scales + count, scales + padded, 0.0F);
+  std::fill(scales + all.end, scales + padded, 0.0F);
   for (float* weights : rows) {
-    std::fill(weights + count, weights + padded, 0.0F);
+    std::fill(weights + all.end, weights + padded, 0.0F);
     Floats sums[4] = {hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats)};
-    for (size_t i = 0; i < padded;) {
+    for (size_t i = all.begin; i < padded;) {
       for (Floats& sum : sums) {
         sum = hn::MulAdd(load_floats(weights + i), load_floats(scales + i), sum);
         i += kLanes;
@@ -123,7 +134,7 @@ HWY_INLINE void pair_weights(const AttentionSegment& segment, size_t count,
       return hn::BitCast(kPairs, hn::MulAdd(weighted, factor, shifter));
     };
     HWY_UNROLL(2)
-    for (size_t i = 0; i < padded; i += 2 * kLanes) {
+    for (size_t i = all.begin; i < padded; i += 2 * kLanes) {
       const auto pairs = hn::ConcatEven(kPairs, whole(i + kLanes), whole(i));
       hn::StoreU(hn::BitCast(kFloats, pairs), kFloats, weights + (i / 2));
     }
@@ -131,21 +142,21 @@ HWY_INLINE void pair_weights(const AttentionSegment& segment, size_t count,
   }
 }
 
-/// Sums the values of `count` positions in the dimensions from `first` on.
+/// Sums the values in the dimensions from `first` on.
 template <class Item, size_t kRows, size_t kVectors = vectors_for(kRows)>
 HWY_INLINE void sum_values(const AttentionSegment& segment, const float* const (&weights)[kRows],
-                           size_t count, float* const (&partials)[kRows], size_t first = 0) {
+                           Range all, float* const (&partials)[kRows], size_t first = 0) {
   for (; first + (kVectors * kLanes) <= segment.head_size; first += kVectors * kLanes) {
     Sums<Item, kRows, kVectors> sums;
-    for (size_t page = 0; page < count; page += kPageTokens) {
-      sums.add_values(weights, page, std::min(kPageTokens, count - page), segment.head_size,
+    for (size_t page = all.begin; page < all.end; page += kPageTokens) {
+      sums.add_values(weights, page, std::min(kPageTokens, all.end - page), segment.head_size,
                       values_at<Item>(segment, page), first,
-                      values_at<Item>(segment, std::min(page + kPageTokens, count - 1)));
+                      values_at<Item>(segment, std::min(page + kPageTokens, all.end - 1)));
     }
     sums.store(partials, first);
   }
   if constexpr (kVectors * kLanes > (sizeof(Item) == 1 ? kBlockColumns : kMaxLanes))
-    sum_values<Item, kRows, kVectors / 2>(segment, weights, count, partials, first);
+    sum_values<Item, kRows, kVectors / 2>(segment, weights, all, partials, first);
 }
 
 template <class Item, size_t kRows = kRowsAtOnce>
@@ -159,13 +170,16 @@ HWY_NOINLINE void attend_tiles(const AttentionSegment& segment,
       scores[r] = buffer[r];
       partials[r] = rows[r].partial;
     }
-    const size_t count = visible(segment, rows[kRows - 1]);
-    score<Item>(segment, rows, count, scores);
+    const AttentionRow& earliest =
+        *std::ranges::min_element(rows.first(kRows), {}, &AttentionRow::begin);
+    const Range all{hwy::RoundDownTo(visible(segment, earliest).begin, kPageTokens),
+                    visible(segment, rows[kRows - 1]).end};
+    score<Item>(segment, rows, all, scores);
     for (size_t r = 0; r < kRows; ++r) {
-      weigh(scores[r], visible(segment, rows[r]), count, partials[r] + segment.head_size);
+      weigh(scores[r], visible(segment, rows[r]), all, partials[r] + segment.head_size);
     }
-    if constexpr (std::is_same_v<Item, Pair>) pair_weights(segment, count, scores);
-    sum_values<Item, kRows>(segment, scores, count, partials);
+    if constexpr (std::is_same_v<Item, Pair>) pair_weights(segment, all, scores);
+    sum_values<Item, kRows>(segment, scores, all, partials);
   }
   if constexpr (kRows > 1) {
     if (!rows.empty()) attend_tiles<Item, kRows - 1>(segment, rows);
@@ -185,7 +199,7 @@ void heed_tiles(const AttentionSegment& segment, std::span<const AttentionRow> r
   float* scores[kRows];
   for (size_t r = 0; r < kRows; ++r) scores[r] = buffer[r];
   for (; rows.size() >= kRows; rows = rows.subspan(kRows)) {
-    score<Item>(segment, rows, count, scores);
+    score<Item>(segment, rows, {0, count}, scores);
     for (size_t r = 0; r < kRows; ++r) {
       const Floats peak = hn::Set(kFloats, rows[r].partial[segment.head_size]);
       const Floats share = hn::Set(kFloats, 1 / rows[r].partial[segment.head_size + 1]);

@@ -1,6 +1,7 @@
 #include "engine/native/attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numbers>
 #include <ranges>
@@ -15,19 +16,9 @@ constexpr size_t kTaskRows = 96;
 // Slices of up to this many tokens are split by segment.
 constexpr size_t kFewTokens = 8;
 
-size_t segments_seen(const PagePlace& place) {
-  return ceil_div(place.position + 1, kSegmentTokens);
-}
-
-PageTable pages_of_segment(const PagePlace& place, size_t segment) {
-  constexpr size_t kPages = kSegmentTokens / kPageTokens;
-  const PageTable rest = place.pages.subspan(segment * kPages);
-  return rest.first(std::min(rest.size(), kPages));
-}
-
 }  // namespace
 
-Attention::Attention(const KvLayout& layout, const Kernels& kernels, ThreadPool& pool)
+Attention::Attention(const KvGroup& layout, const Kernels& kernels, ThreadPool& pool)
     : layout_(layout),
       kernels_(kernels),
       pool_(pool),
@@ -37,55 +28,66 @@ Attention::Attention(const KvLayout& layout, const Kernels& kernels, ThreadPool&
       scratch_(pool.size(), task_tokens_ * group_ * partial_size_),
       rows_(pool.size(), std::vector<AttentionRow>(task_tokens_ * group_)) {}
 
-void Attention::plan(std::span<const PagePlace> places) {
-  places_ = places;
+void Attention::plan(std::vector<View> views) {
+  views_ = std::move(views);
   tasks_.clear();
   members_.clear();
   slots_.clear();
-  const size_t even_share = ceil_div(places.size() * layout_.kv_heads, 4 * pool_.size());
+  const size_t even_share = ceil_div(views_.size() * layout_.kv_heads, 4 * pool_.size());
   const size_t most_tokens = std::min(task_tokens_, hwy::RoundUpTo(even_share, 6));
   std::vector<size_t> split;
   size_t slots = 0;
-  for (size_t first = 0, end = 0; first < places.size(); first = end) {
-    while (end < places.size() && places[end].pages.data() == places[first].pages.data()) ++end;
+  for (size_t first = 0, end = 0; first < views_.size(); first = end) {
+    while (end < views_.size() && views_[end].pages.data() == views_[first].pages.data()) ++end;
     const bool is_split = end - first <= kFewTokens;
     for (size_t token = first; token < end; ++token) {
-      slots_.push_back({slots, is_split ? segments_seen(places[token]) : 1});
+      const View& view = views_[token];
+      slots_.push_back({slots, is_split ? view.end_segment() - view.first_segment() : 1});
       slots += slots_.back().count * layout_.heads;
       if (is_split) split.push_back(token);
     }
     for (size_t token = first; token < end && !is_split; token += most_tokens) {
       const auto run = std::views::iota(token, std::min(token + most_tokens, end));
-      add_tasks(run, 0, segments_seen(places[run.back()]));
+      add_tasks(run, views_[token].first_segment(), views_[run.back()].end_segment());
     }
   }
   plan_segments(std::move(split));
   // With the longest tasks first, the threads finish together.
   std::ranges::stable_sort(tasks_, std::greater(), [&](const Task& task) {
-    const size_t seen = places[members_[task.first_member + task.tokens - 1]].position + 1;
-    return task.tokens *
-           std::min(seen - (task.first_segment * kSegmentTokens), task.segments * kSegmentTokens);
+    const View& last = views_[members_[task.first_member + task.tokens - 1]];
+    return task.tokens * (std::min(last.end, task.end_segment * kSegmentTokens) -
+                          std::max(last.begin, task.first_segment * kSegmentTokens));
   });
   partials_.resize(std::max(partials_.size(), slots * partial_size_));
 }
 
-void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t segments) {
+void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t end_segment) {
   for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head)
-    tasks_.push_back({members_.size(), tokens.size(), kv_head, first_segment, segments});
+    tasks_.push_back({members_.size(), tokens.size(), kv_head, first_segment, end_segment});
   std::ranges::copy(tokens, std::back_inserter(members_));
 }
 
+PageTable Attention::pages_of_segment(size_t token, size_t segment) const {
+  const size_t pages = kSegmentTokens / kPageTokens * layout_.block_pages;
+  const PageTable rest = views_[token].pages.subspan(segment * pages);
+  return rest.first(std::min(rest.size(), pages));
+}
+
 void Attention::plan_segments(std::vector<size_t> tokens) {
+  std::ranges::sort(tokens, {}, [&](size_t t) { return views_[t].end; });
+  std::vector<size_t> within;
   for (size_t segment = 0; !tokens.empty(); ++segment) {
-    std::erase_if(tokens, [&](size_t token) { return segments_seen(places_[token]) <= segment; });
-    std::ranges::sort(tokens, {}, [&](size_t token) { return places_[token].position; });
-    for (std::span rest(tokens); !rest.empty();) {
-      const PageTable pages = pages_of_segment(places_[rest.front()], segment);
+    std::erase_if(tokens, [&](size_t token) { return views_[token].end_segment() <= segment; });
+    within.clear();
+    std::ranges::copy_if(tokens, std::back_inserter(within),
+                         [&](size_t token) { return views_[token].first_segment() <= segment; });
+    for (std::span rest(within); !rest.empty();) {
+      const PageTable pages = pages_of_segment(rest.front(), segment);
       const auto others = std::ranges::stable_partition(rest, [&](size_t token) {
-        return std::ranges::equal(pages_of_segment(places_[token], segment), pages);
+        return std::ranges::equal(pages_of_segment(token, segment), pages);
       });
       const size_t count = std::min(rest.size() - others.size(), task_tokens_);
-      add_tasks(rest.first(count), segment, 1);
+      add_tasks(rest.first(count), segment, segment + 1);
       rest = rest.subspan(count);
     }
   }
@@ -120,38 +122,44 @@ void Attention::run(size_t layer, const Rows& queries) {
 void Attention::run_task(const Task& task, size_t layer, const Rows& queries, size_t thread) {
   const size_t size = layout_.head_size;
   const size_t first_head = task.kv_head * group_;
-  std::span tokens = std::span(members_).subspan(task.first_member, task.tokens);
-  for (size_t step = 0; step < task.segments; ++step) {
-    const size_t segment = task.first_segment + step;
-    while (segments_seen(places_[tokens.front()]) <= segment) tokens = tokens.subspan(1);
+  const std::span members = std::span(members_).subspan(task.first_member, task.tokens);
+  for (size_t segment = task.first_segment; segment < task.end_segment; ++segment) {
+    const auto reaches = [&](size_t t) { return views_[t].end_segment() > segment; };
+    const auto starts_later = [&](size_t t) { return views_[t].first_segment() > segment; };
+    const std::span tokens(std::ranges::find_if(members, reaches),
+                           std::ranges::find_if(members, starts_later));
 
-    // A task's first segment goes straight to its slot, and later ones are merged into that.
+    // A result goes straight to its slot, unless that has an earlier segment's to be merged with.
     const std::span rows = std::span(rows_[thread]).first(tokens.size() * group_);
-    const auto slot_of = [&](size_t row) {
-      return partial(tokens[row / group_], first_head + (row % group_), task.first_segment);
-    };
     for (size_t row = 0; const size_t token : tokens) {
+      const View& view = views_[token];
+      const size_t slot = segment - view.first_segment();
       for (size_t head = first_head; head < first_head + group_; ++head, ++row) {
-        rows[row] = {queries[token] + (head * size), places_[token].position + 1,
-                     step == 0 ? slot_of(row) : scratch_[thread] + (row * partial_size_)};
+        rows[row] = {queries[token] + (head * size), view.begin, view.end,
+                     slot < slots_[token].count ? partial(token, head, slot)
+                                                : scratch_[thread] + (row * partial_size_)};
       }
     }
-    kernels_.attend({places_[tokens.front()].pages, layout_.head_offset(layer, task.kv_head), size,
+    kernels_.attend({layout_.head_pages(views_[tokens.front()].pages, layer, task.kv_head), size,
                      segment, layout_.type},
                     rows);
-    for (size_t row = 0; step > 0 && row < rows.size(); ++row) {
-      kernels_.merge(slot_of(row), rows[row].partial, size);
+    for (size_t row = 0; row < rows.size(); ++row) {
+      if (rows[row].partial != scratch_[thread] + (row * partial_size_)) continue;
+      kernels_.merge(partial(tokens[row / group_], first_head + (row % group_), 0),
+                     rows[row].partial, size);
     }
   }
 }
 
-void Attention::collect(size_t token, float* out) {
+void Attention::collect(size_t token, std::span<const float> sinks, float* out) {
   const size_t size = layout_.head_size;
   for (size_t head = 0; head < layout_.heads; ++head, out += size) {
     float* total = partial(token, head, 0);
     for (size_t slot = 1; slot < slots_[token].count; ++slot) {
       kernels_.merge(total, partial(token, head, slot), size);
     }
+    if (!sinks.empty())
+      total[size + 1] += std::exp2((sinks[head] * std::numbers::log2e_v<float>)-total[size]);
     const float scale = 1 / total[size + 1];
     for (size_t i = 0; i < size; ++i) out[i] = total[i] * scale;
   }
@@ -163,12 +171,12 @@ void Attention::heed(size_t layer, const Rows& queries, size_t first_token, size
   std::vector<AttentionRow> rows;
   for (size_t head = 0; head < layout_.heads; ++head) {
     for (size_t token = first_token; token < first_token + tokens; ++token)
-      rows.push_back({queries[token] + (head * size), shares.size(), partial(token, head, 0)});
+      rows.push_back({queries[token] + (head * size), 0, shares.size(), partial(token, head, 0)});
   }
   pool_.run(ceil_div(shares.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
     const std::span rest = shares.subspan(segment * kSegmentTokens);
     for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head) {
-      kernels_.heed({places_[first_token].pages, layout_.head_offset(layer, kv_head), size, segment,
+      kernels_.heed({layout_.head_pages(views_[first_token].pages, layer, kv_head), size, segment,
                      layout_.type},
                     std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
                     std::min(rest.size(), kSegmentTokens), rest.data());

@@ -19,11 +19,20 @@ namespace reprise::native {
 /// sequences share the segment's pages, so a common prefix is read once.
 class Attention {
  public:
-  Attention(const KvLayout& layout, const Kernels& kernels, ThreadPool& pool);
+  /// What a token sees: the positions from `begin` to before `end`.
+  struct View {
+    PageTable pages;
+    size_t begin;
+    size_t end;
 
-  /// Divides the work for these tokens, of which a sequence's stand together and in order. They
-  /// must stay as they are during the calls below.
-  void plan(std::span<const PagePlace> places);
+    size_t first_segment() const { return begin / kSegmentTokens; }
+    size_t end_segment() const { return ceil_div(end, kSegmentTokens); }
+  };
+
+  Attention(const KvGroup& layout, const Kernels& kernels, ThreadPool& pool);
+
+  /// Divides the work for these tokens, of which a sequence's stand together and in order.
+  void plan(std::vector<View> views);
 
   /// Writes one token's keys and values, for all KV heads, into its page.
   void store(size_t layer, const PagePlace& place, const float* keys, const float* values) const;
@@ -35,7 +44,8 @@ class Attention {
   void run(size_t layer, const Rows& queries);
 
   /// After `run`, writes a token's result for all heads. Tokens may be collected in parallel.
-  void collect(size_t token, float* out);
+  /// `sinks` is empty, or has a score for each head.
+  void collect(size_t token, std::span<const float> sinks, float* out);
 
   /// After they are collected, does for some tokens of one sequence what `Slice::heed` says.
   void heed(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
@@ -47,7 +57,7 @@ class Attention {
     size_t tokens;
     size_t kv_head;
     size_t first_segment;
-    size_t segments;
+    size_t end_segment;
   };
 
   // A token has `count` partial results for each head, which `collect` merges.
@@ -56,18 +66,19 @@ class Attention {
     size_t count;
   };
 
-  void add_tasks(const auto& tokens, size_t first_segment, size_t segments);
+  void add_tasks(const auto& tokens, size_t first_segment, size_t end_segment);
   void plan_segments(std::vector<size_t> tokens);
+  PageTable pages_of_segment(size_t token, size_t segment) const;
   void run_task(const Task& task, size_t layer, const Rows& queries, size_t thread);
   float* partial(size_t token, size_t head, size_t slot);
 
-  const KvLayout& layout_;
+  const KvGroup& layout_;
   const Kernels& kernels_;
   ThreadPool& pool_;
   size_t group_;
   size_t partial_size_;
   size_t task_tokens_;
-  std::span<const PagePlace> places_;
+  std::vector<View> views_;
   std::vector<Task> tasks_;
   std::vector<size_t> members_;  // Each task has a run of these tokens, in order of position.
   std::vector<Slots> slots_;

@@ -36,15 +36,19 @@ class CpuBackend final : public layers::Backend {
         layout_(layout),
         most_tokens_(most_tokens),
         pool_(threads),
-        weights_(std::move(weights)) {}
+        weights_(std::move(weights)) {
+    if (layout.full.layers > 0) full_.emplace(layout_.full, kernels_, pool_);
+    if (layout.sliding.layers > 0) sliding_.emplace(layout_.sliding, kernels_, pool_);
+  }
 
   void describe(EngineInfo& info) const override {
-    const char* type = ggml_type_name(layout_.type);
+    const char* type = ggml_type_name(layout_.full.type);
     info.description = fmt::format("native ({}, {} thread{}, {} pages)", kernels_.name,
                                    pool_.size(), pool_.size() == 1 ? "" : "s", type);
     info.arithmetic = fmt::format("native {} {} {} {} {}", engine_build(), kernels_.name, type,
                                   ggml_version(), ggml_commit());
     info.page = layout_.page();
+    info.checkpoint = layout_.checkpoint();
     info.max_step_tokens = most_tokens_;
     info.efficient_tokens = most_tokens_ / 4;
   }
@@ -73,7 +77,7 @@ class CpuBackend final : public layers::Backend {
 
   void move(PagePlace from, PagePlace to, size_t count,
             std::span<const arch::Rope* const> ropes) override {
-    move_state(from, to, count, layout_, ropes, kernels_, pool_);
+    move_state(from, to, count, layout_.full, ropes, kernels_, pool_);
   }
 
   void begin(std::span<const layers::StepToken> tokens) override {
@@ -110,6 +114,13 @@ class CpuBackend final : public layers::Backend {
   void look_up(layers::TableId table, TokenSpan ids, Tensor output) override {
     queue([=, this](size_t t) {
       weights_[table].read_row(static_cast<size_t>(ids[t]), rows(output)[t]);
+    });
+  }
+
+  void take_embeddings(Tensor output) override {
+    queue([=, this](size_t t) {
+      if (tokens_[t].embedding != nullptr)
+        std::copy_n(tokens_[t].embedding, output.size, rows(output)[t]);
     });
   }
 
@@ -157,7 +168,7 @@ class CpuBackend final : public layers::Backend {
       } else if (activation == layers::Activation::kGelu) {
         kernels_.gelu(values.data(), values.size());
       } else {
-        for (float& value : values) value = std::tanh(value);
+        kernels_.tanh(values.data(), values.size());
       }
     });
   }
@@ -179,8 +190,8 @@ class CpuBackend final : public layers::Backend {
     });
   }
 
-  void swiglu(Tensor gate, Tensor up) override {
-    queue([=, this](size_t t) { kernels_.swiglu(rows(gate)[t], rows(up)[t], gate.size); });
+  void glu(arch::Glu kind, Tensor gate, Tensor up) override {
+    queue([=, this](size_t t) { kernels_.glu(kind, rows(gate)[t], rows(up)[t], gate.size); });
   }
 
   void sigmoid_gate(Tensor target, Tensor gate) override {
@@ -200,7 +211,7 @@ class CpuBackend final : public layers::Backend {
   }
 
   void angles(const arch::Rope& rope, Tensor output) override {
-    queue([=, this, &rope](size_t t) { rope.angles(tokens_[t].place.position, rows(output)[t]); });
+    queue([=, this, &rope](size_t t) { rope.angles(tokens_[t].coordinates, rows(output)[t]); });
   }
 
   void rotate(const arch::Rope& rope, Tensor angles, size_t head_size, Tensor heads) override {
@@ -210,48 +221,57 @@ class CpuBackend final : public layers::Backend {
     });
   }
 
-  void experts(const arch::ExpertSpec& spec, const layers::ExpertWeights& weights, Tensor input,
-               Tensor scores, Tensor output) override {
-    if (!experts_) experts_.emplace(spec, input.size, most_tokens_, kernels_, pool_);
-    std::span<const float> bias;
-    if (weights.choice_bias) bias = weights_[*weights.choice_bias];
-    queue([=, this](size_t t) {
-      experts_->route(t, rows(scores)[t], bias);
+  void experts(const arch::ExpertSpec& spec, arch::Glu glu, const layers::ExpertWeights& weights,
+               Tensor input, Tensor scores, Tensor output) override {
+    if (!experts_) experts_.emplace(spec, glu, input.size, most_tokens_, kernels_, pool_);
+    const Experts::Layer layer{.gate = weights_[weights.gate],
+                               .up = weights_[weights.up.value_or(weights.gate)],
+                               .down = weights_[weights.down],
+                               .is_fused = !weights.up,
+                               .choice_bias = values_of(weights.choice_bias),
+                               .scales = values_of(weights.scales),
+                               .gate_bias = values_of(weights.gate_bias),
+                               .up_bias = values_of(weights.up_bias),
+                               .down_bias = values_of(weights.down_bias)};
+    queue([&](size_t t) {
+      experts_->route(layer, t, rows(scores)[t]);
       std::ranges::fill(row(output, t), 0);
     });
     finish();
-    experts_->run({weights_[weights.gate], weights_[weights.up.value_or(weights.gate)],
-                   weights_[weights.down], !weights.up},
-                  tokens_.size(), rows(input), rows(output));
+    experts_->run(layer, tokens_.size(), rows(input), rows(output));
   }
 
-  void compare(size_t layer, Tensor values) override {
+  void compare(layers::KvLayer layer, Tensor values) override {
     queue([=, this](size_t t) {
-      if (tokens_[t].deviation != nullptr)
-        *tokens_[t].deviation = deviation(rows(values)[t], tokens_[t].place, layer, layout_);
+      const layers::StepToken& token = tokens_[t];
+      if (token.deviation != nullptr)
+        *token.deviation = deviation(rows(values)[t], token.place, layer.index, layout_.full);
     });
   }
 
-  void store(size_t layer, Tensor keys, Tensor values) override {
+  void store(layers::KvLayer layer, Tensor keys, Tensor values) override {
     queue([=, this](size_t t) {
-      attention_.store(layer, tokens_[t].place, rows(keys)[t], rows(values)[t]);
+      const PagePlace place{pages_of(tokens_[t], layer.slides), tokens_[t].place.position};
+      attention_of(layer).store(layer.index, place, rows(keys)[t], rows(values)[t]);
     });
   }
 
-  void attend(size_t layer, const arch::Scoring& scoring, Tensor queries, Tensor output,
-              bool heeds) override {
-    queue([=, this](size_t t) {
-      attention_.scale(rows(queries)[t], scoring, tokens_[t].place.position);
+  void attend(const layers::AttentionCall& call, Tensor queries, Tensor output) override {
+    Attention& attention = attention_of(call.layer);
+    queue([&](size_t t) {
+      attention.scale(rows(queries)[t], call.scoring, tokens_[t].place.position);
     });
     finish();
-    attention_.run(layer, buffers_[queries.buffer]);
-    queue([=, this](size_t t) { attention_.collect(t, rows(output)[t]); });
-    for (size_t first = 0, end = 0; heeds && first < tokens_.size(); first = end) {
+    attention.run(call.layer.index, buffers_[queries.buffer]);
+    queue([=, this, &attention, sinks = values_of(call.sinks)](size_t t) {
+      attention.collect(t, sinks, rows(output)[t]);
+    });
+    for (size_t first = 0, end = 0; call.heeds && first < tokens_.size(); first = end) {
       const std::span<float> shares = tokens_[first].heed;
       while (end < tokens_.size() && tokens_[end].heed.data() == shares.data()) ++end;
       if (shares.empty()) continue;
       finish();
-      attention_.heed(layer, buffers_[queries.buffer], first, end - first, shares);
+      attention.heed(call.layer.index, buffers_[queries.buffer], first, end - first, shares);
     }
   }
 
@@ -314,11 +334,32 @@ class CpuBackend final : public layers::Backend {
     recurrence_.run(operation, operands);
   }
 
+  std::span<const float> values_of(std::optional<VectorId> vector) {
+    return vector ? weights_[*vector] : std::span<const float>();
+  }
+
+  Attention& attention_of(layers::KvLayer layer) { return layer.slides ? *sliding_ : *full_; }
+
+  static PageTable pages_of(const layers::StepToken& token, bool slides) {
+    return slides ? token.window_pages : token.place.pages;
+  }
+
+  std::vector<Attention::View> views_of(const KvGroup& group) const {
+    std::vector<Attention::View> views;
+    views.reserve(tokens_.size());
+    for (const layers::StepToken& token : tokens_) {
+      const size_t own_end = token.place.position + 1;
+      const bool slides = group.window > 0;
+      views.push_back({pages_of(token, slides),
+                       slides ? own_end - std::min(own_end, group.window) : 0,
+                       group.is_always_causal ? own_end : token.horizon + 1});
+    }
+    return views;
+  }
+
   void plan_attention() {
-    horizons_.clear();
-    for (const layers::StepToken& token : tokens_)
-      horizons_.push_back({token.place.pages, token.horizon});
-    attention_.plan(horizons_);
+    if (full_) full_->plan(views_of(layout_.full));
+    if (sliding_) sliding_->plan(views_of(layout_.sliding));
   }
 
   const Kernels& kernels_;
@@ -326,7 +367,7 @@ class CpuBackend final : public layers::Backend {
   size_t most_tokens_;
   ThreadPool pool_;
   Weights weights_;
-  Attention attention_{layout_, kernels_, pool_};
+  std::optional<Attention> full_, sliding_;
   Recurrence recurrence_{layout_.page().bytes, pool_};
   std::optional<Experts> experts_;
   std::vector<Rows> buffers_;
@@ -334,7 +375,6 @@ class CpuBackend final : public layers::Backend {
 
   // Of the step.
   std::vector<layers::StepToken> tokens_;
-  std::vector<PagePlace> horizons_;
   std::vector<std::function<void(size_t)>> queued_;
   std::vector<Product> products_;
 };

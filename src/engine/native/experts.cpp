@@ -3,17 +3,23 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 namespace reprise::native {
 namespace {
 
 constexpr size_t kWaveRows = 256;
 
+void add_bias(float* row, std::span<const float> biases, size_t expert, size_t size) {
+  if (!biases.empty()) add(row, &biases[expert * size], size);
+}
+
 }  // namespace
 
-Experts::Experts(const arch::ExpertSpec& spec, size_t width, size_t most_tokens,
+Experts::Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t width, size_t most_tokens,
                  const Kernels& kernels, ThreadPool& pool)
     : spec_(spec),
+      glu_(glu),
       width_(width),
       kernels_(kernels),
       pool_(pool),
@@ -29,7 +35,8 @@ std::span<Experts::Choice> Experts::choices_of(size_t token) {
   return std::span(choices_).subspan(token * spec_.active, spec_.active);
 }
 
-void Experts::route(size_t token, float* scores, std::span<const float> bias) {
+void Experts::route(const Layer& layer, size_t token, float* scores) {
+  const std::span bias = layer.choice_bias;
   const bool is_softmax = spec_.gating == arch::Gating::kSoftmax;
   const std::span choices = choices_of(token);
   // The best so far stand in descending order, and a later expert has to beat them.
@@ -51,7 +58,10 @@ void Experts::route(size_t token, float* scores, std::span<const float> bias) {
     choice.weight = is_softmax ? std::exp(scores[choice.expert] - best) : scores[choice.expert];
     sum += choice.weight;
   }
-  for (Choice& choice : choices) choice.weight *= spec_.scale / sum;
+  for (Choice& choice : choices) {
+    choice.weight *= spec_.scale / sum;
+    if (!layer.scales.empty()) choice.weight *= layer.scales[choice.expert];
+  }
 }
 
 void Experts::assign_rows(size_t tokens) {
@@ -82,14 +92,15 @@ std::vector<Experts::Group> Experts::groups_of_wave(size_t first_row) const {
 
 template <class Body>
 void Experts::for_each_row(std::span<const Group> groups, const Body& body) {
-  std::vector<size_t> rows;
+  std::vector<std::pair<size_t, size_t>> rows;
   for (const Group& group : groups) {
-    for (size_t row = group.first; row < group.first + group.count; ++row) rows.push_back(row);
+    for (size_t row = group.first; row < group.first + group.count; ++row)
+      rows.emplace_back(row, group.expert);
   }
-  for_each_in_runs(pool_, rows.size(), [&](size_t index) { body(rows[index]); });
+  for_each_in_runs(pool_, rows.size(), [&](size_t index) { std::apply(body, rows[index]); });
 }
 
-void Experts::run_wave(const Matrices& matrices, size_t first_row, Strided input) {
+void Experts::run_wave(const Layer& layer, size_t first_row, Strided input) {
   const std::vector<Group> groups = groups_of_wave(first_row);
   const auto product = [&](const Group& group, const Matrix& part, const Rows& from,
                            const Rows& to) {
@@ -97,41 +108,42 @@ void Experts::run_wave(const Matrices& matrices, size_t first_row, Strided input
                    quantized_.from(group.first, part.columns), to.from(group.first)};
   };
 
-  for_each_row(groups, [&](size_t row) {
+  for_each_row(groups, [&](size_t row, size_t /*expert*/) {
     const float* source = input[row_tokens_[first_row + row]];
-    if (matrices.gate.quantized() || matrices.up.quantized()) quantized_.write(row, source, width_);
-    if (!matrices.gate.quantized() || !matrices.up.quantized())
-      std::copy_n(source, width_, outer_[row]);
+    if (layer.gate.quantized() || layer.up.quantized()) quantized_.write(row, source, width_);
+    if (!layer.gate.quantized() || !layer.up.quantized()) std::copy_n(source, width_, outer_[row]);
   });
   std::vector<Product> products;
-  const size_t halves = matrices.is_fused ? 2 : 1;
+  const size_t halves = layer.is_fused ? 2 : 1;
   for (const Group& group : groups) {
     const size_t first = halves * group.expert;
     const size_t parts = halves * spec_.count;
-    products.push_back(product(group, matrices.gate.part(first, parts), outer_, gates_));
-    products.push_back(product(group, matrices.up.part(first + halves - 1, parts), outer_, ups_));
+    products.push_back(product(group, layer.gate.part(first, parts), outer_, gates_));
+    products.push_back(product(group, layer.up.part(first + halves - 1, parts), outer_, ups_));
   }
   multiply(products, kernels_, pool_);
 
-  for_each_row(groups, [&](size_t row) {
-    kernels_.swiglu(gates_[row], ups_[row], spec_.width);
-    if (matrices.down.quantized()) quantized_.write(row, gates_[row], spec_.width);
+  for_each_row(groups, [&](size_t row, size_t expert) {
+    add_bias(gates_[row], layer.gate_bias, expert, spec_.width);
+    add_bias(ups_[row], layer.up_bias, expert, spec_.width);
+    kernels_.glu(glu_, gates_[row], ups_[row], spec_.width);
+    if (layer.down.quantized()) quantized_.write(row, gates_[row], spec_.width);
   });
   products.clear();
   for (const Group& group : groups)
-    products.push_back(
-        product(group, matrices.down.part(group.expert, spec_.count), gates_, outer_));
+    products.push_back(product(group, layer.down.part(group.expert, spec_.count), gates_, outer_));
   multiply(products, kernels_, pool_);
 }
 
-void Experts::run(const Matrices& matrices, size_t tokens, Strided input, Strided output) {
+void Experts::run(const Layer& layer, size_t tokens, Strided input, Strided output) {
   assign_rows(tokens);
   for (size_t first = 0; first < row_tokens_.size(); first += kWaveRows) {
-    run_wave(matrices, first, input);
+    run_wave(layer, first, input);
     for_each_in_runs(pool_, tokens, [&](size_t token) {
       for (const Choice& choice : choices_of(token)) {
-        if (choice.row >= first && choice.row < first + kWaveRows)
-          add(output[token], outer_[choice.row - first], width_, choice.weight);
+        if (choice.row < first || choice.row >= first + kWaveRows) continue;
+        add_bias(outer_[choice.row - first], layer.down_bias, choice.expert, width_);
+        add(output[token], outer_[choice.row - first], width_, choice.weight);
       }
     });
   }

@@ -16,20 +16,22 @@ namespace reprise::native {
 /// starting a tile, and are computed in waves that fit the processor's cache.
 class Experts {
  public:
-  /// The matrices of all experts. Where the gate and `up` are one matrix, both are that.
-  struct Matrices {
+  /// As `layers::ExpertWeights`. Where the gate and `up` are one matrix, both are that. A vector
+  /// that the model lacks is empty.
+  struct Layer {
     Matrix gate, up, down;
     bool is_fused;
+    std::span<const float> choice_bias, scales, gate_bias, up_bias, down_bias;
   };
 
-  Experts(const arch::ExpertSpec& spec, size_t width, size_t most_tokens, const Kernels& kernels,
-          ThreadPool& pool);
+  Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t width, size_t most_tokens,
+          const Kernels& kernels, ThreadPool& pool);
 
   /// Chooses a token's experts, and spends its `scores`. Tokens may be routed in parallel.
-  void route(size_t token, float* scores, std::span<const float> bias);
+  void route(const Layer& layer, size_t token, float* scores);
 
   /// Adds to each routed token's `output` the weighted results of its experts.
-  void run(const Matrices& matrices, size_t tokens, Strided input, Strided output);
+  void run(const Layer& layer, size_t tokens, Strided input, Strided output);
 
  private:
   struct Choice {
@@ -50,9 +52,10 @@ class Experts {
   std::vector<Group> groups_of_wave(size_t first_row) const;
   template <class Body>
   void for_each_row(std::span<const Group> groups, const Body& body);
-  void run_wave(const Matrices& matrices, size_t first_row, Strided input);
+  void run_wave(const Layer& layer, size_t first_row, Strided input);
 
   arch::ExpertSpec spec_;
+  arch::Glu glu_;
   size_t width_;
   const Kernels& kernels_;
   ThreadPool& pool_;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/tokens.h"
+#include "engine/arch/spec.h"
 #include "engine/native/packing.h"
 #include "engine/native/page_layout.h"
 
@@ -59,17 +60,28 @@ struct AttentionRow {
   /// Scaled so that its dot product with a key is an exponent of two. For I16 pages it holds the
   /// bits of what `to_i16` writes, and then that one's scale.
   const float* query;
-  /// It sees the positions before this one.
+  /// It sees the positions from `begin` to before `end`.
+  size_t begin;
   size_t end;
   /// Receives a partial result: the weighted sum of values, then the largest score rounded up,
   /// then the sum of the weights relative to that.
   float* partial;
 };
 
+/// Where one KV head of one layer lies in a sequence's pages.
+struct HeadPages {
+  /// It is in every `stride`th of these, at `offset` bytes.
+  PageTable pages;
+  size_t stride;
+  size_t offset;
+
+  /// The head's keys for the page of positions that has this one.
+  std::byte* at(size_t position) const { return pages[position / kPageTokens * stride] + offset; }
+};
+
 /// One segment of one KV head.
 struct AttentionSegment {
-  PageTable pages;
-  size_t head_offset;  ///< In bytes, within a page.
+  HeadPages head;
   size_t head_size;
   size_t index;
   ggml_type type;
@@ -120,12 +132,14 @@ struct Kernels {
   void (*quantize)(const float* input, size_t size, ActivationBlock* blocks);
   /// May work in place.
   void (*rms_norm)(const float* input, const float* weight, float epsilon, size_t size, float* out);
-  /// gate = silu(gate) * up
-  void (*swiglu)(float* gate, const float* up, size_t size);
+  /// Leaves the result in `gate`.
+  void (*glu)(arch::Glu kind, float* gate, const float* up, size_t size);
   /// values *= sigmoid(gates). They may be the same, which makes it SiLU.
   void (*sigmoid_gate)(float* values, const float* gates, size_t size);
   /// In place, within 0.0005.
   void (*gelu)(float* values, size_t size);
+  /// In place, within 0.00001.
+  void (*tanh)(float* values, size_t size);
   /// Saturates, so the result is finite.
   void (*to_f16)(const float* input, size_t size, uint16_t* out);
   /// Scales to a Euclidean length of `kI16Length`, so that no dot product of two results overflows

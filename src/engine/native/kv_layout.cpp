@@ -1,5 +1,7 @@
 #include "engine/native/kv_layout.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace reprise::native {
@@ -13,28 +15,54 @@ void need_multiple(const char* what, size_t size, size_t unit) {
 void check_shape(const arch::ModelSpec& spec) {
   constexpr size_t kPanel = 2 * kMaxLanes;
   need_multiple("the width", spec.width, spec.experts.count > 0 ? kPanel : kMaxLanes);
-  need_multiple("the feed-forward's width", spec.inner_width, kMaxLanes);
-  need_multiple("the size of a head", spec.attention.head_size, kMaxLanes);
+  for (const arch::LayerSpec& layer : spec.layers)
+    need_multiple("the feed-forward's width", layer.inner_width, kMaxLanes);
+  need_multiple("the width of a layer's embedding", spec.layer_input_width, kMaxLanes);
   need_multiple("an expert's width", spec.experts.width, kPanel);
   need_multiple("the shared expert's width", spec.experts.shared_width, kMaxLanes);
   need_multiple("the size of a recurrent key", spec.delta_rule.key_size, kMaxLanes);
   need_multiple("the size of a recurrent value", spec.delta_rule.value_size, kPanel);
-  if (spec.attention.head_size > kMaxHeadSize)
+  if (spec.kv_layers(false) + spec.kv_layers(true) == 0)
+    throw Error("unsupported shape: no layer attends");
+}
+
+KvGroup group_of(const arch::AttentionSpec& spec, size_t layers, ggml_type type) {
+  need_multiple("the size of a head", spec.head_size, kMaxLanes);
+  if (spec.head_size > kMaxHeadSize)
     throw Error("unsupported shape: a head is larger than {}", kMaxHeadSize);
-  if (spec.count(arch::Mixer::kAttention) == 0) throw Error("unsupported shape: no layer attends");
+  if (type == GGML_TYPE_Q8_0 && spec.head_size % kBlockColumns != 0) {
+    throw Error("--kv-type {} needs a head size that is a multiple of {}, and this model has {}",
+                ggml_type_name(type), kBlockColumns, spec.head_size);
+  }
+  return {layers, spec.heads,  spec.kv_heads,        spec.head_size,
+          type,   spec.window, spec.is_always_causal};
 }
 
 }  // namespace
 
 KvLayout KvLayout::of(const arch::ModelSpec& spec, ggml_type type) {
   check_shape(spec);
-  const arch::AttentionSpec& attention = spec.attention;
-  if (type == GGML_TYPE_Q8_0 && attention.head_size % kBlockColumns != 0) {
-    throw Error("--kv-type {} needs a head size that is a multiple of {}, and this model has {}",
-                ggml_type_name(type), kBlockColumns, attention.head_size);
-  }
-  return {spec.count(arch::Mixer::kAttention), attention.heads, attention.kv_heads,
-          attention.head_size, type};
+  KvLayout layout{group_of(spec.attention, spec.kv_layers(false), type),
+                  group_of(spec.sliding, spec.kv_layers(true), type)};
+  KvGroup& sliding = layout.sliding;
+  if (sliding.layers == 0) return layout;
+  // A page may be a little larger than the full layers need, if that saves a page in each block.
+  const size_t most = layout.full.block_bytes() * 33 / 32;
+  sliding.block_pages =
+      ceil_div(sliding.layers * sliding.kv_heads, std::max<size_t>(most / sliding.head_bytes(), 1));
+  return layout;
+}
+
+PageShape KvLayout::page() const {
+  return {kPageTokens, std::max(full.block_bytes(), sliding.page_heads() * sliding.head_bytes())};
+}
+
+CheckpointShape KvLayout::checkpoint() const {
+  if (sliding.layers == 0) return {};
+  return {.window = sliding.window,
+          .window_token_bytes = sliding.block_pages * page().bytes / kPageTokens,
+          .block_pages = sliding.block_pages,
+          .block_tokens = kPageTokens};
 }
 
 }  // namespace reprise::native

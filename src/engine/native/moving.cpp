@@ -6,7 +6,7 @@
 
 namespace reprise::native {
 
-void move_state(PagePlace from, PagePlace to, size_t count, const KvLayout& layout,
+void move_state(PagePlace from, PagePlace to, size_t count, const KvGroup& layout,
                 std::span<const arch::Rope* const> ropes, const Kernels& kernels,
                 ThreadPool& pool) {
   const double distance = static_cast<double>(to.position) - static_cast<double>(from.position);
@@ -33,7 +33,7 @@ void move_state(PagePlace from, PagePlace to, size_t count, const KvLayout& layo
   });
 }
 
-float deviation(const float* values, const PagePlace& place, size_t layer, const KvLayout& layout) {
+float deviation(const float* values, const PagePlace& place, size_t layer, const KvGroup& layout) {
   std::vector<float> stored(layout.head_size);
   float sum = 0;
   for (size_t head = 0; head < layout.kv_heads; ++head) {

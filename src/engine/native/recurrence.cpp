@@ -7,6 +7,18 @@
 
 namespace reprise::native {
 
+// Calls `body(stored, at, size)` in parallel for parts of the bytes from `begin` to `end` that are
+// spread over `pages`.
+template <class Body>
+void Recurrence::for_each_part(PageTable pages, size_t begin, size_t end, const Body& body) {
+  const size_t first = begin / page_bytes_;
+  pool_.run(ceil_div(end, page_bytes_) - first, [&](size_t task, size_t /*thread*/) {
+    const size_t start = (first + task) * page_bytes_;
+    const size_t at = std::max(begin, start);
+    body(pages[first + task] + (at - start), at, std::min(end, start + page_bytes_) - at);
+  });
+}
+
 class Recurrence::State final : public Sequence {
  public:
   State(Recurrence& owner, size_t floats, size_t length, PageTable checkpoint)
@@ -15,16 +27,15 @@ class Recurrence::State final : public Sequence {
         length_(length),
         memory_(reserve_memory(bytes_)) {
     if (length == 0) return;
-    for_each_page([&](size_t page, std::span<std::byte> part) {
-      std::copy_n(checkpoint[page], part.size(), part.data());
+    owner.for_each_part(checkpoint, 0, bytes_, [&](std::byte* stored, size_t at, size_t size) {
+      std::copy_n(stored, size, memory_.get() + at);
     });
   }
 
   bool save_checkpoint(PageTable pages, size_t length) override {
     if (length < length_ || length > length_ + deferred_tokens_) return false;
     settle(length);
-    for_each_page(
-        [&](size_t page, std::span<std::byte> part) { std::ranges::copy(part, pages[page]); });
+    owner_.copy_out(*this, 0, bytes_ / sizeof(float), pages);
     return true;
   }
 
@@ -54,15 +65,6 @@ class Recurrence::State final : public Sequence {
     std::vector<Strided> operands;
   };
 
-  template <class Body>
-  void for_each_page(const Body& body) {
-    const size_t page_bytes = owner_.page_bytes_;
-    owner_.pool_.run(ceil_div(bytes_, page_bytes), [&](size_t page, size_t /*thread*/) {
-      const size_t at = page * page_bytes;
-      body(page, std::span(memory_.get() + at, std::min(page_bytes, bytes_ - at)));
-    });
-  }
-
   // Replays the deferred tokens before `length`, and forgets the rest.
   void settle(size_t length) {
     const size_t tokens = length - std::exchange(length_, length);
@@ -88,23 +90,50 @@ std::unique_ptr<Sequence> Recurrence::resume(size_t floats, size_t length, PageT
   return std::make_unique<State>(*this, floats, length, checkpoint);
 }
 
+void Recurrence::copy_out(const State& state, size_t first_float, size_t floats, PageTable pages) {
+  const auto* bytes = reinterpret_cast<const std::byte*>(state.data());
+  for_each_part(
+      pages, first_float * sizeof(float), (first_float + floats) * sizeof(float),
+      [&](std::byte* stored, size_t at, size_t size) { std::copy_n(bytes + at, size, stored); });
+}
+
 void Recurrence::begin(std::span<const layers::StepToken> tokens) {
-  runs_.clear();
-  for (size_t t = 0; t < tokens.size(); ++t) {
-    auto* state = dynamic_cast<State*>(tokens[t].sequence);
+  rounds_.clear();
+  size_t round = 0;
+  for (size_t first = 0, end = 0; first < tokens.size(); first = end) {
+    Sequence* sequence = tokens[first].sequence;
+    const auto is_own = [&](size_t t) {
+      return t < tokens.size() && tokens[t].sequence == sequence;
+    };
+    do {
+      ++end;
+    } while (is_own(end) && tokens[end - 1].snapshot.empty());
+    auto* state = dynamic_cast<State*>(sequence);
     if (state == nullptr) continue;
-    if (runs_.empty() || runs_.back().state != state) runs_.push_back({state, t, 0, false});
-    ++runs_.back().tokens;
-    runs_.back().has_guesses |= tokens[t].is_guess;
+    const Run run{state, first, end - first, tokens[end - 1].is_guess, tokens[end - 1].snapshot};
+    state->begin(tokens[first].place.position, run);
+    rounds_.resize(std::max(rounds_.size(), round + 1));
+    rounds_[round].push_back(run);
+    round = is_own(end) ? round + 1 : 0;
   }
-  for (const Run& run : runs_) run.state->begin(tokens[run.first].place.position, run);
 }
 
 void Recurrence::run(const Operation& operation, std::span<const Operand> operands) {
+  for (const std::vector<Run>& runs : rounds_) {
+    run_round(operation, operands, runs);
+    for (const Run& run : runs) {
+      if (!run.snapshot.empty())
+        copy_out(*run.state, operation.offset, operation.floats, run.snapshot);
+    }
+  }
+}
+
+void Recurrence::run_round(const Operation& operation, std::span<const Operand> operands,
+                           std::span<const Run> runs) {
   std::vector<Strided> rows;
   std::vector<float*> states;
   std::vector<std::vector<float>> copies;
-  for (const Run& run : runs_) {
+  for (const Run& run : runs) {
     for (const Operand& operand : operands) rows.push_back(operand.rows.from(run.first));
     float* state = run.state->data() + operation.offset;
     if (run.has_guesses) {
@@ -113,10 +142,10 @@ void Recurrence::run(const Operation& operation, std::span<const Operand> operan
     }
     states.push_back(state);
   }
-  pool_.run(runs_.size() * operation.parts, [&](size_t task, size_t /*thread*/) {
+  pool_.run(runs.size() * operation.parts, [&](size_t task, size_t /*thread*/) {
     const size_t index = task / operation.parts;
     operation.run(std::span(rows).subspan(index * operands.size(), operands.size()),
-                  runs_[index].tokens, states[index], task % operation.parts);
+                  runs[index].tokens, states[index], task % operation.parts);
   });
 }
 

@@ -45,17 +45,26 @@ class Recurrence {
  private:
   class State;
 
-  // One sequence's tokens.
+  // One sequence's tokens, up to its next snapshot.
   struct Run {
     State* state;
     size_t first;
     size_t tokens;
     bool has_guesses;
+    /// If not empty, it receives the state after the last token.
+    PageTable snapshot;
   };
+
+  void run_round(const Operation& operation, std::span<const Operand> operands,
+                 std::span<const Run> runs);
+  template <class Body>
+  void for_each_part(PageTable pages, size_t begin, size_t end, const Body& body);
+  void copy_out(const State& state, size_t first_float, size_t floats, PageTable pages);
 
   size_t page_bytes_;
   ThreadPool& pool_;
-  std::vector<Run> runs_;
+  // A sequence has at most one run in each round, and its runs are in order.
+  std::vector<std::vector<Run>> rounds_;
 };
 
 }  // namespace reprise::native

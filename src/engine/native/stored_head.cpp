@@ -13,12 +13,12 @@ float from_f16(uint16_t bits) {
 
 }  // namespace
 
-StoredHead::StoredHead(const KvLayout& layout, const PagePlace& place, size_t layer, size_t kv_head,
+StoredHead::StoredHead(const KvGroup& layout, const PagePlace& place, size_t layer, size_t kv_head,
                        Part part)
     : type_(layout.type),
       size_(layout.head_size),
       column_(place.position % kPageTokens),
-      part_(place.pages[place.position / kPageTokens] + layout.head_offset(layer, kv_head)) {
+      part_(layout.head_pages(place.pages, layer, kv_head).at(place.position)) {
   const bool is_paired = type_ == GGML_TYPE_I16;
   if (part == Part::kKey) {
     first_ = is_paired ? 2 * column_ : column_;

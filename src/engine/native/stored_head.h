@@ -13,7 +13,7 @@ enum class Part : uint8_t { kKey, kValue };
 /// be written in parallel.
 class StoredHead {
  public:
-  StoredHead(const KvLayout& layout, const PagePlace& place, size_t layer, size_t kv_head,
+  StoredHead(const KvGroup& layout, const PagePlace& place, size_t layer, size_t kv_head,
              Part part);
 
   void write(const float* numbers, const Kernels& kernels) const;

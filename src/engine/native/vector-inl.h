@@ -86,10 +86,26 @@ HWY_INLINE Floats gated(Floats x, Floats gate) {
   return hn::Div(x, hn::Add(decay, hn::Set(kFloats, 1)));
 }
 
-inline void swiglu(float* gate, const float* up, size_t size) {
+// The usual form with tanh, which is a sigmoid of twice its argument.
+HWY_INLINE Floats gelu_of(Floats x) {
+  const Floats slope =
+      hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, 0.07135482F), hn::Set(kFloats, 1.5957691F));
+  return gated(x, hn::Mul(x, slope));
+}
+
+inline void glu(arch::Glu kind, float* gate, const float* up, size_t size) {
+  const Floats limit = hn::Set(kFloats, 7);
   for (size_t i = 0; i < size; i += kLanes) {
-    const Floats x = load_floats(gate + i);
-    hn::StoreU(hn::Mul(gated(x, x), load_floats(up + i)), kFloats, gate + i);
+    Floats x = load_floats(gate + i);
+    Floats y = load_floats(up + i);
+    if (kind == arch::Glu::kClamped) {
+      x = hn::Min(x, limit);
+      x = gated(x, hn::Mul(x, hn::Set(kFloats, 1.702F)));
+      y = hn::Add(hn::Clamp(y, hn::Neg(limit), limit), hn::Set(kFloats, 1));
+    } else {
+      x = kind == arch::Glu::kGelu ? gelu_of(x) : gated(x, x);
+    }
+    hn::StoreU(hn::Mul(x, y), kFloats, gate + i);
   }
 }
 
@@ -98,13 +114,16 @@ inline void sigmoid_gate(float* values, const float* gates, size_t size) {
     hn::StoreU(gated(load_floats(values + i), load_floats(gates + i)), kFloats, values + i);
 }
 
-// The usual form with tanh, which is a sigmoid of twice its argument.
 inline void gelu(float* values, size_t size) {
+  for (size_t i = 0; i < size; i += kLanes)
+    hn::StoreU(gelu_of(load_floats(values + i)), kFloats, values + i);
+}
+
+inline void tanh(float* values, size_t size) {
   for (size_t i = 0; i < size; i += kLanes) {
     const Floats x = load_floats(values + i);
-    const Floats slope =
-        hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, 0.07135482F), hn::Set(kFloats, 1.5957691F));
-    hn::StoreU(gated(x, hn::Mul(x, slope)), kFloats, values + i);
+    const Floats above_minus_one = gated(hn::Set(kFloats, 2), hn::Add(x, x));
+    hn::StoreU(hn::Sub(above_minus_one, hn::Set(kFloats, 1)), kFloats, values + i);
   }
 }
 
