@@ -44,9 +44,9 @@ RepriseMatcher* reprise_matcher_new(const RepriseVocabulary* vocabulary, const c
                                     size_t size, RepriseSink sink, void* user);
 RepriseMatcher* reprise_matcher_copy(const RepriseMatcher* matcher);
 
-/// Sets the logits of the tokens that may not come next to minus infinity. This and the next give
+/// Sets a bit in the zeroed `words` for each token that may come next. This and the next give
 /// `sink` the reason and return false on failure.
-bool reprise_matcher_mask(RepriseMatcher* matcher, float* logits, size_t count, RepriseSink sink,
+bool reprise_matcher_mask(RepriseMatcher* matcher, uint32_t* words, size_t count, RepriseSink sink,
                           void* user);
 bool reprise_matcher_accept(RepriseMatcher* matcher, uint32_t token, RepriseSink sink, void* user);
 void reprise_matcher_free(RepriseMatcher* matcher);

@@ -27,7 +27,7 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(reprise_sanitized_cache PUBLIC ${sanitizers})
   target_link_options(reprise_sanitized_cache PUBLIC ${sanitizers})
 endif()
-add_executable(reprise_cache_tests ${cache_test_sources})
+add_executable(reprise_cache_tests ${cache_test_sources} support/slow_tier.cpp)
 target_include_directories(reprise_cache_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(reprise_cache_tests PRIVATE reprise_sanitized_cache)
 

@@ -74,19 +74,17 @@ extern "C" fn reprise_matcher_copy(matcher: &Matcher) -> Box<Matcher> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn reprise_matcher_mask(
     matcher: &mut Matcher,
-    logits: *mut f32,
+    words: *mut u32,
     count: usize,
     sink: Sink,
     user: *mut c_void,
 ) -> bool {
     let apply = || -> Outcome<()> {
         let allowed = matcher.compute_mask_or_eos()?;
-        let logits = unsafe { from_raw_parts_mut(logits, count) };
-        allowed.iter_unset_entries(|token| {
-            if let Some(logit) = logits.get_mut(token) {
-                *logit = f32::NEG_INFINITY;
-            }
-        });
+        let words = unsafe { from_raw_parts_mut(words, count) };
+        for (word, bits) in words.iter_mut().zip(allowed.as_slice()) {
+            *word = *bits;
+        }
         Ok(())
     };
     unsafe { reported(sink, user, apply) }.is_some()

@@ -26,8 +26,12 @@ struct Prefix {
   Prefix first(size_t count) const { return {tokens.first(count), space}; }
 };
 
-/// A sequence's pages in order of position. What the bytes mean is the engine's business.
-using PageTable = std::span<std::byte* const>;
+/// A page of a `PageStore`. It may be in a device's memory, so only its store and its engine can
+/// reach its bytes, whose meaning is the engine's business.
+using PageId = struct OpaquePage*;
+
+/// A sequence's pages in order of position.
+using PageTable = std::span<const PageId>;
 
 /// Where a token's state stands.
 struct PagePlace {

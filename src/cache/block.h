@@ -16,12 +16,12 @@ class Block {
  public:
   /// So many pages must be free.
   Block(PagePool& pool, size_t pages) : pool_(pool), pages_(pages) {
-    for (std::byte*& page : pages_) page = pool.allocate();
+    for (PageId& page : pages_) page = pool.allocate();
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block() {
-    for (std::byte* page : pages_) pool_.free(page);
+    for (PageId page : pages_) pool_.free(page);
   }
 
   PageTable pages() const { return pages_; }
@@ -31,7 +31,7 @@ class Block {
   friend class LeasedBlock;
 
   PagePool& pool_;
-  std::vector<std::byte*> pages_;
+  std::vector<PageId> pages_;
   size_t leases_ = 0;
 };
 

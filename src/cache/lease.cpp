@@ -106,7 +106,7 @@ void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit) const {
   const bool fresh = !page.lent.offered;
   deposit.items.push_back(
       {page.end, 0, fresh,
-       page.lent.lend({&page.page, 1}, bytes, bytes, cache_.tiers_.front()->spill())});
+       page.lent.lend(cache_.store(), {&page.page, 1}, bytes, cache_.tiers_.front()->spill())});
 }
 
 void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
@@ -114,7 +114,7 @@ void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
   const size_t bytes = cache_.geometry_.checkpoint.bytes_at(checkpoint.position);
   const bool fresh = !checkpoint.lent.offered;
   deposit.items.push_back({checkpoint.position, checkpoint.demand, fresh,
-                           checkpoint.lent.lend(checkpoint.pages(), cache_.shape().bytes, bytes,
+                           checkpoint.lent.lend(cache_.store(), checkpoint.pages(), bytes,
                                                 cache_.tiers_.front()->spill())});
 }
 

@@ -64,7 +64,7 @@ void PrefixCache::Lease::add_checkpoint(double demand,
   send(std::move(deposit));
 }
 
-std::vector<std::byte*> PrefixCache::Lease::reserve_checkpoint(size_t position) {
+std::vector<PageId> PrefixCache::Lease::reserve_checkpoint(size_t position) {
   const CheckpointShape& shape = cache_.geometry_.checkpoint;
   restored_.clear();
   while (shape.block_pages > 0 && restored_.size() < shape.blocks_at(position))

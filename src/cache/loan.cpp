@@ -1,7 +1,6 @@
 #include "cache/loan.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace reprise {
@@ -24,56 +23,41 @@ void Spill::wait_until_empty(Clock::duration longest) {
   emptied_.wait_for(lock, longest, [&] { return bytes_ == 0; });
 }
 
-Loan::Loan(PageTable pages, size_t page_bytes, size_t bytes, Spill* spill)
-    : pages_(pages.begin(), pages.end()), page_bytes_(page_bytes), bytes_(bytes), spill_(spill) {}
+Loan::Loan(PageStore& store, PageTable pages, size_t bytes, Spill* spill)
+    : store_(store), pages_(pages.begin(), pages.end()), bytes_(bytes), spill_(spill) {}
 
 Loan::~Loan() {
   if (!copy_.empty()) spill_->give_back(bytes_);
 }
 
-template <class Copy>
-bool Loan::for_each_part(size_t offset, size_t size, Copy copy) {
-  if (pages_.empty()) return false;
-  for (size_t done = 0; done < size;) {
-    const size_t within = (offset + done) % page_bytes_;
-    const size_t part = std::min(size - done, page_bytes_ - within);
-    copy(pages_[(offset + done) / page_bytes_] + within, done, part);
-    done += part;
-  }
-  return true;
-}
-
 bool Loan::read(size_t offset, std::span<std::byte> out) {
   const std::scoped_lock lock(mutex_);
-  return for_each_part(offset, out.size(), [&](const std::byte* own, size_t at, size_t size) {
-    std::memcpy(&out[at], own, size);
-  });
+  if (!pages_.empty()) {
+    store_.download(pages_, offset, out);
+  } else if (!copy_.empty()) {
+    std::copy_n(&copy_[offset], out.size(), out.data());
+  }
+  return !pages_.empty() || !copy_.empty();
 }
 
 bool Loan::write(size_t offset, std::span<const std::byte> in) {
   const std::scoped_lock lock(mutex_);
-  return for_each_part(offset, in.size(), [&](std::byte* own, size_t at, size_t size) {
-    std::memcpy(own, &in[at], size);
-  });
+  if (!pages_.empty()) store_.upload(pages_, offset, in);
+  return !pages_.empty();
 }
 
 void Loan::recall() {
   const std::scoped_lock lock(mutex_);
-  if (spill_ == nullptr || !spill_->take(bytes_)) {
-    pages_.clear();
-    return;
+  if (spill_ != nullptr && spill_->take(bytes_)) {
+    copy_.resize(bytes_);
+    store_.download(pages_, 0, copy_);
   }
-  copy_.reserve(bytes_);
-  for_each_part(0, bytes_, [&](const std::byte* own, size_t, size_t size) {
-    copy_.insert(copy_.end(), own, own + size);
-  });
-  pages_ = {copy_.data()};
-  page_bytes_ = bytes_;
+  pages_.clear();
 }
 
-std::shared_ptr<Loan> Lent::lend(PageTable pages, size_t page_bytes, size_t bytes, Spill& spill) {
+std::shared_ptr<Loan> Lent::lend(PageStore& store, PageTable pages, size_t bytes, Spill& spill) {
   std::shared_ptr<Loan> loan = loan_.lock();
-  if (!loan) loan = std::make_shared<Loan>(pages, page_bytes, bytes, offered ? nullptr : &spill);
+  if (!loan) loan = std::make_shared<Loan>(store, pages, bytes, offered ? nullptr : &spill);
   loan_ = loan;
   offered = true;
   return loan;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "base/tokens.h"
+#include "base/page_store.h"
 
 namespace reprise {
 
@@ -34,7 +34,7 @@ class Loan {
  public:
   /// `bytes` are spread over `pages`. With a `spill`, a recall leaves the borrower a copy if it
   /// can.
-  Loan(PageTable pages, size_t page_bytes, size_t bytes, Spill* spill = nullptr);
+  Loan(PageStore& store, PageTable pages, size_t bytes, Spill* spill = nullptr);
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan();
@@ -48,12 +48,9 @@ class Loan {
   void recall();
 
  private:
-  template <class Copy>
-  bool for_each_part(size_t offset, size_t size, Copy copy);
-
   std::mutex mutex_;
-  std::vector<std::byte*> pages_;
-  size_t page_bytes_;
+  PageStore& store_;
+  std::vector<PageId> pages_;
   size_t bytes_;
   Spill* spill_;
   std::vector<std::byte> copy_;
@@ -64,7 +61,7 @@ class Lent {
  public:
   /// The loan that is out, or a new one. Only the first may spill: later ones are for the rare case
   /// that the disk has lost what it was given.
-  std::shared_ptr<Loan> lend(PageTable pages, size_t page_bytes, size_t bytes, Spill& spill);
+  std::shared_ptr<Loan> lend(PageStore& store, PageTable pages, size_t bytes, Spill& spill);
   /// To be called before the bytes change.
   void recall();
 

@@ -11,8 +11,8 @@ TokenSpan without_last(TokenSpan tokens) {
 
 }  // namespace
 
-std::vector<std::byte*> Checkpoint::pages() const {
-  std::vector<std::byte*> all;
+std::vector<PageId> Checkpoint::pages() const {
+  std::vector<PageId> all;
   for (const SharedBlock& block : blocks)
     all.insert(all.end(), block->pages().begin(), block->pages().end());
   return all;

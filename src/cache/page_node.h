@@ -49,7 +49,7 @@ struct Checkpoint {
   uint64_t last_used = 0;
   Lent lent;
 
-  std::vector<std::byte*> pages() const;
+  std::vector<PageId> pages() const;
   /// Its pages, with each block divided among its holders.
   double share_of_pages() const;
 };
@@ -66,7 +66,7 @@ struct PageNode {
   /// Of a root or a full page: a quick hash of its namespace and all tokens up to its end. Ghosts
   /// and pins go by it, and matches never do.
   uint64_t key = 0;
-  std::byte* page = nullptr;
+  PageId page = nullptr;
   PageNode* parent = nullptr;
   /// The name of its namespace, which lasts as long as its root.
   std::string_view space;

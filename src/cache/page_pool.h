@@ -1,23 +1,21 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstring>
+#include <memory>
+#include <utility>
 #include <vector>
 
-#include "base/files.h"
+#include "base/page_store.h"
 
 namespace reprise {
 
-/// A fixed number of equal pages. Memory is committed when a page is first used, and a freed page
-/// is used again before a new one.
+/// Hands out the pages of a store. A freed page is used again before a new one.
 class PagePool {
  public:
-  PagePool(size_t page_bytes, size_t capacity)
-      : page_bytes_(page_bytes),
-        capacity_(capacity),
-        memory_(reserve_memory(page_bytes * capacity)) {}
+  PagePool(std::unique_ptr<PageStore> store, size_t capacity)
+      : store_(std::move(store)), capacity_(capacity) {}
 
+  PageStore& store() const { return *store_; }
   size_t capacity() const { return capacity_; }
   size_t used() const { return touched_ - freed_.size(); }
   size_t free_pages() const { return capacity_ - used(); }
@@ -27,29 +25,23 @@ class PagePool {
   void end_lease(size_t pages) { leased_ -= pages; }
   size_t available_pages() const { return capacity_ - leased_; }
 
-  /// Commits the memory of the first pages now. None may have been used yet.
-  void prepare(size_t bytes) {
-    std::memset(memory_.get(), 0, std::min(bytes, page_bytes_ * capacity_));
-  }
-
   /// There must be a free page.
-  std::byte* allocate() {
-    if (freed_.empty()) return memory_.get() + (touched_++ * page_bytes_);
-    std::byte* page = freed_.back();
+  PageId allocate() {
+    if (freed_.empty()) return store_->page(touched_++);
+    PageId page = freed_.back();
     freed_.pop_back();
     return page;
   }
 
   /// Leaves the page's bytes as they are.
-  void free(std::byte* page) { freed_.push_back(page); }
+  void free(PageId page) { freed_.push_back(page); }
 
  private:
-  size_t page_bytes_;
+  std::unique_ptr<PageStore> store_;
   size_t capacity_;
-  Mapping memory_;
   size_t touched_ = 0;
   size_t leased_ = 0;
-  std::vector<std::byte*> freed_;
+  std::vector<PageId> freed_;
 };
 
 }  // namespace reprise

@@ -1,7 +1,6 @@
 #include "cache/prefix_cache.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <ranges>
 #include <set>
@@ -13,18 +12,21 @@
 namespace reprise {
 
 PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse,
-                         disk::Tier* disk, Tier* remote)
+                         disk::Tier* disk, Tier* remote, std::unique_ptr<PageStore> store)
     : geometry_(geometry),
       reuse_(reuse),
       disk_(reuse ? disk : nullptr),
-      pool_(geometry.page.bytes, capacity_pages),
+      pool_(store ? std::move(store)
+                  : std::make_unique<HostPages>(geometry.page.bytes, capacity_pages),
+            capacity_pages),
       policy_(geometry, capacity_pages),
       passages_(geometry.page.tokens) {
   if (disk_ != nullptr) tiers_.push_back(disk_);
   if (reuse && remote != nullptr) tiers_.push_back(remote);
   // Getting memory from the system can take longer than filling it from the disk.
   constexpr size_t kFirstRestoreBytes = size_t{128} << 20U;
-  if (disk_ != nullptr && disk_->has_entries()) pool_.prepare(kFirstRestoreBytes);
+  if (disk_ != nullptr && disk_->has_entries())
+    pool_.store().prepare(std::min(capacity_pages, kFirstRestoreBytes / geometry.page.bytes));
 }
 
 // The tiers may still be copying from the pool.
@@ -74,9 +76,13 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose 
   }
   lease->length_ = path.whole.size() * shape().tokens;
   // Nothing has been evicted yet, and from here on the window's blocks cannot be.
-  if (lease->has_window() && !prefix.tokens.empty())
-    lease->resume_window(
-        *last_checkpoint(path.last_whole, prefix.tokens.last(path.partial_tokens)));
+  if (lease->has_window() && lease->first_length_ > 0) {
+    const Checkpoint* checkpoint = last_checkpoint(
+        path.last_whole, prefix.tokens.subspan(lease->length_, path.partial_tokens));
+    if (checkpoint == nullptr || checkpoint->position != lease->first_length_)
+      throw Error("a sliding window resumes only at a checkpoint");
+    lease->resume_window(*checkpoint);
+  }
   if (path.partial == nullptr) return lease;
   take_partial_page(*lease, path, prefix.tokens);
   // Others may go on from the same checkpoint, so the block that is not full is copied too.
@@ -97,9 +103,9 @@ void PrefixCache::take_partial_page(Lease& lease, const Path& path, TokenSpan to
 
   // Copy on write. Making room may evict the source, but that leaves its bytes as they are.
   if (available_pages() == 0) return;
-  const std::byte* source = path.partial->page;
+  PageId source = path.partial->page;
   lease.reserve(lease.length_ + path.partial_tokens);
-  if (lease.pages_.back() != source) copy_page(source, lease.pages_.back());
+  if (lease.pages_.back() != source) store().copy(source, lease.pages_.back());
   lease.commit(tokens.subspan(lease.length_, path.partial_tokens));
 }
 
@@ -275,18 +281,14 @@ LeasedBlock PrefixCache::take_block(size_t pages) {
 
 LeasedBlock PrefixCache::copy_block(const LeasedBlock& source) {
   LeasedBlock copy = take_block(source.pages().size());
-  for (size_t i = 0; i < copy.pages().size(); ++i) copy_page(source.pages()[i], copy.pages()[i]);
+  for (size_t i = 0; i < copy.pages().size(); ++i) store().copy(source.pages()[i], copy.pages()[i]);
   return copy;
-}
-
-void PrefixCache::copy_page(const std::byte* from, std::byte* to) const {
-  std::memcpy(to, from, shape().bytes);
 }
 
 // A new, empty page with one lease. It joins the tree with its first token.
 PageNode* PrefixCache::create(PageNode* parent) {
   free_up(1);
-  std::byte* page = pool_.allocate();
+  PageId page = pool_.allocate();
   PageNode& node = nodes_[page];
   node.page = page;
   node.parent = parent;
@@ -316,7 +318,7 @@ void PrefixCache::discard(PageNode* leaf) {
 void PrefixCache::destroy(PageNode* leaf) {
   while (!leaf->checkpoints.empty()) destroy(&leaf->checkpoints.begin()->second);
   PageNode* parent = leaf->parent;
-  std::byte* page = leaf->page;
+  PageId page = leaf->page;
   leaf->lent.recall();
   policy_.remove(leaf);
   policy_.bury(leaf);

@@ -37,9 +37,11 @@ class PrefixCache {
   class Lease;
 
   /// Without `reuse`, nothing ever matches and a lease's pages are freed with it. The tiers are
-  /// offered all that is computed, and must outlive the cache.
+  /// offered all that is computed, and must outlive the cache. Without a `store` that has the
+  /// pages, they are in main memory.
   PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse = true,
-              disk::Tier* disk = nullptr, Tier* remote = nullptr);
+              disk::Tier* disk = nullptr, Tier* remote = nullptr,
+              std::unique_ptr<PageStore> store = nullptr);
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
   ~PrefixCache();
@@ -58,7 +60,7 @@ class PrefixCache {
   Match match(Prefix prefix) const;
 
   struct State {
-    std::vector<std::byte*> pages;
+    std::vector<PageId> pages;
     /// Less its window's blocks. Empty for a model that needs none, and for an empty prefix.
     PageTable checkpoint;
     /// That of the last page.
@@ -78,7 +80,7 @@ class PrefixCache {
   /// pages when the lease ends.
   ///
   /// If it computes and the model's window is in blocks, `prefix` must end where `match` resumes.
-  /// The lease then takes that checkpoint's window too, and throws Error if no block is available.
+  /// The lease then takes that checkpoint's window too, and throws Error if it cannot.
   std::unique_ptr<Lease> acquire(Prefix prefix, Purpose purpose = Purpose::kCompute,
                                  Owner owner = Owner::kListed);
 
@@ -109,6 +111,7 @@ class PrefixCache {
   size_t lookups() const { return lookups_; }
 
   const Geometry& geometry() const { return geometry_; }
+  PageStore& store() const { return pool_.store(); }
   const PageShape& shape() const { return geometry_.page; }
   /// The nearest first.
   const std::vector<Tier*>& tiers() const { return tiers_; }
@@ -139,7 +142,6 @@ class PrefixCache {
   bool free_up_for(Checkpoint& planned, size_t pages);
   LeasedBlock take_block(size_t pages);
   LeasedBlock copy_block(const LeasedBlock& source);
-  void copy_page(const std::byte* from, std::byte* to) const;
   PageNode* create(PageNode* parent);
   void evict(const EvictionPolicy::Victim& victim);
   void discard(PageNode* leaf);
@@ -162,7 +164,7 @@ class PrefixCache {
   EvictionPolicy policy_;
   Passages passages_;
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
-  std::unordered_map<const std::byte*, PageNode> nodes_;
+  std::unordered_map<PageId, PageNode> nodes_;
   ErasedOwners erased_;
   size_t evictions_ = 0;
   mutable size_t lookups_ = 0;
@@ -210,7 +212,7 @@ class PrefixCache::Lease {
   void set_turn(size_t position) { turn_ = position; }
 
   /// Sets pages aside for a checkpoint at `position` that is filled later. They must be available.
-  std::vector<std::byte*> reserve_checkpoint(size_t position);
+  std::vector<PageId> reserve_checkpoint(size_t position);
   /// Adds that checkpoint, once `length()` has reached it.
   void commit_checkpoint();
 
@@ -241,7 +243,7 @@ class PrefixCache::Lease {
   Owner owner_;
   PageNode* root_;
   std::vector<PageNode*> nodes_;
-  std::vector<std::byte*> pages_;
+  std::vector<PageId> pages_;
   Window window_;
   std::vector<LeasedBlock> restored_;
   std::map<size_t, LeasedBlock> snapshots_;  // By position.

@@ -60,7 +60,7 @@ bool Restore::start_reading() {
 
   std::vector<Tier::Read> reads;
   const auto add = [&](const Address& address, PageTable pages) {
-    targets_.push_back(std::make_shared<Loan>(pages, page.bytes, address.bytes));
+    targets_.push_back(std::make_shared<Loan>(cache_.store(), pages, address.bytes));
     reads.push_back({address, targets_.back()});
     deadline_ += std::chrono::milliseconds(1 + (address.bytes * 1000 / kSlowestBytesASecond));
   };

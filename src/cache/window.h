@@ -45,7 +45,7 @@ class Window {
   size_t block_pages_;
   size_t first_;
   std::deque<LeasedBlock> blocks_;
-  std::vector<std::byte*> pages_;
+  std::vector<PageId> pages_;
 };
 
 }  // namespace reprise

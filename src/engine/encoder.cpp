@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/page_store.h"
 #include "engine/layers/loader.h"
 #include "engine/native/cpu_backend.h"
 
@@ -37,7 +37,7 @@ class Encoder::Pass {
                                   native::Weights(*native::supported_kernels().front()))) {
     load(file);
     for (size_t page = 0; page < layout_.page().pages_for(kMaxTokens); ++page)
-      pages_.push_back(page_memory_.get() + (page * layout_.page().bytes));
+      pages_.push_back(store_.page(page));
     std::iota(position_ids_.begin(), position_ids_.end(), 0);
   }
 
@@ -147,9 +147,8 @@ class Encoder::Pass {
   layers::Linear pooler_, classifier_;
   layers::Tensor state_, update_, queries_, keys_, values_, attended_, inner_, scores_;
 
-  Mapping page_memory_ =
-      reserve_memory(layout_.page().bytes * layout_.page().pages_for(kMaxTokens));
-  std::vector<std::byte*> pages_;
+  HostPages store_{layout_.page().bytes, layout_.page().pages_for(kMaxTokens)};
+  std::vector<PageId> pages_;
   Tokens position_ids_ = Tokens(kMaxTokens);
 };
 

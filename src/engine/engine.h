@@ -7,7 +7,9 @@
 #include <span>
 #include <string>
 
+#include "base/page_store.h"
 #include "base/tokens.h"
+#include "engine/draw.h"
 
 namespace reprise {
 
@@ -94,7 +96,10 @@ struct Slice {
   /// How many tokens the sequence has computed so far.
   size_t position = 0;
   TokenSpan tokens;
-  /// Receives `vocabulary` logits for each of the last tokens, as many as it has room for.
+  /// So many of the last tokens get a row of `vocabulary` logits, for `Engine::sample`. Rows are
+  /// numbered through all slices of the step.
+  size_t outputs = 0;
+  /// If not empty, it receives a copy of those rows.
   std::span<float> logits;
   /// If not empty, only the tokens at these ascending places in `tokens` are computed, and the
   /// pages keep what they hold for the others.
@@ -132,6 +137,11 @@ class Engine {
 
   virtual const EngineInfo& info() const = 0;
 
+  /// Memory for `count` pages that it can compute on or copy to. It must outlive them.
+  virtual std::unique_ptr<PageStore> make_pages(size_t count) {
+    return std::make_unique<HostPages>(info().page.bytes, count);
+  }
+
   /// A sequence that has computed `prefix`, whose state is in `pages`. If the model needs
   /// checkpoints and `prefix` is not empty, `checkpoint` is one that was saved at its end.
   virtual std::unique_ptr<Sequence> resume(Prefix prefix, PageTable pages,
@@ -142,8 +152,18 @@ class Engine {
   /// How many tokens of `prefix` a new sequence would share with running ones, and so not take.
   virtual size_t shared_tokens(Prefix /*prefix*/) const { return 0; }
 
-  /// Computes the slices' tokens, which are within the vocabulary and the context.
-  virtual void step(std::span<const Slice> slices) = 0;
+  /// Starts computing the slices' tokens, which are within the vocabulary and the context. Until
+  /// `wait` returns, the slices and all that they point to must stay as they are, and nothing else
+  /// may be asked of the engine. Either call throws if the step fails.
+  virtual void submit(std::span<const Slice> slices) = 0;
+  virtual void wait() = 0;
+  void step(std::span<const Slice> slices) {
+    submit(slices);
+    wait();
+  }
+
+  /// Gives each draw its result, from its row of the last step's logits. A row serves one draw.
+  virtual void sample(std::span<Draw> draws) = 0;
 
   /// Copies the state of `count` tokens to another position, as far as that can be done without
   /// computing. To the same position, the copy is exact.

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/files.h"
 
 namespace reprise {
 namespace {
@@ -23,8 +22,8 @@ class Trial {
     const size_t blocks = pages * info_.checkpoint.block_pages;
     table_.resize(pages + blocks +
                   ceil_div(info_.checkpoint.bytes_at(prefix_.size()), info_.page.bytes));
-    memory_ = reserve_memory(table_.size() * info_.page.bytes);
-    for (size_t i = 0; i < table_.size(); ++i) table_[i] = memory_.get() + (i * info_.page.bytes);
+    store_ = engine.make_pages(table_.size());
+    for (size_t i = 0; i < table_.size(); ++i) table_[i] = store_->page(i);
     pages_ = PageTable(table_).first(pages);
     window_ = PageTable(table_).subspan(pages, blocks);
     checkpoint_ = PageTable(table_).subspan(pages + blocks);
@@ -54,6 +53,7 @@ class Trial {
                       .pages = pages_,
                       .position = prefix_.size(),
                       .tokens = TokenSpan(tokens_).last(1),
+                      .outputs = 1,
                       .logits = logits,
                       .window_pages = window_};
     engine_.step({&slice, 1});
@@ -64,8 +64,8 @@ class Trial {
   const EngineInfo& info_;
   Tokens tokens_;
   TokenSpan prefix_;
-  Mapping memory_;
-  std::vector<std::byte*> table_;
+  std::unique_ptr<PageStore> store_;
+  std::vector<PageId> table_;
   PageTable pages_;
   PageTable window_;
   PageTable checkpoint_;

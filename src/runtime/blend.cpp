@@ -11,8 +11,8 @@
 namespace reprise {
 namespace {
 
-std::vector<std::byte*> pages_up_to(const PageNode* last) {
-  std::vector<std::byte*> pages;
+std::vector<PageId> pages_up_to(const PageNode* last) {
+  std::vector<PageId> pages;
   for (; last->parent != nullptr; last = last->parent) pages.push_back(last->page);
   std::ranges::reverse(pages);
   return pages;

@@ -38,10 +38,12 @@ Constraint Constraint::copy() const {
   return Constraint(reprise_matcher_copy(matcher_.get()));
 }
 
-void Constraint::mask(std::span<float> logits) {
+std::vector<uint32_t> Constraint::mask(size_t vocabulary) {
+  std::vector<uint32_t> words(ceil_div(vocabulary, 32));
   std::string reason;
-  if (!reprise_matcher_mask(matcher_.get(), logits.data(), logits.size(), reprise_assign, &reason))
+  if (!reprise_matcher_mask(matcher_.get(), words.data(), words.size(), reprise_assign, &reason))
     refuse_schema(reason);
+  return words;
 }
 
 void Constraint::accept(Token token) {

@@ -3,8 +3,8 @@
 
 #include <memory>
 #include <mutex>
-#include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/tokens.h"
 #include "model/tokenizer.h"
@@ -19,8 +19,8 @@ class Constraint {
  public:
   Constraint copy() const;
 
-  /// Rules out the tokens that may not come next.
-  void mask(std::span<float> logits);
+  /// The tokens that may come next, as `Draw::mask`.
+  std::vector<uint32_t> mask(size_t vocabulary);
   void accept(Token token);
 
  private:

@@ -5,9 +5,8 @@
 namespace reprise {
 namespace {
 
-// A restore may yet come to nothing.
 size_t computed_by(const ScheduledTask& task) {
-  return task.task.restoring() ? 0 : task.task.computed();
+  return task.task.restoring() ? task.cached_tokens : task.task.computed();
 }
 
 }  // namespace
@@ -36,6 +35,7 @@ bool Room::fits(const ScheduledTask& task, const PrefixCache::Match& match) cons
 }
 
 void Room::reserve(ScheduledTask& task, const PrefixCache::Match& match) {
+  task.cached_tokens = match.tokens;
   task.shared_cells = shared_cells(task, match);
   if (std::ranges::find(tasks_, &task) == tasks_.end()) tasks_.push_back(&task);
 }

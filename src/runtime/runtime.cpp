@@ -26,7 +26,7 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                                                    remote.arithmetic, [this] { wake_for_tier(); })
                   : nullptr),
       cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, disk_.get(),
-             remote_.get()),
+             remote_.get(), engine.make_pages(budget.cache_pages)),
       thread_([this, &engine] { run(engine); }) {}
 
 void Runtime::check_queue(const std::string& tenant) {

@@ -1,27 +1,32 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <memory>
-#include <random>
-#include <span>
 #include <unordered_map>
 #include <vector>
 
-#include "base/sampling.h"
+#include "engine/draw.h"
 #include "runtime/constraint.h"
 
 namespace reprise {
 
-/// Draws one reply's tokens. The same settings, prompt and logits give the same tokens.
-///
-/// The order is bias, penalties, constraint, temperature, top-k, top-p, min-p.
+/// What one reply's draws depend on from token to token. The same settings, prompt and logits give
+/// the same tokens.
 class Sampler {
  public:
-  Sampler(Sampling settings, TokenSpan prompt, std::shared_ptr<Constraint> constraint = nullptr);
+  Sampler(Sampling settings, TokenSpan prompt, size_t vocabulary,
+          std::shared_ptr<Constraint> constraint = nullptr);
 
-  /// Overwrites `logits`. Throws Error if they are not numbers, or if the constraint fails.
-  Sample next(std::span<float> logits);
+  /// Does the slow part of `next` ahead, while the engine computes. It leaves any failure to
+  /// `next`.
+  void prepare();
+  /// The next token's draw, which is valid until `accept`. Throws RequestError if the constraint
+  /// fails.
+  Draw next(size_t row);
+  /// Takes in a draw that has been run. Throws as `next` does, or Error if it has no result.
+  const Sample& accept(const Draw& draw);
 
  private:
   struct Uses {
@@ -30,17 +35,19 @@ class Sampler {
   };
 
   void count(Token token, size_t Uses::* where);
-  void adjust(std::span<float> logits) const;
-  Token draw(std::span<const float> logits);
 
   Sampling settings_;
+  size_t vocabulary_;
   std::shared_ptr<Constraint> constraint_;
-  std::mt19937_64 random_;
   size_t generated_ = 0;
   /// The tokens that the penalties count.
   std::unordered_map<Token, Uses> seen_;
   /// The same tokens in their order, if there is a penalty window.
   std::deque<Token> window_;
+
+  // Of the next draw.
+  std::vector<Penalty> penalties_;
+  std::vector<uint32_t> mask_;
 };
 
 }  // namespace reprise

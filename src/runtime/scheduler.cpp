@@ -258,18 +258,11 @@ bool Scheduler::compute() {
 }
 
 void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
-  const size_t vocabulary = engine_.info().vocabulary;
-  logits_.resize(std::max(logits_.size(), (batch.size() + draft_tokens_) * vocabulary));
-  std::span<float> logits = logits_;
   std::vector<ScheduledTask*> tasks;
   std::vector<Slice> slices;
   bool prefills = false;
   for (ScheduledTask* task : batch) {
-    const size_t size = vocabulary * (task->task.decoding() ? task->chunk : 1);
-    if (!attempt(*task,
-                 [&] { slices.push_back(task->task.slice(task->chunk, logits.first(size))); }))
-      continue;
-    logits = logits.subspan(size);
+    if (!attempt(*task, [&] { slices.push_back(task->task.slice(task->chunk)); })) continue;
     tasks.push_back(task);
     prefills |= !task->task.decoding();
   }
@@ -278,7 +271,12 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
 
   const Clock::time_point start = Clock::now();
   try {
-    engine_.step(slices);
+    engine_.submit(slices);
+    // What needs neither the engine nor the step's results is done meanwhile.
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      if (slices[i].outputs > 0) tasks[i]->task.prepare_draw();
+    }
+    engine_.wait();
   } catch (const std::exception& error) {
     return isolate(tasks, error.what());
   }
@@ -287,9 +285,33 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
   for (const Slice& slice : slices) tokens += slice.deviations.empty() ? slice.size() : 0;
   if (tokens > 0 && prefills) cache_.computing().add(tokens, step_ms);
 
+  draw_tokens(tasks, slices);
   for (size_t i = 0; i < tasks.size(); ++i) {
     if (attempt(*tasks[i], [&] { tasks[i]->task.advance(slices[i], step_ms); }))
       note_progress(*tasks[i]);
+  }
+}
+
+// In rounds, since the draw after a guess depends on the one before it.
+void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
+                            std::span<const Slice> slices) {
+  while (true) {
+    std::vector<Task*> tasks;
+    std::vector<Draw> draws;
+    for (size_t i = 0, row = 0; i < batch.size(); row += slices[i++].outputs) {
+      std::optional<Draw> draw = batch[i]->task.next_draw(slices[i], row);
+      if (!draw) continue;
+      tasks.push_back(&batch[i]->task);
+      draws.push_back(std::move(*draw));
+    }
+    if (draws.empty()) return;
+    try {
+      engine_.sample(draws);
+    } catch (const std::exception& error) {
+      for (Task* task : tasks) task->end(Ending::kFailed, error.what());
+      return;
+    }
+    for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->accept(draws[i]);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -72,6 +73,7 @@ class Scheduler {
 
   bool compute();
   void run_batch(const std::vector<ScheduledTask*>& batch);
+  void draw_tokens(const std::vector<ScheduledTask*>& batch, std::span<const Slice> slices);
   void isolate(const std::vector<ScheduledTask*>& batch, const char* error);
   void note_progress(ScheduledTask& task);
 
@@ -90,7 +92,6 @@ class Scheduler {
   WaitingQueue queue_;
   Room room_;
   std::deque<ScheduledTask*> ahead_;  // The newest last. One that is active is alone in the room.
-  std::vector<float> logits_;
 };
 
 }  // namespace reprise

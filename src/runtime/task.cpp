@@ -21,7 +21,8 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       blend_share_(engine.info().blends ? job.blend : std::nullopt),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
-      sampler_(std::move(job.sampling), tokens_, std::move(job.constraint)),
+      sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
+               std::move(job.constraint)),
       listener_(std::move(job.listener)) {
   if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
   plan_.emplace(engine.info(), tokens_.size(), job.boundaries, job.max_tokens > 0);
@@ -178,16 +179,17 @@ size_t Task::draft(size_t most) {
   return guesses.size();
 }
 
-Slice Task::slice(size_t count, std::span<float> logits) {
+Slice Task::slice(size_t count) {
+  drawn_ = 0;
   if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
   const bool is_draft = decoding_ && count > 1;
-  const bool samples = is_draft || (count == pending() && tokens_.size() < max_length_);
+  const bool samples = count == pending() && tokens_.size() < max_length_;
   return {.sequence = sequence_.get(),
           .pages = lease_->pages(),
           .position = computed_,
           .tokens = is_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
-          .logits = logits.first(samples ? logits.size() : 0),
+          .outputs = is_draft ? count : size_t{samples},
           .guesses = is_draft ? count - 1 : 0,
           .window_pages = lease_->window_pages()};
 }
@@ -207,10 +209,47 @@ void Task::add_snapshots(Slice& slice) {
   slice.snapshots = snapshots_;
 }
 
+// Each token is drawn as it would be with no guess.
+std::optional<Draw> Task::next_draw(const Slice& slice, size_t first_row) try {
+  if (ended_ || drawn_ == slice.outputs || (drawn_ > 0 && tokens_.back() != draft_[drawn_]))
+    return std::nullopt;
+  return sampler_.next(first_row + drawn_);
+} catch (const std::exception& error) {
+  fail(error);
+  return std::nullopt;
+}
+
+void Task::accept(const Draw& draw) try {
+  const Sample& next = sampler_.accept(draw);
+  tokens_.push_back(next.chosen.token);
+  ++drawn_;
+  if (!listener_->on_token(next)) return end(Ending::kStopped);
+  if (tokens_.size() == max_length_) end(Ending::kLength);
+} catch (const std::exception& error) {
+  fail(error);
+}
+
+// A grammar that fails is the request's fault, and not the server's.
+void Task::fail(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const RequestError*>(&error)) outcome_.fault = own->fault();
+  end(Ending::kFailed, error.what());
+}
+
 void Task::advance(const Slice& slice, double step_ms) {
-  if (decoding_) return decode(slice);
-  outcome_.computed_tokens += slice.deviations.empty() ? slice.size() : 0;
-  outcome_.prefill_ms += step_ms;
+  if (!decoding_) {
+    outcome_.computed_tokens += slice.deviations.empty() ? slice.size() : 0;
+    outcome_.prefill_ms += step_ms;
+    return advance_prefill(slice);
+  }
+  if (drawn_ == 0) return;
+  computed_ += drawn_;
+  outcome_.drafted_tokens += slice.size() - 1;
+  outcome_.accepted_tokens += drawn_ - 1;
+  // Copying a page out for every token would slow a reply down.
+  if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) save(computed_, 0);
+}
+
+void Task::advance_prefill(const Slice& slice) {
   if (blend_) {
     blend_->advance(slice.size());
     return settle_blend();
@@ -222,37 +261,8 @@ void Task::advance(const Slice& slice, double step_ms) {
                          std::ranges::count(slice.snapshots, at, &Snapshot::length) > 0;
     save(at, plan_ && is_kept ? plan_->demand_at(at) : 0);
   }
-  if (pending() > 0) return;
-  if (tokens_.size() == max_length_) return end(Ending::kLength);
-  sample(slice.logits);
-}
-
-// Each token is sampled as it would be with no guess. A right guess has its logits ready.
-void Task::decode(const Slice& slice) {
-  const size_t vocabulary = engine_.info().vocabulary;
-  size_t done = 0;
-  do {
-    ++computed_;
-    sample(slice.logits.subspan(done++ * vocabulary, vocabulary));
-  } while (done < slice.size() && !ended_ && tokens_.back() == slice.tokens[done]);
-  outcome_.drafted_tokens += slice.size() - 1;
-  outcome_.accepted_tokens += done - 1;
-  // Copying a page out for every token would slow a reply down.
-  if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) save(computed_, 0);
-}
-
-// A grammar that fails is the request's fault, and not the server's.
-void Task::sample(std::span<float> logits) {
-  try {
-    const Sample next = sampler_.next(logits);
-    tokens_.push_back(next.chosen.token);
-    decoding_ = true;
-    if (!listener_->on_token(next)) return end(Ending::kStopped);
-    if (tokens_.size() == max_length_) end(Ending::kLength);
-  } catch (const RequestError& error) {
-    outcome_.fault = error.fault();
-    end(Ending::kFailed, error.what());
-  }
+  decoding_ = drawn_ > 0;
+  if (computed_ == max_length_) end(Ending::kLength);
 }
 
 // Brings the cache up to `length` computed tokens, as far as it has room.

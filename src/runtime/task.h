@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "cache/prefix_cache.h"
@@ -63,12 +63,18 @@ class Task {
 
   /// While it decodes: guesses up to `most` tokens, for its next slice. Returns how many.
   size_t draft(size_t most);
-  /// Its next `count` tokens. `logits` has room for one token's, and for each guess's.
-  Slice slice(size_t count, std::span<float> logits);
+  /// Its next `count` tokens.
+  Slice slice(size_t count);
   /// Has the step save the checkpoints that lie within `slice`, as far as pages are left once all
   /// slices have theirs.
   void add_snapshots(Slice& slice);
-  /// Takes in a slice that has been computed, and samples if that was the last token it had.
+  /// While the engine computes a slice that has outputs.
+  void prepare_draw() { sampler_.prepare(); }
+  /// Once it has: the draw of its next token, if the slice has logits for one, from `first_row` on.
+  /// A right guess has them for the token after it. These two end the task if they fail.
+  std::optional<Draw> next_draw(const Slice& slice, size_t first_row);
+  void accept(const Draw& draw);
+  /// After the draws, takes in what the slice has computed.
   void advance(const Slice& slice, double step_ms);
 
  private:
@@ -76,8 +82,8 @@ class Task {
   std::optional<std::string> blend_space() const;
   size_t start_blend(const std::string& space);
   void settle_blend();
-  void decode(const Slice& slice);
-  void sample(std::span<float> logits);
+  void advance_prefill(const Slice& slice);
+  void fail(const std::exception& error);
   void save(size_t length, double checkpoint_demand);
   void release();
 
@@ -110,6 +116,7 @@ class Task {
   std::vector<Snapshot> snapshots_;
   Tokens draft_;  // Its pending token, then the guesses.
   size_t computed_ = 0;
+  size_t drawn_ = 0;  // From the slice that is under way.
   bool decoding_ = false;
 };
 

@@ -34,8 +34,8 @@ struct Tiers {
     for (Restore restore(ram, *ram.tiers().front(), {tokens, space}); !restore.advance();)
       std::this_thread::yield();
     const Tokens prefix(tokens.data(), tokens.data() + ram.match({tokens, space}).tokens);
-    for (std::byte* page : ram.read({prefix, space}).checkpoint)
-      EXPECT_EQ(*reinterpret_cast<uint64_t*>(page), state_of(prefix));
+    for (PageId page : ram.read({prefix, space}).checkpoint)
+      EXPECT_EQ(*states_of(page), state_of(prefix));
     EXPECT_TRUE(Writer(ram, prefix, space).intact());
     disk.flush();
     return prefix.size();
@@ -166,10 +166,12 @@ TEST(Disk, AnEntryOfAnySizeComesBackWhole) {
     std::vector<std::byte> bytes(size);
     for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<std::byte>(1 + (i % 251));
     std::vector<std::byte> copy(size);
-    Loan source(std::array{bytes.data()}, size, size);
-    Loan target(std::array{copy.data()}, size, size);
+    DevicePages pages(size, 2);
+    Loan source(pages, std::array{pages.page(0)}, size);
+    Loan target(pages, std::array{pages.page(1)}, size);
+    source.write(0, bytes);
     ASSERT_TRUE(folder.write(1, {}, source));
-    EXPECT_TRUE(folder.read(1, {}, size, &target) && copy == bytes) << size;
+    EXPECT_TRUE(folder.read(1, {}, size, &target) && target.read(0, copy) && copy == bytes) << size;
     EXPECT_FALSE(folder.read(1, {std::byte{1}}, size, nullptr));
   }
 }

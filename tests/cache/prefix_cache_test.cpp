@@ -138,8 +138,7 @@ TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnSta
       const TokenSpan prefix = TokenSpan(query).first(match.tokens);
       const PrefixCache::State state = both.cache.read({prefix});
       RC_ASSERT(state.checkpoint.size() == (prefix.empty() ? 0U : 3U));
-      for (std::byte* page : state.checkpoint)
-        RC_ASSERT(*reinterpret_cast<uint64_t*>(page) == state_of(prefix));
+      for (PageId page : state.checkpoint) RC_ASSERT(*states_of(page) == state_of(prefix));
       RC_ASSERT(std::ranges::all_of(both.writers, &Writer::intact));
     }
     both.writers.clear();

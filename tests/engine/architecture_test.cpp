@@ -96,12 +96,35 @@ TEST_P(EachArchitecture, ASliceThatWantsOnlyItsLastLogitsGetsTheSameBits) {
   Driver last(*engine, random_tokens(90, 1));
   for (const size_t wanted : {0, 2, 1}) {
     Slice slice = last.take(30);
+    slice.outputs = wanted;
     slice.logits = slice.logits.last(wanted * kTinyVocabulary);
     engine->step({&slice, 1});
     const Slice whole = all.take(30);
     engine->step({&whole, 1});
     EXPECT_TRUE(same_bits(slice.logits, whole.logits.last(slice.logits.size())));
   }
+}
+
+TEST_P(EachArchitecture, ASnapshotWithinAStepResumesWithTheSameBits) {
+  const TinyFile model({.architecture = GetParam(), .window = 70});
+  const auto engine = native::make_engine(GgufFile(model.path()), 2);
+  const std::vector<float> expected = Driver(*engine, random_tokens(200, 1)).finish();
+  expect_property(5, [&] {
+    std::array drivers = {Driver(*engine, random_tokens(200, 1)),
+                          Driver(*engine, random_tokens(200, 1))};
+    std::vector<Slice> slices;
+    for (Driver& driver : drivers) {
+      driver.run(50);
+      driver.save_within(slices.emplace_back(driver.take(100)), any_in(51, 150));
+    }
+    engine->step(slices);
+    for (Driver& driver : drivers) {
+      RC_ASSERT(same_bits(driver.finish(), expected));
+      driver.leave();
+      driver.come_back();
+      RC_ASSERT(same_bits(driver.finish(), expected));
+    }
+  });
 }
 
 TEST_P(EachArchitecture, FusedMatricesGiveTheBitsOfSeparateOnes) {

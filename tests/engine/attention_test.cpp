@@ -17,10 +17,10 @@ double error_of_attention(const native::Kernels& kernels, std::vector<float> que
   const size_t size = query.size();
   const native::KvGroup layout{
       .layers = 1, .heads = 1, .kv_heads = 1, .head_size = size, .type = GGML_TYPE_I16};
-  std::vector<std::byte> memory(ceil_div(keys.size(), native::kPageTokens) * layout.block_bytes(),
-                                std::byte{0xFF});
-  std::vector<std::byte*> pages;
-  for (size_t at = 0; at < memory.size(); at += layout.block_bytes()) pages.push_back(&memory[at]);
+  std::vector<PageId> pages(ceil_div(keys.size(), native::kPageTokens));
+  HostPages store(layout.block_bytes(), pages.size());
+  for (size_t i = 0; i < pages.size(); ++i) pages[i] = store.page(i);
+  store.upload(pages, 0, std::vector(pages.size() * layout.block_bytes(), std::byte{0xFF}));
   native::ThreadPool pool(1);
   native::Attention attention(layout, kernels, pool);
 

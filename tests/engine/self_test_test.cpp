@@ -17,12 +17,15 @@ class Forgetful final : public Engine {
       : engine_(engine), loses_checkpoint_(loses_checkpoint) {}
 
   const EngineInfo& info() const override { return engine_.info(); }
-  void step(std::span<const Slice> slices) override { engine_.step(slices); }
+  void submit(std::span<const Slice> slices) override { engine_.submit(slices); }
+  void wait() override { engine_.wait(); }
+  void sample(std::span<Draw> draws) override { engine_.sample(draws); }
   void forget() override { engine_.forget(); }
 
   std::unique_ptr<Sequence> resume(Prefix prefix, PageTable pages, PageTable checkpoint) override {
     if (!prefix.tokens.empty())
-      std::memset((loses_checkpoint_ ? checkpoint : pages).front() + 2048, 0, 256);
+      std::memset(HostPages::address((loses_checkpoint_ ? checkpoint : pages).front()) + 2048, 0,
+                  256);
     return engine_.resume(prefix, pages, checkpoint);
   }
 

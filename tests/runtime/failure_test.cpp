@@ -22,15 +22,19 @@ class FailingEngine final : public Engine {
     return inner_->resume(prefix, pages, checkpoint);
   }
 
-  void step(std::span<const Slice> slices) override {
-    inner_->step(slices);
-    for (const Slice& slice : slices) {
+  void sample(std::span<Draw> draws) override { inner_->sample(draws); }
+  void submit(std::span<const Slice> slices) override { inner_->submit(slices_ = slices); }
+
+  void wait() override {
+    inner_->wait();
+    for (const Slice& slice : slices_) {
       if (slice.position == 0 && slice.tokens.front() == kResponseTag) throw Error("no such luck");
     }
   }
 
  private:
   std::unique_ptr<Engine> inner_;
+  std::span<const Slice> slices_;
 };
 
 void expect_to_fail_alone(Rig& rig) {
@@ -41,9 +45,11 @@ void expect_to_fail_alone(Rig& rig) {
 }
 
 TEST(AFailedStep, LeavesTheOtherJobsOfItsBatchTheirRepliesOnEveryKindOfModel) {
-  for (const std::string architecture : {"native", "llama", "gemma3", "lfm2", "mamba"}) {
-    const bool is_native = architecture == "native";
-    const TinyFile model({.architecture = is_native ? "llama" : architecture,
+  const std::vector<std::pair<std::string, bool>> kinds = {
+      {"llama", true},   {"gemma3", true}, {"qwen35", true}, {"llama", false},
+      {"gemma3", false}, {"lfm2", false},  {"mamba", false}};
+  for (const auto& [architecture, is_native] : kinds) {
+    const TinyFile model({.architecture = architecture,
                           .width = 128,
                           .heads = 2,
                           .kv_heads = 1,

@@ -4,8 +4,11 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <random>
 
 #include "base/error.h"
+#include "support/property.h"
 
 namespace reprise {
 namespace {
@@ -18,13 +21,16 @@ std::vector<float> logits() {
   return {std::log(0.1F), std::log(0.5F), std::log(0.15F), std::log(0.25F)};
 }
 
+Sample next_of(Sampler& sampler, std::vector<float> values) {
+  Draw draw = sampler.next(0);
+  draw.run(values);
+  return sampler.accept(draw);
+}
+
 Tokens draw(const Sampling& settings, size_t count, TokenSpan prompt = {}) {
-  Sampler sampler(settings, prompt);
+  Sampler sampler(settings, prompt, 4);
   Tokens tokens(count);
-  for (Token& token : tokens) {
-    std::vector<float> values = logits();
-    token = sampler.next(values).chosen.token;
-  }
+  for (Token& token : tokens) token = next_of(sampler, logits()).chosen.token;
   return tokens;
 }
 
@@ -74,9 +80,8 @@ TEST(Sampler, ASeedFixesTheDraws) {
 }
 
 TEST(Sampler, LogProbabilitiesAreTheModelsOwn) {
-  std::vector<float> values = logits();
-  const Sample sample =
-      Sampler({.temperature = 0, .logit_bias = {{0, 50}}, .top_logprobs = 2}, {}).next(values);
+  Sampler sampler({.temperature = 0, .logit_bias = {{0, 50}}, .top_logprobs = 2}, {}, 4);
+  const Sample sample = next_of(sampler, logits());
   EXPECT_NEAR(sample.chosen.logprob, std::log(0.1), 1e-6);
   ASSERT_EQ(sample.top.size(), 2U);
   EXPECT_EQ(sample.top[1].token, 3);
@@ -84,8 +89,39 @@ TEST(Sampler, LogProbabilitiesAreTheModelsOwn) {
 }
 
 TEST(Sampler, RefusesLogitsThatAreNotNumbers) {
-  std::vector<float> values(40, std::numeric_limits<float>::quiet_NaN());
-  EXPECT_THROW(Sampler({}, {}).next(values), Error);
+  for (const float value :
+       {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
+    Sampler sampler({}, {}, 40);
+    EXPECT_THROW(next_of(sampler, std::vector(40, value)), Error);
+  }
+}
+
+TEST(Sampler, TheLikeliestAllowedTokensOfALargeVocabularyAreThoseThatASortFinds) {
+  testing::expect_property(40, [] {
+    std::mt19937 dice(testing::any_in(0, 1000));
+    std::vector<float> values(testing::any_in(1, 3000));
+    for (float& value : values) value = static_cast<float>(dice() % 500) / 16;
+    std::vector<uint32_t> mask(ceil_div(values.size(), 32));
+    for (uint32_t& word : mask) word = dice() % 2 * dice();
+    mask[0] |= 1U;
+    Tokens sorted(values.size());
+    std::iota(sorted.begin(), sorted.end(), 0);
+    std::ranges::stable_sort(sorted, std::greater(), [&](size_t token) { return values[token]; });
+    double total = 0;
+    for (const double value : values) total += std::exp(value);
+    const double best = values[static_cast<size_t>(sorted[0])] - std::log(total);
+
+    const Sampling settings{.top_k = 1, .top_logprobs = testing::any_in(1, 30)};
+    Draw masked{.settings = &settings, .mask = mask};
+    masked.run(values);
+    const auto is_allowed = [&](size_t token) {
+      return (mask[token / 32] >> (token % 32) & 1U) != 0;
+    };
+    RC_ASSERT(masked.result->chosen.token == *std::ranges::find_if(sorted, is_allowed));
+    RC_ASSERT(std::abs(masked.result->top[0].logprob - best) < 1e-5);
+    sorted.resize(std::min(sorted.size(), *settings.top_logprobs));
+    RC_ASSERT(std::ranges::equal(masked.result->top, sorted, {}, &ScoredToken::token));
+  });
 }
 
 }  // namespace

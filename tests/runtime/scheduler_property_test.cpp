@@ -17,17 +17,27 @@ struct Coverage {
   size_t cancellations = 0;
 };
 
+HashEngine::Shape any_shape(size_t context) {
+  HashEngine::Shape shape{.slots = any_of<size_t>({1, 2, 5, 64}),
+                          .is_recurrent = any_in(0, 1) == 1};
+  if (any_in(0, 2) == 0) {
+    shape.cells = context;
+  } else {
+    shape.takes_snapshots = any_in(0, 3) > 0;
+    shape.window = any_in(0, 1) * any_in(1, 30);
+  }
+  return shape;
+}
+
 class RandomTraffic {
  public:
   RandomTraffic()
       : context_(kSlots * any_in(10, 60)),
-        kind_(any_in(0, 3)),
-        engine_({.slots = any_of<size_t>({1, 2, 5, 64}),
-                 .cells = kind_ >= 2 ? context_ : 0,
-                 .is_recurrent = kind_ % 2 == 1}),
+        engine_(any_shape(context_)),
         tier_(geometry_of(engine_.info())),
-        rig_(engine_, kind_ >= 2 ? any_in(1, 90) : context_ / kSlots, true, nullptr, any_in(0, 4),
-             &tier_) {}
+        rig_(engine_,
+             engine_.info().has_context ? any_in(1, 90) : engine_.info().pages_to_reach(context_),
+             true, nullptr, any_in(0, 4), &tier_) {}
 
   void run() {
     for (size_t count = any_in(1, 40); count > 0; --count) {
@@ -131,7 +141,6 @@ class RandomTraffic {
   }
 
   size_t context_;
-  size_t kind_;  // 0 and 1 compute on pages, and 2 and 3 in a context. Odd ones recur.
   HashEngine engine_;
   SlowTier tier_;
   Rig rig_;

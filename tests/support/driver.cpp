@@ -16,10 +16,10 @@ Driver::Driver(Engine& engine, Tokens tokens)
   const size_t pages = info.page.pages_for(tokens_.size());
   const size_t blocks = pages * info.checkpoint.block_pages;
   table_.resize(pages + blocks + ceil_div(info.checkpoint.most_bytes(), info.page.bytes));
-  memory_ = reserve_memory(table_.size() * info.page.bytes);
+  store_ = engine.make_pages(table_.size());
+  for (size_t i = 0; i < table_.size(); ++i) table_[i] = store_->page(i);
   // As F16 these bytes are not numbers, so reading a position that was never written shows.
-  std::memset(memory_.get(), 0xFF, table_.size() * info.page.bytes);
-  for (size_t i = 0; i < table_.size(); ++i) table_[i] = memory_.get() + (i * info.page.bytes);
+  store_->upload(table_, 0, std::vector(table_.size() * info.page.bytes, std::byte{0xFF}));
   pages_ = PageTable(table_).first(pages);
   blocks_ = PageTable(table_).subspan(pages, blocks);
   checkpoint_ = PageTable(table_).subspan(pages + blocks);
@@ -38,6 +38,11 @@ void Driver::save() {
   if (!checkpoint_.empty()) sequence_->save_checkpoint(checkpoint_, position_);
 }
 
+void Driver::save_within(Slice& slice, size_t length) {
+  snapshot_ = {saved_ = length, checkpoint_};
+  slice.snapshots = {&snapshot_, 1};
+}
+
 void Driver::come_back() {
   position_ = saved_;
   sequence_ = engine_.resume({TokenSpan(tokens_).first(position_)}, pages_, checkpoint_);
@@ -53,6 +58,7 @@ Slice Driver::take(size_t count) {
           .pages = pages_,
           .position = first,
           .tokens = TokenSpan(tokens_).subspan(first, count),
+          .outputs = count,
           .logits = std::span(logits_).subspan(first * vocabulary, count * vocabulary),
           .window_pages = window_};
 }

@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/files.h"
 #include "engine/engine.h"
 
 namespace reprise::testing {
@@ -31,6 +30,8 @@ class Driver {
 
   /// Writes its pages and checkpoint.
   void save();
+  /// Has `slice`, its latest, save the same within the step, where it has `length` tokens.
+  void save_within(Slice& slice, size_t length);
   /// Gives up its sequence, and gets a new one from what it last saved.
   void leave() { sequence_.reset(); }
   void come_back();
@@ -39,12 +40,13 @@ class Driver {
   Engine& engine_;
   Tokens tokens_;
   Tokens draft_;
-  Mapping memory_;
-  std::vector<std::byte*> table_;
+  std::unique_ptr<PageStore> store_;
+  std::vector<PageId> table_;
   PageTable pages_;
   PageTable checkpoint_;
   PageTable blocks_;
-  std::vector<std::byte*> window_;  // Null before the window, as a lease has it.
+  std::vector<PageId> window_;  // Null before the window, as a lease has it.
+  Snapshot snapshot_;
   size_t saved_ = 0;
   std::unique_ptr<Sequence> sequence_;
   size_t position_ = 0;

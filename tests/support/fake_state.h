@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cache/prefix_cache.h"
+#include "support/device_pages.h"
 
 namespace reprise::testing {
 
@@ -13,6 +14,10 @@ constexpr size_t kSlots = 4;
 constexpr PageShape kShape{kSlots, kSlots * sizeof(uint64_t)};
 /// A checkpoint takes three pages, and each holds the state of its position.
 constexpr CheckpointShape kCheckpoints{.fixed_bytes = 3 * kShape.bytes};
+
+inline uint64_t* states_of(PageId page) {
+  return reinterpret_cast<uint64_t*>(HostPages::address(DevicePages::behind(page)));
+}
 
 /// The "state" of a position is a hash of all tokens up to it, as real state is.
 inline uint64_t state_of(TokenSpan prefix) {
@@ -30,7 +35,7 @@ struct Writer {
   }
 
   uint64_t& slot(size_t position) const {
-    return reinterpret_cast<uint64_t*>(lease->pages()[position / kSlots])[position % kSlots];
+    return states_of(lease->pages()[position / kSlots])[position % kSlots];
   }
 
   void append(TokenSpan more) {
@@ -44,7 +49,7 @@ struct Writer {
 
   void checkpoint() const {
     lease->add_checkpoint(1, [&](PageTable pages) {
-      for (std::byte* page : pages) *reinterpret_cast<uint64_t*>(page) = state_of(tokens);
+      for (PageId page : pages) *states_of(page) = state_of(tokens);
       return true;
     });
   }

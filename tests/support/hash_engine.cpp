@@ -17,7 +17,7 @@ namespace {
 using States = std::vector<uint64_t>;
 
 uint64_t& state_in(PageTable pages, size_t position) {
-  return reinterpret_cast<uint64_t*>(pages[position / kSlots])[position % kSlots];
+  return states_of(pages[position / kSlots])[position % kSlots];
 }
 
 void push_state(States& states, Token token) {
@@ -28,6 +28,15 @@ void push_state(States& states, Token token) {
 Token token_after(const States& states) {
   return static_cast<Token>((std::reduce(states.begin(), states.end()) >> 32U) %
                             HashEngine::kPlainTokens);
+}
+
+constexpr size_t kBlockPages = 2;
+
+CheckpointShape checkpoint_of(const HashEngine::Shape& shape) {
+  CheckpointShape checkpoint = shape.is_recurrent ? kCheckpoints : CheckpointShape();
+  if (shape.window == 0) return checkpoint;
+  return {checkpoint.fixed_bytes, shape.window, kBlockPages * sizeof(uint64_t), kBlockPages,
+          kSlots};
 }
 
 States states_in(PageTable pages, size_t length) {
@@ -74,7 +83,9 @@ class HashEngine::Slot final : public Sequence {
 
 HashEngine::HashEngine(const Shape& shape)
     : info_{.page = kShape,
-            .checkpoint = shape.is_recurrent ? kCheckpoints : CheckpointShape(),
+            .checkpoint = checkpoint_of(shape),
+            .looks_back = shape.window > 0 && !shape.is_recurrent,
+            .takes_snapshots = shape.takes_snapshots,
             .has_context = shape.cells > 0,
             .verifies_drafts = shape.cells == 0,
             .vocabulary = kNotANumber + 1,
@@ -106,13 +117,23 @@ std::unique_ptr<Sequence> HashEngine::resume(Prefix prefix, PageTable pages, Pag
   if (sequences_ == info_.max_sequences) throw Error("no slot is free");
   if (prefix.tokens.size() > free_tokens()) throw Error("no cell is free");
   States states = states_in(pages, info_.has_context ? prefix.tokens.size() : 0);
-  if (info_.checkpoint.needed() && !prefix.tokens.empty() &&
+  if (info_.checkpoint.fixed_bytes > 0 && !prefix.tokens.empty() &&
       state_in(checkpoint, 0) != state_in(pages, prefix.tokens.size() - 1))
     throw Error("the checkpoint is another position's");
   return std::make_unique<Slot>(*this, std::move(states));
 }
 
-void HashEngine::step(std::span<const Slice> slices) {
+std::unique_ptr<PageStore> HashEngine::make_pages(size_t count) {
+  return std::make_unique<DevicePages>(info_.page.bytes, count);
+}
+
+void HashEngine::sample(std::span<Draw> draws) {
+  for (Draw& draw : draws) draw.run(logits_.at(draw.row));
+}
+
+void HashEngine::wait() {
+  const std::span slices = submitted_;
+  logits_.clear();
   bool throws = slices.size() > 1 && std::exchange(fails_next_batch, false);
   size_t tokens = 0;
   for (const Slice& slice : slices) {
@@ -125,13 +146,25 @@ void HashEngine::step(std::span<const Slice> slices) {
   if (throws) throw Error("the step failed");
 }
 
+// Each page of a block has a copy of the states. `states` are all of the sequence's.
+void HashEngine::slide(const Slice& slice, std::span<const uint64_t> states) const {
+  const size_t first = slice.position - std::min(slice.position, info_.checkpoint.window);
+  for (size_t position = first; position < states.size(); ++position) {
+    for (PageId page : slice.window_pages.subspan(position / kSlots * kBlockPages, kBlockPages)) {
+      uint64_t& state = states_of(page)[position % kSlots];
+      if (position >= slice.position) state = states[position];
+      if (state != states[position]) throw Error("the window is another sequence's");
+    }
+  }
+}
+
 void HashEngine::compute(const Slice& slice) {
   if (slice.size() > free_tokens()) throw Error("no cell is free");
   States on_pages = states_in(slice.pages, info_.has_context ? 0 : slice.position);
   Slot& slot = *static_cast<Slot*>(slice.sequence);
   slot.recent.clear();
   States& states = info_.has_context ? slot.states : on_pages;
-  const size_t silent = slice.size() - (slice.logits.size() / info_.vocabulary);
+  const size_t silent = slice.size() - slice.outputs;
   for (size_t i = 0; i < slice.size(); ++i) {
     push_state(states, slice.tokens[i]);
     if (info_.has_context) {
@@ -140,14 +173,16 @@ void HashEngine::compute(const Slice& slice) {
       state_in(slice.pages, slice.position + i) = states.back();
       if (i + 1 + slice.guesses >= slice.size()) slot.recent[states.size()] = states.back();
     }
+    for (const Snapshot& snapshot : slice.snapshots) {
+      if (snapshot.length == states.size()) state_in(snapshot.pages, 0) = states.back();
+    }
     if (i < silent) continue;
-    const std::span logits =
-        slice.logits.subspan((i - silent) * info_.vocabulary, info_.vocabulary);
-    std::ranges::fill(logits, -100.0F);
+    std::vector<float>& logits = logits_.emplace_back(info_.vocabulary, -100.0F);
     logits[static_cast<size_t>(token_after(states))] = 0;
     if (slice.tokens[i] == kNotANumber)
       std::ranges::fill(logits, std::numeric_limits<float>::quiet_NaN());
   }
+  if (info_.checkpoint.block_pages > 0) slide(slice, states);
 }
 
 }  // namespace reprise::testing

@@ -33,7 +33,7 @@ struct Recorder : Listener {
 struct Rig {
   Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr,
       size_t draft_tokens = 0, Tier* remote = nullptr)
-      : cache(geometry_of(engine.info()), pages, reuse, disk, remote),
+      : cache(geometry_of(engine.info()), pages, reuse, disk, remote, engine.make_pages(pages)),
         scheduler(
             engine, cache,
             engine.info().has_context ? engine.info().max_context : engine.info().longest_in(pages),

@@ -98,6 +98,8 @@ struct StepToken {
   Sequence* sequence = nullptr;
   /// The sequence's next step or checkpoint may start before it.
   bool is_guess = false;
+  /// It goes through all layers, and gets a row of the result.
+  bool is_output = false;
   /// Where its results go, if anywhere. `Slice` describes them.
   float* logits = nullptr;
   float* deviation = nullptr;
@@ -130,6 +132,8 @@ class Backend {
 
   // State
 
+  /// As `Engine::make_pages`.
+  virtual std::unique_ptr<PageStore> make_pages(size_t count) = 0;
   /// A sequence of `length` tokens with `floats` of recurrent state, which `checkpoint` holds
   /// unless there are no tokens.
   virtual std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) = 0;
@@ -142,9 +146,11 @@ class Backend {
   virtual void begin(std::span<const StepToken> tokens) = 0;
   /// Goes on with the tokens at these ascending places. Only the `live` tensors keep their rows.
   virtual void narrow(std::span<const size_t> kept, std::span<const Tensor> live) = 0;
-  /// Copies each token's row to its `logits`.
+  /// Copies each token's row to its `logits`, if it has any.
   virtual void emit(Tensor scores) = 0;
   virtual void finish() = 0;
+  /// After `finish`, runs each draw on its token's row.
+  virtual void sample(Tensor logits, std::span<Draw> draws) = 0;
 
   // Operations on each token alone
 

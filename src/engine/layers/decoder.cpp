@@ -48,12 +48,16 @@ class Decoder final : public Engine {
 
   const EngineInfo& info() const override { return info_; }
 
+  std::unique_ptr<PageStore> make_pages(size_t count) override {
+    return backend_->make_pages(count);
+  }
+
   std::unique_ptr<Sequence> resume(Prefix prefix, PageTable /*pages*/,
                                    PageTable checkpoint) override {
     return backend_->resume(spec_.state_size(), prefix.tokens.size(), checkpoint);
   }
 
-  void step(std::span<const Slice> slices) override {
+  void submit(std::span<const Slice> slices) override {
     Backend& ops = *backend_;
     Step step(ops, slices, info_.vocabulary, stateful_layers_,
               {residual_, angles_, sliding_angles_, inputs_ ? inputs_->tensor() : Tensor()});
@@ -77,8 +81,10 @@ class Decoder final : public Engine {
       ops.scale(logits_, spec_.logit_cap);
     }
     ops.emit(logits_);
-    ops.finish();
   }
+
+  void wait() override { backend_->finish(); }
+  void sample(std::span<Draw> draws) override { backend_->sample(logits_, draws); }
 
   void move(PagePlace from, PagePlace to, size_t count) override {
     backend_->move(from, to, count, ropes_);

@@ -8,7 +8,7 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
            std::vector<Tensor> carried)
     : backend_(backend), layers_(layers), carried_(std::move(carried)) {
   for (const Slice& slice : slices) {
-    const size_t silent = slice.size() - (slice.logits.size() / vocabulary);
+    const size_t silent = slice.size() - slice.outputs;
     const size_t first = tokens_.size();
     const size_t width = slice.embeddings.size() / slice.tokens.size();
     for (size_t i = 0; i < slice.size(); ++i) {
@@ -24,7 +24,9 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
           .horizon = slice.is_causal ? position : slice.position + slice.tokens.size() - 1,
           .sequence = slice.sequence,
           .is_guess = i + slice.guesses >= slice.size(),
-          .logits = i < silent ? nullptr : &slice.logits[(i - silent) * vocabulary],
+          .is_output = i >= silent,
+          .logits = i < silent || slice.logits.empty() ? nullptr
+                                                       : &slice.logits[(i - silent) * vocabulary],
           .deviation = slice.deviations.empty() ? nullptr : &slice.deviations[i],
           .heed = slice.heed,
       });
@@ -40,7 +42,7 @@ void Step::drop_finished(std::initializer_list<Tensor> live) {
   if (!is_last && !is_probed()) return;
   std::vector<size_t> kept;
   for (size_t t = 0; t < tokens_.size(); ++t) {
-    if (is_last ? tokens_[t].logits == nullptr : tokens_[t].deviation != nullptr) continue;
+    if (is_last ? !tokens_[t].is_output : tokens_[t].deviation != nullptr) continue;
     tokens_[kept.size()] = tokens_[t];
     kept.push_back(t);
   }

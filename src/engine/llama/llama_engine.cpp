@@ -131,7 +131,7 @@ class LlamaEngine final : public Engine {
     for (size_t begin = resident; begin < prefix.tokens.size();) {
       const size_t page = begin / kPageTokens;
       const size_t end = std::min((page + 1) * kPageTokens, prefix.tokens.size());
-      mover_.load_page(id, begin, end, pages[page]);
+      mover_.load_page(id, begin, end, HostPages::address(pages[page]));
       begin = end;
     }
     if (!checkpoint.empty()) mover_.load_checkpoint(id, checkpoint);
@@ -139,14 +139,14 @@ class LlamaEngine final : public Engine {
     return sequence;
   }
 
-  void step(std::span<const Slice> slices) override {
+  void submit(std::span<const Slice> slices) override {
     drop_idle();
     Tokens tokens;
     std::vector<llama_pos> positions;
     std::vector<llama_seq_id*> owners;
     std::vector<int8_t> wanted;
     for (const Slice& slice : slices) {
-      const size_t silent = slice.tokens.size() - (slice.logits.size() / info_.vocabulary);
+      const size_t silent = slice.tokens.size() - slice.outputs;
       for (size_t i = 0; i < slice.tokens.size(); ++i) {
         tokens.push_back(slice.tokens[i]);
         positions.push_back(static_cast<llama_pos>(slice.position + i));
@@ -164,15 +164,27 @@ class LlamaEngine final : public Engine {
       throw Error("libllama failed with status {}: {}", status, first_ggml_error());
     }
 
+    rows_.clear();
     for (size_t end = 0; const Slice& slice : slices) {
       residents_.append(static_cast<Slot*>(slice.sequence)->id, slice.tokens);
       end += slice.tokens.size();
-      const size_t rows = slice.logits.size() / info_.vocabulary;
-      for (size_t row = 0; row < rows; ++row) {
-        std::copy_n(llama_get_logits_ith(context_.get(), static_cast<int32_t>(end - rows + row)),
-                    info_.vocabulary, &slice.logits[row * info_.vocabulary]);
-      }
+      for (size_t index = end - slice.outputs; index < end; ++index)
+        rows_.push_back(static_cast<int32_t>(index));
     }
+    submitted_ = slices;
+  }
+
+  void wait() override {
+    llama_synchronize(context_.get());
+    for (size_t first = 0; const Slice& slice : std::exchange(submitted_, {})) {
+      for (size_t row = 0; row < slice.outputs && !slice.logits.empty(); ++row)
+        std::ranges::copy(logits(first + row), &slice.logits[row * info_.vocabulary]);
+      first += slice.outputs;
+    }
+  }
+
+  void sample(std::span<Draw> draws) override {
+    for (Draw& draw : draws) draw.run(logits(draw.row));
   }
 
   void forget() override {
@@ -189,7 +201,7 @@ class LlamaEngine final : public Engine {
     void save_pages(PageTable pages, size_t begin, size_t end) override {
       for (size_t page = begin / kPageTokens; page * kPageTokens < end; ++page) {
         engine_.mover_.save_page(id, page * kPageTokens, std::min((page + 1) * kPageTokens, end),
-                                 pages[page]);
+                                 HostPages::address(pages[page]));
       }
     }
 
@@ -202,6 +214,10 @@ class LlamaEngine final : public Engine {
    private:
     LlamaEngine& engine_;
   };
+
+  std::span<float> logits(size_t row) const {
+    return {llama_get_logits_ith(context_.get(), rows_[row]), info_.vocabulary};
+  }
 
   // Each sequence needs cells of its own for its sliding window, so those count as not shared.
   Prefix shareable(Prefix prefix) const {
@@ -243,6 +259,8 @@ class LlamaEngine final : public Engine {
   bool shares_cells_;
   bool compact_ = true;  // The cells in use are one sequence's, in order from the first.
   EngineInfo info_;
+  std::span<const Slice> submitted_;
+  std::vector<int32_t> rows_;  // For each row of logits, its token's place in the batch.
 };
 
 }  // namespace

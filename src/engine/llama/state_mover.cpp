@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/page_store.h"
 #include "model/libllama.h"
 
 namespace reprise::llama {
@@ -93,10 +94,7 @@ bool StateMover::save_checkpoint(llama_seq_id sequence, size_t length, PageTable
   const size_t size = kSizeBytes + state.size();
   if (size > pages.size() * page_.bytes) throw Error("libllama's state outgrew its checkpoint");
   store_size(buffer_.data(), state.size());
-  for (size_t offset = 0; offset < size; offset += page_.bytes) {
-    std::memcpy(pages[offset / page_.bytes], &buffer_[offset],
-                std::min(page_.bytes, size - offset));
-  }
+  HostPages::write(pages, page_.bytes, 0, std::as_bytes(std::span(buffer_).first(size)));
   // libllama sums over cells in the order in which they lie. With its window laid out anew, the
   // sequence goes on with the same bits as one that is restored here, and attends over fewer cells.
   if (is_latest && checkpoint_.window > 0 && first > 0) set(sequence, kCheckpoint, state);
@@ -104,12 +102,9 @@ bool StateMover::save_checkpoint(llama_seq_id sequence, size_t length, PageTable
 }
 
 void StateMover::load_checkpoint(llama_seq_id sequence, PageTable pages) {
-  const size_t size = kSizeBytes + stored_size(pages.front());
+  const size_t size = kSizeBytes + stored_size(HostPages::address(pages.front()));
   buffer_.resize(std::max(buffer_.size(), size));
-  for (size_t offset = 0; offset < size; offset += page_.bytes) {
-    std::memcpy(&buffer_[offset], pages[offset / page_.bytes],
-                std::min(page_.bytes, size - offset));
-  }
+  HostPages::read(pages, page_.bytes, 0, std::as_writable_bytes(std::span(buffer_).first(size)));
   set(sequence, kCheckpoint, std::span(buffer_).subspan(kSizeBytes, size - kSizeBytes));
 }
 

@@ -71,6 +71,10 @@ class CpuBackend final : public layers::Backend {
     return weights_.load(pool_);
   }
 
+  std::unique_ptr<PageStore> make_pages(size_t count) override {
+    return std::make_unique<HostPages>(layout_.page().bytes, count);
+  }
+
   std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) override {
     return recurrence_.resume(floats, length, checkpoint);
   }
@@ -100,7 +104,10 @@ class CpuBackend final : public layers::Backend {
   }
 
   void emit(Tensor scores) override {
-    queue([=, this](size_t t) { std::copy_n(rows(scores)[t], scores.size, tokens_[t].logits); });
+    queue([=, this](size_t t) {
+      if (tokens_[t].logits != nullptr)
+        std::copy_n(rows(scores)[t], scores.size, tokens_[t].logits);
+    });
   }
 
   void finish() override {
@@ -109,6 +116,12 @@ class CpuBackend final : public layers::Backend {
       for (const auto& operation : queued_) operation(t);
     });
     queued_.clear();
+  }
+
+  void sample(Tensor logits, std::span<Draw> draws) override {
+    pool_.run(draws.size(), [&](size_t index, size_t /*thread*/) {
+      draws[index].run(row(logits, draws[index].row));
+    });
   }
 
   void look_up(layers::TableId table, TokenSpan ids, Tensor output) override {

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "base/tokens.h"
+#include "base/page_store.h"
 #include "engine/arch/spec.h"
 #include "engine/native/packing.h"
 #include "engine/native/page_layout.h"
@@ -76,7 +76,9 @@ struct HeadPages {
   size_t offset;
 
   /// The head's keys for the page of positions that has this one.
-  std::byte* at(size_t position) const { return pages[position / kPageTokens * stride] + offset; }
+  std::byte* at(size_t position) const {
+    return HostPages::address(pages[position / kPageTokens * stride]) + offset;
+  }
 };
 
 /// One segment of one KV head.

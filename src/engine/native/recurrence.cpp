@@ -7,15 +7,13 @@
 
 namespace reprise::native {
 
-// Calls `body(stored, at, size)` in parallel for parts of the bytes from `begin` to `end` that are
-// spread over `pages`.
+// Calls `body(at, size)` in parallel for parts of the bytes from `begin` to `end`.
 template <class Body>
-void Recurrence::for_each_part(PageTable pages, size_t begin, size_t end, const Body& body) {
-  const size_t first = begin / page_bytes_;
-  pool_.run(ceil_div(end, page_bytes_) - first, [&](size_t task, size_t /*thread*/) {
-    const size_t start = (first + task) * page_bytes_;
-    const size_t at = std::max(begin, start);
-    body(pages[first + task] + (at - start), at, std::min(end, start + page_bytes_) - at);
+void Recurrence::for_each_part(size_t begin, size_t end, const Body& body) {
+  constexpr size_t kPartBytes = size_t{256} << 10U;
+  pool_.run(ceil_div(end - begin, kPartBytes), [&](size_t part, size_t /*thread*/) {
+    const size_t at = begin + (part * kPartBytes);
+    body(at, std::min(kPartBytes, end - at));
   });
 }
 
@@ -27,8 +25,8 @@ class Recurrence::State final : public Sequence {
         length_(length),
         memory_(reserve_memory(bytes_)) {
     if (length == 0) return;
-    owner.for_each_part(checkpoint, 0, bytes_, [&](std::byte* stored, size_t at, size_t size) {
-      std::copy_n(stored, size, memory_.get() + at);
+    owner.for_each_part(0, bytes_, [&](size_t at, size_t size) {
+      HostPages::read(checkpoint, owner.page_bytes_, at, {memory_.get() + at, size});
     });
   }
 
@@ -92,9 +90,10 @@ std::unique_ptr<Sequence> Recurrence::resume(size_t floats, size_t length, PageT
 
 void Recurrence::copy_out(const State& state, size_t first_float, size_t floats, PageTable pages) {
   const auto* bytes = reinterpret_cast<const std::byte*>(state.data());
-  for_each_part(
-      pages, first_float * sizeof(float), (first_float + floats) * sizeof(float),
-      [&](std::byte* stored, size_t at, size_t size) { std::copy_n(bytes + at, size, stored); });
+  for_each_part(first_float * sizeof(float), (first_float + floats) * sizeof(float),
+                [&](size_t at, size_t size) {
+                  HostPages::write(pages, page_bytes_, at, {bytes + at, size});
+                });
 }
 
 void Recurrence::begin(std::span<const layers::StepToken> tokens) {

@@ -58,7 +58,7 @@ class Recurrence {
   void run_round(const Operation& operation, std::span<const Operand> operands,
                  std::span<const Run> runs);
   template <class Body>
-  void for_each_part(PageTable pages, size_t begin, size_t end, const Body& body);
+  void for_each_part(size_t begin, size_t end, const Body& body);
   void copy_out(const State& state, size_t first_float, size_t floats, PageTable pages);
 
   size_t page_bytes_;

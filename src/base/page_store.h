@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "base/files.h"
+#include "base/tokens.h"
+
+namespace reprise {
+
+/// The memory of a fixed number of equal pages, wherever an engine wants them. Different pages may
+/// be used from different threads.
+class PageStore {
+ public:
+  PageStore() = default;
+  PageStore(const PageStore&) = delete;
+  PageStore& operator=(const PageStore&) = delete;
+  virtual ~PageStore() = default;
+
+  virtual PageId page(size_t index) const = 0;
+  virtual void copy(PageId from, PageId to) = 0;
+  /// These two take `pages` as one run of bytes, and copy the part that starts at `offset`.
+  virtual void download(PageTable pages, size_t offset, std::span<std::byte> out) const = 0;
+  virtual void upload(PageTable pages, size_t offset, std::span<const std::byte> in) = 0;
+  /// Gets the first `count` pages ready for use. It may change their bytes.
+  virtual void prepare(size_t /*count*/) {}
+};
+
+/// Pages in main memory, which is committed as they are first used.
+class HostPages final : public PageStore {
+ public:
+  HostPages(size_t page_bytes, size_t count)
+      : page_bytes_(page_bytes), memory_(reserve_memory(page_bytes * count)) {}
+
+  /// Of a page of any `HostPages`.
+  static std::byte* address(PageId page) { return reinterpret_cast<std::byte*>(page); }
+  /// As `download` and `upload`, for those who have only such pages and their size.
+  static void read(PageTable pages, size_t page_bytes, size_t offset, std::span<std::byte> out);
+  static void write(PageTable pages, size_t page_bytes, size_t offset,
+                    std::span<const std::byte> in);
+
+  PageId page(size_t index) const override {
+    return reinterpret_cast<PageId>(memory_.get() + (index * page_bytes_));
+  }
+  void copy(PageId from, PageId to) override;
+  void download(PageTable pages, size_t offset, std::span<std::byte> out) const override {
+    read(pages, page_bytes_, offset, out);
+  }
+  void upload(PageTable pages, size_t offset, std::span<const std::byte> in) override {
+    write(pages, page_bytes_, offset, in);
+  }
+  void prepare(size_t count) override;
+
+ private:
+  size_t page_bytes_;
+  Mapping memory_;
+};
+
+}  // namespace reprise
