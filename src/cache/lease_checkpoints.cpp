@@ -24,12 +24,20 @@ Checkpoint PrefixCache::Lease::plan_checkpoint(size_t position, double demand) {
           .last_used = cache_.policy_.now()};
 }
 
+// Whether `planned` gets `pages` of the pool. Its worth in RAM does not decide that where it may be
+// pinned, which a fork may, or where the tiers' pages would be of no use without it.
+bool PrefixCache::Lease::finds_room(Checkpoint& planned, size_t pages) {
+  const bool is_needed =
+      planned.demand > 1 || (planned.demand == 1 && deposits() && is_for_tiers(planned));
+  if (!is_needed || cache_.spare_pages(pages) < pages) return cache_.free_up_for(planned, pages);
+  cache_.free_up(pages);
+  return true;
+}
+
 PageTable PrefixCache::Lease::reserve_snapshot(size_t position, double demand) {
   const size_t pages = cache_.geometry_.own_pages(position);
   Checkpoint planned = plan_checkpoint(position, demand);
-  // A fork may be pinned, which shows only once its page is there.
-  if (demand > 1 ? cache_.spare_pages(pages) < pages : !cache_.free_up_for(planned, pages))
-    return {};
+  if (!finds_room(planned, pages)) return {};
   return snapshots_.emplace(position, cache_.take_block(pages)).first->second.pages();
 }
 
@@ -52,7 +60,7 @@ void PrefixCache::Lease::add_checkpoint(double demand,
   for (size_t block = geometry.checkpoint.first_block(length_); has_window() && block < whole;)
     planned.blocks.push_back(window_[block++].shared());
   const size_t own = snapshot ? 0 : geometry.own_pages(length_);
-  if (!cache_.free_up_for(planned, own + (copies ? geometry.checkpoint.block_pages : 0))) return;
+  if (!finds_room(planned, own + (copies ? geometry.checkpoint.block_pages : 0))) return;
   if (copies) planned.blocks.push_back(cache_.copy_block(window_[whole]).shared());
   planned.blocks.push_back(snapshot ? snapshot.mapped().shared() : cache_.take_block(own).shared());
   if (own > 0 && !write(planned.blocks.back()->pages())) return;

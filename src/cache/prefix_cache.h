@@ -225,6 +225,7 @@ class PrefixCache::Lease {
   }
   void resume_window(const Checkpoint& checkpoint);
   Checkpoint plan_checkpoint(size_t position, double demand);
+  bool finds_room(Checkpoint& planned, size_t pages);
   bool is_for_tiers(const Checkpoint& checkpoint) const;
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
   // The last whole page, and the tokens after it.

@@ -247,7 +247,7 @@ class CpuBackend final : public layers::Backend {
                                .up_bias = values_of(weights.up_bias),
                                .down_bias = values_of(weights.down_bias)};
     queue([&](size_t t) {
-      experts_->route(layer, t, rows(scores)[t]);
+      experts_->route(layer, t, rows(scores)[t], rows(input)[t]);
       std::ranges::fill(row(output, t), 0);
     });
     finish();

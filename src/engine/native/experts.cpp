@@ -24,6 +24,7 @@ Experts::Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t width, size
       kernels_(kernels),
       pool_(pool),
       choices_(most_tokens * spec.active),
+      inputs_(most_tokens, width, kernels),
       first_rows_(spec.count),
       counts_(spec.count),
       outer_(kWaveRows, width),
@@ -35,7 +36,8 @@ std::span<Experts::Choice> Experts::choices_of(size_t token) {
   return std::span(choices_).subspan(token * spec_.active, spec_.active);
 }
 
-void Experts::route(const Layer& layer, size_t token, float* scores) {
+void Experts::route(const Layer& layer, size_t token, float* scores, const float* input) {
+  if (layer.gate.quantized() || layer.up.quantized()) inputs_.write(token, input, width_);
   const std::span bias = layer.choice_bias;
   const bool is_softmax = spec_.gating == arch::Gating::kSoftmax;
   const std::span choices = choices_of(token);
@@ -109,9 +111,11 @@ void Experts::run_wave(const Layer& layer, size_t first_row, Strided input) {
   };
 
   for_each_row(groups, [&](size_t row, size_t /*expert*/) {
-    const float* source = input[row_tokens_[first_row + row]];
-    if (layer.gate.quantized() || layer.up.quantized()) quantized_.write(row, source, width_);
-    if (!layer.gate.quantized() || !layer.up.quantized()) std::copy_n(source, width_, outer_[row]);
+    const size_t token = row_tokens_[first_row + row];
+    if (layer.gate.quantized() || layer.up.quantized())
+      quantized_.copy(row, inputs_, token, width_);
+    if (!layer.gate.quantized() || !layer.up.quantized())
+      std::copy_n(input[token], width_, outer_[row]);
   });
   std::vector<Product> products;
   const size_t halves = layer.is_fused ? 2 : 1;

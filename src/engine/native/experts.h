@@ -27,8 +27,9 @@ class Experts {
   Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t width, size_t most_tokens,
           const Kernels& kernels, ThreadPool& pool);
 
-  /// Chooses a token's experts, and spends its `scores`. Tokens may be routed in parallel.
-  void route(const Layer& layer, size_t token, float* scores);
+  /// Chooses a token's experts, spends its `scores`, and rounds its `input` for all of them. Tokens
+  /// may be routed in parallel.
+  void route(const Layer& layer, size_t token, float* scores, const float* input);
 
   /// Adds to each routed token's `output` the weighted results of its experts.
   void run(const Layer& layer, size_t tokens, Strided input, Strided output);
@@ -60,6 +61,7 @@ class Experts {
   const Kernels& kernels_;
   ThreadPool& pool_;
   std::vector<Choice> choices_;  // Token by token, each token's in order of expert.
+  QuantizedRows inputs_;         // For each token.
   // For each expert.
   std::vector<size_t> first_rows_, counts_;
   std::vector<size_t> row_tokens_;

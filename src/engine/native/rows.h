@@ -68,8 +68,13 @@ class QuantizedRows {
                                                       ceil_div(most_columns, kBlockColumns))) {}
 
   void write(size_t row, const float* values, size_t columns) const {
-    const size_t lane = row % kTileTokens;
-    kernels_->quantize(values, columns, from(row - lane, columns) + lane);
+    kernels_->quantize(values, columns, first_block(row, columns));
+  }
+  void copy(size_t row, const QuantizedRows& source, size_t source_row, size_t columns) const {
+    const ActivationBlock* in = source.first_block(source_row, columns);
+    ActivationBlock* out = first_block(row, columns);
+    for (size_t at = 0; at < columns / kBlockColumns * kTileTokens; at += kTileTokens)
+      out[at] = in[at];
   }
   /// `row` is a multiple of `kTileTokens`.
   ActivationBlock* from(size_t row, size_t columns) const {
@@ -77,6 +82,10 @@ class QuantizedRows {
   }
 
  private:
+  ActivationBlock* first_block(size_t row, size_t columns) const {
+    return from(row - (row % kTileTokens), columns) + (row % kTileTokens);
+  }
+
   const Kernels* kernels_;
   hwy::AlignedFreeUniquePtr<ActivationBlock[]> blocks_;
 };
