@@ -29,7 +29,8 @@ reprise_library(store FOLDERS base cache PRIVATE spdlog::spdlog)
 reprise_library(server
                 FOLDERS base chat cache model runtime prompt compose protocol insight answers store
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
-reprise_library(bench FOLDERS base cache chat engine protocol answers PRIVATE hwy::hwy ZLIB::ZLIB)
+reprise_library(bench FOLDERS base cache chat model engine protocol answers
+                PRIVATE hwy::hwy ZLIB::ZLIB)
 
 # Makes a text file the string literal that `#include <NAME.inc>` gives.
 function(reprise_embed target path)
@@ -49,16 +50,32 @@ endforeach()
 # Highway includes these files again for each instruction set.
 set_source_files_properties(engine/native/kernels.cpp bench/machine.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Any change to the engines' source or compiler makes the pages on disk a miss.
-file(GLOB_RECURSE engine_files CONFIGURE_DEPENDS engine/*)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${engine_files})
-set(engine_build "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${hwy_VERSION}")
-foreach(file IN LISTS engine_files)
-  file(SHA256 ${file} digest)
-  string(SHA256 engine_build "${engine_build} ${digest}")
-endforeach()
-set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                            COMPILE_DEFINITIONS REPRISE_ENGINE_BUILD="${engine_build}")
+
+# Gives engine/build.cpp the macro REPRISE_<name>_BUILD: a digest of the compiler, of the libraries
+# in USES, and of the files that the patterns in SOURCES match.
+function(reprise_fingerprint name)
+  cmake_parse_arguments(arg "" "" "SOURCES;USES" ${ARGN})
+  set(build "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${arg_USES}")
+  foreach(pattern IN LISTS arg_SOURCES)
+    file(GLOB_RECURSE files CONFIGURE_DEPENDS ${pattern})
+    if(NOT files)
+      message(FATAL_ERROR "No file matches ${pattern}, which is in the fingerprint ${name}")
+    endif()
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+    foreach(file IN LISTS files)
+      file(SHA256 ${file} digest)
+      string(SHA256 build "${build} ${digest}")
+    endforeach()
+  endforeach()
+  set_property(SOURCE engine/build.cpp APPEND PROPERTY
+               COMPILE_DEFINITIONS REPRISE_${name}_BUILD="${build}")
+endfunction()
+reprise_fingerprint(NATIVE SOURCES engine/arch/* engine/layers/* engine/native/* USES ${hwy_VERSION})
+reprise_fingerprint(LLAMA SOURCES engine/llama/*)
+reprise_fingerprint(PACKING SOURCES engine/native/packing.* engine/native/weight_image.*
+                                    model/tensor.*)
+set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
 if(llama_header MATCHES "LLAMA_LOAD_MODE_NONE")
   target_compile_definitions(reprise_model PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)

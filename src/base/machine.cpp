@@ -79,6 +79,11 @@ size_t usable_cores() {
   return std::max<size_t>(cores, 1);
 }
 
+size_t disk_margin(size_t capacity) {
+  constexpr size_t kMost = size_t{2} << 30U;
+  return std::min(capacity / 20, kMost);
+}
+
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;

@@ -13,6 +13,9 @@ size_t usable_memory();
 /// Physical cores: a second thread on a core has no arithmetic units of its own.
 size_t usable_cores();
 
+/// What our caches leave free of a disk of this capacity, whatever their budgets.
+size_t disk_margin(size_t capacity);
+
 /// An environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char* name);
 

@@ -1,5 +1,6 @@
 #include "base/stable_file.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -8,18 +9,21 @@
 #include <cerrno>
 #include <fstream>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
-#include "base/clock.h"
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/file_times.h"
 
 namespace reprise {
 namespace {
 
 // FAT's, the coarsest in use.
-constexpr int64_t kFileTimeStepSeconds = 2;
+constexpr std::chrono::nanoseconds kFileTimeStep = std::chrono::seconds(2);
+// Hashing a larger file at each check takes longer than waiting for that step to pass.
+constexpr size_t kMostToHashAgain = size_t{2} << 30U;
 
 [[noreturn]] void throw_unreadable(const std::filesystem::path& path) {
   throw Error("cannot read {}: {}", path.string(), std::generic_category().message(errno));
@@ -27,13 +31,7 @@ constexpr int64_t kFileTimeStepSeconds = 2;
 
 // `cp -p` and rsync set the time of modification back, which they cannot do to the time of change.
 std::string stamp_of(const struct stat& status) {
-#ifdef __APPLE__
-  const timespec modified = status.st_mtimespec;
-  const timespec changed = status.st_ctimespec;
-#else
-  const timespec modified = status.st_mtim;
-  const timespec changed = status.st_ctim;
-#endif
+  const auto [modified, changed] = FileTimes(status);
   return fmt::format("{} {} {}.{} {}.{}", status.st_ino, status.st_size, modified.tv_sec,
                      modified.tv_nsec, changed.tv_sec, changed.tv_nsec);
 }
@@ -46,7 +44,12 @@ StableFile::StableFile(std::filesystem::path path)
   if (!file_ || fstat(fileno(file_.get()), &status) != 0) throw_unreadable(path_);
   size_ = static_cast<size_t>(status.st_size);
   stamp_ = stamp_of(status);
-  stamp_is_reliable_ = status.st_ctime + kFileTimeStepSeconds < unix_seconds();
+  const auto age =
+      std::chrono::system_clock::now().time_since_epoch() - since_epoch(FileTimes(status).changed);
+  stamp_is_reliable_ = age > kFileTimeStep || size_ > kMostToHashAgain;
+  // A time in the future comes from another machine's clock, which also moves on meanwhile.
+  if (size_ > kMostToHashAgain)
+    settled_ = Clock::now() + std::min(kFileTimeStep - age, kFileTimeStep);
 }
 
 void StableFile::read(size_t offset, std::span<std::byte> bytes) const {
@@ -67,7 +70,16 @@ std::string StableFile::read_start(size_t count) const {
   return start;
 }
 
+void StableFile::drop_from_memory([[maybe_unused]] size_t offset,
+                                  [[maybe_unused]] size_t size) const {
+#ifdef POSIX_FADV_DONTNEED
+  posix_fadvise(fileno(file_.get()), static_cast<off_t>(offset), static_cast<off_t>(size),
+                POSIX_FADV_DONTNEED);
+#endif
+}
+
 void StableFile::check_unchanged() const {
+  std::this_thread::sleep_until(settled_);
   if (!stamp_is_reliable_) {
     const std::string current = hash();
     if (digest_.empty()) digest_ = current;
@@ -86,6 +98,7 @@ const std::string& StableFile::digest(const std::filesystem::path& cache_folder)
   std::string check;
   std::ifstream(note) >> digest >> check;
   if (check != sha256_hex(key + digest)) {
+    std::this_thread::sleep_until(settled_);
     digest = hash();
     check_stamp();
     // Where the note cannot be written, the file is just read at every start.

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "cache/disk/index.h"
+#include "engine/weight_files/folder.h"
 #include "server/observer.h"
 #include "store/store.h"
 
@@ -59,6 +60,36 @@ std::string local_time(std::time_t time) {
   return fmt::format("{:%Y-%m-%d %H:%M}", parts);
 }
 
+std::string pages_table(const Json& report) {
+  if (report.at("namespaces").empty())
+    return fmt::format("{} has no pages.", report.at("folder").get<std::string>());
+  constexpr const char* kRow = "{:<18}{:>10}{:>13}{:>12}  {:<14}{}";
+  std::string table =
+      fmt::format(kRow, "last used", "tokens", "checkpoints", "size", "namespace", "model");
+  for (const Json& row : report.at("namespaces")) {
+    table += '\n' + fmt::format(kRow, local_time(row.at("last_used")), dump_json(row.at("tokens")),
+                                dump_json(row.at("checkpoints")), format_size(row.at("bytes")),
+                                row.at("namespace").get<std::string>(),
+                                row.at("model").get<std::string>() + " on " +
+                                    row.at("engine").get<std::string>());
+  }
+  return table;
+}
+
+std::string weights_table(const Json& report) {
+  constexpr const char* kRow = "{:<18}{:>10}  {}";
+  std::string table = fmt::format(kRow, "last used", "size", "repacked weights of");
+  for (const Json& row : report.at("weights")) {
+    const bool is_in_use = row.at("in_use");
+    const std::string unfinished = is_in_use ? "(being written)" : "(unfinished)";
+    table += '\n' + fmt::format(kRow, is_in_use ? "in use" : local_time(row.at("last_used")),
+                                format_size(row.at("bytes")),
+                                row.at("model").is_null() ? unfinished
+                                                          : row.at("model").get<std::string>());
+  }
+  return table;
+}
+
 }  // namespace
 
 Json list_cache(const fs::path& cache_folder) {
@@ -73,23 +104,21 @@ Json list_cache(const fs::path& cache_folder) {
                     {"bytes", listing.bytes},
                     {"last_used", listing.last_used}});
   }
-  return {{"folder", cache_folder.string()}, {"namespaces", std::move(rows)}};
+  Json weights = Json::array();
+  for (const weight_files::Listing& listing : weight_files::list(cache_folder)) {
+    weights.push_back({{"model", listing.model ? Json(*listing.model) : Json()},
+                       {"file", listing.path.string()},
+                       {"bytes", listing.bytes},
+                       {"last_used", listing.last_used},
+                       {"in_use", listing.is_in_use}});
+  }
+  return {{"folder", cache_folder.string()},
+          {"namespaces", std::move(rows)},
+          {"weights", std::move(weights)}};
 }
 
 std::string cache_list_table(const Json& report) {
-  if (report.at("namespaces").empty())
-    return fmt::format("{} has no pages.", report.at("folder").get<std::string>());
-  constexpr const char* kRow = "{:<18}{:>10}{:>13}{:>12}  {:<14}{}";
-  std::string table =
-      fmt::format(kRow, "last used", "tokens", "checkpoints", "size", "namespace", "model");
-  for (const Json& row : report.at("namespaces")) {
-    table += '\n' + fmt::format(kRow, local_time(row.at("last_used")), dump_json(row.at("tokens")),
-                                dump_json(row.at("checkpoints")), format_size(row.at("bytes")),
-                                row.at("namespace").get<std::string>(),
-                                row.at("model").get<std::string>() + " on " +
-                                    row.at("engine").get<std::string>());
-  }
-  return table;
+  return pages_table(report) + (report.at("weights").empty() ? "" : "\n\n" + weights_table(report));
 }
 
 Json cache_stats(const fs::path& cache_folder) {
@@ -112,7 +141,8 @@ Json cache_stats(const fs::path& cache_folder) {
           {"responses", store.count(store::Kind::kResponse)},
           {"turns", store.count(store::Kind::kTurn)},
           {"answers", stored_answers(cache_folder, false)},
-          {"model_bytes", bytes_under(cache_folder / "models")}};
+          {"model_bytes", bytes_under(cache_folder / "models")},
+          {"weight_bytes", weight_files::total_bytes(cache_folder)}};
 }
 
 std::string cache_stats_table(const Json& report) {
@@ -128,10 +158,12 @@ std::string cache_stats_table(const Json& report) {
       "Stored responses {}\n"
       "Stored turns     {}\n"
       "Stored answers   {}\n"
-      "Imported models  {}",
+      "Imported models  {}\n"
+      "Repacked weights {}",
       report.at("folder").get<std::string>(), count("namespaces"), count("tokens"), count("pages"),
       count("checkpoints"), format_size(count("bytes")), count("handles"), count("responses"),
-      count("turns"), count("answers"), format_size(count("model_bytes")));
+      count("turns"), count("answers"), format_size(count("model_bytes")),
+      format_size(count("weight_bytes")));
 }
 
 Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
@@ -165,6 +197,8 @@ Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
   if (also.ledger && fs::exists(ledger_path(cache_folder)))
     insight::Ledger(ledger_path(cache_folder), SIZE_MAX).clear();
   report["answers_removed"] = stored_answers(cache_folder, true);
+  report["weight_bytes_removed"] = also.weights ? weight_files::clear(cache_folder) : 0;
+  report["weight_bytes_kept"] = weight_files::total_bytes(cache_folder);
   return report;
 }
 
@@ -177,6 +211,12 @@ std::string cache_cleared_text(const Json& report) {
       text += fmt::format(" Stored {} removed: {}.", kind, removed);
     if (const size_t kept = member_or<size_t>(report, kind + "_kept", 0); kept > 0)
       text += fmt::format(" Stored {0} kept: {1}; --{0} removes them too.", kind, kept);
+  }
+  if (const size_t removed = report.at("weight_bytes_removed"); removed > 0)
+    text += fmt::format(" Repacked weights removed: {}.", format_size(removed));
+  if (const size_t kept = report.at("weight_bytes_kept"); kept > 0) {
+    text += fmt::format(" Repacked weights kept: {}; --weights removes those that are not in use.",
+                        format_size(kept));
   }
   return text;
 }

@@ -19,6 +19,7 @@ struct AlsoClear {
   bool responses = false;
   bool turns = false;
   bool ledger = false;
+  bool weights = false;
 };
 
 Json clear_cache(const std::filesystem::path& cache_folder, const AlsoClear& also);

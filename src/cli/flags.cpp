@@ -21,7 +21,7 @@ CLI::Validator between(int least, int most) {
 void add_cache_dir(CLI::App& command, ModelOptions& model) {
   command
       .add_option("--cache-dir", model.cache_dir,
-                  "For pages, handles and imported models [~/.cache/reprise]")
+                  "For pages, handles, weights and imported models [~/.cache/reprise]")
       ->envname("REPRISE_CACHE_DIR")
       ->type_name("DIR");
 }

@@ -117,6 +117,7 @@ void add_cache(CLI::App& app) {
   clear.add_flag("--responses", also->responses, "Remove all stored responses too");
   clear.add_flag("--turns", also->turns, "Remove all stored turns and summaries too");
   clear.add_flag("--ledger", also->ledger, "Remove all records of requests too");
+  clear.add_flag("--weights", also->weights, "Remove repacked weights that no server uses too");
   set_report(clear, [folder, also] { return clear_cache(folder(), *also); }, cache_cleared_text);
 }
 

@@ -35,11 +35,16 @@ std::optional<std::string> read_template(const std::string& path) {
   return std::string(source);
 }
 
-void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses) {
+void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses,
+                const fs::path& cache_folder) {
   const EngineInfo& engine = chosen.engine->info();
   const PageShape page = engine.page;
   spdlog::info("engine: {}, because {}", engine.description, chosen.reason);
-  spdlog::info("weights: {}", format_size(engine.weight_bytes));
+  spdlog::info("weights: {}{}", format_size(engine.weight_bytes),
+               engine.mapped_bytes > 0 ? fmt::format(", mapped from a file of {} in {}",
+                                                     format_size(engine.mapped_bytes),
+                                                     weight_files::folder_in(cache_folder).string())
+                                       : "");
   spdlog::info("context: {} tokens a request{}", budget.context,
                engine.context_bytes > 0
                    ? fmt::format(", in {} for up to {} requests at once",
@@ -67,23 +72,37 @@ std::string arithmetic_of(const ServeOptions& options, const Model& model,
                      engine.page.tokens, engine.page.bytes, engine.arithmetic);
 }
 
+disk::Claim claim_disk(const ServeOptions& options) {
+  if (options.no_prefix_cache) return {};
+  const fs::path folder = options.model.cache_folder();
+  return disk::Claim::of(folder, options.disk_bytes, weight_files::total_bytes(folder));
+}
+
+ChosenEngine start_engine(const ServeOptions& options, const Model& model, disk::Claim pages) {
+  const fs::path folder = options.model.cache_folder();
+  EngineOptions engine = options.engine;
+  engine.weight_files = {.cache_folder = folder,
+                         .budget = options.weight_file_bytes,
+                         .reserved_bytes = pages.unfilled,
+                         .model = served_name(options.model.name)};
+  return choose_engine(model.file, options.engine_name, engine, folder);
+}
+
 std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model& model,
-                                        const EngineInfo& engine) {
+                                        const EngineInfo& engine, size_t budget) {
   if (options.disk_bytes == 0U) return std::nullopt;
   const size_t least = (size_t{512} << 10U) + engine.page.bytes + engine.checkpoint.most_bytes();
   if (options.disk_bytes.value_or(least) < least) {
     throw Error("--cache-disk {} holds nothing of this model; give at least {}, or 0 for none",
                 format_size(*options.disk_bytes), format_size(least));
   }
-  const fs::path folder = options.model.cache_folder();
-  return disk::Settings{
-      .cache_folder = folder,
-      .budget = options.disk_bytes ? *options.disk_bytes : disk::default_budget(folder),
-      .geometry = geometry_of(engine),
-      .arithmetic = arithmetic_of(options, model, engine),
-      .model = served_name(options.model.name),
-      .engine = engine.description,
-      .budget_grows = !options.disk_bytes};
+  return disk::Settings{.cache_folder = options.model.cache_folder(),
+                        .budget = budget,
+                        .geometry = geometry_of(engine),
+                        .arithmetic = arithmetic_of(options, model, engine),
+                        .model = served_name(options.model.name),
+                        .engine = engine.description,
+                        .budget_grows = !options.disk_bytes};
 }
 
 }  // namespace
@@ -108,8 +127,8 @@ void serve(const ServeOptions& options) {
 
   const std::optional<std::string> own_template = read_template(options.chat_template);
   const Model model(options.model.locate(), own_template);
-  const ChosenEngine chosen =
-      choose_engine(model.file, options.engine_name, options.engine, options.model.cache_folder());
+  const disk::Claim pages = claim_disk(options);
+  const ChosenEngine chosen = start_engine(options, model, pages);
   Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
                                options.engine.context);
   budget.draft_tokens = options.draft_tokens;
@@ -117,11 +136,11 @@ void serve(const ServeOptions& options) {
   const bool reuses = chosen.restores && !options.no_prefix_cache;
   const EngineInfo& engine = chosen.engine->info();
   const std::optional<disk::Settings> disk =
-      reuses ? plan_disk(options, model, engine) : std::nullopt;
+      reuses ? plan_disk(options, model, engine, pages.budget) : std::nullopt;
   const size_t pin_pages =
       budget.pin_pages(engine.page, options.pin_bytes, service.tenants().size());
   spdlog::info("model: {}", model.file.path().string());
-  log_budget(chosen, budget, reuses);
+  log_budget(chosen, budget, reuses, options.model.cache_folder());
   if (disk)
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
   RemoteSettings remote;

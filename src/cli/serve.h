@@ -28,6 +28,7 @@ struct ServeOptions {
   std::string engine_name = "auto";
   EngineOptions engine;
   std::optional<size_t> disk_bytes;
+  std::optional<size_t> weight_file_bytes;
   /// For each tenant.
   std::optional<size_t> pin_bytes;
   size_t draft_tokens = 7;

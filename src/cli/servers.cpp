@@ -118,6 +118,8 @@ void add_serve(CLI::App& app) {
            "Memory for KV pages, like 512MiB [a quarter of all]");
   add_size(command, "--cache-disk", options->disk_bytes,
            "Disk for KV pages, or 0 for none [a quarter of what is free, up to 20GiB]");
+  add_size(command, "--cache-weights", options->weight_file_bytes,
+           "Disk for repacked weights, or 0 for none [half of what is free, up to 100GiB]");
   command
       .add_option("--cache-remote", options->remote,
                   "Valkey or Redis to share with other workers, like valkey://:PASSWORD@HOST:6379")

@@ -2,8 +2,16 @@
 
 namespace reprise {
 
-std::string_view engine_build() {
-  return REPRISE_ENGINE_BUILD;
+std::string_view native::engine_build() {
+  return REPRISE_NATIVE_BUILD;
+}
+
+std::string_view native::packing_build() {
+  return REPRISE_PACKING_BUILD;
+}
+
+std::string_view llama::engine_build() {
+  return REPRISE_LLAMA_BUILD;
 }
 
 }  // namespace reprise

@@ -28,8 +28,6 @@ bool uses_gpu(const EngineOptions& options) {
 std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
   if (options.kv_type == GGML_TYPE_I16) return std::nullopt;
   if (uses_gpu(options)) return "there is a GPU";
-  // Without vector instructions, libllama is far slower than our own kernels on widened weights.
-  if (!llama::Library::get().has_vector_instructions) return std::nullopt;
   for (const std::string& name : file.tensor_names()) {
     const ggml_type type = file.tensor(name)->type;
     if (name.starts_with("blk.") && !native::has_own_kernels(type)) {
@@ -51,12 +49,6 @@ fs::path pass_mark(const GgufFile& file, const EngineOptions& options,
 ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
                          const fs::path& cache_folder) {
   ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
-  if (!uses_gpu(options) && !llama::Library::get().has_vector_instructions) {
-    spdlog::warn(
-        "this libllama has no vector instructions, and runs several times slower than it could; "
-        "build "
-        "llama.cpp for this CPU and then `make build LLAMA=PREFIX`, as docs/engines.md describes");
-  }
   const fs::path mark = pass_mark(file, options, cache_folder);
   if (fs::exists(mark)) return chosen;
 
@@ -89,14 +81,13 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name, Engine
   if (options.gpu_layers > 0U && !uses_gpu(options))
     spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
   const std::string asked = "--engine says so";
-  if (name == "native") return {native::make_engine(file, options.threads, options.kv_type), asked};
+  if (name == "native") return {native::make_engine(file, options), asked};
   std::optional<std::string> reason = asked;
   if (name == "auto") {
     try {
       reason = reason_for_llama(file, options);
       if (!reason)
-        return {native::make_engine(file, options.threads, options.kv_type),
-                "it runs this model, and no GPU is in use"};
+        return {native::make_engine(file, options), "it runs this model, and no GPU is in use"};
     } catch (const arch::InvalidSetting&) {
       throw;
     } catch (const Error& error) {

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <optional>
 
+#include "engine/weight_files/folder.h"
+
 namespace reprise {
 
 /// What a user may ask of an engine. What is not set is the engine's to choose.
@@ -17,6 +19,8 @@ struct EngineOptions {
   std::optional<size_t> cache_bytes;
   /// A sequence may resume on state that is still in the engine's context, in place of its pages.
   bool share_cells = true;
+  /// Where an engine that repacks weights may keep them. Otherwise they are in private memory.
+  std::optional<weight_files::Settings> weight_files;
 };
 
 }  // namespace reprise

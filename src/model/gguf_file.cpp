@@ -155,6 +155,7 @@ std::optional<TensorView> GgufFile::tensor(const std::string& name) const {
         .columns = static_cast<size_t>(shape->ne[0]),
         .file = &part.file,
         .offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, id),
+        .part = static_cast<size_t>(&part - parts_.data()),
     };
   }
   return std::nullopt;

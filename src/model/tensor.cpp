@@ -19,9 +19,4 @@ void TensorView::read_row(size_t index, float* out) const {
   decode_row(row.data(), out);
 }
 
-LoadedTensor::LoadedTensor(const TensorView& source)
-    : shape_{source.type, source.rows, source.columns}, data_(reserve_memory(source.bytes())) {
-  source.read_rows(0, source.rows, data_.get());
-}
-
 }  // namespace reprise

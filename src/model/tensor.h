@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/files.h"
 #include "base/stable_file.h"
 
 namespace reprise {
@@ -17,6 +16,8 @@ struct TensorView {
   size_t columns = 0;
   const StableFile* file = nullptr;
   size_t offset = 0;
+  /// The index of `file` among the parts of a split model.
+  size_t part = 0;
 
   size_t row_bytes() const { return ggml_row_size(type, static_cast<int64_t>(columns)); }
   size_t bytes() const { return rows * row_bytes(); }
@@ -28,23 +29,6 @@ struct TensorView {
   /// Decodes a stored row of any type into `columns` floats.
   void decode_row(const std::byte* row, float* out) const;
   void read_row(size_t index, float* out) const;
-};
-
-/// A copy of a tensor in memory, such as an embedding table, which no longer needs its file.
-class LoadedTensor {
- public:
-  LoadedTensor() = default;
-  explicit LoadedTensor(const TensorView& source);
-
-  size_t rows() const { return shape_.rows; }
-  size_t bytes() const { return shape_.bytes(); }
-  void read_row(size_t index, float* out) const {
-    shape_.decode_row(data_.get() + (index * shape_.row_bytes()), out);
-  }
-
- private:
-  TensorView shape_;
-  Mapping data_;
 };
 
 }  // namespace reprise

@@ -7,6 +7,18 @@
 #include "model/footprint.h"
 
 namespace reprise {
+namespace {
+
+// Beside private weights, a cache that is too large gets the process killed, so it takes only half
+// of what is spare. Mapped weights give way and are read again, which is only slow, so a cache
+// beside them leaves just what the system and the server's working memory need.
+size_t default_cache_bytes(const EngineInfo& engine, size_t memory, size_t spare) {
+  constexpr size_t kHeadroom = size_t{1} << 30U;
+  const size_t left = engine.mapped_bytes > 0 ? std::min(kHeadroom, spare / 2) : spare / 2;
+  return std::min(memory / 4, spare - left);
+}
+
+}  // namespace
 
 Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_t> cache_bytes,
                     std::optional<size_t> context) {
@@ -15,7 +27,8 @@ Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_
   // An engine with a context of its own runs a request of any length on a cache of any size.
   const std::optional<size_t> held = engine.has_context ? std::nullopt : context;
   const size_t needed = engine.page.pages_for(held.value_or(1)) * engine.page.bytes;
-  const size_t bytes = cache_bytes.value_or(std::max(std::min(memory / 4, spare / 2), needed));
+  const size_t bytes =
+      cache_bytes.value_or(std::max(default_cache_bytes(engine, memory, spare), needed));
   if (bytes > spare) {
     throw Error("a cache of {} does not fit: the model leaves {} of {}; lower {}",
                 format_size(bytes), format_size(spare), format_size(memory),

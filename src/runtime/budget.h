@@ -10,9 +10,10 @@ namespace reprise {
 
 /// How memory and spare arithmetic are spent.
 struct Budget {
-  /// What the user has not set defaults to a quarter of `memory` for the cache, or half of what the
-  /// weights leave if that is less, and to the longest context that fits. Throws Error, naming the
-  /// flag to change, if the settings cannot be met.
+  /// What the user has not set defaults to a quarter of `memory` for the cache, and to the longest
+  /// context that fits. That cache takes at most half of what the engine leaves, or all but 1 GiB
+  /// of it if the weights are mapped. Throws Error, naming the flag to change, if the settings
+  /// cannot be met.
   static Budget plan(const EngineInfo& engine, size_t memory, std::optional<size_t> cache_bytes,
                      std::optional<size_t> context);
 

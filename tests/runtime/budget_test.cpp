@@ -26,6 +26,19 @@ TEST(Budget, TheDefaultCacheGrowsToHoldTheContextAskedFor) {
   EXPECT_EQ(plan(6000, {}, 400).cache_pages, 40U);
 }
 
+TEST(Budget, BesideMappedWeightsTheDefaultCacheLeavesOnlyHeadroom) {
+  constexpr size_t kGiB = size_t{1} << 30U;
+  const auto cache_mib = [](size_t weights, bool is_mapped) {
+    const EngineInfo engine{
+        .page = {64, kGiB / 1024}, .mapped_bytes = is_mapped ? weights : 0, .host_bytes = weights};
+    return Budget::plan(engine, 24 * kGiB, {}, {}).cache_pages;
+  };
+  EXPECT_EQ(cache_mib(20 * kGiB, false), 2048U);
+  EXPECT_EQ(cache_mib(20 * kGiB, true), 3072U);
+  EXPECT_EQ(cache_mib(23 * kGiB, true), 512U);
+  EXPECT_EQ(cache_mib(kGiB, true), 6144U);
+}
+
 TEST(Budget, WhatCannotBeMetNamesItsFlag) {
   EXPECT_THAT([] { plan(100'000, {}, 501); }, ThrowsMessage<Error>(HasSubstr("--ctx-size 501")));
   EXPECT_THAT([] { plan(100'000, 1000, 400); }, ThrowsMessage<Error>(HasSubstr("is too small")));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/machine.h"
 
 namespace reprise::disk {
 
@@ -19,12 +20,10 @@ Change::Change(const Folder& folder, Demand& demand, const Settings& settings,
       evictions_(evictions),
       index_(Index::write(folder)),
       budget_(settings.budget) {
-  constexpr size_t kMostLeftFree = size_t{2} << 30U;
   const std::filesystem::space_info disk = std::filesystem::space(folder.path());
   const size_t room = index_.footprint() + disk.available;
   if (settings.budget_grows) budget_ = std::max(budget_, default_budget_of(room));
-  const size_t left_free = std::min<size_t>(disk.capacity / 20, kMostLeftFree);
-  budget_ = std::min(budget_, room - std::min(room, left_free));
+  budget_ = std::min(budget_, room - std::min(room, disk_margin(disk.capacity)));
   demand_.catch_up(index_.clock());
   index_.expire_pins(unix_seconds());
   if (index_.limit_pins(budget_ / 2))

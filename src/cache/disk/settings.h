@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "cache/geometry.h"
@@ -25,7 +26,17 @@ struct Settings {
 /// A quarter of `room`, which is the disk's free space and what the tier has there, and at most
 /// 20 GiB.
 size_t default_budget_of(size_t room);
-/// That of the disk as it is now.
-size_t default_budget(const std::filesystem::path& cache_folder);
+
+/// The tier's claim on the disk as it is now.
+struct Claim {
+  /// With no `budget`, it is the default. The `weight_bytes` that weight files take count as room,
+  /// so that writing one does not lower the default and evict pages.
+  static Claim of(const std::filesystem::path& cache_folder, std::optional<size_t> budget,
+                  size_t weight_bytes);
+
+  size_t budget = 0;
+  /// The part of the budget that pages have yet to fill.
+  size_t unfilled = 0;
+};
 
 }  // namespace reprise::disk

@@ -1,8 +1,6 @@
 #include "engine/native/matrix.h"
 
 #include <algorithm>
-#include <exception>
-#include <vector>
 
 namespace reprise::native {
 namespace {
@@ -28,43 +26,6 @@ Matrix Matrix::plan(const TensorView& tensor, const Kernels& kernels) {
                                 ? tensor.columns / packing.group_columns() * packing.group_bytes()
                                 : tensor.columns * ggml_type_size(matrix.type));
   return matrix;
-}
-
-void Matrix::pack(const TensorView& tensor, std::byte* memory, const Kernels& kernels,
-                  ThreadPool& pool) {
-  data = memory;
-  const auto pack_panel = [&](size_t panel, std::vector<std::byte>& stored) {
-    const size_t first = panel * kernels.panel_rows;
-    const size_t count = std::min(kernels.panel_rows, tensor.rows - first);
-    stored.resize(count * tensor.row_bytes());
-    tensor.read_rows(first, count, stored.data());
-    std::vector<float> decoded(type == tensor.type ? 0 : columns);
-    std::vector<std::byte> encoded(decoded.size() * 2);
-    for (size_t row = 0; row < count; ++row) {
-      const std::byte* source = &stored[row * tensor.row_bytes()];
-      if (type != tensor.type) {
-        tensor.decode_row(source, decoded.data());
-        ggml_get_type_traits(type)->from_float_ref(decoded.data(), encoded.data(),
-                                                   std::ssize(decoded));
-        source = encoded.data();
-      }
-      pack_row(type, source, columns, memory + (panel * panel_bytes), row, kernels.panel_rows,
-               kernels.q8_flip);
-    }
-  };
-  // A read may fail, and the pool's tasks must not throw.
-  std::vector<std::exception_ptr> failures(pool.size());
-  std::vector<std::vector<std::byte>> buffers(pool.size());
-  pool.run(panels, [&](size_t panel, size_t thread) {
-    try {
-      pack_panel(panel, buffers[thread]);
-    } catch (...) {
-      failures[thread] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
 }
 
 Matrix Matrix::part(size_t index, size_t count) const {

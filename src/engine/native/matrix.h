@@ -14,10 +14,6 @@ struct Matrix {
   /// Lays out a matrix for `tensor`. A type without kernels of its own is held as Q8_0.
   static Matrix plan(const TensorView& tensor, const Kernels& kernels);
 
-  /// Fills `memory`, which is zeroed and has `bytes()`, from the tensor that was planned.
-  /// Throws Error if its file cannot be read.
-  void pack(const TensorView& tensor, std::byte* memory, const Kernels& kernels, ThreadPool& pool);
-
   /// One of `count` equal runs of rows, each of whole panels.
   Matrix part(size_t index, size_t count) const;
 

@@ -6,6 +6,7 @@
 
 #include "engine/engine.h"
 #include "engine/native/kernels.h"
+#include "engine/options.h"
 #include "model/gguf_file.h"
 
 namespace reprise::native {
@@ -17,6 +18,11 @@ namespace reprise::native {
 /// file changes while they are loaded.
 std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
                                     std::optional<ggml_type> kv_type = {},
+                                    const Kernels& kernels = *supported_kernels().front());
+
+/// The same, but with `options.weight_files` the weights are mapped from a file that is repacked
+/// once. `file` must then outlive the engine, which repacks a damaged weight file from it.
+std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const Kernels& kernels = *supported_kernels().front());
 
 }  // namespace reprise::native

@@ -4,23 +4,32 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <set>
-#include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/parallel.h"
 #include "base/size.h"
 
 namespace reprise::native {
+namespace {
 
-layers::MatrixId Weights::add_matrix(const TensorView& source) {
-  matrices_.emplace_back(Matrix::plan(source, kernels_), source);
-  return {matrices_.size() - 1};
+void check_fits_memory(size_t bytes) {
+  if (bytes > usable_memory()) {
+    throw Error(
+        "the model needs {} for its weights, and there is {} of memory; use a smaller model",
+        format_size(bytes), format_size(usable_memory()));
+  }
 }
 
-layers::TableId Weights::add_table(const TensorView& source) {
-  tables_.emplace_back(LoadedTensor(), source);
-  return {tables_.size() - 1};
+}  // namespace
+
+Weights::Weights(const Kernels& kernels, const GgufFile& model, weight_files::Settings settings)
+    : kernels_(kernels), image_(kernels), model_(&model), settings_(std::move(settings)) {}
+
+layers::MatrixId Weights::add_matrix(const TensorView& source) {
+  if (!has_own_kernels(source.type)) widened_types_.insert(ggml_type_name(source.type));
+  return {image_.add_matrix(source)};
 }
 
 layers::VectorId Weights::add_vector(std::vector<float> values) {
@@ -30,35 +39,89 @@ layers::VectorId Weights::add_vector(std::vector<float> values) {
 
 size_t Weights::most_columns() const {
   size_t most = 0;
-  for (const auto& [matrix, source] : matrices_) most = std::max(most, matrix.columns);
+  for (const Matrix& matrix : image_.matrices()) most = std::max(most, matrix.columns);
   return most;
 }
 
-size_t Weights::load(ThreadPool& pool) {
-  size_t matrix_bytes = 0;
-  std::set<std::string> widened;
-  for (const auto& [matrix, source] : matrices_) {
-    matrix_bytes += matrix.bytes();
-    if (!has_own_kernels(source.type)) widened.insert(ggml_type_name(source.type));
+size_t Weights::load(const ThreadPool& pool) {
+  threads_ = pool.size();
+  check_fits_memory(image_.matrix_bytes());
+  if (!widened_types_.empty()) {
+    spdlog::info("holding {} tensors as q8_0, with its size and speed",
+                 fmt::join(widened_types_, ", "));
   }
-  size_t bytes = matrix_bytes;
-  for (const auto& [table, source] : tables_) bytes += source.bytes();
-  if (bytes > usable_memory()) {
-    throw Error(
-        "the model needs {} for its weights, and there is {} of memory; use a smaller model",
-        format_size(bytes), format_size(usable_memory()));
+  if (settings_ && settings_->wants(image_.bytes())) {
+    map_or_repack();
+  } else {
+    repack_in_memory();
   }
-  if (!widened.empty())
-    spdlog::info("holding {} tensors as q8_0, with its size and speed", fmt::join(widened, ", "));
+  return mapped_ ? image_.matrix_bytes() : image_.bytes();
+}
 
-  memory_ = reserve_memory(matrix_bytes);
-  std::byte* next = memory_.get();
-  for (auto& [matrix, source] : matrices_) {
-    matrix.pack(source, next, kernels_, pool);
-    next += matrix.bytes();
+void Weights::prepare() {
+  // A file that was only touched passes when it is mapped again, and a damaged one is then removed.
+  // So the second try writes a new one. If that fails too, the disk is not to be trusted.
+  constexpr size_t kMostTries = 2;
+  for (size_t tries = 0; !memory_ && !(mapped_ && mapped_->is_sound()); ++tries) {
+    if (mapped_)
+      spdlog::warn("weights: {} is damaged or has changed; loading anew", mapped_->path().string());
+    mapped_.reset();
+    if (tries < kMostTries) {
+      map_or_repack();
+    } else {
+      spdlog::warn("weights: repacking into private memory, since their file stays damaged");
+      repack_in_memory();
+    }
   }
-  for (auto& [table, source] : tables_) table = LoadedTensor(source);
-  return bytes;
+}
+
+void Weights::confirm() const {
+  if (mapped_ && !mapped_->is_sound())
+    throw Error("{} changed or became unreadable during a step", mapped_->path().string());
+}
+
+weight_files::Content Weights::content() const {
+  const std::string facts = model_->digest(settings_->cache_folder) + image_.describe();
+  // Where memory cannot hold both files, the system would keep the model's, which it has seen
+  // twice.
+  const bool is_large = image_.bytes() > usable_memory() / 4;
+  const auto fill = [this, is_large](size_t offset, std::span<std::byte> bytes) {
+    image_.fill(offset, bytes);
+    if (!is_large) return;
+    for (const TensorView& source : image_.sources_ending_in(offset, bytes.size()))
+      source.file->drop_from_memory(source.offset, source.bytes());
+  };
+  return {.identity = sha256({bytes_of(facts)}),
+          .bytes = image_.bytes(),
+          .tables_offset = image_.matrix_bytes(),
+          .fill = fill,
+          .confirm = [this] { model_->check_unchanged(); }};
+}
+
+void Weights::map_or_repack() {
+  try {
+    mapped_ = weight_files::map(*settings_, content(), threads_);
+    image_.bind(mapped_->bytes().data());
+  } catch (const Error& error) {
+    // If the model is at fault, no other place would do.
+    model_->check_unchanged();
+    spdlog::warn("weights: repacking into private memory, since {}", error.what());
+    repack_in_memory();
+  }
+}
+
+void Weights::repack_in_memory() {
+  constexpr size_t kChunk = weight_files::kChunkBytes;
+  const size_t bytes = image_.bytes();
+  check_fits_memory(bytes);
+  Mapping memory = reserve_memory(bytes);
+  parallel_for(ceil_div(bytes, kChunk), threads_, [&](size_t chunk, size_t /*thread*/) {
+    const size_t offset = chunk * kChunk;
+    image_.fill(offset, {memory.get() + offset, std::min(kChunk, bytes - offset)});
+  });
+  if (model_ != nullptr) model_->check_unchanged();
+  memory_ = std::move(memory);
+  image_.bind(memory_.get());
 }
 
 }  // namespace reprise::native
