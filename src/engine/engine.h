@@ -28,7 +28,11 @@ struct EngineInfo {
   bool blends = false;
   /// It takes slices with `guesses`, and those change no logits.
   bool verifies_drafts = false;
+  /// Of the weights that steps keep in memory. A mapped table is read by the row, and does not
+  /// count.
   size_t weight_bytes = 0;
+  /// The size of the file that the weights are mapped from, or 0 if they are in private memory.
+  size_t mapped_bytes = 0;
   /// Of its context, or of the recurrent state of all its sequences.
   size_t context_bytes = 0;
   /// What those two take of main memory.

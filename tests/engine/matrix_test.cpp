@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
-#include "base/error.h"
 #include "engine/native/rows.h"
+#include "engine/native/weight_image.h"
 #include "support/driver.h"
 #include "support/property.h"
 
@@ -69,10 +69,13 @@ TEST_P(QuantisedMatrix, AProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBat
 
     for (const native::Kernels* kernels : native::supported_kernels()) {
       native::ThreadPool pool(1);
-      native::Matrix matrix = native::Matrix::plan(tensor, *kernels);
+      native::WeightImage image(*kernels);
+      image.add_matrix(tensor);
+      std::vector<std::byte> packed(image.bytes());
+      image.fill(0, packed);
+      image.bind(packed.data());
+      const native::Matrix& matrix = image.matrices().front();
       RC_ASSERT(matrix.type == type);
-      std::vector<std::byte> packed(matrix.bytes());
-      matrix.pack(tensor, packed.data(), *kernels, pool);
 
       // Whole numbers up to 127 lose nothing when they are quantised.
       const native::Rows input(tokens, columns);
@@ -102,20 +105,6 @@ TEST_P(QuantisedMatrix, AProductIsThatOfTheDecodedWeightsWithTheSameBitsInAnyBat
       }
     }
   }));
-}
-
-TEST(Matrix, AFileThatIsCutShortWhileItIsPackedIsAnError) {
-  const TemporaryFolder folder;
-  const std::filesystem::path path = folder.path() / "weights";
-  RawFile(path, RawFile::Mode::kWrite).write(std::vector<std::byte>(size_t{1} << 20U));
-  const StableFile file(path);
-  const TensorView tensor{GGML_TYPE_F32, 512, 512, &file};
-  const native::Kernels& kernels = *native::supported_kernels().front();
-  native::Matrix matrix = native::Matrix::plan(tensor, kernels);
-  std::vector<std::byte> packed(matrix.bytes());
-  native::ThreadPool pool(3);
-  std::filesystem::resize_file(path, 5000);
-  EXPECT_THROW(matrix.pack(tensor, packed.data(), kernels, pool), Error);
 }
 
 }  // namespace

@@ -27,7 +27,6 @@ class Decoder final : public Engine {
   Decoder(arch::ModelSpec spec, const GgufFile& file, std::unique_ptr<Backend> backend)
       : spec_(std::move(spec)), backend_(std::move(backend)) {
     const size_t state_bytes = spec_.state_size() * sizeof(float);
-    backend_->describe(info_);
     info_.vocabulary = file.texts("tokenizer.ggml.tokens").size();
     info_.max_context = spec_.context;
     info_.checkpoint.fixed_bytes = state_bytes;
@@ -35,6 +34,7 @@ class Decoder final : public Engine {
     info_.blends = state_bytes == 0;
     info_.verifies_drafts = true;
     info_.weight_bytes = load(file);
+    backend_->describe(info_);
     info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);
     info_.context_bytes = info_.max_sequences * state_bytes;
     info_.host_bytes = info_.weight_bytes + info_.context_bytes;

@@ -45,6 +45,7 @@ class CpuBackend final : public layers::Backend {
     info.arithmetic = fmt::format("native {} {} {} {} {}", engine_build(), kernels_.name, type,
                                   ggml_version(), ggml_commit());
     info.page = layout_.page();
+    info.mapped_bytes = weights_.mapped_bytes();
     info.max_step_tokens = most_tokens_;
     info.efficient_tokens = most_tokens_ / 4;
   }
@@ -77,6 +78,7 @@ class CpuBackend final : public layers::Backend {
   }
 
   void begin(std::span<const layers::StepToken> tokens) override {
+    weights_.prepare();
     queued_.clear();
     tokens_.assign(tokens.begin(), tokens.end());
     plan_attention();
@@ -97,6 +99,8 @@ class CpuBackend final : public layers::Backend {
 
   void emit(Tensor scores) override {
     queue([=, this](size_t t) { std::copy_n(rows(scores)[t], scores.size, tokens_[t].logits); });
+    finish();
+    weights_.confirm();
   }
 
   void finish() override {
