@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -10,6 +9,7 @@
 #include "base/size.h"
 #include "engine/llama/footprint.h"
 #include "engine/native/kv_layout.h"
+#include "engine/weight_files/folder.h"
 #include "model/import/import.h"
 #include "model/source.h"
 
@@ -17,34 +17,53 @@ namespace reprise {
 
 namespace {
 
+struct PlannedModel {
+  Footprint footprint;
+  ggml_type kv_type;
+  /// What the native engine would keep on disk by default.
+  size_t weight_file_bytes = 0;
+};
+
+// Of the footprint's weights, `table_bytes` are only read by the row, so they take no memory of
+// their own once they are in a weight file.
+PlannedModel on_native_engine(Footprint model, ggml_type kv_type, size_t table_bytes) {
+  const size_t bytes = model.weight_bytes;
+  if (!weight_files::Settings().wants(bytes)) return {model, kv_type};
+  model.weight_bytes -= table_bytes;
+  return {model, kv_type, bytes};
+}
+
 // Nothing if the native engine does not run the model.
-std::optional<Footprint> native_footprint(const GgufFile& file, ggml_type kv_type) try {
+std::optional<PlannedModel> plan_native(const GgufFile& file, ggml_type kv_type) try {
   const arch::ModelSpec spec = arch::ModelSpec::read(file);
   const native::KvLayout layout = native::KvLayout::of(spec, kv_type);
   Footprint model{.token_bytes = layout.page().bytes / layout.page().tokens,
                   .checkpoint = layout.checkpoint(),
                   .max_context = spec.context};
   model.checkpoint.fixed_bytes = spec.state_size() * sizeof(float);
+  size_t table_bytes = 0;
   for (const std::string& name : file.tensor_names()) {
     // Tied embeddings are held twice: as a table, and repacked as the output matrix.
     const bool is_tied = name == "token_embd.weight" && !file.tensor("output.weight");
     model.weight_bytes += (is_tied ? 2 : 1) * file.tensor(name)->bytes();
+    if (name.ends_with("token_embd.weight")) table_bytes += file.tensor(name)->bytes();
   }
-  return model;
+  return on_native_engine(model, kv_type, table_bytes);
 } catch (const arch::InvalidSetting&) {
   throw;
 } catch (const Error&) {
   return std::nullopt;
 }
 
-std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
+PlannedModel plan_model(const PlanOptions& options) {
   const ModelSource source(options.model);
   const ggml_type type = options.kv_type.value_or(native::supported_kernels().front()->kv_type);
   if (!source.is_gguf())
-    return {imported_footprint(source.description(), source.quant(), type), type};
+    return on_native_engine(imported_footprint(source.description(), source.quant(), type), type,
+                            0);
   const TemporaryFolder scratch;
   const std::filesystem::path file = source.write_headers(scratch.path());
-  if (const auto model = native_footprint(GgufFile(file), type)) return {*model, type};
+  if (const auto model = plan_native(GgufFile(file), type)) return *model;
   if (options.kv_type == GGML_TYPE_I16)
     throw Error("--kv-type i16 is for the native engine, which does not run this model");
   const ggml_type llama_type = type == GGML_TYPE_I16 ? GGML_TYPE_F16 : type;
@@ -54,7 +73,7 @@ std::pair<Footprint, ggml_type> footprint_of(const PlanOptions& options) {
 }  // namespace
 
 Json run_plan(const PlanOptions& options) {
-  const auto [model, kv_type] = footprint_of(options);
+  const auto [model, kv_type, weight_file_bytes] = plan_model(options);
   check_context(options.context, model.max_context);
   const size_t memory = options.memory.value_or(usable_memory());
   const size_t context = options.context.value_or(model.max_context);
@@ -62,6 +81,7 @@ Json run_plan(const PlanOptions& options) {
   return {{"model", options.model},
           {"kv_type", ggml_type_name(kv_type)},
           {"weight_bytes", model.weight_bytes},
+          {"weight_file_bytes", weight_file_bytes},
           {"kv_bytes_per_token", model.token_bytes},
           {"checkpoint_bytes", model.checkpoint.most_bytes()},
           {"max_context", model.max_context},
@@ -78,13 +98,17 @@ std::string plan_table(const Json& report) {
       fmt::format("{} fit in {} with the weights", number("conversations"), size("memory_bytes"));
   if (number("weight_bytes") > number("memory_bytes"))
     fits = fmt::format("none: the weights alone are over {}", size("memory_bytes"));
+  std::string weights = size("weight_bytes");
+  if (number("weight_file_bytes") > 0)
+    weights +=
+        fmt::format(", mapped from a file of {} in the cache folder", size("weight_file_bytes"));
   return fmt::format(
       "Weights         {}\n"
       "KV a token      {} in {}\n"
       "A checkpoint    {}\n"
       "A conversation  {} for {} tokens, of the model's {}\n"
       "Conversations   {}",
-      size("weight_bytes"), size("kv_bytes_per_token"), report.at("kv_type").get<std::string>(),
+      weights, size("kv_bytes_per_token"), report.at("kv_type").get<std::string>(),
       number("checkpoint_bytes") > 0 ? size("checkpoint_bytes") : "none needed",
       size("conversation_bytes"), number("context"), number("max_context"), fits);
 }

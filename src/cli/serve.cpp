@@ -35,6 +35,15 @@ std::optional<std::string> read_template(const std::string& path) {
   return std::string(source);
 }
 
+std::string checkpoint_cost(const CheckpointShape& checkpoint) {
+  if (!checkpoint.needed()) return "";
+  const std::string size = format_size(checkpoint.most_bytes());
+  return checkpoint.block_pages > 0
+             ? fmt::format(", less checkpoints of up to {}, which share the windows that overlap",
+                           size)
+             : fmt::format(", less checkpoints of {}", size);
+}
+
 void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses,
                 const fs::path& cache_folder) {
   const EngineInfo& engine = chosen.engine->info();
@@ -52,15 +61,13 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses,
                    : "");
   spdlog::info("cache: up to {} of RAM, for {} tokens at {} each{}{}",
                format_size(budget.cache_pages * page.bytes), budget.cache_pages * page.tokens,
-               format_size(page.bytes / page.tokens),
-               engine.checkpoint.needed()
-                   ? ", less checkpoints of " + format_size(engine.checkpoint.most_bytes())
-                   : "",
+               format_size(page.bytes / page.tokens), checkpoint_cost(engine.checkpoint),
                reuses ? "" : "; reuse is off");
   if (const size_t least = 4 * engine.checkpoint.most_bytes();
       reuses && budget.cache_pages * page.bytes < least) {
     spdlog::warn(
-        "the cache holds too few checkpoints to be of much use; raise --cache-ram above {}",
+        "the cache holds checkpoints of too few conversations to be of much use; raise --cache-ram "
+        "above {}",
         format_size(least));
   }
 }

@@ -26,7 +26,8 @@ Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_
   const size_t spare = memory - std::min(memory, engine.host_bytes);
   // An engine with a context of its own runs a request of any length on a cache of any size.
   const std::optional<size_t> held = engine.has_context ? std::nullopt : context;
-  const size_t needed = engine.page.pages_for(held.value_or(1)) * engine.page.bytes;
+  const size_t needed =
+      (engine.has_context ? 1 : engine.pages_to_reach(held.value_or(1))) * engine.page.bytes;
   const size_t bytes =
       cache_bytes.value_or(std::max(default_cache_bytes(engine, memory, spare), needed));
   if (bytes > spare) {
@@ -40,7 +41,7 @@ Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_
                 held ? " or lower --ctx-size" : "");
   }
   const size_t pages = bytes / engine.page.bytes;
-  const size_t room = engine.has_context ? engine.max_context : pages * engine.page.tokens;
+  const size_t room = engine.has_context ? engine.max_context : engine.longest_in(pages);
   return {pages, context.value_or(std::min(engine.max_context, room))};
 }
 

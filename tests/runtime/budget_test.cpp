@@ -26,6 +26,19 @@ TEST(Budget, TheDefaultCacheGrowsToHoldTheContextAskedFor) {
   EXPECT_EQ(plan(6000, {}, 400).cache_pages, 40U);
 }
 
+TEST(Budget, ARequestAlsoNeedsTheBlocksOfItsSlidingWindow) {
+  // A long request holds 5 blocks of 3 pages, and the shortest 2.
+  const EngineInfo engine{.page = {10, 100},
+                          .checkpoint = {.window = 20, .block_pages = 3, .block_tokens = 10},
+                          .max_context = 500,
+                          .max_step_tokens = 10};
+  EXPECT_EQ(Budget::plan(engine, 100'000, 4000, {}).context, 250U);
+  EXPECT_EQ(Budget::plan(engine, 100'000, 700, {}).context, 10U);
+  EXPECT_EQ(Budget::plan(engine, 6000, {}, 400).cache_pages, 55U);
+  EXPECT_THAT([&] { Budget::plan(engine, 100'000, 600, {}); },
+              ThrowsMessage<Error>(HasSubstr("10 tokens take 700 B")));
+}
+
 TEST(Budget, BesideMappedWeightsTheDefaultCacheLeavesOnlyHeadroom) {
   constexpr size_t kGiB = size_t{1} << 30U;
   const auto cache_mib = [](size_t weights, bool is_mapped) {

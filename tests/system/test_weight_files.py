@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -145,3 +146,33 @@ def test_the_cache_commands_list_files_and_clear_idle_ones(tiny_files, folder):
         assert cleared["weight_bytes_removed"] == size
         assert cleared["weight_bytes_kept"] == total - size
         assert not idle.exists()
+
+
+def write_hollow_model(path, tensors):
+    """A GGUF file whose tensors of F32 are a hole, each of 1 KiB for each of its rows."""
+
+    def text(value):
+        return struct.pack("<Q", len(value)) + value.encode()
+
+    settings = {"block_count": 1, "context_length": 4096, "embedding_length": 256}
+    settings |= {"feed_forward_length": 256, "attention.head_count": 4}
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(settings) + 2)
+    header += text("general.architecture") + struct.pack("<I", 8) + text("llama")
+    header += text("llama.attention.layer_norm_rms_epsilon") + struct.pack("<If", 6, 1e-5)
+    for key, value in settings.items():
+        header += text("llama." + key) + struct.pack("<II", 4, value)
+    size = 0
+    for name, rows in tensors.items():
+        header += text(name) + struct.pack("<IQQIQ", 2, 256, rows, 0, size)
+        size += 1024 * rows
+    path.write_bytes(header)
+    os.truncate(path, len(header) + 32 + size)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("rows", "memory", "disk"), [(1 << 10, 2 << 20, 0), (1 << 20, 1 << 30, 2 << 30)]
+)
+def test_a_plan_counts_a_mapped_table_on_the_disk_alone(tmp_path, rows, memory, disk):
+    plan = report("plan", write_hollow_model(tmp_path / "m.gguf", {"token_embd.weight": rows}))
+    assert (plan["weight_bytes"], plan["weight_file_bytes"]) == (memory, disk)
