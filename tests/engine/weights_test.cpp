@@ -73,7 +73,7 @@ TEST_F(MappedWeights, OfASmallModelGetNoFileByDefault) {
 
 TEST_F(MappedWeights, OutliveAnyDamageBetweenStarts) {
   const size_t size = start()->info().mapped_bytes;
-  EXPECT_TRUE(rc::check([&] {
+  expect_property(40, [&] {
     const std::filesystem::path path = writable();
     const auto time = std::filesystem::last_write_time(path);
     const size_t offset = any_in(0, 1) == 0 ? any_in(0, size - 1) : size - any_in(1, 264);
@@ -85,7 +85,7 @@ TEST_F(MappedWeights, OutliveAnyDamageBetweenStarts) {
     std::filesystem::last_write_time(path, time);
     RC_ASSERT(same_bits(logits_of(*start()), expected));
     RC_ASSERT(std::filesystem::file_size(weight_file()) == size);
-  }));
+  });
 }
 
 TEST_F(MappedWeights, OutliveWhateverHappensToTheirFileBetweenSteps) {

@@ -59,14 +59,14 @@ size_t Weights::load(const ThreadPool& pool) {
 }
 
 void Weights::prepare() {
-  // A file that was only touched passes when it is mapped again, and a damaged one is then removed.
-  // So the second try writes a new one. If that fails too, the disk is not to be trusted.
-  constexpr size_t kMostTries = 2;
-  for (size_t tries = 0; !memory_ && !(mapped_ && mapped_->is_sound()); ++tries) {
-    if (mapped_)
+  for (bool is_first = true; !memory_ && !(mapped_ && mapped_->is_sound()); is_first = false) {
+    if (mapped_) {
       spdlog::warn("weights: {} is damaged or has changed; loading anew", mapped_->path().string());
-    mapped_.reset();
-    if (tries < kMostTries) {
+      // Checking it again would not do, since whoever writes to it may not have finished.
+      mapped_->remove();
+      mapped_.reset();
+    }
+    if (is_first) {
       map_or_repack();
     } else {
       spdlog::warn("weights: repacking into private memory, since their file stays damaged");
@@ -77,7 +77,7 @@ void Weights::prepare() {
 
 void Weights::confirm() const {
   if (mapped_ && !mapped_->is_sound())
-    throw Error("{} changed or became unreadable during a step", mapped_->path().string());
+    throw Error("the weight file changed or became unreadable during a step; try again");
 }
 
 weight_files::Content Weights::content() const {

@@ -32,7 +32,7 @@ bool Mapped::check(const Content& content, size_t threads) {
     if (!is_closing_ && !is_damaged && !File::is_intact(content, bytes(), chunk)) is_damaged = true;
   });
   mapping_.expect_sparse_reads(content.tables_offset);
-  if (is_damaged) file_.remove();
+  if (is_damaged) remove();
   return !is_damaged;
 }
 

@@ -26,6 +26,8 @@ class Mapped {
   /// Whether all that has been read from `bytes` so far was the content. It waits for the check.
   /// After that it takes one system call.
   bool is_sound() const;
+  /// Unlinks the file, where the folder allows it, so that a new one is written.
+  void remove() const { file_.remove(); }
 
  private:
   bool check(const Content& content, size_t threads);
