@@ -317,11 +317,11 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
 
 // A step that failed does not say for which task, and may have been done in part. Recurrent state
 // and blends cannot take a slice twice, so each task resumes from the cache, and then is stepped
-// alone. Only one that fails alone ends.
+// alone. Only one that fails again ends.
 void Scheduler::isolate(const std::vector<ScheduledTask*>& batch, const char* error) {
-  if (batch.size() == 1) {
-    batch.front()->task.end(Ending::kFailed, error);
-    return retire(*batch.front());
+  if (ScheduledTask& first = *batch.front(); first.task.computed() < first.isolated_until) {
+    first.task.end(Ending::kFailed, error);
+    return retire(first);
   }
   for (ScheduledTask* task : batch) {
     task->isolated_until = task->task.tokens().size();

@@ -27,10 +27,13 @@ class FailingEngine final : public Engine {
 
   void wait() override {
     inner_->wait();
+    if (std::exchange(fails_once, false)) throw Error("a passing fault");
     for (const Slice& slice : slices_) {
       if (slice.position == 0 && slice.tokens.front() == kResponseTag) throw Error("no such luck");
     }
   }
+
+  bool fails_once = false;
 
  private:
   std::unique_ptr<Engine> inner_;
@@ -79,6 +82,18 @@ TEST(AFailedStep, LeavesTheOtherJobsOfItsBatchTheirRepliesOnEveryKindOfModel) {
       }
     }
   }
+}
+
+TEST(AFailedStep, IsTriedAgainAlsoForAJobThatRunsAlone) {
+  const TinyFile model({.architecture = "qwen35"});
+  FailingEngine engine(native::make_engine(GgufFile(model.path()), 1));
+  Rig rig(engine, 200);
+  const auto job = rig.add(random_tokens(50, 1), 12);
+  while (job->tokens.size() < 2) rig.scheduler.step();
+  engine.fails_once = true;
+  rig.finish();
+  EXPECT_EQ(job->outcome->preemptions, 1U);
+  EXPECT_EQ(job->scores, Rig(engine, 200, false).run(random_tokens(50, 1), 12)->scores);
 }
 
 TEST(AFailedStep, LeavesABlendInItsBatchTheReplyThatItWouldHaveHad) {
