@@ -1,24 +1,51 @@
-// logits {libllama|native|f16|q8_0} MODEL: reads token ids, and writes each one's logits as raw
-// floats. The last two are the native engine with such pages.
+// logits {libllama|native|f16|q8_0} MODEL [LAYERS]: reads token ids, and writes each one's logits
+// as raw floats. The last two are the native engine with such pages, which can stop after the first
+// LAYERS and apply the final norm and the head there.
 #include <cstdio>
 #include <iostream>
 #include <iterator>
+#include <string>
 #include <string_view>
 
+#include "engine/layers/decoder.h"
+#include "engine/native/cpu_backend.h"
 #include "engine/native/native_engine.h"
 #include "support/driver.h"
 #include "support/reference.h"
 
+namespace reprise {
+namespace {
+
+constexpr size_t kThreads = 2;
+
+std::unique_ptr<Engine> make_shortened(const GgufFile& file, std::optional<ggml_type> type,
+                                       size_t layers) {
+  constexpr size_t kStepTokens = 256;
+  const native::Kernels& kernels = *native::supported_kernels().front();
+  arch::ModelSpec spec = arch::ModelSpec::read(file);
+  // Pages are laid out for the whole model, whose first layers may have no attention.
+  const auto layout = native::KvLayout::of(spec, type.value_or(kernels.kv_type));
+  spec.draft_layers += spec.layers.size() - layers;
+  spec.layers.resize(layers);
+  return layers::make_decoder(
+      std::move(spec), file,
+      native::make_backend(layout, kStepTokens, kThreads, native::Weights(kernels)));
+}
+
+}  // namespace
+}  // namespace reprise
+
 int main(int argc, char** argv) try {
   using namespace reprise;
-  if (argc != 3) return 2;
+  if (argc != 3 && argc != 4) return 2;
   const Tokens tokens(std::istream_iterator<Token>(std::cin), {});
   std::vector<float> logits;
   if (const std::string_view name = argv[1]; name != "libllama") {
     const GgufFile file(argv[2]);
     std::optional<ggml_type> type;
     if (name != "native") type = name == "f16" ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
-    const auto engine = native::make_engine(file, 2, type);
+    const auto engine = argc == 4 ? make_shortened(file, type, std::stoul(argv[3]))
+                                  : native::make_engine(file, kThreads, type);
     logits = testing::Driver(*engine, tokens).finish();
   } else {
     logits = testing::libllama_logits(argv[2], tokens);

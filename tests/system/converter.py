@@ -1,0 +1,73 @@
+"""Random transformers models, as llama.cpp's own converter writes them to GGUF."""
+
+import importlib
+import json
+import sys
+
+import torch
+import transformers
+from harness import ROOT
+
+SOURCE = ROOT / ".env/build/src/llama.cpp"
+VOCABULARY = 256
+SHAPE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+
+
+def random_model(model_type, **settings):
+    """Everything that the model stores is random, so that nothing can be left out unnoticed."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **SHAPE | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, tensor in model.state_dict().items():
+        if name.endswith("A_log"):
+            tensor.normal_(-3.0, 1.5)  # Some heads remember for hundreds of tokens.
+        elif name.endswith("sinks"):
+            tensor.normal_(4.0, 1.0)  # A sink competes with hundreds of keys.
+        elif tensor.dim() > 1 and not name.endswith("bias"):
+            tensor.normal_(0.0, 0.4 if "conv1d" in name or "conv.conv" in name else 0.15)
+        else:
+            # Around its initial value, since some norms multiply by w and others by 1 + w.
+            tensor.add_(0.2 * torch.randn_like(tensor))
+            if model_type == "gemma4_text" and name.endswith("q_norm.weight"):
+                tensor.mul_(0.2)  # Nothing else scales its scores down.
+    return model
+
+
+def convert(model, folder, add_keys=lambda writer: None):
+    """Returns the path of the model in F32. It has no tokenizer."""
+    if str(SOURCE) not in sys.path:
+        sys.path += [str(SOURCE), str(SOURCE / "gguf-py")]
+    conversion, gguf = map(importlib.import_module, ("conversion", "gguf"))
+    model.save_pretrained(folder)
+    tokens = [str(token) for token in range(VOCABULARY)]
+    # Gemma's embeddings are cut to the tokens that are listed here.
+    listing = {"model": {"vocab": tokens}, "added_tokens": []}
+    (folder / "tokenizer.json").write_text(json.dumps(listing))
+
+    path = folder / "model.gguf"
+    kind = conversion.get_model_class(type(model).__name__)
+    kind.no_mtp = True  # transformers builds no layers that predict later tokens.
+    converter = kind(folder, gguf.LlamaFileType.ALL_F32, path, eager=True)
+    converter = getattr(converter, "impl", converter)  # Mistral's hands its work on.
+
+    # The converter knows real tokenizers by their checksums, and refuses others.
+    def set_vocab():
+        converter.gguf_writer.add_tokenizer_model("none")
+        converter.gguf_writer.add_vocab_size(VOCABULARY)
+        converter.gguf_writer.add_token_list(tokens)
+        add_keys(converter.gguf_writer)
+
+    converter.set_vocab = set_vocab
+    converter.write()
+    return path
