@@ -244,10 +244,19 @@ def test_safetensors_are_imported_once(hub, tmp_path):
     assert start(hub, "owner/repo:q8_0").file.read_bytes() == whole
 
 
-def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub):
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "gpt2"}, "a gpt2 model"),
+        ({"model_type": "llama", "hidden_act": "relu"}, "the activation relu"),
+        ({"model_type": "llama", "quantization_config": {}}, "already quantised"),
+    ],
+)
+def test_a_refused_import_says_what_would_work_before_weights_are_downloaded(hub, config, cause):
     hub.files.clear()
-    hub.files |= {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": b"large"}
-    assert "gpt2" in failure("serve", "owner/repo", "--port", 0, env=hub.env)
+    hub.files |= {"config.json": json.dumps(config).encode(), "model.safetensors": b"large"}
+    message = failure("serve", "owner/repo", "--port", 0, env=hub.env)
+    assert cause in message and "NAME-GGUF:Q4_K_M" in message and "convert_hf_to_gguf.py" in message
     assert hub.store.downloads == [("config.json", 0)]
 
 

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "model/import/not_importable.h"
 #include "model/import/whole_number.h"
 
 namespace reprise {
@@ -99,20 +100,18 @@ Architecture::Architecture(Json config) : config_(std::move(config)) {
   const auto type = member_or<std::string>(config_, "model_type", "unnamed");
   const auto known = architectures.find(type);
   if (known == architectures.end()) {
-    throw Error(
-        "cannot import a {} model, only {}; name a GGUF repository of it instead, "
-        "such as OWNER/NAME-GGUF:Q4_K_M",
-        type, fmt::join(std::views::keys(architectures), ", "));
+    throw not_importable("a {} model, only {}", type,
+                         fmt::join(std::views::keys(architectures), ", "));
   }
   if (config_.contains("quantization_config")) {
-    throw Error("cannot import weights that are already quantised; use the original or a GGUF");
+    throw not_importable("weights that are already quantised, only the originals");
   }
   if (const auto act = member_or<std::string>(config_, "hidden_act", "silu"); act != "silu") {
-    throw Error("cannot import a model with the activation {}", act);
+    throw not_importable("a model with the activation {}", act);
   }
   for (size_t layer = 1; const Json& rotates : member(config_, "no_rope_layers")) {
     if ((rotates == 0) != (layer++ % 4 == 0)) {
-      throw Error("cannot import a model that leaves RoPE out of other than every fourth layer");
+      throw not_importable("a model that leaves RoPE out of other than every fourth layer");
     }
   }
   name_ = known->second;
@@ -191,7 +190,7 @@ size_t Architecture::describe_rope(GgufWriter& writer) const {
   writer.set_count(key + "dimension_count", head_size_);
   if (member_or(rope, "partial_rotary_factor", member_or(config_, "partial_rotary_factor", 1.0)) !=
       1) {
-    throw Error("cannot import a model that rotates only part of each head");
+    throw not_importable("a model that rotates only part of each head");
   }
 
   if (type == "llama3") {
@@ -214,7 +213,7 @@ size_t Architecture::describe_rope(GgufWriter& writer) const {
                                              "the context that YaRN gives"));
   } else if (type != "default" && type != "dynamic") {
     // Dynamic scaling begins only past the context that we allow.
-    throw Error("cannot import a model with this RoPE scaling: {}", dump_json(rope).substr(0, 200));
+    throw not_importable("a model with this RoPE scaling: {}", dump_json(rope).substr(0, 200));
   }
   return context;
 }
@@ -229,7 +228,7 @@ void Architecture::add_tensor(const std::string& name, const TensorView& tensor,
                               std::optional<ggml_type> type, GgufWriter& writer) const {
   if (name.ends_with("rotary_emb.inv_freq")) return;
   const std::optional<std::string> target = gguf_tensor_name(name);
-  if (!target) throw Error("cannot import the tensor {}, which a {} model lacks", name, name_);
+  if (!target) throw not_importable("the tensor {}, which a {} model lacks", name, name_);
 
   if (target->starts_with(fmt::format("blk.{}.", count("num_hidden_layers")))) {
     throw Error("the weights have more layers than num_hidden_layers in config.json");

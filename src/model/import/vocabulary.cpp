@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "model/chat_template.h"
+#include "model/import/not_importable.h"
 #include "model/import/whole_number.h"
 #include "model/tokenizer.h"
 
@@ -111,7 +112,7 @@ std::string pre_tokenizer_name(const Json& tokenizer) {
                         R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)")) {
     return "tekken";
   }
-  throw Error("cannot import this model's pre-tokenizer; use a GGUF of the model");
+  throw not_importable("this model's pre-tokenizer");
 }
 
 void add_sentencepiece(const Json& tokenizer, const Vocabulary& vocabulary, GgufWriter& writer) {
@@ -198,8 +199,7 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
   const fs::path settings_file = folder / "tokenizer_config.json";
   const Json settings = fs::exists(settings_file) ? read_json_file(settings_file) : Json();
   if (!member(member(tokenizer, "model"), "merges").is_array()) {
-    throw Error("cannot import {}: tokenizer.json has no BPE model; use a GGUF of the model",
-                folder.string());
+    throw not_importable("{}: tokenizer.json has no BPE model", folder.string());
   }
   const bool is_sentencepiece = member_or(tokenizer.at("model"), "byte_fallback", false);
   const Vocabulary vocabulary = read_vocabulary(tokenizer, config, is_sentencepiece);
