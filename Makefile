@@ -1,6 +1,5 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0
 PREFIX ?= $(HOME)/.local
-HNSWLIB := 0.8.0
 
 # LLAMA=PREFIX builds against your own llama.cpp, until LLAMA= undoes that.
 ifneq ($(origin LLAMA),undefined)
@@ -38,7 +37,7 @@ performance: configure .env/check/.ready .env/fleet/.ready .env/outside/.ready
 lint: configure .env/check/.ready
 	$(CHECK_ENV) scripts/lint
 
-format: .env/build/.ready .env/check/.ready
+format: .env/build/.sources .env/check/.ready
 	$(CHECK_ENV) scripts/lint --fix
 
 clean:
@@ -47,12 +46,13 @@ clean:
 configure: .env/build/.ready
 	@$(BUILD_ENV) cmake --preset default --log-level=WARNING $(LLAMA_ARGS) $(CMAKE_ARGS)
 
-# conda-forge's hnswlib has no headers, so they come from its source package.
-.env/build/.ready: environment.yml
+.env/build/.sources: environment.yml sources.txt
 	@scripts/setup $< "$(CURDIR)/$(@D)"
-	$(BUILD_ENV) pip download --quiet --no-deps --no-binary hnswlib --dest $(@D) hnswlib==$(HNSWLIB)
-	@tar -xzf $(@D)/hnswlib-$(HNSWLIB).tar.gz -C $(@D)/include --strip-components 1 \
-	  hnswlib-$(HNSWLIB)/hnswlib
+	@$(BUILD_ENV) scripts/fetch-sources $(@D)
+	@touch $@
+
+.env/build/.ready: .env/build/.sources scripts/build-llama
+	@$(BUILD_ENV) scripts/build-llama $(@D)/src/llama.cpp "$(CURDIR)/$(@D)"
 	@touch $@
 
 .env/check/.ready: tests/environment.yml

@@ -1,4 +1,5 @@
-# What builds and runs reprise. `make` installs it in .env/build.
+# What builds and runs reprise. `make` installs it in .env/build. scripts/setup adds the lines that
+# start with `# cuda:` or `# vulkan:` where scripts/gpu names that back end.
 channels:
   - conda-forge
   - nodefaults
@@ -7,9 +8,15 @@ dependencies:
   - compiler-rt=21.1
   - cmake=4
   - ninja=1
-  - pip  # It fetches hnswlib.
+  - pip  # It fetches sources.txt.
   - python=3.12
   - rust=1.95
+  # cuda: cuda-nvcc=12.9
+  # cuda: cuda-cudart-dev=12.9
+  # cuda: libcublas-dev=12.9
+  # vulkan: libvulkan-headers=1.4
+  # vulkan: shaderc=2026
+  # vulkan: spirv-headers=1.4
 
   - cli11=2
   - cpp-httplib=0.43
@@ -21,7 +28,7 @@ dependencies:
   - libhwy=1.4
   - libsqlite=3
   - libutf8proc=2
-  - llama.cpp=9222  # scripts/setup chooses the build.
+  - llvm-openmp>=21
   - nlohmann_json=3.12
   - openssl=3
   - prometheus-cpp=1.3
@@ -30,6 +37,9 @@ dependencies:
   - xxhash=0.8
   - yaml-cpp=0.8
   - zlib=1
+  # cuda: cuda-cudart=12.9
+  # cuda: libcublas=12.9
+  # vulkan: libvulkan-loader=1.4
 
   - gtest=1.17
   - rapidcheck=2023.4.13

@@ -1,5 +1,6 @@
 # What is installed: the program, its files for shells and systemd, and the folders from base/ to
-# runtime/ as the shared library reprise::reprise. The prefix must have the libraries that they use.
+# runtime/ as the shared library reprise::reprise. The prefix must have the libraries that they use,
+# but for libllama.
 include(CMakePackageConfigHelpers)
 
 add_library(reprise_shared SHARED)
@@ -24,17 +25,25 @@ if(APPLE)
   set_target_properties(reprise reprise_shared PROPERTIES INSTALL_RPATH @loader_path/../lib)
 else()
   # The whole path is replaced, since the compiler adds the checkout's environment to it.
-  string(JOIN : installed_rpath ${llama_folder} "$ORIGIN/../lib")
+  string(JOIN : installed_rpath ${own_llama_folder} "$ORIGIN/../lib")
   foreach(file bin/$<TARGET_FILE_NAME:reprise> lib/$<TARGET_FILE_NAME:reprise_shared>)
     install(CODE "file(RPATH_SET FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\"
                        NEW_RPATH [[${installed_rpath}]])")
   endforeach()
 endif()
 
+# Our build of libllama comes along, with ggml's plug-ins. A user's own stays where it is.
+install(FILES ${llama_headers} DESTINATION include)
+if(NOT REPRISE_LLAMA)
+  file(GLOB llama_libraries ${llama_folder}/libllama.* ${llama_folder}/libggml*)
+  install(PROGRAMS ${llama_libraries} DESTINATION lib)
+endif()
+
+configure_file(cmake/reprise-config.cmake reprise-config.cmake @ONLY)
 install(EXPORT reprise FILE targets.cmake NAMESPACE reprise:: DESTINATION lib/cmake/reprise)
 write_basic_package_version_file(reprise-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/reprise-config.cmake ${PROJECT_BINARY_DIR}/reprise-config-version.cmake
-        DESTINATION lib/cmake/reprise)
+install(FILES ${PROJECT_BINARY_DIR}/reprise-config.cmake
+              ${PROJECT_BINARY_DIR}/reprise-config-version.cmake DESTINATION lib/cmake/reprise)
 
 install(FILES deploy/completions/reprise.bash RENAME reprise
         DESTINATION share/bash-completion/completions)

@@ -1,5 +1,5 @@
 # The target `llama`: libllama from the environment, or from where REPRISE_LLAMA says.
-set(REPRISE_LLAMA "" CACHE PATH "The install prefix of a llama.cpp to use in place of the packaged one")
+set(REPRISE_LLAMA "" CACHE PATH "The install prefix of a llama.cpp to use in place of our build")
 
 if(REPRISE_LLAMA)
   set(where PATHS ${REPRISE_LLAMA} PATH_SUFFIXES include lib lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE}
@@ -16,16 +16,16 @@ foreach(name llama ggml ggml-base)
   target_link_libraries(llama INTERFACE ${${name}_file})
 endforeach()
 find_path(llama_include llama.h ${where} NO_CACHE REQUIRED)
-file(READ ${llama_include}/llama.h llama_header)
+cmake_path(GET llama_file PARENT_PATH llama_folder)
+# Only the headers of llama.cpp are taken, since a prefix such as /usr has many others.
+file(GLOB llama_headers ${llama_include}/llama*.h ${llama_include}/ggml*.h ${llama_include}/gguf.h)
 
 if(REPRISE_LLAMA)
-  # These must come before the environment's own folders, which have the packaged libllama. Only the
-  # headers of llama.cpp are taken, since a prefix such as /usr has many others.
+  # These must come before the environment's own folders, which have our build.
   set(headers ${PROJECT_BINARY_DIR}/llama-include)
-  file(GLOB own_headers ${llama_include}/llama*.h ${llama_include}/ggml*.h ${llama_include}/gguf.h)
   file(REMOVE_RECURSE ${headers})
-  file(COPY ${own_headers} DESTINATION ${headers})
+  file(COPY ${llama_headers} DESTINATION ${headers})
   target_include_directories(llama INTERFACE ${headers})
-  cmake_path(GET llama_file PARENT_PATH llama_folder)
   add_link_options(LINKER:-rpath,${llama_folder})
+  set(own_llama_folder ${llama_folder})
 endif()

@@ -5,7 +5,9 @@ USER root
 RUN apt-get update && apt-get install -y --no-install-recommends make && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/reprise
 COPY . .
-RUN make build .env/fleet/.ready CMAKE_ARGS=-DREPRISE_TESTS=OFF
+# A build sees no GPU. For NVIDIA's: --build-arg REPRISE_GPU=cuda --build-arg CUDAARCHS='80;90'
+ARG REPRISE_GPU=none CUDAARCHS
+RUN make build .env/fleet/.ready CMAKE_ARGS=-DREPRISE_TESTS=OFF && rm -r .env/build/src
 
 # The program finds its libraries where it was built.
 FROM debian:12-slim

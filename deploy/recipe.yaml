@@ -9,14 +9,17 @@ source:
 
 build:
   script:
-    # conda-forge's hnswlib has no headers, so pip is let loose to fetch its source.
+    # pip is let loose to fetch sources.txt.
     - unset PIP_NO_INDEX PIP_NO_BUILD_ISOLATION PIP_NO_DEPENDENCIES
-    - pip download --quiet --no-deps --no-binary hnswlib hnswlib==0.8.0
-    - tar -xzf hnswlib-0.8.0.tar.gz
+    - scripts/fetch-sources "$PWD/sources"
+    # The package is for other machines, whatever GPU this one has.
+    - if: linux
+      then: export REPRISE_GPU=vulkan
+    - scripts/build-llama sources/src/llama.cpp "$PREFIX"
     - >-
       cmake -G Ninja -B package -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=clang++
       -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX" -DREPRISE_TESTS=OFF
-      -DHNSWLIB_INCLUDE_DIR="$PWD/hnswlib-0.8.0"
+      -DHNSWLIB_INCLUDE_DIR="$PWD/sources/include"
     - cmake --build package --target install --parallel "$CPU_COUNT"
 
 requirements:
@@ -27,6 +30,8 @@ requirements:
     - pip
     - python 3.12.*
     - rust 1.95.*
+    - if: linux
+      then: shaderc 2026.*
   host:
     - cli11 2.*
     - cpp-httplib 0.43.*
@@ -37,8 +42,8 @@ requirements:
     - libsqlite 3.*
     - libutf8proc 2.*
     - if: linux
-      then: llama.cpp 9222.* cpu*
-      else: llama.cpp 9222.*
+      then: [libvulkan-headers 1.4.*, libvulkan-loader 1.4.*, spirv-headers 1.4.*]
+    - llvm-openmp >=21
     - nlohmann_json 3.12.*
     - openssl 3.*
     - prometheus-cpp 1.3.*
@@ -50,8 +55,10 @@ requirements:
   run:
     - if: linux
       then: [libgcc, libstdcxx]
-    - llama.cpp 9222.*
+    - llvm-openmp >=21
     - nlohmann_json 3.12.*
+  run_constraints:
+    - llama.cpp <0a0  # It has libraries of the same names.
 
 tests:
   - script:

@@ -7,6 +7,7 @@ dependencies:
   - pytest=9
   - nodejs=22
   - jsonschema=4
+  - llama.cpp=9222  # For llama-server as a peer and a provider, and llama-gguf-split.
   - pip
   - pytorch-cpu=2.13
   - transformers=5.17

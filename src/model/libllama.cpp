@@ -62,11 +62,8 @@ std::filesystem::path library_of(const void* address) {
 
 llama_model_params params_without_mapping() {
   llama_model_params params = llama_model_default_params();
-#ifdef REPRISE_LLAMA_HAS_LOAD_MODE
   params.load_mode = LLAMA_LOAD_MODE_NONE;
-#else
-  params.use_mmap = false;
-#endif
+  params.lazy_mode = LLAMA_LAZY_MODE_OFF;
   return params;
 }
 

@@ -3,11 +3,12 @@
 #include <llama-cpp.h>
 
 #include "base/error.h"
+#include "engine/llama/batch.h"
 #include "model/libllama.h"
 
 namespace reprise::testing {
 
-std::vector<float> libllama_logits(const std::filesystem::path& model, Tokens tokens) {
+std::vector<float> libllama_logits(const std::filesystem::path& model, const Tokens& tokens) {
   start_libllama();
   llama_model_params model_params = llama_model_default_params();
   model_params.n_gpu_layers = 0;
@@ -19,11 +20,10 @@ std::vector<float> libllama_logits(const std::filesystem::path& model, Tokens to
   params.n_threads = params.n_threads_batch = 2;
   params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   const llama_context_ptr context(llama_init_from_model(weights.get(), params));
-  std::vector<int8_t> wanted(tokens.size(), 1);
-  llama_batch batch = llama_batch_get_one(tokens.data(), static_cast<int32_t>(tokens.size()));
-  batch.logits = wanted.data();
-  if (!context || llama_decode(context.get(), batch) != 0)
-    throw Error("libllama: {}", first_ggml_error());
+  if (!context) throw Error("libllama: {}", first_ggml_error());
+  llama::Batch batch(context.get());
+  batch.add(0, 0, tokens, tokens.size());
+  batch.decode();
 
   const float* logits = llama_get_logits(context.get());
   const auto vocabulary =

@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, LLAMA_TOOLS, ROOT, Server, run
+from harness import BUILD, ROOT, Server, run
+
+TOOLS = ROOT / ".env/build/bin"
 
 
 def output(*command, **options):
@@ -21,11 +23,12 @@ def output(*command, **options):
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    output(LLAMA_TOOLS / "cmake", "--install", BUILD, "--prefix", folder)
+    output(TOOLS / "cmake", "--install", BUILD, "--prefix", folder)
     # These stand in for the environment that `make install` makes there.
     for pattern in "*.so*", "*.dylib":
-        for library in LLAMA_TOOLS.parent.glob(f"lib/{pattern}"):
-            (folder / "lib" / library.name).symlink_to(library)
+        for library in TOOLS.parent.glob(f"lib/{pattern}"):
+            if not library.name.startswith(("libllama", "libggml")):
+                (folder / "lib" / library.name).symlink_to(library)
     return folder
 
 
@@ -33,7 +36,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="tests Linux's l
 
 
 def search_path(binary):
-    dynamic = output(LLAMA_TOOLS / "readelf", "--dynamic", binary)
+    dynamic = output(TOOLS / "readelf", "--dynamic", binary)
     return ":".join(re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", dynamic)).split(":")
 
 
@@ -48,31 +51,33 @@ def test_libraries_are_searched_neither_in_the_working_folder_nor_once_installed
         assert last == "$ORIGIN/../lib"
         assert all(Path(folder, "libllama.so").exists() for folder in own_llama)
         assert not any(Path(folder).is_relative_to(ROOT) for folder in own_llama)
+    for library in [*prefix.glob("lib/libllama.so"), *prefix.glob("lib/libggml*.so")]:
+        assert search_path(library) == ["$ORIGIN"]
+        # With a path in them, those of two checkouts would differ, and share no pages.
+        assert bytes(ROOT) not in library.read_bytes()
 
 
 @linux_only
 def test_no_library_or_back_end_is_loaded_from_the_working_folder(prefix, tiny_files, tmp_path):
     def compile_library(source, library):
-        output(LLAMA_TOOLS / "clang++", "-shared", "-fPIC", source, "-o", library)
+        output(TOOLS / "clang++", "-shared", "-fPIC", source, "-o", library)
 
     working = tmp_path / "clone"
     working.mkdir()
     (tmp_path / "planted.cpp").write_text('extern "C" void _exit(int); int run = (_exit(42), 0);')
     for name in "libz.so.1", "libggml-cpu-planted.so":
         compile_library(tmp_path / "planted.cpp", working / name)
-    compile_library(ROOT / "tests/tools/ggml_plug_ins.cpp", tmp_path / "plug_ins.so")
-    env = {"LD_PRELOAD": str(tmp_path / "plug_ins.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     # The model's path is relative, so the working folder must be the user's again afterwards.
     shutil.copy(tiny_files["recurrent"], working / "m.gguf")
-    output(prefix / "bin/reprise", "plan", "m.gguf", cwd=working, env=os.environ | env)
-    with Server("m.gguf", cwd=working, env=env) as server:
+    output(prefix / "bin/reprise", "plan", "m.gguf", cwd=working)
+    with Server("m.gguf", cwd=working) as server:
         server.complete("hello", max_tokens=1)
 
 
 @pytest.mark.skipif("BUILD_DIR" in os.environ, reason="the example has no sanitizer")
 def test_a_program_finds_and_links_the_installed_library(prefix, tiny_file, tmp_path):
-    env = os.environ | {"PATH": f"{LLAMA_TOOLS}:{os.environ['PATH']}", "CXX": "clang++"}
-    paths = f"-DCMAKE_PREFIX_PATH={prefix};{LLAMA_TOOLS.parent}"
+    env = os.environ | {"PATH": f"{TOOLS}:{os.environ['PATH']}", "CXX": "clang++"}
+    paths = f"-DCMAKE_PREFIX_PATH={prefix};{TOOLS.parent}"
     output("cmake", "-GNinja", "-S", ROOT / "examples/embed", "-B", tmp_path, paths, env=env)
     output("cmake", "--build", tmp_path, env=env)
     printed = output(tmp_path / "embed", tiny_file, "a" * 100, "a" * 90 + "b")

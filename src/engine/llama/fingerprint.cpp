@@ -42,13 +42,22 @@ std::set<std::string> arithmetic_variables() {
   return found;
 }
 
-// Packaged builds record neither their compiler's flags nor always their commit.
+// A build records neither its compiler's flags nor always its commit.
 std::set<std::string> library_digests() {
   std::set<std::filesystem::path> files;
-  for (const char* name : {"llama_decode", "ggml_init", "cblas_sgemm", "cublasGemmEx"})
+  for (const char* name : {"llama_process", "ggml_init"})
     files.insert(library_of(dlsym(RTLD_DEFAULT, name)));
-  for (size_t index = 0; index < ggml_backend_dev_count(); ++index)
-    files.insert(library_of(ggml_backend_dev_backend_reg(ggml_backend_dev_get(index))));
+  for (size_t index = 0; index < ggml_backend_dev_count(); ++index) {
+    const std::filesystem::path backend =
+        library_of(ggml_backend_dev_backend_reg(ggml_backend_dev_get(index)));
+    files.insert(backend);
+    // The libraries that a plug-in multiplies with are visible only through its own handle.
+    if (void* handle = dlopen(backend.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
+      for (const char* name : {"cblas_sgemm", "cublasGemmEx"})
+        files.insert(library_of(dlsym(handle, name)));
+      dlclose(handle);
+    }
+  }
   files.erase("");
   std::set<std::string> digests;
   for (const std::filesystem::path& file : files)

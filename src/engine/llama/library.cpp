@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <llama.h>
 
-#include <algorithm>
-#include <array>
 #include <vector>
 
 #include "model/libllama.h"
@@ -39,11 +37,6 @@ Library discover() {
     library.gpus += fmt::format("{}{} {}", library.gpus.empty() ? "" : ", ",
                                 ggml_backend_dev_name(gpu), ggml_backend_dev_description(gpu));
   }
-
-  const std::string features = llama_print_system_info();
-  library.has_vector_instructions = std::ranges::any_of(
-      std::array{" AVX = 1", " NEON = 1", " VSX = 1", " RISCV_V = 1"},
-      [&](const char* feature) { return features.find(feature) != std::string::npos; });
   return library;
 }
 

@@ -15,7 +15,6 @@ struct Library {
   size_t free_gpu_bytes = 0;
   /// Their memory is main memory, as with Apple's and other integrated GPUs.
   bool gpus_share_memory = false;
-  bool has_vector_instructions = false;
 };
 
 }  // namespace reprise::llama

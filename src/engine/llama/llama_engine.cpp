@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "engine/build.h"
+#include "engine/llama/batch.h"
 #include "engine/llama/fingerprint.h"
 #include "engine/llama/footprint.h"
 #include "engine/llama/placement.h"
@@ -141,28 +143,15 @@ class LlamaEngine final : public Engine {
 
   void step(std::span<const Slice> slices) override {
     drop_idle();
-    Tokens tokens;
-    std::vector<llama_pos> positions;
-    std::vector<llama_seq_id*> owners;
-    std::vector<int8_t> wanted;
+    Batch batch(context_.get());
     for (const Slice& slice : slices) {
-      const size_t silent = slice.tokens.size() - (slice.logits.size() / info_.vocabulary);
-      for (size_t i = 0; i < slice.tokens.size(); ++i) {
-        tokens.push_back(slice.tokens[i]);
-        positions.push_back(static_cast<llama_pos>(slice.position + i));
-        owners.push_back(&static_cast<Slot*>(slice.sequence)->id);
-        wanted.push_back(i < silent ? 0 : 1);
-      }
+      batch.add(static_cast<Slot*>(slice.sequence)->id, slice.position, slice.tokens,
+                slice.logits.size() / info_.vocabulary);
     }
-    std::vector<int32_t> owner_counts(tokens.size(), 1);
-    capture_ggml_log();
-    const int32_t status = llama_decode(
-        context_.get(), {static_cast<int32_t>(tokens.size()), tokens.data(), nullptr,
-                         positions.data(), owner_counts.data(), owners.data(), wanted.data()});
-    if (status != 0) {
-      compact_ = false;
-      throw Error("libllama failed with status {}: {}", status, first_ggml_error());
-    }
+    // A failure may leave cells anywhere.
+    const bool was_compact = std::exchange(compact_, false);
+    batch.decode();
+    compact_ = was_compact;
 
     for (size_t end = 0; const Slice& slice : slices) {
       residents_.append(static_cast<Slot*>(slice.sequence)->id, slice.tokens);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/llama/batch.h"
 #include "model/libllama.h"
 
 namespace reprise::llama {
@@ -36,10 +37,9 @@ StateMover::StateMover(llama_context* context, llama_seq_id spare)
   std::array<size_t, 2> pages{};
   std::array<size_t, 2> checkpoints{};
   for (size_t index = 0; index < 2; ++index) {
-    Token token = 0;
-    if (llama_decode(context, llama_batch_get_one(&token, 1)) != 0) {
-      throw Error("libllama cannot run this model: {}", first_ggml_error());
-    }
+    Batch batch(context);
+    batch.add(0, index, Tokens{0}, 1);
+    batch.decode();
     share(0, spare_, 0, index + 1);
     // Asked for a checkpoint, a dense model gives nothing in some builds and everything in others.
     const size_t size = size_of(spare_, kCheckpoint);
