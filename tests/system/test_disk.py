@@ -33,19 +33,21 @@ def follow_ups(server):
     return [answer(server, messages) for messages in (first, added, system(300) + user("Edited."))]
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "real"])
-def test_after_a_kill_reuse_and_answers_are_as_without_it(tiny_files, folder, kind):
-    model = tiny_files.get(kind, REAL_MODEL + ":Q8_0")
-    with Server(model, "--cache-disk", 0) as server:
+@pytest.mark.parametrize(
+    ("kind", "engine"), [*((kind, "auto") for kind in [*KINDS, "real"]), ("window", "llama")]
+)
+def test_after_a_kill_reuse_and_answers_are_as_without_it(tiny_files, folder, kind, engine):
+    model = tiny_files.get(kind, REAL_MODEL + ":Q8_0"), "--engine", engine
+    with Server(*model, "--cache-disk", 0) as server:
         answer(server, system(300) + user(prose(60, 1)))
         expected = follow_ups(server)
-    with Server(model, folder=folder) as server:
+    with Server(*model, folder=folder) as server:
         answer(server, system(300) + user(prose(60, 1)))
         server.await_disk()
         server.kill()
-    is_native = kind not in ("window", "recurrent")
+    is_native = engine == "auto" and kind != "recurrent"
     threads = ["--threads", 1] if is_native else []  # libllama's bits depend on it.
-    with Server(model, "--ctx-size", 4000, *threads, folder=folder) as server:
+    with Server(*model, "--ctx-size", 4000, *threads, folder=folder) as server:
         found = follow_ups(server)
         assert f" disk={found[0][1]} " in server.log
     assert [tokens for _, tokens in found] == [tokens for _, tokens in expected]

@@ -263,9 +263,10 @@ def test_a_refused_import_says_what_would_work_before_weights_are_downloaded(hub
 def test_a_plan_reads_only_the_header_of_a_gguf_file(hub, tiny_files, tmp_path):
     model = tiny_files["window"].read_bytes()
     hub.files["m-Q8_0.gguf"] = model[:20_000]
-    plan = report("plan", "owner/repo", env=hub.env)
-    assert plan | {"model": ""} == report("plan", tiny_files["window"]) | {"model": ""}
-    assert (plan["kv_bytes_per_token"], plan["checkpoint_bytes"]) == (256, 512 * 5 * 256)
+    flags = "--kv-type", "f16"
+    plan = report("plan", "owner/repo", *flags, env=hub.env)
+    assert plan | {"model": ""} == report("plan", tiny_files["window"], *flags) | {"model": ""}
+    assert (plan["kv_bytes_per_token"], plan["checkpoint_bytes"]) == (256, (512 + 64) * 5 * 256)
     assert not (tmp_path / "hf").exists()
 
 

@@ -19,6 +19,8 @@ from workloads import prose
         ("dense", ["--engine", "llama"], "llama .* because --engine says so"),
         ("hybrid", [], "native .* because it runs this model"),
         ("hybrid", ["--engine", "llama"], "llama .* because --engine says so"),
+        ("window", [], "native .* because it runs this model"),
+        ("window", ["--engine", "llama"], "llama .* because --engine says so"),
         ("recurrent", [], "llama .* because the architecture mamba needs"),
     ],
 )
@@ -32,7 +34,7 @@ def test_start_up_says_which_engine_and_why(tiny_files, kind, flags, choice):
 
 def test_an_engine_that_cannot_do_what_is_asked_says_so(tiny_files):
     native = ["--port", 0, "--engine", "native"]
-    assert "llama engine" in failure("serve", tiny_files["window"], *native)
+    assert "llama engine" in failure("serve", tiny_files["recurrent"], *native)
 
 
 def test_the_real_model_says_the_same_on_both_engines(real):
@@ -92,10 +94,13 @@ def test_a_split_model_is_served_from_any_part_or_its_folder(tiny_files, tmp_pat
     assert parts[-1].name in failure("serve", parts[0], "--port", 0)
 
 
-@pytest.mark.parametrize("kind", ["window", "hybrid", "recurrent"])
-def test_a_stopped_reply_and_a_changed_last_sentence_resume_nearby(tiny_files, kind):
+@pytest.mark.parametrize(
+    ("kind", "engine"),
+    [("window", "native"), ("window", "llama"), ("hybrid", "native"), ("recurrent", "llama")],
+)
+def test_a_stopped_reply_and_a_changed_last_sentence_resume_nearby(tiny_files, kind, engine):
     history = [{"role": "system", "content": prose(400, 0)}, *user("First question.")]
-    with Server(tiny_files[kind]) as server:
+    with Server(tiny_files[kind], "--engine", engine) as server:
         first = server.chat(history, max_tokens=30, extra_body={"ignore_eos": True})
         instead = server.chat([*history, *user("Never mind.")], max_tokens=1)
         changed = server.chat([history[0], *user("Other question.")], max_tokens=1)
@@ -119,14 +124,16 @@ def test_a_conversation_larger_than_the_cache_is_served_and_partly_reused(tiny_f
             ).usage.completion_tokens
             == 5
         )
-        assert 700 < cached(server.complete(prompt + " more", max_tokens=1)) < 2000
+        assert 700 < cached(server.complete(prompt + " more", max_tokens=1)) < len(prompt) - 500
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads Linux's /proc")
-def test_checkpoints_stay_within_the_cache(tiny_files):
+@pytest.mark.parametrize("engine", ["native", "llama"])
+def test_checkpoints_stay_within_the_cache(tiny_files, engine):
     def peak(*flags):
+        flags = "--engine", engine, "--ctx-size", 4096, *flags
         env = {"ASAN_OPTIONS": "quarantine_size_mb=0"}  # The sanitizer would keep what is freed.
-        with Server(tiny_files["window"], "--ctx-size", 4096, *flags, env=env) as server:
+        with Server(tiny_files["window"], *flags, env=env) as server:
             for turn in range(6):
                 server.complete(prose(400 + 50 * turn, turn % 2), max_tokens=1)
             return peak_memory(server)
@@ -148,7 +155,8 @@ def test_the_plan_is_what_the_server_allocates(tiny_files, kind):
         log = server.log.split("self-test")[0].rsplit("constructing llama_context", 1)[1]
     # libllama logs each cache that it has really allocated.
     caches = re.findall(r"size = +([\d.]+) MiB \( *(\d+) cells", log)
-    window = 512 if kind == "window" else 1
+    # The native engine, which the plan is for, keeps a window in whole pages.
+    window = 512 + 64 if kind == "window" else 1
     planned = [
         size for size in (plan["kv_bytes_per_token"], plan["checkpoint_bytes"] / window) if size
     ]

@@ -87,7 +87,11 @@ def test_a_disconnect_stops_the_work_and_keeps_the_pages(real, stream):
 
 @pytest.mark.parametrize(
     ("kind", "engine"),
-    [("hybrid", "native"), *((kind, "llama") for kind in KINDS if kind != "hybrid")],
+    [
+        ("hybrid", "native"),
+        ("window", "native"),
+        *((kind, "llama") for kind in KINDS if kind != "hybrid"),
+    ],
 )
 @pytest.mark.parametrize(
     "workload",
