@@ -15,8 +15,11 @@ dependencies:
   # cuda: cuda-cudart-dev=12.9
   # cuda: libcublas-dev=12.9
   # vulkan: libvulkan-headers=1.4
-  # vulkan: shaderc=2026
-  # vulkan: spirv-headers=1.4
+  # These go together: a newer glslang writes shaders that this spirv-tools cannot read.
+  # vulkan: glslang=16.3
+  # vulkan: shaderc=2026.2
+  # vulkan: spirv-headers=1.4.350
+  # vulkan: spirv-tools=2026.2
 
   - cli11=2
   - cpp-httplib=0.43

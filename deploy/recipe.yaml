@@ -31,7 +31,7 @@ requirements:
     - python 3.12.*
     - rust 1.95.*
     - if: linux
-      then: shaderc 2026.*
+      then: [glslang 16.3.*, shaderc 2026.2.*, spirv-tools 2026.2.*]
   host:
     - cli11 2.*
     - cpp-httplib 0.43.*
