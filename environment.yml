@@ -13,6 +13,7 @@ dependencies:
   - rust=1.95
   # cuda: cuda-nvcc=12.9
   # cuda: cuda-cudart-dev=12.9
+  # cuda: cuda-nvml-dev=12.9
   # cuda: libcublas-dev=12.9
   # vulkan: libvulkan-headers=1.4
   # These go together: a newer glslang writes shaders that this spirv-tools cannot read.
