@@ -51,7 +51,7 @@ configure: .env/build/.ready
 	@$(BUILD_ENV) scripts/fetch-sources $(@D)
 	@touch $@
 
-.env/build/.ready: .env/build/.sources scripts/build-llama
+.env/build/.ready: .env/build/.sources scripts/build-llama cmake/link-cuda.cmake
 	@$(BUILD_ENV) scripts/build-llama $(@D)/src/llama.cpp "$(CURDIR)/$(@D)"
 	@touch $@
 
