@@ -77,9 +77,6 @@ reprise_fingerprint(PACKING SOURCES engine/native/packing.* engine/native/weight
 set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
-if(llama_header MATCHES "LLAMA_LOAD_MODE_NONE")
-  target_compile_definitions(reprise_model PRIVATE REPRISE_LLAMA_HAS_LOAD_MODE)
-endif()
 target_include_directories(reprise_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_include_directories(reprise_answers SYSTEM PRIVATE ${HNSWLIB_INCLUDE_DIR})
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})

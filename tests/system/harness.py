@@ -39,7 +39,7 @@ KINDS = {
 }
 OUTSIDE = ROOT / ".env/outside"
 TEMPLATES = OUTSIDE / "python/trl/chat_templates"
-LLAMA_TOOLS = ROOT / ".env/build/bin"
+LLAMA_TOOLS = ROOT / ".env/check/bin"
 
 
 def run(*arguments, env=None):
