@@ -3,6 +3,7 @@
 
 #include <ggml.h>
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <map>
@@ -19,6 +20,16 @@ constexpr Token kStartTurn = 256;
 constexpr Token kEndTurn = 257;
 constexpr Token kResponseTag = 258;
 constexpr size_t kTinyVocabulary = 260;
+
+/// Those of `TinyModel` that the native engine runs.
+constexpr std::array kNativeArchitectures = {
+    "llama", "qwen2",   "qwen3",    "qwen3moe", "qwen35", "qwen35moe", "granite",   "granitemoe",
+    "lfm2",  "lfm2moe", "mistral3", "gemma3",   "gemma4", "gemma4e",   "gemma4moe", "gpt-oss"};
+
+inline std::string test_name_of(std::string architecture) {
+  std::erase(architecture, '-');
+  return architecture;
+}
 
 struct TinyModel {
   /// Dense: llama, qwen2, qwen3, granite, mistral3. Sliding-window: gemma3, gemma4, and gemma4e
