@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <future>
-#include <limits>
-#include <span>
 #include <vector>
 
 #include "base/clock.h"
@@ -12,6 +10,31 @@
 
 namespace reprise::bench {
 namespace {
+
+struct Agent {
+  // Sends the requests of these turns, each after the reply to the last.
+  void run(const RunningContender& server, const Json& reply, size_t first, size_t end) {
+    for (size_t turn = first; turn < end; ++turn) {
+      Json& body = requests[turn];
+      if (is_made_up && turn > 0) {
+        Json history = requests[turn - 1].at("messages");
+        history.push_back({{"role", "assistant"}, {"content", runs.back().content}});
+        history.push_back(body.at("messages").back());
+        body["messages"] = std::move(history);
+      }
+      body.update(reply);
+      body["max_completion_tokens"] = reply.at("max_tokens");
+      const Measurement& run = runs.emplace_back(server.measure("/v1/chat/completions", body));
+      // A recorded request may force a tool call, which ends its reply.
+      if (is_made_up && run.output_tokens != reply.at("max_tokens")) server.did_other_work(run);
+    }
+  }
+
+  std::vector<Json> requests;
+  // Then a request holds only its new message until it is sent.
+  bool is_made_up = false;
+  std::vector<Measurement> runs;
+};
 
 // Agents share their system prompt and tools, and part at the first thing that a user says.
 Json as_sent_by(size_t agent, Json body) {
@@ -25,89 +48,102 @@ Json as_sent_by(size_t agent, Json body) {
   return body;
 }
 
-struct RunTotals {
-  // All agents send these requests, each waiting for its replies.
-  void add_stretch(const AgentsOptions& options, const Client& client,
-                   std::span<const Json> bodies) {
-    // Every reply repeats one word, so that each server does the same work and parses no call.
-    const Json word = client.post("/tokenize", {{"content", "a"}}).at("tokens").back();
-    const Json script = {{"max_tokens", options.reply_tokens},
-                         {"max_completion_tokens", options.reply_tokens},
-                         {"temperature", 0},
-                         {"logit_bias", {{dump_json(word), 100}}}};
-    const auto send_all = [&](size_t agent) {
-      std::vector<Measurement> runs;
-      for (Json body : bodies) {
-        body.update(script);
-        runs.push_back(client.measure("/v1/chat/completions", as_sent_by(agent, std::move(body))));
-      }
-      return runs;
-    };
-    std::vector<std::future<std::vector<Measurement>>> agents(options.agents);
-    for (size_t agent = 0; agent < options.agents; ++agent)
-      agents[agent] = std::async(std::launch::async, send_all, agent);
-    for (auto& agent : agents) {
-      for (const Measurement& run : agent.get()) {
-        prompt_tokens += run.prompt_tokens;
-        computed_tokens += run.prompt_tokens - run.cached_tokens.value_or(0);
-        output_tokens += run.output_tokens;
-      }
+std::vector<Agent> recorded_agents(const AgentsOptions& options) {
+  std::vector<Agent> agents(options.agents);
+  read_request_log(options.log, [&](const LoggedRequest& request) {
+    if (api_of(request.path) != Api::kChat)
+      throw Error("{} line {} is not a Chat Completions request", options.log, request.line);
+    for (size_t i = 0; i < agents.size(); ++i)
+      agents[i].requests.push_back(as_sent_by(i, request.body));
+  });
+  if (agents.front().requests.empty()) throw Error("{} has no requests", options.log);
+  return agents;
+}
+
+std::vector<Agent> made_up_agents(const AgentsOptions& options, RandomWords& words) {
+  const Json system = {{"role", "system"}, {"content", words.text(options.prefix_tokens)}};
+  std::vector<Agent> agents(options.agents, {.is_made_up = true});
+  for (Agent& agent : agents) {
+    for (size_t turn = 0; turn < options.turns; ++turn) {
+      const Json user = {{"role", "user"}, {"content", words.text(options.turn_tokens)}};
+      agent.requests.push_back({{"messages", Json::array({system, user})}});
     }
+  }
+  return agents;
+}
+
+// The time that a server takes to start is left out.
+Json time_run(const AgentsOptions& options, const Contender& contender, std::vector<Agent> agents,
+              RandomWords& words) {
+  fmt::println(stderr, "Running {}", contender.name);
+  const Json reply = words.reply_of(options.reply_tokens);
+  const size_t turns = agents.front().requests.size();
+  const size_t half = options.restart ? turns / 2 : 0;
+  double seconds = 0;
+  for (const auto& [first, end] : {std::pair{size_t{0}, half}, {half, turns}}) {
+    if (first == end) continue;
+    const RunningContender server(contender, words);
+    const Clock::time_point start = Clock::now();
+    std::vector<std::future<void>> pending;
+    pending.reserve(agents.size());
+    for (Agent& agent : agents)
+      pending.push_back(
+          std::async(std::launch::async, [&] { agent.run(server, reply, first, end); }));
+    for (auto& future : pending) future.get();
+    seconds += milliseconds_since(start) / 1000;
+    // Whichever agent came first found nothing, unless the server has seen this run before.
+    const auto cached = [](const Agent& agent) { return agent.runs.front().cached_tokens; };
+    server.require_cold(std::ranges::min_element(agents, {}, cached)->runs.front());
   }
 
   size_t prompt_tokens = 0;
   size_t computed_tokens = 0;
   size_t output_tokens = 0;
-};
-
-// The time that a server takes to start is left out.
-Json time_run(const AgentsOptions& options, const Rival& rival, std::span<const Json> bodies) {
-  const size_t first = options.restart ? bodies.size() / 2 : 0;
-  RunTotals totals;
-  double seconds = 0;
-  for (const std::span<const Json> stretch : {bodies.first(first), bodies.subspan(first)}) {
-    if (stretch.empty()) continue;
-    const OwnServer server(rival.command);
-    const Clock::time_point start = Clock::now();
-    totals.add_stretch(options, server.client, stretch);
-    seconds += milliseconds_since(start) / 1000;
+  for (const Agent& agent : agents) {
+    for (const Measurement& run : agent.runs) {
+      prompt_tokens += run.prompt_tokens;
+      computed_tokens += run.prompt_tokens - run.cached_tokens.value_or(0);
+      output_tokens += run.output_tokens;
+    }
   }
   return {{"seconds", seconds},
-          {"prompt_tokens", totals.prompt_tokens},
-          {"computed_tokens", totals.computed_tokens},
-          {"output_tokens", totals.output_tokens}};
+          {"prompt_tokens", prompt_tokens},
+          {"computed_tokens", computed_tokens},
+          {"output_tokens", output_tokens}};
 }
 
 }  // namespace
 
 Json run_agents(const AgentsOptions& options) {
-  std::vector<Json> bodies;
-  read_request_log(options.log, [&](LoggedRequest request) {
-    if (api_of(request.path) != Api::kChat)
-      throw Error("{} line {} is not a Chat Completions request", options.log, request.line);
-    bodies.push_back(std::move(request.body));
-  });
-  if (bodies.empty()) throw Error("{} has no requests", options.log);
-
-  const TemporaryFolder folder(options.launch.cache_folder);
-  Json report = {{"model", options.launch.model},
-                 {"requests", bodies.size()},
-                 {"agents", options.agents},
-                 {"restart", options.restart}};
+  for (const Peer& peer : options.peers) {
+    if (options.restart && peer.is_url())
+      throw Error("--restart cannot restart {}; give its program instead", peer.location);
+  }
   const auto template_flag = [&](const char* name) -> std::vector<std::string> {
     if (options.chat_template.empty()) return {};
     return {name, std::filesystem::absolute(options.chat_template)};
   };
-  const auto seconds_of = [&](const Rival& rival) -> double {
-    fmt::println(stderr, "Running {}", rival.name);
-    return (report["servers"][rival.name] = time_run(options, rival, bodies)).at("seconds");
+  const std::vector<Contender> baselines =
+      options.contenders(options.agents, options.context, template_flag("--chat-template-file"));
+  RandomWords words(options.launch.model);
+  const std::vector<Agent> agents =
+      options.log.empty() ? made_up_agents(options, words) : recorded_agents(options);
+
+  Json report = {{"model", options.launch.name},
+                 {"requests", agents.front().requests.size()},
+                 {"agents", options.agents},
+                 {"restart", options.restart}};
+  const auto seconds_of = [&](const Contender& contender) -> double {
+    return (report["servers"][contender.name] = time_run(options, contender, agents, words))
+        .at("seconds");
   };
+  const TemporaryFolder folder(options.launch.cache_folder);
   const double ours = seconds_of(options.ours(folder.path(), template_flag("--chat-template")));
-  double best = std::numeric_limits<double>::infinity();
-  for (const Rival& peer :
-       options.peers(options.agents, options.context, template_flag("--chat-template-file")))
-    best = std::min(best, seconds_of(peer));
-  report["ratio"] = best / ours;
+  for (const Contender& baseline : baselines) {
+    const double ratio = seconds_of(baseline) / ours;
+    keep_least(report["peer_ratios"][baseline.peer], ratio);
+    keep_least(report["ratio"], ratio);
+  }
   return report;
 }
 
@@ -121,8 +157,11 @@ std::string agents_table(const Json& report) {
                          dump_json(row.at("prompt_tokens")), dump_json(row.at("computed_tokens")),
                          dump_json(row.at("output_tokens")));
   }
-  return table + fmt::format("\nreprise is {:.2f} times as fast as the peer's best.",
-                             report.at("ratio").get<double>());
+  for (const auto& [name, ratio] : report.at("peer_ratios").items()) {
+    table += fmt::format("\nreprise is {:.2f} times as fast as the best of {}.",
+                         ratio.get<double>(), name);
+  }
+  return table;
 }
 
 }  // namespace reprise::bench

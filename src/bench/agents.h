@@ -1,17 +1,23 @@
-// `bench agents`: how long a recorded run takes here and on llama-server.
+// `bench agents`: how long agents' whole runs take here and on other servers.
 #pragma once
 
 #include <cstddef>
 #include <string>
 
 #include "base/json.h"
-#include "bench/rivals.h"
+#include "bench/baselines.h"
 
 namespace reprise::bench {
 
-struct AgentsOptions : Rivals {
+struct AgentsOptions : Baselines {
+  /// A recorded run, or empty for one that is made up.
   std::string log;
-  /// A file for both servers, or empty.
+  /// In a made-up run, the agents share a system prompt, and add a message and a reply each turn.
+  size_t prefix_tokens = 4096;
+  size_t turns = 3;
+  size_t turn_tokens = 512;
+
+  /// A file for all servers that are started, or empty.
   std::string chat_template;
   size_t agents = 1;
   size_t reply_tokens = 64;

@@ -108,6 +108,10 @@ Measurement Client::measure(const std::string& path, Json body) const {
         throw Error("{} failed in mid-stream: {}", request.url, excerpt(dump_json(error)));
       }
       if (result.ttft_ms == 0 && has_output(chunk)) result.ttft_ms = milliseconds_since(start);
+      for (const Json& choice : member(chunk, "choices")) {
+        if (const Json& text = member(member(choice, "delta"), "content"); text.is_string())
+          result.content += text.get<std::string>();
+      }
       gather_usage(chunk, usage);
     }
   };

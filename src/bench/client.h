@@ -26,6 +26,8 @@ struct Measurement {
   size_t output_tokens = 0;
   double ttft_ms = 0;
   double total_ms = 0;
+  /// The reply's content, in Chat Completions alone.
+  std::string content;
 };
 
 /// The server answered with an error status.

@@ -11,6 +11,8 @@ struct MachineLimits {
 
   /// In F32, with the widest vectors.
   double multiply_adds = 0;
+  /// The same for 8-bit integers.
+  double integer_multiply_adds = 0;
   /// From main memory.
   double bytes = 0;
 };

@@ -14,6 +14,7 @@ namespace reprise::bench {
 struct Launch {
   std::string program;  ///< reprise itself.
   std::string model;    ///< The absolute path of a GGUF file.
+  std::string name;     ///< For reports: that path, or the shape that the file was made from.
   /// Their files go into a folder within it, which is removed afterwards.
   std::filesystem::path cache_folder;
   size_t threads = 1;

@@ -1,206 +1,123 @@
 #include "bench/peer.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <future>
-#include <limits>
 #include <list>
+#include <span>
 #include <utility>
-#include <vector>
 
-#include "base/tokens.h"
-#include "bench/machine.h"
-#include "bench/token_work.h"
-#include "bench/workload.h"
+#include "bench/peer_report.h"
 
 namespace reprise::bench {
 namespace {
 
-constexpr size_t kDecodeTokens = 128;
 constexpr size_t kOtherTokens = 512;
 
-struct Contender : OwnServer {
-  explicit Contender(Rival rival)
-      : OwnServer(std::move(rival.command)), name(std::move(rival.name)) {}
-
-  // The bias makes every server generate whole characters and no end, whatever its rounding.
-  // Several choices draw from two tokens, so that they part.
-  Measurement complete(const Tokens& prompt, size_t tokens, size_t choices = 1) const {
-    Json bias = {{std::to_string(prompt[1]), 100}};
-    if (choices > 1) bias[std::to_string(prompt[2])] = 100;
-    try {
-      return client.measure("/v1/completions", {{"prompt", prompt},
-                                                {"max_tokens", tokens},
-                                                {"n", choices},
-                                                {"temperature", choices > 1 ? 2 : 0},
-                                                {"ignore_eos", true},
-                                                {"logit_bias", bias}});
-    } catch (const Error& error) {
-      throw Error("{}: {}", name, error.what());
+class PeerRun {
+ public:
+  explicit PeerRun(const PeerOptions& options)
+      : options_(options), words_(options.launch.model), prompts_(options.depths.size()) {
+    for (size_t i = 0; i < prompts_.size(); ++i) {
+      prompts_[i].resize(options.rounds[std::min(i, options.rounds.size() - 1)]);
+      for (Round& round : prompts_[i]) {
+        round.resize(options.shared ? 1 : options.streams);
+        for (Tokens& prompt : round) prompt = words_.tokens(options.depths[i]);
+      }
     }
   }
 
-  // Prefill is timed until every stream has its first token. Decoding is timed in a second wave on
-  // the same prompts, now cached, so that no stream's prefill falls into it.
-  void time(const std::vector<Tokens>& prompts, size_t choices) {
-    const auto streams = static_cast<double>(prompts.size());
-    const std::vector<Measurement> cold = wave(prompts, 1, 1);
-    if (std::ranges::any_of(cold, [](const Measurement& run) { return run.cached_tokens > 0U; })) {
-      throw Error("{} had a cold prompt in its cache", name);
+  // These servers run together, and take turns in each round.
+  void time(std::span<Timed* const> group) {
+    std::list<RunningContender> servers;
+    for (Timed* timed : group) {
+      timed->depths.resize(prompts_.size());
+      const RunningContender& server = servers.emplace_back(timed->contender, words_);
+      for (size_t other = 0; other < options_.others; ++other)
+        wave(server, {words_.tokens(std::min(kOtherTokens, options_.depths.front()))}, 4, 1);
     }
-    prefill.push_back(1000 * streams * static_cast<double>(prompts.front().size()) /
-                      std::ranges::max(cold, {}, &Measurement::ttft_ms).ttft_ms);
-    double speed = 0;
-    for (const Measurement& run : wave(prompts, 1 + kDecodeTokens, choices))
-      speed += 1000 * static_cast<double>(choices * kDecodeTokens) / (run.total_ms - run.ttft_ms);
-    decode.push_back(speed);
+    for (size_t i = 0; i < prompts_.size(); ++i) {
+      for (const Round& round : prompts_[i]) {
+        auto server = servers.begin();
+        for (Timed* timed : group) {
+          const Speeds& speeds = timed->depths[i].emplace_back(time_round(*server++, round));
+          fmt::println(stderr, "At {} tokens: prefill {:.1f}, decode {:.1f} on {}",
+                       options_.depths[i], speeds.prefill, speeds.decode, timed->contender.name);
+        }
+      }
+    }
   }
 
-  std::vector<Measurement> wave(const std::vector<Tokens>& prompts, size_t tokens,
+ private:
+  // The prompts that are sent at once.
+  using Round = std::vector<Tokens>;
+
+  // Prefill is timed until every stream has its first token. Several streams decode in a second
+  // wave on the same prompts, now cached, so that no stream's prefill falls into it.
+  Speeds time_round(const RunningContender& server, const Round& round) const {
+    const bool is_alone = options_.streams == 1;
+    std::vector<Measurement> runs = wave(server, round, is_alone ? 1 + kDecodeTokens : 1, 1);
+    for (const Measurement& run : runs) server.require_cold(run);
+    Speeds speeds{.prefill = 1000 * static_cast<double>(round.size() * round.front().size()) /
+                             std::ranges::max(runs, {}, &Measurement::ttft_ms).ttft_ms};
+    const size_t choices = options_.streams / round.size();
+    if (!is_alone) runs = wave(server, round, 1 + kDecodeTokens, choices);
+    for (const Measurement& run : runs) {
+      speeds.decode +=
+          1000 * static_cast<double>(choices * kDecodeTokens) / (run.total_ms - run.ttft_ms);
+    }
+    return speeds;
+  }
+
+  std::vector<Measurement> wave(const RunningContender& server, const Round& round, size_t tokens,
                                 size_t choices) const {
+    const auto complete = [&](const Tokens& prompt) {
+      Json body = words_.reply_of(tokens);
+      body.update({{"prompt", prompt}, {"n", choices}, {"ignore_eos", true}});
+      return server.measure("/v1/completions", body);
+    };
     std::vector<std::future<Measurement>> pending;
-    pending.reserve(prompts.size());
-    for (const Tokens& prompt : prompts)
-      pending.push_back(
-          std::async(std::launch::async, [&] { return complete(prompt, tokens, choices); }));
+    pending.reserve(round.size());
+    for (const Tokens& prompt : round)
+      pending.push_back(std::async(std::launch::async, complete, std::cref(prompt)));
     std::vector<Measurement> runs;
     for (auto& future : pending) {
       const Measurement& run = runs.emplace_back(future.get());
       // llama-server gives the usage of each choice apart.
-      if (run.prompt_tokens != prompts.front().size() ||
-          (run.output_tokens != tokens && run.output_tokens != choices * tokens)) {
-        throw Error("{} did other work than was asked: {} prompt tokens, {} generated", name,
-                    run.prompt_tokens, run.output_tokens);
-      }
+      if (run.prompt_tokens != round.front().size() ||
+          (run.output_tokens != tokens && run.output_tokens != choices * tokens))
+        server.did_other_work(run);
     }
     return runs;
   }
 
-  std::string name;
-  std::vector<double> prefill;
-  std::vector<double> decode;
+  const PeerOptions& options_;
+  RandomWords words_;
+  // The rounds of each depth.
+  std::vector<std::vector<Round>> prompts_;
 };
-
-// How near a server comes to each limit of the machine. Eight-bit products may pass the peak, which
-// is that of F32.
-Json shares_of(const PeerOptions& options, const TokenWork& work, const MachineLimits& limits,
-               const Json& speeds) {
-  const auto depth = static_cast<double>(options.depth);
-  const double seen = depth + (0.5 * kDecodeTokens);
-  const auto streams = static_cast<double>(options.streams);
-  const double step_bytes =
-      work.weight_bytes +
-      (work.position_bytes * (streams * seen - (options.shared ? (streams - 1) * depth : 0)));
-  const double decode = speeds.at("decode");
-  return {{"prefill_of_peak",
-           speeds.at("prefill").get<double>() *
-               (work.layer_multiply_adds + (work.position_multiply_adds * depth / 2)) /
-               limits.multiply_adds},
-          {"decode_of_peak", decode *
-                                 (work.layer_multiply_adds + work.output_multiply_adds +
-                                  (work.position_multiply_adds * seen)) /
-                                 limits.multiply_adds},
-          {"decode_of_bandwidth", decode / streams * step_bytes / limits.bytes}};
-}
 
 }  // namespace
 
 Json run_peer(const PeerOptions& options) {
-  const MachineLimits limits = MachineLimits::measure(options.launch.threads);
+  if (options.rounds.size() > options.depths.size())
+    throw Error("--rounds has more numbers than --depth");
   const TemporaryFolder folder(options.launch.cache_folder);
-  std::list<Contender> contenders;
   std::vector<std::string> flags;
   if (options.kv_type) flags = {"--kv-type", ggml_type_name(*options.kv_type)};
-  contenders.emplace_back(options.ours(folder.path(), flags));
-  const size_t context = options.depth + (2 * kDecodeTokens);
-  for (Rival& peer : options.peers(options.streams, context, {"--cache-ram", "0"}))
-    contenders.emplace_back(std::move(peer));
+  Timed ours{options.ours(folder.path(), flags)};
+  std::vector<Timed> baselines;
+  const size_t context = std::ranges::max(options.depths) + (2 * kDecodeTokens);
+  for (Contender& contender : options.contenders(options.streams, context, {"--cache-ram", "0"}))
+    baselines.push_back({std::move(contender)});
 
-  const Json text = {{"content", skill_text("one", std::max(options.depth, kOtherTokens) / 12)}};
-  const auto sample = contenders.front().client.post("/tokenize", text).at("tokens").get<Tokens>();
-  // A first token of its own makes each prompt cold.
-  Token opening = std::ranges::max(sample);
-  const auto cold_prompt = [&](size_t length) {
-    Tokens prompt(sample.data(), sample.data() + length);
-    prompt[0] = opening = opening > 0 ? opening - 1 : std::ranges::max(sample);
-    return prompt;
-  };
-  for (size_t other = 0; other <= options.others; ++other) {
-    const Tokens prompt = cold_prompt(other == 0 ? 3 : std::min(kOtherTokens, options.depth));
-    for (const Contender& contender : contenders) contender.complete(prompt, 4);
-  }
-  for (size_t round = 0; round < options.rounds; ++round) {
-    fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
-    std::vector<Tokens> prompts(options.shared ? 1 : options.streams);
-    for (Tokens& prompt : prompts) prompt = cold_prompt(options.depth);
-    for (Contender& contender : contenders)
-      contender.time(prompts, options.streams / prompts.size());
-  }
-
-  Json report = {
-      {"model", options.launch.model},
-      {"depth", options.depth},
-      {"streams", options.streams},
-      {"shared", options.shared},
-      {"threads", options.launch.threads},
-      {"machine",
-       {{"multiply_adds_per_second", limits.multiply_adds}, {"bytes_per_second", limits.bytes}}}};
-  for (const auto& [work, speeds] :
-       {std::pair{"prefill", &Contender::prefill}, {"decode", &Contender::decode}}) {
-    double least_ratio = std::numeric_limits<double>::infinity();
-    for (const Contender& contender : contenders) {
-      report["tokens_per_second"][contender.name][work] = median(contender.*speeds);
-      if (&contender == &contenders.front()) continue;
-      // Round by round, so that a machine whose speed drifts treats both alike.
-      std::vector<double> ratios(options.rounds);
-      std::ranges::transform(contenders.front().*speeds, contender.*speeds, ratios.begin(),
-                             std::divides());
-      report["ratios"][contender.name][work] = median(ratios);
-      least_ratio = std::min(least_ratio, median(ratios));
-    }
-    report["ratio"][work] = least_ratio;
-  }
-  if (const std::optional<TokenWork> work =
-          TokenWork::of(options.launch.model, options.kv_type.value_or(GGML_TYPE_F16)))
-    report["shares"] =
-        shares_of(options, *work, limits, report.at("tokens_per_second").at("reprise"));
-  return report;
-}
-
-std::string peer_table(const Json& report) {
-  size_t width = 32;
-  for (const auto& [name, row] : report.at("ratios").items())
-    width = std::max(width, ("ratio to " + name).size());
-  std::string table =
-      fmt::format("{:<{}}{:>10}{:>10}\n", "tokens a second", width, "prefill", "decode");
-  const auto add_row = [&](std::string_view name, const Json& row, int digits) {
-    table +=
-        fmt::format("{:<{}}{:>10.{}f}{:>10.{}f}\n", name, width, row.at("prefill").get<double>(),
-                    digits, row.at("decode").get<double>(), digits);
-  };
-  for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
-  for (const auto& [name, row] : report.at("ratios").items()) add_row("ratio to " + name, row, 2);
-  add_row("ratio to the peer's best", report.at("ratio"), 2);
-  table += fmt::format(
-      "\nMedians. {} at once, {} {} tokens cold, each with {} generated, on {} threads.",
-      report.at("streams").get<size_t>(),
-      report.at("shared").get<bool>() ? "on the same" : "each on", report.at("depth").get<size_t>(),
-      kDecodeTokens, report.at("threads").get<size_t>());
-  if (!report.contains("shares")) return table;
-  const auto percent = [&](const char* key) {
-    return 100 * report.at("shares").at(key).get<double>();
-  };
-  const auto billions = [&](const char* key) {
-    return report.at("machine").at(key).get<double>() / 1e9;
-  };
-  return table + fmt::format(
-                     "\nThey peak at {:.0f} billion F32 multiply-adds and {:.1f} GB a second. "
-                     "reprise's prefill is at "
-                     "{:.0f}% of the former,\nand its decoding at {:.0f}% of the former and "
-                     "{:.0f}% of the latter.",
-                     billions("multiply_adds_per_second"), billions("bytes_per_second"),
-                     percent("prefill_of_peak"), percent("decode_of_peak"),
-                     percent("decode_of_bandwidth"));
+  PeerRun run(options);
+  const MachineLimits limits = MachineLimits::measure(options.launch.threads);
+  std::vector<Timed*> all = {&ours};
+  for (Timed& baseline : baselines) all.push_back(&baseline);
+  const size_t together = options.one_at_a_time ? 1 : all.size();
+  for (size_t first = 0; first < all.size(); first += together)
+    run.time(std::span(all).subspan(first, together));
+  return peer_report(options, limits, ours, baselines);
 }
 
 }  // namespace reprise::bench

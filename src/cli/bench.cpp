@@ -3,10 +3,11 @@
 #include "bench/agents.h"
 #include "bench/disk.h"
 #include "bench/layouts.h"
-#include "bench/peer.h"
+#include "bench/peer_report.h"
 #include "bench/replay.h"
 #include "bench/scenarios/scenarios.h"
 #include "bench/semantic.h"
+#include "bench/shapes.h"
 #include "bench/trace.h"
 #include "cli/flags.h"
 
@@ -72,9 +73,21 @@ void add_bench_layouts(CLI::App& bench) {
   set_report(command, [options] { return bench::run_layouts(*options); }, bench::layouts_table);
 }
 
-void add_count(CLI::App& command, const char* flag, size_t& count, const char* help, int least,
-               int most) {
-  command.add_option(flag, count, help)->transform(between(least, most))->capture_default_str();
+CLI::Option* add_count(CLI::App& command, const char* flag, size_t& count, const char* help,
+                       int least, int most) {
+  return command.add_option(flag, count, help)
+      ->transform(between(least, most))
+      ->capture_default_str();
+}
+
+template <class Count>
+void add_counts(CLI::App& command, const char* flag, std::vector<Count>& counts, const char* help,
+                int least, int most) {
+  command.add_option(flag, counts, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(between(least, most))
+      ->capture_default_str();
 }
 
 void add_plot(CLI::App& command, std::string& file) {
@@ -100,6 +113,27 @@ void add_bench_semantic(CLI::App& bench) {
   set_report(command, run, bench::semantic_table);
 }
 
+const CLI::Option* add_layers(CLI::App& command) {
+  return command.add_option("--layers", "Keep only so many layers of a shape [all]")
+      ->transform(between(1, 1000))
+      ->type_name("UINT");
+}
+
+void add_bench_shape(CLI::App& bench) {
+  CLI::App& command =
+      *bench.add_subcommand("shape", "Write a well-known model's shape with random weights");
+  const CLI::Option* shape = command.add_option("SHAPE")
+                                 ->description("NAME[:TYPE], of " + bench::shape_names())
+                                 ->required();
+  const CLI::Option* file = command.add_option("FILE", "The GGUF file to write")->required();
+  command.callback([shape, file, layers = add_layers(command)] {
+    const auto path = file->as<std::string>();
+    // It could be a real model.
+    if (std::filesystem::exists(path)) throw Error("{} exists already; remove it first", path);
+    bench::write_shape(shape->as<std::string>(), layers->as<size_t>(), path);
+  });
+}
+
 // A benchmark that starts servers of its own. The options last as long as the command.
 template <class Options>
 std::pair<CLI::App&, Options&> add_launching(CLI::App& bench, const std::string& program,
@@ -111,51 +145,90 @@ std::pair<CLI::App&, Options&> add_launching(CLI::App& bench, const std::string&
   options->launch.program = program;
   CLI::App& command = *bench.add_subcommand(name, help);
   add_model(command, *model);
+  command.get_option("MODEL")->description(fmt::format("{}, or a shape[:type]", kModelHelp));
+  const CLI::Option* layers = add_layers(command);
   add_engine(command, options->launch.engine);
   add_threads(command, options->launch.threads);
-  const auto start = [options, model, run] {
-    options->launch.model = std::filesystem::absolute(model->locate());
-    options->launch.cache_folder = model->cache_folder();
+  const auto start = [options, model, layers, run] {
+    bench::Launch& launch = options->launch;
+    launch.cache_folder = model->cache_folder();
+    // A user's folder may have a shape's name.
+    const std::string& given = model->name;
+    if (!bench::is_shape(given) || std::filesystem::exists(given.substr(0, given.find(':')))) {
+      if (!layers->empty())
+        throw Error("--layers cuts a shape, and {} is none: see `bench shape --help`", given);
+      launch.name = launch.model = std::filesystem::absolute(model->locate());
+      return run(*options);
+    }
+    const TemporaryFolder folder(launch.cache_folder);
+    launch.name = layers->empty() ? given : fmt::format("{}, {} layers", given, layers->as<int>());
+    launch.model = std::filesystem::absolute(folder.path() / "shape.gguf");
+    bench::write_shape(given, layers->as<size_t>(), launch.model);
     return run(*options);
   };
   set_report(command, start, table);
   return {command, *options};
 }
 
-void add_rivals(CLI::App& command, bench::Rivals& rivals) {
-  command.add_option("--peer", rivals.peer, "The path of llama-server")
-      ->required()
-      ->check(CLI::ExistingFile);
-  command
-      .add_option("--peer-flags", rivals.settings,
-                  "A setting to try it with; repeatable ['-fa on', '-fa off']")
-      ->allow_extra_args(false);
+// A flag describes the peer before it, or the first if there is none before it.
+void add_peers(CLI::App& command, std::vector<bench::Peer>& peers) {
+  peers.resize(1);
+  const auto add = [&](const char* flag, const char* help, auto take) {
+    return command.add_option_function<std::string>(flag, take, help)->trigger_on_parse();
+  };
+  add("--peer", "The path of llama-server, or any compatible server's URL; repeatable",
+      [&peers](const std::string& location) {
+        bench::Peer& peer = peers.back().location.empty() ? peers.back() : peers.emplace_back();
+        peer.location = location;
+        if (!peer.is_url() && !std::filesystem::is_regular_file(location))
+          throw CLI::ValidationError("--peer", location + " is no file, and no URL with http://");
+      })
+      ->required();
+  add("--peer-flags", "A setting to try that program with; repeatable ['-fa on', '-fa off']",
+      [&peers](const std::string& flags) { peers.back().settings.push_back(flags); });
+  add("--peer-name", "What the report calls that peer",
+      [&peers](const std::string& name) { peers.back().name = name; });
+  add("--peer-model", "The model to ask that URL for [the first that it lists]",
+      [&peers](const std::string& model) { peers.back().model = model; });
+  add("--peer-api-key", "Sent to that URL as a bearer token",
+      [&peers](const std::string& key) { peers.back().api_key = key; });
 }
 
 void add_bench_peer(CLI::App& bench, const std::string& program) {
   const auto [command, options] =
-      add_launching(bench, program, "peer", "Time prefill and decoding beside llama-server",
+      add_launching(bench, program, "peer", "Time prefill and decoding beside other servers",
                     bench::run_peer, bench::peer_table);
-  add_rivals(command, options);
-  add_count(command, "--depth", options.depth, "Prompt tokens", 16, 1 << 20);
-  add_count(command, "--rounds", options.rounds, "Timed requests to each server", 1, 100);
+  add_peers(command, options.peers);
+  add_counts(command, "--depth", options.depths, "Prompt tokens, as 512 or 512,4096", 16, 1 << 20);
+  add_counts(command, "--rounds", options.rounds, "Timed requests, at all depths or at each", 1,
+             100);
   add_count(command, "--streams", options.streams, "Prompts at once", 1, 64);
   add_count(command, "--after", options.others, "Other conversations to run first", 0, 1000);
   add_kv_type(command, options.kv_type);
   command.add_flag("--shared", options.shared, "The streams go on from one prompt");
+  command.add_flag("--one-at-a-time", options.one_at_a_time,
+                   "Stop each server before the next, where memory holds only one");
 }
 
 void add_bench_agents(CLI::App& bench, const std::string& program) {
   const auto [command, options] =
-      add_launching(bench, program, "agents", "Time a recorded agent's run beside llama-server",
+      add_launching(bench, program, "agents", "Time agents' whole runs beside other servers",
                     bench::run_agents, bench::agents_table);
-  command.add_option("LOG", options.log, "Chat Completions requests as JSON Lines")->required();
-  add_rivals(command, options);
-  command.add_option("--chat-template", options.chat_template, "A Jinja file for both servers")
+  CLI::Option* log = command.add_option("LOG", options.log,
+                                        "Chat Completions requests as JSON Lines [a made-up run]");
+  add_peers(command, options.peers);
+  add_count(command, "--prefix-tokens", options.prefix_tokens, "A made-up run's system prompt", 1,
+            1 << 20)
+      ->excludes(log);
+  add_count(command, "--turns", options.turns, "A made-up run's turns", 1, 1000)->excludes(log);
+  add_count(command, "--turn-tokens", options.turn_tokens, "The new message of each turn", 1,
+            1 << 20)
+      ->excludes(log);
+  command.add_option("--chat-template", options.chat_template, "A Jinja file for all servers")
       ->check(CLI::ExistingFile);
   add_count(command, "--agents", options.agents, "Copies of the run at once", 1, 64);
   add_count(command, "--max-tokens", options.reply_tokens, "The length of each reply", 1, 1 << 16);
-  add_count(command, "--ctx-size", options.context, "The peer's context for each", 256, 1 << 20);
+  add_count(command, "--ctx-size", options.context, "A peer's context for each", 256, 1 << 20);
   command.add_flag("--restart", options.restart, "Kill each server halfway, and start it again");
 }
 
@@ -211,11 +284,7 @@ void add_bench_blend(CLI::App& bench, const std::string& program) {
   add_count(command, "--rounds", options.rounds, "Sets of six sources", 1, 100);
   add_count(command, "--source-tokens", options.source_tokens, "The size of each", 100, 10'000);
   add_count(command, "--questions", options.questions, "About each set", 3, 30);
-  command.add_option("--shares", options.shares, "To recompute, in percent")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->transform(between(0, 100))
-      ->capture_default_str();
+  add_counts(command, "--shares", options.shares, "To recompute, in percent", 0, 100);
   command.add_flag("--alone", options.alone, "Compute each source in a request of its own first");
   add_plot(command, options.plot);
 }
@@ -228,6 +297,7 @@ void add_bench(CLI::App& app, const std::string& program) {
   add_bench_replay(bench);
   add_bench_trace(bench);
   add_bench_semantic(bench);
+  add_bench_shape(bench);
   add_bench_peer(bench, program);
   add_bench_agents(bench, program);
   add_bench_drafts(bench, program);

@@ -1,5 +1,6 @@
 #include "model/import/gguf_writer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -33,13 +34,23 @@ void GgufWriter::set_flag(const std::string& key, bool value) {
 
 void GgufWriter::add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
                             RowSource source, size_t experts) {
+  const auto encode = [type, columns, source = std::move(source)](size_t row, char* out) {
+    std::vector<float> values(columns);
+    source(row, values.data());
+    ggml_quantize_chunk(type, values.data(), out, 0, 1, static_cast<int64_t>(columns), nullptr);
+  };
+  add_encoded_tensor(name, type, rows, columns, encode, experts);
+}
+
+void GgufWriter::add_encoded_tensor(const std::string& name, ggml_type type, size_t rows,
+                                    size_t columns, EncodedSource source, size_t experts) {
   if (gguf_find_tensor(metadata(), name.c_str()) >= 0) throw Error("tensor {} comes twice", name);
   const ggml_context_ptr context(ggml_init({.mem_size = ggml_tensor_overhead(), .no_alloc = true}));
   ggml_tensor* shape =
       ggml_new_tensor_3d(context.get(), type, static_cast<int64_t>(columns),
                          static_cast<int64_t>(rows / experts), static_cast<int64_t>(experts));
   gguf_add_tensor(metadata(), ggml_set_name(shape, name.c_str()));
-  tensors_.push_back({type, rows, columns, std::move(source)});
+  tensors_.push_back({rows, ggml_row_size(type, shape->ne[0]), std::move(source)});
   data_bytes_ += GGML_PAD(ggml_nbytes(shape), GGUF_DEFAULT_ALIGNMENT);
 }
 
@@ -53,12 +64,12 @@ void GgufWriter::write(const std::filesystem::path& path, const std::string& lab
 
   ProgressBar progress(label, header.size() + data_bytes_);
   for (const Tensor& tensor : tensors_) {
-    const auto columns = static_cast<int64_t>(tensor.columns);
-    std::vector<float> values(tensor.columns);
-    std::string encoded(ggml_row_size(tensor.type, columns), '\0');
-    for (size_t row = 0; row < tensor.rows; ++row) {
-      tensor.source(row, values.data());
-      ggml_quantize_chunk(tensor.type, values.data(), encoded.data(), 0, 1, columns, nullptr);
+    constexpr size_t kRowsAtOnce = 256;
+    std::string encoded;
+    for (size_t first = 0; first < tensor.rows; first += kRowsAtOnce) {
+      const size_t rows = std::min(kRowsAtOnce, tensor.rows - first);
+      encoded.resize(rows * tensor.row_bytes);
+      for (size_t i = 0; i < rows; ++i) tensor.source(first + i, &encoded[i * tensor.row_bytes]);
       file.append(encoded);
     }
     file.append(std::string(GGML_PAD(file.size(), GGUF_DEFAULT_ALIGNMENT) - file.size(), '\0'));

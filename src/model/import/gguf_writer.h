@@ -16,6 +16,8 @@ class GgufWriter {
  public:
   /// Fills one row with floats.
   using RowSource = std::function<void(size_t row, float* out)>;
+  /// Fills one row as the file stores it.
+  using EncodedSource = std::function<void(size_t row, char* out)>;
 
   gguf_context* metadata() { return metadata_.get(); }
   void set_text(const std::string& key, const std::string& value);
@@ -28,6 +30,8 @@ class GgufWriter {
   /// With `experts`, the rows are those of so many matrices, one after another.
   void add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
                   RowSource source, size_t experts = 1);
+  void add_encoded_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
+                          EncodedSource source, size_t experts = 1);
 
   /// The file appears whole or not at all. `label` names a progress bar, or is empty for none.
   /// `verify` runs once all rows are read, and may throw to keep the file from appearing.
@@ -37,10 +41,9 @@ class GgufWriter {
 
  private:
   struct Tensor {
-    ggml_type type;
     size_t rows;
-    size_t columns;
-    RowSource source;
+    size_t row_bytes;
+    EncodedSource source;
   };
 
   gguf_context_ptr metadata_{gguf_init_empty()};
