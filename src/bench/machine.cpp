@@ -28,7 +28,7 @@ constexpr hn::ScalableTag<float> kTag;
 template <class Lanes, class Step>
 double sum_in_registers(Lanes lanes, float* data, const Step& step) {
   constexpr size_t kSums = HWY_REGISTERS >= 32 ? 24 : 12;
-  constexpr size_t kRounds = size_t{1} << 23U;
+  constexpr size_t kRounds = size_t{1} << 16U;
   hn::Vec<decltype(kTag)> sums[kSums];
   for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Load(kTag, data + (i * hn::Lanes(kTag)));
   for (size_t round = 0; round < kRounds; ++round) {
@@ -93,14 +93,19 @@ MachineLimits MachineLimits::measure(size_t threads) {
   const size_t share = kBytes / threads / 4096 * 1024;
   const Mapping memory = reserve_memory(kBytes);
   std::memset(memory.get(), 0, kBytes);
-  const auto best_rate = [&](double (*work)(float*, size_t)) {
+  // Each thread does its work once, and again until the time is up.
+  const auto best_rate = [&](double (*work)(float*, size_t), double milliseconds) {
     double best = 0;
     for (int attempt = 0; attempt < 5; ++attempt) {
       const Clock::time_point start = Clock::now();
       std::vector<std::future<double>> parts(threads);
       for (size_t i = 0; i < threads; ++i) {
-        parts[i] = std::async(std::launch::async, work,
-                              reinterpret_cast<float*>(memory.get()) + (i * share), share);
+        parts[i] = std::async(std::launch::async, [&, i] {
+          float* data = reinterpret_cast<float*>(memory.get()) + (i * share);
+          double part = work(data, share);
+          while (milliseconds_since(start) < milliseconds) part += work(data, share);
+          return part;
+        });
       }
       double done = 0;
       for (auto& part : parts) done += part.get();
@@ -108,9 +113,9 @@ MachineLimits MachineLimits::measure(size_t threads) {
     }
     return best;
   };
-  return {best_rate(HWY_DYNAMIC_POINTER(multiply_and_add)),
-          best_rate(HWY_DYNAMIC_POINTER(multiply_and_add_bytes)),
-          best_rate(HWY_DYNAMIC_POINTER(read_memory))};
+  return {best_rate(HWY_DYNAMIC_POINTER(multiply_and_add), 40),
+          best_rate(HWY_DYNAMIC_POINTER(multiply_and_add_bytes), 40),
+          best_rate(HWY_DYNAMIC_POINTER(read_memory), 0)};
 }
 
 }  // namespace reprise::bench

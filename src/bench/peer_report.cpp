@@ -120,7 +120,7 @@ std::string peer_table(const Json& report) {
   };
   return tables +
          fmt::format(
-             "Medians, in tokens a second. {} at once, {} cold prompt, each with {} "
+             "Medians, in tokens a second. {} at once, {} cold prompt, with {} "
              "generated, on {} threads.\nThose peak at {:.0f} billion 8-bit multiply-adds, "
              "{:.0f} billion in F32, and {:.1f} GB a second.",
              first.at("streams").get<size_t>(),

@@ -1,5 +1,7 @@
 #include "cli/bench.h"
 
+#include <fmt/ranges.h>
+
 #include "bench/agents.h"
 #include "bench/disk.h"
 #include "bench/layouts.h"
@@ -87,7 +89,7 @@ void add_counts(CLI::App& command, const char* flag, std::vector<Count>& counts,
       ->delimiter(',')
       ->allow_extra_args(false)
       ->transform(between(least, most))
-      ->capture_default_str();
+      ->default_str(fmt::format("{}", fmt::join(counts, ",")));
 }
 
 void add_plot(CLI::App& command, std::string& file) {

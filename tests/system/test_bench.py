@@ -103,6 +103,124 @@ def test_columns_line_up_beside_a_peer_with_many_flags(tiny_file, tmp_path):
         assert len(rows) >= 3 and len(set(map(len, rows))) == 1, rows
 
 
+@pytest.mark.parametrize("shape", ["qwen3-0.6b:iq4_xs", "Qwen3-0.6B:BF16"])
+def test_a_shape_stands_in_for_a_model_and_leaves_no_file(shape, tmp_path):
+    flags = ["--peer", LLAMA_TOOLS / "llama-server", "--peer-flags=-fa on", "--cache-dir", tmp_path]
+    flags += ["--layers", 1, "--prefix-tokens", 40, "--turns", 1, "--turn-tokens", 10]
+    ours, peer = report("bench", "agents", shape, *flags, "--max-tokens", 2)["servers"].values()
+    # A word is a token, and the template adds a few.
+    assert 50 < ours["prompt_tokens"] == peer["prompt_tokens"] < 75
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"), [("qwen35-9b", 4), ("gemma4-26b-a4b", 1), ("gpt-oss-20b", 1)]
+)
+def test_each_familys_shape_runs_on_our_own_engine(shape, layers, folder):
+    file = folder / "shape.gguf"
+    assert run("bench", "shape", shape, file, "--layers", layers).returncode == 0
+    with Server(file, "--engine", "native", env={"REPRISE_CACHE_WEIGHTS": "0"}) as server:
+        reply = server.complete("hello there", max_tokens=1, logprobs=1, temperature=0)
+    assert -10 < reply.choices[0].logprobs.token_logprobs[0] < -2
+
+
+def test_a_shape_that_cannot_be_made_is_refused_with_the_choices(tiny_file, tmp_path):
+    file = tmp_path / "shape.gguf"
+    assert "qwen35-9b" in failure("bench", "shape", "qwen9", file)
+    assert "iq4_xs" in failure("bench", "shape", "qwen35-9b:Q4_K_M", file)
+    assert "only 32 layers" in failure("bench", "shape", "qwen35-9b", file, "--layers", 33)
+    assert "exists already" in failure("bench", "shape", "qwen35-9b", tiny_file)
+    assert "cuts a shape" in failure("bench", "disk", tiny_file, "--layers", 1)
+    assert not list(tmp_path.iterdir())
+
+
+class HostedPeer(QuietHandler):
+    """Has only OpenAI's routes. Its usage is that of the request, updated with `server.usage`."""
+
+    def do_GET(self):
+        self.answer(200, b'{"data": [{"id": "first"}, {"id": "second"}]}')
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((self.path, self.headers["Authorization"], body))
+        usage = {"prompt_tokens": len(body.get("prompt", "x" * 100))}
+        usage |= {"completion_tokens": body["max_tokens"]} | self.server.usage
+        chunk = {"choices": [{"delta": {"content": "reply"}}], "usage": usage}
+        self.answer(200, f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
+
+
+@pytest.fixture
+def hosted():
+    with serving(HostedPeer) as server:
+        server.seen, server.usage = [], {}
+        yield server
+
+
+@pytest.mark.parametrize("order", [[], ["--one-at-a-time"]])
+def test_each_peer_has_its_own_flags_and_a_ratio_at_each_depth(tiny_file, hosted, order):
+    flags = ["--peer-flags=-fa on", "--peer", LLAMA_TOOLS / "llama-server", "--peer-name", "cpp"]
+    flags += ["--peer-flags=-fa off", "--peer", hosted.url, "--peer-model", "second"]
+    flags += ["--peer-api-key", "key", "--depth", "16,48", "--rounds", "2,1", *order]
+    shallow, deep = report("bench", "peer", tiny_file, *flags)
+    assert (shallow["depth"], deep["depth"]) == (16, 48)
+    speeds = {name: row["decode"] for name, row in deep["tokens_per_second"].items()}
+    assert list(speeds) == ["reprise", "cpp -fa on", "cpp -fa off", hosted.url]
+    best = {"cpp": max(speeds["cpp -fa on"], speeds["cpp -fa off"]), hosted.url: speeds[hosted.url]}
+    assert {name: row["decode"] for name, row in deep["peer_ratios"].items()} == pytest.approx(
+        {name: speeds["reprise"] / speed for name, speed in best.items()}
+    )
+    assert [len(body["prompt"]) for _, _, body in hosted.seen[1:]] == [16, 16, 48]
+    assert {(path, key, body["model"]) for path, key, body in hosted.seen} == {
+        ("/v1/completions", "Bearer key", "second")
+    }
+
+
+def test_a_url_gets_new_prompts_in_each_run_and_never_our_key(tiny_file, hosted):
+    flags = ["--peer", hosted.url, "--depth", 16, "--rounds", 1]
+    for _ in range(2):
+        report("bench", "peer", tiny_file, *flags, env={"REPRISE_API_KEY": "ours"})
+    assert len({tuple(body["prompt"][:16]) for _, _, body in hosted.seen}) == 4
+    assert {key for _, key, _ in hosted.seen} == {None}
+
+
+@pytest.mark.parametrize("work", [["peer", "--depth", 100], ["agents", "--prefix-tokens", 100]])
+@pytest.mark.parametrize(
+    ("usage", "cause"),
+    [
+        ({"prompt_tokens_details": {"cached_tokens": 64}}, "64 of a cold prompt's 100"),
+        ({"completion_tokens": 3}, "other work than was asked"),
+    ],
+)
+def test_a_peer_that_does_less_work_voids_the_run(tiny_file, hosted, work, usage, cause):
+    hosted.usage = usage
+    result = run("bench", *work, tiny_file, "--peer", hosted.url)
+    assert result.returncode == 1 and cause in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--peer-flags=-fa on"], "is for a program"),
+        (["--restart"], "cannot restart"),
+        (["--peer-name", "reprise"], "two servers"),
+        (["--peer", "localhost:1"], "no URL with http://"),
+        (["--peer", __file__, "--peer-model", "m"], "are for a URL"),
+    ],
+)
+def test_flags_that_do_not_suit_a_peer_are_refused(tiny_file, hosted, flags, cause):
+    assert cause in failure("bench", "agents", tiny_file, "--peer", hosted.url, *flags)
+
+
+def test_made_up_agents_share_a_prefix_and_go_on_from_their_replies(tiny_file, hosted):
+    flags = ["--peer", hosted.url, "--agents", 2, "--prefix-tokens", 300, "--turn-tokens", 20]
+    ours = report("bench", "agents", tiny_file, *flags, "--max-tokens", 8)["servers"]["reprise"]
+    assert ours["output_tokens"] == 2 * 3 * 8
+    assert ours["computed_tokens"] < 2 * 300 < ours["prompt_tokens"] / 3
+    one, other = (body["messages"] for *_, body in hosted.seen[1:] if len(body["messages"]) == 6)
+    assert one[0] == other[0] and one[1] != other[1]
+    assert [len(message["content"]) for message in one] == [300, 20, 5, 20, 5, 20]
+
+
 def test_a_peer_that_cannot_start_is_named_with_the_cause(tiny_file):
     refusal = failure("bench", "peer", tiny_file, "--peer", tiny_file)
     assert str(tiny_file) in refusal and "Permission denied" in refusal

@@ -109,9 +109,9 @@ def drafts():
 
 
 def llama():
-    words = ["--engine", "llama", "--peer", ROOT / ".env/build/bin/llama-server"]
+    words = ["--engine", "llama", "--peer-flags=-fa on"]
     for i, work in enumerate(["1024", "256 --streams 4", "512 --after 20"]):
-        bench(f"llama-{i}", "peer", SMALL, *words, "--peer-flags=-fa on", "--depth", *work.split())
+        beside_peer(f"llama-{i}", "peer", SMALL, *words, "--depth", *work.split())
 
 
 def layouts():
