@@ -14,15 +14,11 @@ Json shares_of(const PeerOptions& options, size_t tokens, const TokenWork& work,
   const auto depth = static_cast<double>(tokens);
   const double seen = depth + (0.5 * kDecodeTokens);
   const auto streams = static_cast<double>(options.streams);
-  const double step_bytes =
-      work.weight_bytes +
-      (work.position_bytes * (streams * seen - (options.shared ? (streams - 1) * depth : 0)));
+  const double step_bytes = work.step_bytes(seen, streams, options.shared ? depth : 0);
   const double decode = speeds.at("decode");
   const double prefill_rate =
-      speeds.at("prefill").get<double>() *
-      (work.layer_multiply_adds + (work.position_multiply_adds * depth / 2));
-  const double decode_rate = decode * (work.layer_multiply_adds + work.output_multiply_adds +
-                                       (work.position_multiply_adds * seen));
+      speeds.at("prefill").get<double>() * work.prefill_multiply_adds(depth);
+  const double decode_rate = decode * work.decode_multiply_adds(seen);
   return {{"prefill_of_peak", prefill_rate / limits.multiply_adds},
           {"prefill_of_integer_peak", prefill_rate / limits.integer_multiply_adds},
           {"decode_of_peak", decode_rate / limits.multiply_adds},

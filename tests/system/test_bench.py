@@ -4,7 +4,18 @@ import subprocess
 import sys
 
 import pytest
-from harness import BUILD, LLAMA_TOOLS, Server, answers, failure, report, run, user, wait_for
+from harness import (
+    BUILD,
+    LLAMA_TOOLS,
+    Server,
+    answers,
+    failure,
+    report,
+    run,
+    user,
+    wait_for,
+    write_tiny,
+)
 from mock_server import QuietHandler, serving
 
 SKILL_FIRST = ["stable_skill_first_cache_aware", "stable_skill_first_deterministic_sources"]
@@ -93,6 +104,20 @@ def test_smaller_pages_are_asked_of_our_server_and_counted_in_its_share(tiny_fil
     assert step_bytes("f16") - step_bytes("q8_0") == pytest.approx(96 * 2 * 2 * 2 * (64 - 34))
     refusal = failure("bench", "peer", tiny_file, *flags, "--engine", "llama", "--kv-type", "i16")
     assert "i16 is for the native engine" in refusal
+
+
+def test_shares_count_a_windows_positions_and_no_prefill_past_the_last_state(tmp_path, hosted):
+    def work(result):
+        speeds, peak = result["tokens_per_second"]["reprise"], result["machine"]
+        peak = peak["integer_multiply_adds_per_second"]
+        return [result["shares"][f"{key}_of_integer_peak"] * peak / speeds[key] for key in speeds]
+
+    file = write_tiny(tmp_path / "window.gguf", "window")
+    flags = ["--peer", hosted.url, "--depth", "512,1024", "--rounds", 1]
+    shallow, deep = map(work, report("bench", "peer", file, *flags))
+    # Five layers see 512 positions, at 256 multiply-adds each. The sixth and last sees all.
+    assert deep[0] - shallow[0] == pytest.approx(5 * 256 * (384 - 256))
+    assert deep[1] - shallow[1] == pytest.approx(256 * 512)
 
 
 def test_columns_line_up_beside_a_peer_with_many_flags(tiny_file, tmp_path):
