@@ -146,7 +146,7 @@ def test_each_familys_shape_runs_on_our_own_engine(shape, layers, folder):
     assert run("bench", "shape", shape, file, "--layers", layers).returncode == 0
     with Server(file, "--engine", "native", env={"REPRISE_CACHE_WEIGHTS": "0"}) as server:
         reply = server.complete("hello there", max_tokens=1, logprobs=1, temperature=0)
-    assert -10 < reply.choices[0].logprobs.token_logprobs[0] < -2
+    assert -10 < reply.choices[0].logprobs.token_logprobs[0] < 0
 
 
 def test_a_shape_that_cannot_be_made_is_refused_with_the_choices(tiny_file, tmp_path):

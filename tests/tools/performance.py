@@ -19,6 +19,7 @@ OUT = BUILD / "performance"
 SMALL = REAL_MODEL + ":Q8_0"
 CONTEXT = 32768
 TYPES = ["F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "Q4_0"]
+CUTS = {"qwen35-35b-a3b": 5, "qwen35-9b": 5, "gemma4-26b-a4b": 7, "gpt-oss-20b": 3}
 PYTEST = [sys.executable, "-m", "pytest", "-rP", "-k"]
 
 
@@ -93,6 +94,22 @@ def types():
             beside_peer(f"types-{shape}-{kind}", "peer", model(shape, kind), *flags)
 
 
+def true_shapes():
+    peers = ["--peer", options.peer / "llama-server", "--peer-name", "llama-server"]
+    # Checkpoints only slow a peer's cold prefill.
+    cold = [*peers, "--peer-flags=-fa on --ctx-checkpoints 0"]
+    if options.ik:
+        # It decodes fastest with its weights repacked, and mostly prefills fastest without.
+        cold += ["--peer", options.ik, "--peer-name", "ik_llama.cpp"]
+        cold += [f"--peer-flags={flags} --ctx-checkpoints 0" for flags in ("-rtr", "-ub 2048")]
+    for shape, layers in CUTS.items():
+        for kind, depths in ("Q4_K", "512,4096,16384"), ("IQ4_XS", "512,4096"):
+            flags = ["--layers", layers, "--depth", depths, "--rounds", f"{options.rounds},1"]
+            bench(f"{shape}-{kind}", "peer", f"{shape}:{kind}", *flags, *cold)
+        flags = ["--layers", layers, "--agents", 4, "--turn-tokens", 256]
+        bench(f"agents-{shape}", "agents", shape, *flags, *peers, "--peer-flags=-fa on")
+
+
 def agents():
     runs = [("135M", options.log)] + [(shape, options.short_log) for shape in options.shapes]
     for shape, log in filter(all, runs):
@@ -163,8 +180,8 @@ def counts():
     record("counts", *PYTEST, " or ".join(tests.split()), ALL_WAYS="1")
 
 
-SECTIONS = [types, depth, small_pages, shared, agents, drafts, llama, layouts, disk, blend]
-SECTIONS += [semantic, eviction, overheads, stores, soak, counts]
+SECTIONS = [types, depth, small_pages, shared, true_shapes, agents, drafts, llama, layouts, disk]
+SECTIONS += [blend, semantic, eviction, overheads, stores, soak, counts]
 
 
 def absolute(path):
@@ -176,6 +193,7 @@ parser.add_argument("peer", type=absolute)
 parser.add_argument("sections", nargs="*", choices=[section.__name__ for section in SECTIONS])
 parser.add_argument("--shapes", type=lambda text: text.split(","), default="135M,0.6B")
 parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--ik", type=absolute, help="ik_llama.cpp's llama-server, as a second peer")
 parser.add_argument("--log", type=absolute, help="an agent's Chat Completions requests")
 parser.add_argument("--short-log", type=absolute, help="such requests under 32 KB, for all shapes")
 parser.add_argument("--pairs", type=absolute, action="append", default=[], help="labelled pairs")
