@@ -22,12 +22,15 @@ class PageStore {
   /// These two take `pages` as one run of bytes, and copy the part that starts at `offset`.
   virtual void download(PageTable pages, size_t offset, std::span<std::byte> out) const = 0;
   virtual void upload(PageTable pages, size_t offset, std::span<const std::byte> in) = 0;
+  /// Zeroes all that a page, or a block of a window, holds beside the state of its first `tokens`.
+  /// Those bytes are left from other text, which must not reach the disk or Valkey with it.
+  virtual void trim(PageTable /*pages*/, size_t /*tokens*/, bool /*is_block*/) {}
   /// Gets the first `count` pages ready for use. It may change their bytes.
   virtual void prepare(size_t /*count*/) {}
 };
 
 /// Pages in main memory, which is committed as they are first used.
-class HostPages final : public PageStore {
+class HostPages : public PageStore {
  public:
   HostPages(size_t page_bytes, size_t count)
       : page_bytes_(page_bytes), memory_(reserve_memory(page_bytes * count)) {}

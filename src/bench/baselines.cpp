@@ -34,7 +34,8 @@ std::vector<Contender> Baselines::contenders(size_t streams, size_t context,
     std::string name = peer.name;
     if (name.empty()) name = peer.is_url() || peers.size() > 1 ? peer.location : "llama-server";
     for (const std::string& setting : settings_of(peer)) {
-      Contender& added = all.emplace_back(setting.empty() ? name : name + " " + setting, name);
+      Contender& added =
+          all.emplace_back(setting.empty() ? name : fmt::format("{} {}", name, setting), name);
       if (!names.insert(added.name).second)
         throw Error("two servers are called '{}'; give --peer-name", added.name);
       if (peer.is_url()) {

@@ -27,12 +27,19 @@ class Block {
   PageTable pages() const { return pages_; }
   bool is_leased() const { return leases_ > 0; }
 
+  /// As `PageStore::trim`, for a block of a window that no longer changes. It is done only once,
+  /// since a tier may be reading the block after that.
+  void trim(size_t tokens) {
+    if (!std::exchange(is_trimmed_, true)) pool_.store().trim(pages_, tokens, true);
+  }
+
  private:
   friend class LeasedBlock;
 
   PagePool& pool_;
   std::vector<PageId> pages_;
   size_t leases_ = 0;
+  bool is_trimmed_ = false;
 };
 
 using SharedBlock = std::shared_ptr<Block>;

@@ -104,6 +104,7 @@ std::pair<PageNode*, TokenSpan> PrefixCache::Lease::end() {
 void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit) const {
   const size_t bytes = cache_.shape().bytes;
   const bool fresh = !page.lent.offered;
+  if (fresh) cache_.store().trim({&page.page, 1}, page.tokens.size(), false);
   deposit.items.push_back(
       {page.end, 0, fresh,
        page.lent.lend(cache_.store(), {&page.page, 1}, bytes, cache_.tiers_.front()->spill())});
@@ -111,7 +112,11 @@ void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit) const {
 
 void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
   if (!is_for_tiers(checkpoint)) return;
-  const size_t bytes = cache_.geometry_.checkpoint.bytes_at(checkpoint.position);
+  const CheckpointShape& shape = cache_.geometry_.checkpoint;
+  size_t start = shape.first_block(checkpoint.position) * shape.block_tokens;
+  for (size_t i = 0; i + 1 < checkpoint.blocks.size(); ++i, start += shape.block_tokens)
+    checkpoint.blocks[i]->trim(std::min(shape.block_tokens, checkpoint.position - start));
+  const size_t bytes = shape.bytes_at(checkpoint.position);
   const bool fresh = !checkpoint.lent.offered;
   deposit.items.push_back({checkpoint.position, checkpoint.demand, fresh,
                            checkpoint.lent.lend(cache_.store(), checkpoint.pages(), bytes,

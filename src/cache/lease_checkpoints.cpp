@@ -14,6 +14,13 @@ void PrefixCache::Lease::resume_window(const Checkpoint& checkpoint) {
     window_.push(LeasedBlock(block));
 }
 
+size_t PrefixCache::Lease::resumable_length() {
+  if (!cache_.geometry_.checkpoint.needed()) return length_;
+  const auto [node, tail] = end();
+  const Checkpoint* checkpoint = last_checkpoint(node, tail);
+  return checkpoint != nullptr ? checkpoint->position : 0;
+}
+
 // One beyond `length()` is judged as if it hung on the present end.
 Checkpoint PrefixCache::Lease::plan_checkpoint(size_t position, double demand) {
   const auto [node, tail] = end();

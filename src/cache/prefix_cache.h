@@ -181,6 +181,9 @@ class PrefixCache::Lease {
   ~Lease();
 
   size_t length() const { return length_; }
+  /// How much of that another sequence could resume after: up to the last checkpoint, if it needs
+  /// one.
+  size_t resumable_length();
 
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }

@@ -86,7 +86,8 @@ class Tier {
   };
 
   explicit Tier(const Geometry& geometry)
-      : spill_(std::max(size_t{32} << 20U, 16 * geometry.page.bytes)) {}
+      : spill_(std::max(size_t{32} << 20U, 16 * geometry.page.bytes) +
+               geometry.checkpoint.most_bytes()) {}
   Tier(const Tier&) = delete;
   Tier& operator=(const Tier&) = delete;
   virtual ~Tier() = default;

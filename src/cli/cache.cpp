@@ -215,8 +215,10 @@ std::string cache_cleared_text(const Json& report) {
   if (const size_t removed = report.at("weight_bytes_removed"); removed > 0)
     text += fmt::format(" Repacked weights removed: {}.", format_size(removed));
   if (const size_t kept = report.at("weight_bytes_kept"); kept > 0) {
-    text += fmt::format(" Repacked weights kept: {}; --weights removes those that are not in use.",
-                        format_size(kept));
+    text += fmt::format(
+        " Repacked weights kept: {}. --weights removes them too, but only once no server maps "
+        "them.",
+        format_size(kept));
   }
   return text;
 }

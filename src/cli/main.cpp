@@ -1,4 +1,5 @@
 // The commands, but for the servers and the benchmarks.
+#include <ggml.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -6,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -168,6 +170,12 @@ int run(int argc, char** argv) {
 }  // namespace reprise
 
 int main(int argc, char** argv) {
+  // libllama aborts on many faults of a model's file.
+  ggml_set_abort_callback([](const char* message) {
+    std::fprintf(stderr, "reprise: libllama cannot run this model, and has stopped at %s\n",
+                 message);
+    std::_Exit(1);
+  });
   try {
     return reprise::run(argc, argv);
   } catch (const std::exception& error) {

@@ -9,6 +9,7 @@
 #include "base/size.h"
 #include "engine/llama/footprint.h"
 #include "engine/native/kv_layout.h"
+#include "engine/native/native_engine.h"
 #include "engine/weight_files/folder.h"
 #include "model/import/import.h"
 #include "model/source.h"
@@ -39,7 +40,8 @@ std::optional<PlannedModel> plan_native(const GgufFile& file, ggml_type kv_type)
   const native::KvLayout layout = native::KvLayout::of(spec, kv_type);
   Footprint model{.token_bytes = layout.page().bytes / layout.page().tokens,
                   .checkpoint = layout.checkpoint(),
-                  .max_context = spec.context};
+                  .max_context = spec.context,
+                  .step_tokens = native::step_tokens(spec.experts)};
   model.checkpoint.fixed_bytes = spec.state_size() * sizeof(float);
   size_t table_bytes = 0;
   for (const std::string& name : file.tensor_names()) {

@@ -56,7 +56,8 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses,
                                        : "");
   spdlog::info("context: {} tokens a request{}", budget.context,
                engine.context_bytes > 0
-                   ? fmt::format(", in {} for up to {} requests at once",
+                   ? fmt::format(", {} {} for up to {} requests at once",
+                                 engine.has_context ? "in" : "and recurrent state of",
                                  format_size(engine.context_bytes), engine.max_sequences)
                    : "");
   spdlog::info("cache: up to {} of RAM, for {} tokens at {} each{}{}",

@@ -76,8 +76,8 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
 
 }  // namespace
 
-ChosenEngine choose_engine(const GgufFile& file, const std::string& name, EngineOptions options,
-                           const fs::path& cache_folder) {
+ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
+                           const EngineOptions& options, const fs::path& cache_folder) {
   if (options.gpu_layers > 0U && !uses_gpu(options))
     spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
   const std::string asked = "--engine says so";
@@ -91,7 +91,12 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name, Engine
     } catch (const arch::InvalidSetting&) {
       throw;
     } catch (const Error& error) {
-      reason = error.what();
+      // Where libllama fails too, ours is often the message that names the fault.
+      try {
+        return start_llama(file, error.what(), options, cache_folder);
+      } catch (const Error& second) {
+        throw Error("{}. The native engine says: {}", second.what(), error.what());
+      }
     }
   }
   return start_llama(file, *reason, options, cache_folder);

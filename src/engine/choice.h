@@ -20,7 +20,7 @@ struct ChosenEngine {
 
 /// `name` is auto, native or llama. The first time that libllama runs a file, it is self-tested,
 /// and the verdict kept in `cache_folder`. `file` must outlive the engine. Throws Error.
-ChosenEngine choose_engine(const GgufFile& file, const std::string& name, EngineOptions options,
-                           const std::filesystem::path& cache_folder);
+ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
+                           const EngineOptions& options, const std::filesystem::path& cache_folder);
 
 }  // namespace reprise

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 
@@ -18,9 +19,13 @@ struct Footprint {
   size_t layers = 0;
   /// The values in one token's activations and logits, roughly.
   size_t working_values = 0;
+  /// A window that is held in blocks needs room for so many more tokens while they are computed.
+  size_t step_tokens = 0;
 
   size_t conversation_bytes(size_t length) const {
-    return (length * token_bytes) + checkpoint.bytes_at(length);
+    const size_t running =
+        checkpoint.window_pages(length, step_tokens) * checkpoint.block_tokens * token_bytes;
+    return (length * token_bytes) + std::max(checkpoint.bytes_at(length), running);
   }
 };
 

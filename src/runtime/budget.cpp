@@ -41,7 +41,12 @@ Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_
                 held ? " or lower --ctx-size" : "");
   }
   const size_t pages = bytes / engine.page.bytes;
-  const size_t room = engine.has_context ? engine.max_context : engine.longest_in(pages);
+  // A conversation is reused only with the checkpoints before and after its last reply.
+  const size_t checkpoints =
+      std::min(2 * ceil_div(engine.checkpoint.fixed_bytes, engine.page.bytes), pages / 2);
+  const size_t room = engine.has_context
+                          ? engine.max_context
+                          : std::max(engine.longest_in(pages - checkpoints), engine.page.tokens);
   return {pages, context.value_or(std::min(engine.max_context, room))};
 }
 

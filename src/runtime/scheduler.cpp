@@ -267,7 +267,11 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
     prefills |= !task->task.decoding();
   }
   if (tasks.empty()) return;
-  for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->task.add_snapshots(slices[i]);
+  // Once all slices have their pages, and in turns, so that each gets the checkpoint it has
+  // reserved.
+  for (bool more = true; std::exchange(more, false);) {
+    for (size_t i = 0; i < tasks.size(); ++i) more |= tasks[i]->task.add_snapshot(slices[i]);
+  }
 
   const Clock::time_point start = Clock::now();
   try {

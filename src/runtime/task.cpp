@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <exception>
-#include <functional>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -156,7 +154,7 @@ void Task::finish() {
     end(Ending::kFailed, error.what());
   }
   if (lease_ && cache_.reuses())
-    outcome_.unsaved_tokens = computed_ - std::min(computed_, lease_->length());
+    outcome_.unsaved_tokens = computed_ - std::min(computed_, lease_->resumable_length());
   release();
   listener_->on_end(outcome_);
 }
@@ -183,6 +181,7 @@ Slice Task::slice(size_t count) {
   drawn_ = 0;
   if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
+  plan_snapshots(computed_ + count);
   const bool is_draft = decoding_ && count > 1;
   const bool samples = count == pending() && tokens_.size() < max_length_;
   return {.sequence = sequence_.get(),
@@ -194,19 +193,26 @@ Slice Task::slice(size_t count) {
           .window_pages = lease_->window_pages()};
 }
 
-void Task::add_snapshots(Slice& slice) {
-  if (!plan_ || decoding_ || engine_.info().looks_back) return;
-  // Where pages are short, they go to the likeliest places, and of those to the last.
-  std::set<std::pair<double, size_t>, std::greater<>> places;
-  for (size_t at = plan_->next_after(computed_); at < computed_ + slice.size();
-       at = plan_->next_after(at))
-    places.emplace(plan_->demand_at(at), at);
+// Forks are wanted most, then the turn, then the other boundaries, and of those the last.
+void Task::plan_snapshots(size_t end) {
   snapshots_.clear();
-  for (const auto& [demand, at] : places) {
-    if (const PageTable pages = lease_->reserve_snapshot(at, demand); !pages.empty())
-      snapshots_.push_back({at, pages});
-  }
+  wanted_snapshots_.clear();
+  if (!plan_ || decoding_ || engine_.info().looks_back) return;
+  for (size_t at = plan_->next_after(computed_); at < end; at = plan_->next_after(at))
+    wanted_snapshots_.push_back(at);
+  std::ranges::stable_sort(wanted_snapshots_, {}, [&](size_t at) {
+    return std::pair(plan_->demand_at(at), at == plan_->turn());
+  });
+}
+
+bool Task::add_snapshot(Slice& slice) {
+  if (wanted_snapshots_.empty()) return false;
+  const size_t at = wanted_snapshots_.back();
+  wanted_snapshots_.pop_back();
+  if (const PageTable pages = lease_->reserve_snapshot(at, plan_->demand_at(at)); !pages.empty())
+    snapshots_.push_back({at, pages});
   slice.snapshots = snapshots_;
+  return true;
 }
 
 // Each token is drawn as it would be with no guess.

@@ -65,9 +65,9 @@ class Task {
   size_t draft(size_t most);
   /// Its next `count` tokens.
   Slice slice(size_t count);
-  /// Has the step save the checkpoints that lie within `slice`, as far as pages are left once all
-  /// slices have theirs.
-  void add_snapshots(Slice& slice);
+  /// Has the step save the most wanted of the checkpoints within `slice` that it has not yet tried
+  /// to, if pages are left for that. False if there was none.
+  bool add_snapshot(Slice& slice);
   /// While the engine computes a slice that has outputs.
   void prepare_draw() { sampler_.prepare(); }
   /// Once it has: the draw of its next token, if the slice has logits for one, from `first_row` on.
@@ -82,6 +82,7 @@ class Task {
   std::optional<std::string> blend_space() const;
   size_t start_blend(const std::string& space);
   void settle_blend();
+  void plan_snapshots(size_t end);
   void advance_prefill(const Slice& slice);
   void fail(const std::exception& error);
   void save(size_t length, double checkpoint_demand);
@@ -113,6 +114,7 @@ class Task {
   std::unique_ptr<PrefixCache::Lease> lease_;
   std::unique_ptr<Sequence> sequence_;
   std::optional<Blend> blend_;
+  std::vector<size_t> wanted_snapshots_;  // Of the slice under way, the most wanted last.
   std::vector<Snapshot> snapshots_;
   Tokens draft_;  // Its pending token, then the guesses.
   size_t computed_ = 0;

@@ -142,9 +142,9 @@ TEST_P(EachArchitecture, AMissingTensorIsRefusedByItsName) {
   if (model.architecture.starts_with("gemma4")) model.layers = 6;
   const TinyFile whole(model);
   for (const std::string& name : GgufFile(whole.path()).tensor_names()) {
-    // Tied embeddings need no output matrix, and a file need not have biases or scaled RoPE.
+    // Tied embeddings need no output matrix, and a file need not have biases.
     const bool is_attention = name.find("attn_") != std::string::npos;
-    if (name == "output.weight" || name == "rope_freqs.weight" ||
+    if ((name == "output.weight" && model.architecture != "gpt-oss") ||
         (is_attention && name.ends_with(".bias")) || name.ends_with("gate_inp.bias"))
       continue;
     model.lacks = name;
@@ -164,6 +164,24 @@ TEST_P(EachArchitecture, ASettingThatIsNotImplementedIsRefusedUnlessItIsOff) {
 
 INSTANTIATE_TEST_SUITE_P(NativeEngine, EachArchitecture, ::testing::ValuesIn(kNativeArchitectures),
                          [](const auto& test) { return test_name_of(test.param); });
+
+TEST(NativeEngine, RunsAModelInWhichNoLayerAttends) {
+  const TinyFile model({.architecture = "qwen35", .settings = {{"nextn_predict_layers", 1}}});
+  const auto engine = native::make_engine(GgufFile(model.path()), 2);
+  Driver driver(*engine, random_tokens(90, 1));
+  driver.run(70);
+  driver.save();
+  driver.come_back();
+  EXPECT_TRUE(same_bits(driver.finish(), Driver(*engine, random_tokens(90, 1)).finish()));
+}
+
+TEST(Experts, AScaleForTheirWeightsIsLeftToLibllama) {
+  EXPECT_THAT(
+      [] {
+        open_natively({.architecture = "qwen3moe", .settings = {{"expert_weights_scale", 2.5}}});
+      },
+      ThrowsMessage<Error>(HasSubstr("expert_weights_scale needs the llama engine")));
+}
 
 TEST(Experts, RowsOfManyWavesGiveTheBitsOfTokensAlone) {
   const TinyFile model({.architecture = "qwen3moe", .type = GGML_TYPE_Q8_0, .experts = 64});

@@ -128,6 +128,8 @@ TEST_F(MappedWeights, AreNeverRepackedFromAModelThatHasChanged) {
   const auto engine = start();
   flip(model.path(), std::filesystem::file_size(model.path()) / 2);
   EXPECT_TRUE(same_bits(logits_of(*engine), expected));
+  std::filesystem::last_write_time(weight_file(), std::filesystem::file_time_type::clock::now());
+  EXPECT_TRUE(same_bits(logits_of(*engine), expected));
   std::filesystem::resize_file(writable(), 0);
   for (int step = 0; step < 2; ++step) {
     EXPECT_THAT([&] { logits_of(*engine); },

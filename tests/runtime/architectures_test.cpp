@@ -1,7 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <set>
+
+#include "engine/llama/llama_engine.h"
 #include "engine/native/native_engine.h"
 #include "support/recorder.h"
+#include "support/slow_tier.h"
 
 namespace reprise::testing {
 namespace {
@@ -55,6 +59,78 @@ TEST_P(OnEachArchitecture, ARequestHasTheBitsOfAColdRunAfterAReplyPreemptionDraf
     EXPECT_GE(job->outcome->cached_tokens, 189U);
     EXPECT_EQ(job->scores, cold(next, 3));
   }
+}
+
+TEST(Snapshots, GoToEachRequestOfAStepInTurnWhereMemoryIsShort) {
+  const TinyFile model({.architecture = "qwen35"});
+  const auto engine = native::make_engine(GgufFile(model.path()), 1);
+  const Geometry geometry = geometry_of(engine->info());
+  SlowTier tier(geometry);
+  Rig rig(*engine, 3 * (1 + geometry.own_pages(0)), true, nullptr, 0, &tier);
+  for (size_t seed = 0; seed < 3; ++seed) {
+    rig.scheduler.add({.prompt = random_tokens(60, seed),
+                       .max_tokens = 2,
+                       .listener = std::make_shared<Recorder>(),
+                       .boundaries = {20, 40}});
+  }
+  while (!rig.scheduler.idle()) {
+    rig.scheduler.step();
+    tier.answer_all();
+  }
+  for (size_t seed = 0; seed < 3; ++seed) {
+    std::future<Found> found = tier.look_up({.tokens = random_tokens(50, seed)});
+    tier.answer_all();
+    EXPECT_EQ(found.get().resumes, 40U) << seed;
+  }
+}
+
+TEST(Snapshots, ThatFindNoRoomAreReported) {
+  const TinyFile model({.architecture = "qwen35"});
+  const auto engine = native::make_engine(GgufFile(model.path()), 1);
+  EXPECT_EQ(Rig(*engine, 4).run(random_tokens(200, 1), 0)->outcome->unsaved_tokens, 200U);
+}
+
+// What a tier gets of a prompt, if all pages held other bytes before.
+std::set<std::vector<std::byte>> deposited(Engine& engine, std::byte stale, const Tokens& prompt,
+                                           size_t boundary) {
+  constexpr size_t kPages = 100;
+  SlowTier tier(geometry_of(engine.info()));
+  Rig rig(engine, kPages, true, nullptr, 0, &tier);
+  const std::vector bytes(engine.info().page.bytes, stale);
+  for (size_t page = 0; page < kPages; ++page)
+    rig.cache.store().upload(std::array{rig.cache.store().page(page)}, 0, bytes);
+  rig.scheduler.add(
+      {.prompt = prompt, .listener = std::make_shared<Recorder>(), .boundaries = {boundary}});
+  while (!rig.scheduler.idle()) {
+    rig.scheduler.step();
+    tier.answer_all();
+  }
+  return {tier.entries().begin(), tier.entries().end()};
+}
+
+TEST(WhatGoesToTheTiers, HoldsNothingOfOtherText) {
+  // Here a page has more room than its layers need.
+  const TinyFile model({.architecture = "gemma4moe", .window = 70});
+  const GgufFile file(model.path());
+  for (const ggml_type type : {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+    const auto engine = native::make_engine(file, 1, type);
+    const Tokens start = random_tokens(75, 1);
+    const auto first = deposited(*engine, std::byte{1}, start + Tokens(30, 1), start.size());
+    EXPECT_EQ(deposited(*engine, std::byte{2}, start + Tokens(30, 1), start.size()), first);
+
+    // The checkpoint at the boundary is the same whatever follows it in its last block.
+    const auto other = deposited(*engine, std::byte{1}, start + Tokens(30, 2), start.size());
+    const size_t in_both = std::ranges::count_if(other, [&](const auto& entry) {
+      return entry.size() == engine->info().checkpoint.bytes_at(start.size()) &&
+             first.contains(entry);
+    });
+    EXPECT_EQ(in_both, 1U) << ggml_type_name(type);
+  }
+  const TinyFile dense;
+  const auto fallback = llama::make_engine(GgufFile(dense.path()), {.context = 512});
+  const auto first = deposited(*fallback, std::byte{1}, random_tokens(75, 1), 1);
+  fallback->forget();
+  EXPECT_EQ(deposited(*fallback, std::byte{2}, random_tokens(75, 1), 1), first);
 }
 
 INSTANTIATE_TEST_SUITE_P(Scheduling, OnEachArchitecture, ::testing::ValuesIn(kNativeArchitectures),

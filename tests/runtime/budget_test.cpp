@@ -39,6 +39,14 @@ TEST(Budget, ARequestAlsoNeedsTheBlocksOfItsSlidingWindow) {
               ThrowsMessage<Error>(HasSubstr("10 tokens take 700 B")));
 }
 
+TEST(Budget, TheDefaultContextLeavesRoomForTwoCheckpoints) {
+  const EngineInfo engine{
+      .page = {10, 100}, .checkpoint = {.fixed_bytes = 450}, .max_context = 500};
+  EXPECT_EQ(Budget::plan(engine, 100'000, 4000, {}).context, 300U);
+  EXPECT_EQ(Budget::plan(engine, 100'000, 4000, 400).context, 400U);
+  EXPECT_EQ(Budget::plan(engine, 100'000, 600, {}).context, 30U);
+}
+
 TEST(Budget, BesideMappedWeightsTheDefaultCacheLeavesOnlyHeadroom) {
   constexpr size_t kGiB = size_t{1} << 30U;
   const auto cache_mib = [](size_t weights, bool is_mapped) {

@@ -25,6 +25,8 @@ class SlowTier final : public Tier {
   std::future<Found> look_up(Query query) override;
   std::future<std::vector<bool>> read(std::vector<Read> reads) override;
 
+  /// The bytes of all that was deposited, in order.
+  const auto& entries() const { return entries_; }
   size_t unanswered() const { return answers_.size(); }
   /// Answers one of the unanswered calls, counted from the oldest.
   void answer(size_t index);

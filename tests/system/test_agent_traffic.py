@@ -120,8 +120,12 @@ def test_an_image_is_refused_in_the_newest_message_and_a_note_elsewhere(tiny, pa
 
 def test_the_chat_clients_stream_helper_gathers_parallel_calls(tiny):
     fields = {"model": "any", "messages": user("Go"), "tools": [function("weather", strict=True)]}
-    fields |= {"tool_choice": "required", "seed": 1, "logit_bias": {ord("\n"): 1}}
-    whole = tiny.client.chat.completions.create(**fields).choices[0]
+    fields |= {"tool_choice": "required", "logit_bias": {ord("\n"): 1}}
+    for seed in range(50):
+        fields["seed"] = seed
+        whole = tiny.client.chat.completions.create(**fields).choices[0]
+        if len(whole.message.tool_calls) > 1:
+            break
     with tiny.client.chat.completions.stream(**fields) as stream:
         choice = stream.get_final_completion().choices[0]
     arguments = [json.loads(call.function.arguments) for call in whole.message.tool_calls]

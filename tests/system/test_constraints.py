@@ -62,7 +62,7 @@ def ask(server, **fields):
 
 def test_a_forced_call_fits_its_schema(server):
     names = set()
-    for choice in ask(server, tools=TOOLS, tool_choice="required", n=24, seed=1):
+    for choice in ask(server, tools=TOOLS, tool_choice="required", n=48, seed=1):
         assert choice.finish_reason == "tool_calls" and not choice.message.content
         for call in choice.message.tool_calls:
             names.add(call.function.name)

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import KINDS, LLAMA_TOOLS, Server, cached, failure, report, user, write_tiny
+from harness import BUILD, KINDS, LLAMA_TOOLS, Server, cached, failure, report, user, write_tiny
 from workloads import prose
 
 
@@ -171,6 +171,14 @@ def test_a_plan_has_the_size_of_the_native_engines_pages(tiny_file, flags):
         assert "for 6400 tokens" in server.log
 
 
+def test_a_planned_conversation_with_a_window_is_what_the_server_needs(tiny_files):
+    flags = "--ctx-size", 2048
+    size = report("plan", tiny_files["window"], *flags)["conversation_bytes"]
+    assert "too small" in failure("serve", tiny_files["window"], *flags, "--cache-ram", size - 1)
+    with Server(tiny_files["window"], *flags, "--cache-ram", size) as server:
+        assert server.complete("x" * 2000, max_tokens=2).usage.completion_tokens > 0
+
+
 @pytest.mark.parametrize("command", ["plan", "serve"])
 def test_pages_in_i16_are_refused_where_libllama_is_needed(tiny_files, command):
     assert "native engine" in failure(command, tiny_files["recurrent"], "--kv-type", "i16")
@@ -196,3 +204,19 @@ def test_an_invalid_setting_is_named_and_not_left_to_libllama(
     struct.pack_into("<I", data, after_its_type, value)
     (tmp_path / "m.gguf").write_bytes(data)
     assert failure(*command, tmp_path / "m.gguf").endswith(f"has no usable {name}")
+
+
+def test_a_file_that_neither_engine_runs_gets_both_their_reasons(tiny_files, tmp_path):
+    data = tiny_files["hybrid"].read_bytes()
+    (tmp_path / "m.gguf").write_bytes(data.replace(b"blk.0.ssm_norm", b"blk.0.ssm_nxrm"))
+    message = failure("serve", tmp_path / "m.gguf", "--port", 0)
+    assert "libllama" in message and message.endswith("lacks the tensor blk.0.ssm_norm.weight")
+
+
+def test_an_assertion_of_libllamas_ends_the_start_with_a_message(tmp_path):
+    model = tmp_path / "m.gguf"
+    subprocess.run([BUILD / "reprise_tiny_model", "mistral3", model], check=True)
+    model.write_bytes(
+        model.read_bytes().replace(b"\x04" + bytes(7) + b"yarn", b"\x04" + bytes(7) + b"yawn")
+    )
+    assert "libllama cannot run this model" in failure("serve", model, "--port", 0)

@@ -51,6 +51,7 @@ Json run_drafts(const DraftsOptions& options) {
                            chat_message("assistant", task.opening)}},
                          {"continue_final_message", true},
                          {"max_tokens", 128},
+                         {"min_tokens", 8},
                          {"temperature", 0.7},
                          {"seed", round}};
       const Measurement without = plain.client().measure(kChatPath, body);

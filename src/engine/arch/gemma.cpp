@@ -65,6 +65,7 @@ ModelSpec read_gemma4(Settings& settings) {
   spec.scales_layers = true;
   spec.layer_input_width = settings.optional_count("embedding_length_per_layer_input");
   share_kv(settings, spec);
+  if (spec.kv_layers(false) > 0) settings.require_tensor("rope_freqs.weight");
   for (AttentionSpec* attention : {&spec.attention, &spec.sliding}) {
     attention->scoring.divisor = 1;
     attention->normalizes_values = true;

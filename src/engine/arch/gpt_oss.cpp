@@ -8,6 +8,7 @@ ModelSpec read_gpt_oss(Settings& settings) {
   if (spec.sliding.window == 0) settings.reject("attention.sliding_window");
   if (spec.sliding.head_size != spec.attention.head_size)
     settings.refuse("attention.key_length_swa");
+  settings.require_tensor("output.weight");
   spec.sliding.rope = spec.attention.rope;
   spec.attention.has_sinks = spec.sliding.has_sinks = true;
   spec.feed_forward_norm = "post_attention_norm";

@@ -84,6 +84,7 @@ void Rope::apply_yarn(Settings& settings, size_t context, double factor) {
 
 void Rope::interleave_axes(Settings& settings) {
   const std::vector<double> sections = settings.list("rope.dimension_sections");
+  if (sections.size() > 3 && sections[3] != 0) settings.refuse("rope.dimension_sections");
   for (size_t pair = 0; pair < axes_.size(); ++pair) {
     const size_t axis = pair % 3;
     if (axis < sections.size() && static_cast<double>(pair) < 3 * sections[axis])

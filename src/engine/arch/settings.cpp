@@ -56,6 +56,10 @@ std::vector<double> Settings::per_layer(const std::string& key, size_t layers) {
   return values;
 }
 
+void Settings::require_tensor(const std::string& name) const {
+  if (!file_.tensor(name)) throw Error("{} lacks the tensor {}", file_.path().string(), name);
+}
+
 void Settings::ignore(std::initializer_list<const char*> keys) {
   for (const char* key : keys) unread_.erase(key);
 }

@@ -42,6 +42,9 @@ class Settings {
   /// Empty where the key is missing.
   std::vector<double> list(const std::string& key) { return file_.numbers(take(key)); }
 
+  /// For a tensor that other architectures may lack. Throws Error.
+  void require_tensor(const std::string& name) const;
+
   void ignore(std::initializer_list<const char*> keys);
   /// Throws Error for a key that was neither read nor ignored, unless it is zero.
   void check_all_read() const;

@@ -88,13 +88,12 @@ enum class Glu : uint8_t {
 
 enum class Gating : uint8_t { kSoftmax, kSigmoid };
 
-/// A token goes to the `active` experts that score best, whose weights add up to `scale`.
+/// A token goes to the `active` experts that score best, whose weights add up to 1.
 struct ExpertSpec {
   size_t count = 0;
   size_t active = 0;
   size_t width = 0;
   Gating gating = Gating::kSoftmax;
-  float scale = 1;
   /// Of an expert that every token passes, if there is one.
   size_t shared_width = 0;
   bool gates_shared = false;

@@ -75,6 +75,7 @@ ModelSpec read_transformer(Settings& settings, Pairing pairing, size_t window_pe
   spec.context = settings.count("context_length");
   spec.norm_epsilon =
       static_cast<float>(settings.number("attention.layer_norm_rms_epsilon").value_or(1e-5));
+  if (spec.norm_epsilon < 0) settings.reject("attention.layer_norm_rms_epsilon");
 
   const size_t window = window_period > 0 ? read_window(settings, spec, window_period) : 0;
   spec.attention = read_attention(settings, spec, false);
@@ -97,7 +98,7 @@ void read_experts(Settings& settings, ModelSpec& spec, size_t first_layer) {
   experts.active = settings.count("expert_used_count");
   if (experts.active > experts.count) settings.reject("expert_used_count");
   experts.width = settings.count("expert_feed_forward_length", spec.layers.front().inner_width);
-  experts.scale = settings.factor("expert_weights_scale");
+  if (settings.factor("expert_weights_scale") != 1) settings.refuse("expert_weights_scale");
   if (settings.number("expert_weights_norm") == 0) settings.refuse("expert_weights_norm");
   for (size_t layer = first_layer; layer < spec.layers.size(); ++layer)
     spec.layers[layer].has_experts = true;

@@ -75,6 +75,8 @@ void StateMover::save_page(llama_seq_id sequence, size_t begin, size_t end, std:
   if (kSizeBytes + state.size() > page_.bytes) throw Error("libllama's state outgrew its page");
   store_size(page, state.size());
   std::memcpy(page + kSizeBytes, state.data(), state.size());
+  // What other text has left there must not go to the tiers with it.
+  std::fill(page + kSizeBytes + state.size(), page + page_.bytes, std::byte());
 }
 
 void StateMover::load_page(llama_seq_id sequence, size_t begin, size_t end, const std::byte* page) {

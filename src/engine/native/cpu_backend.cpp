@@ -14,6 +14,7 @@
 #include "engine/build.h"
 #include "engine/native/attention.h"
 #include "engine/native/experts.h"
+#include "engine/native/kv_pages.h"
 #include "engine/native/moving.h"
 #include "engine/native/recurrence.h"
 
@@ -73,7 +74,7 @@ class CpuBackend final : public layers::Backend {
   }
 
   std::unique_ptr<PageStore> make_pages(size_t count) override {
-    return std::make_unique<HostPages>(layout_.page().bytes, count);
+    return std::make_unique<KvPages>(layout_, count);
   }
 
   std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) override {

@@ -61,7 +61,7 @@ void Experts::route(const Layer& layer, size_t token, float* scores, const float
     sum += choice.weight;
   }
   for (Choice& choice : choices) {
-    choice.weight *= spec_.scale / sum;
+    choice.weight *= 1 / sum;
     if (!layer.scales.empty()) choice.weight *= layer.scales[choice.expert];
   }
 }

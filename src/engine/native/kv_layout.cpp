@@ -22,8 +22,6 @@ void check_shape(const arch::ModelSpec& spec) {
   need_multiple("the shared expert's width", spec.experts.shared_width, kMaxLanes);
   need_multiple("the size of a recurrent key", spec.delta_rule.key_size, kMaxLanes);
   need_multiple("the size of a recurrent value", spec.delta_rule.value_size, kPanel);
-  if (spec.kv_layers(false) + spec.kv_layers(true) == 0)
-    throw Error("unsupported shape: no layer attends");
 }
 
 KvGroup group_of(const arch::AttentionSpec& spec, size_t layers, ggml_type type) {
@@ -54,7 +52,10 @@ KvLayout KvLayout::of(const arch::ModelSpec& spec, ggml_type type) {
 }
 
 PageShape KvLayout::page() const {
-  return {kPageTokens, std::max(full.block_bytes(), sliding.page_heads() * sliding.head_bytes())};
+  const size_t bytes = std::max(full.block_bytes(), sliding.page_heads() * sliding.head_bytes());
+  // Where no layer attends, pages hold only checkpoints.
+  constexpr size_t kForCheckpoints = size_t{64} << 10U;
+  return {kPageTokens, bytes > 0 ? bytes : kForCheckpoints};
 }
 
 CheckpointShape KvLayout::checkpoint() const {

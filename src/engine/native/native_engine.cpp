@@ -9,15 +9,6 @@
 namespace reprise::native {
 namespace {
 
-// Reading an expert's weights from memory takes as long as multiplying a few tokens by them, so a
-// step should bring each expert many.
-size_t step_tokens(const arch::ExpertSpec& experts) {
-  constexpr size_t kDense = 256;
-  constexpr size_t kForEachExpert = 32;
-  if (experts.count == 0) return kDense;
-  return std::clamp(kForEachExpert * experts.count / experts.active, kDense, 4 * kDense);
-}
-
 std::unique_ptr<Engine> make_with(Weights weights, const GgufFile& file, size_t threads,
                                   std::optional<ggml_type> kv_type) {
   const Kernels& kernels = weights.kernels();
@@ -31,6 +22,15 @@ std::unique_ptr<Engine> make_with(Weights weights, const GgufFile& file, size_t 
 }
 
 }  // namespace
+
+// Reading an expert's weights from memory takes as long as multiplying a few tokens by them, so a
+// step should bring each expert many.
+size_t step_tokens(const arch::ExpertSpec& experts) {
+  constexpr size_t kDense = 256;
+  constexpr size_t kForEachExpert = 32;
+  if (experts.count == 0) return kDense;
+  return std::clamp(kForEachExpert * experts.count / experts.active, kDense, 4 * kDense);
+}
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
                                     std::optional<ggml_type> kv_type, const Kernels& kernels) {

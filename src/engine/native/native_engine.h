@@ -11,6 +11,9 @@
 
 namespace reprise::native {
 
+/// How many tokens a step of this model takes.
+size_t step_tokens(const arch::ExpertSpec& experts);
+
 /// Runs a decoder on the CPU, straight over the cache's pages. With the same kernels, a
 /// token's logits have the same bits whatever the batch, the chunks or the threads.
 ///

@@ -4,6 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -62,9 +64,7 @@ void Weights::prepare() {
   for (bool is_first = true; !memory_ && !(mapped_ && mapped_->is_sound()); is_first = false) {
     if (mapped_) {
       spdlog::warn("weights: {} is damaged or has changed; loading anew", mapped_->path().string());
-      // Checking it again would not do, since whoever writes to it may not have finished.
-      mapped_->remove();
-      mapped_.reset();
+      give_up_file();
     }
     if (is_first) {
       map_or_repack();
@@ -73,6 +73,19 @@ void Weights::prepare() {
       repack_in_memory();
     }
   }
+}
+
+// Whoever writes to the file may not have finished, so a new one is better than checking it again.
+// Without the model there can be none, and the file may only have been touched.
+void Weights::give_up_file() {
+  try {
+    model_->check_unchanged();
+    mapped_->remove();
+  } catch (const Error&) {
+    // File times are coarse, and a later write must change this one.
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+  }
+  mapped_.reset();
 }
 
 void Weights::confirm() const {

@@ -48,6 +48,7 @@ class Weights {
 
  private:
   weight_files::Content content() const;
+  void give_up_file();
   void map_or_repack();
   void repack_in_memory();
 

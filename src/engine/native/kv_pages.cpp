@@ -1,0 +1,51 @@
+#include "engine/native/kv_pages.h"
+
+#include <algorithm>
+#include <span>
+
+namespace reprise::native {
+namespace {
+
+void zero(std::span<std::byte> bytes) {
+  std::ranges::fill(bytes, std::byte());
+}
+
+// `lines` each have an item for each position of a page.
+void trim_lines(std::span<std::byte> lines, size_t item_bytes, size_t tokens) {
+  for (; !lines.empty(); lines = lines.subspan(kPageTokens * item_bytes))
+    zero(lines.first(kPageTokens * item_bytes).subspan(tokens * item_bytes));
+}
+
+void trim_head(std::span<std::byte> head, const KvGroup& group, size_t tokens) {
+  const bool is_paired = group.type == GGML_TYPE_I16;
+  const size_t numbers = scales_offset(group.type, group.head_size);
+  const size_t position_bytes = numbers / kPageTokens;
+  const std::span keys = head.first(head.size() / 2);
+  const std::span values = head.last(head.size() / 2);
+  trim_lines(keys.first(numbers), is_paired ? 4 : position_bytes / group.head_size, tokens);
+  for (const std::span part : {keys, values})
+    trim_lines(part.subspan(numbers), is_paired ? 4 : 2, tokens);
+
+  // The last position that stays may share its items with the first that goes.
+  const bool splits_pair = is_paired && tokens % 2 == 1;
+  zero(values.first(numbers).subspan((splits_pair ? tokens + 1 : tokens) * position_bytes));
+  for (size_t i = 0; splits_pair && i < group.head_size; ++i)
+    zero(values.subspan(((tokens - 1) * position_bytes) + (4 * i) + 2, 2));
+}
+
+}  // namespace
+
+void KvPages::trim(PageTable pages, size_t tokens, bool is_block) {
+  const KvGroup& group = is_block ? layout_.sliding : layout_.full;
+  size_t heads_left = group.layers * group.kv_heads;
+  for (PageId page : pages) {
+    const std::span bytes(address(page), layout_.page().bytes);
+    const size_t heads = std::min(heads_left, group.page_heads());
+    for (size_t head = 0; head < heads && tokens < kPageTokens; ++head)
+      trim_head(bytes.subspan(head * group.head_bytes(), group.head_bytes()), group, tokens);
+    zero(bytes.subspan(heads * group.head_bytes()));
+    heads_left -= heads;
+  }
+}
+
+}  // namespace reprise::native
