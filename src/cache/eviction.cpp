@@ -148,6 +148,8 @@ EvictionPolicy::Victim EvictionPolicy::least_checkpoint() {
 // that one goes it is worth more, and those that remain are spread along the path.
 double EvictionPolicy::worth(const Checkpoint& checkpoint, size_t new_pages) {
   if (pins_.keep(checkpoint)) return kPinnedWorth;
+  // Few fit the spill, so one that has yet to be written would be lost to the tiers too.
+  if (checkpoint.lent.is_out()) return kPinnedWorth / 2;
   // The last on a path is where the next turn goes on, and a fork is where other prompts do. Any
   // other is wanted by prompts that part within its reach.
   constexpr double kLast = 4;

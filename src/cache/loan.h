@@ -62,6 +62,8 @@ class Lent {
   /// The loan that is out, or a new one. Only the first may spill: later ones are for the rare case
   /// that the disk has lost what it was given.
   std::shared_ptr<Loan> lend(PageStore& store, PageTable pages, size_t bytes, Spill& spill);
+  /// A tier has yet to finish with the bytes.
+  bool is_out() const { return !loan_.expired(); }
   /// To be called before the bytes change.
   void recall();
 

@@ -83,5 +83,30 @@ TEST(ALargeCheckpoint, GoesToTheTiersOnceATurnAtAForkAndWhereItSavesManyTokens) 
   EXPECT_THAT(resumes, ::testing::ElementsAre(40, 50, 60, 100));
 }
 
+// Holds what it is offered, and never writes it.
+struct BusyTier : SlowTier {
+  using SlowTier::SlowTier;
+  void deposit(Deposit deposit) override { held.push_back(std::move(deposit)); }
+
+  std::vector<Deposit> held;
+};
+
+TEST(ALargeCheckpoint, DoesNotGiveWayToTheNextBeforeATierHasWrittenIt) {
+  const Geometry geometry{{kSlots, size_t{64} << 10U}, {.fixed_bytes = size_t{4} << 20U}};
+  BusyTier tier(geometry);
+  PrefixCache cache(geometry, 100, true, nullptr, &tier);
+  const Tokens tokens = counting(12);
+  Writer writer(cache, {});
+  writer.lease->set_turn(6);
+  for (const size_t first : {0, 6}) {
+    writer.append(TokenSpan(tokens).subspan(first, 6));
+    writer.lease->add_checkpoint(1, [](PageTable) { return true; });
+  }
+  EXPECT_EQ(cache.match({tokens}).tokens, 6U);
+  tier.held.clear();
+  writer.lease->add_checkpoint(1, [](PageTable) { return true; });
+  EXPECT_EQ(cache.match({tokens}).tokens, 12U);
+}
+
 }  // namespace
 }  // namespace reprise::testing

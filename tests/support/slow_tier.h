@@ -12,7 +12,7 @@
 namespace reprise::testing {
 
 /// A tier in memory that keeps all that it is offered, and answers only when the test says so.
-class SlowTier final : public Tier {
+class SlowTier : public Tier {
  public:
   explicit SlowTier(const Geometry& geometry) : Tier(geometry), geometry_(geometry) {}
 

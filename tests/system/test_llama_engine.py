@@ -115,7 +115,8 @@ def peak_memory(server):
 
 @pytest.mark.parametrize("kind", ["dense", "window", "hybrid"])
 def test_a_conversation_larger_than_the_cache_is_served_and_partly_reused(tiny_files, kind):
-    size = report("plan", tiny_files[kind], "--ctx-size", 1000)["conversation_bytes"]
+    plan = report("plan", tiny_files[kind])
+    size = 1000 * plan["kv_bytes_per_token"] + plan["checkpoint_bytes"]
     with Server(tiny_files[kind], "--engine", "llama", "--cache-ram", size * 5 // 4) as server:
         prompt = prose(600, 0)
         assert (
