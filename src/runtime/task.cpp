@@ -65,6 +65,8 @@ size_t Task::promise_to(const Task& follower, size_t cached) {
 }
 
 bool Task::begin_restore(const PrefixCache::Match& match) {
+  // The tiers were asked only for more than RAM had, and RAM may have lost that meanwhile.
+  if (match.tokens < std::exchange(asked_beyond_, match.tokens)) asked_tiers_ = 0;
   const size_t lacking = reusable().tokens.size() - match.tokens;
   while (lacking > 0 && asked_tiers_ < cache_.tiers().size()) {
     Tier& tier = *cache_.tiers()[asked_tiers_++];

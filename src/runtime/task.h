@@ -105,6 +105,7 @@ class Task {
 
   std::unique_ptr<Restore> restore_;
   size_t asked_tiers_ = 0;
+  size_t asked_beyond_ = 0;  // Where RAM could resume it when it last asked.
   // Where it could resume before it first asked each.
   size_t before_disk_ = SIZE_MAX;
   size_t before_remote_ = SIZE_MAX;

@@ -90,6 +90,27 @@ TEST(Snapshots, ThatFindNoRoomAreReported) {
   EXPECT_EQ(Rig(*engine, 4).run(random_tokens(200, 1), 0)->outcome->unsaved_tokens, 200U);
 }
 
+TEST(ACheckpoint, ThatLeavesRamWhileATierIsAskedForMoreComesBackFromThatTier) {
+  const TinyFile model({.architecture = "qwen35"});
+  const auto engine = native::make_engine(GgufFile(model.path()), 1);
+  SlowTier tier(geometry_of(engine->info()));
+  Rig rig(*engine, 60, true, nullptr, 0, &tier);
+  const auto finish = [&] {
+    for (; !rig.scheduler.idle(); tier.answer_all()) rig.scheduler.step();
+  };
+  const Tokens earlier = random_tokens(128, 1);
+  rig.add(earlier, 0);
+  finish();
+  const auto job = rig.add(earlier + Tokens(20, 1), 1);
+  rig.scheduler.step();
+  ASSERT_EQ(tier.unanswered(), 1U);
+  rig.cache.acquire({{}, "other"})
+      ->reserve(rig.cache.available_pages() * engine->info().page.tokens);
+  ASSERT_EQ(rig.cache.match({earlier}).tokens, 0U);
+  finish();
+  EXPECT_EQ(job->outcome->cached_tokens, earlier.size());
+}
+
 // What a tier gets of a prompt, if all pages held other bytes before.
 std::set<std::vector<std::byte>> deposited(Engine& engine, std::byte stale, const Tokens& prompt,
                                            size_t boundary) {
