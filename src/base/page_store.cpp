@@ -37,8 +37,8 @@ void HostPages::copy(PageId from, PageId to) {
   std::memcpy(address(to), address(from), page_bytes_);
 }
 
-void HostPages::prepare(size_t count) {
-  std::memset(memory_.get(), 0, count * page_bytes_);
+void HostPages::prepare(PageId page) {
+  std::memset(address(page), 0, page_bytes_);
 }
 
 }  // namespace reprise

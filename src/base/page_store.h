@@ -25,8 +25,8 @@ class PageStore {
   /// Zeroes all that a page, or a block of a window, holds beside the state of its first `tokens`.
   /// Those bytes are left from other text, which must not reach the disk or Valkey with it.
   virtual void trim(PageTable /*pages*/, size_t /*tokens*/, bool /*is_block*/) {}
-  /// Gets the first `count` pages ready for use. It may change their bytes.
-  virtual void prepare(size_t /*count*/) {}
+  /// Gets a page that has never been used ready for that. It may change its bytes.
+  virtual void prepare(PageId /*page*/) {}
 };
 
 /// Pages in main memory, which is committed as they are first used.
@@ -52,7 +52,7 @@ class HostPages : public PageStore {
   void upload(PageTable pages, size_t offset, std::span<const std::byte> in) override {
     write(pages, page_bytes_, offset, in);
   }
-  void prepare(size_t count) override;
+  void prepare(PageId page) override;
 
  private:
   size_t page_bytes_;

@@ -4,8 +4,10 @@
 #include <future>
 #include <list>
 #include <span>
+#include <thread>
 #include <utility>
 
+#include "base/clock.h"
 #include "bench/peer_report.h"
 
 namespace reprise::bench {
@@ -39,9 +41,13 @@ class PeerRun {
       for (const Round& round : prompts_[i]) {
         auto server = servers.begin();
         for (Timed* timed : group) {
+          const Clock::time_point start = Clock::now();
           const Speeds& speeds = timed->depths[i].emplace_back(time_round(*server++, round));
           fmt::println(stderr, "At {} tokens: prefill {:.1f}, decode {:.1f} on {}",
                        options_.depths[i], speeds.prefill, speeds.decode, timed->contender.name);
+          // What a server does after its reply must not slow the next one.
+          std::this_thread::sleep_for(
+              std::min<Clock::duration>((Clock::now() - start) / 2, std::chrono::seconds(1)));
         }
       }
     }

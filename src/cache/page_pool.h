@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -25,6 +26,15 @@ class PagePool {
   void end_lease(size_t pages) { leased_ -= pages; }
   size_t available_pages() const { return capacity_ - leased_; }
 
+  /// Prepares one more page, unless `ready` free ones are prepared or used before. Returns whether
+  /// it did.
+  bool prepare_one(size_t ready) {
+    prepared_ = std::max(prepared_, touched_);
+    if (prepared_ == capacity_ || prepared_ - used() >= ready) return false;
+    store_->prepare(store_->page(prepared_++));
+    return true;
+  }
+
   /// There must be a free page.
   PageId allocate() {
     if (freed_.empty()) return store_->page(touched_++);
@@ -40,6 +50,7 @@ class PagePool {
   std::unique_ptr<PageStore> store_;
   size_t capacity_;
   size_t touched_ = 0;
+  size_t prepared_ = 0;
   size_t leased_ = 0;
   std::vector<PageId> freed_;
 };

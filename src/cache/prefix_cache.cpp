@@ -23,10 +23,11 @@ PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool r
       passages_(geometry.page.tokens) {
   if (disk_ != nullptr) tiers_.push_back(disk_);
   if (reuse && remote != nullptr) tiers_.push_back(remote);
-  // Getting memory from the system can take longer than filling it from the disk.
+  // The first request may come before any idle time, and be restored.
   constexpr size_t kFirstRestoreBytes = size_t{128} << 20U;
-  if (disk_ != nullptr && disk_->has_entries())
-    pool_.store().prepare(std::min(capacity_pages, kFirstRestoreBytes / geometry.page.bytes));
+  if (disk_ == nullptr || !disk_->has_entries()) return;
+  while (pool_.prepare_one(kFirstRestoreBytes / geometry.page.bytes)) {
+  }
 }
 
 // The tiers may still be copying from the pool.
@@ -183,6 +184,13 @@ size_t PrefixCache::spare_pages(size_t wanted) const {
     }
   }
   return std::min(wanted, available - pinned);
+}
+
+bool PrefixCache::prepare_page() {
+  // A turn's pages and checkpoints.
+  constexpr size_t kMostBytes = size_t{512} << 20U;
+  return pool_.prepare_one(
+      std::min(32 + (4 * geometry_.most_checkpoint_pages()), kMostBytes / shape().bytes));
 }
 
 PageList PrefixCache::list(std::string_view suffix, size_t most) const {

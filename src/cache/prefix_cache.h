@@ -102,6 +102,10 @@ class PrefixCache {
   void pin(const Pin& pin);
   void expire_pins(int64_t unix_now) { policy_.expire_pins(unix_now); }
 
+  /// For idle time: commits the memory of one more of the pages that the next request will take,
+  /// since a first touch can be slower than the disk. False once there are enough.
+  bool prepare_page();
+
   /// Up to `most` pages, the shallowest first, of the namespaces whose names end in `suffix`.
   PageList list(std::string_view suffix, size_t most) const;
 

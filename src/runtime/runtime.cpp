@@ -154,6 +154,11 @@ void Runtime::run(Engine& engine) {
       return stopping_ || tier_answered_ || !inbox_.empty() || !errands_.empty();
     };
     if (scheduler.idle()) {
+      for (bool prepares = true; prepares && !has_news();) {
+        lock.unlock();
+        prepares = cache_.prepare_page();
+        lock.lock();
+      }
       wake_.wait(lock, has_news);
     } else if (!computed) {
       // Neither a job's cancellation nor a tier's deadline wakes the thread.

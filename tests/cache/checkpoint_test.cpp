@@ -83,6 +83,21 @@ TEST(ALargeCheckpoint, GoesToTheTiersOnceATurnAtAForkAndWhereItSavesManyTokens) 
   EXPECT_THAT(resumes, ::testing::ElementsAre(40, 50, 60, 100));
 }
 
+TEST(IdleTime, PreparesATurnsPagesAheadAndLeavesThoseInUseAlone) {
+  PrefixCache cache({kShape, kCheckpoints}, 60);
+  const auto prepare = [&] {
+    size_t pages = 0;
+    while (cache.prepare_page()) ++pages;
+    return pages;
+  };
+  EXPECT_EQ(prepare(), 32U + (4 * 3));
+  store(cache, counting(7 * kSlots));
+  EXPECT_EQ(prepare(), 7U + 3);
+  store(cache, counting(45 * kSlots, 1000));
+  EXPECT_EQ(prepare(), 2U);
+  EXPECT_TRUE(Writer(cache, counting(45 * kSlots, 1000)).intact());
+}
+
 // Holds what it is offered, and never writes it.
 struct BusyTier : SlowTier {
   using SlowTier::SlowTier;
