@@ -187,10 +187,10 @@ size_t PrefixCache::spare_pages(size_t wanted) const {
 }
 
 bool PrefixCache::prepare_page() {
-  // A turn's pages and checkpoints.
+  // The pages and checkpoints of a long turn.
   constexpr size_t kMostBytes = size_t{512} << 20U;
   return pool_.prepare_one(
-      std::min(32 + (4 * geometry_.most_checkpoint_pages()), kMostBytes / shape().bytes));
+      std::min(32 + (12 * geometry_.most_checkpoint_pages()), kMostBytes / shape().bytes));
 }
 
 PageList PrefixCache::list(std::string_view suffix, size_t most) const {

@@ -12,22 +12,11 @@ namespace {
 // could save.
 constexpr size_t kLeastCopyGap = 128;
 
-// Filling fresh memory with large checkpoints would slow a prefill, so they are spaced to take
-// about four times the room of the pages between them.
-size_t sparse_stride(const EngineInfo& engine) {
-  constexpr size_t kLargeBytes = size_t{4} << 20U;
-  constexpr size_t kLongest = 2048;
-  const size_t bytes = engine.checkpoint.most_bytes();
-  if (bytes < kLargeBytes) return 0;
-  return std::min(std::bit_ceil(bytes / engine.page.bytes * engine.page.tokens / 4), kLongest);
-}
-
 }  // namespace
 
 CheckpointPlan::CheckpointPlan(const EngineInfo& engine, size_t prompt_length,
                                std::span<const size_t> boundaries, bool replies)
     : spacing_(std::max(engine.efficient_tokens, engine.looks_back ? 0 : kLeastCopyGap)),
-      sparse_stride_(sparse_stride(engine)),
       chosen_{{prompt_length - 1, 1}},
       turn_(replies && !boundaries.empty() ? boundaries.back() : prompt_length - 1) {
   // The reply's header and the last message have one each. Further back, of boundaries close
@@ -62,11 +51,10 @@ double CheckpointPlan::demand_at(size_t position) const {
 }
 
 // A prompt that leaves this one between two checkpoints repeats at most a twelfth of what they
-// share, or half where checkpoints are large.
+// share.
 size_t CheckpointPlan::stride_at(size_t position) const {
   constexpr size_t kLongest = 512;
-  return std::max({spacing_, std::min(std::bit_floor(position / 12), kLongest),
-                   std::min(std::bit_floor(position), sparse_stride_)});
+  return std::max(spacing_, std::min(std::bit_floor(position / 12), kLongest));
 }
 
 }  // namespace reprise

@@ -31,7 +31,6 @@ class CheckpointPlan {
   size_t stride_at(size_t position) const;
 
   size_t spacing_;                   // The grid's least stride.
-  size_t sparse_stride_;             // What large checkpoints make of that, or 0.
   std::map<size_t, double> chosen_;  // With their demands.
   size_t turn_;
 };

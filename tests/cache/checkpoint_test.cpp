@@ -84,17 +84,17 @@ TEST(ALargeCheckpoint, GoesToTheTiersOnceATurnAtAForkAndWhereItSavesManyTokens) 
 }
 
 TEST(IdleTime, PreparesATurnsPagesAheadAndLeavesThoseInUseAlone) {
-  PrefixCache cache({kShape, kCheckpoints}, 60);
+  PrefixCache cache({kShape, kCheckpoints}, 84);
   const auto prepare = [&] {
     size_t pages = 0;
     while (cache.prepare_page()) ++pages;
     return pages;
   };
-  EXPECT_EQ(prepare(), 32U + (4 * 3));
+  EXPECT_EQ(prepare(), 32U + (12 * 3));
   store(cache, counting(7 * kSlots));
   EXPECT_EQ(prepare(), 7U + 3);
   store(cache, counting(45 * kSlots, 1000));
-  EXPECT_EQ(prepare(), 2U);
+  EXPECT_EQ(prepare(), 6U);
   EXPECT_TRUE(Writer(cache, counting(45 * kSlots, 1000)).intact());
 }
 

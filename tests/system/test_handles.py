@@ -87,7 +87,15 @@ def test_it_survives_a_kill_and_the_loss_of_its_pages(tiny_files, folder, kind):
 def test_it_stays_in_ram_through_a_flood_and_starves_nobody(tiny_files, kind):
     token_bytes = report("plan", tiny_files[kind])["kv_bytes_per_token"]
     with (
-        Server(tiny_files[kind], "--cache-ram", 8000 * token_bytes, "--cache-disk", 0) as server,
+        Server(
+            tiny_files[kind],
+            "--cache-ram",
+            8000 * token_bytes,
+            "--cache-disk",
+            0,
+            "--ctx-size",
+            7900,
+        ) as server,
         ThreadPoolExecutor(6) as pool,
     ):
         handle = create(server, system="x" * 3000)
