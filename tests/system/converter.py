@@ -6,22 +6,12 @@ import sys
 
 import torch
 import transformers
+from families import TINY_SHAPE
 from harness import ROOT
 
 SOURCE = ROOT / ".env/build/src/llama.cpp"
 VOCABULARY = 256
-SHAPE = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 2048,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-    "pad_token_id": 0,
-}
+SHAPE = TINY_SHAPE | {"vocab_size": VOCABULARY}
 
 
 def random_model(model_type, **settings):

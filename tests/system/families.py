@@ -8,6 +8,17 @@ from harness import ROOT
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
+TINY_SHAPE = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
 WORD_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -75,18 +86,7 @@ def save(folder, model_type, style, template=None, **settings):
         tokenizer_object=trained, bos_token="<s>", eos_token="</s>", chat_template=template
     )
     tokenizer.add_tokens([transformers.AddedToken("<think>", normalized=False)])
-    shape = {
-        "vocab_size": len(tokenizer) + 7,
-        "hidden_size": 64,
-        "intermediate_size": 96,
-        "num_hidden_layers": 4,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 2048,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-        "pad_token_id": 0,
-    }
+    shape = TINY_SHAPE | {"vocab_size": len(tokenizer) + 7}
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **shape | settings)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
