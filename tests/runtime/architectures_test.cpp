@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <semaphore>
 #include <set>
 
 #include "engine/llama/llama_engine.h"
@@ -32,7 +33,8 @@ TEST_P(OnEachArchitecture, ARequestHasTheBitsOfAColdRunAfterAReplyPreemptionDraf
     return job->scores;
   };
   const TemporaryFolder folder;
-  disk::Tier disk({folder.path(), SIZE_MAX, geometry_of(info)}, [] {});
+  std::counting_semaphore answers(0);
+  disk::Tier disk({folder.path(), SIZE_MAX, geometry_of(info)}, [&] { answers.release(); });
   const std::array prompts = {random_tokens(40, 1), random_tokens(40, 2)};
   Tokens next;
   {
@@ -43,6 +45,10 @@ TEST_P(OnEachArchitecture, ARequestHasTheBitsOfAColdRunAfterAReplyPreemptionDraf
         std::max(2 * (info.pages_to_reach(64) + checkpoint), info.pages_to_reach(192) + checkpoint),
         true, &disk, 6);
     const std::array jobs = {add(rig, prompts[0], 150), add(rig, prompts[1], 150)};
+    // A job starts once the disk has answered it, and one could end while the other still waits.
+    rig.scheduler.step();
+    answers.acquire();
+    answers.acquire();
     rig.finish();
     for (size_t i = 0; i < 2; ++i) EXPECT_EQ(jobs[i]->scores, cold(prompts[i], 150));
     const Outcome& outcome = *jobs[1]->outcome;
