@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "base/files.h"
@@ -27,6 +28,11 @@ class PageStore {
   virtual void trim(PageTable /*pages*/, size_t /*tokens*/, bool /*is_block*/) {}
   /// Gets a page that has never been used ready for that. It may change its bytes.
   virtual void prepare(PageId /*page*/) {}
+  /// Main memory that `download` and `upload` reach at their best speed: for a GPU, pinned memory.
+  /// It may take long, so it is not for the cache's thread. Throws Error if there is none.
+  virtual std::shared_ptr<std::byte> allocate_host(size_t bytes) const {
+    return reserve_memory(bytes);
+  }
 };
 
 /// Pages in main memory, which is committed as they are first used.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -43,6 +44,8 @@ struct EngineInfo {
   size_t context_bytes = 0;
   /// What those two take of main memory.
   size_t host_bytes = 0;
+  /// If set, its pages are in a device's memory, of which so many bytes are free for them.
+  std::optional<size_t> device_bytes;
   size_t vocabulary = 0;
   size_t max_context = 0;
   /// How many sequences may exist at once.

@@ -17,6 +17,11 @@ struct EngineOptions {
   std::optional<size_t> context;
   /// Main memory to leave for the cache.
   std::optional<size_t> cache_bytes;
+  /// For the cuda engine: the most GPU memory to take in all, and how much of it to leave for
+  /// pages.
+  std::optional<size_t> gpu_bytes, cache_vram_bytes;
+  /// All experts stay in main memory, also those that would fit on the GPU.
+  bool cpu_moe = false;
   /// A sequence may resume on state that is still in the engine's context, in place of its pages.
   bool share_cells = true;
   /// Where an engine that repacks weights may keep them. Otherwise they are in private memory.
