@@ -37,6 +37,7 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(HNSWLIB_INCLUDE_DIR hnswlib/hnswlib.h REQUIRED)
 include(cmake/llama.cmake)
+include(cmake/cuda.cmake)
 # The header alone: cpp-httplib's own target turns on TLS and compression, which we do not serve.
 find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 

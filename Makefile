@@ -43,6 +43,9 @@ format: .env/build/.sources .env/check/.ready
 clean:
 	rm -rf build
 
+ifeq ($(shell uname),Linux)
+configure: .env/cuda/.ready
+endif
 configure: .env/build/.ready
 	@$(BUILD_ENV) cmake --preset default --log-level=WARNING $(LLAMA_ARGS) $(CMAKE_ARGS)
 
@@ -53,6 +56,10 @@ configure: .env/build/.ready
 
 .env/build/.ready: .env/build/.sources scripts/build-llama cmake/link-cuda.cmake
 	@$(BUILD_ENV) scripts/build-llama $(@D)/src/llama.cpp "$(CURDIR)/$(@D)"
+	@touch $@
+
+.env/cuda/.ready: src/engine/cuda/environment.yml
+	@scripts/setup $< "$(CURDIR)/$(@D)"
 	@touch $@
 
 .env/check/.ready: tests/environment.yml

@@ -46,4 +46,5 @@ dependencies:
   # vulkan: libvulkan-loader=1.4
 
   - gtest=1.17
+  - libboost-devel=1.91
   - rapidcheck=2023.4.13

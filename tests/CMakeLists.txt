@@ -10,10 +10,21 @@ add_library(reprise_test_support STATIC ${support_sources})
 target_compile_options(reprise_test_support PRIVATE -O2)  # It writes whole models.
 target_include_directories(reprise_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(reprise_test_support PUBLIC reprise_runtime reprise_prompt)
+target_compile_definitions(reprise_test_support PRIVATE
+                           REPRISE_EMULATOR="${PROJECT_BINARY_DIR}/emulator/libcuda.so.1")
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
 file(GLOB cache_test_sources CONFIGURE_DEPENDS cache/*_test.cpp)
 list(REMOVE_ITEM test_sources ${cache_test_sources})
+if(REPRISE_CUDA)
+  add_subdirectory(emulator)
+  add_dependencies(reprise_test_support reprise_emulator)
+  target_link_libraries(reprise_test_support PUBLIC reprise_kernels)
+  target_compile_definitions(reprise_test_support PUBLIC REPRISE_CUDA)
+else()
+  message(WARNING "There is no ptxas, so the cuda engine is neither built nor tested")
+  list(FILTER test_sources EXCLUDE REGEX /engine/cuda/)
+endif()
 add_executable(reprise_tests ${test_sources})
 target_link_libraries(reprise_tests PRIVATE reprise_test_support reprise_bench reprise_server)
 

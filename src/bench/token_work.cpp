@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "engine/native/kv_layout.h"
+#include "engine/layers/kv_layout.h"
 
 namespace reprise::bench {
 namespace {
@@ -29,10 +29,10 @@ bool follows_state(const std::string& name) {
 std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model, ggml_type kv_type) {
   const GgufFile file(model);
   arch::ModelSpec spec;
-  native::KvLayout layout;
+  layers::KvLayout layout;
   try {
     spec = arch::ModelSpec::read(file);
-    layout = native::KvLayout::of(spec, kv_type);
+    layout = layers::KvLayout::of(spec, kv_type);
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -62,12 +62,12 @@ std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model, ggml_
     }
     const arch::LayerSpec& layer = spec.layers[i];
     if (layer.mixer != arch::Mixer::kAttention) continue;
-    const native::KvGroup& group = layer.slides ? layout.sliding : layout.full;
+    const layers::KvGroup& group = layer.slides ? layout.sliding : layout.full;
     const size_t page_bytes = layer.stores_kv() ? group.kv_heads * group.head_bytes() : 0;
     work.attention_.push_back(
         {.window = group.window > 0 ? static_cast<double>(group.window) : HUGE_VAL,
          .multiply_adds = static_cast<double>(2 * group.heads * group.head_size),
-         .bytes = static_cast<double>(page_bytes) / native::kPageTokens,
+         .bytes = static_cast<double>(page_bytes) / layers::kPageTokens,
          .is_in_prefill = i < last});
   }
   return work;

@@ -90,6 +90,11 @@ void add_plan(CLI::App& app) {
   command.add_option("--ctx-size", options->context, "Tokens a conversation [the model's context]")
       ->transform(between(1, 1 << 24));
   add_kv_type(command, options->kv_type);
+  command
+      .add_option("--engine", options->engine, "With cuda, the memory is an NVIDIA GPU's [auto]")
+      ->check(CLI::IsMember({"auto", "cuda"}));
+  command.add_flag("--cpu-moe", options->cpu_moe,
+                   "With --engine cuda, keep all experts in main memory");
   set_report(command, [options] { return run_plan(*options); }, plan_table);
 }
 

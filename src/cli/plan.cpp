@@ -7,8 +7,9 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/size.h"
+#include "engine/cuda/cuda_engine.h"
+#include "engine/layers/kv_layout.h"
 #include "engine/llama/footprint.h"
-#include "engine/native/kv_layout.h"
 #include "engine/native/native_engine.h"
 #include "engine/weight_files/folder.h"
 #include "model/import/import.h"
@@ -23,6 +24,8 @@ struct PlannedModel {
   ggml_type kv_type;
   /// What the native engine would keep on disk by default.
   size_t weight_file_bytes = 0;
+  /// If it runs on the cuda engine.
+  std::optional<EngineInfo> gpu;
 };
 
 // Of the footprint's weights, `table_bytes` are only read by the row, so they take no memory of
@@ -37,7 +40,7 @@ PlannedModel on_native_engine(Footprint model, ggml_type kv_type, size_t table_b
 // Nothing if the native engine does not run the model.
 std::optional<PlannedModel> plan_native(const GgufFile& file, ggml_type kv_type) try {
   const arch::ModelSpec spec = arch::ModelSpec::read(file);
-  const native::KvLayout layout = native::KvLayout::of(spec, kv_type);
+  const layers::KvLayout layout = layers::KvLayout::of(spec, kv_type);
   Footprint model{.token_bytes = layout.page().bytes / layout.page().tokens,
                   .checkpoint = layout.checkpoint(),
                   .max_context = spec.context,
@@ -57,8 +60,32 @@ std::optional<PlannedModel> plan_native(const GgufFile& file, ggml_type kv_type)
   return std::nullopt;
 }
 
+PlannedModel plan_cuda(const ModelSource& source, const PlanOptions& options) {
+  const TemporaryFolder scratch;
+  const EngineInfo info = cuda::plan_engine(GgufFile(source.write_headers(scratch.path())),
+                                            {.kv_type = options.kv_type,
+                                             .context = options.context,
+                                             .gpu_bytes = options.memory,
+                                             .cpu_moe = options.cpu_moe},
+                                            !options.memory);
+  return {{.weight_bytes = info.weight_bytes,
+           .token_bytes = info.page.bytes / info.page.tokens,
+           .checkpoint = info.checkpoint,
+           .max_context = info.max_context,
+           .step_tokens = info.max_step_tokens},
+          GGML_TYPE_F16,
+          0,
+          info};
+}
+
 PlannedModel plan_model(const PlanOptions& options) {
   const ModelSource source(options.model);
+  if (options.engine == "cuda") {
+    if (!source.is_gguf())
+      throw Error("plan --engine cuda needs a GGUF file, and {} has safetensors", options.model);
+    return plan_cuda(source, options);
+  }
+  if (options.cpu_moe) throw Error("--cpu-moe is for --engine cuda");
   const ggml_type type = options.kv_type.value_or(native::supported_kernels().front()->kv_type);
   if (!source.is_gguf())
     return on_native_engine(imported_footprint(source.description(), source.quant(), type), type,
@@ -75,22 +102,32 @@ PlannedModel plan_model(const PlanOptions& options) {
 }  // namespace
 
 Json run_plan(const PlanOptions& options) {
-  const auto [model, kv_type, weight_file_bytes] = plan_model(options);
+  const auto [model, kv_type, weight_file_bytes, gpu] = plan_model(options);
   check_context(options.context, model.max_context);
-  const size_t memory = options.memory.value_or(usable_memory());
+  // A GPU's working memory and running state are set aside first.
+  const size_t memory =
+      gpu ? model.weight_bytes + *gpu->device_bytes : options.memory.value_or(usable_memory());
   const size_t context = options.context.value_or(model.max_context);
   const size_t conversation = model.conversation_bytes(context);
-  return {{"model", options.model},
-          {"kv_type", ggml_type_name(kv_type)},
-          {"weight_bytes", model.weight_bytes},
-          {"weight_file_bytes", weight_file_bytes},
-          {"kv_bytes_per_token", model.token_bytes},
-          {"checkpoint_bytes", model.checkpoint.most_bytes()},
-          {"max_context", model.max_context},
-          {"context", context},
-          {"conversation_bytes", conversation},
-          {"memory_bytes", memory},
-          {"conversations", (memory - std::min(memory, model.weight_bytes)) / conversation}};
+  Json report = {{"model", options.model},
+                 {"kv_type", ggml_type_name(kv_type)},
+                 {"weight_bytes", model.weight_bytes},
+                 {"weight_file_bytes", weight_file_bytes},
+                 {"kv_bytes_per_token", model.token_bytes},
+                 {"checkpoint_bytes", model.checkpoint.most_bytes()},
+                 {"max_context", model.max_context},
+                 {"context", context},
+                 {"conversation_bytes", conversation},
+                 {"memory_bytes", memory},
+                 {"conversations", (memory - std::min(memory, model.weight_bytes)) / conversation}};
+  if (gpu) {
+    report["gpu"] = {{"engine", gpu->description},
+                     {"cache_bytes", *gpu->device_bytes},
+                     {"host_bytes", gpu->host_bytes},
+                     {"replies", gpu->max_sequences},
+                     {"step_tokens", gpu->max_step_tokens}};
+  }
+  return report;
 }
 
 std::string plan_table(const Json& report) {
@@ -104,6 +141,13 @@ std::string plan_table(const Json& report) {
   if (number("weight_file_bytes") > 0)
     weights +=
         fmt::format(", mapped from a file of {} in the cache folder", size("weight_file_bytes"));
+  if (const auto gpu = report.find("gpu"); gpu != report.end()) {
+    weights +=
+        fmt::format(" on the GPU, and {} in main memory", format_size(gpu->at("host_bytes")));
+    fits = fmt::format("{} fit in the GPU's cache of {}, and {} replies run at once",
+                       number("conversations"), format_size(gpu->at("cache_bytes")),
+                       gpu->at("replies").get<size_t>());
+  }
   return fmt::format(
       "Weights         {}\n"
       "KV a token      {} in {}\n"

@@ -19,6 +19,9 @@ struct PlanOptions {
   std::optional<size_t> context;
   /// What a server without a GPU would take, if it is not set.
   std::optional<ggml_type> kv_type;
+  /// If it is `cuda`, then `memory` is the GPU's, and without that there must be a GPU.
+  std::string engine = "auto";
+  bool cpu_moe = false;
 };
 
 /// Reads no weights. Throws Error.

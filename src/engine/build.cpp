@@ -10,6 +10,10 @@ std::string_view native::packing_build() {
   return REPRISE_PACKING_BUILD;
 }
 
+std::string_view cuda::engine_build() {
+  return REPRISE_CUDA_BUILD;
+}
+
 std::string_view llama::engine_build() {
   return REPRISE_LLAMA_BUILD;
 }

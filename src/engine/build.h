@@ -13,6 +13,13 @@ std::string_view packing_build();
 
 }  // namespace reprise::native
 
+namespace reprise::cuda {
+
+/// Covers the code that computes the cuda engine's pages, and its assembler.
+std::string_view engine_build();
+
+}  // namespace reprise::cuda
+
 namespace reprise::llama {
 
 /// Covers our code around libllama.

@@ -9,6 +9,8 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "engine/arch/settings.h"
+#include "engine/cuda/cuda_engine.h"
+#include "engine/cuda/self_test.h"
 #include "engine/llama/fingerprint.h"
 #include "engine/llama/library.h"
 #include "engine/llama/llama_engine.h"
@@ -37,20 +39,52 @@ std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOp
   return std::nullopt;
 }
 
-// Only a pass is remembered. A failure is tried again, in case its cause has gone.
-fs::path pass_mark(const GgufFile& file, const EngineOptions& options,
-                   const fs::path& cache_folder) {
-  const std::string facts = fmt::format(
-      "{} {} {} {} {}", REPRISE_VERSION, file.digest(cache_folder), llama::library_fingerprint(),
-      ggml_type_name(llama::kv_type_of(options)), options.gpu_layers.value_or(SIZE_MAX));
-  return cache_folder / "self-tests" / sha256_hex(facts).substr(0, 32);
+// That a self-test was passed. A failure is tried again, in case its cause has gone.
+class PassMark {
+ public:
+  /// `facts` are all that the result depends on, beside the file.
+  PassMark(const GgufFile& file, const std::string& facts, const fs::path& cache_folder)
+      : model_(file.path()),
+        path_(cache_folder / "self-tests" /
+              sha256_hex(fmt::format("{} {} {}", REPRISE_VERSION, file.digest(cache_folder), facts))
+                  .substr(0, 32)) {}
+
+  bool exists() const { return fs::exists(path_); }
+
+  // In a folder that cannot be written, the test just runs at every start.
+  void write() const {
+    std::error_code ignored;
+    fs::create_directories(path_.parent_path(), ignored);
+    std::ofstream(path_) << model_.string() << '\n';
+  }
+
+ private:
+  fs::path model_;
+  fs::path path_;
+};
+
+std::unique_ptr<Engine> start_cuda(const GgufFile& file, const EngineOptions& options,
+                                   const fs::path& cache_folder) {
+  // This also refuses a model that does not fit, before any of it is read.
+  const PassMark mark(file, cuda::plan_engine(file, options).arithmetic, cache_folder);
+  if (!mark.exists()) {
+    const float distance = cuda::run_self_test(file, options);
+    spdlog::info("self-test: the GPU gives the same logits in any batch, {:.2f}% from the CPU's",
+                 100 * distance);
+    mark.write();
+  }
+  return cuda::make_engine(file, arch::ModelSpec::read(file), options);
 }
 
 ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
                          const fs::path& cache_folder) {
   ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
-  const fs::path mark = pass_mark(file, options, cache_folder);
-  if (fs::exists(mark)) return chosen;
+  const PassMark mark(file,
+                      fmt::format("{} {} {}", llama::library_fingerprint(),
+                                  ggml_type_name(llama::kv_type_of(options)),
+                                  options.gpu_layers.value_or(SIZE_MAX)),
+                      cache_folder);
+  if (mark.exists()) return chosen;
 
   const SelfTest test = SelfTest::run(*chosen.engine);
   chosen.restores = test.restores;
@@ -66,10 +100,7 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
     chosen.engine = llama::make_engine(file, options);
   } else {
     spdlog::info("self-test: a restored sequence gives the same logits");
-    // In a folder that cannot be written, the test just runs at every start.
-    std::error_code ignored;
-    fs::create_directories(mark.parent_path(), ignored);
-    std::ofstream(mark) << file.path().string() << '\n';
+    mark.write();
   }
   return chosen;
 }
@@ -82,6 +113,7 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
     spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
   const std::string asked = "--engine says so";
   if (name == "native") return {native::make_engine(file, options), asked};
+  if (name == "cuda") return {start_cuda(file, options, cache_folder), asked};
   std::optional<std::string> reason = asked;
   if (name == "auto") {
     try {

@@ -18,8 +18,9 @@ struct ChosenEngine {
   bool restores = true;
 };
 
-/// `name` is auto, native or llama. The first time that libllama runs a file, it is self-tested,
-/// and the verdict kept in `cache_folder`. `file` must outlive the engine. Throws Error.
+/// `name` is auto, native, cuda or llama. The first time that libllama or the cuda engine runs a
+/// file, it is self-tested, and the verdict kept in `cache_folder`. `file` must outlive the engine.
+/// Throws Error.
 ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
                            const EngineOptions& options, const std::filesystem::path& cache_folder);
 

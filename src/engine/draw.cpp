@@ -115,17 +115,6 @@ float log_sum_exp(std::span<const float> logits) {
   return peak + static_cast<float>(std::log(sums[0] + sums[1] + sums[2] + sums[3]));
 }
 
-// From 0 to below 1. It is SplitMix64, which can start at any place of its stream.
-double uniform(uint64_t seed, uint64_t counter) {
-  const auto mix = [](uint64_t bits) {
-    bits = (bits ^ (bits >> 30U)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27U)) * 0x94D049BB133111EBU;
-    return bits ^ (bits >> 31U);
-  };
-  return static_cast<double>(mix(mix(seed) + ((counter + 1) * 0x9E3779B97F4A7C15U)) >> 11U) *
-         0x1p-53;
-}
-
 void adjust(const Draw& draw, std::span<float> logits) {
   for (const auto& [token, bias] : draw.settings->logit_bias)
     logits[static_cast<size_t>(token)] += bias;
@@ -150,13 +139,11 @@ void adjust(const Draw& draw, std::span<float> logits) {
 }
 
 std::optional<Token> choose(const Draw& draw, std::span<const float> logits) {
-  // A token e^-20 times as likely as the best is left out. Most of a vocabulary usually is.
-  constexpr float kNegligible = 20;
   const Sampling& settings = *draw.settings;
   const float peak = largest(logits);
   const float temperature = settings.temperature;
   std::vector<Candidate> candidates =
-      at_least(logits, peak - (kNegligible * temperature), settings.top_k);
+      at_least(logits, peak - (kNegligibleLogit * temperature), settings.top_k);
   if (candidates.empty() || std::isinf(peak)) return std::nullopt;
   if (temperature == 0) return candidates.front().token;
 
@@ -166,7 +153,8 @@ std::optional<Token> choose(const Draw& draw, std::span<const float> logits) {
   if (settings.top_p < 1) keep_nucleus(candidates, settings.top_p);
   std::erase_if(candidates, [&](const Candidate& c) { return c.weight < settings.min_p; });
 
-  double point = uniform(settings.seed, draw.counter) * total_weight(candidates);
+  double point =
+      static_cast<double>(draw.random_bits() >> 11U) * 0x1p-53 * total_weight(candidates);
   for (const Candidate& candidate : candidates) {
     point -= candidate.weight;
     if (point < 0) return candidate.token;
@@ -175,6 +163,16 @@ std::optional<Token> choose(const Draw& draw, std::span<const float> logits) {
 }
 
 }  // namespace
+
+// It is SplitMix64, which can start at any place of its stream.
+uint64_t Draw::random_bits() const {
+  const auto mix = [](uint64_t bits) {
+    bits = (bits ^ (bits >> 30U)) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ (bits >> 27U)) * 0x94D049BB133111EBU;
+    return bits ^ (bits >> 31U);
+  };
+  return mix(mix(settings->seed) + ((counter + 1) * 0x9E3779B97F4A7C15U));
+}
 
 void Draw::run(std::span<float> logits) {
   std::vector<float> original;

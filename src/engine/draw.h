@@ -10,6 +10,10 @@
 
 namespace reprise {
 
+/// A token whose logit is so many temperatures under the best is left out. Most of a vocabulary
+/// usually is.
+constexpr float kNegligibleLogit = 20;
+
 /// A token that has occurred. Its logit gets the repetition penalty, and then loses `subtracted`.
 struct Penalty {
   Token token = 0;
@@ -33,6 +37,8 @@ struct Draw {
   /// Nothing if the logits are not numbers.
   std::optional<Sample> result;
 
+  /// Its random number, as a fraction of 2^64.
+  uint64_t random_bits() const;
   /// Sets `result` from logits in main memory, which it overwrites.
   void run(std::span<float> logits);
 };

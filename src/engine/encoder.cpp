@@ -102,9 +102,9 @@ class Encoder::Pass {
       classifier_ = loader.linear("classifier.out_proj", labels_, width);
     }
     for (layers::Tensor* tensor : {&state_, &update_, &queries_, &keys_, &values_, &attended_})
-      *tensor = ops_->buffer(width);
-    inner_ = ops_->buffer(inner);
-    scores_ = ops_->buffer(labels_);
+      *tensor = ops_->buffer(width, layers::BufferRows::kTokens);
+    inner_ = ops_->buffer(inner, layers::BufferRows::kTokens);
+    scores_ = ops_->buffer(labels_, layers::BufferRows::kTokens);
     loader.load();
   }
 

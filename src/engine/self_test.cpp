@@ -7,55 +7,52 @@
 #include <vector>
 
 #include "base/error.h"
+#include "engine/own_pages.h"
 
 namespace reprise {
 namespace {
 
 class Trial {
  public:
-  explicit Trial(Engine& engine) : engine_(engine), info_(engine.info()) {
-    tokens_.resize(std::min(info_.page.tokens * 3 / 2, info_.max_context));
+  explicit Trial(Engine& engine)
+      : engine_(engine),
+        info_(engine.info()),
+        tokens_(std::min(info_.page.tokens * 3 / 2, info_.max_context)),
+        prefix_(TokenSpan(tokens_).first(tokens_.size() - 1)),
+        own_(engine, tokens_.size()) {
     for (size_t i = 0; i < tokens_.size(); ++i)
       tokens_[i] = static_cast<Token>(((i * 97) + 13) % info_.vocabulary);
-    prefix_ = TokenSpan(tokens_).first(tokens_.size() - 1);
-    const size_t pages = info_.page.pages_for(tokens_.size());
-    const size_t blocks = pages * info_.checkpoint.block_pages;
-    table_.resize(pages + blocks +
-                  ceil_div(info_.checkpoint.bytes_at(prefix_.size()), info_.page.bytes));
-    store_ = engine.make_pages(table_.size());
-    for (size_t i = 0; i < table_.size(); ++i) table_[i] = store_->page(i);
-    pages_ = PageTable(table_).first(pages);
-    window_ = PageTable(table_).subspan(pages, blocks);
-    checkpoint_ = PageTable(table_).subspan(pages + blocks);
   }
 
   std::vector<float> from_the_start(bool save) {
     engine_.forget();
     const auto sequence = engine_.resume({}, {}, {});
-    const Slice slice{
-        .sequence = sequence.get(), .pages = pages_, .tokens = prefix_, .window_pages = window_};
+    const Slice slice{.sequence = sequence.get(),
+                      .pages = own_.pages,
+                      .tokens = prefix_,
+                      .window_pages = own_.blocks};
     engine_.step({&slice, 1});
     if (save) {
-      sequence->save_pages(pages_, 0, prefix_.size());
-      if (!checkpoint_.empty()) sequence->save_checkpoint(checkpoint_, prefix_.size());
+      sequence->save_pages(own_.pages, 0, prefix_.size());
+      if (!own_.checkpoint.empty()) sequence->save_checkpoint(own_.checkpoint, prefix_.size());
     }
     return last_logits(*sequence);
   }
 
   std::vector<float> resumed() {
-    return last_logits(*engine_.resume({prefix_}, pages_, checkpoint_));
+    return last_logits(*engine_.resume({prefix_}, own_.pages, own_.checkpoint));
   }
 
  private:
   std::vector<float> last_logits(Sequence& sequence) {
     std::vector<float> logits(info_.vocabulary);
     const Slice slice{.sequence = &sequence,
-                      .pages = pages_,
+                      .pages = own_.pages,
                       .position = prefix_.size(),
                       .tokens = TokenSpan(tokens_).last(1),
                       .outputs = 1,
                       .logits = logits,
-                      .window_pages = window_};
+                      .window_pages = own_.blocks};
     engine_.step({&slice, 1});
     return logits;
   }
@@ -64,11 +61,7 @@ class Trial {
   const EngineInfo& info_;
   Tokens tokens_;
   TokenSpan prefix_;
-  std::unique_ptr<PageStore> store_;
-  std::vector<PageId> table_;
-  PageTable pages_;
-  PageTable window_;
-  PageTable checkpoint_;
+  OwnPages own_;
 };
 
 }  // namespace

@@ -2,12 +2,11 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <list>
 
 #include "base/error.h"
 #include "engine/native/native_engine.h"
 #include "support/driver.h"
-#include "support/property.h"
+#include "support/exactness.h"
 #include "support/reference.h"
 #include "support/tiny_model.h"
 
@@ -16,17 +15,6 @@ namespace {
 
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-
-// For each token, the largest difference between its logits, in ascending order.
-std::vector<float> sorted_differences(std::span<const float> a, std::span<const float> b) {
-  std::vector<float> differences;
-  for (size_t at = 0; at < a.size(); at += kTinyVocabulary) {
-    differences.push_back(
-        largest_difference(a.subspan(at, kTinyVocabulary), b.subspan(at, kTinyVocabulary)));
-  }
-  std::ranges::sort(differences);
-  return differences;
-}
 
 void open_natively(const TinyModel& model) {
   const TinyFile file(model);
@@ -63,68 +51,20 @@ TEST_P(EachArchitecture, LogitsHaveTheSameBitsInAnyBatchesAfterRestoresAndWrongG
     const auto type = any_of<ggml_type>({GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0});
     const auto alone = native::make_engine(file, 1, type, kernels);
     const auto engine = native::make_engine(file, any_in(1, 4), type, kernels);
-    std::vector<Tokens> prompts;
-    std::list<Driver> drivers;
-    for (size_t count = any_in(1, 3); count > 0; --count) {
-      prompts.push_back(random_tokens(any_in(1, count == 1 ? 750 : 200), count));
-      drivers.emplace_back(*engine, prompts.back());
-    }
-    while (std::ranges::any_of(drivers, &Driver::remaining)) {
-      std::vector<Slice> slices;
-      for (Driver& driver : drivers) {
-        if (any_in(0, 5) == 0) {
-          driver.save();
-          driver.leave();
-          driver.come_back();
-        }
-        const size_t count = std::min(any_of<size_t>({1, 2, 5, 80}), driver.remaining());
-        if (count == 0) continue;
-        slices.push_back(any_in(0, 1) == 0 ? driver.take(count)
-                                           : driver.guess(count, any_in(1, count)));
-      }
-      engine->step(slices);
-    }
-    for (size_t index = 0; const Driver& driver : drivers)
-      RC_ASSERT(same_bits(driver.logits(), Driver(*alone, prompts[index++]).finish()));
+    check_any_batches(*engine, *alone, 750);
   });
 }
 
 TEST_P(EachArchitecture, ASliceThatWantsOnlyItsLastLogitsGetsTheSameBits) {
   const TinyFile model({.architecture = GetParam(), .layers = 4});
   const auto engine = native::make_engine(GgufFile(model.path()), 2);
-  Driver all(*engine, random_tokens(90, 1));
-  Driver last(*engine, random_tokens(90, 1));
-  for (const size_t wanted : {0, 2, 1}) {
-    Slice slice = last.take(30);
-    slice.outputs = wanted;
-    slice.logits = slice.logits.last(wanted * kTinyVocabulary);
-    engine->step({&slice, 1});
-    const Slice whole = all.take(30);
-    engine->step({&whole, 1});
-    EXPECT_TRUE(same_bits(slice.logits, whole.logits.last(slice.logits.size())));
-  }
+  expect_same_last_logits(*engine, 30);
 }
 
 TEST_P(EachArchitecture, ASnapshotWithinAStepResumesWithTheSameBits) {
   const TinyFile model({.architecture = GetParam(), .window = 70});
   const auto engine = native::make_engine(GgufFile(model.path()), 2);
-  const std::vector<float> expected = Driver(*engine, random_tokens(200, 1)).finish();
-  expect_property(5, [&] {
-    std::array drivers = {Driver(*engine, random_tokens(200, 1)),
-                          Driver(*engine, random_tokens(200, 1))};
-    std::vector<Slice> slices;
-    for (Driver& driver : drivers) {
-      driver.run(50);
-      driver.save_within(slices.emplace_back(driver.take(100)), any_in(51, 150));
-    }
-    engine->step(slices);
-    for (Driver& driver : drivers) {
-      RC_ASSERT(same_bits(driver.finish(), expected));
-      driver.leave();
-      driver.come_back();
-      RC_ASSERT(same_bits(driver.finish(), expected));
-    }
-  });
+  expect_property(5, [&] { check_snapshots(*engine, 50); });
 }
 
 TEST_P(EachArchitecture, FusedMatricesGiveTheBitsOfSeparateOnes) {

@@ -10,17 +10,23 @@
 #include "engine/native/native_engine.h"
 #include "engine/self_test.h"
 #include "support/driver.h"
+#include "support/gpu.h"
 #include "support/property.h"
 #include "support/recorder.h"
 
 namespace reprise::testing {
 namespace {
 
+enum class Runner : uint8_t { kLlama, kNative, kCuda };
+
 struct Subject {
   const char* name;
   const char* architecture;
-  bool is_native = false;
+  Runner runner = Runner::kLlama;
   ggml_type kv_type = GGML_TYPE_F16;
+
+  bool is_ours() const { return runner != Runner::kLlama; }
+  bool is_cuda() const { return runner == Runner::kCuda; }
 };
 
 std::ostream& operator<<(std::ostream& out, const Subject& subject) {
@@ -30,13 +36,14 @@ std::ostream& operator<<(std::ostream& out, const Subject& subject) {
 class Contract : public ::testing::TestWithParam<Subject> {
  protected:
   std::unique_ptr<Engine> open(size_t context = 8192) const {
-    if (GetParam().is_native) return native::make_engine(file, 1);
+    if (GetParam().is_cuda()) return make_cuda_engine(file);
+    if (GetParam().is_ours()) return native::make_engine(file, 1);
     return llama::make_engine(file, {.kv_type = GetParam().kv_type, .context = context});
   }
 
   // These logits span about -4 to 4, and another sequence's state moves them by more than 1.
   static float rounding() {
-    return GetParam().is_native ? 0 : (GetParam().kv_type == GGML_TYPE_F16 ? 0.1F : 0.3F);
+    return GetParam().is_ours() ? 0 : (GetParam().kv_type == GGML_TYPE_F16 ? 0.1F : 0.3F);
   }
 
   // Whether a job was told the log-probabilities that its own tokens have in a run of their own.
@@ -54,8 +61,9 @@ class Contract : public ::testing::TestWithParam<Subject> {
     return largest < (2 * rounding()) + 1e-5;
   }
 
+  // An emulated GPU is slow, so it gets a narrow model, and fewer and shorter trials.
   TinyFile model{{.architecture = GetParam().architecture,
-                  .width = 128,
+                  .width = GetParam().is_cuda() ? 32U : 128U,
                   .heads = 2,
                   .kv_heads = 1,
                   .head_size = 64,
@@ -83,6 +91,7 @@ TEST_P(Contract, AFileThatChangesBeforeItsWeightsAreLoadedIsRefused) {
 
 TEST_P(Contract, ARestoreGivesTheBitsOfASequenceThatNeverLeft) {
   for (const size_t length : {1, 63, 64, 100, 129, 700, 4100}) {
+    if (GetParam().is_cuda() && length > 200) break;
     const auto logits_after = [&](bool leaves, bool forgets) {
       engine->forget();
       Driver driver(*engine, random_tokens(length + 80, length));
@@ -159,8 +168,8 @@ TEST_P(Contract, PagesAndCheckpointsAreThePlannedSize) {
 TEST_P(Contract, AnyTrafficInAnyMemoryGivesEachJobTheLogitsOfAColdRun) {
   const auto small = open(512);
   size_t cached = 0;
-  expect_property(25, [&] {
-    const size_t least = GetParam().is_native ? small->info().pages_to_reach(512) : 1;
+  expect_property(GetParam().is_cuda() ? 3 : 25, [&] {
+    const size_t least = GetParam().is_ours() ? small->info().pages_to_reach(512) : 1;
     Rig rig(*small, any_in(least, least + 60));
     std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
     for (size_t count = any_in(1, 8); count > 0; --count) {
@@ -244,15 +253,23 @@ TEST_P(Contract, ARepeatAContinuationAndARetryComputeOnlyWhatIsNew) {
 
 INSTANTIATE_TEST_SUITE_P(
     Engine, Contract,
-    ::testing::Values(Subject{"NativeDense", "llama", true},
-                      Subject{"NativeConvolution", "lfm2moe", true},
-                      Subject{"NativeDeltaRule", "qwen35moe", true},
-                      Subject{"NativeWindow", "gemma4e", true},
-                      Subject{"NativeSinks", "gpt-oss", true}, Subject{"LlamaDense", "llama"},
-                      Subject{"LlamaWindow", "gemma3"}, Subject{"LlamaHybrid", "lfm2"},
-                      Subject{"LlamaRecurrent", "mamba"},
-                      Subject{"LlamaWindowQ8", "gemma3", false, GGML_TYPE_Q8_0}),
+    ::testing::Values(Subject{"NativeDense", "llama", Runner::kNative},
+                      Subject{"NativeConvolution", "lfm2moe", Runner::kNative},
+                      Subject{"NativeDeltaRule", "qwen35moe", Runner::kNative},
+                      Subject{"NativeWindow", "gemma4e", Runner::kNative},
+                      Subject{"NativeSinks", "gpt-oss", Runner::kNative},
+                      Subject{"LlamaDense", "llama"}, Subject{"LlamaWindow", "gemma3"},
+                      Subject{"LlamaHybrid", "lfm2"}, Subject{"LlamaRecurrent", "mamba"},
+                      Subject{"LlamaWindowQ8", "gemma3", Runner::kLlama, GGML_TYPE_Q8_0}),
     ::testing::PrintToStringParamName());
+
+#ifdef REPRISE_CUDA
+INSTANTIATE_TEST_SUITE_P(Gpu, Contract,
+                         ::testing::Values(Subject{"CudaDense", "llama", Runner::kCuda},
+                                           Subject{"CudaDeltaRule", "qwen35moe", Runner::kCuda},
+                                           Subject{"CudaWindow", "gpt-oss", Runner::kCuda}),
+                         ::testing::PrintToStringParamName());
+#endif
 
 }  // namespace
 }  // namespace reprise::testing

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "engine/native/native_engine.h"
 #include "support/driver.h"
+#include "support/gpu.h"
 #include "support/reference.h"
 #include "support/tiny_model.h"
 
@@ -36,13 +36,18 @@ std::vector<Coordinates> coordinates_around_a_grid() {
   return coordinates;
 }
 
+class AnImage : public ::testing::TestWithParam<OwnEngine> {};
+
+INSTANTIATE_TEST_SUITE_P(Engine, AnImage, ::testing::ValuesIn(kOwnEngines),
+                         ::testing::PrintToStringParamName());
+
 // Beside libllama's logits for `expected`.
 float error_of(const char* architecture, const Image& image, const Image& expected) {
   const TinyFile model({.architecture = architecture, .type = GGML_TYPE_F32, .window = 60});
   Tokens tokens = random_tokens(kBefore + image.tokens + kAfter, 1);
   // libllama looks up an image's per-layer embeddings under this token.
   std::fill_n(&tokens[kBefore], image.tokens, 0);
-  const auto engine = native::make_engine(GgufFile(model.path()), 2, GGML_TYPE_F16);
+  const auto engine = AnImage::GetParam().open(GgufFile(model.path()));
   Driver driver(*engine, tokens);
   for (const size_t count : {kBefore, image.tokens, kAfter}) {
     Slice slice = driver.take(count);
@@ -57,7 +62,7 @@ float error_of(const char* architecture, const Image& image, const Image& expect
   return largest_difference(driver.logits(), libllama_logits(model.path(), tokens, expected));
 }
 
-TEST(AnImage, HasPositionsOnThreeAxesInQwen) {
+TEST_P(AnImage, HasPositionsOnThreeAxesInQwen) {
   const Image in_a_row = any_image(TinyModel().width);
   Image grid = in_a_row;
   grid.coordinates = coordinates_around_a_grid();
@@ -65,7 +70,7 @@ TEST(AnImage, HasPositionsOnThreeAxesInQwen) {
   EXPECT_GT(error_of("qwen35", in_a_row, grid), 0.1F);
 }
 
-TEST(AnImage, AttendsToAllOfItselfInGemma) {
+TEST_P(AnImage, AttendsToAllOfItselfInGemma) {
   const Image causal = any_image(TinyModel().width);
   Image whole = causal;
   whole.is_causal = false;
@@ -75,7 +80,7 @@ TEST(AnImage, AttendsToAllOfItselfInGemma) {
   }
 }
 
-TEST(AnImage, GetsPerLayerEmbeddingsInGemmasESizes) {
+TEST_P(AnImage, GetsPerLayerEmbeddingsInGemmasESizes) {
   const Image image = any_image(TinyModel().width);
   EXPECT_LT(error_of("gemma4e", image, image), 0.02F);
 }

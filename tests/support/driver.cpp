@@ -10,52 +10,45 @@ namespace reprise::testing {
 Driver::Driver(Engine& engine, Tokens tokens)
     : engine_(engine),
       tokens_(std::move(tokens)),
+      own_(engine, tokens_.size()),
       sequence_(engine.resume({}, {}, {})),
       logits_(tokens_.size() * engine.info().vocabulary) {
-  const EngineInfo& info = engine.info();
-  const size_t pages = info.page.pages_for(tokens_.size());
-  const size_t blocks = pages * info.checkpoint.block_pages;
-  table_.resize(pages + blocks + ceil_div(info.checkpoint.most_bytes(), info.page.bytes));
-  store_ = engine.make_pages(table_.size());
-  for (size_t i = 0; i < table_.size(); ++i) table_[i] = store_->page(i);
   // As F16 these bytes are not numbers, so reading a position that was never written shows.
-  store_->upload(table_, 0, std::vector(table_.size() * info.page.bytes, std::byte{0xFF}));
-  pages_ = PageTable(table_).first(pages);
-  blocks_ = PageTable(table_).subspan(pages, blocks);
-  checkpoint_ = PageTable(table_).subspan(pages + blocks);
+  own_.store->upload(own_.all, 0,
+                     std::vector(own_.all.size() * engine.info().page.bytes, std::byte{0xFF}));
 }
 
 void Driver::share(const Driver& other, size_t pages) {
   position_ = pages * engine_.info().page.tokens;
-  std::copy_n(other.table_.begin(), pages, table_.begin());
-  std::copy_n(other.blocks_.begin(), pages * engine_.info().checkpoint.block_pages,
-              &table_[pages_.size()]);
+  std::copy_n(other.own_.all.begin(), pages, own_.all.begin());
+  std::copy_n(other.own_.blocks.begin(), pages * engine_.info().checkpoint.block_pages,
+              &own_.all[own_.pages.size()]);
   std::copy_n(other.logits_.begin(), position_ * engine_.info().vocabulary, logits_.begin());
 }
 
 void Driver::save() {
-  sequence_->save_pages(pages_, std::exchange(saved_, position_), position_);
-  if (!checkpoint_.empty()) sequence_->save_checkpoint(checkpoint_, position_);
+  sequence_->save_pages(own_.pages, std::exchange(saved_, position_), position_);
+  if (!own_.checkpoint.empty()) sequence_->save_checkpoint(own_.checkpoint, position_);
 }
 
 void Driver::save_within(Slice& slice, size_t length) {
-  snapshot_ = {saved_ = length, checkpoint_};
+  snapshot_ = {saved_ = length, own_.checkpoint};
   slice.snapshots = {&snapshot_, 1};
 }
 
 void Driver::come_back() {
   position_ = saved_;
-  sequence_ = engine_.resume({TokenSpan(tokens_).first(position_)}, pages_, checkpoint_);
+  sequence_ = engine_.resume({TokenSpan(tokens_).first(position_)}, own_.pages, own_.checkpoint);
 }
 
 Slice Driver::take(size_t count) {
   const size_t vocabulary = engine_.info().vocabulary;
   const size_t first = std::exchange(position_, position_ + count);
   const CheckpointShape& shape = engine_.info().checkpoint;
-  window_.assign(blocks_.begin(), blocks_.end());
+  window_.assign(own_.blocks.begin(), own_.blocks.end());
   std::fill_n(window_.begin(), shape.first_block(first) * shape.block_pages, nullptr);
   return {.sequence = sequence_.get(),
-          .pages = pages_,
+          .pages = own_.pages,
           .position = first,
           .tokens = TokenSpan(tokens_).subspan(first, count),
           .outputs = count,

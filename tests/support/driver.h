@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/engine.h"
+#include "engine/own_pages.h"
 
 namespace reprise::testing {
 
@@ -40,11 +40,7 @@ class Driver {
   Engine& engine_;
   Tokens tokens_;
   Tokens draft_;
-  std::unique_ptr<PageStore> store_;
-  std::vector<PageId> table_;
-  PageTable pages_;
-  PageTable checkpoint_;
-  PageTable blocks_;
+  OwnPages own_;
   std::vector<PageId> window_;  // Null before the window, as a lease has it.
   Snapshot snapshot_;
   size_t saved_ = 0;

@@ -24,7 +24,7 @@ std::unique_ptr<Engine> make_shortened(const GgufFile& file, std::optional<ggml_
   const native::Kernels& kernels = *native::supported_kernels().front();
   arch::ModelSpec spec = arch::ModelSpec::read(file);
   // Pages are laid out for the whole model, whose first layers may have no attention.
-  const auto layout = native::KvLayout::of(spec, type.value_or(kernels.kv_type));
+  const auto layout = layers::KvLayout::of(spec, type.value_or(kernels.kv_type));
   spec.draft_layers += spec.layers.size() - layers;
   spec.layers.resize(layers);
   return layers::make_decoder(

@@ -32,6 +32,13 @@ class Rope {
   /// How many dimensions it turns.
   size_t size() const { return 2 * frequencies_.size(); }
 
+  /// For each pair: its radians for each position, and the axis that it turns by.
+  const std::vector<double>& frequencies() const { return frequencies_; }
+  const std::vector<uint8_t>& axes() const { return axes_; }
+  /// It multiplies cosines and sines.
+  double magnitude() const { return magnitude_; }
+  Pairing pairing() const { return pairing_; }
+
   /// Writes a position's cosines and then its sines, `size()` floats in all.
   void angles(const Coordinates& position, float* out) const;
 

@@ -18,6 +18,9 @@
 
 namespace reprise::layers {
 
+/// The most that exist at once, and so the most in a step.
+constexpr size_t kMostSequences = 64;
+
 struct MatrixId {
   size_t index = 0;
 };
@@ -86,6 +89,11 @@ struct AttentionCall {
 
 enum class Activation : uint8_t { kSilu, kGelu, kTanh };
 
+/// A step reads all of a dense matrix, and of experts only those that its tokens choose.
+enum class MatrixKind : uint8_t { kDense, kExperts };
+/// A buffer has a row for each token of a step, or only for those that are outputs.
+enum class BufferRows : uint8_t { kTokens, kOutputs };
+
 /// One token of a step. Those of a sequence stand together and in order.
 struct StepToken {
   PagePlace place;
@@ -115,39 +123,45 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// Fills in the engine's description, its arithmetic, its pages, its window and the size of its
-  /// steps.
+  /// Fills in the engine's description, its arithmetic, its pages, its window, the size of its
+  /// steps, whether it blends, and where its memory is. The sizes of weights and state are set by
+  /// then.
   virtual void describe(EngineInfo& info) const = 0;
   /// The bytes that there are for weights and state.
   virtual size_t memory() const = 0;
 
   // Loading. Matrices and tables are only read by `load`, so that a bad file is refused first.
 
-  virtual MatrixId matrix(const TensorView& source) = 0;
+  virtual MatrixId matrix(const TensorView& source, MatrixKind kind) = 0;
   virtual TableId table(const TensorView& source) = 0;
   virtual VectorId vector(std::vector<float> values) = 0;
-  virtual Tensor buffer(size_t columns) = 0;
+  virtual Tensor buffer(size_t columns, BufferRows rows) = 0;
   /// Returns the bytes that the weights take. Throws Error if they cannot fit or cannot be read.
   virtual size_t load() = 0;
 
   // State
 
+  /// No more than so many sequences will exist at once. It is called once, after `load`.
+  virtual void reserve(size_t /*sequences*/) {}
   /// As `Engine::make_pages`.
   virtual std::unique_ptr<PageStore> make_pages(size_t count) = 0;
   /// A sequence of `length` tokens with `floats` of recurrent state, which `checkpoint` holds
   /// unless there are no tokens.
   virtual std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) = 0;
-  /// As `Engine::move`, given for each attention layer what rotates its keys, or null.
-  virtual void move(PagePlace from, PagePlace to, size_t count,
-                    std::span<const arch::Rope* const> ropes) = 0;
+  /// Only where it blends: as `Engine::move`, given for each attention layer what rotates its keys,
+  /// or null.
+  virtual void move(PagePlace /*from*/, PagePlace /*to*/, size_t /*count*/,
+                    std::span<const arch::Rope* const> /*ropes*/) {}
 
   // A step. Operations may be put off until `finish`, and what they are given must last till then.
 
   virtual void begin(std::span<const StepToken> tokens) = 0;
   /// Goes on with the tokens at these ascending places. Only the `live` tensors keep their rows.
   virtual void narrow(std::span<const size_t> kept, std::span<const Tensor> live) = 0;
-  /// Copies each token's row to its `logits`, if it has any.
+  /// Ends the step's operations, and sets them going. Each token's row goes to its `logits`, if it
+  /// has any.
   virtual void emit(Tensor scores) = 0;
+  /// Waits for the results. Throws Error if they cannot be trusted.
   virtual void finish() = 0;
   /// After `finish`, runs each draw on its token's row.
   virtual void sample(Tensor logits, std::span<Draw> draws) = 0;
@@ -182,8 +196,9 @@ class Backend {
 
   // Attention
 
-  /// Gives each token that has a `deviation` the distance of its values from those in its page.
-  virtual void compare(KvLayer layer, Tensor values) = 0;
+  /// Only where it blends: gives each token that has a `deviation` the distance of its values from
+  /// those in its page.
+  virtual void compare(KvLayer /*layer*/, Tensor /*values*/) {}
   virtual void store(KvLayer layer, Tensor keys, Tensor values) = 0;
   /// `queries` are a whole buffer, and are spent.
   virtual void attend(const AttentionCall& call, Tensor queries, Tensor output) = 0;

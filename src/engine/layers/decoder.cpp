@@ -21,7 +21,7 @@ std::unique_ptr<Block> load_mixer(Loader& loader, const Site& site) {
 
 // Each running sequence holds its own recurrent state, so large states allow fewer.
 size_t most_sequences(size_t state_bytes, size_t spare_bytes) {
-  return std::clamp<size_t>(spare_bytes / 4 / std::max<size_t>(state_bytes, 1), 1, 64);
+  return std::clamp<size_t>(spare_bytes / 4 / std::max<size_t>(state_bytes, 1), 1, kMostSequences);
 }
 
 class Decoder final : public Engine {
@@ -31,19 +31,19 @@ class Decoder final : public Engine {
     const size_t state_bytes = spec_.state_size() * sizeof(float);
     info_.vocabulary = file.texts("tokenizer.ggml.tokens").size();
     info_.weight_bytes = load(file);
-    backend_->describe(info_);
     info_.max_context = spec_.context;
-    info_.checkpoint.fixed_bytes = state_bytes;
     info_.looks_back = state_bytes == 0;
     info_.takes_snapshots = true;
     info_.takes_embeddings = true;
-    // Recurrent state cannot be moved to another position, and a window is not in a passage's
-    // pages.
-    info_.blends = !info_.checkpoint.needed();
     info_.verifies_drafts = true;
     info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);
     info_.context_bytes = info_.max_sequences * state_bytes;
-    info_.host_bytes = info_.weight_bytes + info_.context_bytes;
+    backend_->reserve(info_.max_sequences);
+    backend_->describe(info_);
+    info_.checkpoint.fixed_bytes = state_bytes;
+    // Recurrent state cannot be moved to another position, and a window is not in a passage's
+    // pages.
+    if (info_.checkpoint.needed()) info_.blends = false;
   }
 
   const EngineInfo& info() const override { return info_; }
@@ -112,7 +112,7 @@ class Decoder final : public Engine {
     angles_ = loader.buffer("angles", spec_.attention.rope.size());
     sliding_angles_ = loader.buffer("sliding angles", spec_.sliding.rope.size());
     if (spec_.layer_input_width > 0) inputs_.emplace(loader, spec_, info_.vocabulary);
-    logits_ = loader.buffer("logits", info_.vocabulary);
+    logits_ = loader.buffer("logits", info_.vocabulary, BufferRows::kOutputs);
     load_layers(loader);
     final_norm_ = loader.vector(spec_.final_norm + ".weight", width);
     unembedding_.matrix =

@@ -36,14 +36,17 @@ ExpertWeights load_experts(Loader& loader, const Site& site) {
   const auto name = [&](const char* part, const char* kind = "weight") {
     return site.prefix + "ffn_" + part + "_exps." + kind;
   };
+  const auto matrix = [&](const char* part, size_t height, size_t columns) {
+    return loader.matrix(name(part), height, columns, MatrixKind::kExperts);
+  };
   ExpertWeights weights;
   if (loader.has(name("gate_up"))) {
-    weights.gate = loader.matrix(name("gate_up"), 2 * rows, width);
+    weights.gate = matrix("gate_up", 2 * rows, width);
   } else {
-    weights.gate = loader.matrix(name("gate"), rows, width);
-    weights.up = loader.matrix(name("up"), rows, width);
+    weights.gate = matrix("gate", rows, width);
+    weights.up = matrix("up", rows, width);
   }
-  weights.down = loader.matrix(name("down"), spec.count * width, spec.width);
+  weights.down = matrix("down", spec.count * width, spec.width);
   if (spec.gating == arch::Gating::kSigmoid)
     weights.choice_bias = loader.vector(site.prefix + "exp_probs_b.bias", spec.count);
   if (spec.is_beside_dense) weights.scales = loader.vector(name("down", "scale"), spec.count);

@@ -73,8 +73,8 @@ VectorId Loader::taps(const std::string& name, size_t channels, size_t count) {
   return backend_.vector(std::move(values));
 }
 
-MatrixId Loader::matrix(const std::string& name, size_t rows, size_t columns) {
-  return backend_.matrix(tensor(name, rows, columns));
+MatrixId Loader::matrix(const std::string& name, size_t rows, size_t columns, MatrixKind kind) {
+  return backend_.matrix(tensor(name, rows, columns), kind);
 }
 
 Linear Loader::linear(const std::string& name, size_t rows, size_t columns) {
@@ -85,9 +85,9 @@ TableId Loader::table(const std::string& name, size_t rows, size_t columns) {
   return backend_.table(tensor(name, rows, columns));
 }
 
-Tensor Loader::buffer(const std::string& role, size_t columns) {
+Tensor Loader::buffer(const std::string& role, size_t columns, BufferRows rows) {
   const auto [found, is_new] = buffers_.try_emplace({role, columns});
-  if (is_new) found->second = backend_.buffer(columns);
+  if (is_new) found->second = backend_.buffer(columns, rows);
   return found->second;
 }
 

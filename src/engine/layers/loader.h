@@ -29,14 +29,15 @@ class Loader {
   VectorId constant(float value, size_t size);
   /// A convolution's weights, from a row of taps for each channel.
   VectorId taps(const std::string& name, size_t channels, size_t count);
-  MatrixId matrix(const std::string& name, size_t rows, size_t columns);
+  MatrixId matrix(const std::string& name, size_t rows, size_t columns,
+                  MatrixKind kind = MatrixKind::kDense);
   /// `name.weight`, with `name.bias` if there is one.
   Linear linear(const std::string& name, size_t rows, size_t columns);
   /// A matrix whose rows are looked up.
   TableId table(const std::string& name, size_t rows, size_t columns);
 
   /// Working memory. All who name the same role and size get the same.
-  Tensor buffer(const std::string& role, size_t columns);
+  Tensor buffer(const std::string& role, size_t columns, BufferRows rows = BufferRows::kTokens);
 
   /// As `Backend::load`, once every tensor has been asked for.
   size_t load();

@@ -140,7 +140,7 @@ void Attention::run_task(const Task& task, size_t layer, const Rows& queries, si
                                                 : scratch_[thread] + (row * partial_size_)};
       }
     }
-    kernels_.attend({layout_.head_pages(views_[tokens.front()].pages, layer, task.kv_head), size,
+    kernels_.attend({head_pages(layout_, views_[tokens.front()].pages, layer, task.kv_head), size,
                      segment, layout_.type},
                     rows);
     for (size_t row = 0; row < rows.size(); ++row) {
@@ -176,7 +176,7 @@ void Attention::heed(size_t layer, const Rows& queries, size_t first_token, size
   pool_.run(ceil_div(shares.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
     const std::span rest = shares.subspan(segment * kSegmentTokens);
     for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head) {
-      kernels_.heed({layout_.head_pages(views_[first_token].pages, layer, kv_head), size, segment,
+      kernels_.heed({head_pages(layout_, views_[first_token].pages, layer, kv_head), size, segment,
                      layout_.type},
                     std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
                     std::min(rest.size(), kSegmentTokens), rest.data());

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "engine/native/kernels.h"
-#include "engine/native/kv_layout.h"
 #include "engine/native/rows.h"
 #include "engine/native/thread_pool.h"
 
@@ -19,12 +18,7 @@ namespace reprise::native {
 /// sequences share the segment's pages, so a common prefix is read once.
 class Attention {
  public:
-  /// What a token sees: the positions from `begin` to before `end`.
-  struct View {
-    PageTable pages;
-    size_t begin;
-    size_t end;
-
+  struct View : KvGroup::View {
     size_t first_segment() const { return begin / kSegmentTokens; }
     size_t end_segment() const { return ceil_div(end, kSegmentTokens); }
   };

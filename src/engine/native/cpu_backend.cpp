@@ -53,17 +53,21 @@ class CpuBackend final : public layers::Backend {
     info.checkpoint = layout_.checkpoint();
     info.max_step_tokens = most_tokens_;
     info.efficient_tokens = most_tokens_ / 4;
+    info.blends = true;
+    info.host_bytes = info.weight_bytes + info.context_bytes;
   }
 
   size_t memory() const override { return usable_memory(); }
 
-  layers::MatrixId matrix(const TensorView& source) override { return weights_.add_matrix(source); }
+  layers::MatrixId matrix(const TensorView& source, layers::MatrixKind /*kind*/) override {
+    return weights_.add_matrix(source);
+  }
   layers::TableId table(const TensorView& source) override { return weights_.add_table(source); }
   VectorId vector(std::vector<float> values) override {
     return weights_.add_vector(std::move(values));
   }
 
-  Tensor buffer(size_t columns) override {
+  Tensor buffer(size_t columns, layers::BufferRows /*rows*/) override {
     buffers_.emplace_back(most_tokens_, columns);
     return {buffers_.size() - 1, 0, columns};
   }
@@ -95,7 +99,7 @@ class CpuBackend final : public layers::Backend {
   }
 
   void narrow(std::span<const size_t> kept, std::span<const Tensor> live) override {
-    finish();
+    run_queued();
     for (size_t t = 0; t < kept.size(); ++t) {
       if (kept[t] == t) continue;
       tokens_[t] = tokens_[kept[t]];
@@ -111,16 +115,11 @@ class CpuBackend final : public layers::Backend {
       if (tokens_[t].logits != nullptr)
         std::copy_n(rows(scores)[t], scores.size, tokens_[t].logits);
     });
-    finish();
-    weights_.confirm();
   }
 
   void finish() override {
-    if (queued_.empty()) return;
-    for_each_in_runs(pool_, tokens_.size(), [&](size_t t) {
-      for (const auto& operation : queued_) operation(t);
-    });
-    queued_.clear();
+    run_queued();
+    weights_.confirm();
   }
 
   void sample(Tensor logits, std::span<Draw> draws) override {
@@ -150,7 +149,7 @@ class CpuBackend final : public layers::Backend {
     }
     if (std::ranges::any_of(products_, &Matrix::quantized, &Product::matrix))
       queue([=, this](size_t t) { quantized_->write(t, rows(input)[t], input.size); });
-    finish();
+    run_queued();
     if (!tokens_.empty()) native::multiply(products_, kernels_, pool_);
     for (const auto& [linear, output] : projections) {
       if (linear.bias) add_vector(output, *linear.bias);
@@ -255,7 +254,7 @@ class CpuBackend final : public layers::Backend {
       experts_->route(layer, t, rows(scores)[t], rows(input)[t]);
       std::ranges::fill(row(output, t), 0);
     });
-    finish();
+    run_queued();
     experts_->run(layer, tokens_.size(), rows(input), rows(output));
   }
 
@@ -269,7 +268,9 @@ class CpuBackend final : public layers::Backend {
 
   void store(layers::KvLayer layer, Tensor keys, Tensor values) override {
     queue([=, this](size_t t) {
-      const PagePlace place{pages_of(tokens_[t], layer.slides), tokens_[t].place.position};
+      const PagePlace place{
+          (layer.slides ? layout_.sliding : layout_.full).view_of(tokens_[t]).pages,
+          tokens_[t].place.position};
       attention_of(layer).store(layer.index, place, rows(keys)[t], rows(values)[t]);
     });
   }
@@ -279,7 +280,7 @@ class CpuBackend final : public layers::Backend {
     queue([&](size_t t) {
       attention.scale(rows(queries)[t], call.scoring, tokens_[t].place.position);
     });
-    finish();
+    run_queued();
     attention.run(call.layer.index, buffers_[queries.buffer]);
     queue([=, this, &attention, sinks = values_of(call.sinks)](size_t t) {
       attention.collect(t, sinks, rows(output)[t]);
@@ -288,7 +289,7 @@ class CpuBackend final : public layers::Backend {
       const std::span<float> shares = tokens_[first].heed;
       while (end < tokens_.size() && tokens_[end].heed.data() == shares.data()) ++end;
       if (shares.empty()) continue;
-      finish();
+      run_queued();
       attention.heed(call.layer.index, buffers_[queries.buffer], first, end - first, shares);
     }
   }
@@ -339,6 +340,14 @@ class CpuBackend final : public layers::Backend {
   std::span<float> row(Tensor tensor, size_t t) const { return {rows(tensor)[t], tensor.size}; }
   void queue(std::function<void(size_t)> operation) { queued_.push_back(std::move(operation)); }
 
+  void run_queued() {
+    if (queued_.empty()) return;
+    for_each_in_runs(pool_, tokens_.size(), [&](size_t t) {
+      for (const auto& operation : queued_) operation(t);
+    });
+    queued_.clear();
+  }
+
   void add_vector(Tensor target, VectorId addend) {
     queue([=, this](size_t t) {
       native::add(rows(target)[t], weights_[addend].data(), target.size);
@@ -346,7 +355,7 @@ class CpuBackend final : public layers::Backend {
   }
 
   void recur(const Recurrence::Operation& operation, std::initializer_list<Tensor> tensors) {
-    finish();
+    run_queued();
     std::vector<Recurrence::Operand> operands;
     for (const Tensor& tensor : tensors) operands.push_back({rows(tensor), tensor.size});
     recurrence_.run(operation, operands);
@@ -358,20 +367,10 @@ class CpuBackend final : public layers::Backend {
 
   Attention& attention_of(layers::KvLayer layer) { return layer.slides ? *sliding_ : *full_; }
 
-  static PageTable pages_of(const layers::StepToken& token, bool slides) {
-    return slides ? token.window_pages : token.place.pages;
-  }
-
   std::vector<Attention::View> views_of(const KvGroup& group) const {
     std::vector<Attention::View> views;
     views.reserve(tokens_.size());
-    for (const layers::StepToken& token : tokens_) {
-      const size_t own_end = token.place.position + 1;
-      const bool slides = group.window > 0;
-      views.push_back({pages_of(token, slides),
-                       slides ? own_end - std::min(own_end, group.window) : 0,
-                       group.is_always_causal ? own_end : token.horizon + 1});
-    }
+    for (const layers::StepToken& token : tokens_) views.push_back({group.view_of(token)});
     return views;
   }
 

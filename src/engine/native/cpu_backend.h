@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "engine/layers/backend.h"
-#include "engine/native/kv_layout.h"
+#include "engine/native/kernels.h"
 #include "engine/native/weights.h"
 
 namespace reprise::native {

@@ -20,8 +20,8 @@ namespace reprise::native {
 /// Attention is summed in segments of this many positions, which can run on different threads.
 constexpr size_t kSegmentTokens = 512;
 /// Vector sizes, a head's too, are multiples of this.
-constexpr size_t kMaxLanes = 16;
-constexpr size_t kMaxHeadSize = 1024;
+constexpr size_t kMaxLanes = layers::kSizeUnit;
+using layers::kMaxHeadSize;
 /// A little under the largest 16-bit integer, to leave room for rounding.
 constexpr float kI16Length = 32760;
 /// Tokens whose quantised activations are interleaved block by block.
@@ -80,6 +80,12 @@ struct HeadPages {
     return HostPages::address(pages[position / kPageTokens * stride]) + offset;
   }
 };
+
+inline HeadPages head_pages(const KvGroup& group, PageTable pages, size_t layer, size_t kv_head) {
+  const size_t head = (layer * group.kv_heads) + kv_head;
+  return {pages.subspan(head / group.page_heads()), group.block_pages,
+          head % group.page_heads() * group.head_bytes()};
+}
 
 /// One segment of one KV head.
 struct AttentionSegment {

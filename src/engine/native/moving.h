@@ -4,7 +4,7 @@
 #include <span>
 
 #include "engine/arch/rope.h"
-#include "engine/native/kv_layout.h"
+#include "engine/native/kernels.h"
 #include "engine/native/thread_pool.h"
 
 namespace reprise::native {

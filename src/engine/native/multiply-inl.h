@@ -13,9 +13,9 @@
 #include <utility>
 
 #include "engine/native/kernels.h"
-#include "engine/native/level_tables.h"
 #include "engine/native/unpack-inl.h"
 #include "engine/native/vector-inl.h"
+#include "engine/quants/level_tables.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::native::HWY_NAMESPACE {
@@ -68,7 +68,8 @@ HWY_INLINE void store_totals(const PanelProduct& product, size_t token, const To
 template <Packing kPacking>
 class WeightBlock {
  public:
-  HWY_INLINE WeightBlock(const uint8_t* header, const uint8_t* block, const LevelTables* tables) {
+  HWY_INLINE WeightBlock(const uint8_t* header, const uint8_t* block,
+                         const quants::LevelTables* tables) {
     for (size_t v = 0; v < kPanelVectors; ++v) {
       read_scales(header, reinterpret_cast<const int8_t*>(block) + (v * kLanes), v);
       HWY_UNROLL(8)
@@ -126,7 +127,7 @@ class WeightBlock {
     }
   }
 
-  static HWY_INLINE Bytes values_of(Bytes levels, const LevelTables* tables) {
+  static HWY_INLINE Bytes values_of(Bytes levels, const quants::LevelTables* tables) {
     if constexpr (!kHasTable) return levels;
     const Bytes values = hn::BitCast(kBytes, hn::LoadDup128(kSignedBytes, tables->values.data()));
     const Bytes offset = hn::Set(kBytes, kIsQ8 ? kQ8Offset : 1U << (kBits - 1));
@@ -187,7 +188,8 @@ HWY_NOINLINE void multiply_blocks(const PanelProduct& product, size_t first) {
   constexpr size_t kAtOnce = kHasShortSums ? 2 : 4;
   const size_t count = kMost == 1 ? 1 : std::min(kMost, product.tokens - first);
   const size_t blocks = product.columns / kBlockColumns;
-  const LevelTables* tables = kPacking.value_bits > 0 ? &level_tables_of(product.type) : nullptr;
+  const quants::LevelTables* tables =
+      kPacking.value_bits > 0 ? &quants::level_tables_of(product.type) : nullptr;
   Totals totals[kMost];
   for (size_t t = 0; t < count; ++t) {
     for (Floats& total : totals[t]) total = hn::Zero(kFloats);

@@ -9,11 +9,10 @@
 namespace reprise::native {
 namespace {
 
-std::unique_ptr<Engine> make_with(Weights weights, const GgufFile& file, size_t threads,
-                                  std::optional<ggml_type> kv_type) {
+std::unique_ptr<Engine> make_with(Weights weights, const GgufFile& file, arch::ModelSpec spec,
+                                  size_t threads, std::optional<ggml_type> kv_type) {
   const Kernels& kernels = weights.kernels();
   file.check_unchanged();
-  arch::ModelSpec spec = arch::ModelSpec::read(file);
   auto backend = make_backend(KvLayout::of(spec, kv_type.value_or(kernels.kv_type)),
                               step_tokens(spec.experts), threads, std::move(weights));
   auto engine = layers::make_decoder(std::move(spec), file, std::move(backend));
@@ -34,14 +33,18 @@ size_t step_tokens(const arch::ExpertSpec& experts) {
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
                                     std::optional<ggml_type> kv_type, const Kernels& kernels) {
-  return make_with(Weights(kernels), file, threads, kv_type);
+  return make_with(Weights(kernels), file, arch::ModelSpec::read(file), threads, kv_type);
+}
+
+std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec, size_t threads) {
+  return make_with(Weights(*supported_kernels().front()), file, std::move(spec), threads, {});
 }
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const Kernels& kernels) {
   if (!options.weight_files) return make_engine(file, options.threads, options.kv_type, kernels);
-  return make_with(Weights(kernels, file, *options.weight_files), file, options.threads,
-                   options.kv_type);
+  return make_with(Weights(kernels, file, *options.weight_files), file, arch::ModelSpec::read(file),
+                   options.threads, options.kv_type);
 }
 
 }  // namespace reprise::native

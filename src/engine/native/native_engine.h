@@ -23,6 +23,9 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, size_t threads,
                                     std::optional<ggml_type> kv_type = {},
                                     const Kernels& kernels = *supported_kernels().front());
 
+/// The same for a `spec` that has only the file's first layers.
+std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec, size_t threads);
+
 /// The same, but with `options.weight_files` the weights are mapped from a file that is repacked
 /// once. `file` must then outlive the engine, which repacks a damaged weight file from it.
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,

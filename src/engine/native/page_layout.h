@@ -11,26 +11,14 @@
 // each position |
 #pragma once
 
-#include <ggml.h>
-
-#include <cstddef>
-
-#include "engine/native/packing.h"
+#include "engine/layers/kv_layout.h"
 
 namespace reprise::native {
 
-constexpr size_t kPageTokens = 64;
-
-/// Where the scales of a head's keys start, and likewise those of its values.
-constexpr size_t scales_offset(ggml_type type, size_t head_size) {
-  return kPageTokens * head_size * (type == GGML_TYPE_Q8_0 ? 1 : 2);
-}
-
-/// The size of a head's keys with their scales, and likewise of its values.
-constexpr size_t part_bytes(ggml_type type, size_t head_size) {
-  if (type == GGML_TYPE_F16) return scales_offset(type, head_size);
-  return scales_offset(type, head_size) +
-         (kPageTokens * (type == GGML_TYPE_I16 ? 4 : 2 * head_size / kBlockColumns));
-}
+using layers::kPageTokens;
+using layers::KvGroup;
+using layers::KvLayout;
+using layers::part_bytes;
+using layers::scales_offset;
 
 }  // namespace reprise::native

@@ -18,7 +18,7 @@ StoredHead::StoredHead(const KvGroup& layout, const PagePlace& place, size_t lay
     : type_(layout.type),
       size_(layout.head_size),
       column_(place.position % kPageTokens),
-      part_(layout.head_pages(place.pages, layer, kv_head).at(place.position)) {
+      part_(head_pages(layout, place.pages, layer, kv_head).at(place.position)) {
   const bool is_paired = type_ == GGML_TYPE_I16;
   if (part == Part::kKey) {
     first_ = is_paired ? 2 * column_ : column_;

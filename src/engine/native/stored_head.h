@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/native/kv_layout.h"
+#include "engine/native/kernels.h"
 
 namespace reprise::native {
 

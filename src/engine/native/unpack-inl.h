@@ -8,9 +8,9 @@
 
 #include <hwy/highway.h>
 
-#include "engine/native/level_tables.h"
 #include "engine/native/packing.h"
 #include "engine/native/vector-inl.h"
+#include "engine/quants/level_tables.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::native::HWY_NAMESPACE {
@@ -69,7 +69,7 @@ HWY_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes codes) {
 /// a plane share all but the last step.
 template <size_t kCodeBits>
 HWY_INLINE Bytes look_up_quad(const uint8_t* plane, Ints ninths, size_t quad,
-                              const LevelTables& tables) {
+                              const quants::LevelTables& tables) {
   const auto each_lane = [](uint32_t four) HWY_ATTR {
     return hn::BitCast(kBytes, hn::Set(kInts, static_cast<int32_t>(four)));
   };
@@ -98,7 +98,7 @@ HWY_INLINE Bytes look_up_quad(const uint8_t* plane, Ints ninths, size_t quad,
 /// Looks up a quad by its code, which leaves other bits above each level's three.
 template <size_t kCodeBits>
 HWY_INLINE Bytes look_up_quad(const uint8_t* plane, Ints ninths, size_t quad,
-                              const LevelTables& tables) {
+                              const quants::LevelTables& tables) {
   // Plain loads are faster than a gather instruction on Zen, and NEON has none.
   HWY_ALIGN Quad entries[kLanes];
   HWY_UNROLL(16)
@@ -114,7 +114,8 @@ HWY_INLINE Bytes look_up_quad(const uint8_t* plane, Ints ninths, size_t quad,
 
 /// Reads the levels of one quad of a block, for the rows of vector `v`.
 template <Packing kPacking>
-HWY_INLINE Bytes read_quad(const uint8_t* block, size_t quad, size_t v, const LevelTables* tables) {
+HWY_INLINE Bytes read_quad(const uint8_t* block, size_t quad, size_t v,
+                           const quants::LevelTables* tables) {
   constexpr size_t kLow = kPacking.low_bits();
   constexpr size_t kHigh = kPacking.bits - kLow;
   const uint8_t* ninths = block + (kPacking.factor_bytes() * kPanelRows);

@@ -1,27 +1,27 @@
-#include "engine/native/level_tables.h"
+#include "engine/quants/level_tables.h"
 
 #include <cstring>
 #include <iterator>
 #include <set>
 #include <vector>
 
-namespace reprise::native {
+namespace reprise::quants {
 namespace {
 
 // Returns the values of the first quad, in a group whose scale is one and whose first level or code
 // is `first`. All else in the group is zero.
 std::array<int8_t, 4> probe_quad(ggml_type type, unsigned first) {
-  const Packing packing = packing_of(type);
+  const Coding coding = coding_of(type);
   std::vector<uint8_t> group(ggml_type_size(type));
-  if (packing.scale == ScaleFormat::kExponent) {
+  if (coding.scale == ScaleFormat::kExponent) {
     group[0] = kMxfp4Bias;
   } else {
-    const ggml_fp16_t one = ggml_fp32_to_fp16(packing.scale == ScaleFormat::kF16Halved ? 2 : 1);
+    const ggml_fp16_t one = ggml_fp32_to_fp16(coding.scale == ScaleFormat::kF16Halved ? 2 : 1);
     std::memcpy(group.data(), &one, sizeof one);
   }
-  group[packing.header_bytes()] = static_cast<uint8_t>(first);
+  group[coding.header_bytes()] = static_cast<uint8_t>(first);
   if (first > UINT8_MAX) group[kIq3AfterCodes] = 1;
-  std::vector<float> weights(packing.group_columns());
+  std::vector<float> weights(coding.group_columns());
   ggml_get_type_traits(type)->to_float(group.data(), weights.data(), std::ssize(weights));
   std::array<int8_t, 4> quad{};
   for (size_t i = 0; i < quad.size(); ++i) quad[i] = static_cast<int8_t>(weights[i]);
@@ -38,7 +38,7 @@ LevelTables probe_values(ggml_type type) {
 LevelTables probe_codebook(ggml_type type) {
   std::vector<std::array<int8_t, 4>> quads;
   std::set<int8_t> magnitudes;
-  for (unsigned code = 0; code < 1U << packing_of(type).code_bits; ++code) {
+  for (unsigned code = 0; code < 1U << coding_of(type).code_bits; ++code) {
     quads.push_back(probe_quad(type, code));
     magnitudes.insert(quads.back().begin(), quads.back().end());
   }
@@ -74,4 +74,4 @@ const LevelTables& level_tables_of(ggml_type type) {
   // clang-format on
 }
 
-}  // namespace reprise::native
+}  // namespace reprise::quants

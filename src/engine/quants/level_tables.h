@@ -6,9 +6,9 @@
 #include <array>
 #include <cstdint>
 
-#include "engine/native/packing.h"
+#include "engine/quants/coding.h"
 
-namespace reprise::native {
+namespace reprise::quants {
 
 struct LevelTables {
   /// The number that each level stands for. With a codebook, these are eight magnitudes and then
@@ -21,8 +21,8 @@ struct LevelTables {
   alignas(64) std::array<std::array<uint8_t, 512>, 2> codebook_bytes{};
 };
 
-/// Learns the tables from ggml's decoder on first use. The packing of `type` must have
+/// Learns the tables from ggml's decoder on first use. The coding of `type` must have
 /// `value_bits`.
 const LevelTables& level_tables_of(ggml_type type);
 
-}  // namespace reprise::native
+}  // namespace reprise::quants

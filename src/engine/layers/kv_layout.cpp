@@ -1,10 +1,10 @@
-#include "engine/native/kv_layout.h"
+#include "engine/layers/kv_layout.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 
-namespace reprise::native {
+namespace reprise::layers {
 namespace {
 
 void need_multiple(const char* what, size_t size, size_t unit) {
@@ -13,24 +13,24 @@ void need_multiple(const char* what, size_t size, size_t unit) {
 }
 
 void check_shape(const arch::ModelSpec& spec) {
-  constexpr size_t kPanel = 2 * kMaxLanes;
-  need_multiple("the width", spec.width, spec.experts.count > 0 ? kPanel : kMaxLanes);
+  constexpr size_t kPanel = 2 * kSizeUnit;
+  need_multiple("the width", spec.width, spec.experts.count > 0 ? kPanel : kSizeUnit);
   for (const arch::LayerSpec& layer : spec.layers)
-    need_multiple("the feed-forward's width", layer.inner_width, kMaxLanes);
-  need_multiple("the width of a layer's embedding", spec.layer_input_width, kMaxLanes);
+    need_multiple("the feed-forward's width", layer.inner_width, kSizeUnit);
+  need_multiple("the width of a layer's embedding", spec.layer_input_width, kSizeUnit);
   need_multiple("an expert's width", spec.experts.width, kPanel);
-  need_multiple("the shared expert's width", spec.experts.shared_width, kMaxLanes);
-  need_multiple("the size of a recurrent key", spec.delta_rule.key_size, kMaxLanes);
+  need_multiple("the shared expert's width", spec.experts.shared_width, kSizeUnit);
+  need_multiple("the size of a recurrent key", spec.delta_rule.key_size, kSizeUnit);
   need_multiple("the size of a recurrent value", spec.delta_rule.value_size, kPanel);
 }
 
 KvGroup group_of(const arch::AttentionSpec& spec, size_t layers, ggml_type type) {
-  need_multiple("the size of a head", spec.head_size, kMaxLanes);
+  need_multiple("the size of a head", spec.head_size, kSizeUnit);
   if (spec.head_size > kMaxHeadSize)
     throw Error("unsupported shape: a head is larger than {}", kMaxHeadSize);
-  if (type == GGML_TYPE_Q8_0 && spec.head_size % kBlockColumns != 0) {
+  if (type == GGML_TYPE_Q8_0 && spec.head_size % quants::kBlockColumns != 0) {
     throw Error("--kv-type {} needs a head size that is a multiple of {}, and this model has {}",
-                ggml_type_name(type), kBlockColumns, spec.head_size);
+                ggml_type_name(type), quants::kBlockColumns, spec.head_size);
   }
   return {layers, spec.heads,  spec.kv_heads,        spec.head_size,
           type,   spec.window, spec.is_always_causal};
@@ -66,4 +66,4 @@ CheckpointShape KvLayout::checkpoint() const {
           .block_tokens = kPageTokens};
 }
 
-}  // namespace reprise::native
+}  // namespace reprise::layers

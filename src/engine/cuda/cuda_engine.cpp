@@ -1,0 +1,70 @@
+#include "engine/cuda/cuda_engine.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "engine/cuda/cuda_backend.h"
+#include "engine/layers/decoder.h"
+
+namespace reprise::cuda {
+namespace {
+
+void check_limits(const Needs& needs, const EngineOptions& options) {
+  if (const ggml_type type = options.kv_type.value_or(GGML_TYPE_F16); type != GGML_TYPE_F16)
+    throw Error("the cuda engine has only f16 pages, and --kv-type is {}", ggml_type_name(type));
+  const auto limit = [](const char* what, size_t value, size_t most) {
+    if (value > most) {
+      throw Error("{} is {}, and the cuda engine takes at most {}; use --engine llama", what, value,
+                  most);
+    }
+  };
+  for (const layers::KvGroup& group : {needs.layout.full, needs.layout.sliding}) {
+    if (group.layers == 0) continue;
+    limit("the size of a head", group.head_size, Attention::kMaxHeadSize);
+    limit("the number of heads that share their keys", group.heads / group.kv_heads,
+          Attention::kMaxGroup);
+  }
+  limit("the length of a convolution", needs.spec.taps, kMaxTaps);
+  limit("the size of a recurrent key", needs.spec.delta_rule.key_size,
+        DeltaRuleParams::kMaxKeySize);
+  limit("the number of a token's experts", needs.spec.experts.active, kWarpLanes);
+  limit("the vocabulary", needs.vocabulary, size_t{1} << 20U);
+  limit("the context", needs.spec.context, size_t{1} << 24U);
+}
+
+// Experts want many tokens each. A window has to hold a whole step for every sequence.
+size_t usual_step_tokens(const Needs& needs) {
+  if (needs.layout.sliding.layers > 0) return 1024;
+  return needs.spec.experts.count > 0 ? 4096 : 2048;
+}
+
+std::unique_ptr<Engine> make_for(Target target, const GgufFile& file, arch::ModelSpec spec,
+                                 const EngineOptions& options) {
+  file.check_unchanged();
+  Needs needs{spec, layers::KvLayout::of(spec, GGML_TYPE_F16),
+              file.texts("tokenizer.ggml.tokens").size()};
+  check_limits(needs, options);
+  if (target.most_step_tokens == 0) target.most_step_tokens = usual_step_tokens(needs);
+  auto engine = layers::make_decoder(std::move(spec), file,
+                                     make_backend(std::move(needs), std::move(target), options));
+  file.check_unchanged();
+  return engine;
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec,
+                                    const EngineOptions& options, const Tuning& tuning) {
+  Device& device = Device::get();
+  Target target{&device, device.info(), device.free_bytes(), tuning.step_tokens.value_or(0)};
+  target.info.processors = tuning.processors.value_or(target.info.processors);
+  return make_for(std::move(target), file, std::move(spec), options);
+}
+
+EngineInfo plan_engine(const GgufFile& file, const EngineOptions& options, bool this_gpu) {
+  Target target{.free_bytes = SIZE_MAX};
+  if (this_gpu) target = {nullptr, Device::get().info(), Device::get().free_bytes()};
+  return make_for(std::move(target), file, arch::ModelSpec::read(file), options)->info();
+}
+
+}  // namespace reprise::cuda

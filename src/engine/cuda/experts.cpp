@@ -1,0 +1,97 @@
+#include "engine/cuda/experts.h"
+
+#include <algorithm>
+
+namespace reprise::cuda {
+namespace {
+
+Rows take_rows(Arena& arena, size_t rows, size_t columns) {
+  return {arena.take<float>(rows * columns), static_cast<int64_t>(columns)};
+}
+
+}  // namespace
+
+row::Function function_of(arch::Glu glu) {
+  if (glu == arch::Glu::kSilu) return row::Function::kSiluGlu;
+  return glu == arch::Glu::kGelu ? row::Function::kGeluGlu : row::Function::kClampedGlu;
+}
+
+Experts::Experts(Arena& arena, Recorder& recorder, Products& products, const Weights& weights,
+                 const arch::ModelSpec& spec, size_t most_tokens)
+    : recorder_(recorder),
+      products_(products),
+      weights_(weights),
+      spec_(spec.experts),
+      glu_(spec.glu),
+      width_(spec.width),
+      choices_(arena.take<Choice>(most_tokens * spec_.active)),
+      tiles_(arena.take<ExpertTile>(most_tokens * spec_.active)),
+      order_(arena.take<int>(most_tokens * spec_.active)),
+      gates_(take_rows(arena, most_tokens * spec_.active, spec_.width)),
+      ups_(take_rows(arena, most_tokens * spec_.active, spec_.width)),
+      results_(take_rows(arena, most_tokens * spec_.active, width_)) {}
+
+// A few tokens read their experts straight from main memory. Where nearly all are chosen, one copy
+// of the whole matrix is quicker, and crosses the bus once however many tiles an expert has.
+Product Experts::product(layers::MatrixId id, size_t stage, size_t choices) {
+  Matrix matrix = weights_[id];
+  if (weights_.is_on_host(id) && choices >= 2 * spec_.count) {
+    recorder_.copy({weights_.stage(stage), matrix.data, matrix.bytes()});
+    matrix.data = weights_.stage(stage);
+  }
+  matrix.panels /= static_cast<int>(spec_.count);
+  return {.matrix = matrix, .expert_panels = matrix.panels};
+}
+
+void Experts::run(const layers::ExpertWeights& layer, Rows input, Rows scores, Rows output) {
+  const size_t tokens = recorder_.rows();
+  const size_t choices = tokens * spec_.active;
+  const auto active = static_cast<int>(spec_.active);
+  const auto count = static_cast<int>(spec_.count);
+  recorder_.for_each_row(row::Route{scores, choices_, weights_[layer.choice_bias],
+                                    weights_[layer.scales], count, active,
+                                    spec_.gating == arch::Gating::kSigmoid ? 1 : 0});
+  MultiplyParams first{
+      .input = products_.prepare(input, width_), .routing = {choices_}, .fan_out = active};
+  const size_t tile_rows = Products::expert_tile_rows(choices, spec_.count);
+  const size_t tiles = std::min(choices, (choices / tile_rows) + spec_.count);
+  // One token's experts all differ, so its choices need no grouping.
+  if (tokens > 1) {
+    first.routing = {choices_, tiles_, order_};
+    recorder_.launch({"group_choices",
+                      {},
+                      std::clamp<size_t>(std::bit_ceil(choices), 64, 1024),
+                      (spec_.count + 2) * sizeof(int)},
+                     GroupParams{first.routing, static_cast<int>(choices), count,
+                                 static_cast<int>(tile_rows), static_cast<int>(tiles)});
+  }
+
+  auto& [gate, up, third, fourth] = first.products;
+  gate = product(layer.gate, 0, choices);
+  if (layer.up) {
+    up = product(*layer.up, 1, choices);
+  } else {
+    gate.matrix.panels /= 2;
+    up = gate;
+    up.matrix.data += gate.matrix.bytes();
+  }
+  gate.output = gates_;
+  gate.bias = weights_[layer.gate_bias];
+  up.output = ups_;
+  up.bias = weights_[layer.up_bias];
+  products_.multiply_experts(first, tile_rows, tiles, spec_.active);
+
+  recorder_.set_rows(choices);
+  recorder_.for_each_row(row::Map{gates_, ups_, function_of(glu_), static_cast<int>(spec_.width)});
+  MultiplyParams second{.input = products_.prepare(gates_, spec_.width), .routing = first.routing};
+  Product& down = second.products[0] = product(layer.down, 0, choices);
+  down.output = results_;
+  down.bias = weights_[layer.down_bias];
+  products_.multiply_experts(second, tile_rows, tiles, spec_.active);
+
+  recorder_.set_rows(tokens);
+  recorder_.for_each_row(
+      row::SumExperts{results_, output, choices_, static_cast<int>(width_), active});
+}
+
+}  // namespace reprise::cuda

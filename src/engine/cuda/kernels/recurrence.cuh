@@ -1,0 +1,190 @@
+// Kernels that carry state from token to token. They go token by token in a prefill too, with the
+// state in registers, since a chunked form would round otherwise than decoding.
+#pragma once
+
+#include "engine/cuda/kernels/common.cuh"
+
+namespace reprise::cuda {
+
+REPRISE_DEVICE Rows rows_of(const RecurrentOperand& operand, const RecurrentStep& step,
+                            const Piece& piece) {
+  if (piece.saved != nullptr) return {piece.saved + operand.saved_offset, step.saved_stride};
+  return {operand.rows[piece.first], operand.rows.stride};
+}
+
+/// Writes a part of the operation's state, at the float `index`, wherever `piece` wants it.
+template <class Value>
+REPRISE_DEVICE void keep(const RecurrentStep& step, const RecurrentRun& run, const Piece& piece,
+                         int64_t index, Value value) {
+  index += step.offset;
+  if (piece.commits != 0) store(run.state + index, value);
+  if (piece.snapshot == nullptr) return;
+  store(reinterpret_cast<float*>(piece.snapshot[index / step.page_floats]) +
+            (index % step.page_floats),
+        value);
+}
+
+/// A thread for each channel. Fewer taps than `kMaxTaps` leave the oldest places at zero.
+REPRISE_KERNEL(convolve, 64, ConvolveParams) {
+  constexpr int kBatch = 16;
+  const int channel = (block_x() * thread_count()) + thread_index();
+  if (channel >= params.channels) return;
+  const RecurrentStep& step = params.step;
+  const RecurrentRun run = step.runs[block_y()];
+  const int unused = kMaxTaps - params.taps;
+  const auto index_of = [&](int tap) { return ((tap - unused) * params.channels) + channel; };
+  float weights[kMaxTaps] = {};
+  float window[kMaxTaps] = {};
+#pragma unroll
+  for (int tap = 0; tap < kMaxTaps; ++tap) {
+    if (tap < unused) continue;
+    weights[tap] = params.weights[index_of(tap)];
+    if (tap < kMaxTaps - 1) window[tap] = run.state[step.offset + index_of(tap)];
+  }
+  for (int number = 0; number < run.pieces; ++number) {
+    const Piece piece = step.pieces[run.first_piece + number];
+    const Rows signal = rows_of(params.signal, step, piece);
+    for (int first = 0; first < piece.count; first += kBatch) {
+      // It works in place, so the compiler would not move a load ahead of a store.
+      float inputs[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) inputs[i] = signal[min(first + i, piece.count - 1)][channel];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i >= piece.count) continue;
+        window[kMaxTaps - 1] = inputs[i];
+        float sum = 0;
+#pragma unroll
+        for (int tap = 0; tap < kMaxTaps; ++tap) {
+          if (tap >= unused) sum = fma(window[tap], weights[tap], sum);
+          if (tap < kMaxTaps - 1) window[tap] = window[tap + 1];
+        }
+        if (piece.saved == nullptr) signal[first + i][channel] = sum;
+      }
+    }
+#pragma unroll
+    for (int tap = 0; tap < kMaxTaps - 1; ++tap) {
+      if (tap >= unused) keep(step, run, piece, index_of(tap), window[tap]);
+    }
+  }
+}
+
+/// A block's columns of one head. Each lane of a column has every eighth quad of its rows.
+class DeltaRuleBlock {
+ public:
+  using Params = DeltaRuleParams;
+
+  REPRISE_DEVICE explicit DeltaRuleBlock(const Params& params)
+      : params_(params),
+        run_(params.step.runs[block_y()]),
+        head_(block_x() * Params::kColumns / static_cast<int>(params.value_size)) {}
+
+  REPRISE_DEVICE void run() {
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const float* from = run_.state + params_.step.offset + state_index(quad);
+      state_[quad] = row_of(quad) < params_.key_size ? load<Float4>(from) : Float4(0);
+    }
+    for (int number = 0; number < run_.pieces; ++number) {
+      const Piece piece = params_.step.pieces[run_.first_piece + number];
+      run(piece);
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        if (row_of(quad) < params_.key_size)
+          keep(params_.step, run_, piece, state_index(quad), state_[quad]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kQuads = Params::kMaxKeySize / Params::kColumnLanes / 4;
+  // A token's floats in shared memory. The last two have four heads each, for alignment.
+  static constexpr int kKeys = Params::kMaxKeySize;
+  static constexpr int kValues = 2 * kKeys;
+  static constexpr int kDecays = kValues + Params::kColumns;
+  static constexpr int kStrengths = kDecays + 4;
+
+  REPRISE_DEVICE static int own_column() { return thread_index() / Params::kColumnLanes; }
+  REPRISE_DEVICE static int column() { return (block_x() * Params::kColumns) + own_column(); }
+  REPRISE_DEVICE static int row_of(int quad) {
+    return 4 * ((quad * Params::kColumnLanes) + (thread_index() % Params::kColumnLanes));
+  }
+  REPRISE_DEVICE int state_index(int quad) const {
+    return (column() * params_.key_size) + row_of(quad);
+  }
+  REPRISE_DEVICE static float* shared_token(int token) {
+    const int place = token & ((2 * Params::kBatch) - 1);
+    return reinterpret_cast<float*>(shared_memory()) + (place * Params::kTokenFloats);
+  }
+
+  // Where this thread's quad of a token's floats comes from, or no rows if it is zeros.
+  REPRISE_DEVICE Rows source(const Piece& piece) const {
+    const auto from = [&](const RecurrentOperand& operand, int offset) {
+      const Rows rows = rows_of(operand, params_.step, piece);
+      return Rows{rows.first + offset, rows.stride};
+    };
+    const int at = 4 * thread_index();
+    if (at >= kStrengths) return from(params_.strengths, head_ / 4 * 4);
+    if (at >= kDecays) return from(params_.decays, head_ / 4 * 4);
+    if (at >= kValues) return from(params_.values, (block_x() * Params::kColumns) + at - kValues);
+    if (at % kKeys >= params_.key_size) return {};
+    const int offset = (head_ % params_.key_heads * params_.key_size) + (at % kKeys);
+    return at >= kKeys ? from(params_.keys, offset) : from(params_.queries, offset);
+  }
+
+  REPRISE_DEVICE void run(const Piece& piece) {
+    const Rows from = source(piece);
+    const bool reads = from.first != nullptr;
+    const auto fetch = [&](int first) {
+      const int at = 4 * thread_index();
+      for (int t = first; at < Params::kTokenFloats && t < min(first + Params::kBatch, piece.count);
+           ++t)
+        copy_async(shared_token(t) + at, reads ? from[t] : run_.state, reads);
+      commit_copies();
+    };
+    fetch(0);
+    for (int first = 0; first < piece.count; first += Params::kBatch) {
+      wait_for_copies<0>();
+      __syncthreads();
+      fetch(first + Params::kBatch);
+      for (int t = first; t < min(first + Params::kBatch, piece.count); ++t) {
+        const float output = learn(shared_token(t));
+        if (piece.saved == nullptr && thread_index() % Params::kColumnLanes == 0)
+          params_.output[piece.first + t][column()] = output;
+      }
+    }
+    __syncthreads();
+  }
+
+  REPRISE_DEVICE float recall(const float* key) const {
+    Float4 sums = 0;
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad)
+      sums = fma(state_[quad], load<Float4>(key + row_of(quad)), sums);
+    return warp_reduce<Sum, Params::kColumnLanes>((sums.x + sums.y) + (sums.z + sums.w));
+  }
+
+  // Returns the token's output.
+  REPRISE_DEVICE float learn(const float* token) {
+    const float decay = token[kDecays + (head_ % 4)];
+    const float lesson = fma(-decay, recall(token + kKeys), token[kValues + own_column()]) *
+                         token[kStrengths + (head_ % 4)];
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      state_[quad] =
+          fma<Float4>(load<Float4>(token + kKeys + row_of(quad)), lesson, state_[quad] * decay);
+    }
+    return recall(token);
+  }
+
+  const Params& params_;
+  RecurrentRun run_;
+  int head_;
+  Float4 state_[kQuads];
+};
+
+REPRISE_KERNEL(delta_rule, 128, DeltaRuleParams) {
+  DeltaRuleBlock(params).run();
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,425 @@
+// What the host tells the kernels. Every pointer here is one that the device can follow.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+
+#include "engine/cuda/weight_layout.h"
+
+// Launches are compared byte by byte to find their graph, so no byte may be left undefined.
+#pragma clang diagnostic push
+#pragma clang diagnostic error "-Wpadded"
+
+namespace reprise::cuda {
+
+constexpr int kPageTokens = 64;
+
+/// The bits of an F16.
+using HalfBits = uint16_t;
+using Page = HalfBits*;
+
+/// Rows start at multiples of 16 bytes, and have room up to the next such multiple.
+template <class Item>
+struct RowsOf {
+  Item* first = nullptr;
+  int64_t stride = 0;
+
+  constexpr Item* operator[](int row) const { return first + (row * stride); }
+};
+using Rows = RowsOf<float>;
+
+/// The input of a product: F16 rows that are filled up to whole chunks with zeros. Each was divided
+/// by its scale, a power of two, so that no activation is too large.
+struct Activations {
+  RowsOf<HalfBits> rows;
+  float* scales = nullptr;
+};
+
+/// The pages of one group of layers, and where one layer's heads are in them. A head has a row of
+/// F16 keys for each position, and then the same of values.
+struct KvPlace {
+  const Page* tables = nullptr;
+  int first_head = 0;
+  int page_heads = 0;
+  int block_pages = 0;
+  int head_size = 0;
+
+  /// `table` is where a sequence's pages would start in `tables`.
+  constexpr HalfBits* keys(int table, int head, int position) const {
+    const int index = first_head + head;
+    const Page page = tables[table + (position / kPageTokens * block_pages) + (index / page_heads)];
+    const int64_t row = (index % page_heads * 2 * kPageTokens) + (position % kPageTokens);
+    return page + (row * head_size);
+  }
+  constexpr int values_offset() const { return kPageTokens * head_size; }
+};
+
+/// A token's place in its sequence, and where that sequence's page table would start.
+struct TokenPlace {
+  int position = 0;
+  int table = 0;
+};
+
+struct Choice {
+  int expert = 0;
+  float weight = 0;
+};
+
+// Operations on each row alone. `layers::Backend` describes those that it has too.
+namespace row {
+
+struct Norm {
+  Rows input, output;
+  const float* weights;
+  int size, run;
+  float epsilon;
+  int unused = 0;
+};
+
+enum class Function : int32_t {  // NOLINT(performance-enum-size): it fills its place.
+  kScale,
+  kSilu,
+  kGelu,
+  kTanh,
+  // These take an operand.
+  kAdd,
+  kMultiply,
+  kSigmoidGate,
+  kSigmoidOfFirst,
+  kSiluGlu,
+  kGeluGlu,
+  kClampedGlu,
+};
+
+/// target = function(target, operand, factor)
+struct Map {
+  Rows target, operand;
+  Function function;
+  int size;
+  float factor = 1;
+  int unused = 0;
+};
+
+/// Takes every other run of columns.
+struct TakeRuns {
+  Rows input, output;
+  int size, run;
+};
+
+struct Frequency {
+  /// The part of a turn for each position, as a fraction of 2^64.
+  uint64_t turn;
+  int64_t axis;
+};
+
+struct Angles {
+  Rows output;
+  const Frequency* frequencies;
+  const std::array<uint32_t, 3>* coordinates;
+  int pairs;
+  float magnitude;
+};
+
+struct Rotate {
+  Rows heads, angles;
+  int size, head_size, pairs;
+  int is_neighbours;
+};
+
+struct Store {
+  Rows input;
+  KvPlace kv;
+  const TokenPlace* places;
+  int size;
+  /// From a head's keys.
+  int offset;
+};
+
+/// Scales queries so that their product with a key is an exponent of two.
+struct PrepareQueries {
+  Rows input;
+  HalfBits* output;
+  const TokenPlace* places;
+  int size;
+  float factor, temperature;
+  int span;
+};
+
+struct PrepareProduct {
+  Rows input;
+  Activations output;
+  int64_t size;
+};
+
+/// Writes a row of choices, in order of expert.
+struct Route {
+  Rows scores;
+  Choice* choices;
+  const float* choice_bias;
+  const float* scales;
+  int count, active;
+  int64_t is_sigmoid;
+};
+
+/// `results` has a row for each choice.
+struct SumExperts {
+  Rows results, output;
+  const Choice* choices;
+  int size, active;
+};
+
+/// Turns steps into decays, and takes the sigmoid of strengths.
+struct DeltaGates {
+  Rows steps, strengths;
+  const float* rates;
+  int64_t heads;
+};
+
+/// Copies the row of each token that has a target.
+struct Save {
+  Rows input;
+  float* const* targets;
+  int size, offset;
+};
+
+using Operations = std::tuple<Norm, Map, TakeRuns, Angles, Rotate, Store, PrepareQueries,
+                              PrepareProduct, Route, SumExperts, DeltaGates, Save>;
+
+struct Operation {
+  /// An index into `Operations`.
+  int64_t kind = 0;
+  std::array<std::byte, 56> operands{};
+};
+
+}  // namespace row
+
+/// A block runs all operations on one row. Further blocks along y share the columns of a `Map`.
+struct RowProgram {
+  int64_t count = 0;
+  std::array<row::Operation, 12> operations{};
+};
+
+/// Moves the rows at `kept`, which ascend, to the front.
+struct NarrowParams {
+  Rows target;
+  const int* kept;
+  int count, size;
+};
+
+struct LookUpParams {
+  Matrix table;
+  const int* ids;
+  Rows output;
+  int64_t size;
+};
+
+/// Some choices of one expert, as a run of `Routing::order`.
+struct ExpertTile {
+  int expert = 0;
+  int first = 0;
+  int count = 0;
+};
+
+struct Routing {
+  /// Null for a dense product.
+  const Choice* choices = nullptr;
+  /// If null, each choice is a tile.
+  ExpertTile* tiles = nullptr;
+  int* order = nullptr;
+};
+
+/// Sorts choices into tiles of at most `tile_rows`, and leaves the other tiles empty.
+struct GroupParams {
+  Routing routing;
+  int choices, experts, tile_rows, tiles;
+};
+
+struct Product {
+  /// With experts, the panels are the first one's.
+  Matrix matrix;
+  Rows output;
+  const float* bias = nullptr;
+  /// The panels from one expert to the next.
+  int64_t expert_panels = 0;
+};
+
+/// Blocks go along x by tiles of tokens, and along y through the rows of all products.
+struct MultiplyParams {
+  std::array<Product, 4> products{};
+  Activations input;
+  Routing routing;
+  int tokens = 0;
+  /// Columns are summed in so many equal segments, whose sums are then added in order.
+  int segments = 1;
+  /// So many rows of the output come from one row of the input.
+  int64_t fan_out = 1;
+};
+
+/// Attention is summed in segments of so many positions, whose sums are then merged in order.
+constexpr int kSegmentTokens = 512;
+
+/// A token that attends to the positions from `begin` to `end`. Its sums go to one slot, or else to
+/// one for each segment.
+struct Attender {
+  int token, begin, end, first_slot, slots;
+};
+
+/// A block's work: some neighbouring attenders, on positions that they have in the same pages.
+struct AttentionTile {
+  int first = 0;
+  int count = 0;
+  int table = 0;
+  int begin = 0;
+  int end = 0;
+};
+
+/// For each slot and head: the weighted values, and the largest score with the sum of weights.
+struct AttentionSums {
+  float* values;
+  std::array<float, 2>* statistics;
+};
+
+/// Blocks go along x by KV head, along y by tile, and along z by the parts of a large head's
+/// values.
+struct AttendParams {
+  const HalfBits* queries;
+  KvPlace kv;
+  const Attender* attenders;
+  const AttentionTile* tiles;
+  AttentionSums sums;
+  int heads, kv_heads;
+};
+
+/// Of the attention kernel for heads of up to `size` dimensions.
+struct AttentionShape {
+  int size;
+
+  constexpr int positions() const { return size > 256 ? 32 : kPageTokens; }
+  /// The dimensions of the values that one block sums.
+  constexpr int values() const { return std::min(size, 256); }
+  constexpr int shared_bytes(int rows) const {
+    return 2 * ((rows * size) + (positions() * (size + values())));
+  }
+};
+
+struct MergeParams {
+  const Attender* attenders;
+  AttentionSums sums;
+  const float* sinks;
+  Rows output;
+  int heads, head_size;
+};
+
+/// Tokens that a recurrence takes in one go.
+struct Piece {
+  /// If not null, they are an earlier step's, whose operands were saved here. They have no output.
+  float* saved = nullptr;
+  /// If not null, these pages get the state afterwards.
+  const Page* snapshot = nullptr;
+  int first = 0;
+  int count = 0;
+  /// The sequence's own state is updated afterwards.
+  int64_t commits = 0;
+};
+
+/// One sequence's pieces.
+struct RecurrentRun {
+  float* state;
+  int first_piece, pieces;
+};
+
+struct RecurrentOperand {
+  Rows rows;
+  /// Where it is in a saved row.
+  int64_t saved_offset;
+};
+
+/// Blocks go along y by run.
+struct RecurrentStep {
+  const RecurrentRun* runs;
+  const Piece* pieces;
+  int64_t saved_stride;
+  /// Where the operation's floats start in a state, and how many a page holds.
+  int64_t offset, page_floats;
+};
+
+constexpr int kMaxTaps = 4;
+
+struct ConvolveParams {
+  RecurrentStep step;
+  RecurrentOperand signal;
+  const float* weights;
+  int channels, taps;
+};
+
+/// A head's state goes column by column, and a block has some of its columns.
+struct DeltaRuleParams {
+  static constexpr int kMaxKeySize = 128;
+  static constexpr int kColumns = 16;
+  static constexpr int kColumnLanes = 8;
+  /// Operands come through shared memory, in batches of so many tokens.
+  static constexpr int kBatch = 8;
+  static constexpr int kTokenFloats = (2 * kMaxKeySize) + kColumns + 8;
+  static constexpr int kSharedBytes = 2 * kBatch * kTokenFloats * 4;
+
+  RecurrentStep step;
+  RecurrentOperand queries, keys, values, decays, strengths;
+  Rows output;
+  int key_heads, key_size;
+  int64_t value_size;
+};
+
+/// Zeroes a page but for the first `tokens` of its first `heads`.
+struct TrimParams {
+  Page page;
+  int bytes, heads, head_size, tokens;
+};
+
+struct TokenValue {
+  int token;
+  float value;
+};
+
+template <class Item>
+struct List {
+  const Item* items = nullptr;
+  int64_t count = 0;
+};
+
+/// A `Draw`. No token is twice in one list.
+struct DrawParams {
+  float* logits = nullptr;
+  List<TokenValue> biases, penalties;
+  List<int> banned;
+  List<uint32_t> mask;
+  uint64_t random_bits = 0;
+  float repetition_penalty = 1, temperature = 1, top_p = 1, min_p = 0;
+  int top_k = 0;
+  /// Each of these is negative if it is not set.
+  int forced = -1, top_logprobs = -1;
+
+  /// The result, whose token is negative if there is none. `top` is in no order. Their values are
+  /// logits, which are log-probabilities plus `normalizer`.
+  float normalizer = 0;
+  int64_t top_count = 0;
+  TokenValue chosen{-1, 0};
+  TokenValue* top = nullptr;
+};
+
+/// A block for each draw, which has a row of each kind of working memory.
+struct SampleParams {
+  static constexpr int kBuckets = 1024;
+  static constexpr int kSharedBytes = (12 * kBuckets) + 512;
+
+  DrawParams* draws;
+  RowsOf<uint64_t> candidates;
+  Rows originals;
+  int vocabulary;
+  float negligible;
+};
+
+}  // namespace reprise::cuda
+
+#pragma clang diagnostic pop

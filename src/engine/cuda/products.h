@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+
+#include "engine/cuda/recorder.h"
+
+namespace reprise::cuda {
+
+/// Launches products with the kernel that suits their shape. That choice changes no bit.
+class Products {
+ public:
+  /// An input has at most `most_rows` rows, and `most_halves` numbers in all.
+  Products(Arena& arena, Recorder& recorder, size_t processors, size_t most_rows,
+           size_t most_halves);
+
+  /// Rounds each of the recorder's rows to F16. The result lasts until the next call.
+  Activations prepare(Rows input, size_t columns);
+
+  /// Of `params`, it needs the products and the input, and multiplies the recorder's rows.
+  void multiply(MultiplyParams params);
+
+  /// The rows of a tile, if `choices` are spread over so many `experts`.
+  static size_t expert_tile_rows(size_t choices, size_t experts);
+  /// `params` also has its routing, with so many `tiles`. A token has so many `active` experts.
+  void multiply_experts(MultiplyParams params, size_t tile_rows, size_t tiles, size_t active);
+
+ private:
+  void launch(const MultiplyParams& params, size_t tile_rows, size_t tiles);
+
+  Recorder& recorder_;
+  size_t processors_;
+  HalfBits* halves_;
+  float* scales_;
+};
+
+}  // namespace reprise::cuda

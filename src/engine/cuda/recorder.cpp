@@ -1,0 +1,119 @@
+#include "engine/cuda/recorder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/size.h"
+
+namespace reprise::cuda {
+namespace {
+
+template <class Item>
+Item take_front(std::span<const std::byte>& bytes) {
+  Item item{};
+  std::memcpy(&item, bytes.data(), sizeof item);
+  bytes = bytes.subspan(sizeof item);
+  return item;
+}
+
+}  // namespace
+
+Recorder::Recorder(Arena& arena, size_t data_bytes, size_t row_threads)
+    : data_bytes_(data_bytes),
+      row_threads_(row_threads),
+      staged_(arena.take_pinned(data_bytes)),
+      data_(arena.take<std::byte>(data_bytes)) {}
+
+void Recorder::begin() {
+  commands_.clear();
+  uploaded_ = 0;
+  has_copies_ = false;
+  program_ = {};
+}
+
+std::byte* Recorder::upload(std::span<const std::byte> bytes) {
+  // Room is rounded up so that a list that grows a little does not move those after it.
+  const size_t room = std::bit_ceil(std::max<size_t>(bytes.size(), 1024));
+  if (room > data_bytes_ - uploaded_) {
+    throw Error("a step's page tables and plans take more than the {} that the GPU has for them",
+                format_size(data_bytes_));
+  }
+  std::ranges::copy(bytes, staged_ + uploaded_);
+  return data_ + std::exchange(uploaded_, uploaded_ + room);
+}
+
+void Recorder::set_rows(size_t rows) {
+  launch_rows();
+  rows_ = rows;
+}
+
+void Recorder::append(const Launch& launch, std::span<const std::byte> params) {
+  if (launch.blocks.x * launch.blocks.y * launch.blocks.z == 0) return;
+  const size_t size = params.size();
+  for (const std::span<const std::byte> part :
+       {std::as_bytes(std::span(&launch, 1)), std::as_bytes(std::span(&size, 1)), params})
+    commands_.insert(commands_.end(), part.begin(), part.end());
+}
+
+// A row of logits is too long for one block, and what is done to it needs no other column.
+size_t Recorder::row_parts() const {
+  size_t columns = 0;
+  for (const row::Operation& operation : std::span(program_.operations).first(program_.count)) {
+    if (operation.kind != kind_of<row::Map>(static_cast<row::Operations*>(nullptr))) return 1;
+    std::span<const std::byte> operands = operation.operands;
+    const auto map = take_front<row::Map>(operands);
+    if (map.function >= row::Function::kAdd ||
+        (columns > 0 && std::cmp_not_equal(columns, map.size)))
+      return 1;
+    columns = map.size;
+  }
+  return ceil_div(columns, 16 * row_threads_);
+}
+
+void Recorder::launch_rows() {
+  if (program_.count == 0) return;
+  append({"run_rows", {rows_, row_parts()}, row_threads_, 256},
+         std::as_bytes(std::span(&program_, 1)));
+  program_ = {};
+}
+
+void Recorder::copy(const Copy& copy) {
+  has_copies_ = true;
+  launch({}, copy);
+}
+
+void Recorder::run_commands() const {
+  Device& device = Device::get();
+  for (std::span rest(commands_); !rest.empty();) {
+    const auto launch = take_front<Launch>(rest);
+    const auto size = take_front<size_t>(rest);
+    if (launch.kernel == nullptr) {
+      device.copy(take_front<Copy>(rest));
+    } else {
+      device.launch(launch, rest.first(size));
+      rest = rest.subspan(size);
+    }
+  }
+}
+
+void Recorder::submit(bool is_short) {
+  constexpr size_t kMostSeen = 32;
+  launch_rows();
+  Device& device = Device::get();
+  if (uploaded_ > 0) device.copy({data_, staged_, uploaded_});
+  if (!is_short || has_copies_) return run_commands();
+
+  const auto found = std::ranges::find(seen_, commands_, &Seen::commands);
+  if (found == seen_.end()) {
+    // Making a graph takes as long as several steps, and many steps never come again.
+    run_commands();
+    if (seen_.size() == kMostSeen) seen_.pop_back();
+    seen_.push_front({commands_});
+    return;
+  }
+  seen_.splice(seen_.begin(), seen_, found);
+  if (!found->graph) found->graph = device.capture([&] { run_commands(); });
+  device.launch(found->graph);
+}
+
+}  // namespace reprise::cuda

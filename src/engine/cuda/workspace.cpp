@@ -1,0 +1,71 @@
+#include "engine/cuda/workspace.h"
+
+#include <algorithm>
+
+namespace reprise::cuda {
+namespace {
+
+// A row for each reply, and some for guesses.
+constexpr size_t kUsualOutputs = layers::kMostSequences + 16;
+
+// An upload may take twice its size, and attention is planned again once tokens have left.
+size_t step_data_bytes(const Needs& needs, size_t most_tokens) {
+  constexpr size_t kForEachToken = 128;
+  constexpr size_t kForSnapshots = size_t{1} << 20U;
+  size_t bytes = most_tokens * kForEachToken;
+  for (const layers::KvGroup& group : {needs.layout.full, needs.layout.sliding}) {
+    if (group.layers > 0)
+      bytes +=
+          2 * Attention::plan_bytes(group, most_tokens, layers::kMostSequences, needs.spec.context);
+  }
+  return (2 * bytes) + kForSnapshots;
+}
+
+size_t most_product_rows(const Needs& needs, size_t most_tokens) {
+  return most_tokens * std::max<size_t>(needs.spec.experts.active, 1);
+}
+
+size_t most_product_halves(const Needs& needs, size_t most_tokens) {
+  return std::max(
+      most_tokens * needs.weights.most_columns(),
+      most_product_rows(needs, most_tokens) * round_up(needs.spec.experts.width, kChunkColumns));
+}
+
+}  // namespace
+
+Workspace::Workspace(Device* device, const DeviceInfo& info, const Needs& needs, size_t most_tokens)
+    : arena(device),
+      recorder(arena, step_data_bytes(needs, most_tokens),
+               std::clamp<size_t>(std::bit_floor(needs.spec.width / 2), 64, 512)),
+      products(arena, recorder, info.processors, most_product_rows(needs, most_tokens),
+               most_product_halves(needs, most_tokens)),
+      recurrence(recorder, needs.spec, needs.layout.page().bytes),
+      sampler(arena, needs.vocabulary) {
+  // A GPU that is kept busy by more blocks needs more of them to wait for their merge.
+  const size_t spare_bytes = static_cast<size_t>(info.processors) << 19U;
+  const auto& [full_group, sliding_group] = needs.layout;
+  if (full_group.layers > 0)
+    full.emplace(arena, recorder, info, full_group, most_tokens, spare_bytes);
+  if (sliding_group.layers > 0)
+    sliding.emplace(arena, recorder, info, sliding_group, most_tokens, spare_bytes / 8);
+  if (needs.spec.experts.count > 0)
+    experts.emplace(arena, recorder, products, needs.weights, needs.spec, most_tokens);
+  for (const auto [columns, kind] : needs.buffers) {
+    // A product writes whole panels.
+    const size_t stride = round_up(columns, kPanelRows);
+    const size_t count = kind == layers::BufferRows::kOutputs ? kUsualOutputs : most_tokens;
+    buffers_.push_back({{arena.take<float>(count * stride), static_cast<int64_t>(stride)}, count});
+  }
+}
+
+Rows Workspace::rows(layers::Tensor tensor) {
+  Buffer& buffer = buffers_[tensor.buffer];
+  if (const size_t count = recorder.rows(); count > buffer.capacity) {
+    buffer.grown = Device::get().allocate(count * buffer.rows.stride * sizeof(float));
+    buffer.rows.first = reinterpret_cast<float*>(buffer.grown.get());
+    buffer.capacity = count;
+  }
+  return {buffer.rows.first + tensor.offset, buffer.rows.stride};
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <ggml.h>
+
+#include <algorithm>
+#include <cstddef>
+
+#include "base/tokens.h"
+#include "engine/arch/spec.h"
+#include "engine/layers/backend.h"
+#include "engine/quants/coding.h"
+
+namespace reprise::layers {
+
+/// Every back end relies on a model's sizes being multiples of this, and some of twice this.
+constexpr size_t kSizeUnit = 16;
+constexpr size_t kMaxHeadSize = 1024;
+constexpr size_t kPageTokens = 64;
+
+/// Where the scales of a head's keys start, and likewise those of its values.
+constexpr size_t scales_offset(ggml_type type, size_t head_size) {
+  return kPageTokens * head_size * (type == GGML_TYPE_Q8_0 ? 1 : 2);
+}
+
+/// The size of a head's keys with their scales, and likewise of its values.
+constexpr size_t part_bytes(ggml_type type, size_t head_size) {
+  if (type == GGML_TYPE_F16) return scales_offset(type, head_size);
+  return scales_offset(type, head_size) +
+         (kPageTokens * (type == GGML_TYPE_I16 ? 4 : 2 * head_size / quants::kBlockColumns));
+}
+
+/// Attention layers of one shape, and where their heads lie. A block of `block_pages` pages holds
+/// them for `kPageTokens` positions, and no head crosses from one page into the next.
+struct KvGroup {
+  /// What a token sees: the positions from `begin` to before `end`.
+  struct View {
+    PageTable pages;
+    size_t begin = 0;
+    size_t end = 0;
+  };
+
+  View view_of(const StepToken& token) const {
+    const size_t own_end = token.place.position + 1;
+    return {window > 0 ? token.window_pages : token.place.pages,
+            window > 0 ? own_end - std::min(own_end, window) : 0,
+            is_always_causal ? own_end : token.horizon + 1};
+  }
+
+  /// A KV head's share of a block: its keys, then its values.
+  size_t head_bytes() const { return 2 * part_bytes(type, head_size); }
+  size_t block_bytes() const { return layers * kv_heads * head_bytes(); }
+  size_t page_heads() const { return ceil_div(layers * kv_heads, block_pages); }
+
+  size_t layers = 0;
+  size_t heads = 0;
+  size_t kv_heads = 0;
+  size_t head_size = 0;
+  /// I16, F16 or Q8_0.
+  ggml_type type = GGML_TYPE_F16;
+  /// These two are as in `AttentionSpec`.
+  size_t window = 0;
+  bool is_always_causal = false;
+  size_t block_pages = 1;
+};
+
+/// How a model's keys and values lie in the cache's pages, which are all of one size.
+struct KvLayout {
+  /// Throws Error if no back end can run a model of this shape with such pages.
+  static KvLayout of(const arch::ModelSpec& spec, ggml_type type);
+
+  PageShape page() const;
+  /// But for recurrent state.
+  CheckpointShape checkpoint() const;
+
+  /// The layers that see all positions. Each of their blocks is a page of the prefix tree.
+  KvGroup full;
+  KvGroup sliding;
+};
+
+}  // namespace reprise::layers
