@@ -31,13 +31,13 @@ set(source ${PROJECT_SOURCE_DIR}/src/engine/cuda/kernels/kernels.cu)
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir OUTPUT_VARIABLE resources
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 # Without its built-in includes, clang also leaves out its wrappers of the standard headers, which
-# would need the toolkit's. All must be inlined, or arrays of registers end up in memory.
+# would need the toolkit's.
 add_custom_command(
   OUTPUT ${folder}/kernels.ptx DEPENDS ${source} DEPFILE ${folder}/kernels.d
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -x cuda --cuda-device-only --offload-arch=sm_80
           --cuda-feature=+ptx78 -Wno-unknown-cuda-version -nocudainc -nocudalib -nobuiltininc
           -idirafter ${resources}/include -I${PROJECT_SOURCE_DIR}/src
-          -O3 -ffp-contract=off -fno-strict-aliasing -fgpu-inline-threshold=100000
+          -O3 -ffp-contract=off -fno-strict-aliasing -fno-slp-vectorize
           -Wall -Wextra -Wshadow $<$<BOOL:${REPRISE_WERROR}>:-Werror>
           -MD -MF ${folder}/kernels.d -S ${source} -o ${folder}/kernels.ptx
   COMMAND_EXPAND_LISTS)

@@ -9,14 +9,17 @@ namespace {
 
 struct AttentionKernel {
   size_t head_size;
-  size_t warp_rows;
+  size_t rows;
+  size_t warps;
   const char* name;
 };
 
+// The first that fits is taken.
 constexpr std::array kAttentionKernels = {
-    AttentionKernel{64, 32, "attend_64_32"},   AttentionKernel{64, 16, "attend_64_16"},
-    AttentionKernel{128, 32, "attend_128_32"}, AttentionKernel{128, 16, "attend_128_16"},
-    AttentionKernel{256, 16, "attend_256_16"}, AttentionKernel{512, 16, "attend_512_16"}};
+    AttentionKernel{64, 128, 4, "attend_64_128"},   AttentionKernel{64, 64, 4, "attend_64_64"},
+    AttentionKernel{128, 128, 4, "attend_128_128"}, AttentionKernel{128, 64, 4, "attend_128_64"},
+    AttentionKernel{256, 128, 8, "attend_256_128"}, AttentionKernel{256, 64, 4, "attend_256_64"},
+    AttentionKernel{512, 64, 4, "attend_512_64"}};
 
 constexpr size_t kMostSpareSlots = 4096;
 
@@ -26,11 +29,11 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
                      const layers::KvGroup& group, size_t most_tokens, size_t spare_bytes)
     : recorder_(recorder),
       group_(group),
-      whole_(kernel_for(device, true)),
-      split_(kernel_for(device, false)),
+      whole_(kernel_for(device, 128)),
+      split_(kernel_for(device, 64)),
       queries_(arena.take<HalfBits>(most_tokens * group.heads * group.head_size)) {
   const size_t shared = group.heads / group.kv_heads;
-  const size_t slot_floats = group.heads * group.head_size;
+  const size_t slot_floats = group.heads * whole_.shape.size;
   limits_ = {
       .whole_tokens = whole_.rows / shared,
       .split_tokens = split_.rows / shared,
@@ -38,22 +41,25 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
       .spare_slots = std::min(spare_bytes / sizeof(float) / slot_floats, kMostSpareSlots)};
   const size_t slots = most_tokens + limits_.spare_slots;
   sums_ = {arena.take<float>(slots * slot_floats),
-           arena.take<std::array<float, 2>>(slots * group.heads)};
+           arena.take<std::array<float, 2>>(slots * group.heads), whole_.shape.size};
 }
 
 // A prefill's block has many rows, so that the keys that it reads serve as many as possible.
-Attention::Tiles Attention::kernel_for(const DeviceInfo& device, bool is_whole) const {
+Attention::Tiles Attention::kernel_for(const DeviceInfo& device, size_t most_rows) const {
   const AttentionKernel& kernel = *std::ranges::find_if(kAttentionKernels, [&](const auto& each) {
-    return each.head_size >= group_.head_size && (is_whole || each.warp_rows == 16);
+    return each.head_size >= group_.head_size && each.rows <= most_rows;
   });
   const AttentionShape shape{static_cast<int>(kernel.head_size)};
-  int rows = is_whole ? 128 : 64;
-  while (shape.shared_bytes(rows) > device.shared_bytes) rows -= static_cast<int>(kernel.warp_rows);
+  const size_t warp_rows = kernel.rows / kernel.warps;
+  size_t rows = kernel.rows;
+  while (shape.shared_bytes(static_cast<int>(rows)) > device.shared_bytes) rows -= warp_rows;
+  if (2 * rows <= kernel.rows) return kernel_for(device, kernel.rows / 2);
   return {{kernel.name,
-           {group_.kv_heads, 0, ceil_div(group_.head_size, shape.values())},
-           rows / kernel.warp_rows * kWarpLanes,
-           static_cast<size_t>(shape.shared_bytes(rows))},
-          static_cast<size_t>(rows)};
+           {group_.kv_heads, 0, static_cast<size_t>(shape.size / shape.values())},
+           kernel.warps * kWarpLanes},
+          shape,
+          rows,
+          warp_rows};
 }
 
 size_t Attention::plan_bytes(const layers::KvGroup& group, size_t most_tokens, size_t sequences,
@@ -67,6 +73,10 @@ size_t Attention::plan_bytes(const layers::KvGroup& group, size_t most_tokens, s
 
 // Empty tiles round their count up, so that the launch stays the same for many steps.
 void Attention::upload(std::vector<AttentionTile>& tiles, Tiles& target) {
+  size_t tokens = 0;
+  for (const AttentionTile& tile : tiles) tokens = std::max<size_t>(tokens, tile.count);
+  const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), target.warp_rows);
+  target.launch.shared_bytes = target.shape.shared_bytes(static_cast<int>(rows));
   tiles.resize(round_up(tiles.size(), std::max<size_t>(std::bit_floor(tiles.size()) / 2, 4)));
   target.tiles = recorder_.upload(tiles);
   target.launch.blocks.y = tiles.size();

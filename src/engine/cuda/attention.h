@@ -30,13 +30,16 @@ class Attention {
               Rows output);
 
  private:
+  // The launch for whole tiles or for split ones.
   struct Tiles {
     Launch launch;
+    AttentionShape shape;
     size_t rows = 0;
+    size_t warp_rows = 0;
     const AttentionTile* tiles = nullptr;
   };
 
-  Tiles kernel_for(const DeviceInfo& device, bool is_whole) const;
+  Tiles kernel_for(const DeviceInfo& device, size_t most_rows) const;
   void upload(std::vector<AttentionTile>& tiles, Tiles& target);
   KvPlace place_of(size_t layer) const;
 

@@ -71,7 +71,9 @@ std::span<TokenRun> sort_by_prefix(std::vector<TokenRun>& runs) {
 }
 
 void extend(AttentionTile& tile, const Attender& attender, int begin, int end) {
-  tile.begin = std::min(tile.count == 0 ? end : tile.begin, std::max(begin, attender.begin));
+  tile.common_begin = std::max(tile.common_begin, attender.begin);
+  tile.common_end = std::min(tile.common_end, attender.end);
+  tile.begin = std::min(tile.begin, std::max(begin, attender.begin));
   tile.end = std::max(tile.end, std::min(end, attender.end));
   ++tile.count;
 }
@@ -86,7 +88,7 @@ void add_tiles(std::span<const TokenRun> runs, int first, int begin, int end, si
       const int index = first++;
       const bool is_within = attender.begin < end && attender.end > begin;
       if (is_within && (!is_open || std::cmp_equal(tiles.back().count, most_tokens)))
-        tiles.push_back({.first = index, .table = run.table});
+        tiles.push_back({.first = index, .table = run.table, .begin = end, .common_end = end});
       if (is_within) extend(tiles.back(), attender, begin, end);
       is_open = is_within;
     }

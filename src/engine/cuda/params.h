@@ -271,14 +271,19 @@ struct AttentionTile {
   int first = 0;
   int count = 0;
   int table = 0;
+  /// The positions that any of them sees, and those that all see.
   int begin = 0;
   int end = 0;
+  int common_begin = 0;
+  int common_end = 0;
 };
 
 /// For each slot and head: the weighted values, and the largest score with the sum of weights.
 struct AttentionSums {
   float* values;
   std::array<float, 2>* statistics;
+  /// The floats from one head's values to the next.
+  int64_t stride;
 };
 
 /// Blocks go along x by KV head, along y by tile, and along z by the parts of a large head's
@@ -299,8 +304,10 @@ struct AttentionShape {
   constexpr int positions() const { return size > 256 ? 32 : kPageTokens; }
   /// The dimensions of the values that one block sums.
   constexpr int values() const { return std::min(size, 256); }
+  /// In shared memory. The padding puts the same columns of eight rows into different banks.
+  static constexpr int row_bytes(int columns) { return (2 * columns) + 16; }
   constexpr int shared_bytes(int rows) const {
-    return 2 * ((rows * size) + (positions() * (size + values())));
+    return ((rows + positions()) * row_bytes(size)) + (positions() * row_bytes(values()));
   }
 };
 

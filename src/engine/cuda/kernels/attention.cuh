@@ -32,26 +32,27 @@ struct Merge {
   float later_weight;
 };
 
-/// F16 rows in shared memory. Their pieces of 16 bytes are permuted, so that the same piece of
-/// eight rows is in different banks.
+/// F16 rows in shared memory, in pieces of 16 bytes.
 template <int Columns>
 struct SharedRows {
   static constexpr int kPieces = Columns / 8;
 
   REPRISE_DEVICE std::byte* at(int row, int piece) const {
-    return first + (2 * Columns * row) + (16 * (piece ^ (row % 8)));
+    return first + (row * AttentionShape::row_bytes(Columns)) + (16 * piece);
   }
 
-  /// Starts copying so many `rows` from `source(row)`. Those from `real_rows` on are zeros, and so
-  /// are the columns from `real_columns` on: what lies there may not be numbers.
-  template <class Source>
-  REPRISE_DEVICE void fetch(int rows, int real_rows, int real_columns, const Source& source) const {
-    for (int index = thread_index(); index < rows * kPieces; index += thread_count()) {
-      const int row = static_cast<int>(static_cast<unsigned>(index) / kPieces);
-      const int piece = static_cast<int>(static_cast<unsigned>(index) % kPieces);
-      const bool is_real = row < real_rows && 8 * piece < real_columns;
-      copy_async(at(row, piece), is_real ? source(row) + (8 * piece) : source(0), is_real);
-    }
+  /// Starts copying a `Count` of rows. Those from `rows` on are zeros, and so are the columns from
+  /// `columns` on: what lies there may not be numbers.
+  template <int Count, int Threads>
+  REPRISE_DEVICE void fetch(const HalfBits* source, int stride, int rows, int columns) const {
+    constexpr int kRowsAtOnce = Threads / kPieces;
+    const int row = thread_index() / kPieces;
+    const int piece = thread_index() % kPieces;
+    source += (row * stride) + (8 * piece);
+    rows = 8 * piece < columns ? rows - row : 0;
+#pragma unroll
+    for (int i = 0; i < Count; i += kRowsAtOnce, source += kRowsAtOnce * stride)
+      copy_async(at(row + i, piece), source, i < rows);
     commit_copies();
   }
 
@@ -67,22 +68,24 @@ class AttendingWarp {
   static constexpr int kValues = AttentionShape{Size}.values();
 
   REPRISE_DEVICE AttendingWarp(const AttendParams& params, const AttentionTile& tile)
-      : params_(params), tile_(tile), group_(params.heads / params.kv_heads) {
-#pragma unroll
-    for (int own = 0; own < 2 * Tiles; ++own) {
-      const Attender& attender = attender_of(own);
-      begins_[own] = attender.begin;
-      ends_[own] = attender.end;
-    }
-    reset();
-  }
+      : params_(params), tile_(tile), group_(params.heads / params.kv_heads) {}
 
   REPRISE_DEVICE bool has_rows() const { return first_row() < tile_.count * group_; }
+
+  REPRISE_DEVICE void begin_segment() {
+#pragma unroll
+    for (int own = 0; own < 2 * Tiles; ++own) {
+      peaks_[own] = kNoScore;
+      totals_[own] = 0;
+    }
+#pragma unroll
+    for (int i = 0; i < Tiles * kValues / 8; ++i) sums_[i % Tiles][i / Tiles] = {};
+  }
 
   REPRISE_DEVICE void score(SharedRows<Size> queries, SharedRows<Size> keys) {
     const int lane = lane_index();
 #pragma unroll
-    for (int i = 0; i < Tiles * kOctets; ++i) scores_[i / kOctets][i % kOctets] = 0;
+    for (int i = 0; i < Tiles * kOctets; ++i) scores_[i / kOctets][i % kOctets] = {};
 #pragma unroll
     for (int step = 0; step < Size / 16; ++step) {
       Word4 query[Tiles];
@@ -104,20 +107,28 @@ class AttendingWarp {
     }
   }
 
-  /// Turns the scores of the positions from `first` into weights.
-  REPRISE_DEVICE void weigh(int first) {
+  /// Hides from each row the positions from `first` that it does not see.
+  REPRISE_DEVICE void mask(int first) {
+    first += 2 * (lane_index() % 4);
 #pragma unroll
     for (int own = 0; own < 2 * Tiles; ++own) {
-      Float4(&scores)[kOctets] = scores_[own / 2];
-      const int half = 2 * (own % 2);
-      if (first < begins_[own] || first + kPositions > ends_[own]) {
+      const int begin = attender_of(own).begin - first;
+      const int end = attender_of(own).end - first;
 #pragma unroll
-        for (int i = 0; i < 2 * kOctets; ++i) {
-          const int position = first + (i / 2 * 8) + (2 * (lane_index() % 4)) + (i % 2);
-          if (position < begins_[own] || position >= ends_[own])
-            scores[i / 2][half + (i % 2)] = -kInfinity;
-        }
+      for (int i = 0; i < 2 * kOctets; ++i) {
+        const int position = (i / 2 * 8) + (i % 2);
+        if (position < begin || position >= end)
+          scores_[own / 2][i / 2][(own % 2 * 2) + (i % 2)] = -kInfinity;
       }
+    }
+  }
+
+  /// Turns scores into weights.
+  REPRISE_DEVICE void weigh() {
+#pragma unroll
+    for (int own = 0; own < 2 * Tiles; ++own) {
+      Sums(&scores)[kOctets] = scores_[own / 2];
+      const int half = 2 * (own % 2);
       float peak = peaks_[own];
 #pragma unroll
       for (int i = 0; i < 2 * kOctets; ++i) peak = max(peak, scores[i / 2][half + (i % 2)]);
@@ -144,10 +155,10 @@ class AttendingWarp {
       Word4 weights[Tiles];
 #pragma unroll
       for (int tile = 0; tile < Tiles; ++tile) {
-        const Float4 low = scores_[tile][2 * step];
-        const Float4 high = scores_[tile][(2 * step) + 1];
-        weights[tile] = {pack_halves(low.x, low.y), pack_halves(low.z, low.w),
-                         pack_halves(high.x, high.y), pack_halves(high.z, high.w)};
+        const Sums& low = scores_[tile][2 * step];
+        const Sums& high = scores_[tile][(2 * step) + 1];
+        weights[tile] = {pack_halves(low[0], low[1]), pack_halves(low[2], low[3]),
+                         pack_halves(high[0], high[1]), pack_halves(high[2], high[3])};
       }
 #pragma unroll
       for (int octet = 0; octet < kValues / 8; octet += 2) {
@@ -165,133 +176,147 @@ class AttendingWarp {
   /// Puts a segment's sums into their slots, on top of this block's earlier ones.
   REPRISE_DEVICE void end_segment(int segment) {
     const bool is_first = segment == tile_.begin / kSegmentTokens;
-    const int size = params_.kv.head_size;
 #pragma unroll
     for (int own = 0; own < 2 * Tiles; ++own) {
-      const Float2 own_statistics = {peaks_[own], warp_reduce<Sum, 4>(totals_[own])};
-      const Merge merge(statistics_[own], own_statistics);
+      const int keeper = (lane_index() / 4 * 4) + own;
+      Float2 statistics = shuffle(statistics_, keeper);
+      const Merge merge(statistics, Float2{peaks_[own], warp_reduce<Add, 4>(totals_[own])});
+      if (lane_index() == keeper) statistics_ = statistics;
       if (row_of(own) >= tile_.count * group_) continue;
+
       const Attender& attender = attender_of(own);
       const int slot = attender.first_slot +
                        max(0, min(segment - (attender.begin / kSegmentTokens), attender.slots - 1));
-      const int64_t head = (static_cast<int64_t>(slot) * params_.heads) + (block_x() * group_) +
-                           (row_of(own) % group_);
-      if (lane_index() % 4 == 0 && block_z() == 0)
-        store(&params_.sums.statistics[head], statistics_[own]);
+      const int head = (slot * params_.heads) + (block_x() * group_) + (row_of(own) % group_);
+      if (lane_index() == keeper && block_z() == 0)
+        store(&params_.sums.statistics[head], statistics);
+      float* target = params_.sums.values + (head * params_.sums.stride) + (block_z() * kValues) +
+                      (2 * (lane_index() % 4));
 #pragma unroll
-      for (int octet = 0; octet < kValues / 8; ++octet) {
-        const int column = (block_z() * kValues) + (8 * octet) + (2 * (lane_index() % 4));
-        if (column >= size) continue;
-        float* at = params_.sums.values + (head * size) + column;
-        const Float4 both = sums_[own / 2][octet];
-        const Float2 sums = own % 2 == 0 ? Float2(both.xy) : Float2(both.zw);
-        store(at, is_first ? sums : merge(load<Float2>(at), sums));
+      for (int first = 0; first < kValues / 8; first += kBatch) {
+        // A load after a store would have to wait for it.
+        Float2 earlier[kBatch] = {};
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (!is_first) earlier[i] = load<Float2>(target + (8 * (first + i)));
+        }
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const Sums& both = sums_[own / 2][first + i];
+          store(target + (8 * (first + i)),
+                merge(earlier[i], Float2{both[own % 2 * 2], both[(own % 2 * 2) + 1]}));
+        }
       }
     }
-    begin_segment();
   }
 
  private:
   static constexpr int kOctets = kPositions / 8;
+  static constexpr int kBatch = std::min(kValues / 8, 16);
 
-  REPRISE_DEVICE static int first_row() { return 16 * Tiles * warp_index(); }
-  REPRISE_DEVICE static int row_of(int own) { return first_row() + (8 * own) + (lane_index() / 4); }
+  REPRISE_DEVICE int first_row() const { return 16 * Tiles * warp_; }
+  REPRISE_DEVICE int row_of(int own) const { return first_row() + (8 * own) + (lane_index() / 4); }
   REPRISE_DEVICE const Attender& attender_of(int own) const {
     return params_.attenders[tile_.first + min(row_of(own) / group_, tile_.count - 1)];
-  }
-
-  REPRISE_DEVICE void reset() {
-#pragma unroll
-    for (Float2& statistics : statistics_) statistics = {kNoScore, 0};
-    begin_segment();
-  }
-
-  REPRISE_DEVICE void begin_segment() {
-#pragma unroll
-    for (int own = 0; own < 2 * Tiles; ++own) {
-      peaks_[own] = kNoScore;
-      totals_[own] = 0;
-    }
-#pragma unroll
-    for (int i = 0; i < Tiles * kValues / 8; ++i) sums_[i % Tiles][i / Tiles] = 0;
   }
 
   const AttendParams& params_;
   const AttentionTile& tile_;
   int group_;
-  int begins_[2 * Tiles], ends_[2 * Tiles];
-  // Of the segments that this block has ended.
-  Float2 statistics_[2 * Tiles];
+  int warp_ = uniform_warp_index();
+  // Of the segments that this block has ended. Of four lanes with the same rows, each keeps one's.
+  Float2 statistics_ = {kNoScore, 0};
   // Of the current segment. A total has only the lane's own positions.
   float peaks_[2 * Tiles], totals_[2 * Tiles];
-  Float4 sums_[Tiles][kValues / 8];
-  Float4 scores_[Tiles][kOctets];
+  Sums sums_[Tiles][kValues / 8];
+  Sums scores_[Tiles][kOctets];
 };
 
+/// Starts copying a tile's queries, and zeros up to a whole warp's rows.
+template <int Size>
+REPRISE_DEVICE void fetch_queries(const AttendParams& params, const AttentionTile& tile,
+                                  int warp_rows, SharedRows<Size> target) {
+  constexpr int kPieces = SharedRows<Size>::kPieces;
+  const int group = params.heads / params.kv_heads;
+  const int rows = tile.count * group;
+  const int piece = thread_index() % kPieces;
+  for (int row = thread_index() / kPieces; row < (rows + warp_rows - 1) / warp_rows * warp_rows;
+       row += thread_count() / kPieces) {
+    const int64_t token = params.attenders[tile.first + min(row / group, tile.count - 1)].token;
+    const int64_t head = (token * params.heads) + (block_x() * group) + (row % group);
+    copy_async(target.at(row, piece), params.queries + (head * params.kv.head_size) + (8 * piece),
+               row < rows && 8 * piece < params.kv.head_size);
+  }
+}
+
 /// Values are copied while keys are multiplied, and the next keys while values are.
-template <int Size, int Tiles>
+template <int Size, int Tiles, int Threads>
 REPRISE_DEVICE void attend(const AttendParams& params) {
   using Warp = AttendingWarp<Size, Tiles>;
   constexpr int kPositions = Warp::kPositions;
   const AttentionTile tile = params.tiles[block_y()];
   if (tile.count == 0) return;
   const int size = params.kv.head_size;
-  const int group = params.heads / params.kv_heads;
   const SharedRows<Size> keys{shared_memory()};
   const SharedRows<Warp::kValues> values{keys.at(kPositions, 0)};
   const SharedRows<Size> queries{values.at(kPositions, 0)};
-  const auto fetch = [&](auto target, const HalfBits* first_row, int first, int columns) {
-    target.fetch(kPositions, tile.end - first, columns,
-                 [&](int row) { return first_row + (row * size); });
+  const auto fetch = [&](auto target, const HalfBits* source, int first, int columns) {
+    target.template fetch<kPositions, Threads>(source, size, tile.end - first, columns);
   };
 
-  constexpr int kWarpRows = 16 * Tiles;
-  const int rows = tile.count * group;
-  queries.fetch((rows + kWarpRows - 1) / kWarpRows * kWarpRows, rows, size, [&](int row) {
-    const int64_t token = params.attenders[tile.first + (row / group)].token;
-    return params.queries + (((token * params.heads) + (block_x() * group) + (row % group)) * size);
-  });
   int first = tile.begin / kPositions * kPositions;
   const HalfBits* page = params.kv.keys(tile.table, block_x(), first);
+  fetch_queries(params, tile, 16 * Tiles, queries);
   fetch(keys, page, first, size);
   Warp warp(params, tile);
-  for (int next = first + kPositions; first < tile.end; first = next, next += kPositions) {
-    const HalfBits* next_page =
-        next < tile.end ? params.kv.keys(tile.table, block_x(), next) : page;
-    wait_for_copies<0>();
-    __syncthreads();
-    const int first_value = block_z() * Warp::kValues;
-    fetch(values, page + params.kv.values_offset() + first_value, first, size - first_value);
-    if (warp.has_rows()) warp.score(queries, keys);
-    wait_for_copies<0>();
-    __syncthreads();
-    page = next_page;
-    if (next < tile.end) fetch(keys, page, next, size);
-    if (!warp.has_rows()) continue;
-    warp.weigh(first);
-    warp.add(values);
-    if (next >= tile.end || next % kSegmentTokens == 0) warp.end_segment(first / kSegmentTokens);
+  while (first < tile.end) {
+    const int segment = first / kSegmentTokens;
+    const int end = min((segment + 1) * kSegmentTokens, tile.end);
+    warp.begin_segment();
+#pragma nounroll
+    for (; first < end; first += kPositions) {
+      const int next = first + kPositions;
+      const HalfBits* next_page =
+          params.kv.keys(tile.table, block_x(), next < tile.end ? next : first);
+      wait_for_copies<0>();
+      __syncthreads();
+      const int first_value = block_z() * Warp::kValues;
+      fetch(values, page + params.kv.values_offset() + first_value, first, size - first_value);
+      if (warp.has_rows()) warp.score(queries, keys);
+      wait_for_copies<0>();
+      __syncthreads();
+      page = next_page;
+      if (next < tile.end) fetch(keys, page, next, size);
+      if (!warp.has_rows()) continue;
+      if (first < tile.common_begin || next > tile.common_end) warp.mask(first);
+      warp.weigh();
+      warp.add(values);
+    }
+    if (warp.has_rows()) warp.end_segment(segment);
   }
 }
 
-// By the largest head, and the rows of a warp.
-REPRISE_KERNEL(attend_64_16, 128, AttendParams) {
-  attend<64, 1>(params);
+// By the largest head, and the rows of a block.
+REPRISE_KERNEL(attend_64_64, 128, AttendParams) {
+  attend<64, 1, 128>(params);
 }
-REPRISE_KERNEL(attend_64_32, 128, AttendParams) {
-  attend<64, 2>(params);
+REPRISE_KERNEL(attend_64_128, 128, AttendParams) {
+  attend<64, 2, 128>(params);
 }
-REPRISE_KERNEL(attend_128_16, 128, AttendParams) {
-  attend<128, 1>(params);
+REPRISE_KERNEL(attend_128_64, 128, AttendParams) {
+  attend<128, 1, 128>(params);
 }
-REPRISE_KERNEL(attend_128_32, 128, AttendParams) {
-  attend<128, 2>(params);
+REPRISE_KERNEL(attend_128_128, 128, AttendParams) {
+  attend<128, 2, 128>(params);
 }
-REPRISE_KERNEL(attend_256_16, 256, AttendParams) {
-  attend<256, 1>(params);
+REPRISE_KERNEL(attend_256_64, 128, AttendParams) {
+  attend<256, 1, 128>(params);
 }
-REPRISE_KERNEL(attend_512_16, 256, AttendParams) {
-  attend<512, 1>(params);
+REPRISE_KERNEL(attend_256_128, 256, AttendParams) {
+  attend<256, 1, 256>(params);
+}
+REPRISE_KERNEL(attend_512_64, 128, AttendParams) {
+  attend<512, 1, 128>(params);
 }
 
 /// Blocks go along x by attender, and a thread has four columns.
@@ -305,9 +330,10 @@ REPRISE_KERNEL(merge_segments, 128, MergeParams) {
   Float4 sums = 0;
 #pragma unroll 8
   for (int64_t slot = attender.first_slot; slot < attender.first_slot + attender.slots; ++slot) {
-    const Merge merge(statistics,
-                      load<Float2>(&params.sums.statistics[(slot * params.heads) + head]));
-    sums = merge(sums, load<Float4>(params.sums.values + (slot * width) + column));
+    const int64_t at = (slot * params.heads) + head;
+    const Merge merge(statistics, load<Float2>(&params.sums.statistics[at]));
+    sums = merge(sums, load<Float4>(params.sums.values + (at * params.sums.stride) +
+                                    (column % params.head_size)));
   }
   if (params.sinks != nullptr) statistics.y += exp2((params.sinks[head] * kLog2E) - statistics.x);
   store(params.output[attender.token] + column, sums * reciprocal(statistics.y));

@@ -63,9 +63,11 @@ class Chunk {
     }
   }
 
-  // The F16 whose high byte is 0x64 is 1024 plus its low byte.
+  // The F16 whose high byte is 0x64 is 1024 plus its low byte. An instruction has room for one
+  // constant, so unused bytes make the 0x64 a variable. The selector would be loaded each time.
   REPRISE_DEVICE static Half2 bytes_less(uint32_t bytes, int first, int second, int offset) {
-    const uint32_t biased = permute_bytes(bytes, 0x64, 0x4040 | first | (second << 8));
+    const uint32_t biased =
+        permute_bytes(bytes, 0x64 | (threadIdx.x << 8U), 0x4040 | first | (second << 8));
     return std::bit_cast<Half2>(biased) - static_cast<_Float16>(1024 + offset);
   }
 

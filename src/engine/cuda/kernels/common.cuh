@@ -23,7 +23,7 @@ REPRISE_DEVICE int thread_count() {
   return static_cast<int>(blockDim.x);
 }
 REPRISE_DEVICE int lane_index() {
-  return thread_index() % kWarpLanes;
+  return static_cast<int>(threadIdx.x % kWarpLanes);
 }
 REPRISE_DEVICE int warp_index() {
   return thread_index() / kWarpLanes;
@@ -123,7 +123,12 @@ REPRISE_DEVICE Value shuffle(Value value, int lane) {
   }
 }
 
-struct Sum {
+/// The compiler knows that this is the same in all lanes, so a branch on it needs no reconvergence.
+REPRISE_DEVICE int uniform_warp_index() {
+  return shuffle(warp_index(), 0);
+}
+
+struct Add {
   REPRISE_DEVICE auto operator()(auto a, auto b) const { return a + b; }
 };
 struct Max {

@@ -1,11 +1,13 @@
 // All kernels, as one module. The host finds each by its name.
 
+#ifdef __CUDA__
 // libstdc++'s constexpr functions name its assertion handler, which the device must be allowed to
 // see.
-#ifdef __CUDA__
 #pragma clang force_cuda_host_device begin
 #include <version>
 #pragma clang force_cuda_host_device end
+// Lambdas too must be inlined, or the arrays that they capture leave their registers.
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
 
 #include "engine/cuda/kernels/attention.cuh"
@@ -13,3 +15,7 @@
 #include "engine/cuda/kernels/recurrence.cuh"
 #include "engine/cuda/kernels/rows.cuh"
 #include "engine/cuda/kernels/sampling.cuh"
+
+#ifdef __CUDA__
+#pragma clang attribute pop
+#endif

@@ -43,26 +43,27 @@ class ProductTile {
     return params_.input.rows[input_row(output_row(token))];
   }
 
-  /// Where a lane's two rows of a panel go for a token, or null if there is no such panel or token.
-  REPRISE_DEVICE float* output(int index, int token) const {
-    if (first_panel_ + index >= matrix().panels || token >= tile_.count) return nullptr;
-    return product_->output[output_row(token)] + ((first_panel_ + index) * kPanelRows) + own_row();
-  }
-
-  /// Turns the sums over all columns into the result.
-  REPRISE_DEVICE Float2 finish(Float2 sums, int index, int token) const {
-    sums *= row_scales(matrix(), panel(index), lane_index()) *
-            params_.input.scales[input_row(output_row(token))];
-    if (product_->bias == nullptr) return sums;
-    const int panel = (tile_.expert * matrix().panels) + first_panel_ + index;
-    return sums + load<Float2>(product_->bias + (panel * kPanelRows) + own_row());
-  }
-
- private:
-  REPRISE_DEVICE static int own_row() { return 2 * (lane_index() / 4); }
   REPRISE_DEVICE int output_row(int token) const {
     const int index = tile_.first + min(token, tile_.count - 1);
     return params_.routing.tiles != nullptr ? params_.routing.order[index] : index;
+  }
+  REPRISE_DEVICE float input_scale(int row) const { return params_.input.scales[input_row(row)]; }
+
+  /// How many panels there are from this one on.
+  REPRISE_DEVICE int panels_from(int index) const { return matrix().panels - first_panel_ - index; }
+  /// From a lane's two rows of a panel on.
+  REPRISE_DEVICE Rows output(int index) const {
+    return {product_->output.first + own_row(index), product_->output.stride};
+  }
+  REPRISE_DEVICE Float2 bias(int index) const {
+    if (product_->bias == nullptr || panels_from(index) <= 0) return 0;
+    return load<Float2>(product_->bias + (tile_.expert * matrix().panels * kPanelRows) +
+                        own_row(index));
+  }
+
+ private:
+  REPRISE_DEVICE int own_row(int index) const {
+    return ((first_panel_ + index) * kPanelRows) + (2 * (lane_index() / 4));
   }
   REPRISE_DEVICE int input_row(int row) const { return row / static_cast<int>(params_.fan_out); }
 
@@ -75,7 +76,7 @@ class ProductTile {
 /// Adds a chunk to the sums of some panels and octets of tokens. `input(octet, block)` gives the
 /// lane's eight columns of the token `lane / 4`.
 template <Format F, int Panels, int Octets, class Input>
-REPRISE_DEVICE void accumulate(Float4 (&sums)[Panels][Octets], const Chunk<F> (&chunks)[Panels],
+REPRISE_DEVICE void accumulate(Sums (&sums)[Panels][Octets], const Chunk<F> (&chunks)[Panels],
                                Word4 table, const Input& input) {
 #pragma unroll
   for (int block = 0; block < 2; ++block) {
@@ -96,24 +97,85 @@ REPRISE_DEVICE void accumulate(Float4 (&sums)[Panels][Octets], const Chunk<F> (&
   }
 }
 
-/// Calls `body(panel, token, sums)` for each pair of rows that a lane has summed.
-template <int Panels, int Octets, class Body>
-REPRISE_DEVICE void for_each_sum(const Float4 (&sums)[Panels][Octets], const Body& body) {
-#pragma unroll
-  for (int octet = 0; octet < Octets; ++octet) {
-    const int token = (8 * octet) + (2 * (lane_index() % 4));
+/// Where a warp's sums go, and what turns them into results. All that is read at once, since a load
+/// after a store would have to wait for it.
+template <int Panels, int Octets>
+class WarpOutput {
+ public:
+  REPRISE_DEVICE WarpOutput(const ProductTile& tile, int first_panel, int first_token)
+      : output_(tile.output(first_panel)),
+        panels_(tile.panels_from(first_panel)),
+        tokens_(tile.tokens() - first_token) {
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel) {
-      body(panel, token, Float2(sums[panel][octet].xz));
-      body(panel, token + 1, Float2(sums[panel][octet].yw));
+      row_scales_[panel] = row_scales(tile.matrix(), tile.panel(first_panel + panel), lane_index());
+      biases_[panel] = tile.bias(first_panel + panel);
+    }
+#pragma unroll
+    for (int i = 0; i < kLaneTokens; ++i) {
+      rows_[i] = tile.output_row(first_token + (i * kWarpLanes) + lane_index());
+      input_scales_[i] = tile.input_scale(rows_[i]);
     }
   }
-}
+
+  /// Unless the sums are the `first`, the output has those of earlier segments.
+  REPRISE_DEVICE void write(const Sums (&sums)[Panels][Octets], bool is_first, bool is_last) const {
+    constexpr int kBatch = Octets == 1 ? 2 : 4;
+#pragma unroll
+    for (int first = 0; first < 2 * Octets; first += kBatch) {
+      float* targets[kBatch];
+      Float2 earlier[kBatch][Panels] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        targets[i] = output_[of_token(rows_, first + i)];
+#pragma unroll
+        for (int panel = 0; panel < Panels; ++panel) {
+          if (!is_first && is_real(first + i, panel))
+            earlier[i][panel] = load<Float2>(targets[i] + (panel * kPanelRows));
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int own = first + i;
+        const float input_scale = of_token(input_scales_, own);
+#pragma unroll
+        for (int panel = 0; panel < Panels; ++panel) {
+          const Sums& both = sums[panel][own / 2];
+          Float2 pair = earlier[i][panel] + Float2{both[own % 2], both[(own % 2) + 2]};
+          if (is_last) pair = fma(pair, row_scales_[panel] * input_scale, biases_[panel]);
+          if (is_real(own, panel)) store(targets[i] + (panel * kPanelRows), pair);
+        }
+      }
+    }
+  }
+
+ private:
+  // Each lane has read what belongs to so many of the warp's tokens.
+  static constexpr int kLaneTokens = (Octets + 3) / 4;
+
+  // A lane has the sums of two tokens in each octet.
+  REPRISE_DEVICE static int token_of(int own) {
+    return (own / 2 * 8) + (2 * (lane_index() % 4)) + (own % 2);
+  }
+  template <class Value>
+  REPRISE_DEVICE static Value of_token(const Value (&values)[kLaneTokens], int own) {
+    return shuffle(values[own / 8], token_of(own) % kWarpLanes);
+  }
+  REPRISE_DEVICE bool is_real(int own, int panel) const {
+    return token_of(own) < tokens_ && panel < panels_;
+  }
+
+  Rows output_;
+  int panels_, tokens_;
+  Float2 row_scales_[Panels], biases_[Panels];
+  int rows_[kLaneTokens];
+  float input_scales_[kLaneTokens];
+};
 
 /// One warp streams a segment of its panels straight into registers, some chunks ahead.
 template <Format F, int Panels, int Octets>
 REPRISE_DEVICE void stream_segment(const ProductTile& tile, int first_panel, int segment,
-                                   Float4 (&sums)[Panels][Octets]) {
+                                   Sums (&sums)[Panels][Octets]) {
   constexpr int kAhead = Octets == 1 || (Octets == 2 && F.bits < 8) ? 4 : 2;
   const int lane = lane_index();
   const int chunks = tile.matrix().chunks;
@@ -163,29 +225,29 @@ REPRISE_DEVICE void multiply_streaming(const MultiplyParams& params) {
   const int segments = params.segments;
   const ProductTile tile(params, 8 * Octets, warp_count() / segments * Panels);
   if (tile.tokens() == 0) return;
-  const int segment = warp_index() % segments;
-  const int first_panel = warp_index() / segments * Panels;
-  Float4 sums[Panels][Octets] = {};
+  const int warp = uniform_warp_index();
+  const int segment = warp % segments;
+  const int first_panel = warp / segments * Panels;
+  const WarpOutput<Panels, Octets> output(tile, first_panel, 0);
+  Sums sums[Panels][Octets] = {};
   with_format(tile.matrix(),
               [&]<Format F>() { stream_segment<F>(tile, first_panel, segment, sums); });
 
-  constexpr int kSums = Panels * Octets;
-  Float4* shared = reinterpret_cast<Float4*>(shared_memory()) + thread_index();
+  constexpr int kFloats = 4 * Panels * Octets;
+  const auto sum = [&](int i) -> float& { return sums[i / 4 / Octets][i / 4 % Octets][i % 4]; };
+  float* shared = reinterpret_cast<float*>(shared_memory()) +
+                  (warp_index() * kFloats * kWarpLanes) + lane_index();
   if (segment > 0) {
 #pragma unroll
-    for (int i = 0; i < kSums; ++i) shared[i * thread_count()] = sums[i / Octets][i % Octets];
+    for (int i = 0; i < kFloats; ++i) shared[i * kWarpLanes] = sum(i);
   }
   __syncthreads();
   if (segment > 0) return;
   for (int other = 1; other < segments; ++other) {
 #pragma unroll
-    for (int i = 0; i < kSums; ++i)
-      sums[i / Octets][i % Octets] += shared[(i * thread_count()) + (other * kWarpLanes)];
+    for (int i = 0; i < kFloats; ++i) sum(i) += shared[((other * kFloats) + i) * kWarpLanes];
   }
-  for_each_sum(sums, [&](int panel, int token, Float2 pair) {
-    if (float* output = tile.output(first_panel + panel, token))
-      store(output, tile.finish(pair, first_panel + panel, token));
-  });
+  output.write(sums, true, true);
 }
 
 /// The ring of chunks in shared memory for the product of many tokens. A stage has a row of 128
@@ -248,7 +310,7 @@ class ChunkRing {
   const HalfBits* rows_[kThreadRows];
 };
 
-using TiledSums = Float4[tiled::kWarpPanels][tiled::kWarpTokens / 8];
+using TiledSums = Sums[tiled::kWarpPanels][tiled::kWarpTokens / 8];
 
 REPRISE_DEVICE int tiled_first_panel() {
   return warp_index() % tiled::kRowWarps * tiled::kWarpPanels;
@@ -271,7 +333,6 @@ REPRISE_DEVICE void sum_tiled_segment(const ProductTile& tile, int begin, int en
     wait_for_copies<Ring::kStages - 2>();
     __syncthreads();
     ring.fetch(chunk + Ring::kStages - 1);
-    if (tiled_first_token() >= tile.tokens()) continue;
     Chunk<F> weights[tiled::kWarpPanels];
 #pragma unroll
     for (int panel = 0; panel < tiled::kWarpPanels; ++panel) {
@@ -297,14 +358,9 @@ REPRISE_DEVICE void multiply_tiled(const MultiplyParams& params) {
     TiledSums sums = {};
     with_format(tile.matrix(),
                 [&]<Format F>() { sum_tiled_segment<F, TokenWarps>(tile, begin, end, sums); });
-    for_each_sum(sums, [&](int panel, int token, Float2 pair) {
-      panel += tiled_first_panel();
-      token += tiled_first_token();
-      float* output = tile.output(panel, token);
-      if (output == nullptr) return;
-      if (begin > 0) pair = load<Float2>(output) + pair;
-      store(output, end == chunks ? tile.finish(pair, panel, token) : pair);
-    });
+    WarpOutput<tiled::kWarpPanels, tiled::kWarpTokens / 8>(tile, tiled_first_panel(),
+                                                           tiled_first_token())
+        .write(sums, begin == 0, end == chunks);
   }
 }
 

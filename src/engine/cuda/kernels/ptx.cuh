@@ -9,7 +9,7 @@
 
 // The kernels use none of the toolkit's headers and libraries, so these are spelt out.
 #include <__clang_cuda_builtin_vars.h>
-#define REPRISE_DEVICE __attribute__((device, always_inline)) inline
+#define REPRISE_DEVICE __attribute__((device)) inline
 #define REPRISE_KERNEL(name, most_threads, Params)                              \
   extern "C" __attribute__((global, launch_bounds(most_threads, 1))) void name( \
       __attribute__((grid_constant)) const Params params)
@@ -33,14 +33,12 @@ REPRISE_DEVICE uint32_t shuffle_word(uint32_t value, int lane) {
 }
 
 /// sums += a * b, for 16 by 16 and 16 by 8 F16 numbers.
-REPRISE_DEVICE void mma(Float4& sums, Word4 a, uint32_t b0, uint32_t b1) {
-  float c0 = sums.x, c1 = sums.y, c2 = sums.z, c3 = sums.w;
+REPRISE_DEVICE void mma(Sums& sums, Word4 a, uint32_t b0, uint32_t b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
-  sums = {c0, c1, c2, c3};
 }
 
 /// Four matrices of 8 by 8 F16 numbers from shared memory. Each lane names one of their rows.

@@ -161,7 +161,7 @@ class DeltaRuleBlock {
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad)
       sums = fma(state_[quad], load<Float4>(key + row_of(quad)), sums);
-    return warp_reduce<Sum, Params::kColumnLanes>((sums.x + sums.y) + (sums.z + sums.w));
+    return warp_reduce<Add, Params::kColumnLanes>((sums.x + sums.y) + (sums.z + sums.w));
   }
 
   // Returns the token's output.

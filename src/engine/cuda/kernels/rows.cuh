@@ -35,7 +35,7 @@ REPRISE_DEVICE void apply(const Norm& norm, int row) {
     const float* input = norm.input[row] + at;
     float sum = 0;
     for (int i = first; i < norm.run; i += stride) sum += sum_of_squares(load<Float4>(input + i));
-    sum = is_whole ? block_reduce<Sum>(sum) : warp_reduce<Sum>(sum);
+    sum = is_whole ? block_reduce<Add>(sum) : warp_reduce<Add>(sum);
     const float scale = reciprocal_sqrt((sum / static_cast<float>(norm.run)) + norm.epsilon);
     for (int i = first; i < norm.run; i += stride) {
       store(norm.output[row] + at + i,
@@ -184,7 +184,7 @@ REPRISE_DEVICE void apply(const Route& route, int row) {
   const bool has_choice = lane < route.active;
   float weight = score_of(own);
   if (route.is_sigmoid == 0) weight = exp(weight - shuffle(weight, 0));
-  weight /= warp_reduce<Sum>(has_choice ? weight : 0) + std::numeric_limits<float>::min();
+  weight /= warp_reduce<Add>(has_choice ? weight : 0) + std::numeric_limits<float>::min();
   if (route.scales != nullptr) weight *= route.scales[own];
   int rank = 0;
   for (int other = 0; other < route.active; ++other) rank += shuffle(own, other) < own ? 1 : 0;

@@ -117,7 +117,7 @@ class DrawingBlock {
   REPRISE_DEVICE uint64_t total_of(const Measure& measure) const {
     uint64_t total = 0;
     for_each(count_, [&](int i) { total += measure(candidates_[i]); });
-    return block_reduce<Sum>(total);
+    return block_reduce<Add>(total);
   }
 
   // Going down the buckets, finds the one in which their sum passes the target, and takes those
@@ -230,7 +230,7 @@ class DrawingBlock {
       originals[token] = draw_.logits[token];
       total += exp(originals[token] - peak_);
     });
-    const float normalizer = peak_ + (kLn2 * log2(block_reduce<Sum>(total)));
+    const float normalizer = peak_ + (kLn2 * log2(block_reduce<Add>(total)));
     if (thread_index() == 0) result.normalizer = normalizer;
     if (draw_.top_logprobs == 0 || !__builtin_isfinite(peak_)) return;
 

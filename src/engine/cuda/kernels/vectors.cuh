@@ -1,6 +1,7 @@
 // Clang's vectors, which have the alignment of their size and arithmetic lane by lane.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace reprise::cuda {
@@ -14,5 +15,9 @@ using Half2 = Vector<_Float16, 2>;
 using Half4 = Vector<_Float16, 4>;
 using Word2 = Vector<uint32_t, 2>;
 using Word4 = Vector<uint32_t, 4>;
+
+/// A lane's results of an `mma`. As a vector, the compiler would keep them in pairs, and move those
+/// between registers around every instruction.
+using Sums = std::array<float, 4>;
 
 }  // namespace reprise::cuda

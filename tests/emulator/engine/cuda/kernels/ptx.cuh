@@ -41,12 +41,12 @@ inline uint32_t shuffle_word(uint32_t value, int lane) {
   return own.result[0];
 }
 
-inline void mma(Float4& sums, Word4 a, uint32_t b0, uint32_t b1) {
+inline void mma(Sums& sums, Word4 a, uint32_t b0, uint32_t b1) {
   emulator::Operands& own = emulator::operands();
   own.words = {a.x, a.y, a.z, a.w, b0, b1};
   std::memcpy(own.result.data(), &sums, sizeof sums);
   emulator::with_warp(emulator::multiply_matrices);
-  sums = std::bit_cast<Float4>(own.result);
+  sums = std::bit_cast<Sums>(own.result);
 }
 
 template <bool Transposes>
