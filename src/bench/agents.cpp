@@ -72,6 +72,26 @@ std::vector<Agent> made_up_agents(const AgentsOptions& options, RandomWords& wor
   return agents;
 }
 
+// A conversation with a long first message and a short second one.
+Agent earlier_conversation(size_t tokens, RandomWords& words) {
+  constexpr size_t kShortTurn = 32;
+  Agent agent{.is_made_up = true};
+  for (const size_t length : {tokens, kShortTurn}) {
+    const Json user = {{"role", "user"}, {"content", words.text(length)}};
+    agent.requests.push_back({{"messages", Json::array({user})}});
+  }
+  return agent;
+}
+
+Json time_return(Agent& earlier, const RunningContender& server, const Json& reply) {
+  earlier.run(server, reply, 1, 2);
+  const Measurement& run = earlier.runs.back();
+  Json back = {{"ttft_ms", run.ttft_ms},
+               {"computed_tokens", run.prompt_tokens - run.cached_tokens.value_or(0)}};
+  if (const std::optional<std::string> tier = server.last_tier()) back["tier"] = *tier;
+  return back;
+}
+
 // The time that a server takes to start is left out.
 Json time_run(const AgentsOptions& options, const Contender& contender, std::vector<Agent> agents,
               RandomWords& words) {
@@ -80,9 +100,12 @@ Json time_run(const AgentsOptions& options, const Contender& contender, std::vec
   const size_t turns = agents.front().requests.size();
   const size_t half = options.restart ? turns / 2 : 0;
   double seconds = 0;
+  Agent earlier = earlier_conversation(options.back_tokens, words);
+  Json back;
   for (const auto& [first, end] : {std::pair{size_t{0}, half}, {half, turns}}) {
     if (first == end) continue;
     const RunningContender server(contender, words);
+    if (options.back_tokens > 0) earlier.run(server, reply, 0, 1);
     const Clock::time_point start = Clock::now();
     std::vector<std::future<void>> pending;
     pending.reserve(agents.size());
@@ -94,6 +117,7 @@ Json time_run(const AgentsOptions& options, const Contender& contender, std::vec
     // Whichever agent came first found nothing, unless the server has seen this run before.
     const auto cached = [](const Agent& agent) { return agent.runs.front().cached_tokens; };
     server.require_cold(std::ranges::min_element(agents, {}, cached)->runs.front());
+    if (options.back_tokens > 0) back = time_return(earlier, server, reply);
   }
 
   size_t prompt_tokens = 0;
@@ -106,10 +130,12 @@ Json time_run(const AgentsOptions& options, const Contender& contender, std::vec
       output_tokens += run.output_tokens;
     }
   }
-  return {{"seconds", seconds},
-          {"prompt_tokens", prompt_tokens},
-          {"computed_tokens", computed_tokens},
-          {"output_tokens", output_tokens}};
+  Json result = {{"seconds", seconds},
+                 {"prompt_tokens", prompt_tokens},
+                 {"computed_tokens", computed_tokens},
+                 {"output_tokens", output_tokens}};
+  if (!back.is_null()) result["back"] = std::move(back);
+  return result;
 }
 
 }  // namespace
@@ -124,7 +150,8 @@ Json run_agents(const AgentsOptions& options) {
     return {name, std::filesystem::absolute(options.chat_template)};
   };
   const std::vector<Contender> baselines =
-      options.contenders(options.agents, options.context, template_flag("--chat-template-file"));
+      options.contenders(options.agents + (options.back_tokens > 0 ? 1 : 0), options.context,
+                         template_flag("--chat-template-file"));
   RandomWords words(options.launch.model);
   const std::vector<Agent> agents =
       options.log.empty() ? made_up_agents(options, words) : recorded_agents(options);
@@ -157,7 +184,16 @@ std::string agents_table(const Json& report) {
                          dump_json(row.at("prompt_tokens")), dump_json(row.at("computed_tokens")),
                          dump_json(row.at("output_tokens")));
   }
-  for (const auto& [name, ratio] : report.at("peer_ratios").items()) {
+  for (const auto& [name, row] : report.at("servers").items()) {
+    if (!row.contains("back")) continue;
+    const Json& back = row.at("back");
+    table += fmt::format("\nBack on {}: {:.0f} ms to the first token, with {} computed{}.", name,
+                         back.at("ttft_ms").get<double>(), dump_json(back.at("computed_tokens")),
+                         back.contains("tier")
+                             ? " and the rest from as far as " + back.at("tier").get<std::string>()
+                             : "");
+  }
+  for (const auto& [name, ratio] : member(report, "peer_ratios").items()) {
     table += fmt::format("\nreprise is {:.2f} times as fast as the best of {}.",
                          ratio.get<double>(), name);
   }

@@ -24,6 +24,8 @@ struct AgentsOptions : Baselines {
   size_t context = 16384;
   /// The server is killed and started again halfway.
   bool restart = false;
+  /// If not 0, a conversation of this length comes before the run, and goes on after it.
+  size_t back_tokens = 0;
 };
 
 /// Runs the servers one after another. Throws Error.

@@ -1,7 +1,6 @@
 #include "bench/baselines.h"
 
 #include <set>
-#include <sstream>
 
 namespace reprise::bench {
 namespace {
@@ -31,6 +30,7 @@ std::vector<Contender> Baselines::contenders(size_t streams, size_t context,
   std::set<std::string> names = {"reprise"};
   const std::string threads = std::to_string(launch.threads);
   for (const Peer& peer : peers) {
+    if (peer.location.empty()) throw Error("a flag describes a peer, but there is no --peer");
     std::string name = peer.name;
     if (name.empty()) name = peer.is_url() || peers.size() > 1 ? peer.location : "llama-server";
     for (const std::string& setting : settings_of(peer)) {
@@ -54,8 +54,7 @@ std::vector<Contender> Baselines::contenders(size_t streams, size_t context,
                        "-np",
                        std::to_string(streams)};
       added.command.insert(added.command.end(), flags.begin(), flags.end());
-      std::istringstream words(setting);
-      for (std::string word; words >> word;) added.command.push_back(word);
+      add_flags(added.command, setting);
     }
   }
   return all;
@@ -63,6 +62,7 @@ std::vector<Contender> Baselines::contenders(size_t streams, size_t context,
 
 RunningContender::RunningContender(const Contender& contender, RandomWords& words)
     : name_(contender.name),
+      is_ours_(contender.peer.empty()),
       client_(contender.command.empty() ? Client(contender.target)
                                         : started_.emplace(contender.command).client) {
   // Enough tokens to page in nearly every expert of a mapped file.
@@ -77,6 +77,12 @@ Measurement RunningContender::measure(const std::string& path, const Json& body)
   } catch (const Error& error) {
     throw Error("{}: {}", name_, error.what());
   }
+}
+
+std::optional<std::string> RunningContender::last_tier() const {
+  if (!is_ours_) return std::nullopt;
+  const Json tier = client_.get("/v1/cache/requests?limit=1").at("data").at(0).at("tier");
+  return tier.is_string() ? std::optional(tier.get<std::string>()) : std::nullopt;
 }
 
 void RunningContender::require_cold(const Measurement& run) const {

@@ -29,7 +29,7 @@ struct Peer {
 /// A server to time: ours, or a peer with one of its settings.
 struct Contender {
   std::string name;
-  /// The name without the setting.
+  /// The name without the setting. Empty for ours.
   std::string peer;
   /// Empty for a server that is running already, at `target`.
   std::vector<std::string> command;
@@ -53,11 +53,14 @@ class RunningContender {
   RunningContender(const Contender& contender, RandomWords& words);
 
   Measurement measure(const std::string& path, const Json& body) const;
+  /// Of our own server: the farthest tier that its last request had cached tokens from.
+  std::optional<std::string> last_tier() const;
   void require_cold(const Measurement& run) const;
   [[noreturn]] void did_other_work(const Measurement& run) const;
 
  private:
   std::string name_;
+  bool is_ours_;
   std::optional<OwnServer> started_;
   Client client_;
 };

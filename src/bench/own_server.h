@@ -10,6 +10,9 @@
 
 namespace reprise::bench {
 
+/// Adds `flags`, which has spaces between its words, to a command.
+void add_flags(std::vector<std::string>& command, const std::string& flags);
+
 /// How a benchmark starts servers of ours.
 struct Launch {
   std::string program;  ///< reprise itself.
@@ -19,6 +22,8 @@ struct Launch {
   std::filesystem::path cache_folder;
   size_t threads = 1;
   std::string engine = "auto";
+  /// Further flags of `serve`, with spaces between them.
+  std::string serve_flags;
 
   std::vector<std::string> command(const std::filesystem::path& folder,
                                    const std::vector<std::string>& flags = {}) const;

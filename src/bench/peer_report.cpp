@@ -57,7 +57,7 @@ std::string depth_table(const Json& report) {
                                         row.at("decode").get<double>(), digits));
   };
   for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
-  for (const auto& [name, row] : report.at("peer_ratios").items())
+  for (const auto& [name, row] : member(report, "peer_ratios").items())
     add_row("ratio to the best of " + name, row, 2);
   if (report.contains("shares")) {
     const auto percent = [&](const std::string& key) {
@@ -97,7 +97,8 @@ Json peer_report(const PeerOptions& options, const MachineLimits& limits, const 
                      {"integer_multiply_adds_per_second", limits.integer_multiply_adds},
                      {"bytes_per_second", limits.bytes}}}};
     add_speeds(i, ours, baselines, report);
-    if (work) {
+    // The limits are the CPU's.
+    if (work && options.launch.engine != "cuda") {
       const Json speeds = report.at("tokens_per_second").at(ours.contender.name);
       report["shares"] = shares_of(options, options.depths[i], *work, limits, speeds);
     }

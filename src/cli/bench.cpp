@@ -151,6 +151,8 @@ std::pair<CLI::App&, Options&> add_launching(CLI::App& bench, const std::string&
   const CLI::Option* layers = add_layers(command);
   add_engine(command, options->launch.engine);
   add_threads(command, options->launch.threads);
+  command.add_option("--serve-flags", options->launch.serve_flags,
+                     "Further flags for our server, like '--cache-vram 8GiB'");
   const auto start = [options, model, layers, run] {
     bench::Launch& launch = options->launch;
     launch.cache_folder = model->cache_folder();
@@ -174,26 +176,27 @@ std::pair<CLI::App&, Options&> add_launching(CLI::App& bench, const std::string&
 
 // A flag describes the peer before it, or the first if there is none before it.
 void add_peers(CLI::App& command, std::vector<bench::Peer>& peers) {
-  peers.resize(1);
+  const auto last = [&peers]() -> bench::Peer& {
+    return peers.empty() ? peers.emplace_back() : peers.back();
+  };
   const auto add = [&](const char* flag, const char* help, auto take) {
     return command.add_option_function<std::string>(flag, take, help)->trigger_on_parse();
   };
   add("--peer", "The path of llama-server, or any compatible server's URL; repeatable",
-      [&peers](const std::string& location) {
-        bench::Peer& peer = peers.back().location.empty() ? peers.back() : peers.emplace_back();
+      [&peers, last](const std::string& location) {
+        bench::Peer& peer = last().location.empty() ? last() : peers.emplace_back();
         peer.location = location;
         if (!peer.is_url() && !std::filesystem::is_regular_file(location))
           throw CLI::ValidationError("--peer", location + " is no file, and no URL with http://");
-      })
-      ->required();
+      });
   add("--peer-flags", "A setting to try that program with; repeatable ['-fa on', '-fa off']",
-      [&peers](const std::string& flags) { peers.back().settings.push_back(flags); });
+      [last](const std::string& flags) { last().settings.push_back(flags); });
   add("--peer-name", "What the report calls that peer",
-      [&peers](const std::string& name) { peers.back().name = name; });
+      [last](const std::string& name) { last().name = name; });
   add("--peer-model", "The model to ask that URL for [the first that it lists]",
-      [&peers](const std::string& model) { peers.back().model = model; });
+      [last](const std::string& model) { last().model = model; });
   add("--peer-api-key", "Sent to that URL as a bearer token",
-      [&peers](const std::string& key) { peers.back().api_key = key; });
+      [last](const std::string& key) { last().api_key = key; });
 }
 
 void add_bench_peer(CLI::App& bench, const std::string& program) {
@@ -231,7 +234,11 @@ void add_bench_agents(CLI::App& bench, const std::string& program) {
   add_count(command, "--agents", options.agents, "Copies of the run at once", 1, 64);
   add_count(command, "--max-tokens", options.reply_tokens, "The length of each reply", 1, 1 << 16);
   add_count(command, "--ctx-size", options.context, "A peer's context for each", 256, 1 << 20);
-  command.add_flag("--restart", options.restart, "Kill each server halfway, and start it again");
+  CLI::Option* restart = command.add_flag("--restart", options.restart,
+                                          "Kill each server halfway, and start it again");
+  add_count(command, "--back", options.back_tokens,
+            "Then time a short turn in an earlier conversation of so many tokens", 0, 1 << 20)
+      ->excludes(restart);
 }
 
 void add_bench_drafts(CLI::App& bench, const std::string& program) {

@@ -246,6 +246,17 @@ def test_made_up_agents_share_a_prefix_and_go_on_from_their_replies(tiny_file, h
     assert [len(message["content"]) for message in one] == [300, 20, 5, 20, 5, 20]
 
 
+def test_with_no_peer_our_server_is_timed_alone_and_goes_back_to_a_conversation(tiny_file):
+    alone = report("bench", "peer", tiny_file, "--depth", 32, "--rounds", 1)
+    assert list(alone["tokens_per_second"]) == ["reprise"]
+    assert "no --peer" in failure("bench", "peer", tiny_file, "--peer-name", "other")
+    flags = ["--prefix-tokens", 100, "--turn-tokens", 20, "--max-tokens", 8, "--back", 400]
+    back = report("bench", "agents", tiny_file, *flags)["servers"]["reprise"]["back"]
+    assert back["tier"] == "ram" and back["computed_tokens"] < 400
+    cold = report("bench", "agents", tiny_file, *flags, "--serve-flags=--no-prefix-cache")
+    assert cold["servers"]["reprise"]["back"]["computed_tokens"] > 400
+
+
 def test_a_peer_that_cannot_start_is_named_with_the_cause(tiny_file):
     refusal = failure("bench", "peer", tiny_file, "--peer", tiny_file)
     assert str(tiny_file) in refusal and "Permission denied" in refusal
