@@ -63,7 +63,8 @@ class ContextOverflow : public RequestError {
       : RequestError(Fault::kContextExceeded, field,
                      "This model's maximum context length is {} tokens. However, your {} resulted "
                      "in {}, which leaves no room for a reply. Please reduce the length of the {}. "
-                     "On the server, --ctx-size and --cache-ram bound the context.",
+                     "On the server, --ctx-size and --cache-ram (with the cuda engine, "
+                     "--cache-vram) bound the context.",
                      most, field, amount, field),
         size(std::move(amount)),
         context(most) {}

@@ -19,6 +19,7 @@ class Workers {
   /// Finishes what has been posted.
   ~Workers();
 
+  size_t threads() const { return threads_.size(); }
   void post(std::function<void()> work);
   /// How much work has been posted and has not ended.
   size_t backlog() const;

@@ -30,7 +30,8 @@ class Block {
   /// As `PageStore::trim`, for a block of a window that no longer changes. It is done only once,
   /// since a tier may be reading the block after that.
   void trim(size_t tokens) {
-    if (!std::exchange(is_trimmed_, true)) pool_.store().trim(pages_, tokens, true);
+    if (!is_trimmed_) pool_.store().trim(pages_, tokens, true);
+    is_trimmed_ = true;
   }
 
  private:

@@ -9,6 +9,7 @@ namespace {
 
 // Above any true worth, and below that of no victim.
 constexpr double kPinnedWorth = 1e30;
+constexpr double kLentWorth = kPinnedWorth / 2;
 
 }  // namespace
 
@@ -89,24 +90,29 @@ void EvictionPolicy::requeue_pinned() {
   for (const auto& [last_used, leaf] : std::exchange(pinned_, {})) add(leaf);
 }
 
-EvictionPolicy::Victim EvictionPolicy::victim() {
-  const Victim leaf = least_leaf();
+EvictionPolicy::Victim EvictionPolicy::victim(bool spares_lent) {
+  const Victim leaf = least_leaf(spares_lent);
   const Victim checkpoint = least_checkpoint();
   return checkpoint.worth < leaf.worth ? checkpoint : leaf;
 }
 
-EvictionPolicy::Victim EvictionPolicy::least_leaf() {
+EvictionPolicy::Victim EvictionPolicy::least_leaf(bool spares_lent) {
   while (true) {
     Victim least;
-    const auto consider = [&](PageNode* leaf, double margin) {
-      const double worth =
-          margin * demand_.worth(leaf->mark) * geometry_.page_cost(leaf->tokens.size(), leaf->end);
-      if (worth < least.worth) least = {leaf, nullptr, worth};
+    // The first leaf of a queue, or the first that is not spared.
+    const auto consider = [&](auto next, auto end, double margin) {
+      for (bool is_spared = true; is_spared && next != end; ++next) {
+        PageNode* leaf = next->second;
+        is_spared = spares_lent && leaf->lent.is_out();
+        const double worth = is_spared ? kLentWorth
+                                       : margin * demand_.worth(leaf->mark) *
+                                             geometry_.page_cost(leaf->tokens.size(), leaf->end);
+        if (worth < least.worth) least = {leaf, nullptr, worth};
+      }
     };
     for (const PageNode::Queue& queue : leaves_) {
-      if (queue.empty()) continue;
-      consider(queue.begin()->second, 1);
-      consider(queue.rbegin()->second, kNewestMargin);
+      consider(queue.begin(), queue.end(), 1);
+      consider(queue.rbegin(), queue.rend(), kNewestMargin);
     }
     if (least.leaf == nullptr)
       return pinned_.empty() ? least : Victim{pinned_.begin()->second, nullptr, kPinnedWorth};
@@ -149,7 +155,7 @@ EvictionPolicy::Victim EvictionPolicy::least_checkpoint() {
 double EvictionPolicy::worth(const Checkpoint& checkpoint, size_t new_pages) {
   if (pins_.keep(checkpoint)) return kPinnedWorth;
   // Few fit the spill, so one that has yet to be written would be lost to the tiers too.
-  if (checkpoint.lent.is_out()) return kPinnedWorth / 2;
+  if (checkpoint.lent.is_out()) return kLentWorth;
   // The last on a path is where the next turn goes on, and a fork is where other prompts do. Any
   // other is wanted by prompts that part within its reach.
   constexpr double kLast = 4;

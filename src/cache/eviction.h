@@ -18,7 +18,7 @@
 
 namespace reprise {
 
-/// Chooses what RAM gives up: what has the least demand times cost, for each page that it takes.
+/// Chooses what a pool gives up: what has the least demand times cost, for each page that it takes.
 /// Only idle leaves and checkpoints can go, and pinned ones go last.
 class EvictionPolicy {
  public:
@@ -38,6 +38,8 @@ class EvictionPolicy {
   void add(Checkpoint* checkpoint);
   void remove(const Checkpoint* checkpoint);
 
+  const std::vector<Checkpoint*>& checkpoints() const { return checkpoints_; }
+
   const Pins& pins() const { return pins_; }
   void pin(const Pin& pin);
   void expire_pins(int64_t unix_now);
@@ -49,7 +51,9 @@ class EvictionPolicy {
     double worth = std::numeric_limits<double>::infinity();
   };
 
-  Victim victim();
+  /// With `spares_lent`, leaves that a tier has yet to copy go only before the pinned ones.
+  Victim victim(bool spares_lent);
+  Victim least_leaf(bool spares_lent);
 
   /// For each page. One that is only planned has yet to take `new_pages`.
   double worth(const Checkpoint& checkpoint, size_t new_pages = 0);
@@ -60,7 +64,6 @@ class EvictionPolicy {
     uint64_t burial;
   };
 
-  Victim least_leaf();
   bool inherit(PageNode* leaf);
   Victim least_checkpoint();
   void requeue_pinned();

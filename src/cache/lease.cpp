@@ -20,18 +20,7 @@ PrefixCache::Lease::~Lease() {
   if (purpose_ == Purpose::kCompute || purpose_ == Purpose::kBlend) cache_.policy_.use(path);
   for (PageNode* page : path)
     page->owner = claim(page->owner, owner(), page->end + cache_.shape().tokens > length_);
-  if (deposits()) {
-    Deposit deposit{.ended = true};
-    for (PageNode* page : path) lend(*page, deposit);
-    const auto [node, tail] = end();
-    Checkpoint* checkpoint =
-        cache_.geometry_.checkpoint.needed() ? last_checkpoint(node, tail) : nullptr;
-    for (; checkpoint != nullptr && checkpoint->position >= first_length_;
-         checkpoint = previous_checkpoint(*checkpoint)) {
-      lend(*checkpoint, deposit);
-    }
-    send(std::move(deposit));
-  }
+  if (deposits()) offer_all();
   for (PageNode* node : std::views::reverse(nodes_)) cache_.release(node);
   --root_->leases;
 }
@@ -73,18 +62,28 @@ void PrefixCache::Lease::reserve(size_t length) {
 
 void PrefixCache::Lease::commit(TokenSpan tokens) {
   const size_t page_tokens = cache_.shape().tokens;
-  Deposit deposit;
+  Deposit deposit{.owner = owner_};
   while (!tokens.empty()) {
     const size_t index = length_ / page_tokens;
     const size_t count = std::min(tokens.size(), page_tokens - (length_ % page_tokens));
     nodes_[index] = cache_.fill(nodes_[index], tokens.first(count), owner());
+    nodes_[index]->is_demoted |= purpose_ == Purpose::kBlend;
     pages_[index] = nodes_[index]->page;
     if (index + 1 < nodes_.size()) nodes_[index + 1]->parent = nodes_[index];
     length_ += count;
     tokens = tokens.subspan(count);
     if (length_ % page_tokens != 0 || nodes_[index]->lent.offered) continue;
-    if (deposits()) lend(*nodes_[index], deposit);
-    nodes_[index]->lent.offered = true;
+    if (!deposits()) {
+      nodes_[index]->lent.offered = true;
+      continue;
+    }
+    // A relay keeps a page only after those before it, which it may have evicted or never had.
+    if (cache_.has_relay_ && !std::exchange(has_offered_start_, true)) {
+      for (PageNode* page : std::span(nodes_).first(index)) {
+        if (page->lent.offered) lend(*page, deposit, true);
+      }
+    }
+    lend(*nodes_[index], deposit);
   }
   window_.slide_to(cache_.geometry_.checkpoint.first_block(length_));
   send(std::move(deposit));
@@ -101,37 +100,80 @@ std::pair<PageNode*, TokenSpan> PrefixCache::Lease::end() {
           whole < nodes_.size() ? TokenSpan(nodes_[whole]->tokens) : TokenSpan()};
 }
 
-void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit) const {
+std::pair<PageNode*, TokenSpan> PrefixCache::Lease::end_of(TokenSpan tokens) {
+  const size_t whole = tokens.size() / cache_.shape().tokens;
+  return {whole > 0 ? nodes_[whole - 1] : root_, tokens.subspan(whole * cache_.shape().tokens)};
+}
+
+// At its end: all its pages, and the checkpoints that it has resumed from or made.
+void PrefixCache::Lease::offer_all() {
+  Deposit deposit{.ended = true, .owner = owner_};
+  lend_all(deposit, first_length_);
+  send(std::move(deposit));
+}
+
+// The owner of its last page has a prompt with all its tokens.
+void PrefixCache::Lease::demote() {
+  Deposit deposit{.ended = true, .owner = last()->owner, .is_demoted = true};
+  lend_all(deposit, 0);
+  send(std::move(deposit));
+}
+
+void PrefixCache::Lease::lend_all(Deposit& deposit, size_t first_checkpoint) {
+  for (PageNode* page : std::span(nodes_).first(cache_.shape().pages_for(length_))) {
+    page->is_demoted = deposit.is_demoted;
+    lend(*page, deposit);
+  }
+  cache_.has_new_leaves_ |= !deposit.is_demoted;
+  const auto [node, tail] = end();
+  Checkpoint* checkpoint =
+      cache_.geometry_.checkpoint.needed() ? last_checkpoint(node, tail) : nullptr;
+  // Main memory is quick enough to take each sequence's last, where its next turn goes on.
+  bool is_wanted_in_memory = cache_.has_relay_ || deposit.is_demoted;
+  for (; checkpoint != nullptr && checkpoint->position >= first_checkpoint;
+       checkpoint = previous_checkpoint(*checkpoint)) {
+    lend(*checkpoint, deposit, std::exchange(is_wanted_in_memory, false));
+  }
+}
+
+// These two leave out what a failed device could not trim.
+void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit, bool is_for_memory) const try {
   const size_t bytes = cache_.shape().bytes;
   const bool fresh = !page.lent.offered;
   if (fresh) cache_.store().trim({&page.page, 1}, page.tokens.size(), false);
-  deposit.items.push_back(
-      {page.end, 0, fresh,
-       page.lent.lend(cache_.store(), {&page.page, 1}, bytes, cache_.tiers_.front()->spill())});
+  deposit.items.push_back({page.end, 0, fresh,
+                           page.lent.lend(cache_.store(), {&page.page, 1}, bytes, cache_.spill_),
+                           is_for_memory});
+} catch (const Error& error) {
+  warn_of_store(error);
 }
 
-void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit) const {
-  if (!is_for_tiers(checkpoint)) return;
+void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit,
+                              bool is_wanted_in_memory) const try {
+  const bool is_for_memory = !is_for_tiers(checkpoint);
+  if (is_for_memory && !is_wanted_in_memory) return;
   const CheckpointShape& shape = cache_.geometry_.checkpoint;
   size_t start = shape.first_block(checkpoint.position) * shape.block_tokens;
   for (size_t i = 0; i + 1 < checkpoint.blocks.size(); ++i, start += shape.block_tokens)
     checkpoint.blocks[i]->trim(std::min(shape.block_tokens, checkpoint.position - start));
   const size_t bytes = shape.bytes_at(checkpoint.position);
   const bool fresh = !checkpoint.lent.offered;
-  deposit.items.push_back({checkpoint.position, checkpoint.demand, fresh,
-                           checkpoint.lent.lend(cache_.store(), checkpoint.pages(), bytes,
-                                                cache_.tiers_.front()->spill())});
+  deposit.items.push_back(
+      {checkpoint.position, checkpoint.demand, fresh,
+       checkpoint.lent.lend(cache_.store(), checkpoint.pages(), bytes, cache_.spill_),
+       is_for_memory});
+  if (is_for_memory) checkpoint.lent.offered = !fresh;
+} catch (const Error& error) {
+  warn_of_store(error);
 }
 
 void PrefixCache::Lease::send(Deposit deposit) const {
   if (deposit.items.empty()) return;
   deposit.space = space_;
-  deposit.owner = owner_;
   deposit.tokens.reserve(length_);
   for (const PageNode* page : nodes_)
     deposit.tokens.insert(deposit.tokens.end(), page->tokens.begin(), page->tokens.end());
-  for (Tier* tier : std::span(cache_.tiers_).subspan(1)) tier->deposit(deposit);
-  cache_.tiers_.front()->deposit(std::move(deposit));
+  offer(cache_.tiers_, std::move(deposit));
 }
 
 }  // namespace reprise

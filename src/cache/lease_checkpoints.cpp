@@ -31,7 +31,7 @@ Checkpoint PrefixCache::Lease::plan_checkpoint(size_t position, double demand) {
           .last_used = cache_.policy_.now()};
 }
 
-// Whether `planned` gets `pages` of the pool. Its worth in RAM does not decide that where it may be
+// Whether `planned` gets `pages` of the pool. Its worth there does not decide that where it may be
 // pinned, which a fork may, or where the tiers' pages would be of no use without it.
 bool PrefixCache::Lease::finds_room(Checkpoint& planned, size_t pages) {
   const bool is_needed =
@@ -74,7 +74,7 @@ void PrefixCache::Lease::add_checkpoint(double demand,
 
   Checkpoint* checkpoint = cache_.attach(std::move(planned));
   if (!deposits()) return;
-  Deposit deposit;
+  Deposit deposit{.owner = owner_};
   lend(*checkpoint, deposit);
   send(std::move(deposit));
 }
@@ -90,12 +90,27 @@ std::vector<PageId> PrefixCache::Lease::reserve_checkpoint(size_t position) {
   return checkpoint.pages();
 }
 
-void PrefixCache::Lease::commit_checkpoint() {
-  Checkpoint restored = plan_checkpoint(length_, 1);
+Checkpoint& PrefixCache::Lease::commit_checkpoint(TokenSpan tokens, double demand) {
+  const auto [node, tail] = end_of(tokens);
+  Checkpoint restored{.node = node,
+                      .tail = tail,
+                      .position = tokens.size(),
+                      .demand = demand,
+                      .last_used = cache_.policy_.now()};
   for (const LeasedBlock& block : std::exchange(restored_, {}))
     restored.blocks.push_back(block.shared());
-  if (!restored.node->checkpoints.contains(restored.tail))
-    cache_.attach(std::move(restored))->lent.offered = true;
+  if (Checkpoint* known = renew_checkpoint(tokens, demand)) return *known;
+  restored.lent.offered = true;
+  return *cache_.attach(std::move(restored));
+}
+
+Checkpoint* PrefixCache::Lease::renew_checkpoint(TokenSpan tokens, double demand) {
+  const auto [node, tail] = end_of(tokens);
+  const auto known = node->checkpoints.find(tail);
+  if (known == node->checkpoints.end()) return nullptr;
+  known->second.demand = std::max(known->second.demand, demand);
+  known->second.last_used = cache_.policy_.now();
+  return &known->second;
 }
 
 // A checkpoint can be as large as thousands of tokens' pages, so the tiers do not get them all.

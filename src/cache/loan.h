@@ -1,16 +1,22 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/page_store.h"
 
 namespace reprise {
+
+/// Logs that a `PageStore` has failed, so that a page stays out of a tier or of the pool.
+void warn_of_store(const Error& error);
 
 /// Bounds the memory for bytes that had to leave the pool before they were written.
 class Spill {
@@ -29,7 +35,7 @@ class Spill {
 };
 
 /// Pages of the pool that another thread may copy from or to, until the cache recalls them. So the
-/// cache never waits for a disk, only for one page's copy.
+/// cache never waits for a disk, and at worst for a copy of a few megabytes that is under way.
 class Loan {
  public:
   /// `bytes` are spread over `pages`. With a `spill`, a recall leaves the borrower a copy if it
@@ -41,14 +47,19 @@ class Loan {
 
   size_t bytes() const { return bytes_; }
 
-  /// These return false once the pages are recalled.
+  /// These return false once the pages are recalled, or if their store fails.
   bool read(size_t offset, std::span<std::byte> out);
   bool write(size_t offset, std::span<const std::byte> in);
+  /// For a borrower that can address the pages: they are not recalled while `body` runs.
+  bool use(const std::function<bool(PageTable)>& body);
 
   void recall();
 
  private:
+  bool in_pieces(size_t bytes, const std::function<bool(size_t, size_t)>& copy);
+
   std::mutex mutex_;
+  std::atomic<bool> is_dropped_ = false;  // Recalled with no spill.
   PageStore& store_;
   std::vector<PageId> pages_;
   size_t bytes_;
@@ -61,13 +72,13 @@ class Lent {
  public:
   /// The loan that is out, or a new one. Only the first may spill: later ones are for the rare case
   /// that the disk has lost what it was given.
-  std::shared_ptr<Loan> lend(PageStore& store, PageTable pages, size_t bytes, Spill& spill);
+  std::shared_ptr<Loan> lend(PageStore& store, PageTable pages, size_t bytes, Spill* spill);
   /// A tier has yet to finish with the bytes.
   bool is_out() const { return !loan_.expired(); }
   /// To be called before the bytes change.
   void recall();
 
-  /// The disk has had these bytes, or they came from there.
+  /// The tiers have had these bytes, or they came from there.
   bool offered = false;
 
  private:

@@ -76,7 +76,7 @@ struct PageNode {
   /// By their tails, which are shorter than a page.
   std::map<Tokens, Checkpoint, ByTokens> checkpoints;
   /// A lease holds its whole path, so an idle node has only idle descendants. A page that is not
-  /// full has at most one lease, its writer.
+  /// full has no other lease while it has a writer.
   size_t leases = 0;
   Mark mark;
   Owner owner = Owner::kNobody;
@@ -84,6 +84,8 @@ struct PageNode {
   Queue* queue = nullptr;
   Queue::iterator place;
   Lent lent;
+  /// It has been demoted since its last use, or is of a blend and never will be.
+  bool is_demoted = false;
 
   bool evictable() const { return leases == 0 && children.empty() && parent != nullptr; }
 };

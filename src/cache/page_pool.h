@@ -13,13 +13,16 @@ namespace reprise {
 /// Hands out the pages of a store. A freed page is used again before a new one.
 class PagePool {
  public:
-  PagePool(std::unique_ptr<PageStore> store, size_t capacity)
+  PagePool(std::shared_ptr<PageStore> store, size_t capacity)
       : store_(std::move(store)), capacity_(capacity) {}
 
   PageStore& store() const { return *store_; }
   size_t capacity() const { return capacity_; }
   size_t used() const { return touched_ - freed_.size(); }
   size_t free_pages() const { return capacity_ - used(); }
+
+  /// How many pages have been handed out so far.
+  size_t allocations() const { return allocations_; }
 
   /// Leased pages are those that no eviction can free.
   void lease(size_t pages) { leased_ += pages; }
@@ -37,6 +40,7 @@ class PagePool {
 
   /// There must be a free page.
   PageId allocate() {
+    ++allocations_;
     if (freed_.empty()) return store_->page(touched_++);
     PageId page = freed_.back();
     freed_.pop_back();
@@ -47,11 +51,12 @@ class PagePool {
   void free(PageId page) { freed_.push_back(page); }
 
  private:
-  std::unique_ptr<PageStore> store_;
+  std::shared_ptr<PageStore> store_;
   size_t capacity_;
   size_t touched_ = 0;
   size_t prepared_ = 0;
   size_t leased_ = 0;
+  size_t allocations_ = 0;
   std::vector<PageId> freed_;
 };
 

@@ -7,26 +7,29 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cache/disk/tier.h"
 
 namespace reprise {
 
 PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse,
-                         disk::Tier* disk, Tier* remote, std::unique_ptr<PageStore> store)
+                         std::vector<Tier*> tiers, std::shared_ptr<PageStore> store,
+                         bool is_on_device)
     : geometry_(geometry),
       reuse_(reuse),
-      disk_(reuse ? disk : nullptr),
+      is_on_device_(is_on_device),
+      tiers_(reuse ? std::move(tiers) : std::vector<Tier*>()),
+      // To spill a device's page, this thread would have to wait for a copy.
+      spill_(tiers_.empty() || is_on_device ? nullptr : &tiers_.front()->spill()),
       pool_(store ? std::move(store)
-                  : std::make_unique<HostPages>(geometry.page.bytes, capacity_pages),
+                  : std::make_shared<HostPages>(geometry.page.bytes, capacity_pages),
             capacity_pages),
       policy_(geometry, capacity_pages),
       passages_(geometry.page.tokens) {
-  if (disk_ != nullptr) tiers_.push_back(disk_);
-  if (reuse && remote != nullptr) tiers_.push_back(remote);
-  // The first request may come before any idle time, and be restored.
-  constexpr size_t kFirstRestoreBytes = size_t{128} << 20U;
-  if (disk_ == nullptr || !disk_->has_entries()) return;
-  while (pool_.prepare_one(kFirstRestoreBytes / geometry.page.bytes)) {
+  for (const Tier* tier : tiers_) {
+    has_relay_ |= tier->intake() == Intake::kRelay;
+    if (tier->intake() != Intake::kDemoted) continue;
+    // The margin is held twice, and so is lost to the two together.
+    const size_t tier_pages = tier->load().capacity_bytes / geometry.page.bytes;
+    demotion_margin_ = 1 + std::min(capacity_pages / 8, tier_pages / 4);
   }
 }
 
@@ -125,13 +128,15 @@ std::vector<std::string_view> PrefixCache::spaces(std::string_view start) const 
 std::unique_ptr<PrefixCache::Lease> PrefixCache::keep(PageNode* last, size_t spared) {
   // One that is not full may have no lease but its writer's.
   if (last->tokens.size() < shape().tokens) last = last->parent;
-  std::vector<PageNode*> path;
-  for (PageNode* node = last; node->parent != nullptr; node = node->parent) {
-    path.push_back(node);
+  for (const PageNode* node = last; node->parent != nullptr; node = node->parent)
     spared += node->leases == 0 ? 1 : 0;
-  }
-  if (spare_pages(spared) < spared) return nullptr;
-  auto lease = std::make_unique<Lease>(*this, last->space, Purpose::kBlend, Owner::kNobody);
+  return spare_pages(spared) < spared ? nullptr : lease_path(last, Purpose::kBlend);
+}
+
+std::unique_ptr<PrefixCache::Lease> PrefixCache::lease_path(PageNode* last, Purpose purpose) {
+  std::vector<PageNode*> path;
+  for (PageNode* node = last; node->parent != nullptr; node = node->parent) path.push_back(node);
+  auto lease = std::make_unique<Lease>(*this, last->space, purpose, Owner::kNobody);
   for (PageNode* node : std::views::reverse(path)) {
     hold(node);
     lease->push(node);
@@ -152,6 +157,16 @@ void PrefixCache::erase(std::span<const Owner> owners) {
     node->owner = Owner::kNobody;
     if (node->leases == 0) settle(node);
   }
+  drop_checkpoints_without_pages();
+}
+
+// A checkpoint is erased with the page that it stands in. One that was committed ahead of that page
+// has no owner until the page comes, which it never does if the owner is deleted first.
+void PrefixCache::drop_checkpoints_without_pages() {
+  for (Checkpoint* checkpoint : std::vector(policy_.checkpoints())) {
+    if (closest_child(*checkpoint->node, checkpoint->tail).second < checkpoint->tail.size())
+      destroy(checkpoint);
+  }
 }
 
 // An idle page stays only as part of another's prompt.
@@ -162,7 +177,15 @@ void PrefixCache::settle(PageNode* unowned) {
 
 void PrefixCache::pin(const Pin& pin) {
   policy_.pin(pin);
-  if (disk_ != nullptr && pin.on_disk) disk_->pin(pin);
+  for (Tier* tier : tiers_) tier->pin(pin);
+}
+
+TierLoad PrefixCache::load() const {
+  return {name(), evictions_, used_pages() * shape().bytes, capacity_pages() * shape().bytes};
+}
+
+bool PrefixCache::is_draining() const {
+  return std::ranges::any_of(tiers_, &Tier::is_draining);
 }
 
 size_t PrefixCache::spare_pages(size_t wanted) const {
@@ -191,6 +214,12 @@ bool PrefixCache::prepare_page() {
   constexpr size_t kMostBytes = size_t{512} << 20U;
   return pool_.prepare_one(
       std::min(32 + (12 * geometry_.most_checkpoint_pages()), kMostBytes / shape().bytes));
+}
+
+void PrefixCache::prepare_for_restore() {
+  constexpr size_t kFirstRestoreBytes = size_t{128} << 20U;
+  while (pool_.prepare_one(kFirstRestoreBytes / shape().bytes)) {
+  }
 }
 
 PageList PrefixCache::list(std::string_view suffix, size_t most) const {
@@ -235,7 +264,8 @@ PageNode* PrefixCache::root_of(std::string_view space) {
   // Clients choose salts, so namespaces that have lost all their pages must not pile up.
   if (roots_.size() > 2 * nodes_.size()) {
     std::erase_if(roots_, [](const auto& root) {
-      return root.second->leases == 0 && root.second->children.empty();
+      return root.second->leases == 0 && root.second->children.empty() &&
+             root.second->checkpoints.empty();
     });
   }
   auto& [name, root] = *roots_.try_emplace(std::string(space)).first;
@@ -264,14 +294,14 @@ void PrefixCache::release(PageNode* node) {
 // A checkpoint that goes frees only the blocks that no other shares.
 void PrefixCache::free_up(size_t pages) {
   if (available_pages() < pages) throw Error("all {} cache pages are in use", pool_.capacity());
-  while (pool_.free_pages() < pages) evict(policy_.victim());
+  while (pool_.free_pages() < pages) evict(policy_.victim(is_draining()));
 }
 
 // The same, but it evicts only what is worth less than `planned`. Returns whether that was enough.
 bool PrefixCache::free_up_for(Checkpoint& planned, size_t pages) {
   if (available_pages() < pages) return false;
   while (pool_.free_pages() < pages) {
-    const EvictionPolicy::Victim victim = policy_.victim();
+    const EvictionPolicy::Victim victim = policy_.victim(is_draining());
     const Checkpoint* previous = last_checkpoint(planned.node, planned.tail);
     planned.gap = planned.position - (previous != nullptr ? previous->position : 0);
     // In place of its predecessor, it would save that one's tokens as well.

@@ -25,10 +25,6 @@
 
 namespace reprise {
 
-namespace disk {
-class Tier;
-}  // namespace disk
-
 /// Owns every page and checkpoint, those of running sequences too, so what one sequence has
 /// committed another can match at once. One thread uses a cache and its leases, and the cache
 /// outlives them.
@@ -36,12 +32,12 @@ class PrefixCache {
  public:
   class Lease;
 
-  /// Without `reuse`, nothing ever matches and a lease's pages are freed with it. The tiers are
-  /// offered all that is computed, and must outlive the cache. Without a `store` that has the
-  /// pages, they are in main memory.
+  /// Without `reuse`, nothing ever matches and a lease's pages are freed with it. The tiers, the
+  /// nearest first, are offered all that is computed, and must outlive the cache. Without a `store`
+  /// that has the pages, they are in main memory.
   PrefixCache(const Geometry& geometry, size_t capacity_pages, bool reuse = true,
-              disk::Tier* disk = nullptr, Tier* remote = nullptr,
-              std::unique_ptr<PageStore> store = nullptr);
+              std::vector<Tier*> tiers = {}, std::shared_ptr<PageStore> store = nullptr,
+              bool is_on_device = false);
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
   ~PrefixCache();
@@ -91,24 +87,38 @@ class PrefixCache {
   /// would be left.
   std::unique_ptr<Lease> keep(PageNode* last, size_t spared);
 
+  /// Holds the pages up to `last`, and claims none. It is not for writing to them.
+  std::unique_ptr<Lease> lease_path(PageNode* last, Purpose purpose);
+
   /// The namespaces whose names start so.
   std::vector<std::string_view> spaces(std::string_view start) const;
 
-  /// Removes the pages of deleted owners from RAM, but hands on those that another's page follows.
-  /// One that is leased goes when its leases end, unless one of them claims it.
+  /// Removes the pages of deleted owners from the pool, but hands on those that another's page
+  /// follows. One that is leased goes when its leases end, unless one of them claims it.
   void erase(std::span<const Owner> owners);
 
   /// A pin takes no page from a lease: it only puts its own last in line for eviction.
   void pin(const Pin& pin);
   void expire_pins(int64_t unix_now) { policy_.expire_pins(unix_now); }
 
+  /// Offers the next pages to be evicted to any tier that takes those, so that `pages` can be taken
+  /// with nothing lost once it is no longer draining.
+  void demote(size_t pages);
+  /// For between steps: the same for a margin of pages, so that a request seldom waits for it.
+  void demote_ahead();
+
   /// For idle time: commits the memory of one more of the pages that the next request will take,
   /// since a first touch can be slower than the disk. False once there are enough.
   bool prepare_page();
+  /// The same for a first request that may come before any idle time, and be restored.
+  void prepare_for_restore();
 
   /// Up to `most` pages, the shallowest first, of the namespaces whose names end in `suffix`.
   PageList list(std::string_view suffix, size_t most) const;
 
+  /// As a tier's.
+  const char* name() const { return is_on_device_ ? "vram" : "ram"; }
+  TierLoad load() const;
   /// Of pages and checkpoints, so far.
   size_t evictions() const { return evictions_; }
   /// How often a prefix has been looked up in the tree, which takes time by its length.
@@ -119,6 +129,8 @@ class PrefixCache {
   const PageShape& shape() const { return geometry_.page; }
   /// The nearest first.
   const std::vector<Tier*>& tiers() const { return tiers_; }
+  /// Some tier `is_draining`. Meanwhile the pages that are lent are the last to be evicted.
+  bool is_draining() const;
   /// Of prefilled tokens. A tier weighs its own speed against it.
   Pace& computing() { return computing_; }
   bool reuses() const { return reuse_; }
@@ -150,6 +162,7 @@ class PrefixCache {
   void evict(const EvictionPolicy::Victim& victim);
   void discard(PageNode* leaf);
   void settle(PageNode* unowned);
+  void drop_checkpoints_without_pages();
   void destroy(PageNode* leaf);
   void destroy(Checkpoint* checkpoint);
   Checkpoint* attach(Checkpoint checkpoint);
@@ -161,8 +174,10 @@ class PrefixCache {
 
   Geometry geometry_;
   bool reuse_;
-  disk::Tier* disk_;
+  bool is_on_device_;
   std::vector<Tier*> tiers_;
+  bool has_relay_ = false;
+  Spill* spill_;
   Pace computing_;
   PagePool pool_;
   EvictionPolicy policy_;
@@ -170,6 +185,9 @@ class PrefixCache {
   std::map<std::string, std::unique_ptr<PageNode>, std::less<>> roots_;  // By namespace.
   std::unordered_map<PageId, PageNode> nodes_;
   ErasedOwners erased_;
+  size_t demotion_margin_ = 0;  // In pages, or 0 if no tier takes demoted ones.
+  size_t demoted_at_ = 0;       // The pool's allocations by then.
+  bool has_new_leaves_ = false;
   size_t evictions_ = 0;
   mutable size_t lookups_ = 0;
 };
@@ -191,6 +209,7 @@ class PrefixCache::Lease {
 
   /// Valid until the next `reserve` or `commit`.
   PageTable pages() const { return pages_; }
+  std::span<PageNode* const> nodes() const { return nodes_; }
   PageTable window_pages() const { return window_.pages(); }
   /// Its pages, and those of its window and of checkpoints that are not yet committed.
   size_t held_pages() const;
@@ -220,8 +239,11 @@ class PrefixCache::Lease {
 
   /// Sets pages aside for a checkpoint at `position` that is filled later. They must be available.
   std::vector<PageId> reserve_checkpoint(size_t position);
-  /// Adds that checkpoint, once `length()` has reached it.
-  void commit_checkpoint();
+  /// Adds that checkpoint after `tokens`, unless one is there, and returns the one that is. The
+  /// lease must have the whole pages of `tokens`. A page with the rest may be committed later.
+  Checkpoint& commit_checkpoint(TokenSpan tokens, double demand);
+  /// Counts as a use of the checkpoint after such `tokens`. Null if there is none.
+  Checkpoint* renew_checkpoint(TokenSpan tokens, double demand);
 
  private:
   friend class PrefixCache;
@@ -237,12 +259,16 @@ class PrefixCache::Lease {
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }
   // The last whole page, and the tokens after it.
   std::pair<PageNode*, TokenSpan> end();
+  std::pair<PageNode*, TokenSpan> end_of(TokenSpan tokens);
   Owner owner() const { return cache_.erased_.contains(owner_) ? Owner::kNobody : owner_; }
   bool deposits() const {
     return !cache_.tiers_.empty() && purpose_ == Purpose::kCompute && owner() != Owner::kNobody;
   }
-  void lend(PageNode& page, Deposit& deposit) const;
-  void lend(Checkpoint& checkpoint, Deposit& deposit) const;
+  void offer_all();
+  void demote();
+  void lend_all(Deposit& deposit, size_t first_checkpoint);
+  void lend(PageNode& page, Deposit& deposit, bool is_for_memory = false) const;
+  void lend(Checkpoint& checkpoint, Deposit& deposit, bool is_wanted_in_memory = false) const;
   void send(Deposit deposit) const;
 
   PrefixCache& cache_;
@@ -258,6 +284,7 @@ class PrefixCache::Lease {
   size_t turn_ = 0;
   size_t length_ = 0;
   size_t first_length_ = 0;
+  bool has_offered_start_ = false;
 };
 
 }  // namespace reprise

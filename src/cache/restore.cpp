@@ -28,7 +28,12 @@ bool Restore::advance() {
   if (is_ready(lookup_)) {
     found_ = lookup_.get();
     seen_ = std::max(seen_, found_.seen);
-    return found_.resumes <= resumes_ || !start_reading();
+    await_room();
+    if (!draining_.valid()) return !start_reading();
+  }
+  if (is_ready(draining_)) {
+    draining_.get();
+    return !start_reading();
   }
   if (is_ready(reading_)) return !finish_reading(reading_.get());
   if (Clock::now() < deadline_) return false;
@@ -50,8 +55,20 @@ void Restore::look_up(size_t limit) {
                            cache_.computing().ms()});
 }
 
+// Restored or computed, the prefix will evict pages unless enough are free. So it waits for those
+// that are on their way to the tier, while other sequences go on.
+void Restore::await_room() {
+  // With the reply's first page, and a checkpoint.
+  const size_t lacking = cache_.shape().pages_for(prefix_.tokens.size() - lease_->length()) + 1 +
+                         cache_.geometry().most_checkpoint_pages();
+  if (lacking <= cache_.capacity_pages() - cache_.used_pages()) return;
+  cache_.demote(lacking);
+  draining_ = tier_.drain();
+}
+
 // This and the next two return whether there is more to wait for.
 bool Restore::start_reading() {
+  if (found_.resumes <= resumes_) return false;
   const PageShape page = cache_.shape();
   const size_t checkpoint_pages = cache_.geometry().checkpoint_pages(found_.resumes);
   const size_t room = lease_->pages().size() + cache_.available_pages();
@@ -86,7 +103,7 @@ bool Restore::finish_reading(const std::vector<bool>& whole) {
   lease_->commit(prefix_.tokens.subspan(begin, end - begin));
   if (!found_.checkpoint) return false;
   if (good < whole.size()) return try_again(std::min(end, found_.resumes - 1));
-  lease_->commit_checkpoint();
+  lease_->commit_checkpoint(prefix_.tokens.first(end), 1);
   return false;
 }
 

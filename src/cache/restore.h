@@ -10,9 +10,9 @@
 
 namespace reprise {
 
-/// Brings into RAM what a tier has of a prefix beyond RAM's match. It runs on the cache's thread
-/// and never waits. Nothing is committed unless it was read whole, and it may be dropped at any
-/// time.
+/// Brings into the pool what a tier has of a prefix beyond the pool's match. It runs on the cache's
+/// thread and never waits. Nothing is committed unless it was read whole, and it may be dropped at
+/// any time.
 class Restore {
  public:
   /// What `prefix` views must outlive this.
@@ -26,11 +26,12 @@ class Restore {
 
   /// Its hold on the prefix. It takes no more pages than the prefix and one checkpoint need.
   const PrefixCache::Lease& lease() const { return *lease_; }
-  /// The longest prefix that had pages there or in RAM.
+  /// The longest prefix that had pages there or in the pool.
   size_t seen() const { return seen_; }
 
  private:
   void look_up(size_t limit);
+  void await_room();
   bool start_reading();
   bool finish_reading(const std::vector<bool>& whole);
   bool try_again(size_t limit);
@@ -41,12 +42,13 @@ class Restore {
   Prefix prefix_;
   Owner owner_;
   std::unique_ptr<PrefixCache::Lease> lease_;
-  size_t resumes_ = 0;  // Where RAM could, before this attempt.
+  size_t resumes_ = 0;  // Where the pool could, before this attempt.
   size_t seen_ = 0;
   size_t attempts_ = 0;
   Clock::time_point deadline_;
   std::future<Found> lookup_;
   Found found_;
+  std::future<void> draining_;
   std::vector<std::shared_ptr<Loan>> targets_;
   std::future<std::vector<bool>> reading_;
 };

@@ -1,4 +1,4 @@
-// A store of pages and checkpoints beyond RAM.
+// A store of pages and checkpoints behind the pool, in which sequences run.
 #pragma once
 
 #include <algorithm>
@@ -7,17 +7,32 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/owner.h"
 #include "cache/geometry.h"
 #include "cache/loan.h"
 #include "cache/names.h"
+#include "cache/page_list.h"
+#include "cache/pins.h"
 
 namespace reprise {
 
-/// State that RAM offers. A tier writes what it lacks.
+/// What a tier is offered.
+enum class Intake : uint8_t {
+  /// All that is computed, at once.
+  kComputed,
+  /// The same, and it offers that to the tiers after it in the pool's place. So those have all
+  /// deposits only once this one has been flushed.
+  kRelay,
+  /// Only what the pool is about to evict, so that the two hold different pages.
+  kDemoted,
+};
+
+/// State that the pool offers. A tier writes what it lacks.
 struct Deposit {
   struct Item {
     /// Where the page ends, or the checkpoint stands.
@@ -27,6 +42,8 @@ struct Deposit {
     /// It was just computed. If a tier claims to have it, a damaged entry may be why.
     bool fresh = false;
     std::shared_ptr<Loan> bytes;
+    /// It is not for a tier whose intake is `kComputed`.
+    bool is_for_memory = false;
   };
 
   std::string space;
@@ -38,6 +55,8 @@ struct Deposit {
   bool ended = false;
   /// The sequence's, which claims the items.
   Owner owner = Owner::kListed;
+  /// The pool is about to evict the sequence, which has ended.
+  bool is_demoted = false;
 
   /// Whether the sequence ends in the item that ends at `position`, or in the partial page after
   /// it.
@@ -46,11 +65,11 @@ struct Deposit {
   }
 };
 
-/// Asks for more of a prompt than RAM has.
+/// Asks for more of a prompt than the pool has.
 struct Query {
   std::string space;
   Tokens tokens;
-  /// RAM can resume here, and has pages up to `seen`.
+  /// The pool can resume here, and has pages up to `seen`.
   size_t resumes = 0;
   size_t seen = 0;
   /// What computing a token has lately taken, or 0 if that is not known.
@@ -63,21 +82,35 @@ struct Address {
   int64_t id = 0;
   Name name{};
   size_t bytes = 0;
+  /// Where the entry is in main memory.
+  std::shared_ptr<Loan> source;
 };
 
 struct Found {
   /// Where a sequence can resume with the entries below. No more than the query's if there are
   /// none.
   size_t resumes = 0;
-  /// The longest prefix that has pages here or in RAM.
+  /// The longest prefix that has pages here or in the pool.
   size_t seen = 0;
-  /// Those after RAM's last whole page, unless RAM's suffice.
+  /// Those after the pool's last whole page, unless the pool's suffice.
   std::vector<Address> pages;
   std::optional<Address> checkpoint;
+  /// Keeps those from eviction, in a tier that can. It must not outlive the tier.
+  std::shared_ptr<void> hold;
 };
 
-/// As the cache's thread sees it: no call but `flush` waits, and none throws. Whatever goes wrong
-/// is logged, and is a miss.
+/// For metrics.
+struct TierLoad {
+  const char* name = "";
+  /// Of pages and checkpoints, so far.
+  size_t evictions = 0;
+  /// Of this process's memory, or 0 for a tier that is elsewhere.
+  size_t used_bytes = 0;
+  size_t capacity_bytes = 0;
+};
+
+/// Any thread may use a tier. No call but `load`, `list` and `flush` waits, and none but `list`
+/// throws. Whatever else goes wrong is logged, and is a miss.
 class Tier {
  public:
   struct Read {
@@ -92,10 +125,21 @@ class Tier {
   Tier& operator=(const Tier&) = delete;
   virtual ~Tier() = default;
 
-  /// For the log.
+  /// For the log, records and metrics.
   virtual const char* name() const = 0;
+  virtual TierLoad load() const { return {name()}; }
+  /// As `PrefixCache::list`, if it can tell.
+  virtual PageList list(std::string_view /*suffix*/, size_t /*most*/) const { return {}; }
   Spill& spill() { return spill_; }
 
+  virtual Intake intake() const { return Intake::kComputed; }
+  /// It is about to finish copying the pages of sequences that have ended, or were demoted.
+  virtual bool is_draining() const { return false; }
+  /// Ready once it has finished with those so far. Not valid if there are none.
+  virtual std::future<void> drain() { return {}; }
+
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): a tier that pins keeps it.
+  virtual void pin(Pin /*pin*/) {}
   virtual void deposit(Deposit deposit) = 0;
   /// Removes what these own, after all that was deposited so far, unless a page of another owner
   /// follows it. Tells whether it could.
@@ -112,5 +156,8 @@ class Tier {
  private:
   Spill spill_;
 };
+
+/// Deposits with those of `tiers`, the nearest first, whose intake it is.
+void offer(std::span<Tier* const> tiers, Deposit deposit);
 
 }  // namespace reprise

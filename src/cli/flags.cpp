@@ -54,7 +54,7 @@ void add_threads(CLI::App& command, size_t& threads) {
 
 void add_engine(CLI::App& command, std::string& name) {
   command.add_option("--engine", name, "What runs the model")
-      ->transform(CLI::IsMember({"auto", "native", "llama"}, CLI::ignore_case))
+      ->transform(CLI::IsMember({"auto", "native", "cuda", "llama"}, CLI::ignore_case))
       ->capture_default_str();
 }
 

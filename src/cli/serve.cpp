@@ -60,16 +60,31 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses,
                                  engine.has_context ? "in" : "and recurrent state of",
                                  format_size(engine.context_bytes), engine.max_sequences)
                    : "");
-  spdlog::info("cache: up to {} of RAM, for {} tokens at {} each{}{}",
-               format_size(budget.cache_pages * page.bytes), budget.cache_pages * page.tokens,
+  spdlog::info("cache: up to {} of {}, for {} tokens at {} each{}{}",
+               format_size(budget.cache_pages * page.bytes),
+               engine.device_bytes ? "GPU memory" : "RAM", budget.cache_pages * page.tokens,
                format_size(page.bytes / page.tokens), checkpoint_cost(engine.checkpoint),
                reuses ? "" : "; reuse is off");
   if (const size_t least = 4 * engine.checkpoint.most_bytes();
       reuses && budget.cache_pages * page.bytes < least) {
     spdlog::warn(
-        "the cache holds checkpoints of too few conversations to be of much use; raise --cache-ram "
-        "above {}",
-        format_size(least));
+        "the cache holds checkpoints of too few conversations to be of much use; raise {} above {}",
+        budget.pool_flag, format_size(least));
+  }
+  if (reuses && budget.host_pages > 0) {
+    spdlog::info("ram: up to {} of pinned memory, for {} tokens",
+                 format_size(budget.host_pages * page.bytes), budget.host_pages * page.tokens);
+  }
+}
+
+void warn_of_idle_flags(const EngineOptions& options, const EngineInfo& engine) {
+  if (engine.device_bytes) return;
+  for (const auto& [flag, is_set] :
+       {std::pair{"--cache-vram", options.cache_vram_bytes.has_value()},
+        {"--gpu-memory", options.gpu_bytes.has_value()},
+        {"--cpu-moe", options.cpu_moe}}) {
+    if (is_set)
+      spdlog::warn("{} has no effect: it is for the cuda engine, which is not in use", flag);
   }
 }
 
@@ -137,8 +152,9 @@ void serve(const ServeOptions& options) {
   const Model model(options.model.locate(), own_template);
   const disk::Claim pages = claim_disk(options);
   const ChosenEngine chosen = start_engine(options, model, pages);
+  warn_of_idle_flags(options.engine, chosen.engine->info());
   Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
-                               options.engine.context);
+                               options.engine.context, options.engine.cache_vram_bytes);
   budget.draft_tokens = options.draft_tokens;
   budget.max_queue = options.most_waiting;
   const bool reuses = chosen.restores && !options.no_prefix_cache;

@@ -114,8 +114,10 @@ void add_serve(CLI::App& app) {
   add_listening(command, options->listening);
   command.add_option("--ctx-size", options->engine.context, "Tokens a request [the most that fit]")
       ->transform(between(2, 1 << 24));
+  add_size(command, "--cache-vram", options->engine.cache_vram_bytes,
+           "GPU memory for KV pages, with the cuda engine [all that is free]");
   add_size(command, "--cache-ram", options->engine.cache_bytes,
-           "Memory for KV pages, like 512MiB [a quarter of all]");
+           "Main memory for KV pages, like 512MiB [a quarter of all]");
   add_size(command, "--cache-disk", options->disk_bytes,
            "Disk for KV pages, or 0 for none [a quarter of what is free, up to 20GiB]");
   add_size(command, "--cache-weights", options->weight_file_bytes,
@@ -141,6 +143,10 @@ void add_serve(CLI::App& app) {
   add_kv_type(command, options->engine.kv_type);
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")
       ->transform(between(0, 1 << 16));
+  add_size(command, "--gpu-memory", options->engine.gpu_bytes,
+           "The most GPU memory that the cuda engine takes in all [all that is free]");
+  command.add_flag("--cpu-moe", options->engine.cpu_moe,
+                   "Have the cuda engine keep all experts in main memory");
   add_threads(command, options->engine.threads);
   command
       .add_option("--draft-tokens", options->draft_tokens,

@@ -57,7 +57,7 @@ const char* usual_fix(Reason reason) {
       break;
   }
   return "This model resumes only at a checkpoint, and none was near. Put a cache marker where "
-         "prompts part, or raise --cache-ram.";
+         "prompts part, or raise --cache-ram (with the cuda engine, --cache-vram too).";
 }
 
 }  // namespace

@@ -24,8 +24,8 @@ struct Record {
   std::string conversation;
   std::string earlier;
   Usage usage;
-  /// "ram", "disk", "remote" or "upstream" where any token was cached and that is known, "answers"
-  /// for a stored answer, and else empty.
+  /// "vram", "ram", "disk", "remote" or "upstream" where any token was cached and that is known,
+  /// "answers" for a stored answer, and else empty.
   std::string tier;
   std::optional<double> ttft_ms;
   /// An estimate, from the speed of recent prefills.

@@ -18,28 +18,74 @@ size_t default_cache_bytes(const EngineInfo& engine, size_t memory, size_t spare
   return std::min(memory / 4, spare - left);
 }
 
-}  // namespace
+// The least pool that holds a request of `context` tokens, or any request.
+struct LeastPool {
+  LeastPool(const EngineInfo& engine, std::optional<size_t> context)
+      // An engine with a context of its own runs a request of any length on a cache of any size.
+      : is_asked_for(context && !engine.has_context),
+        tokens(is_asked_for ? *context : engine.page.tokens),
+        bytes((engine.has_context ? 1 : engine.pages_to_reach(context.value_or(1))) *
+              engine.page.bytes) {}
 
-Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_t> cache_bytes,
-                    std::optional<size_t> context) {
-  check_context(context, engine.max_context);
+  void check(const char* flag, size_t given) const {
+    if (given >= bytes) return;
+    throw Error("{} {} is too small: {} tokens take {}; raise it{}", flag, format_size(given),
+                tokens, format_size(bytes), is_asked_for ? " or lower --ctx-size" : "");
+  }
+
+  bool is_asked_for;
+  size_t tokens;
+  size_t bytes;
+};
+
+// What the cache takes of main memory. The default is at least `least`.
+size_t ram_bytes(const EngineInfo& engine, size_t memory, std::optional<size_t> given,
+                 size_t least) {
   const size_t spare = memory - std::min(memory, engine.host_bytes);
-  // An engine with a context of its own runs a request of any length on a cache of any size.
-  const std::optional<size_t> held = engine.has_context ? std::nullopt : context;
-  const size_t needed =
-      (engine.has_context ? 1 : engine.pages_to_reach(held.value_or(1))) * engine.page.bytes;
-  const size_t bytes =
-      cache_bytes.value_or(std::max(default_cache_bytes(engine, memory, spare), needed));
+  const size_t bytes = given.value_or(std::max(default_cache_bytes(engine, memory, spare), least));
   if (bytes > spare) {
     throw Error("a cache of {} does not fit: the model leaves {} of {}; lower {}",
                 format_size(bytes), format_size(spare), format_size(memory),
-                cache_bytes ? "--cache-ram" : "--ctx-size");
+                given ? "--cache-ram" : "--ctx-size");
   }
-  if (bytes < needed) {
-    throw Error("--cache-ram {} is too small: {} tokens take {}; raise it{}", format_size(bytes),
-                held.value_or(engine.page.tokens), format_size(needed),
-                held ? " or lower --ctx-size" : "");
+  return bytes;
+}
+
+size_t device_pool_bytes(size_t free, std::optional<size_t> given, const LeastPool& least) {
+  if (given > free) {
+    throw Error("--cache-vram {} does not fit: the model leaves {} of GPU memory; lower it",
+                format_size(*given), format_size(free));
   }
+  if (least.bytes > free) {
+    throw Error(
+        "{} tokens take {}, and the model leaves {} of GPU memory; {}free some of it, or raise "
+        "--gpu-memory if that is set",
+        least.tokens, format_size(least.bytes), format_size(free),
+        least.is_asked_for ? "lower --ctx-size, " : "");
+  }
+  return given.value_or(free);
+}
+
+size_t host_tier_pages(const EngineInfo& engine, size_t memory, std::optional<size_t> given) {
+  const size_t pages = ram_bytes(engine, memory, given, 0) / engine.page.bytes;
+  const size_t least = 1 + ceil_div(engine.checkpoint.most_bytes(), engine.page.bytes);
+  if (pages >= least) return pages;
+  if (given.value_or(0) == 0) return 0;
+  throw Error("--cache-ram {} holds nothing of this model; give at least {}, or 0 for none",
+              format_size(*given), format_size(least * engine.page.bytes));
+}
+
+}  // namespace
+
+Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_t> cache_bytes,
+                    std::optional<size_t> context, std::optional<size_t> vram_bytes) {
+  check_context(context, engine.max_context);
+  const LeastPool least(engine, context);
+  const char* flag = engine.device_bytes ? "--cache-vram" : "--cache-ram";
+  const size_t bytes = engine.device_bytes
+                           ? device_pool_bytes(*engine.device_bytes, vram_bytes, least)
+                           : ram_bytes(engine, memory, cache_bytes, least.bytes);
+  least.check(flag, bytes);
   const size_t pages = bytes / engine.page.bytes;
   // A conversation is reused only with the checkpoints before and after its last reply.
   const size_t checkpoints =
@@ -47,14 +93,17 @@ Budget Budget::plan(const EngineInfo& engine, size_t memory, std::optional<size_
   const size_t room = engine.has_context
                           ? engine.max_context
                           : std::max(engine.longest_in(pages - checkpoints), engine.page.tokens);
-  return {pages, context.value_or(std::min(engine.max_context, room))};
+  return {.cache_pages = pages,
+          .context = context.value_or(std::min(engine.max_context, room)),
+          .host_pages = engine.device_bytes ? host_tier_pages(engine, memory, cache_bytes) : 0,
+          .pool_flag = flag};
 }
 
 size_t Budget::pin_pages(PageShape page, std::optional<size_t> bytes, size_t tenants) const {
   if (!bytes) return cache_pages / 2 / tenants;
   if (*bytes / page.bytes > cache_pages) {
-    throw Error("--cache-pins {} is more than the cache's {}; lower it or raise --cache-ram",
-                format_size(*bytes), format_size(cache_pages * page.bytes));
+    throw Error("--cache-pins {} is more than the cache's {}; lower it or raise {}",
+                format_size(*bytes), format_size(cache_pages * page.bytes), pool_flag);
   }
   return *bytes / page.bytes;
 }

@@ -38,9 +38,8 @@ struct Outcome {
   size_t cached_tokens = 0;
   /// The prefix that had pages, which may go beyond the last checkpoint.
   size_t seen_tokens = 0;
-  /// The cached ones that came from each of these tiers.
-  size_t disk_tokens = 0;
-  size_t remote_tokens = 0;
+  /// The cached ones that came from each of `PrefixCache::tiers`. Empty if the job never ran.
+  std::vector<size_t> restored_tokens;
   /// Prompt tokens computed, and any token computed again after a preemption.
   size_t computed_tokens = 0;
   /// The engine's time in the steps that computed them.

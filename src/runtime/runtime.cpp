@@ -19,15 +19,37 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
       max_queue_(budget.max_queue),
       slots_(engine.info().max_sequences),
       blends_(engine.info().blends),
+      pool_flag_(budget.pool_flag),
+      pages_(engine.make_pages(budget.cache_pages)),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
       remote_(remote.valkey != nullptr
                   ? std::make_unique<remote::Tier>(*remote.valkey, geometry_of(engine.info()),
                                                    remote.arithmetic, [this] { wake_for_tier(); })
                   : nullptr),
-      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, disk_.get(),
-             remote_.get(), engine.make_pages(budget.cache_pages)),
-      thread_([this, &engine] { run(engine); }) {}
+      host_(reuse_prefixes && budget.host_pages > 0
+                ? std::make_unique<host::Tier>(geometry_of(engine.info()), budget.host_pages,
+                                               budget.cache_pages, pages_, slower_tiers(),
+                                               [this] { wake_for_tier(); })
+                : nullptr),
+      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, all_tiers(), pages_,
+             engine.info().device_bytes.has_value()) {
+  if (reuse_prefixes && disk_ && disk_->has_entries()) cache_.prepare_for_restore();
+  load_.pool = cache_.load();
+  thread_ = std::thread([this, &engine] { run(engine); });
+}
+
+std::vector<Tier*> Runtime::slower_tiers() const {
+  std::vector<Tier*> tiers{disk_.get(), remote_.get()};
+  std::erase(tiers, nullptr);
+  return tiers;
+}
+
+std::vector<Tier*> Runtime::all_tiers() const {
+  std::vector<Tier*> tiers = slower_tiers();
+  if (host_) tiers.insert(tiers.begin(), host_.get());
+  return tiers;
+}
 
 void Runtime::check_queue(const std::string& tenant) {
   const std::scoped_lock lock(mutex_);
@@ -61,21 +83,28 @@ void Runtime::pin(Pin pin) {
   wake_.notify_one();
 }
 
-bool Runtime::erase(std::vector<Owner> owners) {
+bool Runtime::erase(const std::vector<Owner>& owners) {
   constexpr std::chrono::seconds kPatience{10};
-  const auto asked = std::make_shared<std::promise<std::vector<std::future<bool>>>>();
+  const auto left_pool = std::make_shared<std::promise<void>>();
+  std::future<void> has_left_pool = left_pool->get_future();
   {
     const std::scoped_lock lock(mutex_);
     if (stopping_) return false;
-    errands_.emplace_back([this, asked, own = std::move(owners)] {
-      cache_.erase(own);
-      std::vector<std::future<bool>> answers;
-      for (Tier* tier : cache_.tiers()) answers.push_back(tier->erase(own));
-      asked->set_value(std::move(answers));
+    errands_.emplace_back([this, left_pool, &owners] {
+      cache_.erase(owners);
+      left_pool->set_value();
     });
     wake_.notify_one();
   }
-  std::vector<std::future<bool>> answers = asked->get_future().get();
+  has_left_pool.wait();
+  std::vector<std::future<bool>> answers;
+  for (Tier* tier : cache_.tiers()) {
+    answers.push_back(tier->erase(owners));
+    // Until it answers, a relay may still hand these owners' pages to the tiers after it.
+    if (tier->intake() == Intake::kRelay &&
+        answers.back().wait_for(kPatience) != std::future_status::ready)
+      return false;
+  }
   return std::ranges::all_of(answers, [&](std::future<bool>& answer) {
     return answer.wait_for(kPatience) == std::future_status::ready && answer.get();
   });
@@ -92,11 +121,10 @@ Runtime::Load Runtime::current_load() const {
   const size_t starting = std::min(arrived, slots_ - std::min(slots_, load.running + load.waiting));
   load.running += starting;
   load.waiting += arrived - starting;
-  load.disk_evictions = disk_ ? disk_->evictions() : 0;
   return load;
 }
 
-PageList Runtime::list_ram(std::string suffix, size_t most) {
+PageList Runtime::list_pool(std::string suffix, size_t most) {
   const auto list = std::make_shared<std::promise<PageList>>();
   std::future<PageList> answer = list->get_future();
   {
@@ -108,10 +136,6 @@ PageList Runtime::list_ram(std::string suffix, size_t most) {
     wake_.notify_one();
   }
   return answer.get();
-}
-
-PageList Runtime::list_disk(std::string_view suffix, size_t most) const {
-  return disk_ ? disk_->list(suffix, most) : PageList();
 }
 
 void Runtime::stop() {
@@ -133,11 +157,10 @@ void Runtime::wake_for_tier() {
 void Runtime::publish_load(Scheduler& scheduler) {
   load_ = {.waiting = scheduler.waiting(),
            .running = scheduler.running(),
-           .used_pages = cache_.used_pages(),
            .leased_pages = cache_.capacity_pages() - cache_.available_pages(),
            .capacity_pages = cache_.capacity_pages(),
-           .ram_evictions = cache_.evictions(),
-           .tokens = scheduler.tokens()};
+           .tokens = scheduler.tokens(),
+           .pool = cache_.load()};
   arriving_ = 0;
   for (const auto& [tenant, change] : scheduler.take_queue_changes()) {
     waiting_[tenant] += change;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cache/disk/tier.h"
+#include "cache/host/tier.h"
 #include "cache/prefix_cache.h"
 #include "cache/remote/tier.h"
 #include "engine/engine.h"
@@ -44,6 +45,9 @@ class Runtime {
   bool reuses() const { return cache_.reuses(); }
   bool blends() const { return blends_; }
   const Geometry& geometry() const { return cache_.geometry(); }
+  /// The pool's name as a tier, and the flag that sets its size.
+  const char* pool_name() const { return cache_.name(); }
+  const char* pool_flag() const { return pool_flag_; }
   const std::vector<Tier*>& tiers() const { return cache_.tiers(); }
   /// Null if there is none.
   disk::Tier* disk() const { return disk_.get(); }
@@ -57,29 +61,28 @@ class Runtime {
   void pin(Pin pin);
   /// Removes what deleted owners have in every tier, and waits for that. False if a tier has failed
   /// or is slow, or the runtime has stopped.
-  bool erase(std::vector<Owner> owners);
+  bool erase(const std::vector<Owner>& owners);
 
   /// As of the last step. Newer jobs count as running while the engine has slots for them.
   struct Load {
     size_t waiting = 0;
     size_t running = 0;
-    size_t used_pages = 0;
     size_t leased_pages = 0;
     size_t capacity_pages = 0;
-    size_t ram_evictions = 0;
     size_t tokens = 0;  // Of the waiting and the running jobs.
-    size_t disk_evictions = 0;
+    TierLoad pool;
   };
   Load load();
 
-  /// As `PrefixCache::list`. That of RAM waits for the step under way.
-  PageList list_ram(std::string suffix, size_t most);
-  PageList list_disk(std::string_view suffix, size_t most) const;
+  /// As `PrefixCache::list`. It waits for the step under way.
+  PageList list_pool(std::string suffix, size_t most);
 
   /// Cancels all jobs, those submitted later too, and waits for the step under way and the tiers.
   void stop();
 
  private:
+  std::vector<Tier*> slower_tiers() const;
+  std::vector<Tier*> all_tiers() const;
   void run(Engine& engine);
   void wake_for_tier();
   // These two need `mutex_` held.
@@ -91,6 +94,7 @@ class Runtime {
   size_t max_queue_;
   size_t slots_;
   bool blends_;
+  const char* pool_flag_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Job> inbox_;
@@ -101,8 +105,10 @@ class Runtime {
   std::map<std::string, ptrdiff_t> waiting_;
   bool tier_answered_ = false;
   bool stopping_ = false;
+  std::shared_ptr<PageStore> pages_;
   std::unique_ptr<disk::Tier> disk_;
   std::unique_ptr<remote::Tier> remote_;
+  std::unique_ptr<host::Tier> host_;
   PrefixCache cache_;
   std::thread thread_;
 };

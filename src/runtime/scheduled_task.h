@@ -48,7 +48,7 @@ struct ScheduledTask {
 
   // The room's.
 
-  /// Where RAM could resume it at its admission.
+  /// Where the pool could resume it at its admission.
   size_t cached_tokens = 0;
   /// The tokens of an engine's own context that it shared with other sequences at its admission.
   size_t shared_cells = 0;

@@ -53,9 +53,15 @@ size_t Scheduler::tokens() const {
 bool Scheduler::step() {
   retire_cancelled();
   make_room();
+  cache_.demote_ahead();
+  // The next step would evict a preempted task's last pages before they have been copied out.
+  awaits_drain_ = awaits_drain_ && cache_.is_draining();
+  if (awaits_drain_) return false;
   advance_restores();
   const bool queue_moved = admit();
   work_ahead();
+  // A tier in memory has answered the newly admitted already.
+  if (queue_moved) advance_restores();
   const bool computed = compute();
   retire_cancelled();
   return computed || queue_moved;
@@ -105,7 +111,8 @@ bool Scheduler::attempt(ScheduledTask& task, const Action& action) {
 void Scheduler::make_room() {
   if (waiting() > 0 && running() > 0 && room_.tasks().front()->task.ahead())
     preempt(*room_.tasks().front());
-  while (room_.is_overcommitted()) preempt(FairShares(room_).victim_of_growth());
+  for (; room_.is_overcommitted(); awaits_drain_ = true)
+    preempt(FairShares(room_).victim_of_growth());
 }
 
 // What the task has computed stays cached until others need the pages, and it resumes from what is
@@ -127,19 +134,22 @@ void Scheduler::requeue(ScheduledTask& task) {
 
 void Scheduler::advance_restores() {
   for (ScheduledTask* task : std::vector(room_.tasks())) {
-    if (!task->task.restoring()) continue;
-    if (!attempt(*task, [&] { task->task.advance_restore(); }) || task->task.restoring()) continue;
-    queue_.wake_followers(*task, SIZE_MAX);
-    // The cache has changed meanwhile, and with it what the task needs.
-    const Match match = cache_.match(task->task.reusable());
-    if (const auto [leader, position] = find_leader(*task, match.tokens); leader != nullptr) {
-      requeue(*task);
-      queue_.follow(*task, *leader, position);
-    } else if (fits(*task, match)) {
-      activate(*task, match);
-    } else {
-      preempt(*task);
-    }
+    if (task->task.restoring()) advance_restore(*task);
+  }
+}
+
+void Scheduler::advance_restore(ScheduledTask& task) {
+  if (!attempt(task, [&] { task.task.advance_restore(); }) || task.task.restoring()) return;
+  queue_.wake_followers(task, SIZE_MAX);
+  // The cache has changed meanwhile, and with it what the task needs.
+  const Match match = cache_.match(task.task.reusable());
+  if (const auto [leader, position] = find_leader(task, match.tokens); leader != nullptr) {
+    requeue(task);
+    queue_.follow(task, *leader, position);
+  } else if (fits(task, match)) {
+    activate(task, match);
+  } else {
+    preempt(task);
   }
 }
 
@@ -215,8 +225,8 @@ bool Scheduler::fits(const ScheduledTask& task, const Match& match) const {
   return room_.fits(task, task.task.shared_part(match));
 }
 
-// Reserves room for a task that fits. It first gets from the tiers what RAM lacks, and others go on
-// meanwhile.
+// Reserves room for a task that fits. It first gets from the tiers what the pool lacks, and others
+// go on meanwhile.
 void Scheduler::activate(ScheduledTask& task, const Match& match) {
   // A restore adds to the exact pages, which may take more room than the blended ones that fit.
   const bool may_restore = !task.task.may_blend() || room_.fits(task, match);

@@ -40,7 +40,7 @@ class Scheduler {
   bool idle() const { return tasks_.empty(); }
 
   /// Runs the engine on a token of each decoding job and a chunk of prefill. False if nothing could
-  /// be done, as when all jobs wait for the disk. Its cost does not grow with the queue.
+  /// be done, as when all jobs wait for a tier. Its cost does not grow with the queue.
   bool step();
 
   size_t waiting() const { return queue_.size(); }
@@ -63,6 +63,7 @@ class Scheduler {
   void preempt(ScheduledTask& task);
   void requeue(ScheduledTask& task);
   void advance_restores();
+  void advance_restore(ScheduledTask& task);
   bool admit();
   bool defer(ScheduledTask& task, const Match& match);
   std::pair<ScheduledTask*, size_t> find_leader(const ScheduledTask& task, size_t cached);
@@ -86,6 +87,7 @@ class Scheduler {
   std::mutex cancelled_mutex_;
   std::vector<uint64_t> cancelled_;
 
+  bool awaits_drain_ = false;
   uint64_t arrivals_ = 0;
   std::map<uint64_t, ScheduledTask> tasks_;  // By arrival.
   Work work_;

@@ -21,7 +21,8 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
                std::move(job.constraint)),
-      listener_(std::move(job.listener)) {
+      listener_(std::move(job.listener)),
+      before_tiers_(cache.tiers().size(), SIZE_MAX) {
   if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
   plan_.emplace(engine.info(), tokens_.size(), job.boundaries, job.max_tokens > 0);
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
@@ -65,13 +66,13 @@ size_t Task::promise_to(const Task& follower, size_t cached) {
 }
 
 bool Task::begin_restore(const PrefixCache::Match& match) {
-  // The tiers were asked only for more than RAM had, and RAM may have lost that meanwhile.
+  // The tiers were asked only for more than the pool had, which may have lost that meanwhile.
   if (match.tokens < std::exchange(asked_beyond_, match.tokens)) asked_tiers_ = 0;
   const size_t lacking = reusable().tokens.size() - match.tokens;
   while (lacking > 0 && asked_tiers_ < cache_.tiers().size()) {
     Tier& tier = *cache_.tiers()[asked_tiers_++];
     if (!tier.is_worth_asking(cache_.computing().ms() * static_cast<double>(lacking))) continue;
-    size_t& before = tier.name() == std::string_view("disk") ? before_disk_ : before_remote_;
+    size_t& before = before_tiers_[asked_tiers_ - 1];
     before = std::min(before, match.tokens);
     restore_ = std::make_unique<Restore>(cache_, tier, reusable(), owner_);
     return true;
@@ -106,9 +107,11 @@ void Task::start(const PrefixCache::Match& match) {
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = cached;
   outcome_.seen_tokens = std::max(match.seen, seen_in_tiers_);
-  const size_t near = std::min(match.tokens, before_remote_);
-  outcome_.remote_tokens = match.tokens - near;
-  outcome_.disk_tokens = near - std::min(near, before_disk_);
+  outcome_.restored_tokens.resize(before_tiers_.size());
+  for (size_t tier = before_tiers_.size(), rest = match.tokens; tier-- > 0;) {
+    outcome_.restored_tokens[tier] = rest - std::min(rest, before_tiers_[tier]);
+    rest -= outcome_.restored_tokens[tier];
+  }
   listener_->on_start(outcome_);
 }
 
@@ -139,7 +142,7 @@ void Task::discard() {
   if (sequence_) ++outcome_.preemptions;
   release();
   decoding_ = false;
-  // Its pages may have left RAM again by the time that it resumes.
+  // Its pages may have left the pool again by the time that it resumes.
   asked_tiers_ = 0;
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cache/prefix_cache.h"
 #include "cache/restore.h"
@@ -105,10 +106,9 @@ class Task {
 
   std::unique_ptr<Restore> restore_;
   size_t asked_tiers_ = 0;
-  size_t asked_beyond_ = 0;  // Where RAM could resume it when it last asked.
-  // Where it could resume before it first asked each.
-  size_t before_disk_ = SIZE_MAX;
-  size_t before_remote_ = SIZE_MAX;
+  size_t asked_beyond_ = 0;  // Where the pool could resume it when it last asked.
+  // Where it could resume before it first asked each tier.
+  std::vector<size_t> before_tiers_;
   size_t seen_in_tiers_ = 0;
 
   // With an engine that has a context, the lease may lag behind what is computed.

@@ -40,7 +40,7 @@ void erase_text_of(LocalModel& local, std::span<const store::Deletion> all) {
     local.observer.journal().redact(key.shelf, record_id(key.id), owners_erased_by(deletion));
     if (local.desk) local.desk->forget(record_id(key.id));
   }
-  if (!local.runtime.erase(std::move(owners))) {
+  if (!local.runtime.erase(owners)) {
     throw RequestError(Fault::kUnavailable, "",
                        "the pages of a deleted response or handle are still to be erased from the "
                        "disk or Valkey; try again");
@@ -49,7 +49,7 @@ void erase_text_of(LocalModel& local, std::span<const store::Deletion> all) {
 
 // Where this server erases. Another, started with other flags, may reach more.
 std::vector<std::string> places_of(LocalModel& local) {
-  std::vector<std::string> places{"ram"};
+  std::vector<std::string> places{local.runtime.pool_name()};
   for (const Tier* tier : local.runtime.tiers()) places.emplace_back(tier->name());
   if (local.observer.journal().uses_disk()) places.emplace_back("ledger");
   if (local.desk) places.emplace_back("answers");

@@ -48,8 +48,7 @@ struct Generation::Shared {
   Usage usage;
   size_t computed_tokens = 0;
   double prefill_ms = 0;
-  size_t disk_tokens = 0;
-  size_t remote_tokens = 0;
+  std::vector<TierTokens> restored;  // For each of the runtime's tiers.
   size_t seen_tokens = 0;
   size_t unsaved_tokens = 0;
   size_t preemptions = 0;
@@ -126,8 +125,8 @@ class Generation::Choice final : public Listener {
       shared_->fault = outcome.fault;
     }
     if (counts_prompt_) {
-      shared_->disk_tokens += outcome.disk_tokens;
-      shared_->remote_tokens += outcome.remote_tokens;
+      for (size_t tier = 0; tier < outcome.restored_tokens.size(); ++tier)
+        shared_->restored[tier].tokens += outcome.restored_tokens[tier];
       shared_->seen_tokens += outcome.seen_tokens;
     }
     shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
@@ -210,6 +209,7 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
   replies_.resize(jobs.size());
   shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();
+  for (const Tier* tier : local.runtime.tiers()) shared_->restored.push_back({tier->name()});
   local.runtime.submit(std::move(jobs));
   if (request_->compare_with)
     comparison_ =
@@ -277,13 +277,19 @@ void Generation::conclude() {
   ended.record = record_;
   ended.record.owner = page_owner(*request_);
   ended.record.usage = shared.usage;
-  if (shared.usage.cached_tokens > 0) ended.record.tier = shared.disk_tokens > 0 ? "disk" : "ram";
-  if (shared.remote_tokens > 0) ended.record.tier = "remote";
+  ended.tiers = {{local_.runtime.pool_name(), shared.usage.cached_tokens}};
+  for (const TierTokens& restored : shared.restored) {
+    // A blend may use less than was restored for it.
+    const size_t tokens = std::min(restored.tokens, ended.tiers.front().tokens);
+    ended.tiers.front().tokens -= tokens;
+    ended.tiers.push_back({restored.tier, tokens});
+  }
+  for (const auto& [tier, tokens] : ended.tiers) {
+    if (tokens > 0) ended.record.tier = tier;
+  }
   if (shared.first_token)
     ended.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
   ended.computed_tokens = shared.computed_tokens;
-  ended.disk_tokens = shared.disk_tokens;
-  ended.remote_tokens = shared.remote_tokens;
   ended.prefill_ms = shared.prefill_ms;
   ended.total_ms = milliseconds_since(received_);
   ended.measures = measures();
@@ -351,8 +357,9 @@ std::string Generation::measures() const {
   if (shared.drafted_tokens > 0)
     line += fmt::format(" guessed={}/{}", shared.accepted_tokens, shared.drafted_tokens);
   if (shared.is_blended) line += " moved=" + dump_json(usage.reuse.at("moved_tokens"));
-  if (shared.disk_tokens > 0) line += fmt::format(" disk={}", shared.disk_tokens);
-  if (shared.remote_tokens > 0) line += fmt::format(" remote={}", shared.remote_tokens);
+  for (const auto& [tier, tokens] : shared.restored) {
+    if (tokens > 0) line += fmt::format(" {}={}", tier, tokens);
+  }
   if (shared.unsaved_tokens > 0) line += fmt::format(" no_room={}", shared.unsaved_tokens);
   if (shared.preemptions > 0) line += fmt::format(" preempted={}", shared.preemptions);
   return line;

@@ -161,9 +161,9 @@ void Handles::check_quota(std::span<const store::Item> others, size_t tokens) co
   };
   throw RequestError(Fault::kOverQuota, "",
                      "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
-                     "{}; delete one, or raise the server's --cache-pins or --cache-ram",
+                     "{}; delete one, or raise the server's --cache-pins or {}",
                      tokens, size(local_.pins.pages_of(tokens)), size(taken),
-                     size(local_.pins.quota_pages()));
+                     size(local_.pins.quota_pages()), local_.runtime.pool_flag());
 }
 
 Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {

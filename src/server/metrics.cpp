@@ -31,6 +31,7 @@ class Metrics::Meter {
   // A rate needs its counter to start from zero.
   Meter() {
     count_tokens({insight::Record()});
+    for (const char* tier : {"vram", "disk", "remote"}) prompt_.Add({{"tier", tier}});
     for (const char* ending : {"stop", "length", "cancelled", "failed"})
       requests_.Add({{"end", ending}});
     for (const char* kind : {"semantic", "blend"}) approximate_.Add({{"kind", kind}});
@@ -66,10 +67,12 @@ class Metrics::Meter {
     const auto add = [&](const char* tier, size_t tokens) {
       prompt_.Add({{"tier", tier}}).Increment(static_cast<double>(tokens));
     };
-    add(sample.record.tier == "upstream" ? "upstream" : "ram",
-        usage.cached_tokens - sample.disk_tokens - sample.remote_tokens);
-    add("disk", sample.disk_tokens);
-    add("remote", sample.remote_tokens);
+    size_t rest = usage.cached_tokens;
+    for (const auto& [tier, tokens] : sample.tiers) {
+      add(tier, tokens);
+      rest -= tokens;
+    }
+    add(sample.record.tier == "upstream" ? "upstream" : "ram", rest);
     add("computed", usage.prompt_tokens - usage.cached_tokens);
     output_.Add({}).Increment(static_cast<double>(usage.completion_tokens));
   }
@@ -115,7 +118,7 @@ std::string Metrics::text(const std::optional<std::string>& tenant) {
 }
 
 std::string load_metrics(const std::string& model, const Runtime::Load& load,
-                         const PageShape& page) {
+                         std::span<Tier* const> tiers, const PageShape& page) {
   const size_t page_bytes = page.bytes;
   prometheus::Registry registry;
   const auto gauge = [&](const char* name, const char* help, auto value,
@@ -125,14 +128,26 @@ std::string load_metrics(const std::string& model, const Runtime::Load& load,
   };
   gauge("reprise_requests_waiting", "Replies that wait for their turn", load.waiting);
   gauge("reprise_requests_running", "Replies that are being computed", load.running);
-  gauge("reprise_cache_used_bytes", "RAM that holds pages and checkpoints",
-        load.used_pages * page_bytes);
+  gauge("reprise_cache_used_bytes", "Pages and checkpoints in the memory that requests run in",
+        load.pool.used_bytes);
   gauge("reprise_cache_leased_bytes", "That of it which running requests hold",
         load.leased_pages * page_bytes);
-  gauge("reprise_cache_capacity_bytes", "--cache-ram", load.capacity_pages * page_bytes);
+  gauge("reprise_cache_capacity_bytes", "--cache-ram, or with the cuda engine --cache-vram",
+        load.pool.capacity_bytes);
   auto& evictions = counter(registry, "reprise_evictions_total", "Pages and checkpoints evicted");
-  evictions.Add({{"tier", "ram"}}).Increment(static_cast<double>(load.ram_evictions));
-  evictions.Add({{"tier", "disk"}}).Increment(static_cast<double>(load.disk_evictions));
+  for (const char* tier : {"ram", "disk"}) evictions.Add({{"tier", tier}});
+  std::vector<TierLoad> loads{load.pool};
+  for (const Tier* tier : tiers) loads.push_back(tier->load());
+  for (const TierLoad& tier : loads) {
+    const prometheus::Labels labels{{"tier", tier.name}};
+    if (tier.evictions > 0 || tier.capacity_bytes > 0)
+      evictions.Add(labels).Increment(static_cast<double>(tier.evictions));
+    if (tier.capacity_bytes == 0) continue;
+    gauge("reprise_tier_used_bytes", "Pages and checkpoints in GPU memory or RAM", tier.used_bytes,
+          labels);
+    gauge("reprise_tier_capacity_bytes", "--cache-vram or --cache-ram", tier.capacity_bytes,
+          labels);
+  }
 
   const prometheus::Labels served{{"model_name", model}};
   gauge("vllm:num_requests_waiting", "As reprise_requests_waiting", load.waiting, served);
@@ -141,7 +156,7 @@ std::string load_metrics(const std::string& model, const Runtime::Load& load,
         static_cast<double>(load.leased_pages) /
             static_cast<double>(std::max<size_t>(load.capacity_pages, 1)),
         served);
-  gauge("vllm:cache_config_info", "The tokens of a page, and the pages in RAM", 1,
+  gauge("vllm:cache_config_info", "The tokens of a page, and the pages of the pool", 1,
         {{"block_size", std::to_string(page.tokens)},
          {"num_gpu_blocks", std::to_string(load.capacity_pages)}});
   return serialized(registry);

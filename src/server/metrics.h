@@ -4,7 +4,9 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "insight/record.h"
 #include "runtime/runtime.h"
@@ -15,15 +17,21 @@ constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A local model's load, under our names and under vLLM's, which llm-d reads.
 std::string load_metrics(const std::string& model, const Runtime::Load& load,
-                         const PageShape& page);
+                         std::span<Tier* const> tiers, const PageShape& page);
+
+/// A request's cached tokens that came from one tier, or from the pool.
+struct TierTokens {
+  const char* tier = "";
+  size_t tokens = 0;
+};
 
 /// Prometheus metrics, for each tenant and for all. Safe to use from any thread.
 class Metrics {
  public:
   struct Sample {
     const insight::Record& record;
-    size_t disk_tokens = 0;
-    size_t remote_tokens = 0;
+    /// Where a local model has answered.
+    std::span<const TierTokens> tiers;
     double total_ms = 0;
     /// As the log has it.
     const char* ending = "";

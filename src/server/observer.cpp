@@ -48,9 +48,8 @@ void Observer::process(Ended& ended) {
   record.costs =
       prices_.costs(record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
   estimate_time_saved(ended);
-  journal_.enter(ended.tenant,
-                 {record, ended.disk_tokens, ended.remote_tokens, ended.total_ms, ended.ending},
-                 ended.measures, ended.error);
+  journal_.enter(ended.tenant, {record, ended.tiers, ended.total_ms, ended.ending}, ended.measures,
+                 ended.error);
 }
 
 bool Observer::may_quote(Owner owner) {

@@ -42,8 +42,8 @@ struct Ended {
   std::function<Tokens(const Prompt&)> tokenize;
 
   size_t computed_tokens = 0;
-  size_t disk_tokens = 0;
-  size_t remote_tokens = 0;
+  /// Where the record's cached tokens came from.
+  std::vector<TierTokens> tiers;
   double prefill_ms = 0;
   double total_ms = 0;
   /// For its line in the log.

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostPages = 20'000;
 constexpr size_t kMostSpans = 400;
 
-// The pages of both tiers as one tree.
+// The pages of all tiers as one tree.
 class MergedTree {
  public:
   // Text is shown only in the namespace `unsalted`, and only for the owners in `shown`.
@@ -27,7 +27,7 @@ class MergedTree {
         unsalted_(std::move(unsalted)),
         shown_(std::move(shown)) {}
 
-  void add(const PageList& list, bool is_ram) {
+  void add(const PageList& list, const char* tier) {
     std::vector<size_t> places;
     for (const PageList::Item& item : list.items) {
       const bool is_root = item.parent == PageList::kNoParent;
@@ -36,7 +36,9 @@ class MergedTree {
           is_root ? roots_.try_emplace(item.space, nodes_.size()).first->second
                   : nodes_[parent].children.try_emplace(item.tokens, nodes_.size()).first->second;
       if (place == nodes_.size()) nodes_.push_back({parent, item.tokens});
-      (is_ram ? nodes_[place].in_ram : nodes_[place].on_disk) = true;
+      if (std::vector<const char*>& tiers = nodes_[place].tiers;
+          tiers.empty() || tiers.back() != tier)
+        tiers.push_back(tier);
       nodes_[place].is_salted = is_root ? item.space != unsalted_ : nodes_[parent].is_salted;
       nodes_[place].is_shown |= !nodes_[place].is_salted && shown_.contains(item.owner);
       places.push_back(place);
@@ -61,8 +63,7 @@ class MergedTree {
   struct Node {
     size_t parent;
     Tokens tokens;
-    bool in_ram = false;
-    bool on_disk = false;
+    std::vector<const char*> tiers;
     bool is_salted = false;
     bool is_shown = false;
     size_t total = 0;
@@ -103,19 +104,14 @@ class MergedTree {
         text += tokenizer_.piece(node.tokens[at]);
       if (node.children.size() != 1) break;
       const size_t next = node.children.begin()->second;
-      if (nodes_[next].in_ram != start.in_ram || nodes_[next].on_disk != start.on_disk ||
-          nodes_[next].is_shown != start.is_shown)
-        break;
+      if (nodes_[next].tiers != start.tiers || nodes_[next].is_shown != start.is_shown) break;
       last = next;
     }
-    Json tiers = Json::array();
-    if (start.in_ram) tiers.push_back("ram");
-    if (start.on_disk) tiers.push_back("disk");
     spans_.push_back({{"depth", depth},
                       {"tokens", tokens},
                       {"bytes", pages * page_bytes_},
                       {"tokens_below", start.total - tokens},
-                      {"tiers", std::move(tiers)},
+                      {"tiers", start.tiers},
                       {"text_withheld", !start.is_shown},
                       {"text", start.is_shown ? insight::excerpt_at(text, 0) : ""}});
     add_children(last, depth + 1);
@@ -140,8 +136,9 @@ Json prefix_tree(LocalModel& local, const std::string& tenant) {
   shown.insert(Owner::kListed);
   MergedTree tree(local.model.tokenizer, local.runtime.geometry().page.bytes,
                   cache_space(tenant, ""), std::move(shown));
-  tree.add(local.runtime.list_ram(space_suffix(tenant), kMostPages), true);
-  tree.add(local.runtime.list_disk(space_suffix(tenant), kMostPages), false);
+  tree.add(local.runtime.list_pool(space_suffix(tenant), kMostPages), local.runtime.pool_name());
+  for (const Tier* tier : local.runtime.tiers())
+    tree.add(tier->list(space_suffix(tenant), kMostPages), tier->name());
   return tree.spans();
 }
 

@@ -7,8 +7,8 @@ void add_worker_routes(HttpServer& server, LocalModel& local, bool public_load) 
     server.route("GET", path, std::move(handler), public_load);
   };
   add("/metrics", [&local](const HttpRequest& http) {
-    std::string text =
-        load_metrics(local.name, local.runtime.load(), local.runtime.geometry().page);
+    std::string text = load_metrics(local.name, local.runtime.load(), local.runtime.tiers(),
+                                    local.runtime.geometry().page);
     if (!http.is_stranger)
       text += local.observer.journal().metrics().text(http.is_admin ? std::nullopt
                                                                     : std::optional(http.tenant));

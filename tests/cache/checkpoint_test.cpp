@@ -63,7 +63,7 @@ TEST(ALargeCheckpoint, GoesToTheTiersOnceATurnAtAForkAndWhereItSavesManyTokens) 
   // It is worth writing for 32 tokens.
   const Geometry geometry{{kSlots, size_t{64} << 10U}, {.fixed_bytes = size_t{4} << 20U}};
   SlowTier tier(geometry);
-  PrefixCache cache(geometry, 1000, true, nullptr, &tier);
+  PrefixCache cache(geometry, 1000, true, {&tier});
   const Tokens tokens = counting(100);
   {
     Writer writer(cache, {});
@@ -109,7 +109,7 @@ struct BusyTier : SlowTier {
 TEST(ALargeCheckpoint, DoesNotGiveWayToTheNextBeforeATierHasWrittenIt) {
   const Geometry geometry{{kSlots, size_t{64} << 10U}, {.fixed_bytes = size_t{4} << 20U}};
   BusyTier tier(geometry);
-  PrefixCache cache(geometry, 100, true, nullptr, &tier);
+  PrefixCache cache(geometry, 100, true, {&tier});
   const Tokens tokens = counting(12);
   Writer writer(cache, {});
   writer.lease->set_turn(6);

@@ -22,7 +22,7 @@ struct Tiers {
   Tiers(const fs::path& folder, CheckpointShape checkpoints = {}, size_t budget = kRoomy,
         size_t ram_pages = 40, const char* arithmetic = "")
       : disk({folder, budget, {kShape, checkpoints}, arithmetic}, [] {}),
-        ram({kShape, checkpoints}, ram_pages, true, &disk) {}
+        ram({kShape, checkpoints}, ram_pages, true, {&disk}) {}
 
   void put(const Tokens& tokens, std::string_view space = "") {
     store(ram, tokens, space);

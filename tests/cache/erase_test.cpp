@@ -18,7 +18,7 @@ class ErasableCache {
  public:
   explicit ErasableCache(CheckpointShape checkpoints = {}, size_t ram_pages = 400)
       : disk({folder_.path(), size_t{1} << 30U, {kShape, checkpoints}}, [] {}),
-        ram({kShape, checkpoints}, ram_pages, true, &disk) {}
+        ram({kShape, checkpoints}, ram_pages, true, {&disk}) {}
 
   void erase(Owner owner) {
     ram.erase({&owner, 1});

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 void restore_and_store(const fs::path& folder) {
   const Geometry geometry{testing::kShape, testing::kCheckpoints};
   disk::Tier tier({folder, 1 << 20, geometry}, [] {});
-  PrefixCache cache(geometry, 40, true, &tier);
+  PrefixCache cache(geometry, 40, true, {&tier});
   for (const Tokens& tokens : {Tokens{1, 2, 3, 4, 5, 6, 7, 8, 9}, Tokens{1, 2, 3, 4, 5, 0}}) {
     for (Restore restore(cache, tier, {tokens}); !restore.advance();) std::this_thread::yield();
     const Tokens prefix(tokens.data(), tokens.data() + cache.match({tokens}).tokens);

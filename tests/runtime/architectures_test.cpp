@@ -43,7 +43,7 @@ TEST_P(OnEachArchitecture, ARequestHasTheBitsOfAColdRunAfterAReplyPreemptionDraf
     Rig rig(
         *engine,
         std::max(2 * (info.pages_to_reach(64) + checkpoint), info.pages_to_reach(192) + checkpoint),
-        true, &disk, 6);
+        true, {&disk}, 6);
     const std::array jobs = {add(rig, prompts[0], 150), add(rig, prompts[1], 150)};
     // A job starts once the disk has answered it, and one could end while the other still waits.
     rig.scheduler.step();
@@ -57,11 +57,11 @@ TEST_P(OnEachArchitecture, ARequestHasTheBitsOfAColdRunAfterAReplyPreemptionDraf
     EXPECT_GT(outcome.drafted_tokens, outcome.accepted_tokens);
     next = prompts[1] + jobs[1]->tokens + Tokens{9};
   }
-  Rig restarted(*engine, 400, true, &disk);
+  Rig restarted(*engine, 400, true, {&disk});
   for (const size_t from_disk : {189, 0}) {
     const auto job = add(restarted, next, 3);
     restarted.finish();
-    EXPECT_EQ(job->outcome->disk_tokens, from_disk);
+    EXPECT_EQ(job->outcome->restored_tokens.at(0), from_disk);
     EXPECT_GE(job->outcome->cached_tokens, 189U);
     EXPECT_EQ(job->scores, cold(next, 3));
   }
@@ -72,7 +72,7 @@ TEST(Snapshots, GoToEachRequestOfAStepInTurnWhereMemoryIsShort) {
   const auto engine = native::make_engine(GgufFile(model.path()), 1);
   const Geometry geometry = geometry_of(engine->info());
   SlowTier tier(geometry);
-  Rig rig(*engine, 3 * (1 + geometry.own_pages(0)), true, nullptr, 0, &tier);
+  Rig rig(*engine, 3 * (1 + geometry.own_pages(0)), true, {&tier});
   for (size_t seed = 0; seed < 3; ++seed) {
     rig.scheduler.add({.prompt = random_tokens(60, seed),
                        .max_tokens = 2,
@@ -100,7 +100,7 @@ TEST(ACheckpoint, ThatLeavesRamWhileATierIsAskedForMoreComesBackFromThatTier) {
   const TinyFile model({.architecture = "qwen35"});
   const auto engine = native::make_engine(GgufFile(model.path()), 1);
   SlowTier tier(geometry_of(engine->info()));
-  Rig rig(*engine, 60, true, nullptr, 0, &tier);
+  Rig rig(*engine, 60, true, {&tier});
   const auto finish = [&] {
     for (; !rig.scheduler.idle(); tier.answer_all()) rig.scheduler.step();
   };
@@ -122,7 +122,7 @@ std::set<std::vector<std::byte>> deposited(Engine& engine, std::byte stale, cons
                                            size_t boundary) {
   constexpr size_t kPages = 100;
   SlowTier tier(geometry_of(engine.info()));
-  Rig rig(engine, kPages, true, nullptr, 0, &tier);
+  Rig rig(engine, kPages, true, {&tier});
   const std::vector bytes(engine.info().page.bytes, stale);
   for (size_t page = 0; page < kPages; ++page)
     rig.cache.store().upload(std::array{rig.cache.store().page(page)}, 0, bytes);

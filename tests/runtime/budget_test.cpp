@@ -60,6 +60,36 @@ TEST(Budget, BesideMappedWeightsTheDefaultCacheLeavesOnlyHeadroom) {
   EXPECT_EQ(cache_mib(kGiB, true), 6144U);
 }
 
+Budget plan_on_device(std::optional<size_t> vram, std::optional<size_t> ram,
+                      std::optional<size_t> context = {}, size_t free = 3050) {
+  return Budget::plan(
+      {.page = {10, 100}, .host_bytes = 1000, .device_bytes = free, .max_context = 500}, 100'000,
+      ram, context, vram);
+}
+
+TEST(Budget, OnADeviceThePoolSetsTheContextAndMainMemoryIsATier) {
+  const Budget budget = plan_on_device({}, {});
+  EXPECT_EQ(budget.cache_pages, 30U);
+  EXPECT_EQ(budget.context, 300U);
+  EXPECT_EQ(budget.host_pages, 250U);
+  EXPECT_EQ(plan_on_device(1200, 500).context, 120U);
+  EXPECT_EQ(plan_on_device(1200, 500).host_pages, 5U);
+  EXPECT_EQ(plan_on_device({}, 0).host_pages, 0U);
+  EXPECT_EQ(plan(100'000, {}, {}).host_pages, 0U);
+}
+
+TEST(Budget, OnADeviceWhatCannotBeMetNamesItsFlag) {
+  const auto refuses = [](const char* text) { return ThrowsMessage<Error>(HasSubstr(text)); };
+  EXPECT_THAT([] { plan_on_device(4000, {}); }, refuses("--cache-vram 3.9 KiB does not fit"));
+  EXPECT_THAT([] { plan_on_device(500, {}, 100); }, refuses("--cache-vram 500 B is too small"));
+  EXPECT_THAT([] { plan_on_device({}, {}, 400); }, refuses("lower --ctx-size"));
+  EXPECT_THAT([] { plan_on_device({}, {}, {}, 99); }, refuses("--gpu-memory"));
+  EXPECT_THAT([] { plan_on_device({}, 200'000); }, refuses("lower --cache-ram"));
+  EXPECT_THAT([] { plan_on_device({}, 99); }, refuses("--cache-ram 99 B holds nothing"));
+  EXPECT_THAT([] { plan_on_device({}, {}).pin_pages({10, 100}, 4000, 1); },
+              refuses("raise --cache-vram"));
+}
+
 TEST(Budget, WhatCannotBeMetNamesItsFlag) {
   EXPECT_THAT([] { plan(100'000, {}, 501); }, ThrowsMessage<Error>(HasSubstr("--ctx-size 501")));
   EXPECT_THAT([] { plan(100'000, 1000, 400); }, ThrowsMessage<Error>(HasSubstr("is too small")));

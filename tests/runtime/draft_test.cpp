@@ -29,7 +29,7 @@ TEST(Drafts, ChangeNoBitOfAReplyOrOfWhatIsCached) {
   size_t drafted = 0;
   size_t accepted = 0;
   EXPECT_TRUE(rc::check([&] {
-    Rig guessing(*engine, any_in(4, 12), true, nullptr, any_in(1, 12));
+    Rig guessing(*engine, any_in(4, 12), true, {}, any_in(1, 12));
     Rig plain(*engine, 64, false);
     // With two likely tokens, a reply often repeats itself, and as often only seems to.
     const Sampling sampling{

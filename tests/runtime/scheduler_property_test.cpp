@@ -1,4 +1,4 @@
-// Any traffic, on any engine, in any memory, over a tier that answers at any time.
+// Any traffic, on any engine, in any memory, over host RAM and a tier that answers at any time.
 #include <random>
 
 #include "support/fake_state.h"
@@ -13,6 +13,7 @@ namespace {
 struct Coverage {
   size_t preemptions = 0;
   size_t restored_tokens = 0;
+  std::map<Intake, size_t> tokens_from_host;
   size_t failures = 0;
   size_t cancellations = 0;
 };
@@ -24,6 +25,7 @@ HashEngine::Shape any_shape(size_t context) {
     shape.cells = context;
   } else {
     shape.takes_snapshots = any_in(0, 3) > 0;
+    shape.is_on_device = any_in(0, 1) == 1;
     shape.window = any_in(0, 1) * any_in(1, 30);
   }
   return shape;
@@ -35,9 +37,16 @@ class RandomTraffic {
       : context_(kSlots * any_in(10, 60)),
         engine_(any_shape(context_)),
         tier_(geometry_of(engine_.info())),
-        rig_(engine_,
-             engine_.info().has_context ? any_in(1, 90) : engine_.info().pages_to_reach(context_),
-             true, nullptr, any_in(0, 4), &tier_) {}
+        pages_(engine_.info().has_context ? any_in(1, 90)
+                                          : engine_.info().pages_to_reach(context_)),
+        store_(engine_.make_pages(pages_)),
+        host_(engine_.info().device_bytes
+                  ? std::make_unique<host::Tier>(geometry_of(engine_.info()), any_in(1, 4 * pages_),
+                                                 pages_, store_, std::vector<Tier*>{&tier_}, [] {})
+                  : nullptr),
+        rig_(engine_, pages_, true,
+             host_ ? std::vector<Tier*>{host_.get(), &tier_} : std::vector<Tier*>{&tier_},
+             any_in(0, 4), store_) {}
 
   void run() {
     for (size_t count = any_in(1, 40); count > 0; --count) {
@@ -74,7 +83,9 @@ class RandomTraffic {
       }
       RC_ASSERT(reply == HashEngine::reply_to(job.prompt, reply.size()));
       coverage.preemptions += outcome.preemptions;
-      coverage.restored_tokens += outcome.remote_tokens;
+      if (outcome.restored_tokens.empty()) continue;
+      coverage.restored_tokens += outcome.restored_tokens.back();
+      if (host_) coverage.tokens_from_host[host_->intake()] += outcome.restored_tokens.front();
     }
     RC_ASSERT(rig_.cache.available_pages() == rig_.cache.capacity_pages());
   }
@@ -119,8 +130,9 @@ class RandomTraffic {
 
   void step() {
     // A step that can do nothing waits for the tier.
-    if (const bool moved = rig_.scheduler.step();
-        tier_.unanswered() > 0 && (!moved || dice_() % 4 == 0))
+    const bool moved = rig_.scheduler.step();
+    if (host_ && !moved) host_->flush();
+    if (tier_.unanswered() > 0 && (!moved || dice_() % 4 == 0))
       tier_.answer(dice_() % tier_.unanswered());
 
     ptrdiff_t waiting = 0;
@@ -143,6 +155,9 @@ class RandomTraffic {
   size_t context_;
   HashEngine engine_;
   SlowTier tier_;
+  size_t pages_;
+  std::shared_ptr<PageStore> store_;
+  std::unique_ptr<host::Tier> host_;
   Rig rig_;
   std::mt19937_64 dice_{any_in(0, 1000)};
   std::vector<Sent> jobs_;
@@ -160,6 +175,8 @@ TEST(AnyTraffic, EveryJobGetsItsWholeRightReplyUnlessItIsCancelledOrFailsItself)
   }));
   EXPECT_GT(coverage.preemptions, 0U);
   EXPECT_GT(coverage.restored_tokens, 0U);
+  EXPECT_GT(coverage.tokens_from_host[Intake::kRelay], 0U);
+  EXPECT_GT(coverage.tokens_from_host[Intake::kDemoted], 0U);
   EXPECT_GT(coverage.failures, 0U);
   EXPECT_GT(coverage.cancellations, 0U);
 }

@@ -28,7 +28,7 @@ TEST_F(Scheduling, AnyTrafficInAnyMemoryGivesEachJobTheBitsOfAColdRun) {
     const auto threaded = native::make_engine(file, any_in(1, 3));
     const TemporaryFolder folder;
     disk::Tier disk({folder.path(), SIZE_MAX, geometry_of(threaded->info())}, [] {});
-    Rig rig(*threaded, any_in(6, 14), true, any_in(0, 1) == 0 ? nullptr : &disk);
+    Rig rig(*threaded, any_in(6, 14), true, std::vector<Tier*>(any_in(0, 1), &disk));
     std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
     for (size_t count = any_in(1, 7); count > 0; --count) {
       // Often the start of an earlier prompt and its reply so far, then something new.
@@ -90,9 +90,9 @@ TEST_F(Scheduling, ABurstOnAPrefixThatIsOnDiskReadsItOnceAndOthersGoOnMeanwhile)
   const TemporaryFolder folder;
   disk::Tier disk({folder.path(), SIZE_MAX, geometry_of(engine->info())}, [] {});
   const Tokens prompt = random_tokens(1000, 1);
-  Rig(*engine, 64, true, &disk).run(prompt, 0);
+  Rig(*engine, 64, true, {&disk}).run(prompt, 0);
 
-  Rig rig(*engine, 64, true, &disk);
+  Rig rig(*engine, 64, true, {&disk});
   const auto stream = rig.add({1}, 3000);
   rig.scheduler.step();
   std::vector<std::shared_ptr<Recorder>> jobs;
@@ -109,7 +109,7 @@ TEST_F(Scheduling, ABurstOnAPrefixThatIsOnDiskReadsItOnceAndOthersGoOnMeanwhile)
   size_t from_disk = 0;
   for (const auto& job : jobs) {
     EXPECT_EQ(job->outcome->computed_tokens, 20U);
-    from_disk += job->outcome->disk_tokens;
+    from_disk += job->outcome->restored_tokens.at(0);
   }
   EXPECT_LT(from_disk, 1000 + (3 * kPage));
   EXPECT_EQ(jobs[0]->scores, cold(prompt + Tokens(20, 0), 4)->scores);
@@ -121,11 +121,11 @@ TEST_F(Scheduling, ARestoreCannotTakeThePageThatAReplyHasGrownInto) {
     for (; !is_done(); tier.answer_all()) rig.scheduler.step();
   };
   const Tokens stored = random_tokens((2 * kPage) + 10, 1);
-  Rig earlier(*engine, 4, true, nullptr, 0, &tier);
+  Rig earlier(*engine, 4, true, {&tier});
   earlier.add(stored, 0);
   run(earlier, [&] { return earlier.scheduler.idle(); });
 
-  Rig rig(*engine, 4, true, nullptr, 0, &tier);
+  Rig rig(*engine, 4, true, {&tier});
   const auto reply = rig.add(random_tokens(kPage - 4, 2), 20);
   run(rig, [&] { return !reply->tokens.empty(); });
   const auto restored = rig.add(stored, 2);

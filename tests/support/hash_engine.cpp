@@ -88,6 +88,7 @@ HashEngine::HashEngine(const Shape& shape)
             .takes_snapshots = shape.takes_snapshots,
             .has_context = shape.cells > 0,
             .verifies_drafts = shape.cells == 0,
+            .device_bytes = shape.is_on_device ? std::optional(SIZE_MAX) : std::nullopt,
             .vocabulary = kNotANumber + 1,
             .max_context = shape.cells,
             .max_sequences = shape.slots,

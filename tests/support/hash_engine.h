@@ -31,6 +31,8 @@ class HashEngine final : public Engine {
     /// Without a context: it takes snapshots, and if not zero it has a window in blocks.
     bool takes_snapshots = false;
     size_t window = 0;
+    /// It says that its pages are on a device.
+    bool is_on_device = false;
   };
 
   explicit HashEngine(const Shape& shape);

@@ -31,9 +31,11 @@ struct Recorder : Listener {
 
 /// A scheduler with its cache, stepped by the test.
 struct Rig {
-  Rig(Engine& engine, size_t pages, bool reuse = true, disk::Tier* disk = nullptr,
-      size_t draft_tokens = 0, Tier* remote = nullptr)
-      : cache(geometry_of(engine.info()), pages, reuse, disk, remote, engine.make_pages(pages)),
+  /// `store` is for a tier that needs it first, and is otherwise made here.
+  Rig(Engine& engine, size_t pages, bool reuse = true, std::vector<Tier*> tiers = {},
+      size_t draft_tokens = 0, const std::shared_ptr<PageStore>& store = nullptr)
+      : cache(geometry_of(engine.info()), pages, reuse, std::move(tiers),
+              store ? store : engine.make_pages(pages), engine.info().device_bytes.has_value()),
         scheduler(
             engine, cache,
             engine.info().has_context ? engine.info().max_context : engine.info().longest_in(pages),

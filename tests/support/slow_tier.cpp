@@ -12,11 +12,12 @@ std::pair<std::string, Tokens> key_of(const std::string& space, const Tokens& to
 }  // namespace
 
 void SlowTier::deposit(Deposit deposit) {
+  const std::scoped_lock lock(mutex_);
   const PageShape page = geometry_.page;
   for (const Deposit::Item& item : deposit.items) {
     const Address address{.id = static_cast<int64_t>(entries_.size()),
                           .bytes = item.bytes->bytes()};
-    item.bytes->read(0, entries_.emplace_back(address.bytes));
+    if (!item.bytes->read(0, entries_.emplace_back(address.bytes))) return entries_.pop_back();
     if (item.demand > 0) {
       checkpoints_.emplace(key_of(deposit.space, deposit.tokens, item.position), address);
       continue;
@@ -50,6 +51,7 @@ std::future<std::vector<bool>> SlowTier::read(std::vector<Read> reads) {
 }
 
 void SlowTier::answer(size_t index) {
+  const std::scoped_lock lock(mutex_);
   answers_.at(index)();
   answers_.erase(answers_.begin() + static_cast<ptrdiff_t>(index));
 }

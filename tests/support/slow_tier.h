@@ -2,6 +2,7 @@
 
 #include <future>
 #include <map>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -42,6 +43,7 @@ class SlowTier : public Tier {
   Found find(const Query& query) const;
 
   Geometry geometry_;
+  std::mutex mutex_;  // Of the entries, which another tier's thread may deposit.
   Index pages_;
   Index checkpoints_;
   std::vector<std::vector<std::byte>> entries_;

@@ -11,7 +11,7 @@ int main(int argc, char** argv) try {
   constexpr size_t kPagesAPrompt = 50;
   const Geometry geometry{.page = {64, 64}};
   disk::Tier disk({argv[1], SIZE_MAX, geometry, "filler", "filler"}, [] {});
-  PrefixCache cache(geometry, kPagesAPrompt, true, &disk);
+  PrefixCache cache(geometry, kPagesAPrompt, true, {&disk});
   for (size_t pages = 0; pages < std::stoul(argv[2]); pages += kPagesAPrompt) {
     const Tokens tokens(kPagesAPrompt * geometry.page.tokens, static_cast<Token>(pages));
     const auto lease = cache.acquire({tokens});

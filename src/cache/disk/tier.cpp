@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <atomic>
 #include <exception>
 #include <thread>
 #include <utility>
@@ -12,14 +11,6 @@ namespace reprise::disk {
 namespace {
 
 constexpr const char* kTooSlow = "the disk does not keep up, so some pages are not written";
-
-// The reads of one call, which several threads share.
-struct Batch {
-  std::vector<Tier::Read> reads;
-  std::vector<uint8_t> whole;
-  std::atomic<size_t> left;
-  std::promise<std::vector<bool>> answer;
-};
 
 }  // namespace
 
@@ -63,7 +54,7 @@ std::vector<Owner> Tier::deletable_owners() const {
 }
 
 void Tier::pin(Pin pin) {
-  change([this, own = std::move(pin)] { store_.pin(own); });
+  if (pin.on_disk) change([this, own = std::move(pin)] { store_.pin(own); });
 }
 
 std::future<bool> Tier::erase(std::vector<Owner> owners) {
@@ -92,40 +83,39 @@ std::future<Found> Tier::look_up(Query query) {
     } catch (const std::exception& error) {
       warn("pages are not looked up", error.what());
     }
-    answer->set_value(std::move(found));
+    answer->set_value(reading_.if_quicker(own, std::move(found)));
     on_answer_();
   });
   return future;
 }
 
 std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
-  const size_t count = reads.size();
-  auto batch = std::make_shared<Batch>(std::move(reads), std::vector<uint8_t>(count), count);
-  std::future<std::vector<bool>> future = batch->answer.get_future();
-  const auto finish = [this](Batch& done) {
-    std::vector<Address> suspects;
-    for (size_t i = 0; i < done.reads.size(); ++i) {
-      if (done.whole[i] == 0) suspects.push_back(done.reads[i].address);
-    }
-    if (!suspects.empty()) {
-      change([this, suspects] {
-        if (const size_t damaged = store_.mend(suspects)) {
-          spdlog::warn("disk: {} damaged or missing entr{} in {} will be computed again", damaged,
-                       damaged == 1 ? "y" : "ies", folder_.path().string());
-        }
-      });
-    }
-    done.answer.set_value({done.whole.begin(), done.whole.end()});
-    on_answer_();
-  };
-  for (size_t i = 0; i < count; ++i) {
-    readers_.post([this, batch, i, finish] {
-      const auto& [address, target] = batch->reads[i];
-      batch->whole[i] = folder_.read(address.id, address.name, address.bytes, target.get()) ? 1 : 0;
-      if (--batch->left == 0) finish(*batch);
-    });
+  return read_in_parallel(
+      readers_, std::move(reads),
+      [this](const Read& read) {
+        const Address& address = read.address;
+        return folder_.read(address.id, address.name, address.bytes, read.target.get());
+      },
+      [this](const FinishedReads& done) { finish_reading(done); }, on_answer_);
+}
+
+void Tier::finish_reading(const FinishedReads& done) {
+  std::vector<Address> suspects;
+  size_t bytes = 0;
+  for (size_t i = 0; i < done.reads.size(); ++i) {
+    if (!done.whole[i]) suspects.push_back(done.reads[i].address);
+    bytes += done.reads[i].address.bytes;
   }
-  return future;
+  // Less shows the disk's latency, and not its speed.
+  constexpr size_t kLeastTimedBytes = size_t{128} << 20U;
+  if (suspects.empty() && bytes >= kLeastTimedBytes) reading_.add(bytes, done.ms);
+  if (suspects.empty()) return;
+  change([this, suspects] {
+    if (const size_t damaged = store_.mend(suspects)) {
+      spdlog::warn("disk: {} damaged or missing entr{} in {} will be computed again", damaged,
+                   damaged == 1 ? "y" : "ies", folder_.path().string());
+    }
+  });
 }
 
 void Tier::change(std::function<void()> work) {

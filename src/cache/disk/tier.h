@@ -12,6 +12,8 @@
 #include "base/workers.h"
 #include "cache/disk/lookup.h"
 #include "cache/disk/store.h"
+#include "cache/fetch_pace.h"
+#include "cache/parallel_reads.h"
 
 namespace reprise::disk {
 
@@ -25,13 +27,12 @@ class Tier final : public reprise::Tier {
   /// For start-up, since it does look at the disk.
   bool has_entries() const { return folder_.has_entries(); }
 
-  /// For any thread but the cache's, since it reads the disk. Throws Error.
-  PageList list(std::string_view suffix, size_t most) const;
-  /// The same. Of all models' pages.
+  /// Of all models' pages. For any thread but the cache's, since it reads the disk. Throws Error.
   std::vector<Owner> deletable_owners() const;
-  size_t evictions() const { return store_.evictions(); }
 
-  void pin(Pin pin);
+  TierLoad load() const override { return {name(), store_.evictions()}; }
+  PageList list(std::string_view suffix, size_t most) const override;
+  void pin(Pin pin) override;
   void deposit(Deposit deposit) override;
   std::future<bool> erase(std::vector<Owner> owners) override;
   void flush() override { writer_.wait_until_idle(); }
@@ -39,6 +40,7 @@ class Tier final : public reprise::Tier {
   std::future<std::vector<bool>> read(std::vector<Read> reads) override;
 
  private:
+  void finish_reading(const FinishedReads& done);
   void change(std::function<void()> work);
   void warn(const char* trouble, const std::string& detail = "");
 
@@ -46,6 +48,7 @@ class Tier final : public reprise::Tier {
   Folder folder_;
   Store store_;
   std::function<void()> on_answer_;
+  FetchPace reading_{"disk"};
   std::mutex warnings_mutex_;
   std::map<std::string, Clock::time_point> warned_;
   // Last, and so the first to end. Readers post to the writer. A lookup does not queue behind

@@ -1,7 +1,5 @@
 #include "cache/remote/tier.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -22,11 +20,14 @@ void Tier::deposit(Deposit deposit) {
   writer_.post([this, own = std::move(deposit), stale = Clock::now() + kLongestWait] {
     const Clock::time_point asked = Clock::now();
     if (asked > stale || !valkey_.run({{"PING"}})) return;
-    note(round_trips_, 1, asked);
+    {
+      const std::scoped_lock lock(mutex_);
+      round_trips_.add(1, milliseconds_since(asked));
+    }
     for (const Store::Entry& entry : store_.renew(own)) {
       const Clock::time_point start = Clock::now();
       if (!store_.write(entry, own.owner)) return;
-      note(transfers_, entry.bytes->bytes(), start);
+      transfers_.add(entry.bytes->bytes(), milliseconds_since(start));
     }
   });
 }
@@ -51,28 +52,10 @@ std::future<Found> Tier::look_up(Query query) {
   auto answer = std::make_shared<std::promise<Found>>();
   std::future<Found> future = answer->get_future();
   finders_.post([this, answer, own = std::move(query)] {
-    Found found = store_.look_up(own);
-    answer->set_value(is_quicker(own, found) ? std::move(found) : Found());
+    answer->set_value(transfers_.if_quicker(own, store_.look_up(own)));
     on_answer_();
   });
   return future;
-}
-
-bool Tier::is_quicker(const Query& query, const Found& found) {
-  if (query.token_ms == 0 || found.resumes <= query.resumes) return true;
-  size_t bytes = found.checkpoint ? found.checkpoint->bytes : 0;
-  for (const Address& page : found.pages) bytes += page.bytes;
-  const double computing_ms = query.token_ms * static_cast<double>(found.resumes - query.resumes);
-  const std::scoped_lock lock(mutex_);
-  const double fetching_ms = transfers_.ms() * static_cast<double>(bytes);
-  if (fetching_ms <= computing_ms) return true;
-  if (found.pages.size() > 1 &&
-      (!declined_ || Clock::now() - *declined_ > std::chrono::minutes(1))) {
-    declined_ = Clock::now();
-    spdlog::info("remote: {} tokens are computed, in about {:.0f} ms, since fetching takes {:.0f}",
-                 found.resumes - query.resumes, computing_ms, fetching_ms);
-  }
-  return false;
 }
 
 // In order, so that what has come before a failure can be used.
@@ -85,17 +68,12 @@ std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
       const Clock::time_point start = Clock::now();
       whole[i] = store_.read(own[i].address, *own[i].target);
       if (!whole[i]) break;
-      note(transfers_, own[i].address.bytes, start);
+      transfers_.add(own[i].address.bytes, milliseconds_since(start));
     }
     answer->set_value(std::move(whole));
     on_answer_();
   });
   return future;
-}
-
-void Tier::note(Pace& pace, size_t units, Clock::time_point start) {
-  const std::scoped_lock lock(mutex_);
-  pace.add(units, milliseconds_since(start));
 }
 
 }  // namespace reprise::remote

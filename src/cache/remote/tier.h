@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/workers.h"
+#include "cache/fetch_pace.h"
 #include "cache/pace.h"
 #include "cache/remote/store.h"
 
@@ -28,17 +29,13 @@ class Tier final : public reprise::Tier {
   std::future<std::vector<bool>> read(std::vector<Read> reads) override;
 
  private:
-  bool is_quicker(const Query& query, const Found& found);
-  void note(Pace& pace, size_t units, Clock::time_point start);
-
   Valkey& valkey_;
   Store store_;
   std::function<void()> on_answer_;
+  // Writes count too, so the estimate recovers while nothing is fetched.
+  FetchPace transfers_{"remote"};
   mutable std::mutex mutex_;
-  // Of bytes. Writes count too, so the estimate recovers while nothing is fetched.
-  Pace transfers_;
   Pace round_trips_;
-  std::optional<Clock::time_point> declined_;
   // Last, and so the first to end. A lookup does not queue behind another request's reads.
   Workers writer_{1};
   Workers readers_{4};

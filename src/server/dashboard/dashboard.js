@@ -132,7 +132,7 @@ function tree({ spans, truncated }) {
   if (spans.length === 0) return [note("Nothing is cached yet.", "li")];
   const rows = spans.map(({ depth, tokens, tiers, text, bytes: size, text_withheld: isWithheld }) => {
     const style = { paddingLeft: `${14 * Math.min(Math.max(depth - 1, 0), 10)}px` };
-    const where = tiers.map((tier) => (tier === "ram" ? "RAM" : tier)).join(" + ");
+    const where = tiers.map((tier) => ({ vram: "GPU", ram: "RAM" })[tier] ?? tier).join(" + ");
     return el("li", { style, ariaLevel: depth + 1 },
       el("code", { title: text }, (depth > 0 ? "└ " : "") + (isWithheld ? "(not shown: sent with a salt or store: false)" : text)),
       note(`${counted(tokens, "token")} · ${bytes(size)} · ${where}`, "span"));
