@@ -11,20 +11,23 @@ void PrefixCache::demote_ahead() {
   demote(demotion_margin_);
 }
 
-// Each victim is leased until the end, so that the policy names the next.
+// Each victim is kept out of the policy's queues until the end, so that it names the next.
 void PrefixCache::demote(size_t pages) {
   if (demotion_margin_ == 0) return;
-  std::vector<std::unique_ptr<Lease>> victims;
+  std::vector<PageNode*> victims;
   for (size_t covered = pool_.free_pages(); covered < pages;) {
     PageNode* leaf = policy_.least_leaf(false).leaf;
-    if (leaf == nullptr) return;
+    if (leaf == nullptr) break;
+    policy_.remove(victims.emplace_back(leaf));
     // The pages up to a fork stay for its other branches.
     for (const PageNode* page = leaf;
          page->parent != nullptr && page->leases == 0 && page->children.size() <= 1;
          page = page->parent)
       ++covered;
-    victims.push_back(lease_path(leaf, Purpose::kRestore));
-    if (!leaf->is_demoted) victims.back()->demote();
+  }
+  for (PageNode* leaf : victims) {
+    policy_.add(leaf);
+    if (!leaf->is_demoted) lease_path(leaf, Purpose::kRestore)->demote();
   }
 }
 

@@ -28,6 +28,7 @@ void EvictionPolicy::arrive(PageNode* page) {
 
 void EvictionPolicy::use(std::span<PageNode* const> path) {
   if (path.empty()) return;
+  victims_until_scan_ = 0;
   std::vector<Mark*> marks(path.size());
   std::ranges::transform(path, marks.begin(), [](PageNode* page) { return &page->mark; });
   demand_.use(marks, path.back()->tokens.size() < geometry_.page.tokens);
@@ -65,12 +66,14 @@ void EvictionPolicy::remove(PageNode* node) {
 }
 
 void EvictionPolicy::add(Checkpoint* checkpoint) {
+  victims_until_scan_ = 0;
   checkpoints_.push_back(checkpoint);
   if (Checkpoint* previous = previous_checkpoint(*checkpoint))
     previous->reach = checkpoint->position - previous->position;
 }
 
 void EvictionPolicy::remove(const Checkpoint* checkpoint) {
+  victims_until_scan_ = 0;
   std::erase(checkpoints_, checkpoint);
   Checkpoint* previous = previous_checkpoint(*checkpoint);
   if (previous == nullptr || previous->position + previous->reach != checkpoint->position) return;
@@ -87,12 +90,22 @@ void EvictionPolicy::expire_pins(int64_t unix_now) {
 }
 
 void EvictionPolicy::requeue_pinned() {
+  victims_until_scan_ = 0;
   for (const auto& [last_used, leaf] : std::exchange(pinned_, {})) add(leaf);
 }
 
 EvictionPolicy::Victim EvictionPolicy::victim(bool spares_lent) {
   const Victim leaf = least_leaf(spares_lent);
+  // A GPU holds hundreds of checkpoints and evicts pages by the hundred. While no checkpoint comes
+  // or goes and no sequence ends, their worth hardly moves, so they are not compared for each page.
+  if (victims_until_scan_ > 0 && leaf.worth <= least_checkpoint_worth_) {
+    --victims_until_scan_;
+    return leaf;
+  }
+  constexpr size_t kComparisonsAVictim = 16;
   const Victim checkpoint = least_checkpoint();
+  least_checkpoint_worth_ = checkpoint.worth;
+  victims_until_scan_ = checkpoints_.size() / kComparisonsAVictim;
   return checkpoint.worth < leaf.worth ? checkpoint : leaf;
 }
 

@@ -74,6 +74,9 @@ class EvictionPolicy {
   std::array<PageNode::Queue, Demand::kKinds> leaves_;
   PageNode::Queue pinned_;  // Leaves that were found to be pinned when their turn came.
   std::vector<Checkpoint*> checkpoints_;
+  // The least worth of any when they were last compared, and for how many more victims that holds.
+  double least_checkpoint_worth_ = 0;
+  size_t victims_until_scan_ = 0;
 
   size_t most_ghosts_;
   std::unordered_map<uint64_t, Ghost> ghosts_;  // By key.

@@ -282,7 +282,8 @@ void PrefixCache::hold(PageNode* node) {
 void PrefixCache::release(PageNode* node) {
   if (--node->leases > 0) return;
   pool_.end_lease(1);
-  if (!reuse_ || node->tokens.empty() || covered_by_sibling(node)) {
+  const bool is_full = node->tokens.size() == shape().tokens;
+  if (!reuse_ || node->tokens.empty() || (!is_full && covered_by_sibling(node))) {
     destroy(node);
   } else if (node->owner == Owner::kNobody) {
     settle(node);
