@@ -176,6 +176,9 @@ class Engine {
   /// computing. To the same position, the copy is exact.
   virtual void move(PagePlace /*from*/, PagePlace /*to*/, size_t /*count*/) {}
 
+  /// Set once no step can succeed any more. Any thread may ask.
+  virtual std::optional<std::string> failure() const { return std::nullopt; }
+
   /// Wipes whatever it has kept of earlier sequences. None may be running.
   virtual void forget() {}
 };

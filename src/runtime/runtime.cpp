@@ -14,7 +14,8 @@ Geometry geometry_of(const EngineInfo& engine) {
 
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                  std::optional<disk::Settings> disk, const RemoteSettings& remote)
-    : context_(budget.context),
+    : engine_(engine),
+      context_(budget.context),
       draft_tokens_(budget.draft_tokens),
       max_queue_(budget.max_queue),
       slots_(engine.info().max_sequences),

@@ -42,6 +42,8 @@ class Runtime {
 
   size_t context() const { return context_; }
 
+  /// As `Engine::failure`.
+  std::optional<std::string> failure() const { return engine_.failure(); }
   bool reuses() const { return cache_.reuses(); }
   bool blends() const { return blends_; }
   const Geometry& geometry() const { return cache_.geometry(); }
@@ -89,6 +91,7 @@ class Runtime {
   Load current_load() const;
   void publish_load(Scheduler& scheduler);
 
+  const Engine& engine_;
   size_t context_;
   size_t draft_tokens_;
   size_t max_queue_;

@@ -155,7 +155,6 @@ void add_insight_routes(HttpServer& server, Journal& journal, const Json& about,
     server.route("GET", path, std::move(handler));
   };
   using Asked = const HttpRequest&;
-  add("/health", [](Asked) { return HttpResponse{{{"status", "ok"}}}; });
   add("/v1/cache/requests", [&journal, operator_key](Asked http) {
     return list_records(journal.ledger(), http, {http, operator_key});
   });

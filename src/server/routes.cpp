@@ -70,6 +70,11 @@ Routes::Routes(HttpServer& server, LocalModel& local)
   handles_.add_routes(server);
   if (local.desk) local.desk->add_routes(server, &HttpRequest::tenant);
   add_models(server, local);
+  server.route("GET", "/health", [&local](const HttpRequest&) {
+    if (const auto failure = local.runtime.failure())
+      throw RequestError(Fault::kUnavailable, "", "{}", *failure);
+    return HttpResponse{{{"status", "ok"}}};
+  });
   add_insight_routes(server, local.observer.journal(), {{"model", local.name}});
 }
 

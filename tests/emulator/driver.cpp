@@ -318,6 +318,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
                         unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                         CUstream stream, void** /*params*/, void** extra) {
+  if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   const Kernel& kernel = *function->kernel;
   const auto* params = static_cast<const std::byte*>(extra[1]);
   if (*static_cast<size_t*>(extra[3]) != kernel.params_bytes || x == 0 || y == 0 || z == 0 ||

@@ -37,6 +37,7 @@ KINDS = {
     "convolution": "lfm2",
     "recurrent": "mamba",
 }
+ON_GPU = {"LD_LIBRARY_PATH": str(BUILD / "emulator")}
 OUTSIDE = ROOT / ".env/outside"
 TEMPLATES = OUTSIDE / "python/trl/chat_templates"
 LLAMA_TOOLS = ROOT / ".env/check/bin"

@@ -46,6 +46,7 @@ class CudaBackend final : public layers::Backend {
     info.device_bytes = fit_.bytes - std::min(fit_.bytes, info.weight_bytes + info.context_bytes);
   }
 
+  std::optional<std::string> failure() const override { return target_.device->failure(); }
   size_t memory() const override { return fit_.bytes; }
 
   layers::MatrixId matrix(const TensorView& source, layers::MatrixKind kind) override {
@@ -92,8 +93,6 @@ class CudaBackend final : public layers::Backend {
   }
 
   void begin(std::span<const layers::StepToken> tokens) override {
-    // A step that has failed may have left the upload of its data behind.
-    if (std::exchange(is_running_, true)) target_.device->wait();
     recorder().begin();
     tokens_.assign(tokens.begin(), tokens.end());
     is_short_ = tokens.size() <= 2 * layers::kMostSequences;
@@ -126,7 +125,6 @@ class CudaBackend final : public layers::Backend {
       ++t;
     }
     target_.device->wait();
-    is_running_ = false;
   }
 
   void sample(Tensor logits, std::span<Draw> draws) override {
@@ -276,7 +274,6 @@ class CudaBackend final : public layers::Backend {
   std::vector<layers::StepToken> tokens_;
   Tensor scores_;
   bool is_short_ = false;
-  bool is_running_ = false;
 };
 
 }  // namespace

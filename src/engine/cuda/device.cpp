@@ -1,8 +1,9 @@
 #include "engine/cuda/device.h"
 
+#include <spdlog/spdlog.h>
+
 #include <array>
 #include <bit>
-#include <exception>
 #include <utility>
 
 #include "base/error.h"
@@ -63,6 +64,29 @@ const Driver& Device::driver() const {
   return driver_;
 }
 
+void Device::check(CUresult result, std::string_view action) const {
+  if (result != CUDA_SUCCESS)
+    throw Error("{}", failure().value_or(driver_.explain(result, action)));
+}
+
+void Device::note(CUresult result, std::string_view action) const {
+  if (result == CUDA_SUCCESS) return;
+  const std::scoped_lock lock(failure_mutex_);
+  if (failure_) return;
+  failure_ = driver_.explain(result, action) + "; restart the server";
+  spdlog::error("{}", *failure_);
+}
+
+std::optional<std::string> Device::failure() const {
+  const std::scoped_lock lock(failure_mutex_);
+  return failure_;
+}
+
+void Device::synchronize(CUstream stream, std::string_view action) const {
+  note(driver().cuStreamSynchronize(stream), action);
+  if (const std::optional<std::string> text = failure()) throw Error("{}", *text);
+}
+
 size_t Device::free_bytes() const {
   size_t free = 0;
   size_t total = 0;
@@ -97,11 +121,11 @@ CUfunction Device::function(std::string_view name) {
   const std::scoped_lock lock(functions_mutex_);
   if (const auto found = functions_.find(name); found != functions_.end()) return found->second;
   CUfunction function = nullptr;
-  check(driver().cuModuleGetFunction(&function, module_, std::string(name).c_str()),
-        "loading a kernel");
-  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    info_.shared_bytes),
-        "loading a kernel");
+  note(driver().cuModuleGetFunction(&function, module_, std::string(name).c_str()),
+       "loading a kernel");
+  note(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                   info_.shared_bytes),
+       "loading a kernel");
   return functions_[name] = function;
 }
 
@@ -116,16 +140,16 @@ void Device::launch(const Launch& launch, std::span<const std::byte> params) {
   const CUresult result = driver().cuLaunchKernel(
       function(launch.kernel), x, y, z, launch.threads, 1, 1, launch.shared_bytes,
       is_capturing ? CU_STREAM_PER_THREAD : stream_, nullptr, extra.data());
-  if (result != CUDA_SUCCESS) check(result, fmt::format("starting {}", launch.kernel));
+  if (result != CUDA_SUCCESS) note(result, fmt::format("starting {}", launch.kernel));
 }
 
 void Device::launch(const Graph& graph) const {
-  check(driver().cuGraphLaunch(graph.get(), stream_), "starting a step");
+  note(driver().cuGraphLaunch(graph.get(), stream_), "starting a step");
 }
 
 void Device::copy(const Copy& copy, CUstream stream) const {
-  check(driver().cuMemcpyAsync(address_of(copy.to), address_of(copy.from), copy.bytes, stream),
-        "copying");
+  note(driver().cuMemcpyAsync(address_of(copy.to), address_of(copy.from), copy.bytes, stream),
+       "copying");
 }
 
 void Device::copy(const Copy& copy) const {
@@ -133,43 +157,36 @@ void Device::copy(const Copy& copy) const {
 }
 
 void Device::zero(void* target, size_t bytes) const {
-  check(driver().cuMemsetD8Async(address_of(target), 0, bytes, stream_), "clearing memory");
+  note(driver().cuMemsetD8Async(address_of(target), 0, bytes, stream_), "clearing memory");
 }
 
 void Device::order_transfers() const {
-  check(driver().cuEventRecord(before_transfers_, stream_), "copying");
+  note(driver().cuEventRecord(before_transfers_, stream_), "copying");
 }
 
 void Device::wait() const {
-  check(driver().cuStreamSynchronize(stream_), "computing");
+  synchronize(stream_, "computing");
 }
 
 Graph Device::capture(const std::function<void()>& queue) {
   constexpr std::string_view kAction = "making a graph";
   check(driver().cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED),
         kAction);
-  std::exception_ptr failure;
   is_capturing = true;
-  try {
-    queue();
-  } catch (...) {
-    failure = std::current_exception();
-  }
+  queue();
   is_capturing = false;
   CUgraph nodes = nullptr;
-  const CUresult ended = driver().cuStreamEndCapture(CU_STREAM_PER_THREAD, &nodes);
+  check(driver().cuStreamEndCapture(CU_STREAM_PER_THREAD, &nodes), kAction);
   const std::unique_ptr<CUgraph_st, CUresult (*)(CUgraph)> owner(nodes, driver_.cuGraphDestroy);
-  if (failure) std::rethrow_exception(failure);
-  check(ended, kAction);
   CUgraphExec graph = nullptr;
   check(driver().cuGraphInstantiateWithFlags(&graph, nodes, 0), kAction);
   return {graph, [this](CUgraphExec own) { driver().cuGraphExecDestroy(own); }};
 }
 
 void Device::transfer(std::span<const Copy> copies) const {
-  check(driver().cuStreamWaitEvent(CU_STREAM_PER_THREAD, before_transfers_, 0), "copying");
+  note(driver().cuStreamWaitEvent(CU_STREAM_PER_THREAD, before_transfers_, 0), "copying");
   for (const Copy& each : copies) copy(each, CU_STREAM_PER_THREAD);
-  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copying");
+  synchronize(CU_STREAM_PER_THREAD, "copying");
 }
 
 }  // namespace reprise::cuda

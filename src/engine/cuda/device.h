@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -48,14 +49,19 @@ struct Copy {
   size_t bytes = 0;
 };
 
-/// Any thread may use it. Every call throws Error if the driver fails. After an error in a kernel,
-/// that is so for all calls until the process ends.
+/// Any thread may use it. Calls throw Error if the driver fails, but for those that only queue
+/// work.
+///
+/// Once queued work has failed, no memory can be trusted. So every later `wait` and `transfer`
+/// throws, and neither a result nor a page leaves the device until the process ends.
 class Device {
  public:
   /// The first that `CUDA_VISIBLE_DEVICES` leaves. Throws Error if there is none, or it is too old.
   static Device& get();
 
   const DeviceInfo& info() const { return info_; }
+  /// What has ended its use, if anything has.
+  std::optional<std::string> failure() const;
   size_t free_bytes() const;
   Memory allocate(size_t bytes) const;
   /// Main memory that kernels can reach at the same address, and that is copied at full speed.
@@ -73,6 +79,8 @@ class Device {
   void zero(void* target, size_t bytes) const;
   /// Later transfers come after all that has been queued so far.
   void order_transfers() const;
+
+  /// Until all that has been queued is done.
   void wait() const;
 
   /// Turns the launches that `queue` makes into a graph, and does not run them.
@@ -84,7 +92,9 @@ class Device {
  private:
   Device();
   const Driver& driver() const;
-  void check(CUresult result, std::string_view action) const { driver_.check(result, action); }
+  void check(CUresult result, std::string_view action) const;
+  void note(CUresult result, std::string_view action) const;
+  void synchronize(CUstream stream, std::string_view action) const;
   void copy(const Copy& copy, CUstream stream) const;
   CUfunction function(std::string_view name);
 
@@ -94,6 +104,8 @@ class Device {
   CUmodule module_ = nullptr;
   CUstream stream_ = nullptr;
   CUevent before_transfers_ = nullptr;
+  mutable std::mutex failure_mutex_;
+  mutable std::optional<std::string> failure_;
   std::mutex functions_mutex_;
   std::unordered_map<std::string_view, CUfunction> functions_;
 };

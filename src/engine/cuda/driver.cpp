@@ -23,16 +23,16 @@ Driver Driver::load() {
   return driver;
 }
 
-void Driver::check(CUresult result, std::string_view action) const {
-  if (result == CUDA_SUCCESS) return;
+std::string Driver::explain(CUresult result, std::string_view action) const {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    throw Error("the GPU ran out of memory while {}; stop what else uses it, or lower --gpu-memory",
-                action);
+    return fmt::format(
+        "the GPU ran out of memory while {}; stop what else uses it, or lower --gpu-memory",
+        action);
   }
   const char* text = nullptr;
   cuGetErrorString(result, &text);
-  throw Error("the GPU failed while {}: {} (CUDA error {})", action,
-              text != nullptr ? text : "an unknown error", static_cast<int>(result));
+  return fmt::format("the GPU failed while {}: {} (CUDA error {})", action,
+                     text != nullptr ? text : "an unknown error", static_cast<int>(result));
 }
 
 }  // namespace reprise::cuda

@@ -3,20 +3,22 @@
 
 #include <cuda.h>
 
+#include <string>
 #include <string_view>
 
 // cuda.h turns some of these names into those of their current versions.
-#define REPRISE_DRIVER_FUNCTIONS(X)                                                                \
-  X(cuInit)                                                                                        \
-  X(cuGetErrorString)                                                                              \
-  X(cuDeviceGet)                                                                                   \
-  X(cuDeviceGetName)                                                                               \
-  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuModuleLoadData)       \
-      X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree)      \
-          X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate) \
-              X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventRecord)        \
-                  X(cuLaunchKernel) X(cuStreamBeginCapture) X(cuStreamEndCapture)                  \
-                      X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy)            \
+#define REPRISE_DRIVER_FUNCTIONS(X)                                                         \
+  X(cuInit)                                                                                 \
+  X(cuGetErrorString)                                                                       \
+  X(cuDeviceGet)                                                                            \
+  X(cuDeviceGetName)                                                                        \
+  X(cuDeviceGetAttribute)                                                                   \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleGetFunction) \
+      X(cuFuncSetAttribute) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)    \
+          X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate)            \
+              X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventRecord) \
+                  X(cuLaunchKernel) X(cuStreamBeginCapture) X(cuStreamEndCapture)           \
+                      X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy)     \
                           X(cuGraphExecDestroy)
 
 namespace reprise::cuda {
@@ -25,8 +27,8 @@ struct Driver {
   /// Throws Error if there is none, or it is too old.
   static Driver load();
 
-  /// Throws Error unless `result` is success. `action` completes "the GPU failed while ...".
-  void check(CUresult result, std::string_view action) const;
+  /// `action` completes "the GPU failed while ...".
+  std::string explain(CUresult result, std::string_view action) const;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name takes none.
 #define REPRISE_MEMBER(name) decltype(&::name) name = nullptr;

@@ -97,23 +97,29 @@ void Recorder::run_commands() const {
 }
 
 void Recorder::submit(bool is_short) {
-  constexpr size_t kMostSeen = 32;
   launch_rows();
   Device& device = Device::get();
+  const Graph graph = is_short && !has_copies_ ? find_graph() : nullptr;
   if (uploaded_ > 0) device.copy({data_, staged_, uploaded_});
-  if (!is_short || has_copies_) return run_commands();
+  if (graph) {
+    device.launch(graph);
+  } else {
+    run_commands();
+  }
+}
 
+Graph Recorder::find_graph() {
+  constexpr size_t kMostSeen = 32;
   const auto found = std::ranges::find(seen_, commands_, &Seen::commands);
   if (found == seen_.end()) {
     // Making a graph takes as long as several steps, and many steps never come again.
-    run_commands();
     if (seen_.size() == kMostSeen) seen_.pop_back();
     seen_.push_front({commands_});
-    return;
+    return nullptr;
   }
   seen_.splice(seen_.begin(), seen_, found);
-  if (!found->graph) found->graph = device.capture([&] { run_commands(); });
-  device.launch(found->graph);
+  if (!found->graph) found->graph = Device::get().capture([&] { run_commands(); });
+  return found->graph;
 }
 
 }  // namespace reprise::cuda

@@ -75,6 +75,7 @@ class Recorder {
   void launch_rows();
   size_t row_parts() const;
   void run_commands() const;
+  Graph find_graph();
 
   size_t data_bytes_;
   size_t row_threads_;

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/arch/spec.h"
@@ -127,6 +128,8 @@ class Backend {
   /// steps, whether it blends, and where its memory is. The sizes of weights and state are set by
   /// then.
   virtual void describe(EngineInfo& info) const = 0;
+  /// As `Engine::failure`.
+  virtual std::optional<std::string> failure() const { return std::nullopt; }
   /// The bytes that there are for weights and state.
   virtual size_t memory() const = 0;
 

@@ -83,6 +83,7 @@ class Decoder final : public Engine {
     ops.emit(logits_);
   }
 
+  std::optional<std::string> failure() const override { return backend_->failure(); }
   void wait() override { backend_->finish(); }
   void sample(std::span<Draw> draws) override { backend_->sample(logits_, draws); }
 

@@ -144,6 +144,8 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
   }
   add_insight_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}},
                      operator_key_);
+  server.route("GET", "/health",
+               [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
   server.route("GET", "/metrics", [this](const HttpRequest& http) {
     return HttpResponse::text(
         journal_.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant)),
