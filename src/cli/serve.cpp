@@ -155,7 +155,7 @@ void serve(const ServeOptions& options) {
   warn_of_idle_flags(options.engine, chosen.engine->info());
   Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
                                options.engine.context, options.engine.cache_vram_bytes);
-  budget.draft_tokens = options.draft_tokens;
+  budget.draft_tokens = options.engine.draft_tokens;
   budget.max_queue = options.most_waiting;
   const bool reuses = chosen.restores && !options.no_prefix_cache;
   const EngineInfo& engine = chosen.engine->info();

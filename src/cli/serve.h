@@ -31,7 +31,6 @@ struct ServeOptions {
   std::optional<size_t> weight_file_bytes;
   /// For each tenant.
   std::optional<size_t> pin_bytes;
-  size_t draft_tokens = 7;
   size_t most_waiting = 512;
   bool no_prefix_cache = false;
   /// Valkey's URL, or empty.

@@ -9,6 +9,7 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "engine/arch/settings.h"
+#include "engine/build.h"
 #include "engine/cuda/cuda_engine.h"
 #include "engine/cuda/self_test.h"
 #include "engine/llama/fingerprint.h"
@@ -79,11 +80,12 @@ std::unique_ptr<Engine> start_cuda(const GgufFile& file, const EngineOptions& op
 ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
                          const fs::path& cache_folder) {
   ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
-  const PassMark mark(file,
-                      fmt::format("{} {} {}", llama::library_fingerprint(),
-                                  ggml_type_name(llama::kv_type_of(options)),
-                                  options.gpu_layers.value_or(SIZE_MAX)),
-                      cache_folder);
+  const PassMark mark(
+      file,
+      fmt::format("{} {} {} {}", llama::engine_build(), llama::library_fingerprint(),
+                  ggml_type_name(llama::kv_type_of(options)),
+                  options.gpu_layers.value_or(SIZE_MAX)),
+      cache_folder);
   if (mark.exists()) return chosen;
 
   const SelfTest test = SelfTest::run(*chosen.engine);

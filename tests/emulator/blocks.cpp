@@ -1,13 +1,11 @@
 #include "blocks.h"
 
-#include <alloca.h>
-
 #include <algorithm>
 #include <boost/context/fiber.hpp>
-#include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "guarded_bytes.h"
@@ -18,6 +16,7 @@ namespace {
 namespace context = boost::context;
 
 constexpr size_t kMostThreads = 1024;
+constexpr size_t kStackBytes = size_t{64} << 10U;
 
 enum class State : uint8_t { kReady, kWithWarp, kAtBarrier, kEnded };
 
@@ -27,7 +26,19 @@ struct AsyncCopy {
   size_t group;
 };
 
+// Lends a fibre a stack that outlives it. A fibre itself must not pass to another thread of the
+// host.
+struct LentStack {
+  boost::context::stack_context allocate() const {
+    return {bytes.size(), std::to_address(bytes.end())};
+  }
+  void deallocate(const boost::context::stack_context& /*stack*/) const {}
+
+  std::span<std::byte> bytes;
+};
+
 struct Thread {
+  std::optional<GuardedBytes> stack;
   context::fiber fiber;
   State state = State::kEnded;
   void (*instruction)(Warp) = nullptr;
@@ -46,7 +57,7 @@ struct Machine {
   bool goes_down = false;
 };
 
-// It is never destroyed, since that would unwind the fibres.
+// It is never destroyed, since other threads may still use it at exit.
 Machine& machine = *new Machine();  // NOLINT(bugprone-throwing-static-initialization)
 
 Thread& own_thread() {
@@ -58,15 +69,12 @@ void pause(State state) {
   machine.scheduler = std::move(machine.scheduler).resume();
 }
 
-context::fiber serve_kernels(context::fiber&& scheduler) {
+context::fiber run_thread(context::fiber&& scheduler) {
   machine.scheduler = std::move(scheduler);
-  // Stacks that start alike would fight for the same sets of the CPU's cache.
-  static_cast<volatile char*>(alloca(1 + (threadIdx.x % kLanes * 448)))[0] = 0;
-  while (true) {
-    machine.kernel->run(machine.params);
-    if (!own_thread().copies.empty()) fault("a thread has ended with a copy under way");
-    pause(State::kEnded);
-  }
+  machine.kernel->run(machine.params);
+  if (!own_thread().copies.empty()) fault("a thread has ended with a copy under way");
+  own_thread().state = State::kEnded;
+  return std::move(machine.scheduler);
 }
 
 size_t in_order(size_t index, size_t count) {
@@ -99,7 +107,13 @@ void run_warp(size_t first) {
 void run_block() {
   const auto threads = std::span(machine.threads).first(blockDim.x);
   std::ranges::fill(machine.shared, kPoison);
-  for (Thread& thread : threads) thread.state = State::kReady;
+  for (size_t index = 0; Thread& thread : threads) {
+    // Stacks that start alike would fight for the same sets of the CPU's cache.
+    const size_t size = kStackBytes - (index++ % kLanes * 768);
+    if (!thread.stack) thread.stack.emplace(kStackBytes);
+    thread.fiber = {std::allocator_arg, LentStack{thread.stack->bytes().first(size)}, run_thread};
+    thread.state = State::kReady;
+  }
   const size_t warps = threads.size() / kLanes;
   while (std::ranges::any_of(threads,
                              [](const Thread& thread) { return thread.state != State::kEnded; })) {
@@ -130,11 +144,6 @@ void run_grid(const Kernel& kernel, const void* params, Index blocks, unsigned t
   machine.shared = machine.all_shared.bytes().last((shared_bytes + 15) / 16 * 16);
   gridDim = blocks;
   blockDim = {threads, 1, 1};
-  for (Thread& thread : std::span(machine.threads).first(threads)) {
-    if (!thread.fiber)
-      thread.fiber = {std::allocator_arg, context::protected_fixedsize_stack(size_t{128} << 10U),
-                      serve_kernels};
-  }
   const size_t count = size_t{blocks.x} * blocks.y * blocks.z;
   for (size_t i = 0; i < count; ++i) {
     const auto block = static_cast<unsigned>(in_order(i, count));

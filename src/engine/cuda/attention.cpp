@@ -21,12 +21,18 @@ constexpr std::array kAttentionKernels = {
     AttentionKernel{256, 128, 8, "attend_256_128"}, AttentionKernel{256, 64, 4, "attend_256_64"},
     AttentionKernel{512, 64, 4, "attend_512_64"}};
 
-constexpr size_t kMostSpareSlots = 4096;
+// The more blocks it takes to keep a GPU busy, the more sums wait for their merge. A window has few
+// segments.
+size_t spare_slots(const DeviceInfo& device, const layers::KvGroup& group) {
+  const size_t bytes = static_cast<size_t>(device.processors) << (group.window > 0 ? 16U : 19U);
+  return std::min<size_t>(bytes / sizeof(float) / (group.heads * group.head_size),
+                          size_t{32} * device.processors);
+}
 
 }  // namespace
 
 Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
-                     const layers::KvGroup& group, size_t most_tokens, size_t spare_bytes)
+                     const layers::KvGroup& group, size_t most_tokens)
     : recorder_(recorder),
       group_(group),
       whole_(kernel_for(device, 128)),
@@ -38,14 +44,14 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
       .whole_tokens = whole_.rows / shared,
       .split_tokens = split_.rows / shared,
       .enough_tiles = ceil_div(device.processors, 2 * group.kv_heads * whole_.launch.blocks.z),
-      .spare_slots = std::min(spare_bytes / sizeof(float) / slot_floats, kMostSpareSlots)};
+      .spare_slots = spare_slots(device, group)};
   const size_t slots = most_tokens + limits_.spare_slots;
   sums_ = {arena.take<float>(slots * slot_floats),
            arena.take<std::array<float, 2>>(slots * group.heads), whole_.shape.size};
 }
 
 // A prefill's block has many rows, so that the keys that it reads serve as many as possible.
-Attention::Tiles Attention::kernel_for(const DeviceInfo& device, size_t most_rows) const {
+Attention::Kernel Attention::kernel_for(const DeviceInfo& device, size_t most_rows) const {
   const AttentionKernel& kernel = *std::ranges::find_if(kAttentionKernels, [&](const auto& each) {
     return each.head_size >= group_.head_size && each.rows <= most_rows;
   });
@@ -62,33 +68,42 @@ Attention::Tiles Attention::kernel_for(const DeviceInfo& device, size_t most_row
           warp_rows};
 }
 
-size_t Attention::plan_bytes(const layers::KvGroup& group, size_t most_tokens, size_t sequences,
-                             size_t context) {
+size_t Attention::plan_bytes(const DeviceInfo& device, const layers::KvGroup& group,
+                             size_t most_tokens, size_t context) {
   const size_t reach = group.window > 0 ? std::min(context, group.window) : context;
-  const size_t blocks = (sequences * ((reach / kPageTokens) + 2)) + (most_tokens / kPageTokens);
-  return (blocks * group.block_pages * sizeof(Page)) +
-         (most_tokens * (sizeof(TokenPlace) + sizeof(Attender))) +
-         (2 * (most_tokens + kMostSpareSlots) * sizeof(AttentionTile));
+  const size_t blocks =
+      (layers::kMostSequences * ((reach / kPageTokens) + 2)) + (most_tokens / kPageTokens);
+  // A token's segment has at most an attender and a tile.
+  const size_t segments =
+      most_tokens + std::min(AttentionPlan::kMostReuses * spare_slots(device, group),
+                             most_tokens * (reach / kSegmentTokens + 1));
+  const size_t waves = (reach / kSegmentTokens) + 1;
+  return (blocks * group.block_pages * sizeof(Page)) + (most_tokens * sizeof(TokenPlace)) +
+         (segments * (sizeof(Attender) + sizeof(AttentionTile))) + (waves * Recorder::kLeastUpload);
 }
 
 // Empty tiles round their count up, so that the launch stays the same for many steps.
-void Attention::upload(std::vector<AttentionTile>& tiles, Tiles& target) {
+Attention::Tiles Attention::upload(std::vector<AttentionTile>& tiles, const Kernel& kernel) {
   size_t tokens = 0;
   for (const AttentionTile& tile : tiles) tokens = std::max<size_t>(tokens, tile.count);
-  const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), target.warp_rows);
-  target.launch.shared_bytes = target.shape.shared_bytes(static_cast<int>(rows));
   tiles.resize(round_up(tiles.size(), std::max<size_t>(std::bit_floor(tiles.size()) / 2, 4)));
-  target.tiles = recorder_.upload(tiles);
-  target.launch.blocks.y = tiles.size();
+  Launch launch = kernel.launch;
+  launch.blocks.y = tiles.size();
+  const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), kernel.warp_rows);
+  launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
+  return {launch, tiles.empty() ? nullptr : recorder_.upload(tiles)};
 }
 
 void Attention::plan(std::span<const layers::StepToken> tokens) {
   AttentionPlan plan(group_, tokens, limits_);
-  tables_ = recorder_.upload(plan.tables);
+  tables_ = reinterpret_cast<Page*>(recorder_.upload(plan.tables));
   places_ = recorder_.upload(plan.places);
-  attenders_ = recorder_.upload(plan.attenders);
-  upload(plan.whole, whole_);
-  upload(plan.split, split_);
+  waves_.clear();
+  for (AttentionWave& wave : plan.waves) {
+    waves_.push_back({recorder_.upload(wave.attenders),
+                      wave.attenders.size(),
+                      {upload(wave.whole, whole_), upload(wave.split, split_)}});
+  }
 }
 
 KvPlace Attention::place_of(size_t layer) const {
@@ -111,13 +126,16 @@ void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* 
   recorder_.for_each_row(row::PrepareQueries{queries, queries_, places_, static_cast<int>(width),
                                              std::numbers::log2e_v<float> / scoring.divisor,
                                              scoring.temperature, static_cast<int>(scoring.span)});
-  for (const Tiles* kind : {&whole_, &split_}) {
-    recorder_.launch(kind->launch, AttendParams{queries_, place_of(layer), attenders_, kind->tiles,
-                                                sums_, heads, static_cast<int>(group_.kv_heads)});
+  for (const Wave& wave : waves_) {
+    for (const auto& [launch, tiles] : wave.kinds) {
+      recorder_.launch(launch, AttendParams{queries_, place_of(layer), wave.attenders, tiles, sums_,
+                                            heads, static_cast<int>(group_.kv_heads)});
+    }
+    recorder_.launch(
+        {"merge_segments", {wave.count, ceil_div(width, 4 * kMergeThreads)}, kMergeThreads},
+        MergeParams{wave.attenders, sums_, sinks, output, heads,
+                    static_cast<int>(group_.head_size)});
   }
-  recorder_.launch(
-      {"merge_segments", {recorder_.rows(), ceil_div(width, 4 * kMergeThreads)}, kMergeThreads},
-      MergeParams{attenders_, sums_, sinks, output, heads, static_cast<int>(group_.head_size)});
 }
 
 }  // namespace reprise::cuda

@@ -15,13 +15,12 @@ class Attention {
   /// The most query heads for one KV head.
   static constexpr size_t kMaxGroup = 48;
 
-  /// `spare_bytes` are for the sums of segments that are taken side by side.
   Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
-            const layers::KvGroup& group, size_t most_tokens, size_t spare_bytes);
+            const layers::KvGroup& group, size_t most_tokens);
 
-  /// The most that a `plan` uploads, for so many sequences of up to `context` tokens.
-  static size_t plan_bytes(const layers::KvGroup& group, size_t most_tokens, size_t sequences,
-                           size_t context);
+  /// The most that a `plan` uploads, for sequences of up to `context` tokens.
+  static size_t plan_bytes(const DeviceInfo& device, const layers::KvGroup& group,
+                           size_t most_tokens, size_t context);
 
   /// Comes first, and again whenever tokens have left the step.
   void plan(std::span<const layers::StepToken> tokens);
@@ -30,22 +29,30 @@ class Attention {
               Rows output);
 
  private:
-  // The launch for whole tiles or for split ones.
-  struct Tiles {
+  // For whole tiles or for split ones.
+  struct Kernel {
     Launch launch;
     AttentionShape shape;
     size_t rows = 0;
     size_t warp_rows = 0;
-    const AttentionTile* tiles = nullptr;
+  };
+  struct Tiles {
+    Launch launch;
+    const AttentionTile* tiles;
+  };
+  struct Wave {
+    const Attender* attenders;
+    size_t count;
+    std::array<Tiles, 2> kinds;
   };
 
-  Tiles kernel_for(const DeviceInfo& device, size_t most_rows) const;
-  void upload(std::vector<AttentionTile>& tiles, Tiles& target);
+  Kernel kernel_for(const DeviceInfo& device, size_t most_rows) const;
+  Tiles upload(std::vector<AttentionTile>& tiles, const Kernel& kernel);
   KvPlace place_of(size_t layer) const;
 
   Recorder& recorder_;
   layers::KvGroup group_;
-  Tiles whole_, split_;
+  Kernel whole_, split_;
   AttentionLimits limits_;
   HalfBits* queries_;
   AttentionSums sums_{};
@@ -53,7 +60,7 @@ class Attention {
   // Of the step.
   const Page* tables_ = nullptr;
   const TokenPlace* places_ = nullptr;
-  const Attender* attenders_ = nullptr;
+  std::vector<Wave> waves_;
 };
 
 }  // namespace reprise::cuda

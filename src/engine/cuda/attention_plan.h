@@ -21,19 +21,28 @@ struct AttentionLimits {
   size_t spare_slots = 0;
 };
 
-struct AttentionPlan {
-  AttentionPlan(const layers::KvGroup& group, std::span<const layers::StepToken> tokens,
-                const AttentionLimits& limits);
-
-  /// The pages that the sequences need, one after another.
-  std::vector<Page> tables;
-  /// In the step's order.
-  std::vector<TokenPlace> places;
+/// What is launched together, and then merged.
+struct AttentionWave {
   std::vector<Attender> attenders;
   /// A whole tile takes its tokens through all their positions. The longest come first.
   std::vector<AttentionTile> whole;
   /// A split tile has one segment, and the tokens of all sequences that share its pages.
   std::vector<AttentionTile> split;
+};
+
+struct AttentionPlan {
+  /// The segments of all split tokens are at most so many times the spare slots.
+  static constexpr size_t kMostReuses = 32;
+
+  AttentionPlan(const layers::KvGroup& group, std::span<const layers::StepToken> tokens,
+                const AttentionLimits& limits);
+
+  /// The pages that the sequences need, one after another.
+  std::vector<PageId> tables;
+  /// In the step's order.
+  std::vector<TokenPlace> places;
+  /// There are several if the slots do not suffice for all segments at once.
+  std::vector<AttentionWave> waves;
 };
 
 }  // namespace reprise::cuda

@@ -79,9 +79,7 @@ class CudaBackend final : public layers::Backend {
     return weights().device_bytes();
   }
 
-  void reserve(size_t sequences) override {
-    if (target_.device != nullptr) work_->recurrence.reserve(sequences);
-  }
+  void reserve(size_t sequences) override { work_->recurrence.reserve(sequences); }
 
   std::unique_ptr<PageStore> make_pages(size_t count) override {
     return std::make_unique<Pages>(needs_.layout, count);

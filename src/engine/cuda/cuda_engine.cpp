@@ -42,7 +42,7 @@ std::unique_ptr<Engine> make_for(Target target, const GgufFile& file, arch::Mode
                                  const EngineOptions& options) {
   file.check_unchanged();
   Needs needs{spec, layers::KvLayout::of(spec, GGML_TYPE_F16),
-              file.texts("tokenizer.ggml.tokens").size()};
+              file.texts("tokenizer.ggml.tokens").size(), options.draft_tokens};
   check_limits(needs, options);
   if (target.most_step_tokens == 0) target.most_step_tokens = usual_step_tokens(needs);
   auto engine = layers::make_decoder(std::move(spec), file,

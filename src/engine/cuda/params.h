@@ -264,6 +264,10 @@ constexpr int kSegmentTokens = 512;
 /// one for each segment.
 struct Attender {
   int token, begin, end, first_slot, slots;
+  /// Unless they are negative: the slot that has the sums of its earlier positions, and the one
+  /// that gets all sums so far, since later positions follow.
+  int carry_from = -1;
+  int carry_to = -1;
 };
 
 /// A block's work: some neighbouring attenders, on positions that they have in the same pages.

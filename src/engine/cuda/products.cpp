@@ -18,7 +18,7 @@ constexpr std::array kProductKernels = {
     ProductKernel{8, "multiply_8", 1}, ProductKernel{16, "multiply_16", 1},
     ProductKernel{32, "multiply_32", 2}, ProductKernel{64, "multiply_64"},
     ProductKernel{128, "multiply_128"}};
-constexpr size_t kStreamingWarps = 4;
+constexpr size_t kStreamingWarps = streaming::kWarps;
 
 size_t blocks_of(const MultiplyParams& params, size_t block_panels) {
   size_t blocks = 0;
@@ -87,27 +87,26 @@ void Products::multiply_experts(MultiplyParams params, size_t tile_rows, size_t 
 void Products::launch(const MultiplyParams& params, size_t tile_rows, size_t tiles) {
   const ProductKernel& kernel =
       *std::ranges::find(kProductKernels, tile_rows, &ProductKernel::tile_rows);
-  if (const size_t panels = kernel.streamed_panels; panels > 0) {
-    const size_t threads = kStreamingWarps * kWarpLanes;
-    recorder_.launch({kernel.name,
-                      {tiles, blocks_of(params, kStreamingWarps / params.segments * panels)},
-                      threads,
-                      kStreamingWarps * panels * kPanelRows * tile_rows * sizeof(float)},
-                     params);
-    return;
-  }
-  size_t shared_bytes = 0;
+  const auto streamed = static_cast<int>(kernel.streamed_panels);
+  const auto tokens = static_cast<int>(tile_rows);
+  // Streaming warps hand over their sums where their rings were.
+  int shared_bytes = streaming::kWarps * streamed * kPanelRows * tokens * 4;
   for (const Product& product : params.products) {
     if (product.matrix.panels == 0) continue;
     const Format& format = kFormats.at(product.matrix.format);
-    const auto tokens = static_cast<int>(tile_rows);
-    const int ring = tiled::stages(format, tokens) * tiled::stage_bytes(format, tokens);
-    shared_bytes = std::max<size_t>(shared_bytes, ring);
+    shared_bytes =
+        std::max(shared_bytes,
+                 streamed > 0 ? streaming::kWarps * streaming::ring_bytes(format, streamed)
+                              : tiled::stages(format, tokens) * tiled::stage_bytes(format, tokens));
   }
+  const size_t panels =
+      streamed > 0 ? streaming::kWarps / params.segments * streamed : tiled::kPanels;
+  const size_t warps =
+      streamed > 0 ? streaming::kWarps : tokens / tiled::kWarpTokens * tiled::kRowWarps;
   recorder_.launch({kernel.name,
-                    {tiles, blocks_of(params, tiled::kPanels)},
-                    tile_rows / tiled::kWarpTokens * tiled::kRowWarps * kWarpLanes,
-                    shared_bytes},
+                    {tiles, blocks_of(params, panels)},
+                    warps * kWarpLanes,
+                    static_cast<size_t>(shared_bytes)},
                    params);
 }
 

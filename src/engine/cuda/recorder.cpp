@@ -33,7 +33,7 @@ void Recorder::begin() {
 
 std::byte* Recorder::upload(std::span<const std::byte> bytes) {
   // Room is rounded up so that a list that grows a little does not move those after it.
-  const size_t room = std::bit_ceil(std::max<size_t>(bytes.size(), 1024));
+  const size_t room = std::bit_ceil(std::max(bytes.size(), kLeastUpload));
   if (room > data_bytes_ - uploaded_) {
     throw Error("a step's page tables and plans take more than the {} that the GPU has for them",
                 format_size(data_bytes_));

@@ -19,6 +19,9 @@ namespace reprise::cuda {
 
 class Recorder {
  public:
+  /// An upload takes at least so much room, and otherwise less than twice its size.
+  static constexpr size_t kLeastUpload = 1024;
+
   /// A step may upload `data_bytes`. A block of `row_threads` takes each row.
   Recorder(Arena& arena, size_t data_bytes, size_t row_threads);
 

@@ -7,88 +7,105 @@
 
 namespace reprise::cuda {
 
+namespace {
+
+size_t operand_floats(const arch::ModelSpec& spec) {
+  const arch::DeltaRuleSpec& rule = spec.delta_rule;
+  size_t floats = 0;
+  for (const arch::LayerSpec& layer : spec.layers) {
+    if (layer.mixer == arch::Mixer::kConvolution) floats += spec.width;
+    if (layer.mixer == arch::Mixer::kDeltaRule)
+      floats += 2 * (rule.channels() + round_up(rule.value_heads, 4));
+  }
+  return floats;
+}
+
+}  // namespace
+
+void Recurrence::RowPool::grow(size_t rows) {
+  auto* first = arena_.take<float>(rows * floats_);
+  for (size_t row = 0; first != nullptr && row < rows; ++row) free_.insert(first + (row * floats_));
+}
+
+std::shared_ptr<float> Recurrence::RowPool::take() {
+  if (free_.empty()) grow(1);
+  return {free_.extract(free_.begin()).value(), [this](float* row) { free_.insert(row); }};
+}
+
 class Recurrence::State final : public Sequence {
  public:
   State(Recurrence& owner, size_t length, PageTable checkpoint)
-      : owner_(owner), memory_(owner.borrow(owner.state_bytes_)), length_(length) {
+      : owner_(owner), memory_(owner.states_.take()), length_(length) {
     if (length == 0) {
-      Device::get().zero(memory_.get(), owner.state_bytes_);
+      Device::get().zero(data(), bytes().size());
     } else {
       copy(Direction::kFromPages, checkpoint);
     }
   }
 
-  float* data() const { return reinterpret_cast<float*>(memory_.get()); }
+  float* data() const { return memory_.get(); }
 
   bool save_checkpoint(PageTable pages, size_t length) override {
-    if (length < length_ || length > length_ + saved_tokens_) return false;
-    if (const Piece piece = settle(length); piece.count > 0) owner_.replay_now(data(), piece);
+    if (length < length_ || length > length_ + saved_.size()) return false;
+    std::vector<Piece> pieces;
+    settle(length, pieces);
+    if (!pieces.empty()) owner_.replay_now(data(), pieces);
     copy(Direction::kToPages, pages);
     return true;
   }
 
-  /// Returns the piece that replays the saved tokens before `length`, and forgets the rest.
-  Piece settle(size_t length) {
-    const Piece piece{.saved = reinterpret_cast<float*>(saved_.get()),
-                      .count = static_cast<int>(length - std::exchange(length_, length)),
-                      .commits = 1};
-    if (saved_) owner_.replayed_.push_back(std::exchange(saved_, nullptr));
-    saved_tokens_ = 0;
-    return piece;
+  /// Adds the pieces that replay the saved tokens before `length`, and forgets the rest.
+  void settle(size_t length, std::vector<Piece>& pieces) {
+    const size_t count = length - std::exchange(length_, length);
+    for (size_t t = 0; t < count; ++t) {
+      if (t == 0 || saved_.at(t).get() != saved_[t - 1].get() + owner_.saved_.floats())
+        pieces.push_back({.saved = saved_.at(t).get()});
+      ++pieces.back().count;
+    }
+    if (count > 0) pieces.back().commits = 1;
+    std::ranges::move(std::exchange(saved_, {}), std::back_inserter(owner_.replayed_));
   }
 
   void advance(size_t tokens) { length_ += tokens; }
 
-  /// Returns where the operands of so many tokens go, which the state does not take yet.
-  float* defer(size_t tokens) {
-    saved_ = owner_.borrow(std::bit_ceil(tokens) * owner_.saved_floats_ * sizeof(float));
-    saved_tokens_ = tokens;
-    return reinterpret_cast<float*>(saved_.get());
-  }
+  /// Returns where the operands of a further token go, which the state does not take yet.
+  float* defer() { return saved_.emplace_back(owner_.saved_.take()).get(); }
 
  private:
+  std::span<const std::byte> bytes() const {
+    return std::as_bytes(std::span(data(), owner_.states_.floats()));
+  }
+
   void copy(Direction direction, PageTable pages) const {
     const Device& device = Device::get();
-    for (const Copy& each :
-         copies_of(direction, pages, owner_.page_bytes_, 0, {memory_.get(), owner_.state_bytes_}))
+    for (const Copy& each : copies_of(direction, pages, owner_.page_bytes_, 0, bytes()))
       device.copy(each);
     device.order_transfers();
   }
 
   Recurrence& owner_;
-  Memory memory_;
+  std::shared_ptr<float> memory_;
   size_t length_;  // The tokens that `memory_` has seen.
-  Memory saved_;
-  size_t saved_tokens_ = 0;
+  std::vector<std::shared_ptr<float>> saved_;
 };
 
-Recurrence::Recurrence(Recorder& recorder, const arch::ModelSpec& spec, size_t page_bytes)
+Recurrence::Recurrence(Arena& arena, Recorder& recorder, const arch::ModelSpec& spec,
+                       size_t page_bytes, size_t draft_tokens)
     : recorder_(recorder),
       rule_(spec.delta_rule),
-      state_bytes_(spec.state_size() * sizeof(float)),
-      page_bytes_(page_bytes) {
-  for (const arch::LayerSpec& layer : spec.layers) {
-    if (layer.mixer == arch::Mixer::kConvolution) saved_floats_ += spec.width;
-    if (layer.mixer == arch::Mixer::kDeltaRule)
-      saved_floats_ += 2 * (rule_.channels() + round_up(rule_.value_heads, 4));
-  }
-}
-
-Memory Recurrence::borrow(size_t bytes) {
-  auto node = spare_.extract(bytes);
-  Memory memory = node ? std::move(node.mapped()) : Device::get().allocate(bytes);
-  return {memory.get(),
-          [this, bytes, memory](std::byte* /*address*/) { spare_.emplace(bytes, memory); }};
+      page_bytes_(page_bytes),
+      states_(arena, spec.state_size()),
+      saved_(arena, operand_floats(spec)) {
+  // A step's replies and guesses together are one more than that, and it replays the last one's.
+  saved_.grow(draft_tokens > 0 ? 2 * (draft_tokens + 1) : 0);
 }
 
 void Recurrence::reserve(size_t sequences) {
-  const Memory all = Device::get().allocate(sequences * state_bytes_);
-  for (size_t i = 0; all && i < sequences; ++i)
-    spare_.emplace(state_bytes_, Memory(all, all.get() + (i * state_bytes_)));
+  states_.grow(sequences);
 }
 
 std::unique_ptr<Sequence> Recurrence::resume(size_t length, PageTable checkpoint) {
-  if (state_bytes_ == 0) return std::make_unique<Sequence>();
+  if (states_.floats() == 0) return std::make_unique<Sequence>();
   return std::make_unique<State>(*this, length, checkpoint);
 }
 
@@ -99,7 +116,7 @@ void Recurrence::upload(const std::vector<RecurrentRun>& runs, const std::vector
 }
 
 void Recurrence::begin(std::span<const layers::StepToken> tokens) {
-  if (state_bytes_ == 0) return;
+  if (states_.floats() == 0) return;
   replayed_.clear();
   next_saved_ = 0;
   std::vector<RecurrentRun> runs;
@@ -109,8 +126,7 @@ void Recurrence::begin(std::span<const layers::StepToken> tokens) {
     while (end < tokens.size() && tokens[end].sequence == tokens[first].sequence) ++end;
     auto& state = dynamic_cast<State&>(*tokens[first].sequence);
     const auto first_piece = static_cast<int>(pieces.size());
-    if (const Piece replay = state.settle(tokens[first].place.position); replay.count > 0)
-      pieces.push_back(replay);
+    state.settle(tokens[first].place.position, pieces);
     for (size_t start = first, t = first; t < end; ++t) {
       const PageTable snapshot = tokens[t].snapshot;
       if (snapshot.empty() && t + 1 < end) continue;
@@ -122,9 +138,8 @@ void Recurrence::begin(std::span<const layers::StepToken> tokens) {
           reinterpret_cast<Page*>(recorder_.upload(std::vector(snapshot.begin(), snapshot.end())));
     }
     if (tokens[end - 1].is_guess) {
-      float* saved = state.defer(end - first);
       targets.resize(tokens.size());
-      for (size_t t = first; t < end; ++t) targets[t] = saved + ((t - first) * saved_floats_);
+      for (size_t t = first; t < end; ++t) targets[t] = state.defer();
     } else {
       pieces.back().commits = 1;
       state.advance(end - first);
@@ -158,7 +173,7 @@ void Recurrence::delta_rule(const DeltaRuleOperands& operands, size_t state, Row
 }
 
 RecurrentStep Recurrence::step_at(size_t state) const {
-  return {runs_, pieces_, static_cast<int64_t>(saved_floats_), static_cast<int64_t>(state),
+  return {runs_, pieces_, static_cast<int64_t>(saved_.floats()), static_cast<int64_t>(state),
           static_cast<int64_t>(page_bytes_ / sizeof(float))};
 }
 
@@ -178,9 +193,9 @@ void Recurrence::launch(const DeltaRuleParams& params) {
 }
 
 // A step of its own, with nothing but the recurrent operations.
-void Recurrence::replay_now(float* state, const Piece& piece) {
+void Recurrence::replay_now(float* state, const std::vector<Piece>& pieces) {
   recorder_.begin();
-  upload({{state, 0, 1}}, {piece});
+  upload({{state, 0, static_cast<int>(pieces.size())}}, pieces);
   const auto launch_all = [&](auto& operations) {
     for (auto& [offset, params] : operations) {
       params.step = step_at(offset);

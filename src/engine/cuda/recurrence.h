@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -25,8 +26,10 @@ class Recurrence {
     Operand queries, keys, values, decays, strengths;
   };
 
-  /// Checkpoints are spread over pages of `page_bytes`.
-  Recurrence(Recorder& recorder, const arch::ModelSpec& spec, size_t page_bytes);
+  /// Checkpoints are spread over pages of `page_bytes`. It sets aside what steps with so many
+  /// `draft_tokens` need, and takes more of `arena` if they have more.
+  Recurrence(Arena& arena, Recorder& recorder, const arch::ModelSpec& spec, size_t page_bytes,
+             size_t draft_tokens);
 
   /// Sets aside the state of so many sequences.
   void reserve(size_t sequences);
@@ -41,27 +44,41 @@ class Recurrence {
  private:
   class State;
 
-  // Device memory that goes back to `spare_`, since the driver's own calls would wait for the GPU.
-  Memory borrow(size_t bytes);
+  // Equal rows of device memory. The driver's own calls would wait for the GPU.
+  class RowPool {
+   public:
+    RowPool(Arena& arena, size_t floats) : arena_(arena), floats_(floats) {}
+
+    size_t floats() const { return floats_; }
+    void grow(size_t rows);
+    /// The lowest that is free, so that rows which are taken together are mostly neighbours. It
+    /// comes back when it is dropped.
+    std::shared_ptr<float> take();
+
+   private:
+    Arena& arena_;
+    size_t floats_;
+    std::set<float*> free_;
+  };
+
   void upload(const std::vector<RecurrentRun>& runs, const std::vector<Piece>& pieces);
   RecurrentOperand save(Operand operand);
   RecurrentStep step_at(size_t state) const;
   void launch(const ConvolveParams& params);
   void launch(const DeltaRuleParams& params);
-  void replay_now(float* state, const Piece& piece);
+  void replay_now(float* state, const std::vector<Piece>& pieces);
 
   Recorder& recorder_;
   arch::DeltaRuleSpec rule_;
-  size_t state_bytes_;
   size_t page_bytes_;
-  size_t saved_floats_ = 0;  // For each token.
-  std::multimap<size_t, Memory> spare_;
+  // A row for each sequence, and one for the operands of each token that may be replayed.
+  RowPool states_, saved_;
   // All operations of the model, by their place in the state.
   std::map<size_t, ConvolveParams> convolutions_;
   std::map<size_t, DeltaRuleParams> rules_;
 
   // Of the step.
-  std::vector<Memory> replayed_;
+  std::vector<std::shared_ptr<float>> replayed_;
   const RecurrentRun* runs_ = nullptr;
   const Piece* pieces_ = nullptr;
   size_t run_count_ = 0;

@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <new>
 #include <utility>
 #include <vector>
 
 namespace reprise::cuda {
 namespace {
-
-// So many draws run at once, each with working memory for a whole vocabulary.
-constexpr size_t kWaveDraws = 16;
 
 // Lays lists out one after another. Each starts at a multiple of eight bytes.
 class ListWriter {
@@ -61,11 +57,12 @@ std::optional<Sample> sample_of(const DrawParams& params) {
 
 }  // namespace
 
-Sampler::Sampler(Arena& arena, size_t vocabulary) : vocabulary_(vocabulary) {
+Sampler::Sampler(Arena& arena, size_t vocabulary, size_t processors)
+    : vocabulary_(vocabulary), wave_draws_(std::clamp<size_t>(processors / 2, 8, 64)) {
   const size_t stride = round_up(vocabulary, 4);
   params_ = {nullptr,
-             {arena.take<uint64_t>(kWaveDraws * stride), static_cast<int64_t>(stride)},
-             {arena.take<float>(kWaveDraws * stride), static_cast<int64_t>(stride)},
+             {arena.take<uint64_t>(wave_draws_ * stride), static_cast<int64_t>(stride)},
+             {arena.take<float>(wave_draws_ * stride), static_cast<int64_t>(stride)},
              static_cast<int>(vocabulary),
              kNegligibleLogit};
 }
@@ -103,10 +100,10 @@ void Sampler::run(Rows logits, std::span<Draw> draws) {
                .top = writer.take<TokenValue>(within(settings.top_logprobs.value_or(0)))};
   }
   const size_t threads = std::clamp<size_t>(std::bit_floor(vocabulary_ / 16), 64, 1024);
-  for (size_t first = 0; first < draws.size(); first += kWaveDraws) {
+  for (size_t first = 0; first < draws.size(); first += wave_draws_) {
     params_.draws = all + first;
     device.launch({"sample",
-                   {std::min(kWaveDraws, draws.size() - first)},
+                   {std::min(wave_draws_, draws.size() - first)},
                    threads,
                    SampleParams::kSharedBytes},
                   params_);

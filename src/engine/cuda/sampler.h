@@ -13,13 +13,15 @@ namespace reprise::cuda {
 /// one launch and one wait, with no copy.
 class Sampler {
  public:
-  Sampler(Arena& arena, size_t vocabulary);
+  Sampler(Arena& arena, size_t vocabulary, size_t processors);
 
   /// It overwrites the draws' rows.
   void run(Rows logits, std::span<Draw> draws);
 
  private:
   size_t vocabulary_;
+  // So many draws run at once, each with working memory for a whole vocabulary.
+  size_t wave_draws_;
   SampleParams params_;
   Memory pinned_;
   size_t pinned_bytes_ = 0;

@@ -77,6 +77,9 @@ struct Format {
   constexpr int header_offset(int lane) const { return 4 * (lane / 4 * header_words()); }
   constexpr int header_bytes() const { return header_offset(kWarpLanes); }
 
+  /// In shared memory, each chunk is followed by its header.
+  constexpr int staged_bytes() const { return chunk_bytes() + header_bytes(); }
+
   // Within a panel of so many `chunks`.
   constexpr int header_of(int chunk, int chunks) const {
     return (chunks * chunk_bytes()) + (chunk / kHeaderChunks * header_bytes());
@@ -119,6 +122,21 @@ struct Matrix {
   constexpr size_t bytes() const { return static_cast<size_t>(panels) * panel_bytes; }
 };
 
+/// The shape of the product of few tokens, in which each warp has a ring of its own in shared
+/// memory.
+namespace streaming {
+
+constexpr int kWarps = 4;
+
+constexpr int stages(const Format& format, int panels) {
+  return std::min(8, 8192 / (panels * format.staged_bytes()));
+}
+constexpr int ring_bytes(const Format& format, int panels) {
+  return stages(format, panels) * panels * format.staged_bytes();
+}
+
+}  // namespace streaming
+
 /// The shape of the product of many tokens: a block's rows, and its ring in shared memory.
 namespace tiled {
 
@@ -130,7 +148,7 @@ constexpr int kPanels = kRowWarps * kWarpPanels;
 constexpr int kSharedBytes = 99 * 1024;
 
 constexpr int stage_bytes(const Format& format, int tokens) {
-  return (tokens * kChunkColumns * 2) + (kPanels * (format.chunk_bytes() + format.header_bytes()));
+  return (tokens * kChunkColumns * 2) + (kPanels * format.staged_bytes());
 }
 constexpr int stages(const Format& format, int tokens) {
   return std::min(4, kSharedBytes / stage_bytes(format, tokens));

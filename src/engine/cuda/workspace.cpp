@@ -9,14 +9,13 @@ namespace {
 constexpr size_t kUsualOutputs = layers::kMostSequences + 16;
 
 // An upload may take twice its size, and attention is planned again once tokens have left.
-size_t step_data_bytes(const Needs& needs, size_t most_tokens) {
+size_t step_data_bytes(const DeviceInfo& device, const Needs& needs, size_t most_tokens) {
   constexpr size_t kForEachToken = 128;
   constexpr size_t kForSnapshots = size_t{1} << 20U;
   size_t bytes = most_tokens * kForEachToken;
   for (const layers::KvGroup& group : {needs.layout.full, needs.layout.sliding}) {
     if (group.layers > 0)
-      bytes +=
-          2 * Attention::plan_bytes(group, most_tokens, layers::kMostSequences, needs.spec.context);
+      bytes += 2 * Attention::plan_bytes(device, group, most_tokens, needs.spec.context);
   }
   return (2 * bytes) + kForSnapshots;
 }
@@ -35,19 +34,15 @@ size_t most_product_halves(const Needs& needs, size_t most_tokens) {
 
 Workspace::Workspace(Device* device, const DeviceInfo& info, const Needs& needs, size_t most_tokens)
     : arena(device),
-      recorder(arena, step_data_bytes(needs, most_tokens),
+      recorder(arena, step_data_bytes(info, needs, most_tokens),
                std::clamp<size_t>(std::bit_floor(needs.spec.width / 2), 64, 512)),
       products(arena, recorder, info.processors, most_product_rows(needs, most_tokens),
                most_product_halves(needs, most_tokens)),
-      recurrence(recorder, needs.spec, needs.layout.page().bytes),
-      sampler(arena, needs.vocabulary) {
-  // A GPU that is kept busy by more blocks needs more of them to wait for their merge.
-  const size_t spare_bytes = static_cast<size_t>(info.processors) << 19U;
+      recurrence(arena, recorder, needs.spec, needs.layout.page().bytes, needs.draft_tokens),
+      sampler(arena, needs.vocabulary, info.processors) {
   const auto& [full_group, sliding_group] = needs.layout;
-  if (full_group.layers > 0)
-    full.emplace(arena, recorder, info, full_group, most_tokens, spare_bytes);
-  if (sliding_group.layers > 0)
-    sliding.emplace(arena, recorder, info, sliding_group, most_tokens, spare_bytes / 8);
+  if (full_group.layers > 0) full.emplace(arena, recorder, info, full_group, most_tokens);
+  if (sliding_group.layers > 0) sliding.emplace(arena, recorder, info, sliding_group, most_tokens);
   if (needs.spec.experts.count > 0)
     experts.emplace(arena, recorder, products, needs.weights, needs.spec, most_tokens);
   for (const auto [columns, kind] : needs.buffers) {

@@ -22,6 +22,7 @@ struct Needs {
   arch::ModelSpec spec;
   layers::KvLayout layout;
   size_t vocabulary = 0;
+  size_t draft_tokens = 0;
   std::vector<Buffer> buffers;
   Weights weights;
 };

@@ -29,11 +29,33 @@ struct PlannedStep {
   std::vector<layers::StepToken> tokens;
 };
 
+// How many positions the tiles of a wave show each token. They must be in that token's own pages.
+std::vector<int> positions_seen(const cuda::AttentionPlan& plan, const cuda::AttentionWave& wave,
+                                const PlannedStep& step, const cuda::AttentionLimits& limits) {
+  std::vector<int> seen(step.tokens.size());
+  for (const auto* tiles : {&wave.whole, &wave.split}) {
+    for (const cuda::AttentionTile& tile : *tiles) {
+      RC_ASSERT(std::cmp_less_equal(
+          tile.count, tiles == &wave.whole ? limits.whole_tokens : limits.split_tokens));
+      for (const cuda::Attender& attender :
+           std::span(wave.attenders).subspan(tile.first, tile.count)) {
+        const int begin = std::max(tile.begin, attender.begin);
+        const int end = std::min(tile.end, attender.end);
+        seen[attender.token] += end - begin;
+        for (int page = begin / 64; page * 64 < end; ++page)
+          RC_ASSERT(plan.tables.at(tile.table + page) ==
+                    step.tokens[attender.token].place.pages[page]);
+      }
+    }
+  }
+  return seen;
+}
+
 TEST(AnAttentionPlan, GivesEachTokenEachOfItsPagesOnceAndSlotsOfItsOwn) {
   expect_property(200, [] {
     PlannedStep step;
     for (size_t count = any_in(1, 6); count > 0; --count) {
-      const size_t position = any_in(0, 2500);
+      const size_t position = any_in(0, 6000);
       step.add(any_in(0, 1) == 0 ? position / 64 : any_in(0, position / 64), position,
                any_of<size_t>({1, 1, 3, 70}));
     }
@@ -41,31 +63,32 @@ TEST(AnAttentionPlan, GivesEachTokenEachOfItsPagesOnceAndSlotsOfItsOwn) {
     const cuda::AttentionLimits limits{any_in(1, 32), any_in(1, 16), any_in(1, 8), any_in(0, 40)};
     const cuda::AttentionPlan plan(group, step.tokens, limits);
 
-    std::vector<int> seen(step.tokens.size());
-    for (const auto* tiles : {&plan.whole, &plan.split}) {
-      for (const cuda::AttentionTile& tile : *tiles) {
-        RC_ASSERT(std::cmp_less_equal(
-            tile.count, tiles == &plan.whole ? limits.whole_tokens : limits.split_tokens));
-        for (const cuda::Attender& attender :
-             std::span(plan.attenders).subspan(tile.first, tile.count)) {
-          const int begin = std::max(tile.begin, attender.begin);
-          const int end = std::min(tile.end, attender.end);
-          seen[attender.token] += end - begin;
-          for (int page = begin / 64; page * 64 < end; ++page) {
-            RC_ASSERT(std::bit_cast<PageId>(plan.tables.at(tile.table + page)) ==
-                      step.tokens[attender.token].place.pages[page]);
-          }
-        }
+    // For each token, where its positions go on, and in which slot its sums wait.
+    std::vector<int> next(step.tokens.size());
+    std::vector<int> carried(next.size(), -1);
+    for (size_t t = 0; t < next.size(); ++t)
+      next[t] = static_cast<int>(group.view_of(step.tokens[t]).begin);
+    std::map<int, int> owners;
+    for (const cuda::AttentionWave& wave : plan.waves) {
+      const std::vector<int> seen = positions_seen(plan, wave, step, limits);
+      for (const cuda::Attender& attender : wave.attenders) {
+        RC_ASSERT(seen[attender.token] == attender.end - attender.begin);
+        RC_ASSERT(attender.begin == std::exchange(next[attender.token], attender.end));
+        RC_ASSERT(attender.carry_from == std::exchange(carried[attender.token], attender.carry_to));
+        std::vector<int> slots(attender.slots);
+        std::iota(slots.begin(), slots.end(), attender.first_slot);
+        std::ranges::copy_if(std::array{attender.carry_from, attender.carry_to},
+                             std::back_inserter(slots), [](int slot) { return slot >= 0; });
+        RC_ASSERT(std::set(slots.begin(), slots.end()).size() == slots.size());
+        for (const int slot : slots)
+          RC_ASSERT(owners.emplace(slot, attender.token).first->second == attender.token);
       }
     }
-    int slots = 0;
-    for (const cuda::Attender& attender : plan.attenders) {
-      const auto view = group.view_of(step.tokens[attender.token]);
-      RC_ASSERT(std::cmp_equal(seen[attender.token], view.end - view.begin));
-      RC_ASSERT(attender.first_slot == std::exchange(slots, slots + attender.slots));
+    for (size_t t = 0; t < next.size(); ++t) {
+      RC_ASSERT(std::cmp_equal(next[t], group.view_of(step.tokens[t]).end));
+      RC_ASSERT(carried[t] == -1);
     }
-    RC_ASSERT(plan.attenders.size() == step.tokens.size());
-    RC_ASSERT(std::cmp_less_equal(slots, step.tokens.size() + limits.spare_slots));
+    RC_ASSERT(std::cmp_less(owners.rbegin()->first, step.tokens.size() + limits.spare_slots));
   });
 }
 
@@ -74,8 +97,34 @@ TEST(AnAttentionPlan, ReadsASharedPrefixOnceForAllItsSequences) {
   for (size_t agent = 0; agent < 17; ++agent) step.add(agent == 5 ? 0 : 256, 16384 + agent, 1);
   const cuda::AttentionPlan plan({}, step.tokens, {32, 16, 8, 4096});
   // One pass for the sixteen and one for the stranger, and then each one's own last segment.
-  EXPECT_EQ(plan.split.size(), 32 + 32 + 17U);
-  EXPECT_TRUE(plan.whole.empty());
+  ASSERT_EQ(plan.waves.size(), 1U);
+  EXPECT_EQ(plan.waves[0].split.size(), 32 + 32 + 17U);
+  EXPECT_TRUE(plan.waves[0].whole.empty());
+}
+
+TEST(AnAttentionPlan, KeepsALargeGpuBusyWithAShortTurnOnALongConversation) {
+  PlannedStep step;
+  step.add(0, 100'000, 100);
+  const cuda::AttentionPlan plan({}, step.tokens, {16, 8, 33, 4096});
+  EXPECT_LE(plan.waves.size(), 7U);
+  EXPECT_GT(plan.waves[0].split.size(), 264U);
+  EXPECT_TRUE(plan.waves[0].whole.empty());
+}
+
+TEST(GpuAttention, HasTheSameBitsInWavesAsAtOnce) {
+  const TinyFile model({.layers = 1, .width = 32, .heads = 1, .kv_heads = 1});
+  const GgufFile file(model.path());
+  // With one processor there are 32 spare slots, and these tokens have seven segments each.
+  const auto logits = [&](int processors) {
+    const auto engine = make_cuda_engine(file, {}, {3200, processors});
+    Driver driver(*engine, random_tokens(3108, 1));
+    Slice slice = driver.take(3108);
+    slice.outputs = 8;
+    slice.logits = slice.logits.last(8 * kTinyVocabulary);
+    engine->step({&slice, 1});
+    return driver.logits();
+  };
+  EXPECT_TRUE(same_bits(logits(1), logits(8)));
 }
 
 class GpuHeads : public ::testing::TestWithParam<size_t> {};

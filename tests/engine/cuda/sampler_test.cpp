@@ -58,7 +58,7 @@ void run_on_gpu(std::span<const std::vector<float>> rows, std::span<Draw> draws)
         {logits[static_cast<int>(row)], rows[row].data(), rows[row].size() * sizeof(float)});
     draws[row].row = row;
   }
-  cuda::Sampler(arena, rows[0].size()).run(logits, draws);
+  cuda::Sampler(arena, rows[0].size(), 32).run(logits, draws);
 }
 
 // The two round their weights differently, so one draw in some thousands would differ.

@@ -326,14 +326,24 @@ REPRISE_KERNEL(merge_segments, 128, MergeParams) {
   if (column >= width) return;
   const int head = column / params.head_size;
   const Attender attender = params.attenders[block_x()];
+  const auto statistics_in = [&](int64_t slot) {
+    return &params.sums.statistics[(slot * params.heads) + head];
+  };
+  const auto sums_in = [&](int64_t slot) {
+    return params.sums.values + (((slot * params.heads) + head) * params.sums.stride) +
+           (column % params.head_size);
+  };
   Float2 statistics = {kNoScore, 0};
   Float4 sums = 0;
+  const auto add = [&](int slot) {
+    sums = Merge(statistics, load<Float2>(statistics_in(slot)))(sums, load<Float4>(sums_in(slot)));
+  };
+  if (attender.carry_from >= 0) add(attender.carry_from);
 #pragma unroll 8
-  for (int64_t slot = attender.first_slot; slot < attender.first_slot + attender.slots; ++slot) {
-    const int64_t at = (slot * params.heads) + head;
-    const Merge merge(statistics, load<Float2>(&params.sums.statistics[at]));
-    sums = merge(sums, load<Float4>(params.sums.values + (at * params.sums.stride) +
-                                    (column % params.head_size)));
+  for (int index = 0; index < attender.slots; ++index) add(attender.first_slot + index);
+  if (attender.carry_to >= 0) {
+    if (column % params.head_size == 0) store(statistics_in(attender.carry_to), statistics);
+    return store(sums_in(attender.carry_to), sums);
   }
   if (params.sinks != nullptr) statistics.y += exp2((params.sinks[head] * kLog2E) - statistics.x);
   store(params.output[attender.token] + column, sums * reciprocal(statistics.y));

@@ -20,16 +20,10 @@ REPRISE_DEVICE void with_format(const Matrix& matrix, const Body& body) {
 template <Format F>
 class Chunk {
  public:
-  /// `Streams` is for global memory that is read once.
-  template <bool Streams>
   REPRISE_DEVICE void read(const std::byte* chunk, const std::byte* header, int lane) {
 #pragma unroll
-    for (int word = 0; word + 4 <= F.bits; word += 4) {
-      const std::byte* from = chunk + F.word_offset(word, lane);
-      const Word4 words = Streams ? load_streaming(from) : load<Word4>(from);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) levels_[word + i] = words[i];
-    }
+    for (int word = 0; word + 4 <= F.bits; word += 4)
+      read_words<4>(chunk + F.word_offset(word, lane), levels_ + word);
     read_words<F.bits & 2>(chunk + F.word_offset(F.bits & ~3, lane), levels_ + (F.bits & ~3));
     read_words<F.bits & 1>(chunk + F.word_offset(F.bits - 1, lane), levels_ + (F.bits - 1));
     read_words<F.scale_words()>(chunk + F.scales_offset(lane), scales_);
@@ -117,6 +111,19 @@ class Chunk {
   uint32_t scales_[4];
   uint32_t header_[2];
 };
+
+/// Starts copying a chunk and then its header to shared memory. So many `Threads` share the work.
+template <Format F, int Threads>
+REPRISE_DEVICE void fetch_chunk(std::byte* to, const std::byte* panel, int chunk, int chunks) {
+  const int own = 16 * static_cast<int>(threadIdx.x % Threads);
+  const std::byte* from = panel + (chunk * F.chunk_bytes());
+#pragma unroll
+  for (int at = 0; at < F.chunk_bytes(); at += 16 * Threads) {
+    if (at + own < F.chunk_bytes()) copy_async(to + at + own, from + at + own);
+  }
+  if (own < F.header_bytes())
+    copy_async(to + F.chunk_bytes() + own, panel + F.header_of(chunk, chunks) + own);
+}
 
 REPRISE_DEVICE Word4 table_of(const Matrix& matrix) {
   const auto* words = reinterpret_cast<const uint32_t*>(matrix.table.data());

@@ -172,11 +172,13 @@ class WarpOutput {
   float input_scales_[kLaneTokens];
 };
 
-/// One warp streams a segment of its panels straight into registers, some chunks ahead.
+/// One warp streams a segment of its panels, several chunks ahead. Loads into registers could not
+/// be: the machine code waits for all of them at once. Activations mostly come from the nearest
+/// cache.
 template <Format F, int Panels, int Octets>
 REPRISE_DEVICE void stream_segment(const ProductTile& tile, int first_panel, int segment,
                                    Sums (&sums)[Panels][Octets]) {
-  constexpr int kAhead = Octets == 1 || (Octets == 2 && F.bits < 8) ? 4 : 2;
+  constexpr unsigned kStages = streaming::stages(F, Panels);
   const int lane = lane_index();
   const int chunks = tile.matrix().chunks;
   const int begin = segment * tile.segment_chunks();
@@ -190,31 +192,40 @@ REPRISE_DEVICE void stream_segment(const ProductTile& tile, int first_panel, int
   for (int octet = 0; octet < Octets; ++octet)
     rows[octet] = tile.input((8 * octet) + (lane / 4)) + (8 * (lane % 4));
 
-  Chunk<F> weights[kAhead][Panels];
-  Word4 inputs[kAhead][Octets][2];
-  const auto fetch = [&](int slot, int chunk) {
-    if (chunk >= end) return;
+  std::byte* ring = shared_memory() + (warp_index() * streaming::ring_bytes(F, Panels));
+  const auto staged = [&](unsigned chunk, int panel) {
+    return ring + (((chunk % kStages * Panels) + panel) * F.staged_bytes());
+  };
+  const auto fetch = [&](int chunk) {
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel) {
-      weights[slot][panel].template read<true>(panels[panel] + (chunk * F.chunk_bytes()),
-                                               panels[panel] + F.header_of(chunk, chunks), lane);
+      if (chunk < end)
+        fetch_chunk<F, kWarpLanes>(staged(chunk, panel), panels[panel], chunk, chunks);
     }
+    commit_copies();
+  };
+  const auto read_inputs = [&](int chunk) {
+    std::array<Word4, 2 * Octets> inputs;
 #pragma unroll
     for (int i = 0; i < 2 * Octets; ++i)
-      inputs[slot][i / 2][i % 2] =
-          load<Word4>(rows[i / 2] + (chunk * kChunkColumns) + (i % 2 * 32));
+      inputs[i] = load<Word4>(rows[i / 2] + (chunk * kChunkColumns) + (i % 2 * 32));
+    return inputs;
   };
-#pragma unroll
-  for (int slot = 0; slot < kAhead; ++slot) fetch(slot, begin + slot);
+  for (unsigned ahead = 0; ahead + 1 < kStages; ++ahead) fetch(begin + static_cast<int>(ahead));
+  auto inputs = read_inputs(begin);
 #pragma nounroll
-  for (int chunk = begin; chunk < end; chunk += kAhead) {
+  for (int chunk = begin; chunk < end; ++chunk) {
+    const auto next_inputs = read_inputs(min(chunk + 1, end - 1));
+    wait_for_copies<kStages - 2>();
+    warp_barrier();
+    Chunk<F> weights[Panels];
 #pragma unroll
-    for (int slot = 0; slot < kAhead; ++slot) {
-      if (chunk + slot >= end) continue;
-      accumulate(sums, weights[slot], table,
-                 [&](int octet, int block) { return inputs[slot][octet][block]; });
-      fetch(slot, chunk + slot + kAhead);
-    }
+    for (int panel = 0; panel < Panels; ++panel)
+      weights[panel].read(staged(chunk, panel), staged(chunk, panel) + F.chunk_bytes(), lane);
+    fetch(chunk + static_cast<int>(kStages) - 1);
+    accumulate(sums, weights, table,
+               [&](int octet, int block) { return inputs[(2 * octet) + block]; });
+    inputs = next_inputs;
   }
 }
 
@@ -237,6 +248,7 @@ REPRISE_DEVICE void multiply_streaming(const MultiplyParams& params) {
   const auto sum = [&](int i) -> float& { return sums[i / 4 / Octets][i / 4 % Octets][i % 4]; };
   float* shared = reinterpret_cast<float*>(shared_memory()) +
                   (warp_index() * kFloats * kWarpLanes) + lane_index();
+  __syncthreads();
   if (segment > 0) {
 #pragma unroll
     for (int i = 0; i < kFloats; ++i) shared[i * kWarpLanes] = sum(i);
@@ -270,9 +282,8 @@ class ChunkRing {
 #pragma unroll
       for (int i = 0; i < kThreadRows; ++i)
         copy_async(input_at(chunk, own_row(i), own_piece()), rows_[i] + (chunk * kChunkColumns));
-      std::byte* to = weights_at(chunk, thread_index() / kPanelThreads);
-      copy(to, panel_ + (chunk * F.chunk_bytes()), F.chunk_bytes());
-      copy(to + F.chunk_bytes(), panel_ + F.header_of(chunk, chunks_), F.header_bytes());
+      fetch_chunk<F, kPanelThreads>(weights_at(chunk, thread_index() / kPanelThreads), panel_,
+                                    chunk, chunks_);
     }
     commit_copies();
   }
@@ -282,7 +293,7 @@ class ChunkRing {
     return stage(chunk) + (128 * row) + (16 * (piece ^ (row % 2 * 4)));
   }
   REPRISE_DEVICE static std::byte* weights_at(int chunk, int panel) {
-    return stage(chunk) + (128 * kTokens) + (panel * (F.chunk_bytes() + F.header_bytes()));
+    return stage(chunk) + (128 * kTokens) + (panel * F.staged_bytes());
   }
 
  private:
@@ -296,14 +307,6 @@ class ChunkRing {
   }
   REPRISE_DEVICE static int own_row(int i) { return ((i * kThreads) + thread_index()) / 8; }
   REPRISE_DEVICE static int own_piece() { return thread_index() % 8; }
-
-  REPRISE_DEVICE static void copy(std::byte* to, const std::byte* from, int bytes) {
-#pragma unroll
-    for (int first = 0; first < bytes; first += 16 * kPanelThreads) {
-      const int at = first + (16 * (thread_index() % kPanelThreads));
-      if (at < bytes) copy_async(to + at, from + at);
-    }
-  }
 
   int chunks_;
   const std::byte* panel_;
@@ -337,7 +340,7 @@ REPRISE_DEVICE void sum_tiled_segment(const ProductTile& tile, int begin, int en
 #pragma unroll
     for (int panel = 0; panel < tiled::kWarpPanels; ++panel) {
       const std::byte* from = Ring::weights_at(chunk, tiled_first_panel() + panel);
-      weights[panel].template read<false>(from, from + F.chunk_bytes(), lane);
+      weights[panel].read(from, from + F.chunk_bytes(), lane);
     }
     accumulate(sums, weights, table, [&](int octet, int block) {
       return load<Word4>(Ring::input_at(chunk, tiled_first_token() + (8 * octet) + (lane / 4),
@@ -392,8 +395,8 @@ REPRISE_KERNEL(look_up, 256, LookUpParams) {
     Word4 operands[2][2];
     with_format(table, [&]<Format F>() {
       Chunk<F> weights;
-      weights.template read<false>(panel + (chunk * F.chunk_bytes()),
-                                   panel + F.header_of(chunk, table.chunks), lane);
+      weights.read(panel + (chunk * F.chunk_bytes()), panel + F.header_of(chunk, table.chunks),
+                   lane);
       weights.widen(0, table_of(table), operands[0]);
       weights.widen(1, table_of(table), operands[1]);
     });

@@ -26,6 +26,10 @@ REPRISE_DEVICE uint32_t shared_address(const void* pointer) {
   return reinterpret_cast<size_t>((const __attribute__((address_space(3))) void*)pointer);
 }
 
+REPRISE_DEVICE void warp_barrier() {
+  __nvvm_bar_warp_sync(~0U);
+}
+
 /// The value of another lane. All lanes of the warp must call it, as they must `mma` and
 /// `load_matrices`.
 REPRISE_DEVICE uint32_t shuffle_word(uint32_t value, int lane) {
@@ -75,15 +79,6 @@ REPRISE_DEVICE void commit_copies() {
 template <int Pending>
 REPRISE_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
-
-/// For constant memory that is read once, and so should not displace what is read often.
-REPRISE_DEVICE Word4 load_streaming(const void* from) {
-  uint32_t x, y, z, w;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-               : "l"(from));
-  return {x, y, z, w};
 }
 
 /// The low four nibbles of `selector`, each under 8, pick bytes of `low` and `high`.

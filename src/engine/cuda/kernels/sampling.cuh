@@ -46,6 +46,26 @@ class DrawingBlock {
     for (int index = thread_index(); index < count; index += thread_count()) body(index);
   }
 
+  // Calls `body(token, logit)`, in ascending order for each thread. Several loads are under way at
+  // once.
+  template <class Body>
+  REPRISE_DEVICE void for_each_logit(const float* logits, const Body& body) const {
+    constexpr int kBatch = 4;
+    const int stride = 4 * thread_count();
+    for (int first = 4 * thread_index(); first < params_.vocabulary; first += kBatch * stride) {
+      Float4 quads[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        quads[i] =
+            load<Float4>(logits + min(first + (i * stride), (params_.vocabulary - 1) / 4 * 4));
+#pragma unroll
+      for (int i = 0; i < 4 * kBatch; ++i) {
+        const int token = first + (i / 4 * stride) + (i % 4);
+        if (token < params_.vocabulary) body(token, quads[i / 4][i % 4]);
+      }
+    }
+  }
+
   REPRISE_DEVICE void adjust() const {
     float* logits = draw_.logits;
     for_each(draw_.biases.count,
@@ -78,14 +98,10 @@ class DrawingBlock {
   REPRISE_DEVICE uint64_t best_key(const float* logits) const {
     float peak = -kInfinity;
     int best = 0;
-    for_each((params_.vocabulary + 3) / 4, [&](int quad) {
-      const auto four = load<Float4>(logits + (4 * quad));
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (four[i] > peak && (4 * quad) + i < params_.vocabulary) {
-          peak = four[i];
-          best = (4 * quad) + i;
-        }
+    for_each_logit(logits, [&](int token, float logit) {
+      if (logit > peak) {
+        peak = logit;
+        best = token;
       }
     });
     return block_reduce<Max>(RankKey::of(peak, best));
@@ -97,8 +113,7 @@ class DrawingBlock {
     if (thread_index() == 0) shared_.count = 0;
     __syncthreads();
     const float scale = kBuckets / range;
-    for_each(params_.vocabulary, [&](int token) {
-      const float logit = logits[token];
+    for_each_logit(logits, [&](int token, float logit) {
       if (!(logit >= floor)) return;
       const auto depth = static_cast<uint64_t>(min((peak_ - logit) * scale, kBuckets - 1.0F));
       candidates_[atomic_add(&shared_.count, 1)] =
@@ -226,9 +241,9 @@ class DrawingBlock {
   REPRISE_DEVICE void score(float* originals, DrawParams& result) {
     peak_ = RankKey::number(best_key(draw_.logits));
     float total = 0;
-    for_each(params_.vocabulary, [&](int token) {
-      originals[token] = draw_.logits[token];
-      total += exp(originals[token] - peak_);
+    for_each_logit(draw_.logits, [&](int token, float logit) {
+      originals[token] = logit;
+      total += exp(logit - peak_);
     });
     const float normalizer = peak_ + (kLn2 * log2(block_reduce<Add>(total)));
     if (thread_index() == 0) result.normalizer = normalizer;

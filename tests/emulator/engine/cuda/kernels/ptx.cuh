@@ -34,6 +34,10 @@ inline void __syncthreads() {
   emulator::barrier();
 }
 
+inline void warp_barrier() {
+  emulator::with_warp([](emulator::Warp /*warp*/) {});
+}
+
 inline uint32_t shuffle_word(uint32_t value, int lane) {
   emulator::Operands& own = emulator::operands();
   own.words = {value, static_cast<uint32_t>(lane)};
@@ -64,10 +68,6 @@ inline void copy_async(void* to, const void* from, bool reads = true) {
 template <int Pending>
 void wait_for_copies() {
   emulator::wait_for_copies(Pending);
-}
-
-inline Word4 load_streaming(const void* from) {
-  return *static_cast<const Word4*>(from);
 }
 
 inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
