@@ -37,6 +37,10 @@ Library discover() {
     library.gpus += fmt::format("{}{} {}", library.gpus.empty() ? "" : ", ",
                                 ggml_backend_dev_name(gpu), ggml_backend_dev_description(gpu));
   }
+  if (!gpus.empty()) {
+    library.backend = ggml_backend_reg_name(ggml_backend_dev_backend_reg(gpus.front()));
+    library.pinned_memory = ggml_backend_dev_host_buffer_type(gpus.front());
+  }
   return library;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "engine/engine.h"
+#include "engine/llama/tuning.h"
 #include "engine/options.h"
 #include "model/gguf_file.h"
 
@@ -12,8 +14,10 @@ namespace reprise::llama {
 /// libllama's rounding depends on the batch and on the other sequences in its context.
 ///
 /// The engine keeps its own copy of the weights. Throws Error if the model cannot be run or does
-/// not fit, or if the file changes while they are loaded.
-std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options);
+/// not fit, or if the file changes while they are loaded. Without `tuning`, it chooses one for its
+/// back end.
+std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
+                                    const std::optional<Tuning>& tuning = {});
 
 inline ggml_type kv_type_of(const EngineOptions& options) {
   return options.kv_type.value_or(GGML_TYPE_F16);
