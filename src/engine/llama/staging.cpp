@@ -1,5 +1,7 @@
 #include "engine/llama/staging.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/size.h"
 
@@ -24,7 +26,7 @@ Staging::Staging(ggml_backend_buffer_type_t type, size_t buffers) {
 }
 
 void Staging::reserve(size_t bytes) {
-  for (Buffer& buffer : buffers_) buffer.first(bytes);
+  for (Buffer& buffer : buffers_) std::ranges::fill(buffer.first(bytes), 0);
 }
 
 Staging::Buffer& Staging::next() {

@@ -33,7 +33,7 @@ class Staging {
   /// `type` is a kind of main memory. None is allocated before it is used.
   Staging(ggml_backend_buffer_type_t type, size_t buffers);
 
-  /// Allocates so much for each buffer now.
+  /// Allocates and touches so much of each buffer now.
   void reserve(size_t bytes);
   /// The buffer that was used longest ago, once its copy has ended.
   Buffer& next();

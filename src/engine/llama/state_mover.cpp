@@ -70,8 +70,8 @@ StateMover::StateMover(llama_context* context, llama_seq_id spare, const Tuning&
       checkpoint_.window > 0 ? checkpoint_.bytes_at(transfer_tokens_) : empty_checkpoint_.size();
   const size_t bytes = std::max((transfer_tokens_ / kPageTokens * page_.bytes) + window_bytes,
                                 checkpoint_.most_bytes());
-  // Pinning memory is slow, so no request should wait for it.
-  staging_.reserve(bytes);
+  // Pinning memory and its first touch are slow beside a GPU, so no request should wait for them.
+  if (tuning.copy_threads > 0) staging_.reserve(bytes);
   host_bytes_ = bytes * buffers_for(tuning) * (gathers_unpinned_ ? 2 : 1);
 }
 
