@@ -49,8 +49,10 @@ void erase_text_of(LocalModel& local, std::span<const store::Deletion> all) {
 
 // Where this server erases. Another, started with other flags, may reach more.
 std::vector<std::string> places_of(LocalModel& local) {
-  std::vector<std::string> places{local.runtime.pool_name()};
-  for (const Tier* tier : local.runtime.tiers()) places.emplace_back(tier->name());
+  std::vector<std::string> places{"ram"};  // All of this process's memory, a GPU's too.
+  for (const Tier* tier : local.runtime.tiers()) {
+    if (tier->name() != places.front()) places.emplace_back(tier->name());
+  }
   if (local.observer.journal().uses_disk()) places.emplace_back("ledger");
   if (local.desk) places.emplace_back("answers");
   return places;
