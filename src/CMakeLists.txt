@@ -32,12 +32,18 @@ reprise_library(prompt FOLDERS base chat model)
 reprise_library(compose FOLDERS base chat PRIVATE yaml-cpp::yaml-cpp)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
-reprise_library(answers FOLDERS base model engine PRIVATE spdlog::spdlog)
-reprise_library(store FOLDERS base cache PRIVATE spdlog::spdlog)
-reprise_library(server
-                FOLDERS base chat cache model runtime prompt compose protocol insight answers store
+reprise_library(store FOLDERS base chat cache PRIVATE spdlog::spdlog)
+reprise_library(http FOLDERS base chat protocol PRIVATE spdlog::spdlog)
+reprise_library(telemetry FOLDERS base chat cache runtime insight store http
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
-reprise_library(bench FOLDERS base cache chat model engine protocol answers
+reprise_library(semantic_cache FOLDERS base chat model engine protocol insight http telemetry
+                PRIVATE spdlog::spdlog)
+set(below_serving base chat cache model runtime prompt compose protocol insight store http telemetry
+    semantic_cache)
+reprise_library(serving FOLDERS ${below_serving} PRIVATE spdlog::spdlog)
+reprise_library(routes FOLDERS ${below_serving} serving PRIVATE spdlog::spdlog)
+reprise_library(gateway FOLDERS ${below_serving} serving routes PRIVATE spdlog::spdlog)
+reprise_library(bench FOLDERS base cache chat model engine protocol semantic_cache
                 PRIVATE hwy::hwy ZLIB::ZLIB)
 
 # Makes a text file the string literal that `#include <NAME.inc>` gives.
@@ -52,7 +58,7 @@ reprise_embed(reprise_insight insight/prices.json)
 reprise_embed(reprise_insight insight/providers.json)
 reprise_embed(reprise_protocol protocol/field_rules.json)
 foreach(type html css js)
-  reprise_embed(reprise_server server/dashboard/dashboard.${type})
+  reprise_embed(reprise_routes routes/dashboard/dashboard.${type})
 endforeach()
 
 # Highway includes these files again for each instruction set.
@@ -89,9 +95,9 @@ set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
 target_include_directories(reprise_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_include_directories(reprise_answers SYSTEM PRIVATE ${HNSWLIB_INCLUDE_DIR})
-target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+target_include_directories(reprise_semantic_cache SYSTEM PRIVATE ${HNSWLIB_INCLUDE_DIR})
+target_include_directories(reprise_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(reprise ${cli_sources})
-target_link_libraries(reprise PRIVATE reprise_server reprise_bench CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(reprise PRIVATE reprise_gateway reprise_bench CLI11::CLI11 spdlog::spdlog)

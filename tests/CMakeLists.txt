@@ -26,7 +26,7 @@ else()
   list(FILTER test_sources EXCLUDE REGEX /engine/cuda/)
 endif()
 add_executable(reprise_tests ${test_sources})
-target_link_libraries(reprise_tests PRIVATE reprise_test_support reprise_bench reprise_server)
+target_link_libraries(reprise_tests PRIVATE reprise_test_support reprise_bench reprise_gateway)
 
 # The cache lends raw pages between threads, so its tests run under sanitizers in every build.
 get_target_property(cache_sources reprise_cache SOURCES)
@@ -59,5 +59,5 @@ target_compile_options(reprise_fake_clock PRIVATE -fno-sanitize=all)
 # Only the preset `asan` has what it needs to link.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_executable(reprise_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
-target_link_libraries(reprise_fuzz PRIVATE reprise_test_support reprise_bench reprise_server spdlog::spdlog)
+target_link_libraries(reprise_fuzz PRIVATE reprise_test_support reprise_bench reprise_gateway spdlog::spdlog)
 target_link_options(reprise_fuzz PRIVATE -fsanitize=fuzzer)

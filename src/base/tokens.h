@@ -21,9 +21,9 @@ using Coordinates = std::array<size_t, 3>;
 /// Tokens from a sequence's start. State is shared only between prefixes of one namespace.
 struct Prefix {
   TokenSpan tokens;
-  std::string_view space;
+  std::string_view cache_namespace;
 
-  Prefix first(size_t count) const { return {tokens.first(count), space}; }
+  Prefix first(size_t count) const { return {tokens.first(count), cache_namespace}; }
 };
 
 /// A page of a `PageStore`. It may be in a device's memory, so only its store and its engine can

@@ -31,7 +31,7 @@ Json offers_above(const std::vector<Offer>& offers, double least) {
 }
 
 // Of the file's own words, so that they lie among its questions.
-void add_made_up(answers::AnswerCache& cache, const std::vector<Pair>& pairs, size_t count) {
+void add_made_up(semantic::AnswerCache& cache, const std::vector<Pair>& pairs, size_t count) {
   constexpr size_t kWords = 8;
   std::vector<std::string> words;
   for (const Pair& pair : pairs) {
@@ -70,17 +70,17 @@ Json run_semantic(const SemanticOptions& options) {
   if (options.entries > 0 && pairs.front().label)
     throw Error("--entries needs pairs without labels, since a labelled pair is stored alone");
   const TemporaryFolder folder;
-  answers::Options settings = options.cache;
+  semantic::Options settings = options.cache;
   settings.limits.tenant_bytes = SIZE_MAX;
-  answers::AnswerCache cache(settings, options.cache_folder, answers::Store::path_in(folder.path()),
-                             unix_seconds);
+  semantic::AnswerCache cache(settings, options.cache_folder,
+                              semantic::Store::path_in(folder.path()), unix_seconds);
 
   // An entry's id is its question, so equal ones count as one.
   const auto context = [&](size_t index) {
     return pairs[index].label ? std::to_string(index) : "";
   };
   for (size_t i = 0; i < pairs.size(); ++i) {
-    const answers::Lookup stored = cache.prepare(context(i), pairs[i].stored);
+    const semantic::Lookup stored = cache.prepare(context(i), pairs[i].stored);
     pairs[i].stored = stored.question;
     cache.add("", stored, stored.question, "");
   }
@@ -101,7 +101,7 @@ Json run_semantic(const SemanticOptions& options) {
       return pairs[i].label.value_or(id == pairs[i].stored);
     };
     const Clock::time_point start = Clock::now();
-    const answers::Lookup found = cache.find(context(i), pairs[i].asked);
+    const semantic::Lookup found = cache.find(context(i), pairs[i].asked);
     times.push_back(milliseconds_since(start));
     plain.push_back({found.nearest_similarity, is_right(found.nearest_id)});
     if (!found.hit) {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string>
 
-#include "answers/answer_cache.h"
 #include "base/json.h"
+#include "semantic_cache/answer_cache.h"
 
 namespace reprise::bench {
 
@@ -17,7 +17,7 @@ struct SemanticOptions {
   size_t entries = 0;
   /// A file, or empty.
   std::string plot;
-  answers::Options cache;
+  semantic::Options cache;
   std::filesystem::path cache_folder;
 };
 

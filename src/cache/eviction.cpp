@@ -38,7 +38,7 @@ void EvictionPolicy::use(std::span<PageNode* const> path) {
   root.turn = 0;
 }
 
-void EvictionPolicy::bury(const PageNode* page) {
+void EvictionPolicy::put_tombstone(const PageNode* page) {
   if (page->tokens.size() < geometry_.page.tokens) {
     demand_.forget(page->mark);
     return;

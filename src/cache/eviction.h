@@ -31,7 +31,7 @@ class EvictionPolicy {
   /// A sequence has ended, and still holds these pages.
   void use(std::span<PageNode* const> path);
   /// A page is about to be destroyed. If it is full, it lingers as a ghost.
-  void bury(const PageNode* page);
+  void put_tombstone(const PageNode* page);
 
   void add(PageNode* leaf);
   void remove(PageNode* node);

@@ -5,12 +5,13 @@
 
 namespace reprise {
 
-PrefixCache::Lease::Lease(PrefixCache& cache, std::string_view space, Purpose purpose, Owner owner)
+PrefixCache::Lease::Lease(PrefixCache& cache, std::string_view cache_namespace, Purpose purpose,
+                          Owner owner)
     : cache_(cache),
-      space_(space),
+      cache_namespace_(cache_namespace),
       purpose_(purpose),
       owner_(owner),
-      root_(cache.root_of(space)),
+      root_(cache.root_of(cache_namespace)),
       window_(cache.geometry_.checkpoint.block_pages) {
   ++root_->leases;
 }
@@ -169,7 +170,7 @@ void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit,
 
 void PrefixCache::Lease::send(Deposit deposit) const {
   if (deposit.items.empty()) return;
-  deposit.space = space_;
+  deposit.cache_namespace = cache_namespace_;
   deposit.tokens.reserve(length_);
   for (const PageNode* page : nodes_)
     deposit.tokens.insert(deposit.tokens.end(), page->tokens.begin(), page->tokens.end());

@@ -25,8 +25,8 @@ struct EntryHeader {
 };
 static_assert(sizeof(EntryHeader) == 48 && std::endian::native == std::endian::little);
 
-inline Name root_name(std::string_view arithmetic, std::string_view space) {
-  return sha256({bytes_of("R"), sha256({bytes_of(arithmetic)}), bytes_of(space)});
+inline Name root_name(std::string_view kv_fingerprint, std::string_view cache_namespace) {
+  return sha256({bytes_of("R"), sha256({bytes_of(kv_fingerprint)}), bytes_of(cache_namespace)});
 }
 
 inline Name page_name(const Name& parent, TokenSpan tokens) {

@@ -18,7 +18,7 @@ struct PageList {
     size_t parent = kNoParent;
     Tokens tokens;
     /// Of a root, which has no tokens.
-    std::string space;
+    std::string cache_namespace;
     Owner owner = Owner::kNobody;
   };
 

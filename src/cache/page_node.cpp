@@ -25,8 +25,8 @@ double Checkpoint::share_of_pages() const {
   return share;
 }
 
-uint64_t root_key(std::string_view space) {
-  return quick_hash(bytes_of(space));
+uint64_t root_key(std::string_view cache_namespace) {
+  return quick_hash(bytes_of(cache_namespace));
 }
 
 uint64_t page_key(uint64_t parent, TokenSpan tokens) {

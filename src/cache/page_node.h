@@ -69,7 +69,7 @@ struct PageNode {
   PageId page = nullptr;
   PageNode* parent = nullptr;
   /// The name of its namespace, which lasts as long as its root.
-  std::string_view space;
+  std::string_view cache_namespace;
   /// Its number among the full pages, or 0.
   uint64_t arrival = 0;
   Children children;
@@ -94,7 +94,7 @@ inline TokenSpan ByTokens::key(const PageNode* node) {
   return node->tokens;
 }
 
-uint64_t root_key(std::string_view space);
+uint64_t root_key(std::string_view cache_namespace);
 uint64_t page_key(uint64_t parent, TokenSpan tokens);
 
 /// The child that shares most with `tokens`, and how much.

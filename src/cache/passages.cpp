@@ -6,15 +6,15 @@ namespace reprise {
 
 namespace {
 
-std::string_view family_of(std::string_view space) {
-  return space.substr(0, space.find('#'));
+std::string_view family_of(std::string_view cache_namespace) {
+  return cache_namespace.substr(0, cache_namespace.find('#'));
 }
 
 }  // namespace
 
 Passages::Key Passages::key_of(const PageNode* page, size_t offset) const {
   return {quick_hash(std::as_bytes(TokenSpan(page->tokens).subspan(offset, seed_))),
-          family_of(page->space), page->arrival};
+          family_of(page->cache_namespace), page->arrival};
 }
 
 void Passages::add(PageNode* full_page) {
@@ -30,7 +30,7 @@ void Passages::remove(const PageNode* page) {
 
 std::vector<Passage> Passages::find(Prefix prefix, size_t first) const {
   const TokenSpan tokens = prefix.tokens;
-  const std::string_view family = family_of(prefix.space);
+  const std::string_view family = family_of(prefix.cache_namespace);
   std::vector<Passage> found;
   for (size_t at = first; at + seed_ <= tokens.size(); ++at) {
     const TokenSpan seed = tokens.subspan(at, seed_);

@@ -9,7 +9,7 @@ void Pins::set(const Pin& pin) {
   remove(pin.id);
   if (pin.until == 0) return;
   Pinned& pinned = pins_[pin.id];
-  pinned.keys = {root_key(pin.space)};
+  pinned.keys = {root_key(pin.cache_namespace)};
   TokenSpan rest = pin.tokens;
   for (; rest.size() >= page_tokens_; rest = rest.subspan(page_tokens_))
     pinned.keys.push_back(page_key(pinned.keys.back(), rest.first(page_tokens_)));

@@ -16,7 +16,7 @@ namespace reprise {
 struct Pin {
   /// A pin replaces the one with the same id.
   std::string id;
-  std::string space;
+  std::string cache_namespace;
   Tokens tokens;
   /// In Unix seconds. With 0, it only removes the other.
   int64_t until = 0;

@@ -71,7 +71,7 @@ PrefixCache::State PrefixCache::read(Prefix prefix) {
 
 std::unique_ptr<PrefixCache::Lease> PrefixCache::acquire(Prefix prefix, Purpose purpose,
                                                          Owner owner) {
-  auto lease = std::make_unique<Lease>(*this, prefix.space, purpose, owner);
+  auto lease = std::make_unique<Lease>(*this, prefix.cache_namespace, purpose, owner);
   const Path path = find(prefix);
   lease->first_length_ = (path.whole.size() * shape().tokens) + path.partial_tokens;
   for (PageNode* node : path.whole) {
@@ -117,7 +117,7 @@ std::vector<Passage> PrefixCache::find_passages(Prefix prefix, size_t first) con
   return reuse_ ? passages_.find(prefix, first) : std::vector<Passage>();
 }
 
-std::vector<std::string_view> PrefixCache::spaces(std::string_view start) const {
+std::vector<std::string_view> PrefixCache::cache_namespaces(std::string_view start) const {
   std::vector<std::string_view> names;
   for (auto root = roots_.lower_bound(start);
        root != roots_.end() && root->first.starts_with(start); ++root)
@@ -136,7 +136,7 @@ std::unique_ptr<PrefixCache::Lease> PrefixCache::keep(PageNode* last, size_t spa
 std::unique_ptr<PrefixCache::Lease> PrefixCache::lease_path(PageNode* last, Purpose purpose) {
   std::vector<PageNode*> path;
   for (PageNode* node = last; node->parent != nullptr; node = node->parent) path.push_back(node);
-  auto lease = std::make_unique<Lease>(*this, last->space, purpose, Owner::kNobody);
+  auto lease = std::make_unique<Lease>(*this, last->cache_namespace, purpose, Owner::kNobody);
   for (PageNode* node : std::views::reverse(path)) {
     hold(node);
     lease->push(node);
@@ -225,9 +225,9 @@ void PrefixCache::prepare_for_restore() {
 PageList PrefixCache::list(std::string_view suffix, size_t most) const {
   PageList list;
   std::vector<const PageNode*> nodes;
-  for (const auto& [space, root] : roots_) {
-    if (!space.ends_with(suffix)) continue;
-    list.items.push_back({.space = space});
+  for (const auto& [cache_namespace, root] : roots_) {
+    if (!cache_namespace.ends_with(suffix)) continue;
+    list.items.push_back({.cache_namespace = cache_namespace});
     nodes.push_back(root.get());
   }
   for (size_t parent = 0; parent < nodes.size() && !list.is_cut; ++parent) {
@@ -243,7 +243,7 @@ PageList PrefixCache::list(std::string_view suffix, size_t most) const {
 
 PrefixCache::Path PrefixCache::find(Prefix prefix) const {
   ++lookups_;
-  const auto root = roots_.find(prefix.space);
+  const auto root = roots_.find(prefix.cache_namespace);
   if (root == roots_.end()) return {};
   TokenSpan tokens = prefix.tokens;
   for (Path path{.last_whole = root->second.get()};;) {
@@ -260,7 +260,7 @@ PrefixCache::Path PrefixCache::find(Prefix prefix) const {
   }
 }
 
-PageNode* PrefixCache::root_of(std::string_view space) {
+PageNode* PrefixCache::root_of(std::string_view cache_namespace) {
   // Clients choose salts, so namespaces that have lost all their pages must not pile up.
   if (roots_.size() > 2 * nodes_.size()) {
     std::erase_if(roots_, [](const auto& root) {
@@ -268,8 +268,10 @@ PageNode* PrefixCache::root_of(std::string_view space) {
              root.second->checkpoints.empty();
     });
   }
-  auto& [name, root] = *roots_.try_emplace(std::string(space)).first;
-  if (!root) root = std::make_unique<PageNode>(PageNode{.key = root_key(space), .space = name});
+  auto& [name, root] = *roots_.try_emplace(std::string(cache_namespace)).first;
+  if (!root)
+    root = std::make_unique<PageNode>(
+        PageNode{.key = root_key(cache_namespace), .cache_namespace = name});
   return root.get();
 }
 
@@ -331,7 +333,7 @@ PageNode* PrefixCache::create(PageNode* parent) {
   PageNode& node = nodes_[page];
   node.page = page;
   node.parent = parent;
-  node.space = parent->space;
+  node.cache_namespace = parent->cache_namespace;
   hold(&node);
   return &node;
 }
@@ -360,7 +362,7 @@ void PrefixCache::destroy(PageNode* leaf) {
   PageId page = leaf->page;
   leaf->lent.recall();
   policy_.remove(leaf);
-  policy_.bury(leaf);
+  policy_.put_tombstone(leaf);
   passages_.remove(leaf);
   unlink(leaf);
   nodes_.erase(page);

@@ -91,7 +91,7 @@ class PrefixCache {
   std::unique_ptr<Lease> lease_path(PageNode* last, Purpose purpose);
 
   /// The namespaces whose names start so.
-  std::vector<std::string_view> spaces(std::string_view start) const;
+  std::vector<std::string_view> cache_namespaces(std::string_view start) const;
 
   /// Removes the pages of deleted owners from the pool, but hands on those that another's page
   /// follows. One that is leased goes when its leases end, unless one of them claims it.
@@ -151,7 +151,7 @@ class PrefixCache {
 
   Path find(Prefix prefix) const;
   void take_partial_page(Lease& lease, const Path& path, TokenSpan tokens);
-  PageNode* root_of(std::string_view space);
+  PageNode* root_of(std::string_view cache_namespace);
   void hold(PageNode* node);
   void release(PageNode* node);
   void free_up(size_t pages);
@@ -196,7 +196,7 @@ class PrefixCache {
 /// are its own to write; those before may be shared and must not change.
 class PrefixCache::Lease {
  public:
-  Lease(PrefixCache& cache, std::string_view space, Purpose purpose, Owner owner);
+  Lease(PrefixCache& cache, std::string_view cache_namespace, Purpose purpose, Owner owner);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   /// What was committed stays cached.
@@ -272,7 +272,7 @@ class PrefixCache::Lease {
   void send(Deposit deposit) const;
 
   PrefixCache& cache_;
-  std::string space_;
+  std::string cache_namespace_;
   Purpose purpose_;
   Owner owner_;
   PageNode* root_;

@@ -48,7 +48,7 @@ void Restore::look_up(size_t limit) {
   lease_ = cache_.acquire(prefix.first(whole), PrefixCache::Purpose::kRestore, owner_);
   resumes_ = match.tokens;
   deadline_ = Clock::now() + kPatience;
-  lookup_ = tier_.look_up({std::string(prefix.space),
+  lookup_ = tier_.look_up({std::string(prefix.cache_namespace),
                            {prefix.tokens.begin(), prefix.tokens.end()},
                            match.tokens,
                            match.seen,

@@ -46,7 +46,7 @@ struct Deposit {
     bool is_for_memory = false;
   };
 
-  std::string space;
+  std::string cache_namespace;
   /// From the sequence's start.
   Tokens tokens;
   /// Pages in order, then checkpoints.
@@ -67,7 +67,7 @@ struct Deposit {
 
 /// Asks for more of a prompt than the pool has.
 struct Query {
-  std::string space;
+  std::string cache_namespace;
   Tokens tokens;
   /// The pool can resume here, and has pages up to `seen`.
   size_t resumes = 0;

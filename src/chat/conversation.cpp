@@ -17,12 +17,12 @@ std::string ToolCall::text(bool custom) const {
   return custom && input.is_string() ? input.get<std::string>() : dump_json(arguments);
 }
 
-std::string Conversation::drop_passing() {
-  if (passing == 0) return "";
+std::string Conversation::drop_volatile_suffix() {
+  if (volatile_suffix == 0) return "";
   const auto last = messages.end() - (continues ? 2 : 1);
-  std::string values = last->content.substr(last->content.size() - passing);
-  last->added_after -= passing;
-  last->content.resize(last->content.size() - std::exchange(passing, 0));
+  std::string values = last->content.substr(last->content.size() - volatile_suffix);
+  last->added_after -= volatile_suffix;
+  last->content.resize(last->content.size() - std::exchange(volatile_suffix, 0));
   if (last->content.empty() && last->is_settled) messages.erase(last);
   return values;
 }

@@ -134,10 +134,10 @@ struct Conversation {
   /// How many of the first messages are a handle's, if it starts with one.
   std::optional<size_t> handle_messages;
   /// The bytes of volatile values that end the last whole message, and that the next request lacks.
-  size_t passing = 0;
+  size_t volatile_suffix = 0;
 
   /// Removes those bytes, and returns them.
-  std::string drop_passing();
+  std::string drop_volatile_suffix();
 };
 
 }  // namespace reprise

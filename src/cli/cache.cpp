@@ -7,13 +7,13 @@
 #include <ctime>
 #include <utility>
 
-#include "answers/store.h"
 #include "base/clock.h"
 #include "base/size.h"
 #include "cache/disk/index.h"
 #include "engine/weight_files/folder.h"
-#include "server/observer.h"
+#include "semantic_cache/store.h"
 #include "store/store.h"
+#include "telemetry/local_telemetry.h"
 
 namespace reprise {
 namespace {
@@ -41,10 +41,10 @@ size_t bytes_under(const fs::path& folder) {
 }
 
 size_t stored_answers(const fs::path& cache_folder, bool clears) {
-  const fs::path path = answers::Store::path_in(cache_folder);
+  const fs::path path = semantic::Store::path_in(cache_folder);
   if (!fs::exists(path)) return 0;
   try {
-    answers::Store store(path, {}, unix_seconds);
+    semantic::Store store(path, {}, unix_seconds);
     const size_t count = store.count();
     if (clears) store.clear();
     return count;
@@ -97,7 +97,7 @@ Json list_cache(const fs::path& cache_folder) {
   for (const disk::Listing& listing : listings(cache_folder)) {
     rows.push_back({{"model", listing.model},
                     {"engine", listing.engine},
-                    {"namespace", listing.space.substr(0, 12)},
+                    {"namespace", listing.cache_namespace.substr(0, 12)},
                     {"tokens", listing.tokens},
                     {"pages", listing.pages},
                     {"checkpoints", listing.checkpoints},

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "protocol/api.h"
-#include "server/composer.h"
+#include "serving/composer.h"
 
 namespace reprise {
 

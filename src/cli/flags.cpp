@@ -81,7 +81,7 @@ void add_layout(CLI::App& command, ComposerOptions& options) {
                    "Move the current time and run ids from the system prompt to the prompt's end");
 }
 
-void add_matching(CLI::App& command, answers::Options& options) {
+void add_matching(CLI::App& command, semantic::Options& options) {
   command
       .add_option("--semantic-similarity", options.similarity,
                   "The least at which a stored question is verified")

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "answers/answer_cache.h"
 #include "base/json.h"
 #include "cli/serve.h"
+#include "semantic_cache/answer_cache.h"
 
 namespace reprise {
 
@@ -28,7 +28,7 @@ void add_kv_type(CLI::App& command, std::optional<ggml_type>& type);
 void add_prices(CLI::App& command, std::string& file);
 void add_layout(CLI::App& command, ComposerOptions& options);
 /// How the answer cache compares questions.
-void add_matching(CLI::App& command, answers::Options& options);
+void add_matching(CLI::App& command, semantic::Options& options);
 void add_provider(CLI::App& command, std::string& name, const char* help);
 
 /// Prints a report as a table, or as JSON.

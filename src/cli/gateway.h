@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/serve.h"
-#include "server/gateway/gateway.h"
+#include "gateway/gateway.h"
 
 namespace reprise {
 

@@ -41,17 +41,17 @@ void allow_all_files() {
 
 }  // namespace
 
-ObserverOptions ListenOptions::observing() const {
-  ObserverOptions options{.prices = insight::Prices(prices), .record = record};
+TelemetryOptions ListenOptions::observing() const {
+  TelemetryOptions options{.prices = insight::Prices(prices), .record = record};
   options.ledger_bytes = ledger_bytes.value_or(options.ledger_bytes);
   if (options.ledger_bytes > 0 && options.ledger_bytes < 1U << 20U)
     throw Error("--ledger-size must be at least 1MiB, or 0 to keep the ledger in memory");
   return options;
 }
 
-std::optional<answers::Options> ListenOptions::answering() const {
+std::optional<semantic::Options> ListenOptions::answering() const {
   if (!semantic_cache) return std::nullopt;
-  answers::Options options = semantic;
+  semantic::Options options = semantic;
   options.limits.tenant_bytes = semantic_bytes.value_or(options.limits.tenant_bytes);
   if (options.limits.tenant_bytes < 4096) throw Error("--semantic-size must be at least 4KiB");
   return options;

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "answers/answer_cache.h"
-#include "server/composer.h"
-#include "server/http_server.h"
-#include "server/observer.h"
+#include "http/server.h"
+#include "semantic_cache/answer_cache.h"
+#include "serving/composer.h"
+#include "telemetry/local_telemetry.h"
 
 namespace reprise {
 
@@ -24,13 +24,13 @@ struct ListenOptions {
   std::string prices;
   std::string record;
   bool semantic_cache = false;
-  answers::Options semantic;
+  semantic::Options semantic;
   std::optional<size_t> semantic_bytes;
 
   /// Throws Error.
-  ObserverOptions observing() const;
+  TelemetryOptions observing() const;
   /// None without the answer cache.
-  std::optional<answers::Options> answering() const;
+  std::optional<semantic::Options> answering() const;
 };
 
 /// A process's one HTTP server, its keys, and the signals that steer them.

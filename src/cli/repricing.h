@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "server/gateway/auditor.h"
-#include "server/gateway/optimizer.h"
+#include "gateway/auditor.h"
+#include "gateway/optimizer.h"
 
 namespace reprise {
 

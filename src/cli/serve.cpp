@@ -8,12 +8,12 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "engine/choice.h"
+#include "http/router_guard.h"
 #include "model/source.h"
-#include "server/eraser.h"
-#include "server/router_guard.h"
-#include "server/routes.h"
-#include "server/skill_warmer.h"
-#include "server/worker_routes.h"
+#include "routes/routes.h"
+#include "routes/worker_routes.h"
+#include "serving/eraser.h"
+#include "serving/skill_warmer.h"
 
 namespace reprise {
 namespace {
@@ -89,10 +89,10 @@ void warn_of_idle_flags(const EngineOptions& options, const EngineInfo& engine) 
 }
 
 // All that a page's bytes depend on, but for its tokens and namespace.
-std::string arithmetic_of(const ServeOptions& options, const Model& model,
-                          const EngineInfo& engine) {
+std::string kv_fingerprint_of(const ServeOptions& options, const Model& model,
+                              const EngineInfo& engine) {
   return fmt::format("{} {} {} {}", model.file.digest(options.model.cache_folder()),
-                     engine.page.tokens, engine.page.bytes, engine.arithmetic);
+                     engine.page.tokens, engine.page.bytes, engine.kv_fingerprint);
 }
 
 disk::Claim claim_disk(const ServeOptions& options) {
@@ -122,7 +122,7 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
   return disk::Settings{.cache_folder = options.model.cache_folder(),
                         .budget = budget,
                         .geometry = geometry_of(engine),
-                        .arithmetic = arithmetic_of(options, model, engine),
+                        .kv_fingerprint = kv_fingerprint_of(options, model, engine),
                         .model = served_name(options.model.name),
                         .engine = engine.description,
                         .budget_grows = !options.disk_bytes};
@@ -143,8 +143,8 @@ void serve(const ServeOptions& options) {
   const ListenOptions& listening = options.listening;
   Service service(listening);
   HttpServer& server = service.server();
-  const ObserverOptions observing = listening.observing();
-  const std::optional<answers::Options> answering = listening.answering();
+  const TelemetryOptions observing = listening.observing();
+  const std::optional<semantic::Options> answering = listening.answering();
   std::optional<remote::Valkey> valkey;
   if (!options.remote.empty()) valkey.emplace(options.remote);
 
@@ -169,9 +169,9 @@ void serve(const ServeOptions& options) {
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
   RemoteSettings remote;
   if (valkey) {
-    remote = {&*valkey, arithmetic_of(options, model, engine)};
+    remote = {&*valkey, kv_fingerprint_of(options, model, engine)};
     spdlog::info("remote: {}, shared with workers whose pages are of kind {}", valkey->address(),
-                 sha256_hex(remote.arithmetic).substr(0, 8));
+                 sha256_hex(remote.kv_fingerprint).substr(0, 8));
   }
 
   Runtime runtime(*chosen.engine, budget, reuses, disk, remote);

@@ -136,7 +136,7 @@ class Arranger {
     Conversation& result = arranged_.conversation;
     Passage values;
     values.add(values_text(closing.statements, closing.values), "reprise.volatile");
-    if (!values.text.empty()) result.passing = put_after(values, last_input());
+    if (!values.text.empty()) result.volatile_suffix = put_after(values, last_input());
     if (closing.begun) messages().push_back(*closing.begun);
     result.continues = closing.begun.has_value();
     for (const Tool& tool : frame_.opening.tools) {

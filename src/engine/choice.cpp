@@ -67,7 +67,7 @@ class PassMark {
 std::unique_ptr<Engine> start_cuda(const GgufFile& file, const EngineOptions& options,
                                    const fs::path& cache_folder) {
   // This also refuses a model that does not fit, before any of it is read.
-  const PassMark mark(file, cuda::plan_engine(file, options).arithmetic, cache_folder);
+  const PassMark mark(file, cuda::plan_engine(file, options).kv_fingerprint, cache_folder);
   if (!mark.exists()) {
     const float distance = cuda::run_self_test(file, options);
     spdlog::info("self-test: the GPU gives the same logits in any batch, {:.2f}% from the CPU's",

@@ -18,11 +18,11 @@ size_t encoder_count(const GgufFile& file, const char* key) {
 
 // With one layer, since no layer's keys outlast it.
 native::KvLayout encoder_layout(const GgufFile& file) {
-  const size_t width = encoder_count(file, "hidden_size");
+  const size_t hidden_size = encoder_count(file, "hidden_size");
   const size_t heads = encoder_count(file, "num_attention_heads");
-  if (width == 0 || heads == 0 || width % (heads * native::kMaxLanes) != 0)
+  if (hidden_size == 0 || heads == 0 || hidden_size % (heads * native::kMaxLanes) != 0)
     throw Error("{} has heads of an unsupported size", file.path().string());
-  return {{.layers = 1, .heads = heads, .kv_heads = heads, .head_size = width / heads}};
+  return {{.layers = 1, .heads = heads, .kv_heads = heads, .head_size = hidden_size / heads}};
 }
 
 }  // namespace
@@ -75,34 +75,35 @@ class Encoder::Pass {
   };
 
   void load(const GgufFile& file) {
-    const size_t width = layout_.full.heads * layout_.full.head_size;
+    const size_t hidden_size = layout_.full.heads * layout_.full.head_size;
     const size_t inner = encoder_count(file, "intermediate_size");
     layers::Loader loader(file, *ops_);
     const auto norm = [&](const std::string& name) {
-      return LayerNorm{loader.vector(name + ".LayerNorm.weight", width),
-                       loader.vector(name + ".LayerNorm.bias", width)};
+      return LayerNorm{loader.vector(name + ".LayerNorm.weight", hidden_size),
+                       loader.vector(name + ".LayerNorm.bias", hidden_size)};
     };
     words_ = loader.table("embeddings.word_embeddings.weight",
-                          file.texts("tokenizer.ggml.tokens").size(), width);
-    positions_ = loader.table("positions", kMaxTokens, width);
+                          file.texts("tokenizer.ggml.tokens").size(), hidden_size);
+    positions_ = loader.table("positions", kMaxTokens, hidden_size);
     first_norm_ = norm("embeddings");
     for (size_t index = 0; index < encoder_count(file, "num_hidden_layers"); ++index) {
       const std::string name = fmt::format("encoder.layer.{}.", index);
-      layers_.push_back({.query = loader.linear(name + "attention.self.query", width, width),
-                         .key = loader.linear(name + "attention.self.key", width, width),
-                         .value = loader.linear(name + "attention.self.value", width, width),
-                         .output = loader.linear(name + "attention.output.dense", width, width),
-                         .up = loader.linear(name + "intermediate.dense", inner, width),
-                         .down = loader.linear(name + "output.dense", width, inner),
-                         .attention_norm = norm(name + "attention.output"),
-                         .mlp_norm = norm(name + "output")});
+      layers_.push_back(
+          {.query = loader.linear(name + "attention.self.query", hidden_size, hidden_size),
+           .key = loader.linear(name + "attention.self.key", hidden_size, hidden_size),
+           .value = loader.linear(name + "attention.self.value", hidden_size, hidden_size),
+           .output = loader.linear(name + "attention.output.dense", hidden_size, hidden_size),
+           .up = loader.linear(name + "intermediate.dense", inner, hidden_size),
+           .down = loader.linear(name + "output.dense", hidden_size, inner),
+           .attention_norm = norm(name + "attention.output"),
+           .mlp_norm = norm(name + "output")});
     }
     if (labels_ > 0) {
-      pooler_ = loader.linear("classifier.dense", width, width);
-      classifier_ = loader.linear("classifier.out_proj", labels_, width);
+      pooler_ = loader.linear("classifier.dense", hidden_size, hidden_size);
+      classifier_ = loader.linear("classifier.out_proj", labels_, hidden_size);
     }
     for (layers::Tensor* tensor : {&state_, &update_, &queries_, &keys_, &values_, &attended_})
-      *tensor = ops_->buffer(width, layers::BufferRows::kTokens);
+      *tensor = ops_->buffer(hidden_size, layers::BufferRows::kTokens);
     inner_ = ops_->buffer(inner, layers::BufferRows::kTokens);
     scores_ = ops_->buffer(labels_, layers::BufferRows::kTokens);
     loader.load();

@@ -18,7 +18,7 @@ struct EngineInfo {
   /// The engine and how it computes, such as "native (AVX2, 8 threads)".
   std::string description;
   /// Differs wherever the same weights and tokens could give other bytes in a page.
-  std::string arithmetic;
+  std::string kv_fingerprint;
   PageShape page;
   CheckpointShape checkpoint;
   /// A checkpoint can be saved within the last slice, and not only at its end. A sliding window

@@ -14,11 +14,11 @@ class MarkerPlanner::Planning {
 
  public:
   Planning(MarkerPlanner& planner, const ProviderRules& rules, std::string_view account,
-           const PromptShape& shape, bool ends_in_passing, int64_t now_ms)
+           const PromptShape& shape, bool has_volatile_suffix, int64_t now_ms)
       : planner_(planner),
         rules_(rules),
         shape_(shape),
-        blocks_(std::span(shape.blocks).first(shape.blocks.size() - (ends_in_passing ? 1 : 0))),
+        blocks_(std::span(shape.blocks).first(shape.blocks.size() - (has_volatile_suffix ? 1 : 0))),
         account_(quick_hash(bytes_of(account))),
         now_ms_(now_ms) {
     for (size_t size = 1; size <= blocks_.size(); ++size) {
@@ -164,12 +164,12 @@ class MarkerPlanner::Planning {
 };
 
 std::vector<PlannedMarker> MarkerPlanner::plan(const ProviderRules& rules, std::string_view account,
-                                               const PromptShape& shape, bool ends_in_passing,
+                                               const PromptShape& shape, bool has_volatile_suffix,
                                                int64_t now_ms) {
   if (rules.most_markers == 0 || shape.is_explicit ||
-      shape.blocks.size() < (ends_in_passing ? 2 : 1))
+      shape.blocks.size() < (has_volatile_suffix ? 2 : 1))
     return {};
-  Planning planning(*this, rules, account, shape, ends_in_passing, now_ms);
+  Planning planning(*this, rules, account, shape, has_volatile_suffix, now_ms);
   std::vector<PlannedMarker> markers = planning.choose();
   planning.remember();
   return markers;

@@ -19,13 +19,13 @@ class StretchCache {
   explicit StretchCache(size_t most_bytes) : most_bytes_(most_bytes) {}
 
   /// Returns whether it had the text, whose tokens it then appends.
-  bool append(std::string_view space, std::string_view text, Tokens& tokens);
-  void add(std::string_view space, std::string_view text, TokenSpan tokens);
+  bool append(std::string_view cache_namespace, std::string_view text, Tokens& tokens);
+  void add(std::string_view cache_namespace, std::string_view text, TokenSpan tokens);
 
  private:
   struct Entry {
     uint64_t key;
-    std::string space;
+    std::string cache_namespace;
     std::string text;
     Tokens tokens;
 

@@ -145,13 +145,14 @@ void Tokenizer::append_stretch(std::string_view text, bool is_first, const Encod
   if (text.empty()) return;
   std::string plain = options.escaped ? Markers::unescape(text) : std::string(text);
   if (space_first_only_ && is_first && !plain.starts_with(' ')) plain.insert(0, " ");
-  if (options.cache != nullptr && options.cache->append(options.space, plain, tokens)) return;
+  if (options.cache != nullptr && options.cache->append(options.cache_namespace, plain, tokens))
+    return;
   const size_t before = tokens.size();
   const WindowedEncoder encoder{[this](std::string_view part) { return encode_plain(part); },
                                 pieces_, prefixes_space_ && !space_first_only_};
   encoder.append(composes_ ? compose_unicode(plain) : plain, tokens);
   if (options.cache != nullptr)
-    options.cache->add(options.space, plain, TokenSpan(tokens).subspan(before));
+    options.cache->add(options.cache_namespace, plain, TokenSpan(tokens).subspan(before));
 }
 
 Tokens Tokenizer::encode_plain(std::string_view text) const {

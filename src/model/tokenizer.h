@@ -26,7 +26,7 @@ struct EncodeOptions {
   bool escaped = false;
   /// Where to remember stretches, if anywhere, and in which namespace.
   StretchCache* cache = nullptr;
-  std::string_view space;
+  std::string_view cache_namespace;
   /// Places in the text. Each is replaced by the number of tokens that lie wholly before it.
   std::span<size_t> cuts;
 };

@@ -62,12 +62,12 @@ PromptBuilder::PromptBuilder(const Model& model, size_t context, std::function<i
   traits_.format = tool_traits_.format;
 }
 
-BuiltPrompt PromptBuilder::build(const Prompt& prompt, std::string_view space) const {
+BuiltPrompt PromptBuilder::build(const Prompt& prompt, std::string_view cache_namespace) const {
   BuiltPrompt built;
   const char* field = "prompt";
   if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
     field = "messages";
-    built = tokenize(*conversation, space);
+    built = tokenize(*conversation, cache_namespace);
   } else if (const auto* text = std::get_if<std::string>(&prompt)) {
     check_bytes(text->size(), field);
     built.tokens = model_.tokenizer.encode(*text, {.add_start = true});
@@ -79,13 +79,14 @@ BuiltPrompt PromptBuilder::build(const Prompt& prompt, std::string_view space) c
   return built;
 }
 
-size_t PromptBuilder::count(const Conversation& conversation, std::string_view space) const {
-  return tokenize(conversation, space).tokens.size();
+size_t PromptBuilder::count(const Conversation& conversation,
+                            std::string_view cache_namespace) const {
+  return tokenize(conversation, cache_namespace).tokens.size();
 }
 
 // Templates refuse some openings by themselves, and render others differently once more follows.
 // So this is what two continuations have in common.
-Tokens PromptBuilder::build_opening(Conversation opening, std::string_view space) const {
+Tokens PromptBuilder::build_opening(Conversation opening, std::string_view cache_namespace) const {
   Message next;
   if (!opening.messages.empty() && !opening.messages.back().tool_calls.empty())
     next = {.role = Role::kTool, .tool_call_id = opening.messages.back().tool_calls.front().id};
@@ -93,7 +94,7 @@ Tokens PromptBuilder::build_opening(Conversation opening, std::string_view space
   opening.messages.push_back(next);
   const auto continued = [&](const char* text) {
     opening.messages.back().content = text;
-    return tokenize(opening, space).tokens;
+    return tokenize(opening, cache_namespace).tokens;
   };
   Tokens tokens = continued("a");
   check_length(tokens.size(), "messages");
@@ -102,7 +103,7 @@ Tokens PromptBuilder::build_opening(Conversation opening, std::string_view space
 }
 
 BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
-                                    std::string_view space) const {
+                                    std::string_view cache_namespace) const {
   // Templates leave out parts of the model's own turns, so only the others surely count.
   size_t bytes = 0;
   for (const Message& message : conversation.messages)
@@ -124,9 +125,11 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   }
   check_bytes(text.size(), "messages");
 
-  built.tokens = model_.tokenizer.encode(
-      text,
-      {.add_start = true, .escaped = true, .cache = &stretches_, .space = space, .cuts = cuts});
+  built.tokens = model_.tokenizer.encode(text, {.add_start = true,
+                                                .escaped = true,
+                                                .cache = &stretches_,
+                                                .cache_namespace = cache_namespace,
+                                                .cuts = cuts});
   for (size_t index = 0; index < cuts.size(); ++index)
     built.marked[index].tokens = std::min(cuts[index], built.tokens.size() - 1);
   std::ranges::reverse(built.marked);

@@ -44,19 +44,19 @@ class PromptBuilder {
   const TemplateTraits& traits() const { return tool_traits_; }
   const ReplyFormat& format() const { return tool_traits_.format; }
 
-  /// `space` is the request's namespace in the cache. Throws RequestError if the template refuses
-  /// the conversation, or if the result is empty or too long.
-  BuiltPrompt build(const Prompt& prompt, std::string_view space) const;
+  /// `cache_namespace` is the request's namespace in the cache. Throws RequestError if the template
+  /// refuses the conversation, or if the result is empty or too long.
+  BuiltPrompt build(const Prompt& prompt, std::string_view cache_namespace) const;
 
   /// The length of a prompt, even one that is too long for the context.
-  size_t count(const Conversation& conversation, std::string_view space) const;
+  size_t count(const Conversation& conversation, std::string_view cache_namespace) const;
 
   /// The tokens that a conversation starts with if it starts with `opening`, whatever the next
   /// message says. Throws as `build` does.
-  Tokens build_opening(Conversation opening, std::string_view space) const;
+  Tokens build_opening(Conversation opening, std::string_view cache_namespace) const;
 
  private:
-  BuiltPrompt tokenize(const Conversation& conversation, std::string_view space) const;
+  BuiltPrompt tokenize(const Conversation& conversation, std::string_view cache_namespace) const;
   std::string render(const Conversation& conversation, bool pointing, int64_t now) const;
   std::vector<size_t> place_markers(const Conversation& conversation, size_t count, size_t size,
                                     int64_t now) const;

@@ -14,7 +14,7 @@ namespace reprise {
 /// far they deviate, times the attention that the question pays them.
 class Blend {
  public:
-  /// `lease` is in the prompt's `blend_space`, and gets pages for all of it, which must be
+  /// `lease` is in the prompt's `blend_namespace`, and gets pages for all of it, which must be
   /// available. It must outlive this.
   Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt, double share);
 

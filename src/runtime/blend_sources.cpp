@@ -15,8 +15,8 @@ constexpr size_t kSinkTokens = 4;
 // A template may open a reply with a few tokens that later prompts lack.
 constexpr size_t kHeaderTokens = 4;
 
-std::string blend_family(std::string_view exact_space) {
-  return fmt::format("blend {}#", exact_space);
+std::string blend_family(std::string_view exact_namespace) {
+  return fmt::format("blend {}#", exact_namespace);
 }
 
 }  // namespace
@@ -25,7 +25,7 @@ std::string blend_family(std::string_view exact_space) {
 std::vector<Passage> find_sources(const PrefixCache& cache, Prefix prompt, size_t first) {
   prompt = prompt.first(prompt.tokens.size() - std::min(prompt.tokens.size(), kQuestionTokens));
   first = std::max(first, kSinkTokens);
-  const std::string family = blend_family(prompt.space);
+  const std::string family = blend_family(prompt.cache_namespace);
   std::vector<Passage> sources;
   const auto add = [&](const Passage& passage) {
     const size_t sink = kSinkTokens - std::min(kSinkTokens, passage.origin);
@@ -45,30 +45,30 @@ std::vector<Passage> find_sources(const PrefixCache& cache, Prefix prompt, size_
 }
 
 // Its name has the share, the tokens that a later prompt must have in common, and their hash.
-std::optional<std::string> blend_space(const PrefixCache& cache, Prefix prompt, double share) {
-  const std::string start = fmt::format("{}{} ", blend_family(prompt.space), share);
+std::optional<std::string> blend_namespace(const PrefixCache& cache, Prefix prompt, double share) {
+  const std::string start = fmt::format("{}{} ", blend_family(prompt.cache_namespace), share);
   const TokenSpan reusable = prompt.tokens.first(prompt.tokens.size() - 1);
   // With none or all of the moved tokens computed again, the question makes no difference.
   const size_t own = share == 0 || share == 1
                          ? 0
                          : prompt.tokens.size() - std::min(prompt.tokens.size(), kHeaderTokens);
-  std::string space =
+  std::string cache_namespace =
       fmt::format("{}{} {:x}", start, own, quick_hash(std::as_bytes(prompt.tokens.first(own))));
 
-  const size_t exact = cache.match({reusable, prompt.space}).tokens;
+  const size_t exact = cache.match({reusable, prompt.cache_namespace}).tokens;
   size_t prefix = exact;
-  for (const std::string_view earlier : cache.spaces(start)) {
+  for (const std::string_view earlier : cache.cache_namespaces(start)) {
     size_t needed = 0;
     std::from_chars(earlier.data() + start.size(), earlier.data() + earlier.size(), needed);
     const size_t shared = cache.match({reusable, earlier}).tokens;
     if (shared < needed || shared <= prefix) continue;
     prefix = shared;
-    space = earlier;
+    cache_namespace = earlier;
   }
   size_t gain = prefix - exact;
   for (const Passage& passage : find_sources(cache, prompt, prefix)) gain += passage.length;
   // A few tokens are not worth an answer that may differ.
-  return gain >= cache.shape().tokens ? std::optional(space) : std::nullopt;
+  return gain >= cache.shape().tokens ? std::optional(cache_namespace) : std::nullopt;
 }
 
 }  // namespace reprise

@@ -20,6 +20,6 @@ std::vector<Passage> find_sources(const PrefixCache& cache, Prefix prompt, size_
 ///
 /// Blended state is made for one question. So it has a namespace of its own, which serves a later
 /// prompt only if that repeats or continues the whole of this one.
-std::optional<std::string> blend_space(const PrefixCache& cache, Prefix prompt, double share);
+std::optional<std::string> blend_namespace(const PrefixCache& cache, Prefix prompt, double share);
 
 }  // namespace reprise

@@ -91,7 +91,7 @@ struct Job {
   /// The jobs of one request have the same one, and take no more than half of the engine's slots.
   const void* request = nullptr;
   /// Its namespace. It shares no state with a job in another.
-  std::string space;
+  std::string cache_namespace;
   /// Where its client has asked for checkpoints.
   std::vector<size_t> marked;
   /// Its own, if any.

@@ -24,10 +24,10 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
       pages_(engine.make_pages(budget.cache_pages)),
       disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
                  : nullptr),
-      remote_(remote.valkey != nullptr
-                  ? std::make_unique<remote::Tier>(*remote.valkey, geometry_of(engine.info()),
-                                                   remote.arithmetic, [this] { wake_for_tier(); })
-                  : nullptr),
+      remote_(remote.valkey != nullptr ? std::make_unique<remote::Tier>(
+                                             *remote.valkey, geometry_of(engine.info()),
+                                             remote.kv_fingerprint, [this] { wake_for_tier(); })
+                                       : nullptr),
       host_(reuse_prefixes && budget.host_pages > 0
                 ? std::make_unique<host::Tier>(geometry_of(engine.info()), budget.host_pages,
                                                budget.cache_pages, pages_, slower_tiers(),

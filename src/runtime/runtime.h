@@ -27,7 +27,7 @@ Geometry geometry_of(const EngineInfo& engine);
 struct RemoteSettings {
   /// Null for none. It must outlive the runtime.
   remote::Valkey* valkey = nullptr;
-  std::string arithmetic;
+  std::string kv_fingerprint;
 };
 
 /// The one thread that owns the cache and drives the engine. Any thread may hand it jobs.

@@ -13,7 +13,7 @@ namespace reprise {
 Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
     : engine_(engine),
       cache_(cache),
-      space_(std::move(job.space)),
+      cache_namespace_(std::move(job.cache_namespace)),
       owner_(job.owner),
       ahead_(job.ahead),
       blend_share_(engine.info().blends ? job.blend : std::nullopt),
@@ -28,14 +28,14 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
 }
 
-std::optional<std::string> Task::blend_space() const {
-  return blend_share_ ? reprise::blend_space(cache_, {tokens_, space_}, *blend_share_)
+std::optional<std::string> Task::blend_namespace() const {
+  return blend_share_ ? reprise::blend_namespace(cache_, {tokens_, cache_namespace_}, *blend_share_)
                       : std::nullopt;
 }
 
 PrefixCache::Match Task::shared_part(const PrefixCache::Match& match) const {
-  const std::optional<std::string> space = blend_space();
-  return space ? cache_.match({reusable().tokens, *space}) : match;
+  const std::optional<std::string> cache_namespace = blend_namespace();
+  return cache_namespace ? cache_.match({reusable().tokens, *cache_namespace}) : match;
 }
 
 const PrefixCache::Lease* Task::lease() const {
@@ -51,7 +51,7 @@ double Task::shared_pages() const {
 }
 
 size_t Task::promise_to(const Task& follower, size_t cached) {
-  if (decoding_ || follower.space_ != space_) return 0;
+  if (decoding_ || follower.cache_namespace_ != cache_namespace_) return 0;
   // Prompts that share a long cached start mostly part right after it, so that is compared first.
   const TokenSpan wanted = follower.reusable().tokens;
   if (cached >= std::min(wanted.size(), tokens_.size()) || wanted[cached] != tokens_[cached])
@@ -90,11 +90,11 @@ void Task::start(const PrefixCache::Match& match) {
   const Prefix prefix = reusable().first(match.tokens);
   const PrefixCache::State state = cache_.read(prefix);
   sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
-  const std::optional<std::string> space = blend_space();
-  is_blended_ = space.has_value();
+  const std::optional<std::string> cache_namespace = blend_namespace();
+  is_blended_ = cache_namespace.has_value();
   size_t cached = computed_ = match.tokens;
-  if (space) {
-    cached = start_blend(*space);
+  if (cache_namespace) {
+    cached = start_blend(*cache_namespace);
   } else {
     lease_ = cache_.acquire(
         prefix, ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute, owner_);
@@ -116,10 +116,11 @@ void Task::start(const PrefixCache::Match& match) {
 }
 
 // Returns the tokens that it need not compute.
-size_t Task::start_blend(const std::string& space) {
-  lease_ = cache_.acquire({reusable().tokens, space}, PrefixCache::Purpose::kBlend, owner_);
+size_t Task::start_blend(const std::string& cache_namespace) {
+  lease_ =
+      cache_.acquire({reusable().tokens, cache_namespace}, PrefixCache::Purpose::kBlend, owner_);
   const Blend& blend =
-      blend_.emplace(engine_, cache_, *lease_, Prefix{tokens_, space_}, *blend_share_);
+      blend_.emplace(engine_, cache_, *lease_, Prefix{tokens_, cache_namespace_}, *blend_share_);
   if (!outcome_.blended)
     outcome_.blended = {blend.moved_tokens(), blend.recomputed_tokens(), blend_share_ == 1};
   const size_t cached = blend.prefix() + blend.moved_tokens() - blend.recomputed_tokens();

@@ -25,7 +25,7 @@ class Task {
   /// The prompt, then what has been generated.
   TokenSpan tokens() const { return tokens_; }
   /// The last token is always computed, because the cache holds no logits.
-  Prefix reusable() const { return {tokens().first(tokens_.size() - 1), space_}; }
+  Prefix reusable() const { return {tokens().first(tokens_.size() - 1), cache_namespace_}; }
   /// What `match` found of its reusable tokens, less the pages that it may have to copy.
   PrefixCache::Match shared_part(const PrefixCache::Match& match) const;
   bool may_blend() const { return blend_share_.has_value(); }
@@ -80,8 +80,8 @@ class Task {
 
  private:
   const PrefixCache::Lease* lease() const;
-  std::optional<std::string> blend_space() const;
-  size_t start_blend(const std::string& space);
+  std::optional<std::string> blend_namespace() const;
+  size_t start_blend(const std::string& cache_namespace);
   void settle_blend();
   void plan_snapshots(size_t end);
   void advance_prefill(const Slice& slice);
@@ -91,7 +91,7 @@ class Task {
 
   Engine& engine_;
   PrefixCache& cache_;
-  std::string space_;
+  std::string cache_namespace_;
   Owner owner_;
   bool ahead_;
   std::optional<double> blend_share_;

@@ -20,23 +20,23 @@ constexpr size_t kRoomy = size_t{1} << 30U;
 // A server's two tiers.
 struct Tiers {
   Tiers(const fs::path& folder, CheckpointShape checkpoints = {}, size_t budget = kRoomy,
-        size_t ram_pages = 40, const char* arithmetic = "")
-      : disk({folder, budget, {kShape, checkpoints}, arithmetic}, [] {}),
+        size_t ram_pages = 40, const char* kv_fingerprint = "")
+      : disk({folder, budget, {kShape, checkpoints}, kv_fingerprint}, [] {}),
         ram({kShape, checkpoints}, ram_pages, true, {&disk}) {}
 
-  void put(const Tokens& tokens, std::string_view space = "") {
-    store(ram, tokens, space);
+  void put(const Tokens& tokens, std::string_view cache_namespace = "") {
+    store(ram, tokens, cache_namespace);
     disk.flush();
   }
 
   // Where a sequence resumes. Its state there must be right.
-  size_t get(const Tokens& tokens, std::string_view space = "") {
-    for (Restore restore(ram, *ram.tiers().front(), {tokens, space}); !restore.advance();)
+  size_t get(const Tokens& tokens, std::string_view cache_namespace = "") {
+    for (Restore restore(ram, *ram.tiers().front(), {tokens, cache_namespace}); !restore.advance();)
       std::this_thread::yield();
-    const Tokens prefix(tokens.data(), tokens.data() + ram.match({tokens, space}).tokens);
-    for (PageId page : ram.read({prefix, space}).checkpoint)
+    const Tokens prefix(tokens.data(), tokens.data() + ram.match({tokens, cache_namespace}).tokens);
+    for (PageId page : ram.read({prefix, cache_namespace}).checkpoint)
       EXPECT_EQ(*states_of(page), state_of(prefix));
-    EXPECT_TRUE(Writer(ram, prefix, space).intact());
+    EXPECT_TRUE(Writer(ram, prefix, cache_namespace).intact());
     disk.flush();
     return prefix.size();
   }

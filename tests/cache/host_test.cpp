@@ -37,26 +37,28 @@ struct DeviceCache {
         pool({kShape, checkpoints}, kPoolPages, true, {&host, &slow}, device, true) {}
 
   // As a request, which asks the tier before it takes any page.
-  void put(const Tokens& tokens, std::string_view space = "", Owner owner = Owner::kListed) {
-    restore(host, tokens, space, owner);
-    store(pool, tokens, space, owner);
+  void put(const Tokens& tokens, std::string_view cache_namespace = "",
+           Owner owner = Owner::kListed) {
+    restore(host, tokens, cache_namespace, owner);
+    store(pool, tokens, cache_namespace, owner);
   }
 
-  void restore(Tier& tier, const Tokens& tokens, std::string_view space = "",
+  void restore(Tier& tier, const Tokens& tokens, std::string_view cache_namespace = "",
                Owner owner = Owner::kListed) {
-    for (Restore restoring(pool, tier, {tokens, space}, owner); !restoring.advance();) {
+    for (Restore restoring(pool, tier, {tokens, cache_namespace}, owner); !restoring.advance();) {
       slow.answer_all();
       std::this_thread::yield();
     }
   }
 
   // Where a sequence resumes. Its state there must be right.
-  size_t get(Tier& tier, const Tokens& tokens, std::string_view space = "") {
-    restore(tier, tokens, space);
-    const Tokens prefix(tokens.data(), tokens.data() + pool.match({tokens, space}).tokens);
-    for (PageId page : pool.read({prefix, space}).checkpoint)
+  size_t get(Tier& tier, const Tokens& tokens, std::string_view cache_namespace = "") {
+    restore(tier, tokens, cache_namespace);
+    const Tokens prefix(tokens.data(),
+                        tokens.data() + pool.match({tokens, cache_namespace}).tokens);
+    for (PageId page : pool.read({prefix, cache_namespace}).checkpoint)
       EXPECT_EQ(*states_of(page), state_of(prefix));
-    EXPECT_TRUE(Writer(pool, prefix, space).intact());
+    EXPECT_TRUE(Writer(pool, prefix, cache_namespace).intact());
     return prefix.size();
   }
 
@@ -91,18 +93,18 @@ TEST(HostRam, OfAnySizeGivesBackOnlyRightStateAndSoDoesTheTierBehindIt) {
     DeviceCache cache(any_in(1, kLargeHost), any_in(0, 1) == 0 ? kCheckpoints : CheckpointShape());
     std::vector<Tokens> sent;
     for (size_t step = any_in(1, 30); step > 0; --step) {
-      const char* space = any_of<const char*>({"a", "a", "b"});
-      cache.put(sent.emplace_back(any_offshoot(sent)), space);
+      const char* cache_namespace = any_of<const char*>({"a", "a", "b"});
+      cache.put(sent.emplace_back(any_offshoot(sent)), cache_namespace);
       if (any_in(0, 3) == 0) cache.pool.demote_ahead();
       if (any_in(0, 4) == 0) cache.empty_pool();
       const Tokens& wanted = any_of(sent);
       if (any_in(0, 4) == 0) {
         cache.host.flush();
         cache.slow.flush();
-        cache.get(cache.slow, wanted, space);
+        cache.get(cache.slow, wanted, cache_namespace);
       }
-      const size_t before = cache.pool.match({wanted, space}).tokens;
-      restored += cache.get(cache.host, wanted, space) > before ? 1 : 0;
+      const size_t before = cache.pool.match({wanted, cache_namespace}).tokens;
+      restored += cache.get(cache.host, wanted, cache_namespace) > before ? 1 : 0;
       RC_ASSERT(!::testing::Test::HasFailure());
     }
   }));

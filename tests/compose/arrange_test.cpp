@@ -92,7 +92,7 @@ TEST(Arrange, ADialogueThatGrowsKeepsItsStartInAnyOrderOfSources) {
           arrange({opening, two_skills(), true}, dialogue, {.values = {{"turn", turn}}})
               .conversation;
       RC_ASSERT(spelled(now).starts_with(before));
-      now.drop_passing();
+      now.drop_volatile_suffix();
       before = spelled(now);
       dialogue.push_back({Role::kAssistant, "a"});
     }

@@ -25,7 +25,8 @@ class EachArchitecture : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(EachArchitecture, LogitsAgreeWithLibllamasOnEveryInstructionSet) {
   for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_Q8_0}) {
-    const TinyModel shape{.architecture = GetParam(), .type = type, .width = 128, .window = 100};
+    const TinyModel shape{
+        .architecture = GetParam(), .type = type, .hidden_size = 128, .window = 100};
     const TinyFile model(shape);
     const GgufFile file(model.path());
     const Tokens tokens = random_tokens(650, 1);
@@ -78,7 +79,7 @@ TEST_P(EachArchitecture, FusedMatricesGiveTheBitsOfSeparateOnes) {
 
 TEST_P(EachArchitecture, AMissingTensorIsRefusedByItsName) {
   // Gemma 4's values may be its keys, so only a second full layer shows that a matrix is missing.
-  TinyModel model{.architecture = GetParam(), .width = 32};
+  TinyModel model{.architecture = GetParam(), .hidden_size = 32};
   if (model.architecture.starts_with("gemma4")) model.layers = 6;
   const TinyFile whole(model);
   for (const std::string& name : GgufFile(whole.path()).tensor_names()) {

@@ -63,7 +63,7 @@ class Contract : public ::testing::TestWithParam<Subject> {
 
   // An emulated GPU is slow, so it gets a narrow model, and fewer and shorter trials.
   TinyFile model{{.architecture = GetParam().architecture,
-                  .width = GetParam().is_cuda() ? 32U : 128U,
+                  .hidden_size = GetParam().is_cuda() ? 32U : 128U,
                   .heads = 2,
                   .kv_heads = 1,
                   .head_size = 64,

@@ -16,8 +16,8 @@ constexpr size_t kRows = 4;
 constexpr size_t kColumns = 7;
 constexpr size_t kAfter = 20;
 
-Image any_image(size_t width) {
-  Image image{kBefore, kRows * kColumns, std::vector<float>(kRows * kColumns * width)};
+Image any_image(size_t hidden_size) {
+  Image image{kBefore, kRows * kColumns, std::vector<float>(kRows * kColumns * hidden_size)};
   std::mt19937 dice(1);
   for (float& value : image.embeddings) value = std::uniform_real_distribution<float>(-1, 1)(dice);
   return image;
@@ -63,7 +63,7 @@ float error_of(const char* architecture, const Image& image, const Image& expect
 }
 
 TEST_P(AnImage, HasPositionsOnThreeAxesInQwen) {
-  const Image in_a_row = any_image(TinyModel().width);
+  const Image in_a_row = any_image(TinyModel().hidden_size);
   Image grid = in_a_row;
   grid.coordinates = coordinates_around_a_grid();
   EXPECT_LT(error_of("qwen35", grid, grid), 0.02F);
@@ -71,7 +71,7 @@ TEST_P(AnImage, HasPositionsOnThreeAxesInQwen) {
 }
 
 TEST_P(AnImage, AttendsToAllOfItselfInGemma) {
-  const Image causal = any_image(TinyModel().width);
+  const Image causal = any_image(TinyModel().hidden_size);
   Image whole = causal;
   whole.is_causal = false;
   for (const char* architecture : {"gemma3", "gemma4"}) {
@@ -81,7 +81,7 @@ TEST_P(AnImage, AttendsToAllOfItselfInGemma) {
 }
 
 TEST_P(AnImage, GetsPerLayerEmbeddingsInGemmasESizes) {
-  const Image image = any_image(TinyModel().width);
+  const Image image = any_image(TinyModel().hidden_size);
   EXPECT_LT(error_of("gemma4e", image, image), 0.02F);
 }
 

@@ -376,8 +376,9 @@ TEST(LlamaIdleCells, EachTuningKeepsThemAsLongAsItSays) {
 TEST(LlamaIdleCells, TheyServeNoOtherNamespaceAndNothingThatWasForgottenOrHasLeftTheCache) {
   const auto engine = TinyLlama("llama").open(2048, gpu_tuning());
   const SavedRun run(*engine, 100);
-  const auto loads = [&](std::string_view space) {
-    return counted(uploads, [&] { engine->resume({run.tokens, space}, run.pages, {}); }).count;
+  const auto loads = [&](std::string_view cache_namespace) {
+    return counted(uploads, [&] { engine->resume({run.tokens, cache_namespace}, run.pages, {}); })
+        .count;
   };
   EXPECT_EQ(loads("other"), 1U);
   EXPECT_EQ(loads(""), 0U);

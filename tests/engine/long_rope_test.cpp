@@ -20,8 +20,8 @@ TEST(LongRope, TheShortFactorsServeUpToTheOriginalContextAndTheLongOnesBeyond) {
     EXPECT_LT(largest_difference(logits(scaled, context), logits(plain, context)), 0.01F);
   EXPECT_GT(largest_difference(logits(scaled, 513), logits(plain, 513)), 0.5F);
 
-  EXPECT_EQ(open(scaled, 512)->info().arithmetic, open(scaled, 300)->info().arithmetic);
-  EXPECT_NE(open(scaled, 512)->info().arithmetic, open(scaled, 513)->info().arithmetic);
+  EXPECT_EQ(open(scaled, 512)->info().kv_fingerprint, open(scaled, 300)->info().kv_fingerprint);
+  EXPECT_NE(open(scaled, 512)->info().kv_fingerprint, open(scaled, 513)->info().kv_fingerprint);
 }
 
 }  // namespace

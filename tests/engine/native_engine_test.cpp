@@ -42,7 +42,7 @@ TEST(NativeEngine, LogitsHaveTheSameBitsInAnyChunksAndBatchesOnAnyThreads) {
     const TinyFile model(
         {.architecture = any_of<std::string>({"llama", "qwen2", "qwen3"}),
          .type = type,
-         .width = is_k_quant ? 256 : 32 * any_in(1, 3),
+         .hidden_size = is_k_quant ? 256 : 32 * any_in(1, 3),
          .heads = is_k_quant ? 256 / head_size : kv_heads * any_of<size_t>({1, 2, 3, 7}),
          .kv_heads = kv_heads,
          .head_size = head_size});
@@ -130,7 +130,7 @@ TEST_P(BesideLibllama, LogitsAgreeOnEveryInstructionSet) {
   const auto& [architecture, type] = GetParam();
   const TinyFile model({.architecture = architecture,
                         .type = type,
-                        .width = ggml_blck_size(type) > 32 ? 256U : 128U,
+                        .hidden_size = ggml_blck_size(type) > 32 ? 256U : 128U,
                         .heads = ggml_blck_size(type) > 32 ? 8U : 4U});
   const GgufFile file(model.path());
   const Tokens tokens = random_tokens(600, 1);

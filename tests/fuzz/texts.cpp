@@ -4,6 +4,7 @@
 #include "bench/request_log.h"
 #include "compose/composition.h"
 #include "fuzz/targets.h"
+#include "gateway/auditor.h"
 #include "prompt/prompt_builder.h"
 #include "prompt/reply_grammar.h"
 #include "protocol/anthropic_request.h"
@@ -11,7 +12,6 @@
 #include "protocol/openai_request.h"
 #include "protocol/question.h"
 #include "protocol/responses_request.h"
-#include "server/gateway/auditor.h"
 #include "support/tiny_model.h"
 
 namespace reprise::fuzz {

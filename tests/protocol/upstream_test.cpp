@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
+#include "gateway/optimizer.h"
 #include "protocol/any_prompt.h"
 #include "protocol/events.h"
 #include "protocol/upstream/blocks.h"
 #include "protocol/upstream/rewrite.h"
 #include "protocol/upstream/thinking.h"
-#include "server/gateway/optimizer.h"
 #include "support/property.h"
 
 namespace reprise::testing {

@@ -25,8 +25,8 @@ float first_gap(const Recorder& a, const Recorder& b) {
 class Blending : public ::testing::Test {
  protected:
   static std::shared_ptr<Recorder> blend(Rig& rig, const Tokens& prompt, double share,
-                                         const std::string& space = "") {
-    auto job = rig.add_blended(prompt, 2, share, space);
+                                         const std::string& cache_namespace = "") {
+    auto job = rig.add_blended(prompt, 2, share, cache_namespace);
     rig.finish();
     return job;
   }

@@ -53,7 +53,7 @@ TEST(AFailedStep, LeavesTheOtherJobsOfItsBatchTheirRepliesOnEveryKindOfModel) {
       {"gemma3", false}, {"lfm2", false},  {"mamba", false}};
   for (const auto& [architecture, is_native] : kinds) {
     const TinyFile model({.architecture = architecture,
-                          .width = 128,
+                          .hidden_size = 128,
                           .heads = 2,
                           .kv_heads = 1,
                           .head_size = 64,

@@ -123,7 +123,7 @@ class RandomTraffic {
     if (any_in(0, 9) > 0) return;
     rig_.scheduler.add({.prompt = job.prompt + Tokens(3, 1),
                         .listener = std::make_shared<Recorder>(),
-                        .space = job.tenant,
+                        .cache_namespace = job.tenant,
                         .ahead = true});
     has_work_ahead_ = true;
   }

@@ -27,9 +27,9 @@ inline uint64_t state_of(TokenSpan prefix) {
 }
 
 struct Writer {
-  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view space = "",
+  Writer(PrefixCache& cache, const Tokens& prompt, std::string_view cache_namespace = "",
          Owner owner = Owner::kListed)
-      : lease(cache.acquire({prompt, space}, PrefixCache::Purpose::kCompute, owner)),
+      : lease(cache.acquire({prompt, cache_namespace}, PrefixCache::Purpose::kCompute, owner)),
         tokens(prompt) {
     tokens.resize(lease->length());
   }
@@ -66,9 +66,9 @@ struct Writer {
 };
 
 /// Computes what the cache lacks of `tokens`, and ends with a checkpoint if the model needs any.
-inline void store(PrefixCache& cache, const Tokens& tokens, std::string_view space = "",
+inline void store(PrefixCache& cache, const Tokens& tokens, std::string_view cache_namespace = "",
                   Owner owner = Owner::kListed) {
-  Writer writer(cache, tokens, space, owner);
+  Writer writer(cache, tokens, cache_namespace, owner);
   writer.append(TokenSpan(tokens).subspan(writer.tokens.size()));
   writer.checkpoint();
 }

@@ -53,13 +53,13 @@ struct Rig {
   }
 
   std::shared_ptr<Recorder> add_blended(Tokens prompt, size_t max_tokens, double share,
-                                        std::string space = "") {
+                                        std::string cache_namespace = "") {
     auto recorder = std::make_shared<Recorder>();
     scheduler.add({.prompt = std::move(prompt),
                    .sampling = {.seed = 1, .top_logprobs = kTinyVocabulary},
                    .max_tokens = max_tokens,
                    .listener = recorder,
-                   .space = std::move(space),
+                   .cache_namespace = std::move(cache_namespace),
                    .blend = share});
     return recorder;
   }
@@ -73,7 +73,7 @@ struct Rig {
                    .max_tokens = max_tokens,
                    .listener = recorder,
                    .request = request,
-                   .space = tenant,
+                   .cache_namespace = tenant,
                    .tenant = tenant});
     return recorder;
   }

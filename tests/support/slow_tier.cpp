@@ -5,8 +5,9 @@
 namespace reprise::testing {
 namespace {
 
-std::pair<std::string, Tokens> key_of(const std::string& space, const Tokens& tokens, size_t end) {
-  return {space, {tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(end)}};
+std::pair<std::string, Tokens> key_of(const std::string& cache_namespace, const Tokens& tokens,
+                                      size_t end) {
+  return {cache_namespace, {tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(end)}};
 }
 
 }  // namespace
@@ -19,12 +20,12 @@ void SlowTier::deposit(Deposit deposit) {
                           .bytes = item.bytes->bytes()};
     if (!item.bytes->read(0, entries_.emplace_back(address.bytes))) return entries_.pop_back();
     if (item.demand > 0) {
-      checkpoints_.emplace(key_of(deposit.space, deposit.tokens, item.position), address);
+      checkpoints_.emplace(key_of(deposit.cache_namespace, deposit.tokens, item.position), address);
       continue;
     }
     const size_t begin = (page.pages_for(item.position) - 1) * page.tokens;
     for (size_t end = begin + 1; end <= item.position; ++end)
-      pages_.emplace(key_of(deposit.space, deposit.tokens, end), address);
+      pages_.emplace(key_of(deposit.cache_namespace, deposit.tokens, end), address);
   }
 }
 
@@ -61,7 +62,7 @@ void SlowTier::answer_all() {
 }
 
 Found SlowTier::find(const Query& query) const {
-  const auto key = [&](size_t end) { return key_of(query.space, query.tokens, end); };
+  const auto key = [&](size_t end) { return key_of(query.cache_namespace, query.tokens, end); };
   const size_t page = geometry_.page.tokens;
   const size_t whole = query.seen - (query.seen % page);
   size_t end = whole;

@@ -87,8 +87,8 @@ class Builder {
     if (is_full(layer)) return is("gemma4moe") ? 1 : model_.kv_heads;
     return is("lfm2") || is("qwen35") ? 0 : model_.kv_heads;
   }
-  size_t inner_width(size_t layer) const {
-    return model_.inner_width * (layer < own_layers() ? 1 : 2);
+  size_t intermediate_size(size_t layer) const {
+    return model_.intermediate_size * (layer < own_layers() ? 1 : 2);
   }
 
   template <class Value>
@@ -125,9 +125,9 @@ class Builder {
     size_t height = 0;
     for (const auto& [name, rows] : parts) {
       if (fuses) {
-        sources.emplace_back(rows, any_weights(model_.width));
+        sources.emplace_back(rows, any_weights(model_.hidden_size));
       } else {
-        matrix(block + name, rows, model_.width, experts);
+        matrix(block + name, rows, model_.hidden_size, experts);
       }
       height += rows;
     }
@@ -137,7 +137,8 @@ class Builder {
       for (; within >= part->first; ++part) within -= part->first;
       part->second((row / height * part->first) + within, out);
     };
-    if (fuses) add(block + fused + ".weight", model_.type, height, model_.width, source, experts);
+    if (fuses)
+      add(block + fused + ".weight", model_.type, height, model_.hidden_size, source, experts);
   }
 
   void norm(const std::string& name, size_t size) {
@@ -153,10 +154,10 @@ class Builder {
     if (is("gemma4moe") && is_full(layer)) parts.resize(2);
     if (layer >= own_layers()) parts.resize(1);
     matrices(block, parts.size() == 3 ? "attn_qkv" : "", parts);
-    matrix(block + "attn_output", model_.width, queries);
+    matrix(block + "attn_output", model_.hidden_size, queries);
     if (is("gpt-oss")) {
       random(block + "attn_sinks.weight", GGML_TYPE_F32, 1, model_.heads, 3, 3);
-      parts.emplace_back("attn_output", model_.width);
+      parts.emplace_back("attn_output", model_.hidden_size);
     }
     for (const auto& [name, rows] : parts) {
       if (is("qwen2") || is("gpt-oss"))
@@ -170,36 +171,38 @@ class Builder {
   }
 
   void feed_forward(const std::string& block, size_t inner, const std::string& suffix = "") {
-    matrix(block + "ffn_gate" + suffix, inner, model_.width);
-    matrix(block + "ffn_up" + suffix, inner, model_.width);
-    matrix(block + "ffn_down" + suffix, model_.width, inner);
+    matrix(block + "ffn_gate" + suffix, inner, model_.hidden_size);
+    matrix(block + "ffn_up" + suffix, inner, model_.hidden_size);
+    matrix(block + "ffn_down" + suffix, model_.hidden_size, inner);
   }
 
   void experts(const std::string& block) {
     const size_t count = model_.experts;
-    const float spread = 2 / std::sqrt(static_cast<float>(model_.width));
-    random(block + "ffn_gate_inp.weight", GGML_TYPE_F32, count, model_.width, 0, spread);
-    matrices(block, "ffn_gate_up_exps",
-             {{"ffn_gate_exps", model_.inner_width}, {"ffn_up_exps", model_.inner_width}}, count);
-    matrix(block + "ffn_down_exps", model_.width, model_.inner_width, count);
+    const float spread = 2 / std::sqrt(static_cast<float>(model_.hidden_size));
+    random(block + "ffn_gate_inp.weight", GGML_TYPE_F32, count, model_.hidden_size, 0, spread);
+    matrices(
+        block, "ffn_gate_up_exps",
+        {{"ffn_gate_exps", model_.intermediate_size}, {"ffn_up_exps", model_.intermediate_size}},
+        count);
+    matrix(block + "ffn_down_exps", model_.hidden_size, model_.intermediate_size, count);
     if (is("lfm2")) random(block + "exp_probs_b.bias", GGML_TYPE_F32, 1, count, 0, 0.3F);
     if (is("gpt-oss")) {
       random(block + "ffn_gate_inp.bias", GGML_TYPE_F32, 1, count, 0, 0.5F);
       // These reach the limits of its activation.
-      random(block + "ffn_gate_exps.bias", GGML_TYPE_F32, count, model_.inner_width, -3, 11);
-      random(block + "ffn_up_exps.bias", GGML_TYPE_F32, count, model_.inner_width, 0, 8);
-      random(block + "ffn_down_exps.bias", GGML_TYPE_F32, count, model_.width, 0, 1);
+      random(block + "ffn_gate_exps.bias", GGML_TYPE_F32, count, model_.intermediate_size, -3, 11);
+      random(block + "ffn_up_exps.bias", GGML_TYPE_F32, count, model_.intermediate_size, 0, 8);
+      random(block + "ffn_down_exps.bias", GGML_TYPE_F32, count, model_.hidden_size, 0, 1);
     }
     if (is("gemma4")) {
-      feed_forward(block, model_.inner_width);
-      random(block + "ffn_gate_inp.scale", GGML_TYPE_F32, 1, model_.width, 10, 5);
+      feed_forward(block, model_.intermediate_size);
+      random(block + "ffn_gate_inp.scale", GGML_TYPE_F32, 1, model_.hidden_size, 10, 5);
       random(block + "ffn_down_exps.scale", GGML_TYPE_F32, 1, count, 1, 0.5F);
       for (const char* name : {"pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"})
-        norm(block + name, model_.width);
+        norm(block + name, model_.hidden_size);
     }
     if (!is("qwen35")) return;
-    feed_forward(block, model_.inner_width, "_shexp");
-    random(block + "ffn_gate_inp_shexp.weight", GGML_TYPE_F32, 1, model_.width, 0, spread);
+    feed_forward(block, model_.intermediate_size, "_shexp");
+    random(block + "ffn_gate_inp_shexp.weight", GGML_TYPE_F32, 1, model_.hidden_size, 0, spread);
   }
 
   void delta_rule(const std::string& block) {
@@ -212,12 +215,12 @@ class Builder {
     random(block + "ssm_dt.bias", GGML_TYPE_F32, 1, kDeltaValueHeads, -2, 0.5F);
     random(block + "ssm_a", GGML_TYPE_F32, 1, kDeltaValueHeads, -0.1F, 0.09F);
     norm(block + "ssm_norm", kDeltaSize);
-    matrix(block + "ssm_out", model_.width, values);
+    matrix(block + "ssm_out", model_.hidden_size, values);
   }
 
   void layer(size_t index) {
     const std::string block = fmt::format("blk.{}.", index);
-    norm(block + "attn_norm", model_.width);
+    norm(block + "attn_norm", model_.hidden_size);
     if (is("mamba")) return state_space(block);
     if (kv_heads(index) > 0) {
       attention(block, index);
@@ -225,22 +228,22 @@ class Builder {
       is("lfm2") ? convolution(block) : delta_rule(block);
     }
     norm(block + (is("qwen35") || is("gpt-oss") ? "post_attention_norm" : "ffn_norm"),
-         model_.width);
+         model_.hidden_size);
     has_experts() && (index > 0 || !is("lfm2")) ? experts(block)
-                                                : feed_forward(block, inner_width(index));
+                                                : feed_forward(block, intermediate_size(index));
     if (!is("gemma")) return;
-    norm(block + "post_attention_norm", model_.width);
-    norm(block + "post_ffw_norm", model_.width);
+    norm(block + "post_attention_norm", model_.hidden_size);
+    norm(block + "post_ffw_norm", model_.hidden_size);
     if (is("gemma4")) random(block + "layer_output_scale.weight", GGML_TYPE_F32, 1, 1, 0.8F, 0.2F);
     if (!is("gemma4e")) return;
-    matrix(block + "inp_gate", kLayerInputWidth, model_.width);
-    matrix(block + "proj", model_.width, kLayerInputWidth);
-    norm(block + "post_norm", model_.width);
+    matrix(block + "inp_gate", kLayerInputWidth, model_.hidden_size);
+    matrix(block + "proj", model_.hidden_size, kLayerInputWidth);
+    norm(block + "post_norm", model_.hidden_size);
   }
 
   void layer_inputs(size_t vocabulary) {
     matrix("per_layer_token_embd", vocabulary, layers() * kLayerInputWidth);
-    matrix("per_layer_model_proj", layers() * kLayerInputWidth, model_.width);
+    matrix("per_layer_model_proj", layers() * kLayerInputWidth, model_.hidden_size);
     norm("per_layer_proj_norm", kLayerInputWidth);
   }
 
@@ -248,7 +251,7 @@ class Builder {
     per_layer<uint8_t>("attention.sliding_window_pattern", GGUF_TYPE_BOOL,
                        [&](size_t layer) { return !is_full(layer); });
     per_layer<int32_t>("feed_forward_length", GGUF_TYPE_INT32,
-                       [&](size_t layer) { return inner_width(layer); });
+                       [&](size_t layer) { return intermediate_size(layer); });
     for (const std::string key :
          {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
       count(key, 2 * model_.head_size);
@@ -266,7 +269,7 @@ class Builder {
     if (has_experts()) {
       count("expert_count", model_.experts);
       count("expert_used_count", model_.active_experts);
-      if (!is("granite")) count("expert_feed_forward_length", model_.inner_width);
+      if (!is("granite")) count("expert_feed_forward_length", model_.intermediate_size);
     }
     if (is("gemma") || is("gpt-oss")) count("attention.sliding_window", model_.window);
     if (is("gemma3")) number("rope.scaling.factor", 8);
@@ -294,7 +297,7 @@ class Builder {
     }
     if (is("mamba") || is("qwen35")) {
       count("ssm.conv_kernel", 4);
-      count("ssm.inner_size", is("mamba") ? 2 * model_.width : kDeltaValueHeads * kDeltaSize);
+      count("ssm.inner_size", is("mamba") ? 2 * model_.hidden_size : kDeltaValueHeads * kDeltaSize);
       count("ssm.state_size", is("mamba") ? kStateSize : kDeltaSize);
       count("ssm.time_step_rank", is("mamba") ? kStepRank : kDeltaValueHeads);
     }
@@ -307,19 +310,19 @@ class Builder {
                         (model_.architecture + ".rope.dimension_sections").c_str(), GGUF_TYPE_INT32,
                         sections.data(), sections.size());
     }
-    if (is("qwen35moe")) count("expert_shared_feed_forward_length", model_.inner_width);
+    if (is("qwen35moe")) count("expert_shared_feed_forward_length", model_.intermediate_size);
     for (const auto& [key, value] : model_.settings) number(key, value);
   }
 
   void convolution(const std::string& block) {
-    random(block + "shortconv.conv.weight", GGML_TYPE_F32, model_.width, 3, 0, 1);
-    matrix(block + "shortconv.in_proj", 3 * model_.width, model_.width);
-    matrix(block + "shortconv.out_proj", model_.width, model_.width);
+    random(block + "shortconv.conv.weight", GGML_TYPE_F32, model_.hidden_size, 3, 0, 1);
+    matrix(block + "shortconv.in_proj", 3 * model_.hidden_size, model_.hidden_size);
+    matrix(block + "shortconv.out_proj", model_.hidden_size, model_.hidden_size);
   }
 
   void state_space(const std::string& block) {
-    const size_t inner = 2 * model_.width;
-    matrix(block + "ssm_in", 2 * inner, model_.width);
+    const size_t inner = 2 * model_.hidden_size;
+    matrix(block + "ssm_in", 2 * inner, model_.hidden_size);
     random(block + "ssm_conv1d.weight", GGML_TYPE_F32, inner, 4, 0, 1);
     random(block + "ssm_conv1d.bias", GGML_TYPE_F32, 1, inner, 0, 0.1F);
     matrix(block + "ssm_x", kStepRank + (2 * kStateSize), inner);
@@ -328,7 +331,7 @@ class Builder {
     random(block + "ssm_dt.bias", GGML_TYPE_F32, 1, inner, -2, 0.5F);
     random(block + "ssm_a", GGML_TYPE_F32, inner, kStateSize, -0.03F, 0.029F);
     random(block + "ssm_d", GGML_TYPE_F32, 1, inner, 0, 1);
-    matrix(block + "ssm_out", model_.width, inner);
+    matrix(block + "ssm_out", model_.hidden_size, inner);
   }
 
   void long_rope() {
@@ -371,8 +374,8 @@ void TinyModel::write(const std::filesystem::path& path) const {
   builder.writer.set_text("general.architecture", builder.architecture());
   builder.count("context_length", context);
   builder.count("block_count", builder.layers());
-  builder.count("embedding_length", width);
-  builder.count("feed_forward_length", inner_width);
+  builder.count("embedding_length", hidden_size);
+  builder.count("feed_forward_length", intermediate_size);
   builder.count("attention.head_count", heads);
   builder.count("attention.head_count_kv", kv_heads);
   builder.count("attention.key_length", head_size);
@@ -382,9 +385,9 @@ void TinyModel::write(const std::filesystem::path& path) const {
   const size_t vocabulary = std::max(kTinyVocabulary + control_tokens.size(), least_vocabulary);
   add_vocabulary(builder.writer, control_tokens, vocabulary);
 
-  builder.matrix("token_embd", vocabulary, width);
-  if (!is_tied) builder.matrix("output", vocabulary, width);
-  builder.norm(builder.is("lfm2") ? "token_embd_norm" : "output_norm", width);
+  builder.matrix("token_embd", vocabulary, hidden_size);
+  if (!is_tied) builder.matrix("output", vocabulary, hidden_size);
+  builder.norm(builder.is("lfm2") ? "token_embd_norm" : "output_norm", hidden_size);
   for (size_t layer = 0; layer < builder.layers(); ++layer) builder.layer(layer);
   if (builder.is("gemma4e")) builder.layer_inputs(vocabulary);
   if (original_context > 0) builder.long_rope();

@@ -39,8 +39,8 @@ struct TinyModel {
   ggml_type type = GGML_TYPE_F16;
   /// Rounded up to whole repeats of the architecture's pattern of layers.
   size_t layers = 2;
-  size_t width = 64;
-  size_t inner_width = 2 * width;
+  size_t hidden_size = 64;
+  size_t intermediate_size = 2 * hidden_size;
   size_t heads = 4;
   size_t kv_heads = 2;
   size_t head_size = 32;

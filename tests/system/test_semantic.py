@@ -10,7 +10,7 @@ from providers import hosted
 
 ASKED = "How do I reset my password?"
 REWORDED = "How can I reset my password?"
-QUESTIONS = ROOT / "tests/answers/questions.tsv"  # Model-labelled.
+QUESTIONS = ROOT / "tests/semantic_cache/questions.tsv"  # Model-labelled.
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
 
 

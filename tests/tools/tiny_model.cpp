@@ -7,12 +7,12 @@
 int main(int argc, char** argv) try {
   if (argc < 3) return 2;
   reprise::testing::TinyModel model{
-      .architecture = argv[1], .width = 128, .heads = 2, .kv_heads = 1, .head_size = 64};
+      .architecture = argv[1], .hidden_size = 128, .heads = 2, .kv_heads = 1, .head_size = 64};
   if (model.architecture == "qwen3-0.6b") {
     model = {.architecture = "qwen3",
              .layers = 28,
-             .width = 1024,
-             .inner_width = 3072,
+             .hidden_size = 1024,
+             .intermediate_size = 3072,
              .heads = 16,
              .kv_heads = 8,
              .head_size = 128,

@@ -200,10 +200,10 @@ PageList Index::list(const Settings& settings, std::string_view suffix, size_t m
   PageList list;
   std::vector<Key> keys;
   for (Database::Rows roots = database_.query("SELECT key, space FROM roots WHERE arithmetic = ?",
-                                              sha256_hex(settings.arithmetic));
+                                              sha256_hex(settings.kv_fingerprint));
        roots.next();) {
     if (!roots.bytes(1).ends_with(suffix)) continue;
-    list.items.push_back({.space = std::string(roots.bytes(1))});
+    list.items.push_back({.cache_namespace = std::string(roots.bytes(1))});
     keys.push_back(roots.integer(0));
   }
   for (size_t parent = 0; parent < keys.size() && !list.is_cut; ++parent) {
@@ -291,16 +291,18 @@ void Index::set_owner(Entry& entry, Owner owner) {
                   entry.id);
 }
 
-void Index::label(Key root, const Settings& settings, const std::string& space, int64_t unix_now) {
+void Index::label(Key root, const Settings& settings, const std::string& cache_namespace,
+                  int64_t unix_now) {
   database_.run(
       "REPLACE INTO roots SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE EXISTS "
       "(SELECT 1 FROM entries WHERE parent = ?1)",
-      root, settings.model, settings.engine, sha256_hex(settings.arithmetic), space, unix_now);
+      root, settings.model, settings.engine, sha256_hex(settings.kv_fingerprint), cache_namespace,
+      unix_now);
 }
 
 bool Index::has_only_others(const Settings& settings) {
   return database_.run("SELECT max(model = ?) AND NOT max(arithmetic = ?) FROM roots",
-                       settings.model, sha256_hex(settings.arithmetic)) != 0;
+                       settings.model, sha256_hex(settings.kv_fingerprint)) != 0;
 }
 
 std::vector<Entry> Index::candidates(bool newest, const std::unordered_set<int64_t>& except) {

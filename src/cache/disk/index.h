@@ -48,7 +48,7 @@ struct Entry {
 struct Listing {
   std::string model;
   std::string engine;
-  std::string space;
+  std::string cache_namespace;
   int64_t last_used = 0;
   size_t pages = 0;
   size_t checkpoints = 0;
@@ -96,7 +96,8 @@ class Index {
   void remove(const Entry& entry);
   void set_mark(const Entry& entry);
   void set_owner(Entry& entry, Owner owner);
-  void label(Key root, const Settings& settings, const std::string& space, int64_t unix_now);
+  void label(Key root, const Settings& settings, const std::string& cache_namespace,
+             int64_t unix_now);
   /// Whether there are pages under the model's name, and none that it could use.
   bool has_only_others(const Settings& settings);
 

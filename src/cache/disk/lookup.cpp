@@ -8,7 +8,7 @@ Found look_up(Index& index, const Settings& settings, const Query& query) {
   const PageShape page = settings.geometry.page;
   const TokenSpan tokens = query.tokens;
   const std::vector<Name> names =
-      name_chain(root_name(settings.arithmetic, query.space), tokens, page.tokens);
+      name_chain(root_name(settings.kv_fingerprint, query.cache_namespace), tokens, page.tokens);
   const size_t first = query.seen / page.tokens;
 
   Found found{.seen = query.seen};

@@ -15,7 +15,7 @@ struct Settings {
   size_t budget = 0;
   Geometry geometry;
   /// Names all that a page's bytes depend on, but for its tokens and namespace.
-  std::string arithmetic;
+  std::string kv_fingerprint;
   /// For people who list the folder.
   std::string model;
   std::string engine;

@@ -30,7 +30,7 @@ class Placement {
         geometry_(settings.geometry),
         deposit_(deposit),
         tokens_(deposit.tokens),
-        names_(name_chain(root_name(settings.arithmetic, deposit.space), tokens_,
+        names_(name_chain(root_name(settings.kv_fingerprint, deposit.cache_namespace), tokens_,
                           geometry_.page.tokens)) {}
 
   Key root() const { return key_of(names_.front()); }
@@ -148,7 +148,7 @@ Store::Result Store::store(Deposit& deposit) {
       if (!placement.place(std::move(item))) result = Result::kNoRoom;
     }
     if (deposit.ended) placement.renew_marks();
-    change.index().label(placement.root(), settings_, deposit.space, unix_seconds());
+    change.index().label(placement.root(), settings_, deposit.cache_namespace, unix_seconds());
     change.commit();
     writes = std::move(placement.writes);
   }
@@ -185,8 +185,8 @@ void Store::pin(const Pin& pin) {
     change.index().unpin(pin.id);
   } else {
     const size_t page_tokens = settings_.geometry.page.tokens;
-    const std::vector<Name> names =
-        name_chain(root_name(settings_.arithmetic, pin.space), pin.tokens, page_tokens);
+    const std::vector<Name> names = name_chain(
+        root_name(settings_.kv_fingerprint, pin.cache_namespace), pin.tokens, page_tokens);
     const Geometry& geometry = settings_.geometry;
     const size_t bytes =
         (geometry.page.pages_for(pin.tokens.size()) * Folder::footprint(geometry.page.bytes)) +

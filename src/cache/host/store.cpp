@@ -40,8 +40,8 @@ Store::Store(const Geometry& geometry, size_t capacity_pages,
 
 Deposit Store::store(const Deposit& deposit) {
   const size_t page_tokens = cache_.shape().tokens;
-  const Prefix prefix{deposit.tokens, deposit.space};
-  Deposit relayed{deposit.space, deposit.tokens, {}, deposit.ended, deposit.owner};
+  const Prefix prefix{deposit.tokens, deposit.cache_namespace};
+  Deposit relayed{deposit.cache_namespace, deposit.tokens, {}, deposit.ended, deposit.owner};
   Lock lock(mutex_);
   cache_.expire_pins(unix_seconds());
   const size_t seen = cache_.match(prefix).seen;
@@ -163,7 +163,7 @@ std::optional<Found> Store::try_look_up(const Query& query) {
 
 Found Store::find(const Query& query) {
   const PageShape page = cache_.shape();
-  const Prefix prefix{query.tokens, query.space};
+  const Prefix prefix{query.tokens, query.cache_namespace};
   const PrefixCache::Match match = cache_.match(prefix);
   Found found{.resumes = match.tokens, .seen = std::max(match.seen, query.seen)};
   if (found.resumes <= query.resumes) return found;

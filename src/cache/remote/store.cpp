@@ -79,7 +79,7 @@ Found Store::look_up(const Query& query) const {
   const PageShape page = geometry_.page;
   const TokenSpan tokens = query.tokens;
   const std::vector<Name> names =
-      name_chain(root_name(arithmetic_, query.space), tokens, page.tokens);
+      name_chain(root_name(kv_fingerprint_, query.cache_namespace), tokens, page.tokens);
   const size_t first = query.seen / page.tokens;
 
   Commands asks;
@@ -186,7 +186,7 @@ std::string Store::lifetime(size_t position) const {
 std::vector<Store::Entry> Store::renew(const Deposit& deposit) const {
   const size_t page_tokens = geometry_.page.tokens;
   const std::vector<Name> names =
-      name_chain(root_name(arithmetic_, deposit.space), deposit.tokens, page_tokens);
+      name_chain(root_name(kv_fingerprint_, deposit.cache_namespace), deposit.tokens, page_tokens);
   std::vector<Entry> entries;
   Commands asks;
   for (const Deposit::Item& item : deposit.items) {

@@ -11,9 +11,9 @@ namespace reprise::remote {
 /// any failure is a miss. Safe to use from any thread, and from any number of servers.
 class Store {
  public:
-  /// `arithmetic` is as the disk's.
-  Store(Valkey& valkey, const Geometry& geometry, std::string arithmetic)
-      : valkey_(valkey), geometry_(geometry), arithmetic_(std::move(arithmetic)) {}
+  /// `kv_fingerprint` is as the disk's.
+  Store(Valkey& valkey, const Geometry& geometry, std::string kv_fingerprint)
+      : valkey_(valkey), geometry_(geometry), kv_fingerprint_(std::move(kv_fingerprint)) {}
 
   /// Takes a few round trips, however long the prompt is.
   Found look_up(const Query& query) const;
@@ -46,7 +46,7 @@ class Store {
 
   Valkey& valkey_;
   Geometry geometry_;
-  std::string arithmetic_;
+  std::string kv_fingerprint_;
 };
 
 }  // namespace reprise::remote

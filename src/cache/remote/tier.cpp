@@ -5,11 +5,11 @@
 
 namespace reprise::remote {
 
-Tier::Tier(Valkey& valkey, const Geometry& geometry, std::string arithmetic,
+Tier::Tier(Valkey& valkey, const Geometry& geometry, std::string kv_fingerprint,
            std::function<void()> on_answer)
     : reprise::Tier(geometry),
       valkey_(valkey),
-      store_(valkey, geometry, std::move(arithmetic)),
+      store_(valkey, geometry, std::move(kv_fingerprint)),
       on_answer_(std::move(on_answer)) {}
 
 // What a slow link leaves out is offered again with the conversation's next turn.

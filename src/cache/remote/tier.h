@@ -17,7 +17,7 @@ class Tier final : public reprise::Tier {
  public:
   /// `valkey` must outlive it. `on_answer` is called on another thread, after a future has become
   /// ready.
-  Tier(Valkey& valkey, const Geometry& geometry, std::string arithmetic,
+  Tier(Valkey& valkey, const Geometry& geometry, std::string kv_fingerprint,
        std::function<void()> on_answer);
 
   const char* name() const override { return "remote"; }

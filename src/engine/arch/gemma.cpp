@@ -10,7 +10,7 @@ ModelSpec read_gemma(Settings& settings) {
   ModelSpec spec = read_transformer(settings, Pairing::kHalves, 6);
   spec.attention.normalizes = spec.sliding.normalizes = true;
   if (spec.sliding.window > 0) spec.sliding.rope = Rope::local(settings, spec.sliding.head_size);
-  spec.embedding_scale = std::sqrt(static_cast<float>(spec.width));
+  spec.embedding_scale = std::sqrt(static_cast<float>(spec.hidden_size));
   spec.logit_cap = static_cast<float>(settings.number("final_logit_softcapping").value_or(0));
   spec.glu = Glu::kGelu;
   spec.has_post_norms = true;
@@ -55,7 +55,7 @@ ModelSpec read_gemma3(Settings& settings) {
   constexpr size_t kLayersOf27B = 62;
   if (spec.layers.size() == kLayersOf27B) {
     spec.attention.scoring.divisor = spec.sliding.scoring.divisor =
-        std::sqrt(static_cast<float>(spec.width) / static_cast<float>(spec.attention.heads));
+        std::sqrt(static_cast<float>(spec.hidden_size) / static_cast<float>(spec.attention.heads));
   }
   return spec;
 }
@@ -63,7 +63,7 @@ ModelSpec read_gemma3(Settings& settings) {
 ModelSpec read_gemma4(Settings& settings) {
   ModelSpec spec = read_gemma(settings);
   spec.scales_layers = true;
-  spec.layer_input_width = settings.optional_count("embedding_length_per_layer_input");
+  spec.layer_input_size = settings.optional_count("embedding_length_per_layer_input");
   share_kv(settings, spec);
   if (spec.kv_layers(false) > 0) settings.require_tensor("rope_freqs.weight");
   for (AttentionSpec* attention : {&spec.attention, &spec.sliding}) {

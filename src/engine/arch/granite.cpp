@@ -15,10 +15,11 @@ ModelSpec read_granite(Settings& settings) {
     layer.rotates = settings.number("rope.scaling.finetuned") != 0;
 
   // Dense models name the width of their one feed-forward as that of a shared expert too.
-  const size_t shared_width = settings.optional_count("expert_shared_feed_forward_length");
+  const size_t shared_intermediate_size =
+      settings.optional_count("expert_shared_feed_forward_length");
   if (settings.optional_count("expert_count") == 0) return spec;
   read_experts(settings, spec);
-  spec.experts.shared_width = shared_width;
+  spec.experts.shared_intermediate_size = shared_intermediate_size;
   return spec;
 }
 

@@ -34,8 +34,8 @@ ModelSpec read_qwen35(Settings& settings) {
 ModelSpec read_qwen35moe(Settings& settings) {
   ModelSpec spec = read_qwen35(settings);
   read_experts(settings, spec);
-  spec.experts.shared_width =
-      settings.count("expert_shared_feed_forward_length", spec.layers.front().inner_width);
+  spec.experts.shared_intermediate_size =
+      settings.count("expert_shared_feed_forward_length", spec.layers.front().intermediate_size);
   spec.experts.gates_shared = true;
   return spec;
 }

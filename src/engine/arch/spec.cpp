@@ -49,7 +49,7 @@ size_t ModelSpec::kv_layers(bool slides) const {
 
 size_t ModelSpec::state_size(Mixer mixer) const {
   if (mixer == Mixer::kAttention) return 0;
-  if (mixer == Mixer::kConvolution) return (taps - 1) * width;
+  if (mixer == Mixer::kConvolution) return (taps - 1) * hidden_size;
   return ((taps - 1) * delta_rule.channels()) + (delta_rule.key_size * delta_rule.values());
 }
 

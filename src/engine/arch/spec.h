@@ -25,7 +25,7 @@ struct LayerSpec {
   std::optional<size_t> kv_source;
   bool has_experts = false;
   /// Of its dense feed-forward.
-  size_t inner_width = 0;
+  size_t intermediate_size = 0;
 
   bool stores_kv() const { return mixer == Mixer::kAttention && !kv_source; }
 };
@@ -92,10 +92,10 @@ enum class Gating : uint8_t { kSoftmax, kSigmoid };
 struct ExpertSpec {
   size_t count = 0;
   size_t active = 0;
-  size_t width = 0;
+  size_t intermediate_size = 0;
   Gating gating = Gating::kSoftmax;
   /// Of an expert that every token passes, if there is one.
-  size_t shared_width = 0;
+  size_t shared_intermediate_size = 0;
   bool gates_shared = false;
   bool has_biases = false;
   /// They work beside the layer's dense feed-forward, with norms and a scale each of their own.
@@ -118,7 +118,7 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   /// The file has so many more, which predict later tokens and are not run.
   size_t draft_layers = 0;
-  size_t width = 0;
+  size_t hidden_size = 0;
   size_t context = 0;
   float norm_epsilon = 0;
   float embedding_scale = 1;
@@ -132,7 +132,7 @@ struct ModelSpec {
   /// Each layer ends by scaling the residual.
   bool scales_layers = false;
   /// If not zero, a token also has an embedding of this size for each layer.
-  size_t layer_input_width = 0;
+  size_t layer_input_size = 0;
 
   AttentionSpec attention;
   AttentionSpec sliding;

@@ -15,11 +15,12 @@ size_t small_count(Settings& settings, const std::string& key) {
   return count;
 }
 
-void read_inner_widths(Settings& settings, ModelSpec& spec) {
+void read_intermediate_sizes(Settings& settings, ModelSpec& spec) {
   const std::string key = "feed_forward_length";
   const std::vector<double> widths = settings.per_layer(key, spec.layers.size());
   for (size_t layer = 0; layer < widths.size(); ++layer)
-    spec.layers[layer].inner_width = widths[layer] == 0 ? 0 : settings.as_count(key, widths[layer]);
+    spec.layers[layer].intermediate_size =
+        widths[layer] == 0 ? 0 : settings.as_count(key, widths[layer]);
 }
 
 // Returns the window, or 0 if there is none.
@@ -57,7 +58,7 @@ AttentionSpec read_attention(Settings& settings, const ModelSpec& spec, bool sli
   const std::string suffix = slides ? "_swa" : "";
   attention.head_size =
       settings.count("attention.key_length" + suffix,
-                     slides ? spec.attention.head_size : spec.width / attention.heads);
+                     slides ? spec.attention.head_size : spec.hidden_size / attention.heads);
   const std::string value_size = "attention.value_length" + suffix;
   if (settings.count(value_size, attention.head_size) != attention.head_size)
     settings.refuse(value_size);
@@ -70,8 +71,8 @@ AttentionSpec read_attention(Settings& settings, const ModelSpec& spec, bool sli
 ModelSpec read_transformer(Settings& settings, Pairing pairing, size_t window_period) {
   ModelSpec spec;
   spec.layers.resize(small_count(settings, "block_count"));
-  spec.width = settings.count("embedding_length");
-  read_inner_widths(settings, spec);
+  spec.hidden_size = settings.count("embedding_length");
+  read_intermediate_sizes(settings, spec);
   spec.context = settings.count("context_length");
   spec.norm_epsilon =
       static_cast<float>(settings.number("attention.layer_norm_rms_epsilon").value_or(1e-5));
@@ -97,7 +98,8 @@ void read_experts(Settings& settings, ModelSpec& spec, size_t first_layer) {
   experts.count = small_count(settings, "expert_count");
   experts.active = settings.count("expert_used_count");
   if (experts.active > experts.count) settings.reject("expert_used_count");
-  experts.width = settings.count("expert_feed_forward_length", spec.layers.front().inner_width);
+  experts.intermediate_size =
+      settings.count("expert_feed_forward_length", spec.layers.front().intermediate_size);
   if (settings.factor("expert_weights_scale") != 1) settings.refuse("expert_weights_scale");
   if (settings.number("expert_weights_norm") == 0) settings.refuse("expert_weights_norm");
   for (size_t layer = first_layer; layer < spec.layers.size(); ++layer)

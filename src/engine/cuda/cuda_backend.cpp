@@ -36,8 +36,8 @@ class CudaBackend final : public layers::Backend {
     info.description = fmt::format(
         "cuda ({}, f16 pages{})", target_.info.name,
         experts > 0 ? fmt::format(", {} of experts in main memory", format_size(experts)) : "");
-    info.arithmetic = fmt::format("cuda {} {} {} {} {}", engine_build(), target_.info.name,
-                                  target_.info.capability, ggml_version(), ggml_commit());
+    info.kv_fingerprint = fmt::format("cuda {} {} {} {} {}", engine_build(), target_.info.name,
+                                      target_.info.capability, ggml_version(), ggml_commit());
     info.page = needs_.layout.page();
     info.checkpoint = needs_.layout.checkpoint();
     info.max_step_tokens = fit_.step_tokens;

@@ -23,13 +23,13 @@ Experts::Experts(Arena& arena, Recorder& recorder, Products& products, const Wei
       weights_(weights),
       spec_(spec.experts),
       glu_(spec.glu),
-      width_(spec.width),
+      hidden_size_(spec.hidden_size),
       choices_(arena.take<Choice>(most_tokens * spec_.active)),
       tiles_(arena.take<ExpertTile>(most_tokens * spec_.active)),
       order_(arena.take<int>(most_tokens * spec_.active)),
-      gates_(take_rows(arena, most_tokens * spec_.active, spec_.width)),
-      ups_(take_rows(arena, most_tokens * spec_.active, spec_.width)),
-      results_(take_rows(arena, most_tokens * spec_.active, width_)) {}
+      gates_(take_rows(arena, most_tokens * spec_.active, spec_.intermediate_size)),
+      ups_(take_rows(arena, most_tokens * spec_.active, spec_.intermediate_size)),
+      results_(take_rows(arena, most_tokens * spec_.active, hidden_size_)) {}
 
 // A few tokens read their experts straight from main memory. Where nearly all are chosen, one copy
 // of the whole matrix is quicker, and crosses the bus once however many tiles an expert has.
@@ -52,7 +52,7 @@ void Experts::run(const layers::ExpertWeights& layer, Rows input, Rows scores, R
                                     weights_[layer.scales], count, active,
                                     spec_.gating == arch::Gating::kSigmoid ? 1 : 0});
   MultiplyParams first{
-      .input = products_.prepare(input, width_), .routing = {choices_}, .fan_out = active};
+      .input = products_.prepare(input, hidden_size_), .routing = {choices_}, .fan_out = active};
   const size_t tile_rows = Products::expert_tile_rows(choices, spec_.count);
   const size_t tiles = std::min(choices, (choices / tile_rows) + spec_.count);
   // One token's experts all differ, so its choices need no grouping.
@@ -82,8 +82,10 @@ void Experts::run(const layers::ExpertWeights& layer, Rows input, Rows scores, R
   products_.multiply_experts(first, tile_rows, tiles, spec_.active);
 
   recorder_.set_rows(choices);
-  recorder_.for_each_row(row::Map{gates_, ups_, function_of(glu_), static_cast<int>(spec_.width)});
-  MultiplyParams second{.input = products_.prepare(gates_, spec_.width), .routing = first.routing};
+  recorder_.for_each_row(
+      row::Map{gates_, ups_, function_of(glu_), static_cast<int>(spec_.intermediate_size)});
+  MultiplyParams second{.input = products_.prepare(gates_, spec_.intermediate_size),
+                        .routing = first.routing};
   Product& down = second.products[0] = product(layer.down, 0, choices);
   down.output = results_;
   down.bias = weights_[layer.down_bias];
@@ -91,7 +93,7 @@ void Experts::run(const layers::ExpertWeights& layer, Rows input, Rows scores, R
 
   recorder_.set_rows(tokens);
   recorder_.for_each_row(
-      row::SumExperts{results_, output, choices_, static_cast<int>(width_), active});
+      row::SumExperts{results_, output, choices_, static_cast<int>(hidden_size_), active});
 }
 
 }  // namespace reprise::cuda

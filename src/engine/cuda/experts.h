@@ -26,7 +26,7 @@ class Experts {
   const Weights& weights_;
   arch::ExpertSpec spec_;
   arch::Glu glu_;
-  size_t width_;
+  size_t hidden_size_;
   Choice* choices_;
   ExpertTile* tiles_;
   int* order_;

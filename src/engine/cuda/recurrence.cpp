@@ -13,7 +13,7 @@ size_t operand_floats(const arch::ModelSpec& spec) {
   const arch::DeltaRuleSpec& rule = spec.delta_rule;
   size_t floats = 0;
   for (const arch::LayerSpec& layer : spec.layers) {
-    if (layer.mixer == arch::Mixer::kConvolution) floats += spec.width;
+    if (layer.mixer == arch::Mixer::kConvolution) floats += spec.hidden_size;
     if (layer.mixer == arch::Mixer::kDeltaRule)
       floats += 2 * (rule.channels() + round_up(rule.value_heads, 4));
   }

@@ -25,9 +25,9 @@ size_t most_product_rows(const Needs& needs, size_t most_tokens) {
 }
 
 size_t most_product_halves(const Needs& needs, size_t most_tokens) {
-  return std::max(
-      most_tokens * needs.weights.most_columns(),
-      most_product_rows(needs, most_tokens) * round_up(needs.spec.experts.width, kChunkColumns));
+  return std::max(most_tokens * needs.weights.most_columns(),
+                  most_product_rows(needs, most_tokens) *
+                      round_up(needs.spec.experts.intermediate_size, kChunkColumns));
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ size_t most_product_halves(const Needs& needs, size_t most_tokens) {
 Workspace::Workspace(Device* device, const DeviceInfo& info, const Needs& needs, size_t most_tokens)
     : arena(device),
       recorder(arena, step_data_bytes(info, needs, most_tokens),
-               std::clamp<size_t>(std::bit_floor(needs.spec.width / 2), 64, 512)),
+               std::clamp<size_t>(std::bit_floor(needs.spec.hidden_size / 2), 64, 512)),
       products(arena, recorder, info.processors, most_product_rows(needs, most_tokens),
                most_product_halves(needs, most_tokens)),
       recurrence(arena, recorder, needs.spec, needs.layout.page().bytes, needs.draft_tokens),

@@ -8,20 +8,20 @@ class AttentionBlock final : public Block {
   AttentionBlock(Loader& loader, const Site& site)
       : site_(site), spec_(site.spec.attention_of(site.layer)) {
     const std::string name = site.prefix + "attn_";
-    const size_t width = site.spec.width;
+    const size_t hidden_size = site.spec.hidden_size;
     const size_t queries = spec_.heads * spec_.head_size;
     const size_t keys = spec_.kv_heads * spec_.head_size;
     const size_t projected = spec_.is_gated ? 2 * queries : queries;
     loader.split(name + "qkv", {{name + "q", projected}, {name + "k", keys}, {name + "v", keys}},
-                 width);
-    query_ = loader.linear(name + "q", projected, width);
+                 hidden_size);
+    query_ = loader.linear(name + "q", projected, hidden_size);
     if (site.layer.stores_kv()) {
       load_kv(loader, name, keys);
     } else {
       // Some files have these all the same.
       for (const char* unused : {"k.", "v.", "k_norm."}) loader.ignore(name + unused);
     }
-    output_ = loader.linear(name + "output", width, queries);
+    output_ = loader.linear(name + "output", hidden_size, queries);
     if (spec_.normalizes) query_norm_ = loader.vector(name + "q_norm.weight", spec_.head_size);
     if (spec_.has_sinks) sinks_ = loader.vector(name + "sinks.weight", spec_.heads);
     queries_ = loader.buffer("queries", queries);
@@ -44,8 +44,8 @@ class AttentionBlock final : public Block {
 
  private:
   void load_kv(Loader& loader, const std::string& name, size_t keys) {
-    key_ = loader.linear(name + "k", keys, site_.spec.width);
-    if (!spec_.keys_are_values) value_ = loader.linear(name + "v", keys, site_.spec.width);
+    key_ = loader.linear(name + "k", keys, site_.spec.hidden_size);
+    if (!spec_.keys_are_values) value_ = loader.linear(name + "v", keys, site_.spec.hidden_size);
     if (spec_.normalizes) key_norm_ = loader.vector(name + "k_norm.weight", spec_.head_size);
     if (spec_.normalizes_values) value_norm_ = loader.constant(1, spec_.head_size);
     keys_ = loader.buffer("keys", keys);

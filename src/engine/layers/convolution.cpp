@@ -8,19 +8,19 @@ class ConvolutionBlock final : public Block {
  public:
   ConvolutionBlock(Loader& loader, const Site& site) : state_(site.state) {
     const std::string name = site.prefix + "shortconv.";
-    const size_t width = site.spec.width;
-    input_ = loader.linear(name + "in_proj", 3 * width, width);
-    output_ = loader.linear(name + "out_proj", width, width);
-    taps_ = loader.taps(name + "conv.weight", width, site.spec.taps);
-    projected_ = loader.buffer("projected", 3 * width);
+    const size_t hidden_size = site.spec.hidden_size;
+    input_ = loader.linear(name + "in_proj", 3 * hidden_size, hidden_size);
+    output_ = loader.linear(name + "out_proj", hidden_size, hidden_size);
+    taps_ = loader.taps(name + "conv.weight", hidden_size, site.spec.taps);
+    projected_ = loader.buffer("projected", 3 * hidden_size);
   }
 
   void run(Step& step, Tensor input, Tensor output) const override {
     Backend& ops = step.backend();
-    const size_t width = input.size;
-    const Tensor gate_before = projected_.columns(0, width);
-    const Tensor gate_after = projected_.columns(width, width);
-    const Tensor signal = projected_.columns(2 * width, width);
+    const size_t hidden_size = input.size;
+    const Tensor gate_before = projected_.columns(0, hidden_size);
+    const Tensor gate_after = projected_.columns(hidden_size, hidden_size);
+    const Tensor signal = projected_.columns(2 * hidden_size, hidden_size);
     ops.project(input, {{input_, projected_}});
     ops.multiply(signal, gate_before);
     ops.convolve(signal, taps_, state_);

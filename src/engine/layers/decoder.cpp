@@ -105,20 +105,20 @@ class Decoder final : public Engine {
 
   size_t load(const GgufFile& file) {
     Loader loader(file, *backend_);
-    const size_t width = spec_.width;
-    embedding_ = loader.table("token_embd.weight", info_.vocabulary, width);
-    residual_ = loader.buffer("residual", width);
-    normed_ = loader.buffer("normed", width);
-    update_ = loader.buffer("update", width);
+    const size_t hidden_size = spec_.hidden_size;
+    embedding_ = loader.table("token_embd.weight", info_.vocabulary, hidden_size);
+    residual_ = loader.buffer("residual", hidden_size);
+    normed_ = loader.buffer("normed", hidden_size);
+    update_ = loader.buffer("update", hidden_size);
     angles_ = loader.buffer("angles", spec_.attention.rope.size());
     sliding_angles_ = loader.buffer("sliding angles", spec_.sliding.rope.size());
-    if (spec_.layer_input_width > 0) inputs_.emplace(loader, spec_, info_.vocabulary);
+    if (spec_.layer_input_size > 0) inputs_.emplace(loader, spec_, info_.vocabulary);
     logits_ = loader.buffer("logits", info_.vocabulary, BufferRows::kOutputs);
     load_layers(loader);
-    final_norm_ = loader.vector(spec_.final_norm + ".weight", width);
+    final_norm_ = loader.vector(spec_.final_norm + ".weight", hidden_size);
     unembedding_.matrix =
         loader.matrix(loader.has("output.weight") ? "output.weight" : "token_embd.weight",
-                      info_.vocabulary, width);
+                      info_.vocabulary, hidden_size);
     loader.ignore("rope_freqs.weight");
     for (size_t extra = 0; extra < spec_.draft_layers; ++extra)
       loader.ignore(fmt::format("blk.{}.", layers_.size() + extra));
@@ -145,7 +145,7 @@ class Decoder final : public Engine {
 
   Layer load_layer(Loader& loader, const Site& site) const {
     const auto norm = [&](const std::string& name) {
-      return loader.vector(site.prefix + name + ".weight", spec_.width);
+      return loader.vector(site.prefix + name + ".weight", spec_.hidden_size);
     };
     const auto post_norm = [&](const char* name) {
       return spec_.has_post_norms ? std::optional(norm(name)) : std::nullopt;

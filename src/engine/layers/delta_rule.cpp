@@ -9,19 +9,19 @@ class DeltaRuleBlock final : public Block {
  public:
   DeltaRuleBlock(Loader& loader, const Site& site) : site_(site), spec_(site.spec.delta_rule) {
     const std::string& name = site.prefix;
-    const size_t width = site.spec.width;
+    const size_t hidden_size = site.spec.hidden_size;
     const size_t heads = spec_.value_heads;
     loader.split(name + "attn_qkv_gate",
                  {{name + "attn_qkv", spec_.channels()}, {name + "attn_gate", spec_.values()}},
-                 width);
+                 hidden_size);
     loader.split(name + "ssm_beta_alpha", {{name + "ssm_beta", heads}, {name + "ssm_alpha", heads}},
-                 width);
-    mix_ = loader.linear(name + "attn_qkv", spec_.channels(), width);
-    gate_ = loader.linear(name + "attn_gate", spec_.values(), width);
-    step_ = {loader.matrix(name + "ssm_alpha.weight", heads, width),
+                 hidden_size);
+    mix_ = loader.linear(name + "attn_qkv", spec_.channels(), hidden_size);
+    gate_ = loader.linear(name + "attn_gate", spec_.values(), hidden_size);
+    step_ = {loader.matrix(name + "ssm_alpha.weight", heads, hidden_size),
              loader.vector(name + "ssm_dt.bias", heads)};
-    strength_ = loader.linear(name + "ssm_beta", heads, width);
-    output_ = loader.linear(name + "ssm_out", width, spec_.values());
+    strength_ = loader.linear(name + "ssm_beta", heads, hidden_size);
+    output_ = loader.linear(name + "ssm_out", hidden_size, spec_.values());
     taps_ = loader.taps(name + "ssm_conv1d.weight", spec_.channels(), site.spec.taps);
     norm_ = loader.vector(name + "ssm_norm.weight", spec_.value_size);
     // Keys get a length of 1, and queries one of 1 / sqrt(size). An RMS norm gives sqrt(size).

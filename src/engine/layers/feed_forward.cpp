@@ -10,9 +10,9 @@ class GluBlock final : public Block {
  public:
   GluBlock(Loader& loader, const Site& site, const std::string& suffix, size_t inner)
       : glu_(site.spec.glu),
-        gate_(loader.linear(site.prefix + "ffn_gate" + suffix, inner, site.spec.width)),
-        up_(loader.linear(site.prefix + "ffn_up" + suffix, inner, site.spec.width)),
-        down_(loader.linear(site.prefix + "ffn_down" + suffix, site.spec.width, inner)),
+        gate_(loader.linear(site.prefix + "ffn_gate" + suffix, inner, site.spec.hidden_size)),
+        up_(loader.linear(site.prefix + "ffn_up" + suffix, inner, site.spec.hidden_size)),
+        down_(loader.linear(site.prefix + "ffn_down" + suffix, site.spec.hidden_size, inner)),
         gates_(loader.buffer("gates", inner)),
         ups_(loader.buffer("ups", inner)) {}
 
@@ -31,8 +31,8 @@ class GluBlock final : public Block {
 
 ExpertWeights load_experts(Loader& loader, const Site& site) {
   const arch::ExpertSpec& spec = site.spec.experts;
-  const size_t width = site.spec.width;
-  const size_t rows = spec.count * spec.width;
+  const size_t hidden_size = site.spec.hidden_size;
+  const size_t rows = spec.count * spec.intermediate_size;
   const auto name = [&](const char* part, const char* kind = "weight") {
     return site.prefix + "ffn_" + part + "_exps." + kind;
   };
@@ -41,19 +41,19 @@ ExpertWeights load_experts(Loader& loader, const Site& site) {
   };
   ExpertWeights weights;
   if (loader.has(name("gate_up"))) {
-    weights.gate = matrix("gate_up", 2 * rows, width);
+    weights.gate = matrix("gate_up", 2 * rows, hidden_size);
   } else {
-    weights.gate = matrix("gate", rows, width);
-    weights.up = matrix("up", rows, width);
+    weights.gate = matrix("gate", rows, hidden_size);
+    weights.up = matrix("up", rows, hidden_size);
   }
-  weights.down = matrix("down", spec.count * width, spec.width);
+  weights.down = matrix("down", spec.count * hidden_size, spec.intermediate_size);
   if (spec.gating == arch::Gating::kSigmoid)
     weights.choice_bias = loader.vector(site.prefix + "exp_probs_b.bias", spec.count);
   if (spec.is_beside_dense) weights.scales = loader.vector(name("down", "scale"), spec.count);
   if (spec.has_biases) {
-    weights.gate_bias = loader.vector(name("gate", "bias"), spec.width, spec.count);
-    weights.up_bias = loader.vector(name("up", "bias"), spec.width, spec.count);
-    weights.down_bias = loader.vector(name("down", "bias"), width, spec.count);
+    weights.gate_bias = loader.vector(name("gate", "bias"), spec.intermediate_size, spec.count);
+    weights.up_bias = loader.vector(name("up", "bias"), spec.intermediate_size, spec.count);
+    weights.down_bias = loader.vector(name("down", "bias"), hidden_size, spec.count);
   }
   return weights;
 }
@@ -63,14 +63,14 @@ class ExpertsBlock final : public Block {
   ExpertsBlock(Loader& loader, const Site& site)
       : spec_(site.spec.experts),
         glu_(site.spec.glu),
-        router_(loader.linear(site.prefix + "ffn_gate_inp", spec_.count, site.spec.width)),
+        router_(loader.linear(site.prefix + "ffn_gate_inp", spec_.count, site.spec.hidden_size)),
         weights_(load_experts(loader, site)),
         scores_(loader.buffer("scores", spec_.count)) {
-    if (spec_.shared_width == 0) return;
-    shared_.emplace(loader, site, "_shexp", spec_.shared_width);
-    shared_output_ = loader.buffer("shared", site.spec.width);
+    if (spec_.shared_intermediate_size == 0) return;
+    shared_.emplace(loader, site, "_shexp", spec_.shared_intermediate_size);
+    shared_output_ = loader.buffer("shared", site.spec.hidden_size);
     if (!spec_.gates_shared) return;
-    shared_gate_ = {loader.linear(site.prefix + "ffn_gate_inp_shexp", 1, site.spec.width),
+    shared_gate_ = {loader.linear(site.prefix + "ffn_gate_inp_shexp", 1, site.spec.hidden_size),
                     loader.buffer("shared gate", 1)};
   }
 
@@ -108,14 +108,16 @@ class ExpertsBlock final : public Block {
 class DenseAndExpertsBlock final : public Block {
  public:
   DenseAndExpertsBlock(Loader& loader, const Site& site)
-      : site_(site), dense_(loader, site, "", site.layer.inner_width), experts_(loader, site) {
-    const size_t width = site.spec.width;
-    router_norm_ = loader.vector(site.prefix + "ffn_gate_inp.scale", width);
-    input_norm_ = loader.vector(site.prefix + "pre_ffw_norm_2.weight", width);
-    dense_norm_ = loader.vector(site.prefix + "post_ffw_norm_1.weight", width);
-    routed_norm_ = loader.vector(site.prefix + "post_ffw_norm_2.weight", width);
-    input_ = loader.buffer("experts' input", width);
-    routed_ = loader.buffer("routed", width);
+      : site_(site),
+        dense_(loader, site, "", site.layer.intermediate_size),
+        experts_(loader, site) {
+    const size_t hidden_size = site.spec.hidden_size;
+    router_norm_ = loader.vector(site.prefix + "ffn_gate_inp.scale", hidden_size);
+    input_norm_ = loader.vector(site.prefix + "pre_ffw_norm_2.weight", hidden_size);
+    dense_norm_ = loader.vector(site.prefix + "post_ffw_norm_1.weight", hidden_size);
+    routed_norm_ = loader.vector(site.prefix + "post_ffw_norm_2.weight", hidden_size);
+    input_ = loader.buffer("experts' input", hidden_size);
+    routed_ = loader.buffer("routed", hidden_size);
   }
 
   void run(Step& step, Tensor input, Tensor output) const override {
@@ -145,7 +147,7 @@ class DenseAndExpertsBlock final : public Block {
 
 std::unique_ptr<Block> load_feed_forward(Loader& loader, const Site& site) {
   if (!site.layer.has_experts)
-    return std::make_unique<GluBlock>(loader, site, "", site.layer.inner_width);
+    return std::make_unique<GluBlock>(loader, site, "", site.layer.intermediate_size);
   if (site.spec.experts.is_beside_dense)
     return std::make_unique<DenseAndExpertsBlock>(loader, site);
   return std::make_unique<ExpertsBlock>(loader, site);

@@ -14,12 +14,12 @@ void need_multiple(const char* what, size_t size, size_t unit) {
 
 void check_shape(const arch::ModelSpec& spec) {
   constexpr size_t kPanel = 2 * kSizeUnit;
-  need_multiple("the width", spec.width, spec.experts.count > 0 ? kPanel : kSizeUnit);
+  need_multiple("the width", spec.hidden_size, spec.experts.count > 0 ? kPanel : kSizeUnit);
   for (const arch::LayerSpec& layer : spec.layers)
-    need_multiple("the feed-forward's width", layer.inner_width, kSizeUnit);
-  need_multiple("the width of a layer's embedding", spec.layer_input_width, kSizeUnit);
-  need_multiple("an expert's width", spec.experts.width, kPanel);
-  need_multiple("the shared expert's width", spec.experts.shared_width, kSizeUnit);
+    need_multiple("the feed-forward's width", layer.intermediate_size, kSizeUnit);
+  need_multiple("the width of a layer's embedding", spec.layer_input_size, kSizeUnit);
+  need_multiple("an expert's width", spec.experts.intermediate_size, kPanel);
+  need_multiple("the shared expert's width", spec.experts.shared_intermediate_size, kSizeUnit);
   need_multiple("the size of a recurrent key", spec.delta_rule.key_size, kSizeUnit);
   need_multiple("the size of a recurrent value", spec.delta_rule.value_size, kPanel);
 }

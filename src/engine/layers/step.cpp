@@ -10,7 +10,7 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
   for (const Slice& slice : slices) {
     const size_t silent = slice.size() - slice.outputs;
     const size_t first = tokens_.size();
-    const size_t width = slice.embeddings.size() / slice.tokens.size();
+    const size_t hidden_size = slice.embeddings.size() / slice.tokens.size();
     for (size_t i = 0; i < slice.size(); ++i) {
       const size_t offset = slice.offsets.empty() ? i : slice.offsets[i];
       const size_t position = slice.position + offset;
@@ -20,7 +20,7 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
           .window_pages = slice.window_pages,
           .coordinates = slice.coordinates.empty() ? Coordinates{position, position, position}
                                                    : slice.coordinates[offset],
-          .embedding = width == 0 ? nullptr : &slice.embeddings[offset * width],
+          .embedding = hidden_size == 0 ? nullptr : &slice.embeddings[offset * hidden_size],
           .horizon = slice.is_causal ? position : slice.position + slice.tokens.size() - 1,
           .sequence = slice.sequence,
           .is_guess = i + slice.guesses >= slice.size(),

@@ -127,7 +127,7 @@ CellKeeper::Start CellKeeper::start_in_place(Prefix prefix, PageTable pages) {
   if (source.tokens > 0) return take_over(source);
   mover_.clear(false);
   books_ = Books::kExact;
-  return {residents_.start(prefix.space, {})};
+  return {residents_.start(prefix.cache_namespace, {})};
 }
 
 CellKeeper::Start CellKeeper::start_beside_others(Prefix prefix, PageTable pages) {
@@ -147,7 +147,7 @@ CellKeeper::Start CellKeeper::start_beside_others(Prefix prefix, PageTable pages
     if (!victim) return take_over(source);
     drop(*victim);
   }
-  const llama_seq_id id = residents_.start(prefix.space, source);
+  const llama_seq_id id = residents_.start(prefix.cache_namespace, source);
   if (source.tokens > 0) mover_.share(source.sequence, id, 0, source.tokens);
   return {id, source.tokens};
 }

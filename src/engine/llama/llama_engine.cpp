@@ -120,7 +120,7 @@ class LlamaEngine final : public Engine {
     info_ = {
         .description =
             fmt::format("llama ({}, {} pages)", place, ggml_type_name(kv_type_of(options))),
-        .arithmetic = fmt::format(
+        .kv_fingerprint = fmt::format(
             "llama {} {} {} {} {} {}", engine_build(), library_fingerprint(),
             placement.gpu_layers <= footprint.layers ? cpu_fingerprint(options.threads) : "",
             ggml_type_name(kv_type_of(options)), placement.gpu_layers, rope.uses_short_factors),

@@ -6,9 +6,9 @@
 
 namespace reprise::llama {
 
-int32_t Residents::start(std::string_view space, const Overlap& source) {
+int32_t Residents::start(std::string_view cache_namespace, const Overlap& source) {
   const auto unused = std::ranges::find(sequences_, Status::kUnused, &Resident::status);
-  unused->space = space;
+  unused->cache_namespace = cache_namespace;
   if (source.tokens > 0) {
     const Resident& from = at(source.sequence);
     unused->tokens.assign(from.tokens.data(), from.tokens.data() + source.tokens);
@@ -87,7 +87,7 @@ std::vector<int32_t> Residents::idle() const {
 Residents::Overlap Residents::closest_running(Prefix prefix) const {
   Overlap best;
   for (int32_t sequence = 0; const Resident& resident : sequences_) {
-    if (resident.status == Status::kRunning && resident.space == prefix.space) {
+    if (resident.status == Status::kRunning && resident.cache_namespace == prefix.cache_namespace) {
       const size_t shared = common_prefix(prefix.tokens, resident.tokens);
       if (shared > best.tokens) best = {sequence, shared};
     }
@@ -100,7 +100,7 @@ Residents::Overlap Residents::closest_idle(Prefix prefix, PageTable pages) const
   Overlap best;
   for (const int32_t sequence : idle()) {
     const Resident& resident = at(sequence);
-    if (resident.space != prefix.space) continue;
+    if (resident.cache_namespace != prefix.cache_namespace) continue;
     size_t shared = common_prefix(prefix.tokens, resident.tokens);
     // Where the cache has kept another run's page for the same tokens, its rounding differs. An
     // answer must not depend on which older sequences are still here, so there the page counts.

@@ -24,7 +24,7 @@ class Residents {
       : sequences_(sequences), page_tokens_(page_tokens) {}
 
   /// Starts a sequence on the cells of `source`. There must be an unused one.
-  int32_t start(std::string_view space, const Overlap& source);
+  int32_t start(std::string_view cache_namespace, const Overlap& source);
   /// Makes an idle sequence run again.
   void restart(int32_t sequence);
   /// Gives a running sequence new cells.
@@ -68,7 +68,7 @@ class Residents {
   enum class Status : uint8_t { kUnused, kRunning, kIdle };
   struct Resident {
     Status status = Status::kUnused;
-    std::string space;
+    std::string cache_namespace;
     Tokens tokens;
     std::vector<uint32_t> cells;
     std::vector<PageId> pages;  // Those that were given its bits, or gave them.

@@ -46,8 +46,8 @@ class CpuBackend final : public layers::Backend {
     const char* type = ggml_type_name(layout_.full.type);
     info.description = fmt::format("native ({}, {} thread{}, {} pages)", kernels_.name,
                                    pool_.size(), pool_.size() == 1 ? "" : "s", type);
-    info.arithmetic = fmt::format("native {} {} {} {} {}", engine_build(), kernels_.name, type,
-                                  ggml_version(), ggml_commit());
+    info.kv_fingerprint = fmt::format("native {} {} {} {} {}", engine_build(), kernels_.name, type,
+                                      ggml_version(), ggml_commit());
     info.page = layout_.page();
     info.mapped_bytes = weights_.mapped_bytes();
     info.checkpoint = layout_.checkpoint();

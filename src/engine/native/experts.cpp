@@ -16,28 +16,28 @@ void add_bias(float* row, std::span<const float> biases, size_t expert, size_t s
 
 }  // namespace
 
-Experts::Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t width, size_t most_tokens,
-                 const Kernels& kernels, ThreadPool& pool)
+Experts::Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t hidden_size,
+                 size_t most_tokens, const Kernels& kernels, ThreadPool& pool)
     : spec_(spec),
       glu_(glu),
-      width_(width),
+      hidden_size_(hidden_size),
       kernels_(kernels),
       pool_(pool),
       choices_(most_tokens * spec.active),
-      inputs_(most_tokens, width, kernels),
+      inputs_(most_tokens, hidden_size, kernels),
       first_rows_(spec.count),
       counts_(spec.count),
-      outer_(kWaveRows, width),
-      gates_(kWaveRows, spec.width),
-      ups_(kWaveRows, spec.width),
-      quantized_(kWaveRows, std::max(width, spec.width), kernels) {}
+      outer_(kWaveRows, hidden_size),
+      gates_(kWaveRows, spec.intermediate_size),
+      ups_(kWaveRows, spec.intermediate_size),
+      quantized_(kWaveRows, std::max(hidden_size, spec.intermediate_size), kernels) {}
 
 std::span<Experts::Choice> Experts::choices_of(size_t token) {
   return std::span(choices_).subspan(token * spec_.active, spec_.active);
 }
 
 void Experts::route(const Layer& layer, size_t token, float* scores, const float* input) {
-  if (layer.gate.quantized() || layer.up.quantized()) inputs_.write(token, input, width_);
+  if (layer.gate.quantized() || layer.up.quantized()) inputs_.write(token, input, hidden_size_);
   const std::span bias = layer.choice_bias;
   const bool is_softmax = spec_.gating == arch::Gating::kSoftmax;
   const std::span choices = choices_of(token);
@@ -113,9 +113,9 @@ void Experts::run_wave(const Layer& layer, size_t first_row, Strided input) {
   for_each_row(groups, [&](size_t row, size_t /*expert*/) {
     const size_t token = row_tokens_[first_row + row];
     if (layer.gate.quantized() || layer.up.quantized())
-      quantized_.copy(row, inputs_, token, width_);
+      quantized_.copy(row, inputs_, token, hidden_size_);
     if (!layer.gate.quantized() || !layer.up.quantized())
-      std::copy_n(input[token], width_, outer_[row]);
+      std::copy_n(input[token], hidden_size_, outer_[row]);
   });
   std::vector<Product> products;
   const size_t halves = layer.is_fused ? 2 : 1;
@@ -128,10 +128,10 @@ void Experts::run_wave(const Layer& layer, size_t first_row, Strided input) {
   multiply(products, kernels_, pool_);
 
   for_each_row(groups, [&](size_t row, size_t expert) {
-    add_bias(gates_[row], layer.gate_bias, expert, spec_.width);
-    add_bias(ups_[row], layer.up_bias, expert, spec_.width);
-    kernels_.glu(glu_, gates_[row], ups_[row], spec_.width);
-    if (layer.down.quantized()) quantized_.write(row, gates_[row], spec_.width);
+    add_bias(gates_[row], layer.gate_bias, expert, spec_.intermediate_size);
+    add_bias(ups_[row], layer.up_bias, expert, spec_.intermediate_size);
+    kernels_.glu(glu_, gates_[row], ups_[row], spec_.intermediate_size);
+    if (layer.down.quantized()) quantized_.write(row, gates_[row], spec_.intermediate_size);
   });
   products.clear();
   for (const Group& group : groups)
@@ -146,8 +146,8 @@ void Experts::run(const Layer& layer, size_t tokens, Strided input, Strided outp
     for_each_in_runs(pool_, tokens, [&](size_t token) {
       for (const Choice& choice : choices_of(token)) {
         if (choice.row < first || choice.row >= first + kWaveRows) continue;
-        add_bias(outer_[choice.row - first], layer.down_bias, choice.expert, width_);
-        add(output[token], outer_[choice.row - first], width_, choice.weight);
+        add_bias(outer_[choice.row - first], layer.down_bias, choice.expert, hidden_size_);
+        add(output[token], outer_[choice.row - first], hidden_size_, choice.weight);
       }
     });
   }

@@ -24,7 +24,7 @@ class Experts {
     std::span<const float> choice_bias, scales, gate_bias, up_bias, down_bias;
   };
 
-  Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t width, size_t most_tokens,
+  Experts(const arch::ExpertSpec& spec, arch::Glu glu, size_t hidden_size, size_t most_tokens,
           const Kernels& kernels, ThreadPool& pool);
 
   /// Chooses a token's experts, spends its `scores`, and rounds its `input` for all of them. Tokens
@@ -57,7 +57,7 @@ class Experts {
 
   arch::ExpertSpec spec_;
   arch::Glu glu_;
-  size_t width_;
+  size_t hidden_size_;
   const Kernels& kernels_;
   ThreadPool& pool_;
   std::vector<Choice> choices_;  // Token by token, each token's in order of expert.

@@ -63,10 +63,10 @@ class ListWriter {
     copy({0, spans.empty() ? given_.size() : spans.begin()->second.begin});
   }
 
-  void add(const Message& message, size_t passing) {
+  void add(const Message& message, size_t volatile_suffix) {
     std::string_view text = message.content;
-    const std::string_view values = text.substr(text.size() - passing);
-    text.remove_suffix(passing);
+    const std::string_view values = text.substr(text.size() - volatile_suffix);
+    text.remove_suffix(volatile_suffix);
     Json* content = nullptr;
     if (message.is_settled || message.path == "reprise") {
       content = &add_own(message, text);
@@ -75,7 +75,7 @@ class ListWriter {
       add_text(*content, text.substr(message.content.size() - message.added_after), false);
       add_text(*content, text.substr(0, message.added_before), true);
     }
-    if (passing == 0) return;
+    if (volatile_suffix == 0) return;
     if (content == &member(body_, "instructions")) return add_text(*content, values, false);
     append_values(api_, *content, values);
   }
@@ -231,7 +231,7 @@ Json Rewriter::write(const Conversation& laid_out) const {
   ListWriter writer(api_, body, spans_, adds_blocks_);
   const size_t last_whole = laid_out.messages.size() - (laid_out.continues ? 2 : 1);
   for (size_t at = 0; at < laid_out.messages.size(); ++at)
-    writer.add(laid_out.messages[at], at == last_whole ? laid_out.passing : 0);
+    writer.add(laid_out.messages[at], at == last_whole ? laid_out.volatile_suffix : 0);
   writer.finish();
   return body;
 }

@@ -52,7 +52,8 @@ class Rewriter {
   bool adds_blocks_ = false;
 };
 
-/// Ends a message's content in Messages with the volatile values of `Conversation::drop_passing`.
+/// Ends a message's content in Messages with the volatile values of
+/// `Conversation::drop_volatile_suffix`.
 void append_text_block(Json& content, std::string_view values);
 
 /// Adds a tool at the end of the request's. Not for Gemini.

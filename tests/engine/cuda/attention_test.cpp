@@ -112,7 +112,7 @@ TEST(AnAttentionPlan, KeepsALargeGpuBusyWithAShortTurnOnALongConversation) {
 }
 
 TEST(GpuAttention, HasTheSameBitsInWavesAsAtOnce) {
-  const TinyFile model({.layers = 1, .width = 32, .heads = 1, .kv_heads = 1});
+  const TinyFile model({.layers = 1, .hidden_size = 32, .heads = 1, .kv_heads = 1});
   const GgufFile file(model.path());
   // With one processor there are 32 spare slots, and these tokens have seven segments each.
   const auto logits = [&](int processors) {
@@ -134,7 +134,7 @@ INSTANTIATE_TEST_SUITE_P(Sizes, GpuHeads, ::testing::Values(16, 80, 128, 256, 51
 
 TEST_P(GpuHeads, AgreeWithTheCpuAndHaveTheSameBitsWholeSplitAndOnASharedPrefix) {
   const TinyFile model(
-      {.layers = 1, .width = 32, .heads = 3, .kv_heads = 1, .head_size = GetParam()});
+      {.layers = 1, .hidden_size = 32, .heads = 3, .kv_heads = 1, .head_size = GetParam()});
   const GgufFile file(model.path());
   const auto engine = make_cuda_engine(file);
   const auto run = [&](Engine& on, Driver& driver, size_t count, size_t outputs) {
@@ -172,7 +172,7 @@ TEST_P(GpuHeads, AgreeWithTheCpuAndHaveTheSameBitsWholeSplitAndOnASharedPrefix) 
 
 TEST(GpuWindows, HaveTheSameBitsWholeAndSplitAcrossASegmentsEnd) {
   const TinyFile model({.architecture = "gpt-oss",
-                        .width = 32,
+                        .hidden_size = 32,
                         .heads = 2,
                         .kv_heads = 1,
                         .window = 90,

@@ -36,7 +36,7 @@ TEST(GpuMemory, ExpertsGoToMainMemoryAsFarAsNeededAndGiveTheSameBitsThere) {
   EXPECT_GE(tight->info().device_bytes, cache);
   EXPECT_LT(tight->info().host_bytes, without->info().host_bytes);
   for (Engine* other : {tight.get(), without.get()}) {
-    EXPECT_EQ(other->info().arithmetic, roomy->info().arithmetic);
+    EXPECT_EQ(other->info().kv_fingerprint, roomy->info().kv_fingerprint);
     EXPECT_TRUE(same_bits(logits(*other), logits(*roomy)));
   }
 }

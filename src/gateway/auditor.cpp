@@ -1,0 +1,82 @@
+#include "gateway/auditor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "protocol/any_prompt.h"
+#include "protocol/upstream/blocks.h"
+
+namespace reprise {
+namespace {
+
+// They are a part of their own, which ends the last message but a reply that is begun.
+void drop_volatile_part(Conversation& conversation) {
+  Message& last = conversation.messages.rbegin()[conversation.continues ? 1 : 0];
+  if (last.sources.empty()) return;
+  last.content.resize(std::max<size_t>(last.sources.back().offset, 1) - 1);
+  last.sources.pop_back();
+  if (last.content.empty() && !conversation.continues && conversation.messages.size() > 1)
+    conversation.messages.pop_back();
+}
+
+}  // namespace
+
+std::string likely_provider(Api api, const std::string& model) {
+  if (api == Api::kMessages) return "anthropic";
+  return api == Api::kGemini || lowercase(model).find("gemini") != std::string::npos ? "gemini"
+                                                                                     : "openai";
+}
+
+size_t estimated_tokens(const PromptShape& shape) {
+  return ceil_div(shape.bytes(), 4);
+}
+
+insight::Record Auditor::audit(Answered answered) {
+  ForeignPrompt foreign = read_foreign_prompt(answered.api, answered.body);
+  if (answered.has_volatile_suffix) drop_volatile_part(std::get<Conversation>(foreign.prompt));
+  const std::optional<ReportedUsage>& reported = answered.reported;
+  insight::Record record{.id = answered.id, .time = answered.started_ms, .model = answered.model};
+  record.estimated = !reported || !reported->has_cached;
+
+  // What a stored response holds is not in the request, so that one is only counted.
+  const bool is_partial = !member(answered.body, "previous_response_id").is_null() ||
+                          !member(answered.body, "conversation").is_null() ||
+                          continues_thread(answered.body);
+  const std::string scope =
+      is_partial ? "alone " + record.id : answered.account + " salt " + foreign.cache_salt;
+  record.upstream = {{"provider", answered.provider}, {"expected_cached_tokens", nullptr}};
+  insight::Logged logged;
+  if (reported) logged.prompt_tokens = reported->usage.prompt_tokens;
+  // Most logs have no usage, and so nothing to compare a forecast with.
+  has_usage_ |= reported.has_value();
+  if (has_usage_ && !is_partial) {
+    const insight::ProviderRules rules = insight::provider_rules(answered.provider, answered.model);
+    const PromptShape shape = shape_of(answered.api, answered.model, answered.body);
+    const insight::Forecast forecast =
+        cache_.take(rules, shape,
+                    {scope, logged.prompt_tokens.value_or(estimated_tokens(shape)),
+                     answered.started_ms.value_or(0), answered.answered_ms});
+    if (reported) record.upstream["expected_cached_tokens"] = forecast.usage.cached_tokens;
+    if (!record.estimated) logged.unused = forecast.miss(rules, reported->usage.cached_tokens);
+  }
+  insight::Diagnosis diagnosis = diagnoser_.estimate(
+      {record.id, scope, foreign.prompt, foreign.settings, std::nullopt, answered.owner},
+      std::move(logged));
+  record.conversation = std::move(diagnosis.conversation);
+  record.earlier = std::move(diagnosis.earlier);
+  record.miss = std::move(diagnosis.miss);
+  Usage& usage = record.usage = reported ? reported->usage : Usage{diagnosis.prompt_tokens};
+  if (record.estimated)
+    usage.cached_tokens =
+        std::min(diagnosis.cached_tokens, usage.prompt_tokens - usage.written_tokens);
+  if (record.miss) {
+    record.miss->lost_tokens =
+        std::min(record.miss->lost_tokens, usage.prompt_tokens - usage.cached_tokens);
+    if (record.miss->lost_tokens == 0) record.miss.reset();
+  }
+  record.costs = prices_.costs(record.model, usage, record.miss ? record.miss->lost_tokens : 0);
+  return record;
+}
+
+}  // namespace reprise

@@ -1,0 +1,61 @@
+// Explains requests that another server has answered: those of a gateway, and those in a log.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_set>
+
+#include "insight/diagnosis.h"
+#include "insight/provider_cache.h"
+#include "insight/record.h"
+#include "protocol/api.h"
+#include "protocol/reported_usage.h"
+
+namespace reprise {
+
+/// The provider whose rules are the likeliest for a request.
+std::string likely_provider(Api api, const std::string& model);
+
+/// At four bytes each.
+size_t estimated_tokens(const PromptShape& shape);
+
+struct Answered {
+  std::string id;
+  Api api = Api::kChat;
+  std::string model;
+  Json body;
+  std::optional<ReportedUsage> reported;
+  std::string provider;
+  /// It shares a cache only with requests of the same one.
+  std::string account;
+  /// In Unix milliseconds: when it was sent, and when its reply began.
+  std::optional<int64_t> started_ms;
+  int64_t answered_ms = 0;
+  /// It ends with volatile values.
+  bool has_volatile_suffix = false;
+  /// No later record quotes it if this is unlisted.
+  Owner owner = Owner::kListed;
+};
+
+/// One thread at a time.
+class Auditor {
+ public:
+  /// It remembers requests in `most_bytes`.
+  Auditor(insight::Prices prices, size_t most_bytes)
+      : prices_(std::move(prices)), diagnoser_(most_bytes) {}
+
+  /// Counts that were not reported are estimates. Throws RequestError if the body has no prompt.
+  insight::Record audit(Answered answered);
+
+  void forget(const std::unordered_set<std::string>& ids) { diagnoser_.forget(ids); }
+  const insight::Prices& prices() const { return prices_; }
+
+ private:
+  insight::Prices prices_;
+  insight::Diagnoser diagnoser_;
+  insight::ProviderCache cache_;
+  bool has_usage_ = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/http_stream.h"
+#include "http/server.h"
+#include "protocol/api.h"
+
+namespace reprise {
+
+struct UpstreamOptions {
+  std::string url;
+  /// Whose rules its cache follows, or "auto".
+  std::string provider = "auto";
+  int timeout_seconds = 600;
+};
+
+/// The server that a gateway stands in front of. Safe to use from any thread.
+class Upstream {
+ public:
+  /// Throws Error if the URL is unusable.
+  explicit Upstream(UpstreamOptions options);
+
+  const std::string& url() const { return options_.url; }
+
+  /// As was given, or as its replies have shown, or else the likeliest.
+  std::string provider(Api api, const std::string& model) const;
+
+  /// Sends `body` with a client's method, target and headers. To a reprise they go in an
+  /// `envelope`, which this fills. Both must outlive the stream. Throws NetworkError. It and the
+  /// stream throw RequestError when the client has gone.
+  std::unique_ptr<HttpStream> send(const HttpRequest& http, std::string_view body,
+                                   std::string& envelope);
+
+ private:
+  void note_identity(const Headers& headers);
+
+  UpstreamOptions options_;
+  HttpStream::Pool pool_;
+  mutable std::mutex mutex_;
+  std::string identity_;
+};
+
+/// Without those that are about one connection.
+Headers end_to_end(Headers headers);
+
+/// What to tell a client.
+RequestError upstream_failure(const NetworkError& error);
+
+}  // namespace reprise

@@ -1,0 +1,44 @@
+#include "http/request_body.h"
+
+#include <utility>
+
+#include "base/text.h"
+#include "base/url.h"
+#include "protocol/field.h"
+
+namespace reprise {
+
+Json request_body(const HttpRequest& http) {
+  Json body = parse_body(http.body);
+  const auto add = [&](const char* header, const char* key, Json value) {
+    if (!member(body, key).is_null() && body[key] != value)
+      throw RequestError(Fault::kInvalid, key, "'{}' differs from the header {}", key, header);
+    body[key] = std::move(value);
+  };
+  if (const std::string salt = header_value(http.headers, kSaltHeader); !salt.empty()) {
+    if (!is_utf8(percent_decode(salt)))
+      throw RequestError(Fault::kInvalid, "cache_salt", "the header {} is not UTF-8", kSaltHeader);
+    add(kSaltHeader, "cache_salt", percent_decode(salt));
+  }
+  if (const std::string text = header_value(http.headers, kFieldHeader); !text.empty()) {
+    Json field;
+    try {
+      field = parse_json(percent_decode(text));
+    } catch (const Error& error) {
+      throw RequestError(Fault::kInvalid, "reprise", "the header {} is not JSON: {}", kFieldHeader,
+                         error.what());
+    }
+    add(kFieldHeader, "reprise", std::move(field));
+  }
+  return body;
+}
+
+std::string client_name(const HttpRequest& http) {
+  constexpr size_t kLongest = 60;
+  std::string name = header_value(http.headers, "user-agent");
+  name.resize(std::min({name.size(), name.find(" ("), kLongest}));
+  std::ranges::replace_if(name, [](char c) { return c < ' ' || c > '~'; }, '?');
+  return name;
+}
+
+}  // namespace reprise

@@ -1,0 +1,190 @@
+#include "routes/handles.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/size.h"
+#include "base/text.h"
+#include "http/request_body.h"
+#include "serving/eraser.h"
+#include "serving/exchange.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::string_view kOneHandle = "/v1/caches/";
+constexpr size_t kMaxHandles = 1000;
+
+std::string id_in(const HttpRequest& http) {
+  return http.path.substr(kOneHandle.size());
+}
+
+// The same for another tenant's handle as for one that never was.
+[[noreturn]] void refuse_unknown(const std::string& id, const char* field) {
+  throw RequestError(Fault::kUnknownHandle, field,
+                     "there is no handle '{}'; it may have expired or been deleted", excerpt(id));
+}
+
+store::Item known(std::optional<store::Item> handle, const std::string& id,
+                  const char* field = "") {
+  if (!handle) refuse_unknown(id, field);
+  return std::move(*handle);
+}
+
+store::Key handle_key(const std::string& tenant, std::string id) {
+  return store::Key::of(store::Kind::kHandle, tenant, std::move(id));
+}
+
+// A handle's head has its `name`, `created_at` and `tokens`, and its body the request's fields.
+Json described(const store::Item& handle) {
+  return {{"id", handle.key.id},
+          {"object", "cache"},
+          {"name", handle.head.at("name")},
+          {"created_at", handle.head.at("created_at")},
+          {"expires_at", handle.expires},
+          {"tokens", handle.head.at("tokens")}};
+}
+
+// A lifetime is never cut short by the clock's rounding.
+int64_t expiry_after(int64_t seconds) {
+  return unix_seconds() + seconds + 1;
+}
+
+}  // namespace
+
+void Handles::add_routes(HttpServer& server) {
+  const auto add = [&](const char* method, const char* path, auto handler) {
+    server.route(method, path,
+                 [handler](const HttpRequest& http) { return HttpResponse{handler(http)}; });
+  };
+  add("POST", "/v1/caches", [this](const HttpRequest& http) { return create(http); });
+  add("GET", "/v1/caches", [this](const HttpRequest& http) { return list(http); });
+  add("GET", "/v1/caches/*", [this](const HttpRequest& http) {
+    return described(known(local_.store.find(handle_key(http.tenant, id_in(http))), id_in(http)));
+  });
+  for (const char* method : {"POST", "PATCH"})
+    add(method, "/v1/caches/*", [this](const HttpRequest& http) { return extend(http); });
+  add("DELETE", "/v1/caches/*",
+      [this](const HttpRequest& http) { return remove(http.tenant, id_in(http)); });
+}
+
+void Handles::expand(const std::string& tenant, Request& request) {
+  if (!request.handle) return;
+  const store::Item handle = known(local_.store.find(handle_key(tenant, *request.handle)),
+                                   *request.handle, "reprise.cache");
+  caches::prepend(caches::read_opening(handle.body, "reprise.cache"),
+                  std::get<Conversation>(request.prompts.front()), request.cache_salt);
+  pin(tenant, handle);
+}
+
+Json Handles::create(const HttpRequest& http) {
+  constexpr int64_t kUsualLifetime = 3600;
+  const Json json = request_body(http);
+  const Field body(json);
+  const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kUsualLifetime;
+  const std::string name = caches::read_name(body);
+  // Its id is its request's, so that its record can be found when it is deleted.
+  store::Item handle{.key = handle_key(http.tenant, "cache_" + http.id),
+                     .body = caches::content_of(json)};
+  const std::string id = handle.key.id;
+  const caches::Opening opening = caches::read_opening(handle.body);
+  local_.runtime.check_queue(http.tenant);
+  const Tokens tokens = tokens_of(http.tenant, opening);
+  handle.head = {{"name", name}, {"created_at", unix_seconds()}, {"tokens", tokens.size()}};
+  if (const size_t most = 2 * max_text_bytes(tokens.size()); dump_json(handle.body).size() > most) {
+    throw RequestError(Fault::kTooLarge, "", "a handle of {} tokens may hold {} of JSON",
+                       tokens.size(), format_size(most));
+  }
+
+  // Computing may take longer than the lifetime, which counts from its end.
+  handle.expires = expiry_after(std::min(lifetime + kUsualLifetime, store::kLifetime));
+  local_.store.add(handle, [&](auto others) { check_quota(others, tokens.size()); });
+  try {
+    pin(http.tenant, handle);
+    const Request request{.prompts = {tokens},
+                          .max_tokens = 0,
+                          .cache_salt = opening.cache_salt,
+                          .owner = owner_for(id)};
+    Generation(local_, std::make_shared<Request>(request), http).wait(http.client_gone);
+    handle = known(local_.store.set_expiry(handle.key, expiry_after(lifetime)), id);
+    pin(http.tenant, handle);
+  } catch (const std::exception&) {
+    local_.pins.unpin_handle(id);
+    local_.store.set_expiry(handle.key, store::kUnstored);
+    throw;
+  }
+  return described(handle);
+}
+
+Json Handles::list(const HttpRequest& http) const {
+  Json data = Json::array();
+  size_t pages = 0;
+  for (const store::Item& handle :
+       local_.store.list(store::Shelf::of(store::Kind::kHandle, http.tenant))) {
+    data.push_back(described(handle));
+    pages += local_.pins.pages_of(handle.head.at("tokens"));
+  }
+  const size_t page_bytes = local_.runtime.geometry().page.bytes;
+  return {{"object", "list"},
+          {"data", std::move(data)},
+          {"pinned_bytes", pages * page_bytes},
+          {"quota_bytes", local_.pins.quota_pages() * page_bytes}};
+}
+
+Json Handles::extend(const HttpRequest& http) {
+  const Json json = parse_body(http.body);
+  for (const char* key : {"name", "system", "messages", "tools", "cache_salt"}) {
+    if (const Field field = Field(json)[key]) field.refuse("cannot be changed; only 'ttl' can");
+  }
+  const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
+  const store::Item handle =
+      known(local_.store.set_expiry(handle_key(http.tenant, id_in(http)), expiry), id_in(http));
+  pin(http.tenant, handle);
+  return described(handle);
+}
+
+Json Handles::remove(const std::string& tenant, const std::string& id) {
+  if (!delete_and_erase(local_, handle_key(tenant, id))) refuse_unknown(id, "");
+  return {{"id", id}, {"object", "cache"}, {"deleted", true}};
+}
+
+void Handles::check_quota(std::span<const store::Item> others, size_t tokens) const {
+  if (others.size() >= kMaxHandles)
+    throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
+  size_t taken = 0;
+  for (const store::Item& other : others) taken += local_.pins.pages_of(other.head.at("tokens"));
+  if (taken + local_.pins.pages_of(tokens) <= local_.pins.quota_pages()) return;
+  const auto size = [&](size_t pages) {
+    return format_size(pages * local_.runtime.geometry().page.bytes);
+  };
+  throw RequestError(Fault::kOverQuota, "",
+                     "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
+                     "{}; delete one, or raise the server's --cache-pins or {}",
+                     tokens, size(local_.pins.pages_of(tokens)), size(taken),
+                     size(local_.pins.quota_pages()), local_.runtime.pool_flag());
+}
+
+Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {
+  Conversation conversation = opening.conversation;
+  conversation.handle_messages = conversation.messages.size();
+  const Request request{.prompts = {std::move(conversation)}, .cache_salt = opening.cache_salt};
+  conversation = std::get<Conversation>(first_prompt(local_, tenant, request));
+  conversation.drop_volatile_suffix();
+  return local_.prompts.build_opening(std::move(conversation),
+                                      cache_namespace_of(tenant, opening.cache_salt));
+}
+
+// A handle from before a restart, or from another server, is pinned when it is first used here.
+void Handles::pin(const std::string& tenant, const store::Item& handle) {
+  if (local_.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
+  const caches::Opening opening = caches::read_opening(handle.body);
+  Pin pin{handle.key.id, cache_namespace_of(tenant, opening.cache_salt), tokens_of(tenant, opening),
+          handle.expires};
+  // It may have been made under a larger quota, or on a smaller model.
+  if (!local_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
+    spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
+}
+
+}  // namespace reprise

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "http/server.h"
+#include "telemetry/journal.h"
+
+namespace reprise {
+
+/// Adds the dashboard, and the routes of records and their sums. `about` has further
+/// fields for a summary. `operator_key`, if there is one, is shown the excerpts of every sender.
+/// The journal must last until the server is closed.
+void add_insight_routes(HttpServer& server, Journal& journal, const Json& about,
+                        const std::string& operator_key = "");
+
+}  // namespace reprise

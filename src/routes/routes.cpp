@@ -1,0 +1,121 @@
+#include "routes/routes.h"
+
+#include <fmt/chrono.h>
+
+#include <utility>
+
+#include "http/request_body.h"
+#include "protocol/anthropic_reply.h"
+#include "protocol/anthropic_request.h"
+#include "protocol/field_rules.h"
+#include "protocol/openai_reply.h"
+#include "protocol/openai_request.h"
+#include "routes/answer.h"
+#include "routes/insight_routes.h"
+#include "routes/prefix_tree.h"
+#include "serving/exchange.h"
+
+namespace reprise {
+namespace {
+
+constexpr const char* kChat = "/v1/chat/completions";
+constexpr const char* kCompletions = "/v1/completions";
+constexpr const char* kMessages = "/v1/messages";
+
+// With the fields of both OpenAI's and Anthropic's.
+void add_models(HttpServer& server, const LocalModel& local) {
+  const auto add = [&](const char* path, const Json& body) {
+    server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });
+  };
+  const int64_t now = unix_seconds();
+  const Json model = {{"id", local.name},
+                      {"object", "model"},
+                      {"created", now},
+                      {"owned_by", "reprise"},
+                      {"max_model_len", local.runtime.context()},
+                      {"type", "model"},
+                      {"display_name", local.name},
+                      {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(now))},
+                      {"lifecycle", "active"},
+                      {"max_input_tokens", local.runtime.context() - 1}};
+  add("/v1/models", {{"object", "list"}, {"data", Json::array({model})}, {"has_more", false}});
+  add("/v1/models/*", model);
+}
+
+}  // namespace
+
+Routes::Routes(HttpServer& server, LocalModel& local)
+    : local_(local), handles_(local), responses_(local, handles_) {
+  for (const char* path : {kChat, kCompletions, kMessages}) {
+    server.route("POST", path, [this](const HttpRequest& http) {
+      Json body = request_body(http);
+      const auto request = std::make_shared<Request>(read(http.path, http.tenant, body));
+      const ReplyHead head = reply_head(local_, http);
+      return answer(local_, http, body, request,
+                    http.path == kMessages ? anthropic::make_writer(head)
+                                           : openai::make_writer(*request, head));
+    });
+  }
+  server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
+    Json body = request_body(http);
+    const Request request = read(kMessages, http.tenant, body);
+    return HttpResponse{{{"input_tokens", count_tokens(local_, http, request)}}};
+  });
+  server.route("POST", "/tokenize",
+               [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
+  server.route("GET", "/v1/cache/tree", [&local](const HttpRequest& http) {
+    return HttpResponse{prefix_tree(local, http.tenant)};
+  });
+  responses_.add_routes(server);
+  handles_.add_routes(server);
+  if (local.desk) local.desk->add_routes(server, &HttpRequest::tenant);
+  add_models(server, local);
+  server.route("GET", "/health", [&local](const HttpRequest&) {
+    if (const auto failure = local.runtime.failure())
+      throw RequestError(Fault::kUnavailable, "", "{}", *failure);
+    return HttpResponse{{{"status", "ok"}}};
+  });
+  add_insight_routes(server, local.observer.journal(), {{"model", local.name}});
+}
+
+Request Routes::read(std::string_view path, const std::string& tenant, Json& body) {
+  if (path == "/v1/responses") return responses_.read(tenant, body);
+  const Sampling& defaults = local_.model.sampling;
+  if (path == kCompletions) return openai::read_completion_request(body, defaults);
+  if (path != kChat && path != kMessages)
+    throw RequestError(Fault::kInvalid, "path", "'path' must be that of a request for a reply");
+  Request request = path == kChat ? openai::read_chat_request(body, defaults)
+                                  : anthropic::read_request(body, defaults);
+  handles_.expand(tenant, request);
+  return request;
+}
+
+// `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
+Json Routes::tokenize(const HttpRequest& http) {
+  const size_t context = local_.runtime.context();
+  const Json json = request_body(http);
+  const Field body(json);
+  check_fields("tokenize", json);
+  Tokens tokens;
+  if (body["messages"] || body["path"]) {
+    const std::string path = body["path"] ? body["path"].text() : kChat;
+    Json inner = body["path"] ? body["body"].object() : json;
+    const Request request = read(path.substr(0, path.find('?')), http.tenant, inner);
+    tokens = local_.prompts
+                 .build(first_prompt(local_, http.tenant, request),
+                        cache_namespace_of(http.tenant, request.cache_salt))
+                 .tokens;
+  } else {
+    const Field text = body[body["content"] ? "content" : "prompt"];
+    const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
+    if (text.text().size() > max_text_bytes(context)) {
+      text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
+                  Fault::kTooLarge);
+    }
+    tokens = local_.model.tokenizer.encode(
+        text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
+  }
+  return {{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}};
+}
+
+}  // namespace reprise

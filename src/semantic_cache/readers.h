@@ -1,0 +1,65 @@
+// The two small models that read questions. Safe to use from any thread.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "engine/encoder.h"
+#include "model/tokenizer.h"
+#include "semantic_cache/embedding.h"
+
+namespace reprise::semantic {
+
+/// What the two have in common. The constructor throws Error.
+class Reader {
+ public:
+  /// `name` is a folder or a Hugging Face name.
+  Reader(const std::string& name, const std::filesystem::path& cache_folder);
+
+  const GgufFile& file() const { return file_; }
+  /// Of one text or a pair, in valid UTF-8, with the model's own tokens around them.
+  Tokens tokenize(std::initializer_list<std::string_view> texts) const;
+  std::vector<float> run(TokenSpan tokens);
+
+ private:
+  GgufFile file_;
+  Tokenizer tokenizer_;
+  std::mutex mutex_;
+  Encoder encoder_;
+};
+
+class Embedder {
+ public:
+  /// Sentence models are trained on no more.
+  static constexpr size_t kMaxTokens = 256;
+
+  Embedder(const std::string& name, const std::filesystem::path& cache_folder);
+
+  /// Embeddings can be compared where this is the same.
+  const std::string& digest() const { return digest_; }
+  /// None if the text is too long to be read whole.
+  std::optional<Embedding> embed(std::string_view text);
+
+ private:
+  Reader reader_;
+  std::string digest_;
+};
+
+/// A model of natural language inference.
+class Verifier {
+ public:
+  Verifier(const std::string& name, const std::filesystem::path& cache_folder);
+
+  /// How likely it is that the second follows from the first. 0 if they are too long.
+  float entailment(std::string_view premise, std::string_view claim);
+
+ private:
+  Reader reader_;
+  size_t label_ = 0;
+};
+
+}  // namespace reprise::semantic

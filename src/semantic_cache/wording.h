@@ -1,0 +1,18 @@
+// Rules for what embeddings hardly see. They are for English.
+#pragma once
+
+#include <string_view>
+
+namespace reprise::semantic {
+
+/// Null if the two may mean the same. Otherwise how they differ: "language", "number", "literal",
+/// "name", "negation", "opposite" or "order".
+const char* compare_wording(std::string_view a, std::string_view b);
+
+/// Whether they differ in no more than letter case, punctuation, contractions and courtesies.
+bool have_same_words(std::string_view a, std::string_view b);
+
+/// Leaves out the whole sentences that both start or end with.
+void drop_common_sentences(std::string_view& a, std::string_view& b);
+
+}  // namespace reprise::semantic
