@@ -113,7 +113,7 @@ EvictionPolicy::Victim EvictionPolicy::least_leaf(bool spares_lent) {
   while (true) {
     Victim least;
     // The first leaf of a queue, or the first that is not spared.
-    const auto consider = [&](auto next, auto end, double margin) {
+    const auto consider = [&](auto next, const auto& end, double margin) {
       for (bool is_spared = true; is_spared && next != end; ++next) {
         PageNode* leaf = next->second;
         is_spared = spares_lent && leaf->lent.is_out();

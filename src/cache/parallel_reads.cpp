@@ -17,7 +17,7 @@ struct ReadBatch {
       if (i == 0) start = Clock::now();
       whole[i] = read(reads[i]) ? 1 : 0;
     }
-    if (done == 0 || (finished += done) < reads.size()) return;
+    if (done == 0 || finished.fetch_add(done) + done < reads.size()) return;
     std::vector<bool> result(whole.begin(), whole.end());
     finish({reads, result, milliseconds_since(start)});
     answer.set_value(std::move(result));

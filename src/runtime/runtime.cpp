@@ -86,7 +86,7 @@ void Runtime::pin(Pin pin) {
 bool Runtime::erase(const std::vector<Owner>& owners) {
   constexpr std::chrono::seconds kPatience{10};
   const auto left_pool = std::make_shared<std::promise<void>>();
-  std::future<void> has_left_pool = left_pool->get_future();
+  const std::future<void> has_left_pool = left_pool->get_future();
   {
     const std::scoped_lock lock(mutex_);
     if (stopping_) return false;

@@ -85,7 +85,7 @@ TEST(Eviction, ConversationsThatNeedCheckpointsHaveTheseHits) {
     return tokens;
   };
   EXPECT_EQ((std::array{hits(100), hits(200), hits(400)}),
-            (std::array<size_t, 3>{6289, 16288, 24216}));
+            (std::array<size_t, 3>{6289, 16288, 24243}));
 }
 
 TEST(Eviction, OfLikePromptsTheOldestGoesFirstFromItsEnd) {

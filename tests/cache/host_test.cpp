@@ -199,7 +199,7 @@ TEST_P(HostRamOfSize, TakesNothingFromADeviceThatHasFailedAndNorDoesTheTierBehin
   DeviceCache cache(GetParam(), kCheckpoints);
   {
     Writer writer(cache.pool, {});
-    std::unique_lock stalled(cache.device->downloading);
+    const std::scoped_lock stalled(cache.device->downloading);
     writer.append(Tokens(10, 1));
     writer.checkpoint();
     cache.device->is_broken = true;

@@ -64,6 +64,7 @@ std::future<Found> Tier::look_up(Query query) {
   std::future<Found> future = answer->get_future();
   if (std::optional<Found> found = store_.try_look_up(query)) {
     answer->set_value(released_by_writer(std::move(*found)));
+    on_answer_();
     return future;
   }
   finder_.post([this, answer, own = std::move(query)] {

@@ -18,8 +18,8 @@ namespace reprise::host {
 /// the pool demotes, and the slower tiers read from the pool.
 class Tier final : public reprise::Tier {
  public:
-  /// `slower` must outlive it. `on_answer` is called on another thread, after a future has become
-  /// ready that was not so at once, and after `is_draining` may have become false.
+  /// `slower` must outlive it. `on_answer` is called on any thread, after a future has become
+  /// ready, and after `is_draining` may have become false.
   Tier(const Geometry& geometry, size_t capacity_pages, size_t pool_pages,
        std::shared_ptr<const PageStore> device, std::vector<reprise::Tier*> slower,
        std::function<void()> on_answer);

@@ -6,18 +6,19 @@
 #include <string_view>
 
 // cuda.h turns some of these names into those of their current versions.
-#define REPRISE_DRIVER_FUNCTIONS(X)                                                                \
-  X(cuInit)                                                                                        \
-  X(cuGetErrorString)                                                                              \
-  X(cuDeviceGet)                                                                                   \
-  X(cuDeviceGetName)                                                                               \
-  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuModuleLoadData)       \
-      X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree)      \
-          X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate) \
-              X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventRecord)        \
-                  X(cuLaunchKernel) X(cuStreamBeginCapture) X(cuStreamEndCapture)                  \
-                      X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy)            \
-                          X(cuGraphExecDestroy)
+#define REPRISE_DRIVER_FUNCTIONS(X)                                                            \
+  X(cuInit)                                                                                    \
+  X(cuGetErrorString)                                                                          \
+  X(cuDeviceGet)                                                                               \
+  X(cuDeviceGetName)                                                                           \
+  X(cuDeviceGetAttribute)                                                                      \
+  X(cuDevicePrimaryCtxRetain)                                                                  \
+  X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncSetAttribute)          \
+      X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)            \
+          X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamSynchronize)         \
+              X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventRecord) X(cuLaunchKernel)         \
+                  X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) \
+                      X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 
 namespace reprise::cuda {
 
