@@ -19,6 +19,9 @@ namespace reprise::cuda {
 
 class Recorder {
  public:
+  /// An upload takes at least so much room, and otherwise less than twice its size.
+  static constexpr size_t kLeastUpload = 1024;
+
   /// A step may upload `data_bytes`. A block of `row_threads` takes each row.
   Recorder(Arena& arena, size_t data_bytes, size_t row_threads);
 
@@ -75,6 +78,7 @@ class Recorder {
   void launch_rows();
   size_t row_parts() const;
   void run_commands() const;
+  Graph find_graph();
 
   size_t data_bytes_;
   size_t row_threads_;

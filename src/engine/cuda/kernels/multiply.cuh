@@ -43,26 +43,27 @@ class ProductTile {
     return params_.input.rows[input_row(output_row(token))];
   }
 
-  /// Where a lane's two rows of a panel go for a token, or null if there is no such panel or token.
-  REPRISE_DEVICE float* output(int index, int token) const {
-    if (first_panel_ + index >= matrix().panels || token >= tile_.count) return nullptr;
-    return product_->output[output_row(token)] + ((first_panel_ + index) * kPanelRows) + own_row();
-  }
-
-  /// Turns the sums over all columns into the result.
-  REPRISE_DEVICE Float2 finish(Float2 sums, int index, int token) const {
-    sums *= row_scales(matrix(), panel(index), lane_index()) *
-            params_.input.scales[input_row(output_row(token))];
-    if (product_->bias == nullptr) return sums;
-    const int panel = (tile_.expert * matrix().panels) + first_panel_ + index;
-    return sums + load<Float2>(product_->bias + (panel * kPanelRows) + own_row());
-  }
-
- private:
-  REPRISE_DEVICE static int own_row() { return 2 * (lane_index() / 4); }
   REPRISE_DEVICE int output_row(int token) const {
     const int index = tile_.first + min(token, tile_.count - 1);
     return params_.routing.tiles != nullptr ? params_.routing.order[index] : index;
+  }
+  REPRISE_DEVICE float input_scale(int row) const { return params_.input.scales[input_row(row)]; }
+
+  /// How many panels there are from this one on.
+  REPRISE_DEVICE int panels_from(int index) const { return matrix().panels - first_panel_ - index; }
+  /// From a lane's two rows of a panel on.
+  REPRISE_DEVICE Rows output(int index) const {
+    return {product_->output.first + own_row(index), product_->output.stride};
+  }
+  REPRISE_DEVICE Float2 bias(int index) const {
+    if (product_->bias == nullptr || panels_from(index) <= 0) return 0;
+    return load<Float2>(product_->bias + (tile_.expert * matrix().panels * kPanelRows) +
+                        own_row(index));
+  }
+
+ private:
+  REPRISE_DEVICE int own_row(int index) const {
+    return ((first_panel_ + index) * kPanelRows) + (2 * (lane_index() / 4));
   }
   REPRISE_DEVICE int input_row(int row) const { return row / static_cast<int>(params_.fan_out); }
 
@@ -75,7 +76,7 @@ class ProductTile {
 /// Adds a chunk to the sums of some panels and octets of tokens. `input(octet, block)` gives the
 /// lane's eight columns of the token `lane / 4`.
 template <Format F, int Panels, int Octets, class Input>
-REPRISE_DEVICE void accumulate(Float4 (&sums)[Panels][Octets], const Chunk<F> (&chunks)[Panels],
+REPRISE_DEVICE void accumulate(Sums (&sums)[Panels][Octets], const Chunk<F> (&chunks)[Panels],
                                Word4 table, const Input& input) {
 #pragma unroll
   for (int block = 0; block < 2; ++block) {
@@ -96,25 +97,88 @@ REPRISE_DEVICE void accumulate(Float4 (&sums)[Panels][Octets], const Chunk<F> (&
   }
 }
 
-/// Calls `body(panel, token, sums)` for each pair of rows that a lane has summed.
-template <int Panels, int Octets, class Body>
-REPRISE_DEVICE void for_each_sum(const Float4 (&sums)[Panels][Octets], const Body& body) {
-#pragma unroll
-  for (int octet = 0; octet < Octets; ++octet) {
-    const int token = (8 * octet) + (2 * (lane_index() % 4));
+/// Where a warp's sums go, and what turns them into results. All that is read at once, since a load
+/// after a store would have to wait for it.
+template <int Panels, int Octets>
+class WarpOutput {
+ public:
+  REPRISE_DEVICE WarpOutput(const ProductTile& tile, int first_panel, int first_token)
+      : output_(tile.output(first_panel)),
+        panels_(tile.panels_from(first_panel)),
+        tokens_(tile.tokens() - first_token) {
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel) {
-      body(panel, token, Float2(sums[panel][octet].xz));
-      body(panel, token + 1, Float2(sums[panel][octet].yw));
+      row_scales_[panel] = row_scales(tile.matrix(), tile.panel(first_panel + panel), lane_index());
+      biases_[panel] = tile.bias(first_panel + panel);
+    }
+#pragma unroll
+    for (int i = 0; i < kLaneTokens; ++i) {
+      rows_[i] = tile.output_row(first_token + (i * kWarpLanes) + lane_index());
+      input_scales_[i] = tile.input_scale(rows_[i]);
     }
   }
-}
 
-/// One warp streams a segment of its panels straight into registers, some chunks ahead.
+  /// Unless the sums are the `first`, the output has those of earlier segments.
+  REPRISE_DEVICE void write(const Sums (&sums)[Panels][Octets], bool is_first, bool is_last) const {
+    constexpr int kBatch = Octets == 1 ? 2 : 4;
+#pragma unroll
+    for (int first = 0; first < 2 * Octets; first += kBatch) {
+      float* targets[kBatch];
+      Float2 earlier[kBatch][Panels] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        targets[i] = output_[of_token(rows_, first + i)];
+#pragma unroll
+        for (int panel = 0; panel < Panels; ++panel) {
+          if (!is_first && is_real(first + i, panel))
+            earlier[i][panel] = load<Float2>(targets[i] + (panel * kPanelRows));
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int own = first + i;
+        const float input_scale = of_token(input_scales_, own);
+#pragma unroll
+        for (int panel = 0; panel < Panels; ++panel) {
+          const Sums& both = sums[panel][own / 2];
+          Float2 pair = earlier[i][panel] + Float2{both[own % 2], both[(own % 2) + 2]};
+          if (is_last) pair = fma(pair, row_scales_[panel] * input_scale, biases_[panel]);
+          if (is_real(own, panel)) store(targets[i] + (panel * kPanelRows), pair);
+        }
+      }
+    }
+  }
+
+ private:
+  // Each lane has read what belongs to so many of the warp's tokens.
+  static constexpr int kLaneTokens = (Octets + 3) / 4;
+
+  // A lane has the sums of two tokens in each octet.
+  REPRISE_DEVICE static int token_of(int own) {
+    return (own / 2 * 8) + (2 * (lane_index() % 4)) + (own % 2);
+  }
+  template <class Value>
+  REPRISE_DEVICE static Value of_token(const Value (&values)[kLaneTokens], int own) {
+    return shuffle(values[own / 8], token_of(own) % kWarpLanes);
+  }
+  REPRISE_DEVICE bool is_real(int own, int panel) const {
+    return token_of(own) < tokens_ && panel < panels_;
+  }
+
+  Rows output_;
+  int panels_, tokens_;
+  Float2 row_scales_[Panels], biases_[Panels];
+  int rows_[kLaneTokens];
+  float input_scales_[kLaneTokens];
+};
+
+/// One warp streams a segment of its panels, several chunks ahead. Loads into registers could not
+/// be: the machine code waits for all of them at once. Activations mostly come from the nearest
+/// cache.
 template <Format F, int Panels, int Octets>
 REPRISE_DEVICE void stream_segment(const ProductTile& tile, int first_panel, int segment,
-                                   Float4 (&sums)[Panels][Octets]) {
-  constexpr int kAhead = Octets == 1 || (Octets == 2 && F.bits < 8) ? 4 : 2;
+                                   Sums (&sums)[Panels][Octets]) {
+  constexpr unsigned kStages = streaming::stages(F, Panels);
   const int lane = lane_index();
   const int chunks = tile.matrix().chunks;
   const int begin = segment * tile.segment_chunks();
@@ -128,31 +192,40 @@ REPRISE_DEVICE void stream_segment(const ProductTile& tile, int first_panel, int
   for (int octet = 0; octet < Octets; ++octet)
     rows[octet] = tile.input((8 * octet) + (lane / 4)) + (8 * (lane % 4));
 
-  Chunk<F> weights[kAhead][Panels];
-  Word4 inputs[kAhead][Octets][2];
-  const auto fetch = [&](int slot, int chunk) {
-    if (chunk >= end) return;
+  std::byte* ring = shared_memory() + (warp_index() * streaming::ring_bytes(F, Panels));
+  const auto staged = [&](unsigned chunk, int panel) {
+    return ring + (((chunk % kStages * Panels) + panel) * F.staged_bytes());
+  };
+  const auto fetch = [&](int chunk) {
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel) {
-      weights[slot][panel].template read<true>(panels[panel] + (chunk * F.chunk_bytes()),
-                                               panels[panel] + F.header_of(chunk, chunks), lane);
+      if (chunk < end)
+        fetch_chunk<F, kWarpLanes>(staged(chunk, panel), panels[panel], chunk, chunks);
     }
+    commit_copies();
+  };
+  const auto read_inputs = [&](int chunk) {
+    std::array<Word4, 2 * Octets> inputs;
 #pragma unroll
     for (int i = 0; i < 2 * Octets; ++i)
-      inputs[slot][i / 2][i % 2] =
-          load<Word4>(rows[i / 2] + (chunk * kChunkColumns) + (i % 2 * 32));
+      inputs[i] = load<Word4>(rows[i / 2] + (chunk * kChunkColumns) + (i % 2 * 32));
+    return inputs;
   };
-#pragma unroll
-  for (int slot = 0; slot < kAhead; ++slot) fetch(slot, begin + slot);
+  for (unsigned ahead = 0; ahead + 1 < kStages; ++ahead) fetch(begin + static_cast<int>(ahead));
+  auto inputs = read_inputs(begin);
 #pragma nounroll
-  for (int chunk = begin; chunk < end; chunk += kAhead) {
+  for (int chunk = begin; chunk < end; ++chunk) {
+    const auto next_inputs = read_inputs(min(chunk + 1, end - 1));
+    wait_for_copies<kStages - 2>();
+    warp_barrier();
+    Chunk<F> weights[Panels];
 #pragma unroll
-    for (int slot = 0; slot < kAhead; ++slot) {
-      if (chunk + slot >= end) continue;
-      accumulate(sums, weights[slot], table,
-                 [&](int octet, int block) { return inputs[slot][octet][block]; });
-      fetch(slot, chunk + slot + kAhead);
-    }
+    for (int panel = 0; panel < Panels; ++panel)
+      weights[panel].read(staged(chunk, panel), staged(chunk, panel) + F.chunk_bytes(), lane);
+    fetch(chunk + static_cast<int>(kStages) - 1);
+    accumulate(sums, weights, table,
+               [&](int octet, int block) { return inputs[(2 * octet) + block]; });
+    inputs = next_inputs;
   }
 }
 
@@ -163,29 +236,30 @@ REPRISE_DEVICE void multiply_streaming(const MultiplyParams& params) {
   const int segments = params.segments;
   const ProductTile tile(params, 8 * Octets, warp_count() / segments * Panels);
   if (tile.tokens() == 0) return;
-  const int segment = warp_index() % segments;
-  const int first_panel = warp_index() / segments * Panels;
-  Float4 sums[Panels][Octets] = {};
+  const int warp = uniform_warp_index();
+  const int segment = warp % segments;
+  const int first_panel = warp / segments * Panels;
+  const WarpOutput<Panels, Octets> output(tile, first_panel, 0);
+  Sums sums[Panels][Octets] = {};
   with_format(tile.matrix(),
               [&]<Format F>() { stream_segment<F>(tile, first_panel, segment, sums); });
 
-  constexpr int kSums = Panels * Octets;
-  Float4* shared = reinterpret_cast<Float4*>(shared_memory()) + thread_index();
+  constexpr int kFloats = 4 * Panels * Octets;
+  const auto sum = [&](int i) -> float& { return sums[i / 4 / Octets][i / 4 % Octets][i % 4]; };
+  float* shared = reinterpret_cast<float*>(shared_memory()) +
+                  (warp_index() * kFloats * kWarpLanes) + lane_index();
+  __syncthreads();
   if (segment > 0) {
 #pragma unroll
-    for (int i = 0; i < kSums; ++i) shared[i * thread_count()] = sums[i / Octets][i % Octets];
+    for (int i = 0; i < kFloats; ++i) shared[i * kWarpLanes] = sum(i);
   }
   __syncthreads();
   if (segment > 0) return;
   for (int other = 1; other < segments; ++other) {
 #pragma unroll
-    for (int i = 0; i < kSums; ++i)
-      sums[i / Octets][i % Octets] += shared[(i * thread_count()) + (other * kWarpLanes)];
+    for (int i = 0; i < kFloats; ++i) sum(i) += shared[((other * kFloats) + i) * kWarpLanes];
   }
-  for_each_sum(sums, [&](int panel, int token, Float2 pair) {
-    if (float* output = tile.output(first_panel + panel, token))
-      store(output, tile.finish(pair, first_panel + panel, token));
-  });
+  output.write(sums, true, true);
 }
 
 /// The ring of chunks in shared memory for the product of many tokens. A stage has a row of 128
@@ -208,9 +282,8 @@ class ChunkRing {
 #pragma unroll
       for (int i = 0; i < kThreadRows; ++i)
         copy_async(input_at(chunk, own_row(i), own_piece()), rows_[i] + (chunk * kChunkColumns));
-      std::byte* to = weights_at(chunk, thread_index() / kPanelThreads);
-      copy(to, panel_ + (chunk * F.chunk_bytes()), F.chunk_bytes());
-      copy(to + F.chunk_bytes(), panel_ + F.header_of(chunk, chunks_), F.header_bytes());
+      fetch_chunk<F, kPanelThreads>(weights_at(chunk, thread_index() / kPanelThreads), panel_,
+                                    chunk, chunks_);
     }
     commit_copies();
   }
@@ -220,7 +293,7 @@ class ChunkRing {
     return stage(chunk) + (128 * row) + (16 * (piece ^ (row % 2 * 4)));
   }
   REPRISE_DEVICE static std::byte* weights_at(int chunk, int panel) {
-    return stage(chunk) + (128 * kTokens) + (panel * (F.chunk_bytes() + F.header_bytes()));
+    return stage(chunk) + (128 * kTokens) + (panel * F.staged_bytes());
   }
 
  private:
@@ -235,20 +308,12 @@ class ChunkRing {
   REPRISE_DEVICE static int own_row(int i) { return ((i * kThreads) + thread_index()) / 8; }
   REPRISE_DEVICE static int own_piece() { return thread_index() % 8; }
 
-  REPRISE_DEVICE static void copy(std::byte* to, const std::byte* from, int bytes) {
-#pragma unroll
-    for (int first = 0; first < bytes; first += 16 * kPanelThreads) {
-      const int at = first + (16 * (thread_index() % kPanelThreads));
-      if (at < bytes) copy_async(to + at, from + at);
-    }
-  }
-
   int chunks_;
   const std::byte* panel_;
   const HalfBits* rows_[kThreadRows];
 };
 
-using TiledSums = Float4[tiled::kWarpPanels][tiled::kWarpTokens / 8];
+using TiledSums = Sums[tiled::kWarpPanels][tiled::kWarpTokens / 8];
 
 REPRISE_DEVICE int tiled_first_panel() {
   return warp_index() % tiled::kRowWarps * tiled::kWarpPanels;
@@ -271,12 +336,11 @@ REPRISE_DEVICE void sum_tiled_segment(const ProductTile& tile, int begin, int en
     wait_for_copies<Ring::kStages - 2>();
     __syncthreads();
     ring.fetch(chunk + Ring::kStages - 1);
-    if (tiled_first_token() >= tile.tokens()) continue;
     Chunk<F> weights[tiled::kWarpPanels];
 #pragma unroll
     for (int panel = 0; panel < tiled::kWarpPanels; ++panel) {
       const std::byte* from = Ring::weights_at(chunk, tiled_first_panel() + panel);
-      weights[panel].template read<false>(from, from + F.chunk_bytes(), lane);
+      weights[panel].read(from, from + F.chunk_bytes(), lane);
     }
     accumulate(sums, weights, table, [&](int octet, int block) {
       return load<Word4>(Ring::input_at(chunk, tiled_first_token() + (8 * octet) + (lane / 4),
@@ -297,14 +361,9 @@ REPRISE_DEVICE void multiply_tiled(const MultiplyParams& params) {
     TiledSums sums = {};
     with_format(tile.matrix(),
                 [&]<Format F>() { sum_tiled_segment<F, TokenWarps>(tile, begin, end, sums); });
-    for_each_sum(sums, [&](int panel, int token, Float2 pair) {
-      panel += tiled_first_panel();
-      token += tiled_first_token();
-      float* output = tile.output(panel, token);
-      if (output == nullptr) return;
-      if (begin > 0) pair = load<Float2>(output) + pair;
-      store(output, end == chunks ? tile.finish(pair, panel, token) : pair);
-    });
+    WarpOutput<tiled::kWarpPanels, tiled::kWarpTokens / 8>(tile, tiled_first_panel(),
+                                                           tiled_first_token())
+        .write(sums, begin == 0, end == chunks);
   }
 }
 
@@ -336,8 +395,8 @@ REPRISE_KERNEL(look_up, 256, LookUpParams) {
     Word4 operands[2][2];
     with_format(table, [&]<Format F>() {
       Chunk<F> weights;
-      weights.template read<false>(panel + (chunk * F.chunk_bytes()),
-                                   panel + F.header_of(chunk, table.chunks), lane);
+      weights.read(panel + (chunk * F.chunk_bytes()), panel + F.header_of(chunk, table.chunks),
+                   lane);
       weights.widen(0, table_of(table), operands[0]);
       weights.widen(1, table_of(table), operands[1]);
     });
