@@ -17,22 +17,17 @@ size_t usual_cache_bytes(const Needs& needs, size_t step_tokens, size_t context)
   return (info.pages_to_reach(context) * info.page.bytes) + (4 * info.checkpoint.most_bytes());
 }
 
-}  // namespace
-
-Fit fit(Needs& needs, const DeviceInfo& device, size_t free_bytes, const EngineOptions& options,
-        size_t most_step_tokens) {
+Fit fit_with(Needs& needs, const DeviceInfo& device, size_t allowed, size_t most_working_bytes,
+             const EngineOptions& options, size_t tokens) {
   constexpr size_t kFewestStepTokens = 256;
   constexpr size_t kUsualContext = 65536;
-  // For graphs, the operands of guesses, and what the driver takes as it goes.
+  // For graphs, and what else the driver takes as it goes.
   constexpr size_t kHeadroom = size_t{384} << 20U;
-  const size_t allowed = std::min(free_bytes, options.gpu_bytes.value_or(SIZE_MAX));
-
-  const auto working_bytes = [&](size_t tokens) {
+  const auto working_bytes = [&] {
     return Workspace(nullptr, device, needs, tokens).arena.device_bytes();
   };
-  size_t tokens = most_step_tokens;
-  while (tokens > kFewestStepTokens && working_bytes(tokens) > allowed / 12) tokens /= 2;
-  const size_t working = working_bytes(tokens) + std::min(kHeadroom, allowed / 16);
+  while (tokens > kFewestStepTokens && working_bytes() > most_working_bytes) tokens /= 2;
+  const size_t working = working_bytes() + std::min(kHeadroom, allowed / 16);
   const size_t left = allowed - std::min(allowed, working);
 
   const size_t context = options.context.value_or(std::min(kUsualContext, needs.spec.context));
@@ -41,20 +36,31 @@ Fit fit(Needs& needs, const DeviceInfo& device, size_t free_bytes, const EngineO
   cache = options.cache_vram_bytes.value_or(cache);
   // The running sequences' state takes up to a quarter of what the weights leave.
   const size_t state = needs.spec.state_size() * sizeof(float);
-  const size_t states = std::clamp(cache / 3, state, layers::kMostSequences * state);
-  // An allocation is rounded up to this.
-  const size_t kept = cache + states + (size_t{2} << 20U);
+  const size_t kept = cache + std::clamp(cache / 3, state, layers::kMostSequences * state);
   needs.weights.place(options.cpu_moe ? 0 : left - std::min(left, kept));
+  return {tokens, working, left};
+}
 
-  const size_t weights = needs.weights.device_bytes();
-  if (const size_t least = weights + state + usual_cache_bytes(needs, tokens, 1); least > left) {
+}  // namespace
+
+Fit fit(Needs& needs, const DeviceInfo& device, size_t free_bytes, const EngineOptions& options,
+        size_t most_step_tokens) {
+  const size_t allowed = std::min(free_bytes, options.gpu_bytes.value_or(SIZE_MAX));
+  Fit result = fit_with(needs, device, allowed, allowed / 12, options, most_step_tokens);
+  // Each step of a prefill then copies those experts, so longer steps are worth their room.
+  if (needs.weights.host_expert_bytes() > 0)
+    result = fit_with(needs, device, allowed, allowed / 6, options, most_step_tokens);
+
+  const size_t least = needs.weights.device_bytes() + (needs.spec.state_size() * sizeof(float)) +
+                       usual_cache_bytes(needs, result.step_tokens, 1);
+  if (least > result.bytes) {
     throw Error(
         "the model needs at least {} of the GPU's memory, and {} {}; use a smaller model, or "
         "--engine llama with --gpu-layers",
-        format_size(least + working),
+        format_size(least + result.working_bytes),
         allowed < free_bytes ? "--gpu-memory allows" : "it has free only", format_size(allowed));
   }
-  return {tokens, left};
+  return result;
 }
 
 }  // namespace reprise::cuda

@@ -10,6 +10,7 @@ namespace reprise::cuda {
 
 struct Fit {
   size_t step_tokens = 0;
+  size_t working_bytes = 0;
   /// For weights, the sequences' state and pages.
   size_t bytes = 0;
 };

@@ -27,7 +27,7 @@ TEST(GpuMemory, ExpertsGoToMainMemoryAsFarAsNeededAndGiveTheSameBitsThere) {
   const auto roomy = make_cuda_engine(file, {.gpu_bytes = size_t{200} << 20U});
   const auto without = make_cuda_engine(file, {.cpu_moe = true});
   const size_t experts = roomy->info().weight_bytes - without->info().weight_bytes;
-  const size_t cache = *roomy->info().device_bytes - (size_t{2} << 20U) + (experts / 2);
+  const size_t cache = *roomy->info().device_bytes + (experts / 2);
   const auto tight =
       make_cuda_engine(file, {.gpu_bytes = size_t{200} << 20U, .cache_vram_bytes = cache});
 
