@@ -7,7 +7,7 @@ WORKDIR /opt/reprise
 COPY . .
 # A build sees no GPU. For NVIDIA's: --build-arg REPRISE_GPU=cuda --build-arg CUDAARCHS='80;90'
 ARG REPRISE_GPU=none CUDAARCHS
-RUN make build .env/fleet/.ready CMAKE_ARGS=-DREPRISE_TESTS=OFF && rm -r .env/build/src
+RUN make build .env/fleet/.ready CMAKE_ARGS=-DREPRISE_TESTS=OFF && rm -r .env/build/src .env/cuda
 
 # The program finds its libraries where it was built.
 FROM debian:12-slim

@@ -111,11 +111,15 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
 
 ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
                            const EngineOptions& options, const fs::path& cache_folder) {
+  const std::string asked = "--engine says so";
+  if (name == "cuda") {
+    if (options.gpu_layers)
+      spdlog::warn("--gpu-layers has no effect: the cuda engine runs all layers");
+    return {start_cuda(file, options, cache_folder), asked};
+  }
   if (options.gpu_layers > 0U && !uses_gpu(options))
     spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
-  const std::string asked = "--engine says so";
   if (name == "native") return {native::make_engine(file, options), asked};
-  if (name == "cuda") return {start_cuda(file, options, cache_folder), asked};
   std::optional<std::string> reason = asked;
   if (name == "auto") {
     try {

@@ -98,7 +98,7 @@ void Recorder::run_commands() const {
 
 void Recorder::submit(bool is_short) {
   launch_rows();
-  Device& device = Device::get();
+  const Device& device = Device::get();
   const Graph graph = is_short && !has_copies_ ? find_graph() : nullptr;
   if (uploaded_ > 0) device.copy({data_, staged_, uploaded_});
   if (graph) {
