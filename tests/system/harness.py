@@ -37,6 +37,7 @@ KINDS = {
     "convolution": "lfm2",
     "recurrent": "mamba",
 }
+needs_cuda = pytest.mark.skipif(sys.platform != "linux", reason="the cuda engine needs Linux")
 ON_GPU = {"LD_LIBRARY_PATH": str(BUILD / "emulator")}
 OUTSIDE = ROOT / ".env/outside"
 TEMPLATES = OUTSIDE / "python/trl/chat_templates"

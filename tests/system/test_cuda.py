@@ -3,13 +3,12 @@
 import concurrent.futures
 import json
 import re
-import sys
 
 import openai
 import pytest
-from harness import ON_GPU, Server, failure, report, write_tiny
+from harness import ON_GPU, Server, failure, needs_cuda, report, write_tiny
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cuda engine needs Linux")
+pytestmark = needs_cuda
 CUDA = ("--engine", "cuda")
 # The self-test computes a whole context, up to some hundred tokens.
 CONTEXT = 256

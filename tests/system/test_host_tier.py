@@ -1,10 +1,11 @@
 """Host RAM behind pages in an emulated GPU's memory."""
 
 import pytest
-from harness import ON_GPU, Server, cached, report, wait_for
+from harness import ON_GPU, Server, cached, needs_cuda, report, wait_for
 from test_misses import metric
 from workloads import prose
 
+pytestmark = needs_cuda
 PAGE = 64
 
 
