@@ -8,6 +8,8 @@
 
 #include "engine/cuda/kernels/common.cuh"
 
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a tile are
+// small.
 namespace reprise::cuda {
 
 /// The largest score of a row that has seen nothing. It is finite, so that differences are numbers.
@@ -350,3 +352,4 @@ REPRISE_KERNEL(merge_segments, 128, MergeParams) {
 }
 
 }  // namespace reprise::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

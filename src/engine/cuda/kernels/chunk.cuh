@@ -5,6 +5,8 @@
 
 #include "engine/cuda/kernels/common.cuh"
 
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a tile are
+// small.
 namespace reprise::cuda {
 
 /// Calls `body.operator()<format>()`.
@@ -68,6 +70,7 @@ class Chunk {
   // A quad's bit field of so many `Bits` in each byte, from the words at `first`.
   template <int Bits>
   REPRISE_DEVICE uint32_t field(int first, int quad) const {
+    if constexpr (Bits == 0) return 0;
     constexpr uint32_t kMask = ((1U << Bits) - 1) * 0x01010101U;
     return (levels_[first + (quad * Bits / 8)] >> (quad * Bits % 8)) & kMask;
   }
@@ -83,8 +86,7 @@ class Chunk {
       return bytes_less(bytes, quad % 2, (quad % 2) + 2, 128);
     } else {
       constexpr int kLow = F.low_bits();
-      uint32_t bytes = field<kLow>(0, quad);
-      if constexpr (F.bits > kLow) bytes |= field<F.bits - kLow>(kLow, quad) << kLow;
+      const uint32_t bytes = field<kLow>(0, quad) | (field<F.bits - kLow>(kLow, quad) << kLow);
       return bytes_less(bytes, 2 * pair, (2 * pair) + 1, F.has_minimum ? 0 : 1 << (F.bits - 1));
     }
   }
@@ -136,3 +138,4 @@ REPRISE_DEVICE Float2 row_scales(const Matrix& matrix, const std::byte* panel, i
 }
 
 }  // namespace reprise::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

@@ -7,6 +7,8 @@
 
 #include "engine/cuda/kernels/chunk.cuh"
 
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a tile are
+// small.
 namespace reprise::cuda {
 
 /// A block's product and its tokens, or with experts its choices.
@@ -439,3 +441,4 @@ REPRISE_KERNEL(group_choices, 1024, GroupParams) {
 }
 
 }  // namespace reprise::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

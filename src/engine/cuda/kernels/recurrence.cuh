@@ -4,6 +4,8 @@
 
 #include "engine/cuda/kernels/common.cuh"
 
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a tile are
+// small.
 namespace reprise::cuda {
 
 REPRISE_DEVICE Rows rows_of(const RecurrentOperand& operand, const RecurrentStep& step,
@@ -188,3 +190,4 @@ REPRISE_KERNEL(delta_rule, 128, DeltaRuleParams) {
 }
 
 }  // namespace reprise::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

@@ -6,6 +6,8 @@
 
 #include "engine/cuda/kernels/common.cuh"
 
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a tile are
+// small.
 namespace reprise::cuda {
 namespace row {
 
@@ -76,12 +78,11 @@ REPRISE_DEVICE void apply(const Map& operation, int row) {
         for (int column = 4 * ((block_y() * thread_count()) + thread_index());
              column < operation.size; column += stride) {
           auto x = load<Float4>(operation.target[row] + column);
-          Float4 y = 0;
-          if constexpr (kFunction == Function::kSigmoidOfFirst) {
-            y = *operation.operand[row];
-          } else if constexpr (kFunction >= Function::kAdd) {
-            y = load<Float4>(operation.operand[row] + column);
-          }
+          const float* operand = operation.operand[row];
+          const Float4 y =
+              kFunction == Function::kSigmoidOfFirst
+                  ? Float4(*operand)
+                  : (kFunction >= Function::kAdd ? load<Float4>(operand + column) : Float4(0));
 #pragma unroll
           for (int i = 0; i < 4; ++i) x[i] = map(kFunction, x[i], y[i], operation.factor);
           store(operation.target[row] + column, x);
@@ -256,3 +257,4 @@ REPRISE_KERNEL(trim_page, 256, TrimParams) {
 }
 
 }  // namespace reprise::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

@@ -125,7 +125,8 @@ class DrawingBlock {
   }
 
   REPRISE_DEVICE uint32_t weight_of(float logit, float temperature) const {
-    return static_cast<uint32_t>((exp((logit - peak_) / temperature) * kWholeWeight) + 0.5F);
+    return static_cast<uint32_t>(
+        __builtin_rintf(exp((logit - peak_) / temperature) * kWholeWeight));
   }
 
   template <class Measure>
