@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -14,9 +15,12 @@ namespace {
 
 constexpr std::string_view kAnswersPath = "/v1/cache/answers";
 
-HttpResponse with_verdict(HttpResponse response, std::string verdict) {
-  set_header(response.headers, "x-reprise-semantic", std::move(verdict));
-  return response;
+// Only Chat Completions ends a reply at a stop string as it does at its natural end.
+bool is_reusable(Api api, const Delta& reply, const Usage& usage) {
+  return (reply.finish == Finish::kStop ||
+          (reply.finish == Finish::kStopString && api == Api::kChat)) &&
+         std::ranges::all_of(reply.parts, &Part::is_prose) &&
+         member(usage.reuse, "approximate") != true;
 }
 
 }  // namespace
@@ -24,14 +28,7 @@ HttpResponse with_verdict(HttpResponse response, std::string verdict) {
 // Reads a reply on its way to the client. It is stored before the client has its end.
 class SemanticCache::Tap {
  public:
-  Tap(semantic::AnswerCache& cache, Api api, const HttpRequest& http, std::string owner,
-      semantic::Lookup lookup)
-      : cache_(cache),
-        api_(api),
-        id_(http.id),
-        received_(http.received),
-        owner_(std::move(owner)),
-        lookup_(std::move(lookup)) {}
+  Tap(Api api, StoreReply store) : api_(api), store_(std::move(store)) {}
 
   static void attach(const std::shared_ptr<Tap>& tap, HttpResponse& response) {
     if (response.status != 200) return;
@@ -58,30 +55,18 @@ class SemanticCache::Tap {
       take(event->data, event->ends_stream() || (api_ == Api::kGemini && event->ends_choice()));
   }
 
-  void take(const Json& data, bool is_last) try {
+  void take(const Json& data, bool is_last) {
     if (is_over_ || data.is_discarded()) return;
     reply_.take(data);
     gather_usage(data, counts_);
     is_over_ = is_last;
-    const std::optional<std::string> text = is_last ? reply_.text() : std::nullopt;
-    if (!text) return;
-    const Usage usage = read_reported_usage(counts_).value_or(ReportedUsage()).usage;
-    cache_.add(owner_, lookup_, id_,
-               {{"text", *text},
-                {"prompt_tokens", usage.prompt_tokens},
-                {"output_tokens", usage.completion_tokens},
-                {"ms", std::round(milliseconds_since(received_))}});
-  } catch (const std::exception& error) {
-    is_over_ = true;
-    spdlog::warn("answers: that of {} is not stored: {}", id_, error.what());
+    if (const std::optional<std::string> text = is_last ? reply_.text() : std::nullopt)
+      store_({.parts = {{.text = *text}}, .finish = Finish::kStop},
+             read_reported_usage(counts_).value_or(ReportedUsage()).usage);
   }
 
-  semantic::AnswerCache& cache_;
   Api api_;
-  std::string id_;
-  Clock::time_point received_;
-  std::string owner_;
-  semantic::Lookup lookup_;
+  StoreReply store_;
   EventReader events_;
   PlainReply reply_{api_};
   Json counts_;
@@ -115,49 +100,68 @@ void SemanticCache::add_routes(HttpServer& server,
 
 HttpResponse SemanticCache::answer(const HttpRequest& http, Api api, const Question& question,
                                    const Backend& backend) {
-  if (question.obstacle != nullptr)
-    return with_verdict(backend.ask(), fmt::format("skip; reason={}", question.obstacle));
-  semantic::Lookup lookup;
-  try {
-    lookup = cache_.find(
-        dump_json(Json::array({backend.owner, api, backend.context})) + question.context,
-        question.text);
-  } catch (const std::exception& error) {
-    spdlog::warn("answers: {} is not looked up: {}", http.id, error.what());
-    return with_verdict(backend.ask(), "skip; reason=error");
-  }
-  if (lookup.hit) return with_verdict(recall(http, lookup, backend), "hit");
-  HttpResponse response =
-      with_verdict(backend.ask(), fmt::format("miss; reason={}", lookup.reason));
-  Tap::attach(std::make_shared<Tap>(cache_, api, http, backend.owner, std::move(lookup)), response);
+  const Result found =
+      look_up(http, api, question, {backend.owner, backend.model, backend.context});
+  HttpResponse response = found.hit ? backend.recall(*found.hit, found.usage) : backend.ask();
+  set_header(response.headers, kHeader, found.verdict);
+  if (found.store) Tap::attach(std::make_shared<Tap>(api, found.store), response);
   return response;
 }
 
-HttpResponse SemanticCache::recall(const HttpRequest& http, const semantic::Lookup& lookup,
-                                   const Backend& backend) {
+SemanticCache::Result SemanticCache::look_up(const HttpRequest& http, Api api,
+                                             const Question& question, const Scope& scope) {
+  if (question.obstacle != nullptr) return {fmt::format("skip; reason={}", question.obstacle)};
+  semantic::Lookup lookup;
+  try {
+    lookup =
+        cache_.find(dump_json(Json::array({scope.owner, api, scope.context})) + question.context,
+                    question.text);
+  } catch (const std::exception& error) {
+    spdlog::warn("answers: {} is not looked up: {}", http.id, error.what());
+    return {"skip; reason=error"};
+  }
+  if (lookup.hit) return hit(http, lookup, scope.model);
+  Result miss{fmt::format("miss; reason={}", lookup.reason)};
+  miss.store = [this, api, lookup = std::move(lookup), owner = scope.owner, id = http.id,
+                received = http.received](const Delta& reply, const Usage& usage) {
+    const std::string text = reply.message().content;
+    if (!is_reusable(api, reply, usage) || trim(text).empty()) return;
+    try {
+      cache_.add(owner, lookup, id,
+                 {{"text", text},
+                  {"prompt_tokens", usage.prompt_tokens},
+                  {"output_tokens", usage.completion_tokens},
+                  {"ms", std::round(milliseconds_since(received))}});
+    } catch (const std::exception& error) {
+      spdlog::warn("answers: that of {} is not stored: {}", id, error.what());
+    }
+  };
+  return miss;
+}
+
+SemanticCache::Result SemanticCache::hit(const HttpRequest& http, const semantic::Lookup& lookup,
+                                         const std::string& model) {
   const Json& stored = lookup.hit->answer;
   const double similarity = std::min(1.0, std::round(1000.0 * lookup.similarity) / 1000);
-  insight::Record record{http.id, unix_milliseconds(), backend.model, client_name(http), http.id};
+  insight::Record record{http.id, unix_milliseconds(), model, client_name(http), http.id};
   record.usage.reuse = {{"kind", "semantic"},
                         {"approximate", true},
                         {"answer", lookup.hit->id},
                         {"similarity", similarity}};
-  HttpResponse response = backend.recall(
-      {.parts = {{.text = stored.at("text")}}, .finish = Finish::kStop}, record.usage);
-
   const double ms = milliseconds_since(http.received);
   record.tier = "answers";
   record.ttft_ms = ms;
   record.saved_ms = stored.at("ms").get<double>() - ms;
   const Usage first{.prompt_tokens = stored.at("prompt_tokens"),
                     .completion_tokens = stored.at("output_tokens")};
-  if (const auto costs = prices_.costs(backend.model, first, 0)) record.costs = {0, costs->paid, 0};
+  if (const auto costs = prices_.costs(model, first, 0)) record.costs = {0, costs->paid, 0};
   const std::string measures =
       fmt::format("answer={} similarity={} ttft={:.1f}ms", lookup.hit->id, similarity, ms);
   journal_.post(http.id, {}, [&journal = journal_, tenant = http.tenant, record, measures, ms] {
     journal.enter(tenant, {.record = record, .total_ms = ms, .ending = "stop"}, measures, "");
   });
-  return response;
+  return {"hit", Delta{.parts = {{.text = stored.at("text")}}, .finish = Finish::kStop},
+          record.usage};
 }
 
 HttpResponse write_reply(ReplyWriter& writer, bool streams, const Delta& reply,

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 #include <functional>
-#include <memory>
+#include <optional>
 #include <string>
 
 #include "http/server.h"
@@ -13,18 +13,39 @@
 
 namespace reprise {
 
-/// Answers questions from the answer cache, and stores the answers to those that it passes on. Safe
-/// to use from any thread. It must last until the server is closed.
+/// `--semantic-cache`: answers a question with the stored reply to one that means the same. Safe to
+/// use from any thread. It must last until the server is closed.
 class SemanticCache {
  public:
-  /// What a server does for the desk.
-  struct Backend {
+  /// The response header that has a lookup's verdict.
+  static constexpr const char* kHeader = "x-reprise-semantic";
+
+  /// Requests share answers only within one scope.
+  struct Scope {
     /// Whose the answers are, and who may delete them.
     std::string owner;
     std::string model;
     /// All that an answer depends on and that the body does not show.
     std::string context;
-    /// Writes a stored answer.
+  };
+
+  /// Stores a whole reply if it is complete, exact and only text. It logs a failure, and does not
+  /// throw. Call it before the client has the reply's end, so that the next request can hit.
+  using StoreReply = std::function<void(const Delta& reply, const Usage& usage)>;
+
+  struct Result {
+    std::string verdict;
+    /// On a hit: the stored reply, and the usage that marks it as reused.
+    std::optional<Delta> hit;
+    Usage usage;
+    /// Null unless the question was looked up and missed.
+    StoreReply store;
+  };
+
+  struct Backend {
+    std::string owner;
+    std::string model;
+    std::string context;
     std::function<HttpResponse(const Delta& reply, const Usage& usage)> recall;
     std::function<HttpResponse()> ask;
   };
@@ -38,15 +59,15 @@ class SemanticCache {
   /// Removes the answer that a deleted request has left.
   void forget(const std::string& id) { cache_.store().forget(id); }
 
-  /// Whatever goes wrong with the cache, the request is still asked.
+  /// Enters a hit in the journal. A failure of the cache is logged, and the request skips it.
+  Result look_up(const HttpRequest& http, Api api, const Question& question, const Scope& scope);
   HttpResponse answer(const HttpRequest& http, Api api, const Question& question,
                       const Backend& backend);
 
  private:
   class Tap;
 
-  HttpResponse recall(const HttpRequest& http, const semantic::Lookup& lookup,
-                      const Backend& backend);
+  Result hit(const HttpRequest& http, const semantic::Lookup& lookup, const std::string& model);
 
   semantic::AnswerCache cache_;
   Journal& journal_;
