@@ -13,7 +13,7 @@
 #include "engine/weight_files/folder.h"
 #include "semantic_cache/store.h"
 #include "store/store.h"
-#include "telemetry/local_telemetry.h"
+#include "telemetry/telemetry.h"
 
 namespace reprise {
 namespace {

@@ -13,7 +13,6 @@
 #include "routes/routes.h"
 #include "routes/worker_routes.h"
 #include "serving/eraser.h"
-#include "serving/skill_warmer.h"
 
 namespace reprise {
 namespace {
@@ -128,6 +127,47 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
                         .budget_grows = !options.disk_bytes};
 }
 
+LoadedModel load_model(const ServeOptions& options, remote::Valkey* valkey, size_t tenants) {
+  const std::optional<std::string> own_template = read_template(options.chat_template);
+  LoadedModel loaded{.model = std::make_unique<Model>(options.model.locate(), own_template),
+                     .template_time = options.template_time};
+  const Model& model = *loaded.model;
+  const disk::Claim pages = claim_disk(options);
+  ChosenEngine chosen = start_engine(options, model, pages);
+  warn_of_idle_flags(options.engine, chosen.engine->info());
+  Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
+                               options.engine.context, options.engine.cache_vram_bytes);
+  budget.draft_tokens = options.engine.draft_tokens;
+  budget.max_queue = options.most_waiting;
+  const bool reuses = chosen.restores && !options.no_prefix_cache;
+  const EngineInfo& engine = chosen.engine->info();
+  const std::optional<disk::Settings> disk =
+      reuses ? plan_disk(options, model, engine, pages.budget) : std::nullopt;
+  loaded.pin_pages = budget.pin_pages(engine.page, options.pin_bytes, tenants);
+  spdlog::info("model: {}", model.file.path().string());
+  log_budget(chosen, budget, reuses, options.model.cache_folder());
+  if (disk)
+    spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
+  RemoteSettings remote;
+  if (valkey != nullptr) {
+    remote = {valkey, kv_fingerprint_of(options, model, engine)};
+    spdlog::info("remote: {}, shared with workers whose pages are of kind {}", valkey->address(),
+                 sha256_hex(remote.kv_fingerprint).substr(0, 8));
+  }
+
+  loaded.name = served_name(options.model.name);
+  loaded.engine = std::move(chosen.engine);
+  loaded.runtime = std::make_unique<Runtime>(*loaded.engine, budget, reuses, disk, remote);
+  if (options.listening.semantic_cache) {
+    loaded.identity =
+        fmt::format("{} {} {}", model.file.digest(options.model.cache_folder()),
+                    sha256_hex(own_template.value_or("")), options.template_time.value_or(0));
+  }
+  if (reuses && !options.listening.composing.skills.empty())
+    loaded.skill_tokens = budget.cache_pages * engine.page.tokens / 2;
+  return loaded;
+}
+
 }  // namespace
 
 fs::path ModelOptions::cache_folder() const {
@@ -139,68 +179,30 @@ fs::path ModelOptions::locate() const {
 }
 
 void serve(const ServeOptions& options) {
-  // First, so that a port in use is reported before a long download.
+  // First, so that a port in use or a bad flag is reported before a long download.
   const ListenOptions& listening = options.listening;
   Service service(listening);
   HttpServer& server = service.server();
-  const TelemetryOptions observing = listening.observing();
-  const std::optional<semantic::Options> answering = listening.answering();
-  std::optional<remote::Valkey> valkey;
-  if (!options.remote.empty()) valkey.emplace(options.remote);
+  const TelemetryOptions telemetry = listening.observing();
+  const std::optional<semantic::Options> semantic_cache = listening.answering();
+  const auto valkey =
+      options.remote.empty() ? nullptr : std::make_unique<remote::Valkey>(options.remote);
 
-  const std::optional<std::string> own_template = read_template(options.chat_template);
-  const Model model(options.model.locate(), own_template);
-  const disk::Claim pages = claim_disk(options);
-  const ChosenEngine chosen = start_engine(options, model, pages);
-  warn_of_idle_flags(options.engine, chosen.engine->info());
-  Budget budget = Budget::plan(chosen.engine->info(), usable_memory(), options.engine.cache_bytes,
-                               options.engine.context, options.engine.cache_vram_bytes);
-  budget.draft_tokens = options.engine.draft_tokens;
-  budget.max_queue = options.most_waiting;
-  const bool reuses = chosen.restores && !options.no_prefix_cache;
-  const EngineInfo& engine = chosen.engine->info();
-  const std::optional<disk::Settings> disk =
-      reuses ? plan_disk(options, model, engine, pages.budget) : std::nullopt;
-  const size_t pin_pages =
-      budget.pin_pages(engine.page, options.pin_bytes, service.tenants().size());
-  spdlog::info("model: {}", model.file.path().string());
-  log_budget(chosen, budget, reuses, options.model.cache_folder());
-  if (disk)
-    spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
-  RemoteSettings remote;
-  if (valkey) {
-    remote = {&*valkey, kv_fingerprint_of(options, model, engine)};
-    spdlog::info("remote: {}, shared with workers whose pages are of kind {}", valkey->address(),
-                 sha256_hex(remote.kv_fingerprint).substr(0, 8));
-  }
-
-  Runtime runtime(*chosen.engine, budget, reuses, disk, remote);
-  LocalModel local(
-      served_name(options.model.name), model, runtime, pin_pages,
-      [time = options.template_time] { return time.value_or(unix_seconds()); },
-      options.model.cache_folder(), listening.composing, observing, valkey ? &*valkey : nullptr,
-      service.tenants());
-  if (answering) {
-    local.desk.emplace(*answering, options.model.cache_folder(), local.observer.journal(),
-                       observing.prices);
-    local.identity =
-        fmt::format("{} {} {}", model.file.digest(options.model.cache_folder()),
-                    sha256_hex(own_template.value_or("")), options.template_time.value_or(0));
-  }
-  const ReplyFormat& format = local.prompts.format();
+  LoadedModel loaded = load_model(options, valkey.get(), service.tenants().size());
+  Services services(options.model.cache_folder(), listening.composing, telemetry, semantic_cache,
+                    valkey.get(), service.tenants());
+  ServedModel served(services, std::move(loaded), service.tenants());
+  const ReplyFormat& format = served.prompts.format();
   spdlog::info("replies: tool calls as {}, {}", format.calls.name,
                format.reasoning.open.empty()
                    ? "no reasoning"
                    : fmt::format("reasoning in {}", format.reasoning.open));
-  const Routes routes(server, local);
-  const Eraser eraser(local);
-  add_worker_routes(server, local, options.public_load);
+  Eraser eraser(services, {&served});
+  const Routes routes(server, served, eraser);
+  add_worker_routes(server, served, options.public_load);
   if (!options.allow_bare_router) server.screen_with(refuse_bare_router);
-  std::optional<SkillWarmer> warmer;
-  if (reuses && !listening.composing.skills.empty())
-    warmer.emplace(local, service.tenants(), budget.cache_pages * engine.page.tokens / 2);
-  service.run(fmt::format("serving {} at {}/v1", local.name, server.url()),
-              [&] { runtime.stop(); });
+  service.run(fmt::format("serving {} at {}/v1", served.name, server.url()),
+              [&] { served.runtime.stop(); });
 }
 
 }  // namespace reprise

@@ -13,8 +13,8 @@
 #include "http/request_body.h"
 #include "http/sender.h"
 #include "protocol/field.h"
-#include "routes/insight_routes.h"
-#include "serving/local_model.h"
+#include "routes/telemetry_routes.h"
+#include "serving/cache_namespace.h"
 
 namespace reprise {
 namespace {
@@ -136,14 +136,14 @@ Gateway::Gateway(HttpServer& server, GatewayOptions options,
       store_(cache_folder),
       composer_(store_, std::move(composing)),
       recorder_(observing.record),
-      journal_(cache_folder, observing.ledger_bytes),
+      journal_(cache_folder, observing),
       witness_(upstream_, journal_, recorder_, observing.prices) {
   if (answering) {
     desk_.emplace(*answering, cache_folder, journal_, std::move(observing.prices));
     desk_->add_routes(server, owner_of);
   }
-  add_insight_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}},
-                     operator_key_);
+  add_telemetry_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}},
+                       operator_key_);
   server.route("GET", "/health",
                [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
   server.route("GET", "/metrics", [this](const HttpRequest& http) {

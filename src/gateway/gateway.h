@@ -57,7 +57,7 @@ class Gateway {
   Composer composer_;
   Optimizer optimizer_;
   RequestRecorder recorder_;
-  Journal journal_;
+  Telemetry journal_;
   GatewayTelemetry witness_;
   std::optional<SemanticCache> desk_;
 };

@@ -87,7 +87,7 @@ void Transit::gather(const Json& data) {
   if (api == Api::kResponses && member(head, "store") != false) response = named;
 }
 
-GatewayTelemetry::GatewayTelemetry(const Upstream& upstream, Journal& journal,
+GatewayTelemetry::GatewayTelemetry(const Upstream& upstream, Telemetry& journal,
                                    RequestRecorder& recorder, insight::Prices prices)
     : upstream_(upstream),
       journal_(journal),
@@ -96,8 +96,8 @@ GatewayTelemetry::GatewayTelemetry(const Upstream& upstream, Journal& journal,
 
 void GatewayTelemetry::report(Transit transit) {
   std::string id = transit.id;
-  journal_.post(std::move(id), std::chrono::milliseconds(1),
-                [this, own = std::move(transit)]() mutable { process(own); });
+  journal_.report(std::move(id), std::chrono::milliseconds(1),
+                  [this, own = std::move(transit)]() mutable { return process(own); });
 }
 
 std::vector<insight::Record> GatewayTelemetry::forget(const std::string& tenant,
@@ -115,7 +115,7 @@ std::vector<insight::Record> GatewayTelemetry::forget(const std::string& tenant,
 void GatewayTelemetry::forget_handle(const std::string& tenant, const std::string& handle) {
   if (handle.empty()) return;
   const std::array owners{handle_owner(tenant, handle)};
-  journal_.post(handle, {}, [this, owners] { deleted_handles_.add(owners); });
+  journal_.post(handle, [this, owners] { deleted_handles_.add(owners); });
   redact(journal_.ledger().rounds_of(owners.front()), owners);
 }
 
@@ -133,14 +133,14 @@ void GatewayTelemetry::redact(const std::vector<insight::Record>& records,
   if (records.empty()) return;
   std::unordered_set<std::string> ids;
   for (const insight::Record& record : records) ids.insert(record.id);
-  journal_.post(records.front().id, {}, [this, ids] { auditor_.forget(ids); });
+  journal_.post(records.front().id, [this, ids] { auditor_.forget(ids); });
   // Requests that have ended meanwhile may quote them, and `ledger` waits for those.
   insight::Ledger& ledger = journal_.ledger();
   if (!owners.empty()) ledger.redact("", owners);
   for (const std::string& id : ids) ledger.redact(id);
 }
 
-void GatewayTelemetry::process(Transit& transit) {
+RequestStats GatewayTelemetry::process(Transit& transit) {
   read_the_rest(transit);
   Json body = json_or_null(transit.body);
   const std::string model = model_of(transit.path, body);
@@ -182,9 +182,8 @@ void GatewayTelemetry::process(Transit& transit) {
         "The reply has no usage. For a stream, send stream_options.include_usage, or start the "
         "gateway with --optimize.";
   }
-  journal_.enter(transit.tenant,
-                 {.record = record, .total_ms = transit.total_ms, .ending = transit.ending},
-                 transit_measures(transit, record), transit.error);
+  return {transit.tenant, record,        transit.total_ms,
+          transit.ending, transit.error, transit_measures(transit, record)};
 }
 
 insight::Record GatewayTelemetry::explain(const Transit& transit, const std::string& model,

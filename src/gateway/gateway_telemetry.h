@@ -9,8 +9,8 @@
 #include "gateway/auditor.h"
 #include "gateway/upstream.h"
 #include "insight/recent.h"
-#include "telemetry/journal.h"
 #include "telemetry/request_recorder.h"
+#include "telemetry/telemetry.h"
 
 namespace reprise {
 
@@ -59,7 +59,7 @@ struct Transit {
 class GatewayTelemetry {
  public:
   /// All of these must outlive it.
-  GatewayTelemetry(const Upstream& upstream, Journal& journal, RequestRecorder& recorder,
+  GatewayTelemetry(const Upstream& upstream, Telemetry& journal, RequestRecorder& recorder,
                    insight::Prices prices);
   GatewayTelemetry(const GatewayTelemetry&) = delete;
   GatewayTelemetry& operator=(const GatewayTelemetry&) = delete;
@@ -79,12 +79,12 @@ class GatewayTelemetry {
 
  private:
   void redact(const std::vector<insight::Record>& records, std::span<const Owner> owners = {});
-  void process(Transit& transit);
+  RequestStats process(Transit& transit);
   insight::Record explain(const Transit& transit, const std::string& model, Json body,
                           const std::optional<ReportedUsage>& reported, Owner owner);
 
   const Upstream& upstream_;
-  Journal& journal_;
+  Telemetry& journal_;
   RequestRecorder& recorder_;
   Auditor auditor_;
   ErasedOwners deleted_handles_;

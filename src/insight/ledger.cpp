@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "base/digest.h"
+
 namespace reprise::insight {
 namespace {
 
@@ -168,6 +170,11 @@ Json listed(const std::map<Key, Sums>& groups, const char* name) {
 }
 
 }  // namespace
+
+std::string tenant_label(const std::string& tenant) {
+  constexpr size_t kDigits = 16;
+  return tenant.starts_with("key ") ? "key " + sha256_hex(tenant).substr(0, kDigits) : tenant;
+}
 
 Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
     : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4, kLedgerFormat5},

@@ -13,6 +13,9 @@
 
 namespace reprise::insight {
 
+/// A tenant's name as the ledger has it, from which no key can be told.
+std::string tenant_label(const std::string& tenant);
+
 /// A row for each request, as docs/formats.md specifies it. Any thread and any number of servers
 /// may use one file. Failures throw Error.
 class Ledger {

@@ -8,8 +8,8 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "http/request_body.h"
-#include "serving/eraser.h"
-#include "serving/exchange.h"
+#include "routes/generate.h"
+#include "serving/local_request.h"
 
 namespace reprise {
 namespace {
@@ -21,7 +21,7 @@ std::string id_in(const HttpRequest& http) {
   return http.path.substr(kOneHandle.size());
 }
 
-// The same for another tenant's handle as for one that never was.
+// The error is the same for another tenant's handle as for one that never was.
 [[noreturn]] void refuse_unknown(const std::string& id, const char* field) {
   throw RequestError(Fault::kUnknownHandle, field,
                      "there is no handle '{}'; it may have expired or been deleted", excerpt(id));
@@ -62,7 +62,8 @@ void Handles::add_routes(HttpServer& server) {
   add("POST", "/v1/caches", [this](const HttpRequest& http) { return create(http); });
   add("GET", "/v1/caches", [this](const HttpRequest& http) { return list(http); });
   add("GET", "/v1/caches/*", [this](const HttpRequest& http) {
-    return described(known(local_.store.find(handle_key(http.tenant, id_in(http))), id_in(http)));
+    return described(
+        known(served_.services.store.find(handle_key(http.tenant, id_in(http))), id_in(http)));
   });
   for (const char* method : {"POST", "PATCH"})
     add(method, "/v1/caches/*", [this](const HttpRequest& http) { return extend(http); });
@@ -72,7 +73,7 @@ void Handles::add_routes(HttpServer& server) {
 
 void Handles::expand(const std::string& tenant, Request& request) {
   if (!request.handle) return;
-  const store::Item handle = known(local_.store.find(handle_key(tenant, *request.handle)),
+  const store::Item handle = known(served_.services.store.find(handle_key(tenant, *request.handle)),
                                    *request.handle, "reprise.cache");
   caches::prepend(caches::read_opening(handle.body, "reprise.cache"),
                   std::get<Conversation>(request.prompts.front()), request.cache_salt);
@@ -80,17 +81,17 @@ void Handles::expand(const std::string& tenant, Request& request) {
 }
 
 Json Handles::create(const HttpRequest& http) {
-  constexpr int64_t kUsualLifetime = 3600;
+  constexpr int64_t kDefaultLifetime = 3600;
   const Json json = request_body(http);
   const Field body(json);
-  const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kUsualLifetime;
+  const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kDefaultLifetime;
   const std::string name = caches::read_name(body);
-  // Its id is its request's, so that its record can be found when it is deleted.
+  // A handle's id is its request's, so that its record can be found when it is deleted.
   store::Item handle{.key = handle_key(http.tenant, "cache_" + http.id),
                      .body = caches::content_of(json)};
   const std::string id = handle.key.id;
   const caches::Opening opening = caches::read_opening(handle.body);
-  local_.runtime.check_queue(http.tenant);
+  served_.runtime.check_queue(http.tenant);
   const Tokens tokens = tokens_of(http.tenant, opening);
   handle.head = {{"name", name}, {"created_at", unix_seconds()}, {"tokens", tokens.size()}};
   if (const size_t most = 2 * max_text_bytes(tokens.size()); dump_json(handle.body).size() > most) {
@@ -99,20 +100,21 @@ Json Handles::create(const HttpRequest& http) {
   }
 
   // Computing may take longer than the lifetime, which counts from its end.
-  handle.expires = expiry_after(std::min(lifetime + kUsualLifetime, store::kLifetime));
-  local_.store.add(handle, [&](auto others) { check_quota(others, tokens.size()); });
+  handle.expires = expiry_after(std::min(lifetime + kDefaultLifetime, store::kLifetime));
+  served_.services.store.add(handle, [&](auto others) { check_quota(others, tokens.size()); });
   try {
     pin(http.tenant, handle);
     const Request request{.prompts = {tokens},
                           .max_tokens = 0,
                           .cache_salt = opening.cache_salt,
                           .owner = owner_for(id)};
-    Generation(local_, std::make_shared<Request>(request), http).wait(http.client_gone);
-    handle = known(local_.store.set_expiry(handle.key, expiry_after(lifetime)), id);
+    LocalRequest(served_, std::make_shared<Request>(request), origin_of(http))
+        .wait(http.client_gone);
+    handle = known(served_.services.store.set_expiry(handle.key, expiry_after(lifetime)), id);
     pin(http.tenant, handle);
   } catch (const std::exception&) {
-    local_.pins.unpin_handle(id);
-    local_.store.set_expiry(handle.key, store::kUnstored);
+    served_.pins.unpin_handle(id);
+    served_.services.store.set_expiry(handle.key, store::kUnstored);
     throw;
   }
   return described(handle);
@@ -122,15 +124,15 @@ Json Handles::list(const HttpRequest& http) const {
   Json data = Json::array();
   size_t pages = 0;
   for (const store::Item& handle :
-       local_.store.list(store::Shelf::of(store::Kind::kHandle, http.tenant))) {
+       served_.services.store.list(store::Shelf::of(store::Kind::kHandle, http.tenant))) {
     data.push_back(described(handle));
-    pages += local_.pins.pages_of(handle.head.at("tokens"));
+    pages += served_.pins.pages_of(handle.head.at("tokens"));
   }
-  const size_t page_bytes = local_.runtime.geometry().page.bytes;
+  const size_t page_bytes = served_.runtime.geometry().page.bytes;
   return {{"object", "list"},
           {"data", std::move(data)},
           {"pinned_bytes", pages * page_bytes},
-          {"quota_bytes", local_.pins.quota_pages() * page_bytes}};
+          {"quota_bytes", served_.pins.quota_pages() * page_bytes}};
 }
 
 Json Handles::extend(const HttpRequest& http) {
@@ -139,14 +141,14 @@ Json Handles::extend(const HttpRequest& http) {
     if (const Field field = Field(json)[key]) field.refuse("cannot be changed; only 'ttl' can");
   }
   const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
-  const store::Item handle =
-      known(local_.store.set_expiry(handle_key(http.tenant, id_in(http)), expiry), id_in(http));
+  const store::Item handle = known(
+      served_.services.store.set_expiry(handle_key(http.tenant, id_in(http)), expiry), id_in(http));
   pin(http.tenant, handle);
   return described(handle);
 }
 
 Json Handles::remove(const std::string& tenant, const std::string& id) {
-  if (!delete_and_erase(local_, handle_key(tenant, id))) refuse_unknown(id, "");
+  if (!eraser_.remove(handle_key(tenant, id))) refuse_unknown(id, "");
   return {{"id", id}, {"object", "cache"}, {"deleted", true}};
 }
 
@@ -154,36 +156,36 @@ void Handles::check_quota(std::span<const store::Item> others, size_t tokens) co
   if (others.size() >= kMaxHandles)
     throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
   size_t taken = 0;
-  for (const store::Item& other : others) taken += local_.pins.pages_of(other.head.at("tokens"));
-  if (taken + local_.pins.pages_of(tokens) <= local_.pins.quota_pages()) return;
+  for (const store::Item& other : others) taken += served_.pins.pages_of(other.head.at("tokens"));
+  if (taken + served_.pins.pages_of(tokens) <= served_.pins.quota_pages()) return;
   const auto size = [&](size_t pages) {
-    return format_size(pages * local_.runtime.geometry().page.bytes);
+    return format_size(pages * served_.runtime.geometry().page.bytes);
   };
   throw RequestError(Fault::kOverQuota, "",
                      "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
                      "{}; delete one, or raise the server's --cache-pins or {}",
-                     tokens, size(local_.pins.pages_of(tokens)), size(taken),
-                     size(local_.pins.quota_pages()), local_.runtime.pool_flag());
+                     tokens, size(served_.pins.pages_of(tokens)), size(taken),
+                     size(served_.pins.quota_pages()), served_.runtime.pool_flag());
 }
 
 Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {
   Conversation conversation = opening.conversation;
   conversation.handle_messages = conversation.messages.size();
   const Request request{.prompts = {std::move(conversation)}, .cache_salt = opening.cache_salt};
-  conversation = std::get<Conversation>(first_prompt(local_, tenant, request));
+  conversation = std::get<Conversation>(first_prompt(served_, tenant, request));
   conversation.drop_volatile_suffix();
-  return local_.prompts.build_opening(std::move(conversation),
-                                      cache_namespace_of(tenant, opening.cache_salt));
+  return served_.prompts.build_opening(std::move(conversation),
+                                       cache_namespace_of(tenant, opening.cache_salt));
 }
 
 // A handle from before a restart, or from another server, is pinned when it is first used here.
 void Handles::pin(const std::string& tenant, const store::Item& handle) {
-  if (local_.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
+  if (served_.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
   const caches::Opening opening = caches::read_opening(handle.body);
   Pin pin{handle.key.id, cache_namespace_of(tenant, opening.cache_salt), tokens_of(tenant, opening),
           handle.expires};
   // It may have been made under a larger quota, or on a smaller model.
-  if (!local_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
+  if (!served_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
     spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
 }
 

@@ -7,14 +7,14 @@
 #include "chat/request.h"
 #include "http/server.h"
 #include "protocol/caches.h"
-#include "serving/local_model.h"
+#include "serving/eraser.h"
 
 namespace reprise {
 
 /// `/v1/caches`: stores handles, computes them, and keeps them pinned. Safe to use from any thread.
 class Handles {
  public:
-  explicit Handles(LocalModel& local) : local_(local) {}
+  Handles(ServedModel& served, Eraser& eraser) : served_(served), eraser_(eraser) {}
 
   /// This must last until the server is closed.
   void add_routes(HttpServer& server);
@@ -32,7 +32,8 @@ class Handles {
   Tokens tokens_of(const std::string& tenant, const caches::Opening& opening) const;
   void pin(const std::string& tenant, const store::Item& handle);
 
-  LocalModel& local_;
+  ServedModel& served_;
+  Eraser& eraser_;
 };
 
 }  // namespace reprise

@@ -7,9 +7,8 @@
 #include "http/request_body.h"
 #include "protocol/responses_reply.h"
 #include "protocol/responses_request.h"
-#include "routes/answer.h"
-#include "serving/eraser.h"
-#include "serving/exchange.h"
+#include "routes/generate.h"
+#include "serving/local_request.h"
 #include "store/pending_response.h"
 
 namespace reprise {
@@ -17,7 +16,7 @@ namespace {
 
 constexpr std::string_view kOneResponse = "/v1/responses/";
 
-// The same for another tenant's response as for one that never was.
+// The error is the same for another tenant's response as for one that never was.
 [[noreturn]] void refuse_response(Fault fault, const std::string& field, const std::string& id) {
   throw RequestError(fault, field,
                      "there is no stored response '{}'; it may have expired or been deleted, or "
@@ -59,7 +58,7 @@ void Responses::add_routes(HttpServer& server) {
   server.route("POST", "/v1/responses/input_tokens", [this](const HttpRequest& http) {
     Json body = request_body(http);
     return HttpResponse{{{"object", "response.input_tokens"},
-                         {"input_tokens", count_tokens(local_, http, read(http.tenant, body))}}};
+                         {"input_tokens", count_tokens(served_, http, read(http.tenant, body))}}};
   });
   server.route("POST", "/v1/responses/compact",
                [this](const HttpRequest& http) { return HttpResponse{compact(http)}; });
@@ -78,18 +77,19 @@ Request Responses::read(const std::string& tenant, Json& body) {
   }
   std::optional<Json> earlier = Json::array();
   if (const Field previous = Field(body)["previous_response_id"]) {
-    earlier = conversation_items(local_.store, response_key(tenant, previous.text()));
+    earlier = conversation_items(served_.services.store, response_key(tenant, previous.text()));
     if (!earlier) refuse_response(Fault::kUnknownPrevious, previous.path(), previous.text());
   }
-  Request request = responses::read_request(body, *earlier, local_.model.sampling);
+  Request request = responses::read_request(body, *earlier, served_.model.sampling);
   handles_.expand(tenant, request);
   return request;
 }
 
 HttpResponse Responses::create(const HttpRequest& http) {
   Json body = request_body(http);
+  const std::string recorded = body_to_record(served_, body);  // Before `read` changes it.
   const auto request = std::make_shared<Request>(read(http.tenant, body));
-  const std::shared_ptr pending = begin_response(local_.store, http, body, *request);
+  const std::shared_ptr pending = begin_response(served_.services.store, http, body, *request);
   responses::Keep keep;
   if (is_listed(request->owner)) {
     keep = [pending, input = body["input"]](const Json& response) {
@@ -97,8 +97,8 @@ HttpResponse Responses::create(const HttpRequest& http) {
     };
   }
   const std::shared_ptr writer =
-      responses::make_writer(*request, body, reply_head(local_, http), std::move(keep));
-  HttpResponse response = answer(local_, http, body, request, writer);
+      responses::make_writer(*request, body, reply_head(served_, http), std::move(keep));
+  HttpResponse response = generate(served_, http, body, recorded, request, writer);
   if (response.stream) {
     response.stream = [pending, stream = std::move(response.stream)](
                           const HttpResponse::Send& send) { stream(send); };
@@ -110,32 +110,32 @@ Json Responses::compact(const HttpRequest& http) {
   Json body = request_body(http);
   const auto request = std::make_shared<Request>(read(http.tenant, body));
   request->layout.compaction = {Compaction::Mode::kNow};
-  const std::shared_ptr pending = begin_response(local_.store, http, body, *request);
-  Exchange exchange(local_, request, http);
-  exchange.wait(http.client_gone);
-  return responses::compacted(reply_head(local_, http), exchange.replies().front().parts.front(),
-                              exchange.usage());
+  const std::shared_ptr pending = begin_response(served_.services.store, http, body, *request);
+  LocalRequest running(served_, request, origin_of(http));
+  running.wait(http.client_gone);
+  return responses::compacted(reply_head(served_, http), running.replies().front().parts.front(),
+                              running.usage());
 }
 
 Json Responses::retrieve(const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
   if (id.find('/') != std::string::npos)
     throw RequestError(Fault::kNotFound, "", "there is no route GET {}", excerpt(http.path));
-  std::optional<store::Item> stored = local_.store.find(response_key(http.tenant, id));
+  std::optional<store::Item> stored = served_.services.store.find(response_key(http.tenant, id));
   if (!stored) refuse_response(Fault::kUnknownResponse, "", id);
   return std::move(stored->head);
 }
 
 Json Responses::remove(const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
-  if (!delete_and_erase(local_, response_key(http.tenant, id)))
+  if (!eraser_.remove(response_key(http.tenant, id)))
     refuse_response(Fault::kUnknownResponse, "", id);
   return {{"id", id}, {"object", "response.deleted"}, {"deleted", true}};
 }
 
 Json Responses::stored_item(const std::string& tenant, const Field& reference) {
-  if (const auto stored =
-          local_.store.find(response_key(tenant, responses::response_of_item(reference.text())))) {
+  if (const auto stored = served_.services.store.find(
+          response_key(tenant, responses::response_of_item(reference.text())))) {
     for (const Json& item : stored->head.at("output")) {
       if (item.at("id") == reference.json()) return item;
     }

@@ -4,7 +4,7 @@
 
 #include "chat/request.h"
 #include "routes/handles.h"
-#include "serving/local_model.h"
+#include "serving/eraser.h"
 
 namespace reprise {
 
@@ -12,7 +12,8 @@ namespace reprise {
 /// thread.
 class Responses {
  public:
-  Responses(LocalModel& local, Handles& handles) : local_(local), handles_(handles) {}
+  Responses(ServedModel& served, Handles& handles, Eraser& eraser)
+      : served_(served), handles_(handles), eraser_(eraser) {}
 
   /// This must last until the server is closed.
   void add_routes(HttpServer& server);
@@ -28,8 +29,9 @@ class Responses {
   Json remove(const HttpRequest& http);
   Json stored_item(const std::string& tenant, const Field& reference);
 
-  LocalModel& local_;
+  ServedModel& served_;
   Handles& handles_;
+  Eraser& eraser_;
 };
 
 }  // namespace reprise

@@ -10,10 +10,10 @@
 #include "protocol/field_rules.h"
 #include "protocol/openai_reply.h"
 #include "protocol/openai_request.h"
-#include "routes/answer.h"
-#include "routes/insight_routes.h"
-#include "routes/prefix_tree.h"
-#include "serving/exchange.h"
+#include "routes/cache_tree.h"
+#include "routes/generate.h"
+#include "routes/telemetry_routes.h"
+#include "serving/local_request.h"
 
 namespace reprise {
 namespace {
@@ -22,65 +22,67 @@ constexpr const char* kChat = "/v1/chat/completions";
 constexpr const char* kCompletions = "/v1/completions";
 constexpr const char* kMessages = "/v1/messages";
 
-// With the fields of both OpenAI's and Anthropic's.
-void add_models(HttpServer& server, const LocalModel& local) {
+// A model has the fields of both OpenAI's API and Anthropic's.
+void add_models(HttpServer& server, const ServedModel& served) {
   const auto add = [&](const char* path, const Json& body) {
     server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });
   };
   const int64_t now = unix_seconds();
-  const Json model = {{"id", local.name},
+  const Json model = {{"id", served.name},
                       {"object", "model"},
                       {"created", now},
                       {"owned_by", "reprise"},
-                      {"max_model_len", local.runtime.context()},
+                      {"max_model_len", served.runtime.context()},
                       {"type", "model"},
-                      {"display_name", local.name},
+                      {"display_name", served.name},
                       {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(now))},
                       {"lifecycle", "active"},
-                      {"max_input_tokens", local.runtime.context() - 1}};
+                      {"max_input_tokens", served.runtime.context() - 1}};
   add("/v1/models", {{"object", "list"}, {"data", Json::array({model})}, {"has_more", false}});
   add("/v1/models/*", model);
 }
 
 }  // namespace
 
-Routes::Routes(HttpServer& server, LocalModel& local)
-    : local_(local), handles_(local), responses_(local, handles_) {
+Routes::Routes(HttpServer& server, ServedModel& served, Eraser& eraser)
+    : served_(served), handles_(served, eraser), responses_(served, handles_, eraser) {
   for (const char* path : {kChat, kCompletions, kMessages}) {
     server.route("POST", path, [this](const HttpRequest& http) {
       Json body = request_body(http);
       const auto request = std::make_shared<Request>(read(http.path, http.tenant, body));
-      const ReplyHead head = reply_head(local_, http);
-      return answer(local_, http, body, request,
-                    http.path == kMessages ? anthropic::make_writer(head)
-                                           : openai::make_writer(*request, head));
+      const ReplyHead head = reply_head(served_, http);
+      return generate(served_, http, body, body_to_record(served_, body), request,
+                      http.path == kMessages ? anthropic::make_writer(head)
+                                             : openai::make_writer(*request, head));
     });
   }
   server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
     Json body = request_body(http);
     const Request request = read(kMessages, http.tenant, body);
-    return HttpResponse{{{"input_tokens", count_tokens(local_, http, request)}}};
+    return HttpResponse{{{"input_tokens", count_tokens(served_, http, request)}}};
   });
   server.route("POST", "/tokenize",
                [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
-  server.route("GET", "/v1/cache/tree", [&local](const HttpRequest& http) {
-    return HttpResponse{prefix_tree(local, http.tenant)};
+  server.route("GET", "/v1/cache/tree", [&served, &eraser](const HttpRequest& http) {
+    served.services.store.catch_up();
+    eraser.erase_deleted();
+    return HttpResponse{cache_tree(served, http.tenant)};
   });
   responses_.add_routes(server);
   handles_.add_routes(server);
-  if (local.desk) local.desk->add_routes(server, &HttpRequest::tenant);
-  add_models(server, local);
-  server.route("GET", "/health", [&local](const HttpRequest&) {
-    if (const auto failure = local.runtime.failure())
+  if (auto& cache = served.services.semantic_cache) cache->add_routes(server, &HttpRequest::tenant);
+  add_models(server, served);
+  server.route("GET", "/health", [&served](const HttpRequest&) {
+    if (const auto failure = served.runtime.failure())
       throw RequestError(Fault::kUnavailable, "", "{}", *failure);
     return HttpResponse{{{"status", "ok"}}};
   });
-  add_insight_routes(server, local.observer.journal(), {{"model", local.name}});
+  add_telemetry_routes(server, served.services.telemetry, {{"model", served.name}});
 }
 
 Request Routes::read(std::string_view path, const std::string& tenant, Json& body) {
   if (path == "/v1/responses") return responses_.read(tenant, body);
-  const Sampling& defaults = local_.model.sampling;
+  const Sampling& defaults = served_.model.sampling;
   if (path == kCompletions) return openai::read_completion_request(body, defaults);
   if (path != kChat && path != kMessages)
     throw RequestError(Fault::kInvalid, "path", "'path' must be that of a request for a reply");
@@ -92,7 +94,7 @@ Request Routes::read(std::string_view path, const std::string& tenant, Json& bod
 
 // `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
 Json Routes::tokenize(const HttpRequest& http) {
-  const size_t context = local_.runtime.context();
+  const size_t context = served_.runtime.context();
   const Json json = request_body(http);
   const Field body(json);
   check_fields("tokenize", json);
@@ -101,8 +103,8 @@ Json Routes::tokenize(const HttpRequest& http) {
     const std::string path = body["path"] ? body["path"].text() : kChat;
     Json inner = body["path"] ? body["body"].object() : json;
     const Request request = read(path.substr(0, path.find('?')), http.tenant, inner);
-    tokens = local_.prompts
-                 .build(first_prompt(local_, http.tenant, request),
+    tokens = served_.prompts
+                 .build(first_prompt(served_, http.tenant, request),
                         cache_namespace_of(http.tenant, request.cache_salt))
                  .tokens;
   } else {
@@ -112,7 +114,7 @@ Json Routes::tokenize(const HttpRequest& http) {
       text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
                   Fault::kTooLarge);
     }
-    tokens = local_.model.tokenizer.encode(
+    tokens = served_.model.tokenizer.encode(
         text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
   }
   return {{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}};

@@ -1,20 +1,20 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 
 #include "http/server.h"
 #include "routes/handles.h"
 #include "routes/responses.h"
-#include "serving/local_model.h"
+#include "serving/served_model.h"
 
 namespace reprise {
 
-/// The API of a local model. It must last until the server is closed.
+/// The routes of `serve`, but for those in `worker_routes.h`. This must last until the server is
+/// closed.
 class Routes {
  public:
-  Routes(HttpServer& server, LocalModel& local);
+  Routes(HttpServer& server, ServedModel& served, Eraser& eraser);
   Routes(const Routes&) = delete;
   Routes& operator=(const Routes&) = delete;
   ~Routes() = default;
@@ -23,7 +23,7 @@ class Routes {
   Request read(std::string_view path, const std::string& tenant, Json& body);
   Json tokenize(const HttpRequest& http);
 
-  LocalModel& local_;
+  ServedModel& served_;
   Handles handles_;
   Responses responses_;
 };

@@ -1,30 +1,86 @@
 #include "routes/worker_routes.h"
 
-namespace reprise {
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
-void add_worker_routes(HttpServer& server, LocalModel& local, bool public_load) {
+#include "routes/telemetry_routes.h"
+
+namespace reprise {
+namespace {
+
+// A model's load as it is now, under our names and under vLLM's, which llm-d reads.
+std::string load_metrics(ServedModel& served) {
+  const Runtime::Load load = served.runtime.load();
+  const PageShape& page = served.runtime.geometry().page;
+  prometheus::Registry registry;
+  const auto gauge = [&](const char* name, const char* help, auto value,
+                         const prometheus::Labels& labels = {}) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
+        static_cast<double>(value));
+  };
+  gauge("reprise_requests_waiting", "Replies that wait for their turn", load.waiting);
+  gauge("reprise_requests_running", "Replies that are being computed", load.running);
+  gauge("reprise_cache_used_bytes", "Pages and checkpoints in the memory that requests run in",
+        load.pool.used_bytes);
+  gauge("reprise_cache_leased_bytes", "That of it which running requests hold",
+        load.leased_pages * page.bytes);
+  gauge("reprise_cache_capacity_bytes", "--cache-ram, or with the cuda engine --cache-vram",
+        load.pool.capacity_bytes);
+  auto& evictions = prometheus::BuildCounter()
+                        .Name("reprise_evictions_total")
+                        .Help("Pages and checkpoints evicted")
+                        .Register(registry);
+  for (const char* tier : {"ram", "disk"}) evictions.Add({{"tier", tier}});
+  std::vector<TierLoad> loads{load.pool};
+  for (const Tier* tier : served.runtime.tiers()) loads.push_back(tier->load());
+  for (const TierLoad& tier : loads) {
+    const prometheus::Labels labels{{"tier", tier.name}};
+    if (tier.evictions > 0 || tier.capacity_bytes > 0)
+      evictions.Add(labels).Increment(static_cast<double>(tier.evictions));
+    if (tier.capacity_bytes == 0) continue;
+    gauge("reprise_tier_used_bytes", "Pages and checkpoints in GPU memory or RAM", tier.used_bytes,
+          labels);
+    gauge("reprise_tier_capacity_bytes", "--cache-vram or --cache-ram", tier.capacity_bytes,
+          labels);
+  }
+
+  const prometheus::Labels model{{"model_name", served.name}};
+  gauge("vllm:num_requests_waiting", "As reprise_requests_waiting", load.waiting, model);
+  gauge("vllm:num_requests_running", "As reprise_requests_running", load.running, model);
+  gauge("vllm:kv_cache_usage_perc", "The share of the cache that running requests hold",
+        static_cast<double>(load.leased_pages) /
+            static_cast<double>(std::max<size_t>(load.capacity_pages, 1)),
+        model);
+  gauge("vllm:cache_config_info", "The tokens of a page, and the pages of the pool", 1,
+        {{"block_size", std::to_string(page.tokens)},
+         {"num_gpu_blocks", std::to_string(load.capacity_pages)}});
+  return prometheus::TextSerializer().Serialize(registry.Collect());
+}
+
+}  // namespace
+
+void add_worker_routes(HttpServer& server, ServedModel& served, bool public_load) {
   const auto add = [&](const char* path, HttpServer::Handler handler) {
     server.route("GET", path, std::move(handler), public_load);
   };
-  add("/metrics", [&local](const HttpRequest& http) {
-    std::string text = load_metrics(local.name, local.runtime.load(), local.runtime.tiers(),
-                                    local.runtime.geometry().page);
-    if (!http.is_stranger)
-      text += local.observer.journal().metrics().text(http.is_admin ? std::nullopt
-                                                                    : std::optional(http.tenant));
+  add("/metrics", [&served](const HttpRequest& http) {
+    std::string text = load_metrics(served);
+    if (!http.is_stranger) text += request_metrics(served.services.telemetry, http);
     return HttpResponse::text(std::move(text), kMetricsType);
   });
-  // The others are SGLang's. Given a `model_path`, its router would download a tokenizer.
-  add("/get_load", [&local](const HttpRequest&) {
-    const Runtime::Load load = local.runtime.load();
+  // The routes below are SGLang's. Given a `model_path`, its router would download a tokenizer.
+  add("/get_load", [&served](const HttpRequest&) {
+    const Runtime::Load load = served.runtime.load();
     return HttpResponse{Json::array({{{"num_reqs", load.running + load.waiting},
                                       {"num_waiting_reqs", load.waiting},
                                       {"num_tokens", load.tokens}}})};
   });
   for (const char* path : {"/server_info", "/get_server_info", "/model_info", "/get_model_info"}) {
-    add(path, [&local](const HttpRequest&) {
-      return HttpResponse{{{"served_model_name", local.name},
-                           {"context_length", local.runtime.context()},
+    add(path, [&served](const HttpRequest&) {
+      return HttpResponse{{{"served_model_name", served.name},
+                           {"context_length", served.runtime.context()},
                            {"is_generation", true}}};
     });
   }

@@ -75,7 +75,7 @@ class SemanticCache::Tap {
 };
 
 SemanticCache::SemanticCache(const semantic::Options& options,
-                             const std::filesystem::path& cache_folder, Journal& journal,
+                             const std::filesystem::path& cache_folder, Telemetry& journal,
                              insight::Prices prices)
     : cache_(options, cache_folder, semantic::Store::path_in(cache_folder), unix_seconds),
       journal_(journal),
@@ -157,9 +157,12 @@ SemanticCache::Result SemanticCache::hit(const HttpRequest& http, const semantic
   if (const auto costs = prices_.costs(model, first, 0)) record.costs = {0, costs->paid, 0};
   const std::string measures =
       fmt::format("answer={} similarity={} ttft={:.1f}ms", lookup.hit->id, similarity, ms);
-  journal_.post(http.id, {}, [&journal = journal_, tenant = http.tenant, record, measures, ms] {
-    journal.enter(tenant, {.record = record, .total_ms = ms, .ending = "stop"}, measures, "");
-  });
+  journal_.report(
+      http.id, {},
+      [stats = RequestStats{
+           .tenant = http.tenant, .record = record, .total_ms = ms, .log_fields = measures}] {
+        return stats;
+      });
   return {"hit", Delta{.parts = {{.text = stored.at("text")}}, .finish = Finish::kStop},
           record.usage};
 }

@@ -9,7 +9,7 @@
 #include "protocol/question.h"
 #include "protocol/reply_writer.h"
 #include "semantic_cache/answer_cache.h"
-#include "telemetry/journal.h"
+#include "telemetry/telemetry.h"
 
 namespace reprise {
 
@@ -52,7 +52,7 @@ class SemanticCache {
 
   /// `journal` must outlive it. Throws Error.
   SemanticCache(const semantic::Options& options, const std::filesystem::path& cache_folder,
-                Journal& journal, insight::Prices prices);
+                Telemetry& journal, insight::Prices prices);
 
   void add_routes(HttpServer& server, std::function<std::string(const HttpRequest&)> owner_of);
 
@@ -70,7 +70,7 @@ class SemanticCache {
   Result hit(const HttpRequest& http, const semantic::Lookup& lookup, const std::string& model);
 
   semantic::AnswerCache cache_;
-  Journal& journal_;
+  Telemetry& journal_;
   insight::Prices prices_;
 };
 

@@ -1,28 +1,37 @@
-// A deleted response or handle leaves its text in other places too: in pages, in records and in the
-// answer cache.
 #pragma once
+
+#include <span>
+#include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/periodic.h"
-#include "serving/local_model.h"
+#include "serving/served_model.h"
 
 namespace reprise {
 
-/// Erases it there, for all deletions so far, whichever server or command has made them. Throws
-/// RequestError if a tier cannot do that now.
-void erase_deleted(LocalModel& local);
-
-/// As `Store::remove`, and then erases. The deletion holds even if the erasing has to be done
-/// later.
-bool delete_and_erase(LocalModel& local, const store::Key& key);
-
-/// Erases in the background, for as long as it lasts. At its start and from time to time, it also
-/// rids the disk and the ledger of owners that the store has dropped or never got.
+/// A deleted response or handle leaves its text in pages, in records and in the semantic cache.
+/// This erases it there, also in the background. At its start and hourly, it rids the disk and the
+/// ledger of owners that the store has dropped or never got. Safe to use from any thread.
 class Eraser {
  public:
-  explicit Eraser(LocalModel& local);
+  /// `models` are all that the process serves. They and `services` must outlive this.
+  Eraser(Services& services, std::vector<ServedModel*> models);
+
+  /// Catches up with all deletions so far, whichever server or command has made them. Throws
+  /// RequestError if a tier cannot erase now.
+  void erase_deleted();
+  /// As `Store::remove`, and then erases. The deletion holds even if the erasing has to wait.
+  bool remove(const store::Key& key);
 
  private:
+  std::vector<std::string> places() const;
+  void erase_text_of(std::span<const store::Deletion> all);
+  void erase_orphans();
+  void try_to(void (Eraser::*erase)());
+
+  Services& services_;
+  std::vector<ServedModel*> models_;
   Clock::time_point orphans_due_;
   Periodic thread_;
 };

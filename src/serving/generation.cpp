@@ -7,10 +7,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "http/request_body.h"
 #include "prompt/reply_decoder.h"
 #include "prompt/reply_grammar.h"
-#include "serving/page_owner.h"
 
 namespace reprise {
 namespace {
@@ -32,9 +30,13 @@ size_t reply_limit(const Request& request, size_t room) {
 
 }  // namespace
 
-insight::Record first_record(const LocalModel& local, const HttpRequest& http) {
-  return {
-      .id = http.id, .time = unix_milliseconds(), .model = local.name, .client = client_name(http)};
+RequestStats RequestOrigin::new_stats(const std::string& model, const Request& request) const {
+  return {tenant,
+          {.id = id,
+           .time = unix_milliseconds(),
+           .model = model,
+           .client = client,
+           .owner = page_owner(request)}};
 }
 
 // What passes from the scheduler's thread to the connection's.
@@ -45,19 +47,11 @@ struct Generation::Shared {
   bool started = false;
   std::vector<Delta> deltas;
   size_t unfinished = 0;
-  Usage usage;
-  size_t computed_tokens = 0;
-  double prefill_ms = 0;
-  std::vector<TierTokens> restored;  // For each of the runtime's tiers.
-  size_t seen_tokens = 0;
-  size_t unsaved_tokens = 0;
-  size_t preemptions = 0;
-  size_t drafted_tokens = 0;
-  size_t accepted_tokens = 0;
+  RequestStats stats;
+  Usage& usage = stats.record.usage;
   bool is_blended = false;
   bool cancelled = false;
   bool cut_off = false;
-  std::string error;
   Fault fault = Fault::kInternal;
   std::optional<Clock::time_point> first_token;
   Clock::time_point last_token;
@@ -74,7 +68,8 @@ struct Generation::Shared {
 
 class Generation::Choice final : public Listener {
  public:
-  /// Of the choices for a prompt, the first counts it. `at_limit` is why it runs out of tokens.
+  /// Only the first choice of a prompt counts its tokens. `at_limit` is how a reply finishes that
+  /// runs out of tokens.
   Choice(std::shared_ptr<Shared> shared, ReplyDecoder decoder, bool counts_prompt,
          std::vector<MarkedPrefix> marked, Finish at_limit)
       : shared_(std::move(shared)),
@@ -83,7 +78,7 @@ class Generation::Choice final : public Listener {
         marked_(std::move(marked)),
         at_limit_(at_limit) {}
 
-  /// Once it has ended.
+  /// Safe to read once the job has ended.
   const Tokens& sampled() const { return sampled_; }
 
   std::optional<Token> forced_token() const { return decoder_.forced_token(); }
@@ -121,23 +116,24 @@ class Generation::Choice final : public Listener {
     const std::scoped_lock lock(shared_->mutex);
     if (outcome.ending == Ending::kLength) shared_->deltas.push_back(decoder_.cut_off(at_limit_));
     if (outcome.ending == Ending::kFailed) {
-      shared_->error = outcome.error;
+      shared_->stats.error = outcome.error;
       shared_->fault = outcome.fault;
     }
+    EngineStats& engine = shared_->stats.engine;
     if (counts_prompt_) {
       for (size_t tier = 0; tier < outcome.restored_tokens.size(); ++tier)
-        shared_->restored[tier].tokens += outcome.restored_tokens[tier];
-      shared_->seen_tokens += outcome.seen_tokens;
+        engine.cached[tier + 1].tokens += outcome.restored_tokens[tier];
+      engine.seen_tokens += outcome.seen_tokens;
     }
+    engine.computed_tokens += outcome.computed_tokens;
+    engine.drafted_tokens += outcome.drafted_tokens;
+    engine.accepted_tokens += outcome.accepted_tokens;
+    engine.unsaved_tokens += outcome.unsaved_tokens;
+    engine.preemptions += outcome.preemptions;
+    engine.prefill_ms = std::max(engine.prefill_ms, outcome.prefill_ms);
     shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
-    shared_->unsaved_tokens += outcome.unsaved_tokens;
     shared_->cut_off |= outcome.ending == Ending::kLength;
     shared_->cancelled |= outcome.ending == Ending::kCancelled;
-    shared_->computed_tokens += outcome.computed_tokens;
-    shared_->prefill_ms = std::max(shared_->prefill_ms, outcome.prefill_ms);
-    shared_->preemptions += outcome.preemptions;
-    shared_->drafted_tokens += outcome.drafted_tokens;
-    shared_->accepted_tokens += outcome.accepted_tokens;
     shared_->note_blend(outcome);
     --shared_->unfinished;
     shared_->changed.notify_one();
@@ -152,35 +148,35 @@ class Generation::Choice final : public Listener {
   Tokens sampled_;
 };
 
-Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request,
-                       const HttpRequest& http, std::function<void(Ended)> on_end)
-    : local_(local),
+Generation::Generation(ServedModel& served, std::shared_ptr<const Request> request,
+                       const RequestOrigin& origin, OnEnd on_end)
+    : served_(served),
       request_(std::move(request)),
       on_end_(std::move(on_end)),
-      record_(first_record(local, http)),
-      tenant_(http.tenant),
-      received_(http.received),
-      cache_namespace_(cache_namespace_of(http.tenant, request_->cache_salt)),
+      received_(origin.received),
+      cache_namespace_(cache_namespace_of(origin.tenant, request_->cache_salt)),
       shared_(std::make_shared<Shared>()) {
-  const Model& model = local.model;
+  shared_->stats = origin.new_stats(served.name, *request_);
+  const Model& model = served.model;
   const Sampling sampling = checked_sampling();
   std::vector<Job> jobs;
   for (const Prompt& prompt : request_->prompts) {
-    BuiltPrompt built = local.prompts.build(prompt, cache_namespace_);
+    BuiltPrompt built = served.prompts.build(prompt, cache_namespace_);
     const std::optional<Constraint> constraint = constraint_for(built.start);
-    const size_t room = local.runtime.context() - built.tokens.size();
+    const size_t room = served.runtime.context() - built.tokens.size();
     Job job{.prompt = built.tokens,
             .max_tokens = reply_limit(*request_, room),
             .request = shared_.get(),
             .cache_namespace = cache_namespace_,
             .blend = request_->blend,
-            .tenant = http.tenant,
+            .tenant = origin.tenant,
             .owner = page_owner(*request_)};
-    if (local.runtime.geometry().checkpoint.needed())
+    if (served.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
     for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);
-    if (local.runtime.reuses()) {
-      local.pins.mark(http.tenant, {built.tokens, cache_namespace_}, built.marked, unix_seconds());
+    if (served.runtime.reuses()) {
+      served.pins.mark(origin.tenant, {built.tokens, cache_namespace_}, built.marked,
+                       unix_seconds());
     } else {
       built.marked.clear();
     }
@@ -188,7 +184,7 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
     for (size_t index = 0; index < request_->choices; ++index) {
       choices_.push_back(std::make_shared<Choice>(
           shared_,
-          ReplyDecoder(model.tokenizer, local.prompts.format(), *request_, jobs.size(),
+          ReplyDecoder(model.tokenizer, served.prompts.format(), *request_, jobs.size(),
                        built.start),
           index == 0, built.marked, fills_context ? Finish::kContextFull : Finish::kLength));
       job.listener = choices_.back();
@@ -204,16 +200,18 @@ Generation::Generation(LocalModel& local, std::shared_ptr<const Request> request
     prompt_ = std::move(built.tokens);
   }
   if (request_->blend)
-    shared_->usage.reuse = exact_instead(local.runtime.blends() ? "no text in RAM has moved"
-                                                                : "the engine cannot blend");
+    shared_->usage.reuse = exact_instead(served.runtime.blends() ? "no text in RAM has moved"
+                                                                 : "the engine cannot blend");
   replies_.resize(jobs.size());
   shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();
-  for (const Tier* tier : local.runtime.tiers()) shared_->restored.push_back({tier->name()});
-  local.runtime.submit(std::move(jobs));
+  std::vector<TierTokens>& cached = shared_->stats.engine.cached;
+  cached.push_back({served.runtime.pool_name()});
+  for (const Tier* tier : served.runtime.tiers()) cached.push_back({tier->name()});
+  served.runtime.submit(std::move(jobs));
   if (request_->compare_with)
-    comparison_ = local.observer.compare(cache_namespace_, request_->prompts.front(), prompt_,
-                                         *request_->compare_with);
+    comparison_ = served.telemetry.compare(cache_namespace_, request_->prompts.front(), prompt_,
+                                           *request_->compare_with);
 }
 
 Generation::~Generation() {
@@ -227,9 +225,9 @@ Generation::~Generation() {
 std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
   if (!needs_grammar(*request_)) return std::nullopt;
   if (request_->ignore_end_token || request_->sampling.min_tokens > 0) {
-    const char* rival = request_->ignore_end_token ? "ignore_eos" : "min_tokens";
-    throw RequestError(Fault::kUnsupported, rival,
-                       "'{}' cannot go with a schema, a grammar or a forced call", rival);
+    const char* conflict = request_->ignore_end_token ? "ignore_eos" : "min_tokens";
+    throw RequestError(Fault::kUnsupported, conflict,
+                       "'{}' cannot go with a schema, a grammar or a forced call", conflict);
   }
   const std::string field = request_->output ? request_->output->field : "tools";
   if (request_->output && request_->conversation() != nullptr &&
@@ -237,31 +235,31 @@ std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
     throw RequestError(Fault::kUnsupported, field,
                        "'{}' cannot go with a reply that is already begun", field);
   try {
-    return local_.grammars.compile(
-        reply_grammar(*request_, local_.prompts.format(), local_.model.tokenizer.markers(), start));
+    return served_.grammars.compile(reply_grammar(*request_, served_.prompts.format(),
+                                                  served_.model.tokenizer.markers(), start));
   } catch (const std::exception& error) {
     throw RequestError(Fault::kInvalid, field, "'{}' cannot be enforced: {}", field, error.what());
   }
 }
 
 Sampling Generation::checked_sampling() const {
-  const Tokenizer& tokenizer = local_.model.tokenizer;
+  const Tokenizer& tokenizer = served_.model.tokenizer;
   Sampling sampling = request_->sampling;
   for (const auto& [token, bias] : sampling.logit_bias)
-    check_token(local_.model, token, "logit_bias");
+    check_token(served_.model, token, "logit_bias");
   for (const Token token : request_->stop_tokens)
-    check_token(local_.model, token, "stop_token_ids");
+    check_token(served_.model, token, "stop_token_ids");
   if (sampling.min_tokens > 0) {
     sampling.end_tokens = request_->stop_tokens;
     for (Token token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
-      if (is_end_token(tokenizer, local_.prompts.format(), *request_, token))
+      if (is_end_token(tokenizer, served_.prompts.format(), *request_, token))
         sampling.end_tokens.push_back(token);
     }
     if (sampling.end_tokens.size() + 1 >= tokenizer.size())
       throw RequestError(Fault::kInvalid, "stop_token_ids", "'stop_token_ids' leaves no token");
   }
   // The tools stay in the prompt, for the cache's sake, so the model is kept from opening a call.
-  const std::string_view open = local_.prompts.format().calls.open;
+  const std::string_view open = served_.prompts.format().calls.open;
   const std::optional<Marker> opener = tokenizer.markers().match(open);
   if (request_->tool_choice.mode == ToolChoice::Mode::kNone && opener &&
       opener->size == open.size())
@@ -269,102 +267,72 @@ Sampling Generation::checked_sampling() const {
   return sampling;
 }
 
-// Once all jobs have ended, and before the client can know that.
+// All jobs have ended, so nothing else writes to `shared_`.
 void Generation::conclude() {
   if (std::exchange(concluded_, true)) return;
   const Shared& shared = *shared_;
-  Ended ended{tenant_, cache_namespace_, request_};
-  ended.record = record_;
-  ended.record.owner = page_owner(*request_);
-  ended.record.usage = shared.usage;
-  ended.tiers = {{local_.runtime.pool_name(), shared.usage.cached_tokens}};
-  for (const TierTokens& restored : shared.restored) {
-    // A blend may use less than was restored for it.
-    const size_t tokens = std::min(restored.tokens, ended.tiers.front().tokens);
-    ended.tiers.front().tokens -= tokens;
-    ended.tiers.push_back({restored.tier, tokens});
+  RequestStats stats = shared.stats;
+  if (shared.first_token) {
+    stats.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
+    if (shared.usage.completion_tokens > choices_.size())
+      stats.engine.decode_ms = milliseconds_between(*shared.first_token, shared.last_token);
   }
-  for (const auto& [tier, tokens] : ended.tiers) {
-    if (tokens > 0) ended.record.tier = tier;
-  }
-  if (shared.first_token)
-    ended.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
-  ended.computed_tokens = shared.computed_tokens;
-  ended.prefill_ms = shared.prefill_ms;
-  ended.total_ms = milliseconds_since(received_);
-  ended.measures = measures();
-  ended.error = shared.error;
-  ended.ending = shared.cut_off ? "length" : "stop";
-  if (shared.cancelled) ended.ending = "cancelled";
-  if (!shared.error.empty()) ended.ending = "failed";
+  stats.total_ms = milliseconds_since(received_);
+  if (shared.cut_off) stats.ending = "length";
+  if (shared.cancelled) stats.ending = "cancelled";
+  if (!stats.error.empty()) stats.ending = "failed";
+  stats.log_fields = local_log_fields(stats);
 
+  // The pool has given what no tier has. A blend may use less than was restored for it.
+  size_t rest = shared.usage.cached_tokens;
+  for (TierTokens& tier : std::span(stats.engine.cached).subspan(1)) {
+    tier.tokens = std::min(tier.tokens, rest);
+    rest -= tier.tokens;
+  }
+  stats.engine.cached.front().tokens = rest;
+  for (const auto& [tier, tokens] : stats.engine.cached) {
+    if (tokens > 0) stats.record.tier = tier;
+  }
+  on_end_(std::move(stats), trace());
+}
+
+std::shared_ptr<const PromptTrace> Generation::trace() {
+  const RequestStats& stats = shared_->stats;
+  const size_t cached_tokens = stats.record.usage.cached_tokens;
+  // A prompt whose prefill was cut short or blended would make the next seem evicted.
+  if (!served_.runtime.reuses() || request_->prompts.size() > 1 || shared_->is_blended ||
+      cached_tokens + stats.engine.computed_tokens < prompt_.size())
+    return nullptr;
+  const auto trace = std::make_shared<PromptTrace>();
+  trace->request = request_;
+  trace->cache_namespace = cache_namespace_;
+  trace->facts = {.prompt_tokens = prompt_.size(),
+                  .cached_tokens = cached_tokens,
+                  .seen_tokens = stats.engine.seen_tokens,
+                  .started_ms = *stats.record.time,
+                  .ended_ms = unix_milliseconds(),
+                  .drops_reasoning = !served_.prompts.traits().reasoning_before_user};
+  trace->facts.spell = [&tokenizer = served_.model.tokenizer](TokenSpan tokens) {
+    std::string text;
+    for (const Token token : tokens) text += tokenizer.piece(token);
+    return text;
+  };
+  trace->prompt = std::move(prompt_);
   // A reply's last token is never computed.
-  const size_t prompt_tokens = prompt_.size();
-  const Tokens& sampled = choices_.front()->sampled();
-  if (!sampled.empty()) ended.sampled.assign(sampled.begin(), sampled.end() - 1);
+  if (const Tokens& sampled = choices_.front()->sampled(); !sampled.empty())
+    trace->computed_reply.assign(sampled.begin(), sampled.end() - 1);
   const Conversation* conversation = request_->conversation();
-  const Delta& reply = replies_.front();
-  if (conversation != nullptr && !conversation->continues && reply.finish && !reply.parts.empty())
-    ended.reply = reply.message();
-  if (conversation != nullptr && conversation->volatile_suffix > 0) {
-    ended.tokenize = [&prompts = local_.prompts,
-                      cache_namespace = cache_namespace_](const Prompt& prompt) {
+  if (conversation == nullptr) return trace;
+  if (const Delta& reply = replies_.front();
+      !conversation->continues && reply.finish && !reply.parts.empty())
+    trace->reply = reply.message();
+  if (conversation->volatile_suffix > 0) {
+    trace->tokenize = [&prompts = served_.prompts,
+                       cache_namespace = cache_namespace_](const Prompt& prompt) {
       return prompts.build(prompt, cache_namespace).tokens;
     };
   }
-  if (replies_.size() == 1) {
-    ended.look_ahead = [&ahead = local_.look_ahead, id = record_.id, request = request_,
-                        cache_namespace = cache_namespace_](const Message& message,
-                                                            const Tokens& tokens) {
-      ahead.prepare(id, request, message, tokens, cache_namespace);
-    };
-  }
-  // One whose prefill was cut short or blended would make the next seem evicted.
-  const bool is_computed =
-      !shared.is_blended && shared.usage.cached_tokens + shared.computed_tokens >= prompt_tokens;
-  if (local_.runtime.reuses() && request_->prompts.size() == 1 && is_computed) {
-    const auto spell = [&tokenizer = local_.model.tokenizer](TokenSpan tokens) {
-      std::string text;
-      for (const Token token : tokens) text += tokenizer.piece(token);
-      return text;
-    };
-    ended.facts = {std::move(prompt_),
-                   prompt_tokens,
-                   shared.usage.cached_tokens,
-                   shared.seen_tokens,
-                   *record_.time,
-                   unix_milliseconds(),
-                   spell,
-                   !local_.prompts.traits().reasoning_before_user};
-  }
-  if (on_end_) return on_end_(std::move(ended));
-  local_.observer.observe(std::move(ended));
-}
-
-std::string Generation::measures() const {
-  const Shared& shared = *shared_;
-  const Usage& usage = shared.usage;
-  std::string line =
-      fmt::format("prompt={} cached={} computed={} output={}", usage.prompt_tokens,
-                  usage.cached_tokens, shared.computed_tokens, usage.completion_tokens);
-  if (shared.first_token) {
-    line += fmt::format(" ttft={:.1f}ms prefill={:.1f}ms",
-                        milliseconds_between(received_, *shared.first_token), shared.prefill_ms);
-    if (usage.completion_tokens > choices_.size()) {
-      line += fmt::format(" decode={:.1f}tok/s",
-                          1000 * static_cast<double>(usage.completion_tokens - 1) /
-                              milliseconds_between(*shared.first_token, shared.last_token));
-    }
-  }
-  if (shared.drafted_tokens > 0)
-    line += fmt::format(" guessed={}/{}", shared.accepted_tokens, shared.drafted_tokens);
-  if (shared.is_blended) line += " moved=" + dump_json(usage.reuse.at("moved_tokens"));
-  for (const auto& [tier, tokens] : shared.restored) {
-    if (tokens > 0) line += fmt::format(" {}={}", tier, tokens);
-  }
-  if (shared.unsaved_tokens > 0) line += fmt::format(" no_room={}", shared.unsaved_tokens);
-  if (shared.preemptions > 0) line += fmt::format(" preempted={}", shared.preemptions);
-  return line;
+  return trace;
 }
 
 bool Generation::run(const Deliver& deliver, const std::function<bool()>& client_gone) {
@@ -375,7 +343,7 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
     shared.changed.wait_for(lock, kClientCheck, [&] {
       return shared.unfinished == 0 || (shared.streaming && !shared.deltas.empty());
     });
-    if (!shared.error.empty()) throw RequestError(shared.fault, "", "{}", shared.error);
+    if (!shared.stats.error.empty()) throw RequestError(shared.fault, "", "{}", shared.stats.error);
     if (shared.cancelled) throw RequestError(Fault::kUnavailable, "", "the server is stopping");
     const std::vector<Delta> deltas = std::exchange(shared.deltas, {});
     done = shared.unfinished == 0;
@@ -388,11 +356,6 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
     if (!deliver(deltas) || (!done && client_gone())) return false;
   }
   return true;
-}
-
-void Generation::wait(const std::function<bool()>& client_gone) {
-  if (!run([](const std::vector<Delta>&) { return true; }, client_gone))
-    throw RequestError(Fault::kClientGone, "", "the client closed its connection");
 }
 
 bool Generation::started() const {

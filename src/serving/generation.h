@@ -9,35 +9,42 @@
 #include "base/clock.h"
 #include "chat/reply.h"
 #include "chat/request.h"
-#include "http/server.h"
-#include "serving/local_model.h"
+#include "serving/served_model.h"
 
 namespace reprise {
 
-/// What is known of a request before it runs.
-insight::Record first_record(const LocalModel& local, const HttpRequest& http);
+/// Who has sent a request, and when.
+struct RequestOrigin {
+  /// The request's.
+  std::string id;
+  std::string tenant;
+  std::string client;
+  Clock::time_point received;
 
-/// One request on the local model, with its prompts as they are, as its connection's thread sees
+  /// With what is known before the request runs.
+  RequestStats new_stats(const std::string& model, const Request& request) const;
+};
+
+/// One run of a served model on a request's prompts as they are, as the connection's thread sees
 /// it. Destroying it stops the work that is left.
 class Generation {
  public:
   using Deliver = std::function<bool(const std::vector<Delta>&)>;
+  /// Is called once, when all jobs have ended in any way, and before the last deltas are delivered.
+  /// The trace is null if the request cannot be diagnosed.
+  using OnEnd = std::function<void(RequestStats stats, std::shared_ptr<const PromptTrace> trace)>;
 
-  /// Builds the prompts and starts a job for each choice. Throws RequestError. `on_end`, if set,
-  /// takes the observer's place.
-  Generation(LocalModel& local, std::shared_ptr<const Request> request, const HttpRequest& http,
-             std::function<void(Ended)> on_end = nullptr);
+  /// Builds the prompts and starts a job for each choice. Throws RequestError.
+  Generation(ServedModel& served, std::shared_ptr<const Request> request,
+             const RequestOrigin& origin, OnEnd on_end);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
 
-  /// Hands on deltas as they come, and none many times a second, until all replies have ended.
+  /// Delivers deltas as they come, or an empty list every 50 ms, until all replies have ended.
   /// Gives up and returns false once `deliver` returns false or `client_gone` true. Throws
   /// RequestError if a reply fails.
   bool run(const Deliver& deliver, const std::function<bool()>& client_gone);
-
-  /// Waits for all replies. Throws RequestError.
-  void wait(const std::function<bool()>& client_gone);
 
   /// Each choice's deltas so far, appended. Those of a stream are without their scores.
   const std::vector<Delta>& replies() const { return replies_; }
@@ -54,13 +61,11 @@ class Generation {
   std::optional<Constraint> constraint_for(ReplyParser::Start start);
   Sampling checked_sampling() const;
   void conclude();
-  std::string measures() const;
+  std::shared_ptr<const PromptTrace> trace();
 
-  LocalModel& local_;
+  ServedModel& served_;
   std::shared_ptr<const Request> request_;
-  std::function<void(Ended)> on_end_;
-  insight::Record record_;
-  std::string tenant_;
+  OnEnd on_end_;
   Clock::time_point received_;
   std::string cache_namespace_;
   std::shared_ptr<Shared> shared_;
@@ -68,7 +73,7 @@ class Generation {
   std::vector<Delta> replies_;
   std::optional<Comparison> comparison_;
   bool concluded_ = false;
-  Tokens prompt_;  // The last one.
+  Tokens prompt_;  // The request's last prompt.
 };
 
 }  // namespace reprise

@@ -9,6 +9,8 @@
 #include <ranges>
 #include <utility>
 
+#include "serving/served_model.h"
+
 namespace reprise {
 
 struct SkillWarmer::Signal {
@@ -34,8 +36,8 @@ class SkillWarmer::Wait final : public Listener {
   std::shared_ptr<Signal> signal_;
 };
 
-SkillWarmer::SkillWarmer(LocalModel& local, std::vector<std::string> tenants, size_t most_tokens)
-    : local_(local),
+SkillWarmer::SkillWarmer(ServedModel& served, std::vector<std::string> tenants, size_t most_tokens)
+    : served_(served),
       tenants_(std::move(tenants)),
       most_tokens_(most_tokens),
       signal_(std::make_shared<Signal>()),
@@ -53,7 +55,7 @@ SkillWarmer::~SkillWarmer() {
 void SkillWarmer::run() {
   std::shared_ptr<const compose::SkillSet> warmed;
   while (true) {
-    const compose::Settings settings{local_.composer.settings().skills};
+    const compose::Settings settings{served_.services.composer.settings().skills};
     if (settings.skills != warmed && (settings.skills->skills.empty() || warm(settings)))
       warmed = settings.skills;
     std::unique_lock lock(signal_->mutex);
@@ -62,7 +64,7 @@ void SkillWarmer::run() {
   }
 }
 
-// Returns false if it has to be done again.
+// Returns false if it was interrupted, by an edit or a cancellation, and has to start over.
 bool SkillWarmer::warm(const compose::Settings& settings) {
   const compose::SkillSet& set = *settings.skills;
   // A look for edits reads the whole folder, so there is a fixed number of them.
@@ -77,8 +79,8 @@ bool SkillWarmer::warm(const compose::Settings& settings) {
     held += own;
     const std::optional<size_t> more = compute(std::move(tokens), cache_namespace);
     computed += more.value_or(0);
-    return more &&
-           (++prompts % between_looks != 0 || local_.composer.settings().skills == settings.skills);
+    return more && (++prompts % between_looks != 0 ||
+                    served_.services.composer.settings().skills == settings.skills);
   };
   for (const std::string& tenant : tenants_) {
     const std::string cache_namespace = cache_namespace_of(tenant, "");
@@ -98,14 +100,16 @@ bool SkillWarmer::warm(const compose::Settings& settings) {
   return true;
 }
 
-// What is the same whatever the client's system prompt. With no name, that is the router alone.
+// The tokens that start a prompt with `skill`, whatever the client's system prompt is. With no
+// Skill, that is the router alone.
 Tokens SkillWarmer::start_with(const compose::Settings& settings, const std::string& skill,
                                const std::string& cache_namespace) const {
   const auto before = [&](const char* system) {
     Conversation conversation{{{Role::kSystem, system}, {Role::kUser, "?"}}};
     if (!skill.empty()) conversation.extras.skills = {skill};
     compose::Composition composition({.prompts = {std::move(conversation)}}, settings);
-    return local_.prompts.build(composition.next_request().prompts.front(), cache_namespace).tokens;
+    return served_.prompts.build(composition.next_request().prompts.front(), cache_namespace)
+        .tokens;
   };
   try {
     Tokens tokens = before("a");
@@ -131,13 +135,13 @@ Tokens SkillWarmer::append_skill(Tokens router, const compose::SkillSet& all,
   const size_t common = common_prefix(without, with);
   router.resize(router.size() - std::min(router.size(), without.size() - common));
   router.insert(router.end(), with.begin() + static_cast<ptrdiff_t>(common), with.end());
-  if (router.size() < local_.runtime.context()) return router;
+  if (router.size() < served_.runtime.context()) return router;
   spdlog::warn("skills: {} cannot be used: after their list, it does not fit the context",
                skill.name);
   return {};
 }
 
-// The tokens that it took, or nothing if it was cancelled.
+// Prefills `tokens`. Returns how many were computed, or nothing if the job was cancelled.
 std::optional<size_t> SkillWarmer::compute(Tokens tokens, const std::string& cache_namespace) {
   const auto wait = std::make_shared<Wait>(signal_);
   std::vector<Job> jobs(1);
@@ -145,7 +149,7 @@ std::optional<size_t> SkillWarmer::compute(Tokens tokens, const std::string& cac
              .listener = wait,
              .cache_namespace = cache_namespace,
              .ahead = true};
-  local_.runtime.submit(std::move(jobs));
+  served_.runtime.submit(std::move(jobs));
   std::unique_lock lock(signal_->mutex);
   signal_->changed.wait(lock, [&] { return signal_->stopping || signal_->outcome; });
   wait->cancel();

@@ -7,16 +7,19 @@
 #include <thread>
 #include <vector>
 
-#include "serving/local_model.h"
+#include "base/tokens.h"
+#include "compose/composition.h"
 
 namespace reprise {
 
-/// Has the start of a prompt with each Skill computed while the engine is idle, and again after an
-/// edit, for as long as it lasts.
+class ServedModel;
+
+/// Prefills the start of a prompt with each Skill while the engine is idle, and again after a Skill
+/// is edited.
 class SkillWarmer {
  public:
-  /// It computes for these tenants, and stops at `most_tokens` in all.
-  SkillWarmer(LocalModel& local, std::vector<std::string> tenants, size_t most_tokens);
+  /// Prefills for each of `tenants`, and stops at `most_tokens` in all.
+  SkillWarmer(ServedModel& served, std::vector<std::string> tenants, size_t most_tokens);
   SkillWarmer(const SkillWarmer&) = delete;
   SkillWarmer& operator=(const SkillWarmer&) = delete;
   ~SkillWarmer();
@@ -33,7 +36,7 @@ class SkillWarmer {
                       const std::string& cache_namespace) const;
   std::optional<size_t> compute(Tokens tokens, const std::string& cache_namespace);
 
-  LocalModel& local_;
+  ServedModel& served_;
   std::vector<std::string> tenants_;
   size_t most_tokens_;
   std::shared_ptr<Signal> signal_;

@@ -4,52 +4,44 @@
 
 namespace reprise {
 
-void Ended::add_round(Ended next) {
-  look_ahead = nullptr;
-  if (!rounds.empty()) rounds.back().look_ahead = nullptr;
-  record.usage.add_round(next.record.usage);
-  computed_tokens += next.computed_tokens;
-  prefill_ms += next.prefill_ms;
-  total_ms = next.total_ms;
-  measures += " then " + next.measures;
-  ending = next.ending;
-  error = next.error;
-  rounds.push_back(std::move(next));
+Tokens PromptTrace::tokens() const {
+  Tokens all;
+  all.reserve(prompt.size() + computed_reply.size());
+  for (const Tokens* part : {&prompt, &computed_reply})
+    all.insert(all.end(), part->begin(), part->end());
+  return all;
 }
 
-LocalTelemetry::LocalTelemetry(const std::filesystem::path& cache_folder, TelemetryOptions options,
-                               remote::Valkey* valkey)
-    : prices_(std::move(options.prices)),
-      diagnoser_(size_t{64} << 20U),
-      journal_(cache_folder, options.ledger_bytes, valkey) {}
-
-void LocalTelemetry::observe(Ended ended) {
-  // A long prompt takes a core for a moment, which its reply needs first.
-  constexpr size_t kLong = 8192;
-  const std::chrono::milliseconds delay(ended.record.usage.prompt_tokens > kLong ? 5 : 1);
-  std::string id = ended.record.id;
-  journal_.post(std::move(id), delay, [this, own = std::move(ended)]() mutable { process(own); });
+std::chrono::milliseconds PromptTrace::delay() const {
+  constexpr size_t kLongPrompt = 8192;
+  return std::chrono::milliseconds(prompt.size() > kLongPrompt ? 5 : 1);
 }
 
-void LocalTelemetry::process(Ended& ended) {
-  insight::Record& record = ended.record;
-  record.conversation = record.id;
-  if (ended.facts) {
-    insight::Diagnosis diagnosis = diagnose(ended);
-    record.conversation = std::move(diagnosis.conversation);
-    record.earlier = std::move(diagnosis.earlier);
-    record.miss = std::move(diagnosis.miss);
-  }
-  // The next request goes on from the last of them.
-  for (Ended& round : ended.rounds) {
-    if (round.facts) diagnose(round);
-  }
-  if (!may_quote(record.owner)) remove_excerpts(record);
-  record.costs =
-      prices_.costs(record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
-  estimate_time_saved(ended);
-  journal_.enter(ended.tenant, {record, ended.tiers, ended.total_ms, ended.ending}, ended.measures,
-                 ended.error);
+void LocalTelemetry::report(RequestStats stats,
+                            std::vector<std::shared_ptr<const PromptTrace>> rounds) {
+  const auto delay =
+      rounds.empty() || !rounds.back() ? std::chrono::milliseconds(1) : rounds.back()->delay();
+  std::string id = stats.record.id;
+  telemetry_.report(std::move(id), delay,
+                    [this, stats = std::move(stats), rounds = std::move(rounds)]() mutable {
+                      insight::Record& record = stats.record;
+                      record.conversation = record.id;
+                      for (size_t round = 0; round < rounds.size(); ++round) {
+                        if (!rounds[round]) continue;
+                        // The record explains the first round, and the next request goes on from
+                        // the last.
+                        insight::Diagnosis diagnosis = diagnose(record, *rounds[round]);
+                        if (round > 0) continue;
+                        record.conversation = std::move(diagnosis.conversation);
+                        record.earlier = std::move(diagnosis.earlier);
+                        record.miss = std::move(diagnosis.miss);
+                      }
+                      if (!may_quote(record.owner)) remove_excerpts(record);
+                      record.costs = telemetry_.prices().costs(
+                          record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
+                      estimate_time_saved(stats);
+                      return std::move(stats);
+                    });
 }
 
 bool LocalTelemetry::may_quote(Owner owner) {
@@ -57,19 +49,18 @@ bool LocalTelemetry::may_quote(Owner owner) {
   return is_listed(owner) && !erased_.contains(owner);
 }
 
-insight::Diagnosis LocalTelemetry::diagnose(Ended& ended) {
-  insight::CacheFacts facts = std::move(*ended.facts);
-  facts.tokens.reserve(facts.tokens.size() + ended.sampled.size());
-  facts.tokens.insert(facts.tokens.end(), ended.sampled.begin(), ended.sampled.end());
-  if (ended.reply && ended.look_ahead) ended.look_ahead(*ended.reply, facts.tokens);
+insight::Diagnosis LocalTelemetry::diagnose(const insight::Record& record,
+                                            const PromptTrace& trace) {
+  insight::CacheFacts facts = trace.facts;
+  facts.tokens = trace.tokens();
   std::optional<Prompt> lasting;
-  if (ended.tokenize) {
-    std::get<Conversation>(lasting.emplace(ended.request->prompts.front())).drop_volatile_suffix();
-    facts.lasting_tokens = common_prefix(facts.prompt(), ended.tokenize(*lasting));
+  if (trace.tokenize) {
+    std::get<Conversation>(lasting.emplace(trace.request->prompts.front())).drop_volatile_suffix();
+    facts.lasting_tokens = common_prefix(facts.prompt(), trace.tokenize(*lasting));
   }
   const insight::Sighting sighting{
-      ended.record.id, ended.cache_namespace,  lasting ? *lasting : ended.request->prompts.front(),
-      Json::object(),  std::move(ended.reply), ended.record.owner};
+      record.id,      trace.cache_namespace, lasting ? *lasting : trace.request->prompts.front(),
+      Json::object(), trace.reply,           record.owner};
   const std::scoped_lock lock(diagnoser_mutex_);
   insight::Diagnosis diagnosis = diagnoser_.diagnose(sighting, std::move(facts));
   if (erased_.contains(sighting.owner)) diagnoser_.forget(erased_);
@@ -77,16 +68,17 @@ insight::Diagnosis LocalTelemetry::diagnose(Ended& ended) {
 }
 
 // A short prefill is slow for its tokens, so only longer ones count.
-void LocalTelemetry::estimate_time_saved(Ended& ended) {
+void LocalTelemetry::estimate_time_saved(RequestStats& stats) {
   constexpr size_t kLeastTokens = 256;
   constexpr double kFading = 0.98;
-  if (ended.computed_tokens >= kLeastTokens) {
-    prefill_ms_ = (kFading * prefill_ms_) + ended.prefill_ms;
-    prefill_tokens_ = (kFading * prefill_tokens_) + static_cast<double>(ended.computed_tokens);
+  if (stats.engine.computed_tokens >= kLeastTokens) {
+    prefill_ms_ = (kFading * prefill_ms_) + stats.engine.prefill_ms;
+    prefill_tokens_ =
+        (kFading * prefill_tokens_) + static_cast<double>(stats.engine.computed_tokens);
   }
   if (prefill_tokens_ > 0)
-    ended.record.saved_ms =
-        static_cast<double>(ended.record.usage.cached_tokens) * prefill_ms_ / prefill_tokens_;
+    stats.record.saved_ms =
+        static_cast<double>(stats.record.usage.cached_tokens) * prefill_ms_ / prefill_tokens_;
 }
 
 void LocalTelemetry::forget(std::span<const Owner> owners) {
@@ -97,7 +89,7 @@ void LocalTelemetry::forget(std::span<const Owner> owners) {
 
 Comparison LocalTelemetry::compare(const std::string& cache_namespace, const Prompt& prompt,
                                    TokenSpan tokens, const std::string& earlier_id) {
-  journal_.catch_up();
+  telemetry_.catch_up();
   const std::scoped_lock lock(diagnoser_mutex_);
   return diagnoser_.compare({"", cache_namespace, prompt}, tokens, earlier_id);
 }

@@ -4,45 +4,23 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
-#include "insight/record.h"
-#include "runtime/runtime.h"
+#include "telemetry/request_stats.h"
 
 namespace reprise {
 
 constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A local model's load, under our names and under vLLM's, which llm-d reads.
-std::string load_metrics(const std::string& model, const Runtime::Load& load,
-                         std::span<Tier* const> tiers, const PageShape& page);
-
-/// A request's cached tokens that came from one tier, or from the pool.
-struct TierTokens {
-  const char* tier = "";
-  size_t tokens = 0;
-};
-
-/// Prometheus metrics, for each tenant and for all. Safe to use from any thread.
+/// Prometheus metrics of requests, for each tenant and for all. Safe to use from any thread.
 class Metrics {
  public:
-  struct Sample {
-    const insight::Record& record;
-    /// Where a local model has answered.
-    std::span<const TierTokens> tiers;
-    double total_ms = 0;
-    /// As the log has it.
-    const char* ending = "";
-  };
-
   Metrics();
   Metrics(const Metrics&) = delete;
   Metrics& operator=(const Metrics&) = delete;
   ~Metrics();
 
-  void add(const std::string& tenant, const Sample& sample);
+  void add(const RequestStats& stats);
 
   /// The requests of one tenant or of all, in the text format.
   std::string text(const std::optional<std::string>& tenant);

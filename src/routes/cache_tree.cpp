@@ -1,4 +1,4 @@
-#include "routes/prefix_tree.h"
+#include "routes/cache_tree.h"
 
 #include <algorithm>
 #include <map>
@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "insight/text_change.h"
-#include "serving/eraser.h"
 
 namespace reprise {
 namespace {
@@ -28,21 +27,21 @@ class MergedTree {
         shown_(std::move(shown)) {}
 
   void add(const PageList& list, const char* tier) {
-    std::vector<size_t> places;
+    std::vector<size_t> indices;
     for (const PageList::Item& item : list.items) {
       const bool is_root = item.parent == PageList::kNoParent;
-      const size_t parent = is_root ? PageList::kNoParent : places[item.parent];
-      const size_t place =
+      const size_t parent = is_root ? PageList::kNoParent : indices[item.parent];
+      const size_t index =
           is_root ? roots_.try_emplace(item.cache_namespace, nodes_.size()).first->second
                   : nodes_[parent].children.try_emplace(item.tokens, nodes_.size()).first->second;
-      if (place == nodes_.size()) nodes_.push_back({parent, item.tokens});
-      if (std::vector<const char*>& tiers = nodes_[place].tiers;
+      if (index == nodes_.size()) nodes_.push_back({parent, item.tokens});
+      if (std::vector<const char*>& tiers = nodes_[index].tiers;
           tiers.empty() || tiers.back() != tier)
         tiers.push_back(tier);
-      nodes_[place].is_salted =
+      nodes_[index].is_salted =
           is_root ? item.cache_namespace != unsalted_ : nodes_[parent].is_salted;
-      nodes_[place].is_shown |= !nodes_[place].is_salted && shown_.contains(item.owner);
-      places.push_back(place);
+      nodes_[index].is_shown |= !nodes_[index].is_salted && shown_.contains(item.owner);
+      indices.push_back(index);
     }
     is_cut_ |= list.is_cut;
   }
@@ -130,16 +129,14 @@ class MergedTree {
 
 }  // namespace
 
-Json prefix_tree(LocalModel& local, const std::string& tenant) {
-  local.store.catch_up();
-  erase_deleted(local);
-  std::unordered_set<Owner> shown = local.store.live_owners(tenant);
+Json cache_tree(ServedModel& served, const std::string& tenant) {
+  std::unordered_set<Owner> shown = served.services.store.live_owners(tenant);
   shown.insert(Owner::kListed);
-  MergedTree tree(local.model.tokenizer, local.runtime.geometry().page.bytes,
+  MergedTree tree(served.model.tokenizer, served.runtime.geometry().page.bytes,
                   cache_namespace_of(tenant, ""), std::move(shown));
-  tree.add(local.runtime.list_pool(namespace_suffix(tenant), kMostPages),
-           local.runtime.pool_name());
-  for (const Tier* tier : local.runtime.tiers())
+  tree.add(served.runtime.list_pool(namespace_suffix(tenant), kMostPages),
+           served.runtime.pool_name());
+  for (const Tier* tier : served.runtime.tiers())
     tree.add(tier->list(namespace_suffix(tenant), kMostPages), tier->name());
   return tree.spans();
 }

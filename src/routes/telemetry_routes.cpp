@@ -1,4 +1,4 @@
-#include "routes/insight_routes.h"
+#include "routes/telemetry_routes.h"
 
 #include <charconv>
 #include <map>
@@ -23,14 +23,15 @@ constexpr const char* kScript =
 #include <dashboard.js.inc>
     ;
 
-std::string parameter(const HttpRequest& http, const char* name, const char* usual = "") {
+std::string parameter(const HttpRequest& http, const char* name, const char* fallback = "") {
   const auto found = http.query.find(name);
-  return found == http.query.end() ? usual : found->second;
+  return found == http.query.end() ? fallback : found->second;
 }
 
-int64_t number_parameter(const HttpRequest& http, const char* name, int64_t usual, int64_t most) {
+int64_t number_parameter(const HttpRequest& http, const char* name, int64_t fallback,
+                         int64_t most) {
   const std::string text = parameter(http, name);
-  int64_t value = usual;
+  int64_t value = fallback;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (!text.empty() &&
       (error != std::errc() || end != text.data() + text.size() || value < 1 || value > most))
@@ -40,11 +41,11 @@ int64_t number_parameter(const HttpRequest& http, const char* name, int64_t usua
 }
 
 insight::Ledger::Filter read_filter(const HttpRequest& http) {
-  constexpr int64_t kUsualRows = 100;
+  constexpr int64_t kDefaultRows = 100;
   constexpr int64_t kMostRows = 1000;
   insight::Ledger::Filter filter{
       number_parameter(http, "before", INT64_MAX, INT64_MAX),
-      static_cast<size_t>(number_parameter(http, "limit", kUsualRows, kMostRows)),
+      static_cast<size_t>(number_parameter(http, "limit", kDefaultRows, kMostRows)),
       parameter(http, "reason")};
   if (!filter.reason.empty() && filter.reason != "any" &&
       std::ranges::count(kReasonNames, filter.reason) == 0)
@@ -52,14 +53,14 @@ insight::Ledger::Filter read_filter(const HttpRequest& http) {
   return filter;
 }
 
-// Who asks for records. One that another key has sent is shown without its excerpts.
+// Who asks for records. A record that another key has sent is shown without its excerpts.
 class Reader {
  public:
   Reader(const HttpRequest& http, const std::string& operator_key)
       : sender_(sender_of(http)),
         is_operator_(!operator_key.empty() && sender_ == sender_with_key(operator_key)) {}
 
-  // Returns whether it has taken any out.
+  // Returns whether any excerpt was taken out.
   bool withhold(insight::Record& record) const {
     return !record.sender.empty() && record.sender != sender_ && !is_operator_ &&
            remove_excerpts(record);
@@ -77,8 +78,9 @@ class Reader {
   bool is_operator_;
 };
 
-HttpResponse list_records(insight::Ledger& ledger, const HttpRequest& http, const Reader& reader) {
-  const insight::Ledger::Page page = ledger.list(tenant_label(http.tenant), read_filter(http));
+HttpResponse list_records(Telemetry& telemetry, const HttpRequest& http, const Reader& reader) {
+  const insight::Ledger::Page page =
+      telemetry.ledger().list(insight::tenant_label(http.tenant), read_filter(http));
   Json data = Json::array();
   for (const insight::Record& record : page.records) data.push_back(reader.json(record));
   return {{{"object", "list"},
@@ -86,13 +88,13 @@ HttpResponse list_records(insight::Ledger& ledger, const HttpRequest& http, cons
            {"before", page.before ? Json(*page.before) : Json()}}};
 }
 
-HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http,
-                            const Reader& reader) {
-  const auto write = [&ledger, reader, tenant = tenant_label(http.tenant),
+HttpResponse export_records(Telemetry& telemetry, const HttpRequest& http, const Reader& reader) {
+  const auto write = [&ledger = telemetry.ledger(), reader,
+                      tenant = insight::tenant_label(http.tenant),
                       first = read_filter(http)](const HttpResponse::Send& send) {
     insight::Ledger::Filter filter = first;
     filter.most = 1000;
-    // With the mark, spreadsheets read it as UTF-8.
+    // With a byte order mark, spreadsheets read it as UTF-8.
     for (std::string lines = "\xEF\xBB\xBF" + insight::csv_header();; lines.clear()) {
       insight::Ledger::Page page = ledger.list(tenant, filter);
       for (insight::Record& record : page.records) {
@@ -106,11 +108,11 @@ HttpResponse export_records(insight::Ledger& ledger, const HttpRequest& http,
   return {{}, write, "text/csv; charset=utf-8"};
 }
 
-HttpResponse find_record(Journal& journal, const HttpRequest& http, const Reader& reader) {
+HttpResponse find_record(Telemetry& telemetry, const HttpRequest& http, const Reader& reader) {
   const std::string id = record_id(http.path.substr(kOneRecord.size()));
-  if (auto own = journal.ledger().find(tenant_label(http.tenant), id))
+  if (auto own = telemetry.ledger().find(insight::tenant_label(http.tenant), id))
     return {reader.json(std::move(*own))};
-  std::optional<Json> record = journal.find_shared(http.tenant, id);
+  std::optional<Json> record = telemetry.find_shared(http.tenant, id);
   if (!record)
     throw RequestError(Fault::kUnknownRecord, "", "there is no record of a request '{}'",
                        excerpt(id));
@@ -131,9 +133,9 @@ HttpResponse summarize(insight::Ledger& ledger, const Json& about, const HttpReq
   if (range == ranges.end())
     throw RequestError(Fault::kInvalid, "range", "'range' must be hour, day, week, month or year");
   const auto [step, steps] = range->second;
-  Json summary =
-      ledger.summary(http.is_admin ? std::nullopt : std::optional(tenant_label(http.tenant)),
-                     ((unix_seconds() / step) + 1 - steps) * step, step);
+  Json summary = ledger.summary(
+      http.is_admin ? std::nullopt : std::optional(insight::tenant_label(http.tenant)),
+      ((unix_seconds() / step) + 1 - steps) * step, step);
   summary["until"] = ((unix_seconds() / step) + 1) * step;
   summary.update(about);
   return {std::move(summary)};
@@ -141,8 +143,8 @@ HttpResponse summarize(insight::Ledger& ledger, const Json& about, const HttpReq
 
 }  // namespace
 
-void add_insight_routes(HttpServer& server, Journal& journal, const Json& about,
-                        const std::string& operator_key) {
+void add_telemetry_routes(HttpServer& server, Telemetry& telemetry, const Json& about,
+                          const std::string& operator_key) {
   const auto add_file = [&](const char* path, const char* content, const char* type) {
     server.route(
         "GET", path, [=](const HttpRequest&) { return HttpResponse::text(content, type); }, true);
@@ -151,21 +153,21 @@ void add_insight_routes(HttpServer& server, Journal& journal, const Json& about,
   add_file("/dashboard.css", kStyle, "text/css; charset=utf-8");
   add_file("/dashboard.js", kScript, "text/javascript; charset=utf-8");
 
-  const auto add = [&](const char* path, HttpServer::Handler handler) {
-    server.route("GET", path, std::move(handler));
+  const auto add = [&](const char* path, auto handler) {
+    server.route("GET", path, [&telemetry, operator_key, handler](const HttpRequest& http) {
+      return handler(telemetry, http, Reader(http, operator_key));
+    });
   };
-  using Asked = const HttpRequest&;
-  add("/v1/cache/requests", [&journal, operator_key](Asked http) {
-    return list_records(journal.ledger(), http, {http, operator_key});
+  add("/v1/cache/requests", list_records);
+  add("/v1/cache/requests.csv", export_records);
+  add("/v1/cache/requests/*", find_record);
+  server.route("GET", "/v1/cache/summary", [&telemetry, about](const HttpRequest& http) {
+    return summarize(telemetry.ledger(), about, http);
   });
-  add("/v1/cache/requests.csv", [&journal, operator_key](Asked http) {
-    return export_records(journal.ledger(), http, {http, operator_key});
-  });
-  add("/v1/cache/requests/*", [&journal, operator_key](Asked http) {
-    return find_record(journal, http, {http, operator_key});
-  });
-  add("/v1/cache/summary",
-      [&journal, about](Asked http) { return summarize(journal.ledger(), about, http); });
+}
+
+std::string request_metrics(Telemetry& telemetry, const HttpRequest& http) {
+  return telemetry.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant));
 }
 
 }  // namespace reprise

@@ -1,4 +1,4 @@
-#include "telemetry/journal.h"
+#include "telemetry/telemetry.h"
 
 #include <spdlog/spdlog.h>
 
@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "http/access.h"
 
 namespace reprise {
 namespace {
@@ -25,16 +24,17 @@ std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
   return cache_folder / "ledger" / "ledger.db";
 }
 
-Journal::Journal(const std::filesystem::path& cache_folder, size_t ledger_bytes,
-                 remote::Valkey* valkey)
+Telemetry::Telemetry(const std::filesystem::path& cache_folder, const TelemetryOptions& options,
+                     remote::Valkey* valkey)
     : ledger_path_(ledger_path(cache_folder)),
-      ledger_bytes_(ledger_bytes),
+      ledger_bytes_(options.ledger_bytes),
+      prices_(options.prices),
       in_memory_("", kLedgerBytesInMemory),
       shared_(valkey) {
   open_ledger();
 }
 
-void Journal::open_ledger() {
+void Telemetry::open_ledger() {
   if (on_disk_ || ledger_bytes_ == 0 ||
       (failed_to_open_ && Clock::now() - *failed_to_open_ < std::chrono::seconds(1)))
     return;
@@ -46,12 +46,19 @@ void Journal::open_ledger() {
   }
 }
 
-void Journal::post(std::string id, std::chrono::milliseconds delay, std::function<void()> work) {
-  // Each holds its whole request, so they must not pile up.
+void Telemetry::report(std::string id, std::chrono::milliseconds delay,
+                       std::function<RequestStats()> finish) {
+  post(std::move(id), [this, due = Clock::now() + delay, finish = std::move(finish)] {
+    std::this_thread::sleep_until(due);
+    write(finish());
+  });
+}
+
+void Telemetry::post(std::string id, std::function<void()> work) {
+  // A report holds its whole request, so reports must not pile up.
   constexpr size_t kLongestQueue = 64;
   if (worker_.backlog() >= kLongestQueue) catch_up();
-  worker_.post([id = std::move(id), due = Clock::now() + delay, own = std::move(work)] {
-    std::this_thread::sleep_until(due);
+  worker_.post([id = std::move(id), own = std::move(work)] {
     try {
       own();
     } catch (const std::exception& error) {
@@ -60,43 +67,42 @@ void Journal::post(std::string id, std::chrono::milliseconds delay, std::functio
   });
 }
 
-void Journal::enter(const std::string& tenant, const Metrics::Sample& sample,
-                    const std::string& measures, const std::string& error) {
-  const insight::Record& record = sample.record;
-  std::string line = record.id + " " + measures;
+void Telemetry::write(const RequestStats& stats) {
+  const insight::Record& record = stats.record;
+  std::string line = record.id + " " + stats.log_fields;
   if (const std::optional<Miss>& miss = record.miss)
     line += fmt::format(" miss={} at={}:{} lost={}", reason_name(miss->reason), miss->path,
                         miss->offset, miss->lost_tokens);
-  if (error.empty()) {
-    spdlog::info("{} end={}", line, sample.ending);
+  if (stats.error.empty()) {
+    spdlog::info("{} end={}", line, stats.ending);
   } else {
-    spdlog::error("{} end={}: {}", line, sample.ending, error);
+    spdlog::error("{} end={}: {}", line, stats.ending, stats.error);
   }
-  metrics_.add(tenant, sample);
-  shared_.put(records_of(tenant), record);
+  metrics_.add(stats);
+  shared_.put(records_of(stats.tenant), record);
   open_ledger();
-  ledger_.load()->add(tenant_label(tenant), record);
+  ledger_.load()->add(insight::tenant_label(stats.tenant), record);
 }
 
-void Journal::catch_up() {
+void Telemetry::catch_up() {
   const auto reached = std::make_shared<std::promise<void>>();
   const std::future<void> done = reached->get_future();
   worker_.post([reached] { reached->set_value(); });
   done.wait();
 }
 
-insight::Ledger& Journal::ledger() {
+insight::Ledger& Telemetry::ledger() {
   catch_up();
   return *ledger_;
 }
 
-Metrics& Journal::metrics() {
+Metrics& Telemetry::metrics() {
   catch_up();
   return metrics_;
 }
 
 // Another server writes its record a moment after its reply.
-std::optional<Json> Journal::find_shared(const std::string& tenant, const std::string& id) {
+std::optional<Json> Telemetry::find_shared(const std::string& tenant, const std::string& id) {
   for (const int pause_ms : {0, 10, 50, 250}) {
     if (!shared_.is_up()) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
@@ -105,8 +111,8 @@ std::optional<Json> Journal::find_shared(const std::string& tenant, const std::s
   return std::nullopt;
 }
 
-void Journal::redact(const store::Shelf& tenant, const std::string& id,
-                     std::span<const Owner> owners) {
+void Telemetry::redact(const store::Shelf& tenant, const std::string& id,
+                       std::span<const Owner> owners) {
   shared_.remove(tenant, id);
   for (const std::string& changed : ledger().redact(id, owners)) shared_.remove(tenant, changed);
 }

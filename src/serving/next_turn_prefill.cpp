@@ -1,12 +1,14 @@
-#include "serving/look_ahead.h"
+#include "serving/next_turn_prefill.h"
 
 #include <spdlog/spdlog.h>
 
 #include <exception>
 #include <memory>
+#include <thread>
 #include <utility>
 
-#include "serving/page_owner.h"
+#include "base/clock.h"
+#include "serving/cache_namespace.h"
 
 namespace reprise {
 namespace {
@@ -27,26 +29,25 @@ class IdleLog final : public Listener {
 
 }  // namespace
 
-void LookAhead::prepare(std::string id, std::shared_ptr<const Request> request, Message reply,
-                        Tokens computed, std::string cache_namespace) {
+void NextTurnPrefill::prepare(std::string id, std::shared_ptr<const PromptTrace> trace) {
   // With more than this waiting, the server is not idle.
   constexpr size_t kLongestQueue = 8;
   if (worker_.backlog() >= kLongestQueue) return;
-  worker_.post([this, id = std::move(id), request = std::move(request), reply = std::move(reply),
-                computed = std::move(computed),
-                cache_namespace = std::move(cache_namespace)]() mutable {
+  const Clock::time_point due = Clock::now() + trace->delay();
+  worker_.post([this, due, id = std::move(id), trace = std::move(trace)] {
+    std::this_thread::sleep_until(due);
     try {
-      Conversation conversation = *request->conversation();
+      Conversation conversation = *trace->request->conversation();
       conversation.drop_volatile_suffix();
-      conversation.messages.push_back(std::move(reply));
-      Tokens next = prompts_.build_opening(std::move(conversation), cache_namespace);
-      if (next.empty() || starts_with(next, computed)) return;
+      conversation.messages.push_back(*trace->reply);
+      Tokens next = prompts_.build_opening(std::move(conversation), trace->cache_namespace);
+      if (next.empty() || starts_with(next, trace->tokens())) return;
       std::vector<Job> jobs(1);
       jobs[0] = {.listener = std::make_shared<IdleLog>(id),
                  .boundaries = message_boundaries(model_, next),
-                 .cache_namespace = cache_namespace,
+                 .cache_namespace = trace->cache_namespace,
                  .ahead = true,
-                 .owner = page_owner(*request)};
+                 .owner = page_owner(*trace->request)};
       jobs[0].prompt = std::move(next);
       runtime_.submit(std::move(jobs));
     } catch (const std::exception& error) {

@@ -1,0 +1,93 @@
+#include "routes/generate.h"
+
+#include <chrono>
+#include <utility>
+
+#include "http/request_body.h"
+#include "serving/local_request.h"
+
+namespace reprise {
+namespace {
+
+void stream_replies(LocalRequest& running, ReplyWriter& writer,
+                    const SemanticCache::StoreReply& store,
+                    const std::function<bool()>& client_gone, const HttpResponse::Send& send) {
+  constexpr std::chrono::seconds kLongestSilence{2};
+  constexpr size_t kBatchBytes = size_t{1} << 20U;
+  Clock::time_point last_sent = Clock::now();
+  const auto deliver = [&](const std::vector<Delta>& deltas) {
+    std::string events;
+    for (const Delta& delta : deltas) {
+      // A slow client finds many deltas waiting.
+      if (events.size() > kBatchBytes && !send(std::exchange(events, {}))) return false;
+      events += writer.stream_delta(delta, running.usage());
+    }
+    if (events.empty() && Clock::now() - last_sent >= kLongestSilence)
+      events = writer.keep_alive(running.started() ? std::optional(running.usage()) : std::nullopt);
+    if (!events.empty()) last_sent = Clock::now();
+    return send(events);
+  };
+  try {
+    if (!running.run(deliver, client_gone)) return;
+    const std::string end = writer.stream_end(running.usage());
+    if (store) store(running.replies().front(), running.usage());
+    send(end);
+  } catch (const RequestError& error) {
+    send(writer.stream_error(error));
+  }
+}
+
+}  // namespace
+
+ReplyHead reply_head(const ServedModel& served, const HttpRequest& http) {
+  return {http.id, served.name, unix_seconds()};
+}
+
+RequestOrigin origin_of(const HttpRequest& http) {
+  return {http.id, http.tenant, client_name(http), http.received};
+}
+
+// Any name gets this one model, and `explain` would take a change of name for a miss.
+std::string body_to_record(const ServedModel& served, const Json& body) {
+  if (!served.services.recorder.is_on()) return "";
+  Json renamed = body;
+  renamed["model"] = served.name;
+  return dump_json(renamed);
+}
+
+HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& body,
+                      const std::string& recorded, const std::shared_ptr<Request>& request,
+                      const std::shared_ptr<ReplyWriter>& writer) {
+  Services& services = served.services;
+  const auto run_model = [&](const SemanticCache::StoreReply& store) -> HttpResponse {
+    const auto running = std::make_shared<LocalRequest>(served, request, origin_of(http));
+    services.recorder.add(unix_milliseconds(), http.path, recorded);
+    if (request->stream) {
+      return {.stream = [running, writer, store,
+                         gone = http.client_gone](const HttpResponse::Send& send) {
+        stream_replies(*running, *writer, store, gone, send);
+      }};
+    }
+    running->wait(http.client_gone);
+    Json whole = writer->whole(running->replies(), running->usage());
+    if (store) store(running->replies().front(), running->usage());
+    return {std::move(whole)};
+  };
+  if (!services.semantic_cache) return run_model(nullptr);
+  const Api api = *api_of(http.path);
+  const SemanticCache::Result cached = services.semantic_cache->look_up(
+      http, api, request->handle ? Question{"turns"} : read_question(api, body),
+      {http.tenant, served.name, served.identity + services.composer.digest()});
+  HttpResponse response = cached.hit
+                              ? write_reply(*writer, request->stream, *cached.hit, cached.usage)
+                              : run_model(cached.store);
+  set_header(response.headers, SemanticCache::kHeader, cached.verdict);
+  return response;
+}
+
+size_t count_tokens(ServedModel& served, const HttpRequest& http, const Request& request) {
+  return served.prompts.count(std::get<Conversation>(first_prompt(served, http.tenant, request)),
+                              cache_namespace_of(http.tenant, request.cache_salt));
+}
+
+}  // namespace reprise

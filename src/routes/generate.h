@@ -1,0 +1,30 @@
+// What the routes that run a model share.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "chat/request.h"
+#include "http/server.h"
+#include "protocol/reply_writer.h"
+#include "serving/generation.h"
+
+namespace reprise {
+
+ReplyHead reply_head(const ServedModel& served, const HttpRequest& http);
+
+RequestOrigin origin_of(const HttpRequest& http);
+
+/// A body as `--record` keeps it, or nothing without that flag.
+std::string body_to_record(const ServedModel& served, const Json& body);
+
+/// Answers a request that was read from `body`, whole or as a stream, from the semantic cache or
+/// the model. `recorded` comes from `body_to_record`. Throws RequestError.
+HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& body,
+                      const std::string& recorded, const std::shared_ptr<Request>& request,
+                      const std::shared_ptr<ReplyWriter>& writer);
+
+/// The length of a conversation's prompt.
+size_t count_tokens(ServedModel& served, const HttpRequest& http, const Request& request);
+
+}  // namespace reprise
