@@ -16,7 +16,7 @@ struct ModelOptions {
   std::string cache_dir;
 
   std::filesystem::path cache_folder() const;
-  /// Downloads and imports it if need be.
+  /// The model's file, which is downloaded and imported if need be.
   std::filesystem::path locate() const;
 };
 
@@ -29,13 +29,13 @@ struct ServeOptions {
   EngineOptions engine;
   std::optional<size_t> disk_bytes;
   std::optional<size_t> weight_file_bytes;
-  /// For each tenant.
+  /// What each tenant may pin.
   std::optional<size_t> pin_bytes;
   size_t most_waiting = 512;
   bool no_prefix_cache = false;
   /// Valkey's URL, or empty.
   std::string remote;
-  /// The path of a file.
+  /// The path of a Jinja file that replaces the model's template, or empty.
   std::string chat_template;
   /// The Unix seconds that a template reads instead of the clock.
   std::optional<int64_t> template_time;

@@ -75,7 +75,7 @@ void put_before(Passage passage, Message& message) {
   message.added_before += size;
 }
 
-// Returns the bytes that it adds.
+// Appends a passage to a message, and returns how many bytes that adds.
 size_t put_after(const Passage& passage, Message& message) {
   if (passage.text.empty()) return 0;
   const size_t size = message.content.size();
@@ -155,7 +155,7 @@ class Arranger {
     return messages().back();
   }
 
-  // What waits for a user's message becomes one.
+  // Makes a user message of the text that has waited for one.
   void flush() {
     if (!pending_.text.empty())
       add_with_extras(added_message(Role::kUser), std::exchange(pending_, {}));

@@ -17,7 +17,7 @@ struct Frame {
   bool has_router = false;
 };
 
-/// What is for one request alone.
+/// What goes at the end of one request's prompt, and is not part of the next.
 struct Closing {
   /// Deferred tools that the reply may have to call.
   std::vector<std::string> tools;
@@ -37,7 +37,7 @@ struct Shown {
 };
 
 struct Arranged {
-  /// Of the deferred tools, it has those that are shown.
+  /// Its deferred tools are only those that are shown.
   Conversation conversation;
   Shown shown;
 };

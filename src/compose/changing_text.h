@@ -17,19 +17,20 @@ struct Statement {
   bool is_time = false;
 };
 
-/// In order. Each is a line, or a sentence of one. Examples, in code fences or tags, are left out.
+/// The statements, in order. Each is a line, or a sentence of one. Examples, in code fences or
+/// tags, are left out.
 std::vector<Statement> find_changing(std::string_view text);
 
 /// A statement that has been taken out of a message.
 struct Moved {
-  /// Of the request's string.
+  /// The path of the request's string that had it.
   std::string path;
   /// In bytes, within that string.
   size_t offset = 0;
   std::string text;
 };
 
-/// Takes them out of a message, whose markers and sources stay true.
+/// Takes such statements out of a message, and adjusts the offsets of its markers and sources.
 std::vector<Moved> take_changing(Message& message);
 
 }  // namespace reprise::compose

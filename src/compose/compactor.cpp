@@ -145,7 +145,7 @@ std::vector<size_t> Compactor::boundaries(size_t end) const {
   return cuts;
 }
 
-// The newest, as far as they take about a third of the room.
+// The newest Skills stay, as far as they take about a third of the room.
 std::vector<std::string> Compactor::skills_to_keep(size_t first, size_t room) const {
   std::vector<std::string> loaded = cut_.skills;
   for (const Message& message : dialogue_.subspan(cut_.first, first - cut_.first))

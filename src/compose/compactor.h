@@ -14,7 +14,7 @@ namespace reprise::compose {
 
 /// What compaction needs of a model.
 struct Summarizer {
-  /// Tells its summaries from another's.
+  /// The model's name, which keeps its summaries apart from another model's.
   std::string name;
   size_t context = 0;
   /// A prompt's tokens, or more than the context if it is too long to count.
@@ -25,12 +25,13 @@ struct Summarizer {
 
 /// Replaces a dialogue's old turns with a summary.
 ///
-/// It acts as if it had seen each earlier request of the dialogue, and had compacted those that
-/// were over the threshold. So the result depends on the history alone, and only grows until the
-/// next compaction. The memory merely saves that work.
+/// The compactor acts as if it had seen each earlier request of the dialogue, and had compacted
+/// those that were over the threshold. So the result depends on the history alone, and only grows
+/// until the next compaction. The memory merely saves that work.
 class Compactor {
  public:
-  /// The arguments must outlive it. The options have a threshold, unless they compact at once.
+  /// The arguments must outlive the compactor. The options have a threshold, unless they compact at
+  /// once.
   Compactor(const Frame& frame, std::span<const Message> dialogue, const Compaction& options,
             const Summarizer& summarizer, const Memory& memory);
 
@@ -80,7 +81,7 @@ class Compactor {
   const Memory& memory_;
   size_t ceiling_;
   size_t threshold_;
-  std::vector<std::string> keys_;  // Of each number of first messages.
+  std::vector<std::string> keys_;  // The memory's key for each prefix of the dialogue.
   Cut cut_;
   size_t done_ = 0;  // The messages that the last compaction saw.
 };

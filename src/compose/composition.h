@@ -16,13 +16,13 @@
 
 namespace reprise::compose {
 
-/// In which the model may call the server's own tools.
+/// The most rounds in which the model may call the server's own tools.
 constexpr size_t kMostRounds = 8;
 
 /// The server's side of a layout.
 struct Settings {
   std::shared_ptr<const SkillSet> skills = std::make_shared<SkillSet>();
-  /// For the requests that do not say.
+  /// Defaults for the requests that do not set these.
   bool stabilize = false;
   size_t compact_at = 0;
 };
@@ -40,9 +40,10 @@ class Composition {
   Composition& operator=(const Composition&) = delete;
   ~Composition() = default;
 
-  /// Puts in the summary that is stored, and returns true. If a new one is due, it does nothing.
+  /// Puts in the summary that is stored, and returns true. If a new one is due, it changes nothing
+  /// and returns false.
   bool recall_summary(const Summarizer& summarizer) { return compact(summarizer, false); }
-  /// Has it written, too.
+  /// Puts in the summary, and has it written first if it is due.
   void summarize(const Summarizer& summarizer) { compact(summarizer, true); }
   /// The summary, if it is for the client to keep.
   const std::optional<Part>& compaction() const { return compaction_; }
@@ -55,9 +56,9 @@ class Composition {
   /// Takes a round's reply, and answers the calls that are ours. Returns the searches that the
   /// client is shown.
   std::vector<Part> answer(Message reply);
-  /// Tells the model instead that those answers are too long for its context.
+  /// Replaces the last round's results with an error that says they are too long for the context.
   void withdraw();
-  /// After the last round, with the reply as the client has it.
+  /// Stores the rounds that the client has not seen, under the reply as the client has it.
   void remember(Message visible) const;
 
   const std::vector<Moved>& moved() const { return moved_; }
@@ -84,7 +85,7 @@ class Composition {
   std::string opening_key_;
   std::optional<HiddenTurns> hidden_;
   std::vector<Message> dialogue_;
-  std::vector<Message> turn_;  // Of the rounds so far.
+  std::vector<Message> turn_;  // The messages of the rounds so far.
   size_t rounds_ = 0;
   std::optional<Part> compaction_;
 

@@ -9,7 +9,8 @@
 namespace reprise::compose {
 namespace {
 
-// The calls that have no result there are the client's, and its results use its own ids.
+// The calls that have no result in the stored turn are the client's, and its results use its own
+// ids.
 std::vector<Message> turn_for(Message visible, const Json& stored) {
   std::vector<Message> turn = read_messages(stored, visible.path);
   auto given = visible.tool_calls.begin();

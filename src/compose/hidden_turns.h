@@ -21,12 +21,12 @@ class HiddenTurns {
   HiddenTurns(const Memory& memory, std::string key) : memory_(memory), key_(std::move(key)) {}
 
   /// Puts back what was stored for each reply. `retrieve`, if set, serves the user messages for
-  /// which nothing was.
+  /// which nothing was stored.
   std::vector<Message> restore(std::vector<Message> dialogue, const Retrieve& retrieve);
   size_t restored() const { return restored_; }
 
-  /// Stores the turn after that dialogue, for when `visible` comes back. `whole` is all of it, or
-  /// empty if the client has seen all.
+  /// Stores the turn after that dialogue, for when `visible` comes back. `whole` has all of the
+  /// turn's messages, or none if the client has seen them all.
   void store(const Message& visible, std::span<const Message> whole) const;
 
  private:
@@ -35,7 +35,7 @@ class HiddenTurns {
   const Memory& memory_;
   std::string key_;
   size_t restored_ = 0;
-  Json retrieved_;  // For each user message since the last reply.
+  Json retrieved_;  // The tools retrieved for each user message since the last reply.
 };
 
 }  // namespace reprise::compose

@@ -183,7 +183,7 @@ std::vector<Finding> lint_text(std::string_view text, bool is_skill, size_t late
       rest = line.size() - std::min(line.size(), after);
       finding->line = number;
       finding->accepted = accepts || follows_acceptance;
-      finding->tokens_at_risk = stable;  // Before it, until the end is known.
+      finding->tokens_at_risk = stable;  // The tokens before it, until the total is known.
       findings.push_back(std::move(*finding));
     }
     stable += finding ? rest : line.size();

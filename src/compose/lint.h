@@ -18,12 +18,12 @@ struct Finding {
   std::string text;
   /// An estimate of the stable text that comes after it.
   size_t tokens_at_risk = 0;
-  /// A comment there says that it is meant.
+  /// A comment in the file says that it is intended.
   bool accepted = false;
 };
 
-/// At most one for each line, and with no file. Nothing fills in a Skill's code samples, but a
-/// template's may have placeholders. `later_bytes` of stable text follow.
+/// Returns at most one finding for each line, with no `file`. Nothing fills in a Skill's code
+/// samples, but a template's may have placeholders. `later_bytes` of stable text follow.
 std::vector<Finding> lint_text(std::string_view text, bool is_skill, size_t later_bytes = 0);
 
 struct Linted {
@@ -31,7 +31,7 @@ struct Linted {
   std::vector<Finding> findings;
 };
 
-/// A template, a Skill, or a folder of any of them. Throws Error if there is none.
+/// Lints a template, a Skill, or a folder of any of them. Throws Error if there is none.
 Linted lint(const std::filesystem::path& path);
 
 }  // namespace reprise::compose

@@ -11,7 +11,7 @@
 
 namespace reprise::compose {
 
-/// Each is empty if the conversation has no such tool.
+/// The tools' names. Each is empty if the conversation has no such tool.
 struct OwnTools {
   std::string load_skill;
   std::string search;
@@ -22,11 +22,12 @@ struct OwnTools {
   }
 };
 
-/// Adds those that are needed. A client's tool of the same name takes the place of ours.
+/// Adds the tools that the request needs. A client's tool of the same name takes the place of ours.
 OwnTools add_own_tools(const LayoutOptions& options, const SkillSet* router,
                        std::vector<Tool>& tools);
 
-/// Results, whose extras have what is loaded. A mistake in a call is told to the model.
+/// These return a call's result, whose extras have what is loaded. A mistake in a call is told to
+/// the model.
 Message answer_skill_call(const ToolCall& call, const SkillSet& skills);
 Message answer_search(const ToolCall& call, ToolIndex& index, size_t matches);
 

@@ -18,7 +18,7 @@ fs::path folder_of(const fs::path& skill_file) {
   return fs::absolute(skill_file).lexically_normal().parent_path();
 }
 
-// With all links followed. Empty if it is not there, or not within the folder.
+// The path with all links followed. Empty if the file is missing, or not within the folder.
 fs::path path_within(const fs::path& folder, const fs::path& path) {
   std::error_code missing;
   const fs::path root = fs::canonical(folder, missing);
@@ -120,7 +120,7 @@ class SkillReader {
       fail(skill_.description_line, "'description' is longer than 1024 characters");
   }
 
-  // Returns its line.
+  // Reads a field into `value`, and returns its line number.
   size_t read_field(const YAML::Node& fields, std::string_view key, std::string& value) const {
     size_t line = 0;
     for (const auto& field : fields.IsMap() ? fields : YAML::Node()) {

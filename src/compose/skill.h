@@ -14,7 +14,7 @@ namespace reprise::compose {
 
 struct Skill {
   std::string name;
-  /// In one line.
+  /// Always a single line.
   std::string description;
   std::string body;
   /// Its SKILL.md, and where the parts start in that.
@@ -44,11 +44,11 @@ std::optional<std::filesystem::path> find_skill_file(const std::filesystem::path
 /// Throws BrokenSkill.
 Skill read_skill(const std::filesystem::path& file);
 
-/// The paths of its other files from its folder, sorted. Hidden ones and those that lead outside
-/// the folder are not its own.
+/// The paths of a Skill's other files from its folder, sorted. Hidden ones and those that lead
+/// outside the folder are not its own.
 std::vector<std::string> list_skill_files(const Skill& skill, size_t most);
 
-/// One of those. Throws Error, in words for the model.
+/// Reads one of those files. Throws Error, in words for the model.
 std::string read_skill_file(const Skill& skill, const std::string& path);
 
 }  // namespace reprise::compose

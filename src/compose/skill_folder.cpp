@@ -66,7 +66,7 @@ std::vector<fs::path> find_skill_files(const fs::path& folder) {
 
 SkillSet read_skills(const std::vector<fs::path>& files) {
   SkillSet set;
-  // A broken one keeps its name, or a half-saved edit would put another in its place.
+  // A broken Skill keeps its name, or a half-saved edit would put another in its place.
   std::map<std::string, fs::path> owners;
   for (const fs::path& file : files) {
     try {

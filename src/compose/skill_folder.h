@@ -16,7 +16,7 @@ struct SkillSet {
   std::map<std::string, Skill> skills;
   std::vector<BrokenSkill> broken;
 
-  /// In any letter case. Null if there is none.
+  /// The name may be in any letter case. Null if there is no such Skill.
   const Skill* find(std::string_view name) const;
   /// Says that there is no such Skill, and which there are.
   std::string unknown(std::string_view name) const;
@@ -33,7 +33,8 @@ class SkillFolder {
   /// The empty path has no Skills.
   explicit SkillFolder(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// As the files are now. It is the same object for as long as they have not changed.
+  /// The Skills as their files are now. The object is the same for as long as they have not
+  /// changed.
   std::shared_ptr<const SkillSet> current();
 
  private:

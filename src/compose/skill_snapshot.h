@@ -13,8 +13,8 @@ namespace reprise::compose {
 /// once. Returns a small value that refers to them.
 Json save_skills(const Memory& memory, const SkillSet& set, std::span<const std::string> shown);
 
-/// `current` as it is if it agrees with the snapshot, or if the memory has lost that. Otherwise the
-/// Skills that were listed then. One that was not shown has today's body, and one that has been
+/// Returns `current` if it agrees with the snapshot, or if the memory has lost that, and else the
+/// Skills that were listed then. A Skill that was not shown has today's body, and one that has been
 /// removed since has no `file`.
 std::shared_ptr<const SkillSet> restore_skills(const Memory& memory, const Json& snapshot,
                                                std::shared_ptr<const SkillSet> current);

@@ -14,7 +14,7 @@ std::string read_text_file(const std::filesystem::path& path) {
   const uintmax_t size = std::filesystem::file_size(path, unreadable);
   if (unreadable) throw Error("is not a file that can be read");
   if (size > kMaxTextFileBytes) throw Error("is larger than {}", format_size(kMaxTextFileBytes));
-  // It is not mapped, since an editor may shorten it meanwhile.
+  // The file is not mapped, since an editor may shorten it meanwhile.
   std::ifstream file(path, std::ios::binary);
   if (!file) throw Error("cannot be read; see its permissions");
   const std::string bytes(std::istreambuf_iterator<char>(file), {});

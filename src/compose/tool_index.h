@@ -15,10 +15,11 @@ namespace reprise::compose {
 /// Finds deferred tools by their names, descriptions and parameters, with BM25.
 class ToolIndex {
  public:
-  /// The tools must outlive it. They are indexed at the first search.
+  /// The tools must outlive the index. They are indexed at the first search.
   explicit ToolIndex(std::span<const Tool> tools) : tools_(tools) {}
 
-  /// Names, the best first. A tool that shares no word with the text is not among them.
+  /// The names of up to `most` tools, the best first. A tool that shares no word with the text is
+  /// not among them.
   std::vector<std::string> search(std::string_view text, size_t most);
 
  private:

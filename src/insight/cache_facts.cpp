@@ -12,8 +12,8 @@
 namespace reprise::insight {
 namespace {
 
-// A reply's header is not always rendered as it was prompted, and less than this is not worth a
-// word.
+// A reply's header is not always rendered as it was prompted, so a loss of less than this is not
+// reported.
 constexpr size_t kFewTokens = 32;
 
 std::string spell_around(const CacheFacts& facts, TokenSpan tokens, size_t at, size_t& before) {
@@ -68,7 +68,7 @@ Miss Served::miss_at(Reason reason, size_t token, size_t lost, std::string_view 
 }
 
 std::optional<Miss> Served::eviction(const Branch& earlier) const {
-  // One that ran beside this one may have been the later to compute.
+  // A request that ran beside this one may have computed the prefix later.
   if (earlier.ended_ms > facts.started_ms) return std::nullopt;
   const size_t expected =
       std::min(common_prefix(earlier.tokens, facts.prompt()), facts.prompt_tokens - 1);

@@ -43,8 +43,8 @@ struct Served {
   /// What `earlier` had left in the cache, and is no longer there.
   std::optional<Miss> eviction(const Branch& earlier) const;
   std::optional<Miss> missing_checkpoint() const;
-  /// The requests start alike, and yet their tokens part sooner. This one may be all of the earlier
-  /// and more, which it then `continues`.
+  /// The requests start alike, and yet their tokens part sooner. With `continues`, this request has
+  /// all of the earlier one and more.
   std::optional<Miss> rewrite(const Branch& earlier, bool continues) const;
 
  private:

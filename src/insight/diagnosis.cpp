@@ -27,7 +27,7 @@ Conversation as_conversation(const Prompt& raw) {
   return {{std::move(message)}};
 }
 
-// Short enough to keep, and different wherever the values are.
+// The settings in a form that is short enough to keep, and different wherever the values are.
 Json brief_settings(Json settings, const Conversation& conversation) {
   if (!conversation.effort.empty()) settings.emplace(conversation.effort_path, conversation.effort);
   if (!conversation.template_variables.empty())
@@ -72,7 +72,8 @@ class Diagnoser::Case {
     bool same_conversation = false;
     std::optional<Miss> miss;
     size_t repeated_bytes = 0;
-    /// Greater for the likelier one to have been meant. Of equals, the newest counts.
+    /// Greater where `earlier` is likelier to be the request that was meant. Of equals, the newest
+    /// counts.
     std::tuple<size_t, bool, bool, size_t, size_t> likeness;
   };
 
@@ -141,7 +142,7 @@ class Diagnoser::Case {
     return diagnosis;
   }
 
-  Conversation raw;  // For a prompt that is none.
+  Conversation raw;  // Stands in for a prompt of raw text or tokens.
   const Conversation& conversation;
   Branch own;
   History::Relatives relatives;

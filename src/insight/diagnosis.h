@@ -15,12 +15,12 @@ namespace reprise::insight {
 /// A request to diagnose.
 struct Sighting {
   std::string id;
-  /// It is compared only with requests of the same scope.
+  /// A request is compared only with requests of the same scope.
   std::string_view scope;
   const Prompt& prompt;
   /// Fields beyond the conversation that break a cache when they change, by their paths.
   Json settings = Json::object();
-  /// Where it is known.
+  /// The model's reply, if it is known.
   std::optional<Message> reply;
   /// No later diagnosis quotes a request whose owner is unlisted.
   Owner owner = Owner::kListed;
@@ -29,7 +29,7 @@ struct Sighting {
 /// What another server has said of a request.
 struct Logged {
   std::optional<size_t> prompt_tokens;
-  /// Why it did not reuse a prefix that it had had, with no place yet.
+  /// Why that server did not reuse a prefix that it had seen. The miss has no path yet.
   std::optional<Miss> unused;
 };
 
@@ -48,16 +48,16 @@ struct Diagnosis {
 /// One thread at a time.
 class Diagnoser {
  public:
-  /// It remembers requests in `most_bytes`.
+  /// Remembers earlier requests in up to `most_bytes`.
   explicit Diagnoser(size_t most_bytes);
 
-  /// For a request that a server has answered.
+  /// Diagnoses a request that this server has answered.
   Diagnosis diagnose(const Sighting& sighting, CacheFacts facts);
 
-  /// For a request in a log, as a cache that keeps all and normalises nothing would see it.
+  /// Diagnoses a request in a log, as a cache that keeps all and normalises nothing would see it.
   Diagnosis estimate(const Sighting& sighting, Logged logged);
 
-  /// Beside the request `earlier_id`. It is not remembered.
+  /// Compares a request with the one called `earlier_id`, and does not remember it.
   Comparison compare(const Sighting& sighting, TokenSpan prompt, const std::string& earlier_id);
 
   /// No later diagnosis quotes these requests, but for what a later one has repeated.

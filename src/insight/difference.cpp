@@ -29,7 +29,7 @@ size_t count_messages(Outline outline) {
   return outline.empty() ? 0 : outline.back().owner - outline.front().owner + 1;
 }
 
-// Whatever the order of their keys.
+// The order of keys does not count.
 bool is_same_json(const std::string& a, const std::string& b) try {
   return a.size() == b.size() && nlohmann::json(parse_json(a)) == nlohmann::json(parse_json(b));
 } catch (const Error&) {
@@ -153,7 +153,7 @@ class Difference {
         inserted < now_.size() ? now_[inserted].owner - now_[0].owner : count_messages(now_);
     const bool is_version = removed > 0 && inserted > 0 && are_similar(a, b);
     const bool agree = removed < was_.size();
-    // It may follow the words that every first message starts with.
+    // A summary may follow the words that every first message starts with.
     const bool has_summary =
         std::ranges::any_of(now_.first(std::min<size_t>(inserted, 3)), [&](const Slot& slot) {
           return slot->kind == Piece::Kind::kText && slot->role != Role::kTool &&
@@ -270,7 +270,7 @@ class Difference {
 
   bool is_opening() const { return replies_before() == 0; }
 
-  // Their first pieces are the same ones, in another order.
+  // Whether both requests start with the same pieces, in another order.
   bool is_swap() const {
     uint64_t balance = 0;
     for (size_t at = 0; at < std::min(was_.size(), now_.size()); ++at) {

@@ -13,7 +13,7 @@ namespace reprise::insight {
 std::optional<Miss> first_difference(Outline earlier, Outline later,
                                      const Conversation& conversation);
 
-/// The same for two objects of settings, which are strings.
+/// The first difference between two objects of settings, which are strings.
 std::optional<Miss> first_difference(const Json& earlier, const Json& later);
 
 /// Whether `later` has only some of the tools, as a subagent does.

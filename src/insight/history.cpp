@@ -13,7 +13,7 @@ uint64_t mix(uint64_t key, uint64_t more) {
   return quick_hash(std::as_bytes(std::span(&more, 1)), key);
 }
 
-// A request that ends with the prefix that has this key.
+// The index key of a request that ends with the prefix that has this key.
 uint64_t end_key(uint64_t prefix) {
   return ~prefix;
 }
@@ -24,8 +24,8 @@ std::vector<uint64_t> prefix_keys(uint64_t root, Outline outline) {
   return keys;
 }
 
-// Similar texts have some of these in common: the least hash in each quarter of the hashes' range,
-// and the first chunk's and the last's.
+// Similar texts have some of these keys in common: the least hash in each quarter of the hashes'
+// range, and the first chunk's and the last's.
 std::vector<uint64_t> likeness_keys(uint64_t scope, const Piece& piece) {
   std::vector<uint64_t> keys{piece.hash};
   if (piece.chunks.size() < 2) return keys;

@@ -18,7 +18,7 @@ namespace reprise::insight {
 struct Branch {
   struct Step {
     std::string id;
-    /// Without its reply.
+    /// How many pieces the request has, without its reply.
     size_t pieces = 0;
     size_t prompt_tokens = 0;
   };
@@ -26,20 +26,20 @@ struct Branch {
   const Step& last() const { return steps.back(); }
   Outline request() const { return Outline(slots).first(last().pieces); }
 
-  /// In the order of adding.
+  /// Branches are numbered in the order of adding.
   size_t number = 0;
   uint64_t scope = 0;
   /// Requests with another root share no prefix.
   uint64_t root = 0;
   std::string conversation;
   Owner owner = Owner::kListed;
-  /// The newest few.
+  /// The newest few requests of the branch.
   std::vector<Step> steps;
-  /// The request's, then its reply's.
+  /// The last request's pieces, then its reply's.
   std::vector<Slot> slots;
   /// Values by their paths.
   Json settings;
-  /// What it has left in the cache, where that is known.
+  /// What the last request has left in the cache, where that is known.
   Tokens tokens;
   int64_t ended_ms = 0;
   /// How long its markers last, or 0.
@@ -57,17 +57,17 @@ class History {
   PiecePool& pool() { return pool_; }
 
   struct Relatives {
-    /// The longest whose request this one starts with, if any.
+    /// The longest branch whose request the outline starts with, if any.
     const Branch* continued = nullptr;
-    /// That one, and a few others with the longest prefix or the most text in common.
+    /// That branch, and a few others with the longest prefix or the most text in common.
     std::vector<const Branch*> all;
   };
 
-  /// These last until the next `add`.
+  /// The pointers that these return are valid until the next `add`.
   Relatives relatives(uint64_t scope, uint64_t root, Outline outline) const;
   const Branch* with_step(uint64_t scope, const std::string& id) const;
 
-  /// Replaces the branches that it continues.
+  /// Adds a branch in place of those that it continues.
   void add(Branch branch);
   void forget(const std::function<bool(const Branch&)>& is_deleted);
 
@@ -88,7 +88,7 @@ class History {
   size_t added_ = 0;
   PiecePool pool_;
   Entries entries_;                                        // The oldest first.
-  std::unordered_map<uint64_t, Entries::iterator> index_;  // The newest that has each key.
+  std::unordered_map<uint64_t, Entries::iterator> index_;  // Each key's newest entry.
 };
 
 }  // namespace reprise::insight

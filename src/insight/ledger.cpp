@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/digest.h"
+#include "insight/report.h"
 
 namespace reprise::insight {
 namespace {
@@ -320,7 +321,7 @@ Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
   return page;
 }
 
-// That of the newest request whose usage was not reported.
+// The advice of the newest request whose usage was not reported.
 Json Ledger::usage_advice(const std::string& tenant) {
   const DatabaseFile::Turn database = file_.use();
   Database::Rows row = database->query(R"(
@@ -351,11 +352,7 @@ Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, in
     }
   }
   Json causes = listed(reasons, "reason");
-  const bool is_priced = all.values[0] == all.values[1];
-  std::ranges::stable_sort(causes.get_ref<Json::array_t&>(), std::greater(),
-                           [&](const Json& cause) {
-                             return cause.at(is_priced ? "lost_cost" : "lost_tokens").get<double>();
-                           });
+  rank_causes(causes.get_ref<Json::array_t&>(), all.values[0] == all.values[1]);
   Json result = {{"since", since},
                  {"step", step},
                  {"totals", all.json()},

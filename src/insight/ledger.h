@@ -20,11 +20,11 @@ std::string tenant_label(const std::string& tenant);
 /// may use one file. Failures throw Error.
 class Ledger {
  public:
-  /// With an empty path it lives in memory. Past `most_bytes` the oldest rows go, and their sums
-  /// stay.
+  /// With an empty path the ledger lives in memory. Past `most_bytes` the oldest rows go, and their
+  /// sums stay.
   Ledger(const std::filesystem::path& path, size_t most_bytes);
 
-  /// The record has a time.
+  /// `record.time` must be set.
   void add(const std::string& tenant, const Record& record);
   /// The records of all requests that a gateway has made for the provider's stored response.
   std::vector<Record> rounds_of(const std::string& tenant, const std::string& response);
@@ -33,11 +33,11 @@ class Ledger {
   /// Takes the text of a deleted request, and of all requests of `owners`, out of their records and
   /// out of those that were compared with them. Returns the ids of those that it has changed.
   std::vector<std::string> redact(const std::string& id, std::span<const Owner> owners = {});
-  /// Of the records that have not been redacted.
+  /// The owners of the records that have not been redacted.
   std::vector<Owner> deletable_owners();
   void clear();
 
-  /// By a record's `id` or its `reply`.
+  /// Finds a record by its `id` or its `reply`.
   std::optional<Record> find(const std::string& tenant, const std::string& id);
 
   struct Filter {
@@ -50,7 +50,7 @@ class Ledger {
   struct Page {
     /// The newest first.
     std::vector<Record> records;
-    /// For the next page, if there may be one.
+    /// The filter's `before` for the next page, if there may be one.
     std::optional<int64_t> before;
   };
   Page list(const std::string& tenant, const Filter& filter);

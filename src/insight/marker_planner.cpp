@@ -42,7 +42,7 @@ class MarkerPlanner::Planning {
     const size_t worthwhile = seconds == 0 ? live_ : (marks_end ? blocks_.size() : known_);
     mark(worthwhile, seconds);
     if (!reaches(live_)) mark(live_, seconds);
-    // These cost nothing more, and serve other conversations.
+    // Markers at these prefixes cost nothing more, and serve other conversations.
     for (const size_t size : {opening_, past_.is_end ? 0 : known_, tools_}) {
       if (size <= worthwhile && seconds > 0) mark(size, seconds);
     }
@@ -82,7 +82,8 @@ class MarkerPlanner::Planning {
         return planner_.last_blocks_.find(block.hash ^ account_) != nullptr;
       });
     }
-    // It opens a conversation. Until we know better, those with tools go on and others do not.
+    // The request opens a conversation. Until we know better, those with tools go on and others do
+    // not.
     const Kind* found = planner_.kinds_.find(kind_keys_.front());
     if (found == nullptr) found = planner_.kinds_.find(kind_keys_.back());
     const Kind kind = found == nullptr ? Kind() : *found;
@@ -90,7 +91,8 @@ class MarkerPlanner::Planning {
     return chance > rules_.write - 1;
   }
 
-  // The one that would have been cheapest over this conversation's pauses. 0 is to write nothing.
+  // The lifetime that would have been cheapest over this conversation's pauses. 0 is to write
+  // nothing.
   int64_t choose_lifetime(bool marks_end) {
     constexpr double kRead = 0.1;
     constexpr double kFading = 0.98;
@@ -149,16 +151,17 @@ class MarkerPlanner::Planning {
   MarkerPlanner& planner_;
   const ProviderRules& rules_;
   const PromptShape& shape_;
-  std::span<const Block> blocks_;  // Those that last.
+  std::span<const Block> blocks_;  // Without a volatile suffix.
   uint64_t account_;
   int64_t now_ms_;
-  std::array<uint64_t, 2> kind_keys_{};  // Of those with its first block, and of all like it.
+  std::array<uint64_t, 2>
+      kind_keys_{};  // Of conversations with this first block, and of all like it.
   size_t tools_ = 0;
   size_t opening_ = 0;  // With the system prompt.
   size_t replied_ = 0;  // Up to the last reply.
-  size_t known_ = 0;    // The longest that was sent before, and what we know of that.
+  size_t known_ = 0;    // The longest prefix that was sent before, which `past_` describes.
   Seen past_;
-  size_t live_ = 0;  // The longest that the provider should still have.
+  size_t live_ = 0;  // The longest prefix that the provider should still have.
   std::array<float, 2> costs_{};
   std::vector<PlannedMarker> markers_;
 };

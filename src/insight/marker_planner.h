@@ -15,8 +15,8 @@ namespace reprise::insight {
 /// than a plain token, so it marks only what is likely to be read. One thread at a time.
 class MarkerPlanner {
  public:
-  /// Beside the request's own, and within the provider's limits. With `has_volatile_suffix`, the
-  /// next request will lack its last block.
+  /// The markers to add to the request's own, within the provider's limits. With
+  /// `has_volatile_suffix`, the next request will lack its last block.
   std::vector<PlannedMarker> plan(const ProviderRules& rules, std::string_view account,
                                   const PromptShape& shape, bool has_volatile_suffix,
                                   int64_t now_ms);

@@ -10,7 +10,7 @@
 namespace reprise::insight {
 namespace {
 
-// About 48 bytes each. Whitespace does not count, so a respaced text has the same chunks.
+// Chunks have about 48 bytes. Whitespace does not count, so a respaced text has the same chunks.
 std::vector<Piece::Chunk> cut_into_chunks(std::string_view text) {
   constexpr uint32_t kOdd = 2654435761U;
   constexpr size_t kLeast = 16;

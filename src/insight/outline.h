@@ -23,7 +23,7 @@ struct Piece {
     uint32_t end;
   };
 
-  /// With what a template puts around it.
+  /// Its bytes, with about what a template puts around it.
   size_t weight() const { return text.size() + 16; }
   bool is_tool() const { return kind == Kind::kTool; }
   /// Neither a tool nor of a system message.
@@ -31,10 +31,10 @@ struct Piece {
 
   Kind kind = Kind::kText;
   Role role = Role::kSystem;
-  /// Of a tool or a call.
+  /// The name of a tool or a call.
   std::string name;
   std::string text;
-  /// Of all the above, and of the scope in which it was seen.
+  /// Hashes the fields above, and the scope in which the piece was seen.
   uint64_t hash = 0;
   std::vector<Chunk> chunks;
 };
@@ -43,7 +43,7 @@ struct Slot {
   std::shared_ptr<const Piece> piece;
   /// The index of its message or tool.
   uint32_t owner = 0;
-  /// Of a call, within its message.
+  /// For a call, its index within its message.
   uint32_t call = 0;
 
   const Piece* operator->() const { return piece.get(); }
@@ -53,7 +53,7 @@ using Outline = std::span<const Slot>;
 
 size_t weight_of(Outline outline);
 
-/// Keeps each piece once, for as long as any outline has it. It must outlive them.
+/// Keeps each piece once, for as long as any outline has it. The pool must outlive the outlines.
 class PiecePool {
  public:
   /// Tools come first: in the order given if `as_sent`, and else by name.

@@ -19,7 +19,7 @@ std::string plain_name(std::string_view model) {
   return name;
 }
 
-// Without a provider before it, or a date after it.
+// A model's name without a provider before it, or a date after it.
 std::string family_name(const std::string& name) {
   const std::string family = name.substr(name.rfind('/') + 1);
   const size_t date = family.rfind("-20");

@@ -14,15 +14,16 @@ namespace reprise::insight {
 /// In dollars.
 struct Costs {
   double paid = 0;
-  /// Beside no cache at all. Writes can make it negative.
+  /// Compared with no cache at all. Cache writes can make it negative.
   double saved = 0;
-  /// Through a miss.
+  /// What a miss has cost.
   double lost = 0;
 };
 
 class Prices {
  public:
-  /// Ours, and over them those of a user's `file`, unless that is empty. Throws Error.
+  /// The built-in prices, overridden by those of a user's `file`, unless that is empty. Throws
+  /// Error.
   explicit Prices(const std::string& file = "");
 
   /// None if the model has no price.
@@ -36,7 +37,7 @@ class Prices {
     double cache_write = 0;
     double cache_write_long = 0;
     double output = 0;
-    // A prompt longer than this multiplies them.
+    // A prompt longer than this has its prices multiplied by the two factors below.
     double long_above = 0;
     double long_input = 1;
     double long_output = 1;

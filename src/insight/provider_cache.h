@@ -16,14 +16,14 @@ namespace reprise::insight {
 /// What a provider's rules make of one request. A prefix's tokens are its share of the bytes of the
 /// request that first had it.
 struct Forecast {
-  /// With no output.
+  /// The prompt's usage alone.
   Usage usage;
-  /// Its longest prefix that the provider has had before.
+  /// The request's longest prefix that the provider has had before.
   size_t known_tokens = 0;
   /// Why the rules reuse less than that, if they do.
   Miss shortfall{.reason = Reason::kUpstream};
 
-  /// None if `cached_tokens` are about all the known ones. It has no place yet.
+  /// None if `cached_tokens` are about all the known ones. The miss has no path yet.
   std::optional<Miss> miss(const ProviderRules& rules, size_t cached_tokens) const;
 };
 
@@ -31,7 +31,7 @@ struct Forecast {
 class ProviderCache {
  public:
   struct Arrival {
-    /// It shares only with requests of the same one.
+    /// Only requests of one account share a cache.
     std::string_view account;
     size_t prompt_tokens = 0;
     /// In Unix milliseconds. What it writes can be read once its reply has begun.

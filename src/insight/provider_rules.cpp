@@ -47,7 +47,7 @@ ProviderRules provider_rules(const std::string& provider, std::string_view model
   std::string name = lowercase(model.substr(model.rfind('/') + 1));
   std::ranges::replace(name, '.', '-');
   const Json& fields = known_providers().at(provider);
-  ProviderRules rules{provider};
+  ProviderRules rules;
   apply_fields(fields, rules);
   for (const auto& [starts, own] : member(fields, "models").items()) {
     std::istringstream words(starts);

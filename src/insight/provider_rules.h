@@ -14,13 +14,12 @@ struct ProviderRules {
     kAll,
     /// Only the prefixes that end at a marker.
     kMarked,
-    /// Those, and each whole request.
+    /// The marked prefixes, and each whole request.
     kMarkedAndEnd,
   };
 
-  std::string provider;
   Caches caches = Caches::kAll;
-  /// In tokens.
+  /// The shortest prefix that is cached, and the step in which hits grow, in tokens.
   size_t minimum = 0;
   size_t granularity = 1;
   size_t most_markers = 0;
@@ -29,19 +28,20 @@ struct ProviderRules {
   /// Lifetimes, which a hit renews.
   int64_t seconds = INT32_MAX;
   int64_t long_seconds = INT32_MAX;
-  /// What a token costs when it is written for each of those, in plain tokens.
+  /// What a token costs when it is written for each lifetime, in plain tokens.
   double write = 1;
   double long_write = 1;
   bool takes_key = false;
-  /// For a hit that these rules expect, and that did not come.
+  /// What to say when a hit that these rules expect did not come.
   std::string advice;
-  /// Whose prices stand for a model that has none. May be empty.
+  /// The model whose prices stand for a model that has none. May be empty.
   std::string usual_model;
 };
 
 std::vector<std::string> provider_names();
 
-/// `provider` is one of those. A model that it does not list has its usual rules.
+/// `provider` is one of `provider_names`. A model that is not listed has the provider's default
+/// rules.
 ProviderRules provider_rules(const std::string& provider, std::string_view model);
 
 }  // namespace reprise::insight

@@ -51,7 +51,7 @@ Json csv_fields(const Record& record) {
 void remove_earlier_text(Miss& miss) {
   miss.was.clear();
   if (miss.reason != Reason::kToolsChanged && miss.reason != Reason::kReordered) return;
-  miss.advice.clear();  // It names tools.
+  miss.advice.clear();  // Advice may name tools.
   add_advice(miss, 1);
 }
 

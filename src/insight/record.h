@@ -32,7 +32,7 @@ struct Record {
   std::optional<double> saved_ms;
   std::optional<Costs> costs;
   std::optional<Miss> miss;
-  /// Its tokens were counted with no tokenizer.
+  /// The tokens were counted with no tokenizer.
   bool estimated = false;
   /// What the server has done to lay out its prompt, or null.
   Json layout;
@@ -57,7 +57,7 @@ void remove_earlier_text(Miss& miss);
 /// Leaves a record with no text of any prompt. Returns whether it had some.
 bool remove_excerpts(Record& record);
 
-/// Of each list the last hundred, and of each text an excerpt.
+/// Shortens a layout's report to the last hundred of each list, and an excerpt of each text.
 Json brief_layout(Json layout);
 
 Json miss_json(const Miss& miss);

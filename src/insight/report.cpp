@@ -35,6 +35,12 @@ std::string printable(const Json& text) {
 
 }  // namespace
 
+void rank_causes(Json::array_t& causes, bool all_priced) {
+  std::ranges::stable_sort(causes, std::greater(), [&](const Json& cause) {
+    return cause.at(all_priced ? "lost_cost" : "lost_tokens").get<double>();
+  });
+}
+
 void Report::Tally::add(const Record& record) {
   ++requests;
   prompt_tokens += record.usage.prompt_tokens;
@@ -76,9 +82,7 @@ Json Report::json() const {
                       {"example_id", cause.example_id},
                       {"example", miss_json(cause.example)}});
   }
-  std::ranges::stable_sort(causes, std::greater(), [&](const Json& cause) {
-    return cause.at(all_.priced == all_.requests ? "lost_cost" : "lost_tokens").get<double>();
-  });
+  rank_causes(causes, all_.priced == all_.requests);
   return {{"count", all_.requests},
           {"priced_requests", all_.priced},
           {"estimated", estimated_},

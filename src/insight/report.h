@@ -10,6 +10,10 @@
 
 namespace reprise::insight {
 
+/// Puts the costliest causes of misses first: in money if all requests have a price, else in
+/// tokens.
+void rank_causes(Json::array_t& causes, bool all_priced);
+
 /// The sums of any number of records, and their misses ranked by cost, in bounded memory.
 class Report {
  public:
@@ -35,7 +39,7 @@ class Report {
   };
   struct Cause {
     Tally tally;
-    /// Its costliest.
+    /// The costliest miss of this cause.
     Miss example;
     std::string example_id;
   };

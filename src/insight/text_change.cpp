@@ -51,7 +51,7 @@ bool has_moved(std::string_view text, std::string_view other) {
   return probe.size() >= kLeast && other.find(probe) != kAbsent && text.find(probe, 1) == kAbsent;
 }
 
-// The same for the same words in any order.
+// A hash that is equal for the same words in any order.
 uint64_t sum_of_words(std::string_view text) {
   uint64_t sum = 0;
   for (size_t at = 0; at < text.size(); ++at) {

@@ -13,7 +13,7 @@
 namespace reprise {
 
 struct ComposerOptions {
-  /// A folder, or empty.
+  /// The folder of Skills, or empty.
   std::string skills;
   bool stabilize = false;
   size_t compact_at = 0;
@@ -26,14 +26,15 @@ class Composer {
   /// `store` outlives this.
   Composer(store::Store& store, ComposerOptions options);
 
-  /// With the Skills as their files are now. Logs them when they have changed.
+  /// The settings, with the Skills as their files are now. Logs the Skills when they have changed.
   compose::Settings settings();
 
   /// Differs wherever a request could be laid out differently.
   std::string digest();
 
-  /// That of one of a tenant's namespaces. What is found or added there is kept for `holder`, which
-  /// a request that only counts tokens does without. This must outlive it.
+  /// The stored turns and summaries of one of a tenant's namespaces. What is found or added there
+  /// is kept for `holder`, which a request that only counts tokens does without. The composer must
+  /// outlive the result.
   compose::Memory memory(const std::string& tenant, const std::string& cache_namespace,
                          std::optional<Owner> holder = Owner::kListed);
 
@@ -47,7 +48,7 @@ class Composer {
   std::shared_ptr<const compose::SkillSet> logged_;
   std::string digest_;
   store::Store& stored_;
-  store::Store spare_{""};  // For what the folder does not take.
+  store::Store spare_{""};  // In memory, for when the cache folder cannot be written.
   std::atomic<bool> warned_ = false;
 };
 

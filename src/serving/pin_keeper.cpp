@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/digest.h"
+#include "cache/page_node.h"
 
 namespace reprise {
 namespace {
@@ -17,9 +17,9 @@ class PrefixNames {
  public:
   PrefixNames(Prefix prompt, size_t page_tokens)
       : tokens_(prompt.tokens), page_tokens_(page_tokens) {
-    keys_.push_back(quick_hash(bytes_of(prompt.cache_namespace)));
+    keys_.push_back(root_key(prompt.cache_namespace));
     for (size_t at = 0; at + page_tokens <= tokens_.size(); at += page_tokens)
-      keys_.push_back(quick_hash(std::as_bytes(tokens_.subspan(at, page_tokens)), keys_.back()));
+      keys_.push_back(page_key(keys_.back(), tokens_.subspan(at, page_tokens)));
   }
 
   std::vector<uint64_t> keys(size_t length) const {
@@ -30,8 +30,7 @@ class PrefixNames {
   std::string id(size_t length) const {
     if (length > tokens_.size()) return "";
     const TokenSpan tail = tokens_.first(length).last(length % page_tokens_);
-    return fmt::format("marker_{:x}",
-                       quick_hash(std::as_bytes(tail), keys_[length / page_tokens_]));
+    return fmt::format("marker_{:x}", page_key(keys_[length / page_tokens_], tail));
   }
 
  private:
@@ -145,7 +144,7 @@ void PinKeeper::trim(Tenant& tenant, int64_t now) {
   }
 }
 
-// Changes nothing unless the new one fits.
+// Changes nothing unless the new marker fits.
 void PinKeeper::add(Tenant& tenant, Marked marker, std::span<const std::string> outgrown) {
   Tenant changed = tenant;
   std::erase_if(changed.markers,

@@ -23,11 +23,11 @@ class PinKeeper {
   PinKeeper(const Geometry& geometry, size_t quota_pages, std::function<void(Pin)> send);
 
   size_t quota_pages() const { return quota_pages_; }
-  /// What a prefix of this length takes by itself.
+  /// The pages that a prefix of this length takes if it shares none.
   size_t pages_of(size_t tokens) const;
 
   bool knows_handle(const std::string& tenant, const std::string& id, int64_t until);
-  /// False if it is over the quota, and so not pinned.
+  /// False if the handle is over the quota, and so not pinned.
   bool pin_handle(const std::string& tenant, Pin pin, int64_t now);
   void unpin_handle(const std::string& id);
 
@@ -42,7 +42,7 @@ class PinKeeper {
   };
   struct Marked {
     std::string id;
-    /// Of its namespace, and from there on of each whole page.
+    /// A hash chain: of its namespace, and then of each whole page.
     std::vector<uint64_t> keys;
     size_t tokens;
     int64_t seconds;

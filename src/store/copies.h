@@ -9,16 +9,16 @@
 
 namespace reprise::store {
 
-/// The second copies of items, a file each. A change is on the disk before it returns, and is made
-/// under the database's write lock. Failures throw Error.
+/// The second copies of items, a file each. A change is on the disk before its call returns, and is
+/// made under the database's write lock. Failures throw Error.
 class Copies {
  public:
-  /// With an empty path there are none.
+  /// With an empty path, no copies are kept.
   explicit Copies(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// None if it is missing or damaged.
+  /// None if the copy is missing or damaged.
   std::optional<Item> read(const Key& key) const;
-  /// Of those that are whole.
+  /// The keys of the copies that are whole.
   std::vector<Key> keys() const;
 
   void write(const Item& item) const;

@@ -1,4 +1,4 @@
-// What the store holds, and the text in which it travels.
+// The store's items, and how they are serialised for the disk and Valkey.
 #pragma once
 
 #include <fmt/format.h>
@@ -19,9 +19,9 @@ enum class Kind : uint8_t { kHandle, kResponse, kTurn };
 /// All that differs between the kinds.
 struct Policy {
   std::string_view name;
-  /// Past this, a tenant's items that expire first go.
+  /// A tenant's quota. Past it, the items that expire first are evicted.
   size_t tenant_bytes = size_t{1} << 30U;
-  /// Only those that have expired already go for that.
+  /// The quota evicts only items that have expired already.
   bool keeps_promised_time = false;
   /// Each item has a second copy, which is on the disk before a change returns.
   bool has_copy = false;
@@ -38,7 +38,7 @@ constexpr std::array kPolicies{
 
 /// No item lives longer from its last change or use.
 constexpr int64_t kLifetime = int64_t{30} * 86'400;
-/// Of a deletion, which must outlast every copy of its item.
+/// A tombstone must outlast every copy of its item.
 constexpr int64_t kTombstoneLifetime = kLifetime + 86'400;
 
 /// The expiry of an item that stands for a request which was to store one, and was cancelled or
@@ -58,8 +58,8 @@ struct Shelf {
   static constexpr size_t kTenantDigits = 32;
 
   Kind kind = Kind::kHandle;
-  /// The SHA-256 of its name, in hex. A stored key has the first half, which is all that counts
-  /// in this format.
+  /// The SHA-256 of the tenant's name, in hex. A stored key has the first half, which is all that
+  /// counts in this format.
   std::string tenant;
 };
 
@@ -79,7 +79,7 @@ struct Key {
 };
 
 struct Item {
-  /// It is deleted or expired, and stays only because a later item continues it.
+  /// The item is deleted or expired, and stays only because a later item continues it.
   bool is_hidden() const { return head.is_null(); }
   Key parent_key() const { return {key.shelf, parent}; }
   /// Of two states of one item, whether this one should replace the other.
@@ -92,9 +92,9 @@ struct Item {
   int64_t expires = 0;
   /// Counts the changes of `expires` that a client has asked for.
   int64_t version = 0;
-  /// What a client is told of it.
+  /// What a client is told of the item.
   Json head = Json::object();
-  /// What it adds to a prompt.
+  /// What the item adds to a prompt.
   Json body;
 };
 

@@ -27,7 +27,7 @@ bool succeeds(Database& database, const char* sql, const Values&... values) try 
 // Items are copied one by one, so that a bad page loses only those on it.
 void salvage(Database& database, const fs::path& damaged) {
   constexpr int64_t kMostFailuresInARow = 10'000;
-  // With this, SQLite reads a file that is shorter than its header says.
+  // With this pragma, SQLite reads a file that is shorter than its header says.
   database.script("PRAGMA writable_schema = ON");
   if (succeeds(database, "ATTACH ? AS old", fs::absolute(damaged).string())) {
     succeeds(database, "INSERT OR IGNORE INTO tombstones SELECT * FROM old.tombstones");

@@ -14,18 +14,18 @@ namespace reprise::store {
 /// throw Error.
 class LocalStore {
  public:
-  /// With an empty path it lives in memory.
+  /// With an empty path the store lives in memory.
   explicit LocalStore(const std::filesystem::path& cache_folder);
 
   /// Returns what `work` does with the tables, or where nothing was ever stored, an empty value.
-  /// Each of its statements stands alone.
+  /// There is no transaction around its statements.
   template <class Work>
   auto read(Work work) {
     using Result = std::invoke_result_t<Work, Tables&>;
     return exists() ? with_tables(work) : Result();
   }
 
-  /// The same in one transaction, which makes the files if need be.
+  /// Runs `work` in one transaction, and creates the files if need be.
   template <class Work>
   void write(Work work) {
     with_tables([&](Tables& tables) {

@@ -27,7 +27,7 @@ std::vector<fs::path> files_in(const fs::path& folder) {
   return {fs::directory_iterator(folder, missing), fs::directory_iterator()};
 }
 
-// What is here already is newer.
+// An item that the store already has is newer than its old file.
 void import_item(Tables& tables, const Item& item) {
   if (tables.has(item.key) || tables.is_deleted(item.key)) return;
   tables.write(item);
@@ -48,7 +48,7 @@ std::optional<Item> read_handle(const fs::path& file) {
   return std::nullopt;
 }
 
-// These return the files that they have taken in whole.
+// The importers below return the files that they have taken in whole.
 
 std::vector<fs::path> import_handles(const fs::path& folder, Tables& tables) {
   std::vector<fs::path> taken;
@@ -70,7 +70,7 @@ std::vector<fs::path> import_deletions(const fs::path& folder, Tables& tables) {
   constexpr std::string_view kPrefix = "reprise:1:";
   std::vector<fs::path> files = files_in(folder);
   for (const fs::path& file : files) {
-    // One that was cut short was never confirmed to its client.
+    // A deletion that was cut short was never confirmed to its client.
     const Json command = Json::parse(MappedFile(file).text(), nullptr, false);
     if (!command.is_array()) continue;
     if (const auto key = Key::parse(command.at(1).get<std::string>().substr(kPrefix.size())))

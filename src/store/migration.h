@@ -13,8 +13,9 @@ Item from_format_1(Key key, const Json& value);
 
 bool has_earlier_formats(const std::filesystem::path& cache_folder);
 
-/// Moves them into the tables. A file goes once its contents are on the disk there, so this can be
-/// interrupted and repeated. One that is damaged stays, with a warning. Throws Error.
+/// Moves the files of earlier formats into the tables. A file goes once its contents are on the
+/// disk there, so this can be interrupted and repeated. A damaged file stays, with a warning.
+/// Throws Error.
 void migrate(const std::filesystem::path& cache_folder, Tables& tables);
 
 }  // namespace reprise::store

@@ -17,7 +17,7 @@ class PendingResponse {
   PendingResponse& operator=(const PendingResponse&) = delete;
   ~PendingResponse();
 
-  /// Returns whether it is stored.
+  /// Stores the finished response, and returns whether that worked.
   bool keep(const Json& input, const Json& response);
 
  private:

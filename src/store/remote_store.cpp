@@ -16,7 +16,7 @@ constexpr const char* kRecoveryKey = "reprise:2:recovering";
 constexpr const char* kBacklogKey = "reprise:2:backlog";
 constexpr const char* kProbeKey = "reprise:2:probe";
 
-// Far longer than a page's, so that Valkey evicts pages first.
+// An item's lifetime is far longer than a page's, so that Valkey evicts pages first.
 std::string shared_lifetime() {
   return std::to_string(kTombstoneLifetime);
 }

@@ -13,8 +13,8 @@
 
 namespace reprise::store {
 
-/// A fleet's items in Valkey, as docs/formats.md specifies them. Each call waits for it, and throws
-/// Unreachable if it is down or refuses. Safe to use from any thread.
+/// A fleet's items in Valkey, as docs/formats.md specifies them. Each call waits for Valkey, and
+/// throws Unreachable if that is down or refuses. Safe to use from any thread.
 class RemoteStore {
  public:
   struct Unreachable : std::exception {};
@@ -22,7 +22,7 @@ class RemoteStore {
   /// `valkey` outlives this. `tenants` are the names of those that may have keys of format 1.
   RemoteStore(remote::Valkey& valkey, std::span<const std::string> tenants);
 
-  /// With all digits of its tenant, which format 1 needs and a stored key lacks.
+  /// The shelf with all digits of its tenant, which format 1 needs and a stored key lacks.
   Shelf in_full(Shelf shelf) const;
 
   bool is_up() const { return valkey_.is_up(); }
@@ -30,10 +30,10 @@ class RemoteStore {
   struct State {
     std::optional<Item> item;
     bool is_deleted = false;
-    /// Only an earlier release has written what is known of it.
+    /// Only an earlier release has written what is known of the item.
     bool is_format_1 = false;
   };
-  /// In one round trip.
+  /// Each key's state, in one round trip.
   std::vector<State> look_up(std::span<const Key> keys) const;
   std::vector<Owner> holders(const Key& key) const;
   /// The ids on a shelf, with when they expire where that is known.
@@ -41,9 +41,9 @@ class RemoteStore {
 
   void write(const Item& item, int64_t now) const;
   void hold(const Key& key, std::span<const Owner> holders) const;
-  /// Starts their lifetimes anew, and returns those that are gone.
+  /// Restarts the items' lifetimes, and returns the keys that are gone.
   std::vector<Key> renew(std::span<const Key> keys) const;
-  /// Tells all workers that it is deleted.
+  /// Tells all workers that the item is deleted.
   void announce_deletion(const Key& key) const;
   /// Removes a deleted item, or hides it while it is held, as `Tables::drop` does.
   void drop(const Key& key) const;
@@ -67,7 +67,7 @@ class RemoteStore {
 
   /// Says, for a short time, that a worker has items that Valkey lacks.
   void note_backlog(std::chrono::milliseconds length) const;
-  /// Also proves that Valkey takes writes.
+  /// Whether any worker has noted a backlog. Also proves that Valkey takes writes.
   bool has_backlog() const;
 
  private:

@@ -33,7 +33,7 @@ Replicator::Replicator(LocalStore& local, remote::Valkey& valkey, std::function<
                        std::span<const std::string> tenants)
     : local_(local), remote_(valkey, tenants), now_(std::move(now)) {}
 
-// Returns whether Valkey took part in all of it.
+// Runs `work`, and returns whether Valkey was reachable throughout.
 template <class Work>
 bool Replicator::attempt(Work work) try {
   work();
@@ -52,7 +52,7 @@ void Replicator::catch_up() {
   });
 }
 
-// Returns for how long others may still be restoring theirs.
+// Takes in the fleet's deletions. Returns for how long other workers may still be restoring theirs.
 milliseconds Replicator::pull_deletions() {
   while (true) {
     const std::string cursor = local_.read(cursor_of);
@@ -80,7 +80,7 @@ milliseconds Replicator::pull_deletions() {
   }
 }
 
-// With no place in the log, a worker compares all that it has.
+// With no cursor in the log of deletions, a worker compares all that it has.
 void Replicator::join(bool has_lost_data) {
   if (has_lost_data) {
     remote_.note_recovery(kNotice);
@@ -164,7 +164,7 @@ void Replicator::reconcile(const Key& key, RemoteStore::State shared) {
   local_.write([&](Tables& tables) { tables.mark_sent({own.unsent, key}); });
 }
 
-// With the items that it continues, since part of a conversation would be a wrong one.
+// Stores an item with those that it continues, since part of a conversation would be a wrong one.
 void Replicator::fetch(Item item) {
   std::vector<Item> chain;
   chain.push_back(std::move(item));

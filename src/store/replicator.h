@@ -31,13 +31,14 @@ class Replicator {
   void sync(std::span<const Key> keys);
   void sync(const Shelf& shelf);
 
-  // These throw RequestError, for a client to try again.
+  // The calls below throw RequestError, for a client to try again.
 
   /// Tells the fleet of a deletion, before it is made here.
   void announce_deletion(const Key& key);
-  /// For an item that is not here: unless it is certain that no other worker has it.
+  /// For an item that is not here: throws unless no other worker can have it.
   void confirm_absence(const Key& key);
-  /// For items that are here: if they may have been deleted while this worker was not running.
+  /// For an item that is here: throws if it may have been deleted while this worker was not
+  /// running.
   void confirm_presence(const Key& key);
 
  private:

@@ -169,9 +169,9 @@ void Store::add_held(const Key& key, const Json& body, Owner holder) {
   sync(key);
 }
 
-// It is served until it is swept, so a wrong clock changes no prompt.
+// An expired turn is served until it is swept, so a wrong clock changes no prompt.
 std::optional<Json> Store::use(const Key& key, std::optional<Owner> holder) {
-  // So that a request does not write once for each of its turns.
+  // A turn is renewed at most hourly, or each request would write once for each of its turns.
   constexpr int64_t kUseGrain = 3600;
   return local_.read([&](Tables& tables) -> std::optional<Json> {
     std::optional<Item> item = tables.read(key);

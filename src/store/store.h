@@ -22,26 +22,26 @@ namespace reprise::store {
 /// Failures throw Error, and RequestError where a fleet cannot tell the answer yet.
 class Store {
  public:
-  /// With an empty path it lives in memory. `valkey` may be null, and outlives this. `now` gives
-  /// Unix seconds. `tenants` are the names of those that an earlier release may have served.
+  /// With an empty path the store lives in memory. `valkey` may be null, and outlives this. `now`
+  /// gives Unix seconds. `tenants` are the names of those that an earlier release may have served.
   explicit Store(const std::filesystem::path& cache_folder, remote::Valkey* valkey = nullptr,
                  std::function<int64_t()> now = unix_seconds,
                  std::span<const std::string> tenants = {});
 
-  /// Is shown the other items on the shelf, without their bodies, and may throw. They cannot change
-  /// meanwhile.
+  /// A check before an item is added, which refuses by throwing. It is shown the shelf's other
+  /// items, without their bodies. They cannot change meanwhile.
   using Admit = std::function<void(std::span<const Item> others)>;
   /// The item's parent, if it has one, must still be here.
   void add(const Item& item, const Admit& admit = nullptr);
-  /// None if it has expired or was deleted.
+  /// None if the item has expired or was deleted.
   std::optional<Item> find(const Key& key);
-  /// The bodies of the items that it continues, from the first, and then its own.
+  /// The bodies of a conversation, from its first item to the one with this key.
   std::optional<std::vector<Json>> history(const Key& key);
-  /// Without their bodies, in the order of their arrival here.
+  /// The shelf's items without their bodies, in the order of their arrival here.
   std::vector<Item> list(const Shelf& shelf);
   std::optional<Item> set_expiry(const Key& key, int64_t expires);
-  /// Returns whether there was one. One that has expired is deleted too, but does not count. Its
-  /// body stays for as long as a later item continues it.
+  /// Deletes an item, and returns whether there was one. An item that has expired is deleted too,
+  /// but does not count. Its body stays for as long as a later item continues it.
   bool remove(const Key& key);
 
   /// Adds a `kUnstored` item for a request that was to continue `parent`, or none if that is empty.
@@ -49,22 +49,23 @@ class Store {
   /// Notes that the response with this id has the handle's text in its prompt.
   void add_user(const Key& handle, const std::string& response);
 
-  /// Of the tenant's handles and responses here that have not expired.
+  /// The owners of the tenant's handles and responses here that have not expired.
   std::unordered_set<Owner> live_owners(const std::string& tenant);
   /// Those of `owners` whose handle or response is no longer here, or never came.
   std::vector<Owner> orphans(std::vector<Owner> owners);
 
   // Dependent items go with the last of their holders.
 
-  /// The first body under a key stays.
+  /// Adds a dependent item, unless its key has one already.
   void add_held(const Key& key, const Json& body, Owner holder);
-  /// Renews it, and holds it for `holder` too. It must be here, or have been prefetched.
+  /// Returns a dependent item's body, renews it, and holds it for `holder` too. The item must be
+  /// here, or have been prefetched.
   std::optional<Json> use(const Key& key, std::optional<Owner> holder);
   /// Ends the holds of `owner_for` this key's id, whose item another server has deleted.
   void release(const Key& holder);
   void prefetch(std::span<const Key> keys);
 
-  /// Of all tenants.
+  /// `count` and `clear` span all tenants.
   size_t count(Kind kind);
   void clear(Kind kind);
 

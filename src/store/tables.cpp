@@ -59,7 +59,7 @@ std::vector<Numbered> numbered_in(Database::Rows rows) {
 
 }  // namespace
 
-// None if it is missing or damaged.
+// None if the row is missing or damaged.
 std::optional<Item> Tables::read_row(const Key& key) {
   Database::Rows row = database_.query(
       "SELECT parent, expires, version, head, body FROM items WHERE key = ?", key.name());
@@ -281,7 +281,7 @@ void Tables::mark_unsent(const Key& key) {
   database_.run("REPLACE INTO unsent SELECT NULL, ? FROM state WHERE cursor != ''", key.name());
 }
 
-// Deletions come first, since others may be serving what they are about.
+// Deletions come first, since other workers may still be serving those items.
 void Tables::mark_all_unsent() {
   database_.script(R"(
       DELETE FROM unsent;

@@ -40,41 +40,42 @@ class Tables {
  public:
   Tables(Database& database, const Copies& copies) : database_(database), copies_(copies) {}
 
-  /// Also one that is hidden or has expired.
+  /// Reads an item, even if it is hidden or has expired.
   std::optional<Item> read(const Key& key);
-  /// Whether it has a row, even a hidden one.
+  /// Whether the item has a row, even a hidden one.
   bool has(const Key& key);
-  /// By id, of those that are not hidden.
+  /// When each of the shelf's items expires, by id, without the hidden ones.
   std::map<std::string, int64_t> expiries(const Shelf& shelf);
-  /// None if it is missing or hidden. This works on a damaged item too.
+  /// None if the item is missing or hidden. This works on a damaged item too.
   std::optional<int64_t> expiry(const Key& key);
-  /// Those that expire after `now`, without their bodies, in the order of their arrival.
+  /// The items that expire after `now`, without their bodies, in the order of their arrival.
   std::vector<Item> heads(const Shelf& shelf, int64_t now);
-  /// Of all tenants, that expire after `now`.
+  /// All tenants' keys of this kind that expire after `now`.
   std::vector<Key> keys(Kind kind, int64_t now);
-  /// Its key and those of the items that it continues, the newest first. Empty unless all are here.
+  /// An item's key and those of the items that it continues, the newest first. Empty unless all are
+  /// here.
   std::vector<Key> chain(const Key& key);
   std::vector<Owner> holders(const Key& key);
   bool is_deleted(const Key& key);
 
-  /// Adds or replaces it, hidden if it was deleted.
+  /// Adds or replaces an item, hidden if it was deleted.
   void write(Item item);
   void renew(const Key& key, int64_t expires);
   void hold(const Key& key, Owner holder);
-  /// Hides it, for good if a tombstone lasts `until` a time. Its tenant's `kUnstored` items then
-  /// get one too.
+  /// Hides an item. With `until`, it is deleted for good by a tombstone that lasts so long, and its
+  /// tenant's `kUnstored` items are too.
   void drop(const Key& key, std::optional<int64_t> until = std::nullopt);
-  /// Brings the shelf of `newest` within its bytes, and leaves that item.
+  /// Brings the shelf of `newest` within its quota, and never evicts `newest`.
   void make_room(const Key& newest, int64_t now);
   /// Drops up to `most` items that expire by `time`, and the tombstones that do. Returns how many.
   size_t purge(int64_t time, size_t most);
-  /// Makes an item's row and copy agree, outside a transaction. Returns it.
+  /// Makes an item's row and copy agree, outside a transaction. Returns the item.
   std::optional<Item> mend(const Key& key);
 
   // The changes that a fleet has yet to hear of. They are noted once the store has joined one.
   void mark_unsent(const Key& key);
   void mark_all_unsent();
-  /// The number of its latest change, or 0.
+  /// The number of the item's latest unsent change, or 0.
   int64_t unsent(const Key& key);
   std::vector<Numbered> first_unsent(size_t most);
   void mark_sent(const Numbered& change);
