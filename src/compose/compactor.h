@@ -30,8 +30,7 @@ struct Summarizer {
 /// until the next compaction. The memory merely saves that work.
 class Compactor {
  public:
-  /// The arguments must outlive the compactor. The options have a threshold, unless they compact at
-  /// once.
+  /// The arguments must outlive this. The options have a threshold, unless they compact at once.
   Compactor(const Frame& frame, std::span<const Message> dialogue, const Compaction& options,
             const Summarizer& summarizer, const Memory& memory);
 

@@ -40,8 +40,7 @@ class Composition {
   Composition& operator=(const Composition&) = delete;
   ~Composition() = default;
 
-  /// Puts in the summary that is stored, and returns true. If a new one is due, it changes nothing
-  /// and returns false.
+  /// Puts in the summary that is stored. Returns false, and changes nothing, if a new one is due.
   bool recall_summary(const Summarizer& summarizer) { return compact(summarizer, false); }
   /// Puts in the summary, and has it written first if it is due.
   void summarize(const Summarizer& summarizer) { compact(summarizer, true); }

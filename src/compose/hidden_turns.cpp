@@ -9,8 +9,7 @@
 namespace reprise::compose {
 namespace {
 
-// The calls that have no result in the stored turn are the client's, and its results use its own
-// ids.
+// Calls with no result in the stored turn are the client's, whose results use its own ids.
 std::vector<Message> turn_for(Message visible, const Json& stored) {
   std::vector<Message> turn = read_messages(stored, visible.path);
   auto given = visible.tool_calls.begin();

@@ -26,8 +26,7 @@ struct OwnTools {
 OwnTools add_own_tools(const LayoutOptions& options, const SkillSet* router,
                        std::vector<Tool>& tools);
 
-/// These return a call's result, whose extras have what is loaded. A mistake in a call is told to
-/// the model.
+/// These return a call's result, with what is loaded in its extras, or else the call's mistake.
 Message answer_skill_call(const ToolCall& call, const SkillSet& skills);
 Message answer_search(const ToolCall& call, ToolIndex& index, size_t matches);
 

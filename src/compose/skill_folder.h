@@ -33,8 +33,7 @@ class SkillFolder {
   /// The empty path has no Skills.
   explicit SkillFolder(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// The Skills as their files are now. The object is the same for as long as they have not
-  /// changed.
+  /// The Skills as their files are now. The object is the same until they change.
   std::shared_ptr<const SkillSet> current();
 
  private:

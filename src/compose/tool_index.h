@@ -18,8 +18,7 @@ class ToolIndex {
   /// The tools must outlive the index. They are indexed at the first search.
   explicit ToolIndex(std::span<const Tool> tools) : tools_(tools) {}
 
-  /// The names of up to `most` tools, the best first. A tool that shares no word with the text is
-  /// not among them.
+  /// The names of up to `most` tools, the best first. Each shares a word with the text.
   std::vector<std::string> search(std::string_view text, size_t most);
 
  private:

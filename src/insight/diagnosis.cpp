@@ -72,7 +72,7 @@ class Diagnoser::Case {
     bool same_conversation = false;
     std::optional<Miss> miss;
     size_t repeated_bytes = 0;
-    /// Greater where `earlier` is likelier to be the request that was meant. Of equals, the newest
+    /// Greater where `earlier` is likelier to have been meant. Of equals, the newest
     /// counts.
     std::tuple<size_t, bool, bool, size_t, size_t> likeness;
   };

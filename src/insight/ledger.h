@@ -20,8 +20,7 @@ std::string tenant_label(const std::string& tenant);
 /// may use one file. Failures throw Error.
 class Ledger {
  public:
-  /// With an empty path the ledger lives in memory. Past `most_bytes` the oldest rows go, and their
-  /// sums stay.
+  /// An empty path means memory. Past `most_bytes` the oldest rows go, and their sums stay.
   Ledger(const std::filesystem::path& path, size_t most_bytes);
 
   /// `record.time` must be set.

@@ -82,8 +82,7 @@ class MarkerPlanner::Planning {
         return planner_.last_blocks_.find(block.hash ^ account_) != nullptr;
       });
     }
-    // The request opens a conversation. Until we know better, those with tools go on and others do
-    // not.
+    // The request opens a conversation. Until we know better, only those with tools go on.
     const Kind* found = planner_.kinds_.find(kind_keys_.front());
     if (found == nullptr) found = planner_.kinds_.find(kind_keys_.back());
     const Kind kind = found == nullptr ? Kind() : *found;
@@ -91,8 +90,7 @@ class MarkerPlanner::Planning {
     return chance > rules_.write - 1;
   }
 
-  // The lifetime that would have been cheapest over this conversation's pauses. 0 is to write
-  // nothing.
+  // The lifetime that would have been cheapest over this conversation's pauses, or 0 for none.
   int64_t choose_lifetime(bool marks_end) {
     constexpr double kRead = 0.1;
     constexpr double kFading = 0.98;

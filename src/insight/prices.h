@@ -22,7 +22,7 @@ struct Costs {
 
 class Prices {
  public:
-  /// The built-in prices, overridden by those of a user's `file`, unless that is empty. Throws
+  /// The built-in prices, overridden by those in `file` unless that is empty. Throws
   /// Error.
   explicit Prices(const std::string& file = "");
 

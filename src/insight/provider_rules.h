@@ -40,8 +40,7 @@ struct ProviderRules {
 
 std::vector<std::string> provider_names();
 
-/// `provider` is one of `provider_names`. A model that is not listed has the provider's default
-/// rules.
+/// `provider` is one of `provider_names`. An unlisted model has the provider's default rules.
 ProviderRules provider_rules(const std::string& provider, std::string_view model);
 
 }  // namespace reprise::insight

@@ -14,8 +14,7 @@ class Recent {
  public:
   explicit Recent(size_t least) : least_(least) {}
 
-  /// Null if the key has no value. This pointer and the reference below are valid until the next
-  /// write.
+  /// Null if the key has no value. Pointers and references are valid until the next write.
   const Value* find(uint64_t key) const {
     for (const Map* map : {&newer_, &older_}) {
       if (const auto found = map->find(key); found != map->end()) return &found->second;

@@ -10,8 +10,7 @@
 
 namespace reprise::insight {
 
-/// Puts the costliest causes of misses first: in money if all requests have a price, else in
-/// tokens.
+/// Puts the costliest causes of misses first: in money if all are priced, and else in tokens.
 void rank_causes(Json::array_t& causes, bool all_priced);
 
 /// The sums of any number of records, and their misses ranked by cost, in bounded memory.

@@ -209,9 +209,11 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
   cached.push_back({served.runtime.pool_name()});
   for (const Tier* tier : served.runtime.tiers()) cached.push_back({tier->name()});
   served.runtime.submit(std::move(jobs));
-  if (request_->compare_with)
-    comparison_ = served.telemetry.compare(cache_namespace_, request_->prompts.front(), prompt_,
-                                           *request_->compare_with);
+  if (!request_->compare_with) return;
+  Comparison comparison = served.telemetry.compare(cache_namespace_, request_->prompts.front(),
+                                                   prompt_, *request_->compare_with);
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->usage.comparison = std::move(comparison);
 }
 
 Generation::~Generation() {
@@ -365,9 +367,7 @@ bool Generation::started() const {
 
 Usage Generation::usage() const {
   const std::scoped_lock lock(shared_->mutex);
-  Usage usage = shared_->usage;
-  usage.comparison = comparison_;
-  return usage;
+  return shared_->usage;
 }
 
 }  // namespace reprise

@@ -51,6 +51,8 @@ class Generation {
 
   /// Whether a job has run, so that the prompt's part of the usage is known.
   bool started() const;
+  /// Whether `on_end` has been called.
+  bool has_ended() const { return concluded_; }
   /// Complete once all replies have ended.
   Usage usage() const;
 
@@ -71,7 +73,6 @@ class Generation {
   std::shared_ptr<Shared> shared_;
   std::vector<std::shared_ptr<Choice>> choices_;
   std::vector<Delta> replies_;
-  std::optional<Comparison> comparison_;
   bool concluded_ = false;
   Tokens prompt_;  // The request's last prompt.
 };

@@ -55,13 +55,11 @@ LocalRequest::~LocalRequest() {
 void LocalRequest::generate(std::shared_ptr<const Request> request) {
   generation_.emplace(served_, std::move(request), origin_,
                       [this](RequestStats stats, std::shared_ptr<const PromptTrace> trace) {
-                        is_running_ = false;
                         traces_.push_back(std::move(trace));
                         if (stats_) return stats_->add_round(stats);
                         stats_ = std::move(stats);
                         if (!loop_) report();
                       });
-  is_running_ = true;
 }
 
 compose::Summarizer LocalRequest::summarizer() {
@@ -98,7 +96,6 @@ void LocalRequest::start_round(Request request, size_t index) {
   if (index > 0) request.compare_with.reset();
   needs_gap_ = !replies_.front().message().content.empty();
   generate(std::make_shared<Request>(std::move(request)));
-  if (index == 0) comparison_ = generation_->usage().comparison;
 }
 
 std::optional<ToolLoop::Round> LocalRequest::finish_round() {
@@ -182,11 +179,9 @@ void LocalRequest::wait(const std::function<bool()>& client_gone) {
 }
 
 Usage LocalRequest::usage() const {
-  if (!loop_) return generation_->usage();
   Usage usage = stats_ ? stats_->record.usage : Usage();
-  if (is_running_ && stats_) usage.add_round(generation_->usage());
-  if (is_running_ && !stats_) usage = generation_->usage();
-  usage.comparison = comparison_;
+  if (generation_ && !stats_) usage = generation_->usage();
+  if (generation_ && stats_ && !generation_->has_ended()) usage.add_round(generation_->usage());
   usage.summaries = summaries_;
   return usage;
 }

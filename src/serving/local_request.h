@@ -56,12 +56,10 @@ class LocalRequest final : ToolLoop::Backend {
   std::vector<std::shared_ptr<const PromptTrace>> traces_;
   bool is_reported_ = false;
   std::vector<Usage> summaries_;
-  std::optional<Comparison> comparison_;
   std::vector<Part> held_;  // For the start of the next delta.
   bool needs_gap_ = false;  // Between two rounds' text.
   std::vector<Delta> replies_;
-  bool is_running_ = false;  // The generation is not yet counted in `stats_`.
-  std::optional<Generation> generation_;
+  std::optional<Generation> generation_;  // Last, since its end writes to the others.
 };
 
 /// The prompt of a request's first round, with the summary that is stored and no new one.

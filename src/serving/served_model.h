@@ -12,7 +12,7 @@
 #include "runtime/constraint.h"
 #include "runtime/runtime.h"
 #include "serving/cache_namespace.h"
-#include "serving/next_turn_prefill.h"
+#include "serving/idle_prefill.h"
 #include "serving/pin_keeper.h"
 #include "serving/services.h"
 #include "serving/skill_warmer.h"
@@ -44,6 +44,7 @@ class ServedModel {
  public:
   /// `its_services` must outlive this. Skills are computed ahead for `tenants`.
   ServedModel(Services& its_services, LoadedModel loaded, std::vector<std::string> tenants);
+  ~ServedModel() { runtime.stop(); }
 
   Services& services;
   const std::string& name = loaded_.name;

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
+#include <future>
 #include <ranges>
 #include <utility>
 
@@ -13,56 +12,13 @@
 
 namespace reprise {
 
-struct SkillWarmer::Signal {
-  std::mutex mutex;
-  std::condition_variable changed;
-  bool stopping = false;
-  std::optional<Outcome> outcome;
-};
-
-class SkillWarmer::Wait final : public Listener {
- public:
-  explicit Wait(std::shared_ptr<Signal> signal) : signal_(std::move(signal)) {}
-
-  bool on_token(const Sample& /*sample*/) override { return false; }
-
-  void on_end(const Outcome& outcome) override {
-    const std::scoped_lock lock(signal_->mutex);
-    signal_->outcome = outcome;
-    signal_->changed.notify_one();
-  }
-
- private:
-  std::shared_ptr<Signal> signal_;
-};
-
 SkillWarmer::SkillWarmer(ServedModel& served, std::vector<std::string> tenants, size_t most_tokens)
-    : served_(served),
-      tenants_(std::move(tenants)),
-      most_tokens_(most_tokens),
-      signal_(std::make_shared<Signal>()),
-      thread_([this] { run(); }) {}
-
-SkillWarmer::~SkillWarmer() {
-  {
-    const std::scoped_lock lock(signal_->mutex);
-    signal_->stopping = true;
-  }
-  signal_->changed.notify_one();
-  thread_.join();
-}
-
-void SkillWarmer::run() {
-  std::shared_ptr<const compose::SkillSet> warmed;
-  while (true) {
-    const compose::Settings settings{served_.services.composer.settings().skills};
-    if (settings.skills != warmed && (settings.skills->skills.empty() || warm(settings)))
-      warmed = settings.skills;
-    std::unique_lock lock(signal_->mutex);
-    if (signal_->changed.wait_for(lock, std::chrono::seconds(1), [&] { return signal_->stopping; }))
-      return;
-  }
-}
+    : served_(served), tenants_(std::move(tenants)), most_tokens_(most_tokens), thread_([this] {
+        const compose::Settings settings{served_.services.composer.settings().skills};
+        if (settings.skills != warmed_ && (settings.skills->skills.empty() || warm(settings)))
+          warmed_ = settings.skills;
+        return std::chrono::seconds(1);
+      }) {}
 
 // Returns false if it was interrupted, by an edit or a cancellation, and has to start over.
 bool SkillWarmer::warm(const compose::Settings& settings) {
@@ -143,19 +99,14 @@ Tokens SkillWarmer::append_skill(Tokens router, const compose::SkillSet& all,
 
 // Prefills `tokens`. Returns how many were computed, or nothing if the job was cancelled.
 std::optional<size_t> SkillWarmer::compute(Tokens tokens, const std::string& cache_namespace) {
-  const auto wait = std::make_shared<Wait>(signal_);
-  std::vector<Job> jobs(1);
-  jobs[0] = {.prompt = std::move(tokens),
-             .listener = wait,
-             .cache_namespace = cache_namespace,
-             .ahead = true};
-  served_.runtime.submit(std::move(jobs));
-  std::unique_lock lock(signal_->mutex);
-  signal_->changed.wait(lock, [&] { return signal_->stopping || signal_->outcome; });
-  wait->cancel();
-  const std::optional<Outcome> outcome = std::exchange(signal_->outcome, {});
-  if (signal_->stopping || outcome->ending == Ending::kCancelled) return std::nullopt;
-  return outcome->computed_tokens;
+  const auto ended = std::make_shared<std::promise<Outcome>>();
+  std::future<Outcome> future = ended->get_future();
+  prefill_when_idle(served_.runtime,
+                    {.prompt = std::move(tokens), .cache_namespace = cache_namespace},
+                    [ended](const Outcome& outcome) { ended->set_value(outcome); });
+  const Outcome outcome = future.get();
+  if (outcome.ending == Ending::kCancelled) return std::nullopt;
+  return outcome.computed_tokens;
 }
 
 }  // namespace reprise

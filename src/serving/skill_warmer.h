@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
+#include "base/periodic.h"
 #include "base/tokens.h"
 #include "compose/composition.h"
 
@@ -15,20 +15,13 @@ namespace reprise {
 class ServedModel;
 
 /// Prefills the start of a prompt with each Skill while the engine is idle, and again after a Skill
-/// is edited.
+/// is edited. Its destructor waits for that, unless the model's runtime has stopped.
 class SkillWarmer {
  public:
   /// Prefills for each of `tenants`, and stops at `most_tokens` in all.
   SkillWarmer(ServedModel& served, std::vector<std::string> tenants, size_t most_tokens);
-  SkillWarmer(const SkillWarmer&) = delete;
-  SkillWarmer& operator=(const SkillWarmer&) = delete;
-  ~SkillWarmer();
 
  private:
-  struct Signal;
-  class Wait;
-
-  void run();
   bool warm(const compose::Settings& settings);
   Tokens start_with(const compose::Settings& settings, const std::string& skill,
                     const std::string& cache_namespace) const;
@@ -39,8 +32,8 @@ class SkillWarmer {
   ServedModel& served_;
   std::vector<std::string> tenants_;
   size_t most_tokens_;
-  std::shared_ptr<Signal> signal_;
-  std::thread thread_;
+  std::shared_ptr<const compose::SkillSet> warmed_;
+  Periodic thread_;
 };
 
 }  // namespace reprise

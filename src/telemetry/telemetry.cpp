@@ -18,6 +18,14 @@ store::Shelf records_of(const std::string& tenant) {
   return store::Shelf::of(store::Kind::kResponse, tenant);
 }
 
+std::string record_key(const store::Shelf& tenant, const std::string& id) {
+  return fmt::format("reprise:2:record:{}:{}", tenant.short_tenant(), id);
+}
+
+std::string format_1_record_key(const store::Shelf& tenant, const std::string& id) {
+  return fmt::format("reprise:1:record:{}:{}", tenant.tenant, id);
+}
+
 }  // namespace
 
 std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
@@ -30,7 +38,7 @@ Telemetry::Telemetry(const std::filesystem::path& cache_folder, const TelemetryO
       ledger_bytes_(options.ledger_bytes),
       prices_(options.prices),
       in_memory_("", kLedgerBytesInMemory),
-      shared_(valkey) {
+      valkey_(valkey) {
   open_ledger();
 }
 
@@ -79,7 +87,10 @@ void Telemetry::write(const RequestStats& stats) {
     spdlog::error("{} end={}: {}", line, stats.ending, stats.error);
   }
   metrics_.add(stats);
-  shared_.put(records_of(stats.tenant), record);
+  if (shares()) {
+    valkey_->run({{"SET", record_key(records_of(stats.tenant), record.id),
+                   store::seal(record_json(record)), "EX", "86400"}});
+  }
   open_ledger();
   ledger_.load()->add(insight::tenant_label(stats.tenant), record);
 }
@@ -103,18 +114,28 @@ Metrics& Telemetry::metrics() {
 
 // Another server writes its record a moment after its reply.
 std::optional<Json> Telemetry::find_shared(const std::string& tenant, const std::string& id) {
+  const store::Shelf shelf = records_of(tenant);
   for (const int pause_ms : {0, 10, 50, 250}) {
-    if (!shared_.is_up()) break;
+    if (!shares()) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
-    if (std::optional<Json> record = shared_.find(records_of(tenant), id)) return record;
+    const auto replies =
+        valkey_->run({{"GET", record_key(shelf, id)}, {"GET", format_1_record_key(shelf, id)}});
+    if (!replies) continue;
+    for (const remote::Valkey::Reply& reply : *replies) {
+      if (std::optional<Json> record = store::unseal(reply.text)) return record;
+    }
   }
   return std::nullopt;
 }
 
 void Telemetry::redact(const store::Shelf& tenant, const std::string& id,
                        std::span<const Owner> owners) {
-  shared_.remove(tenant, id);
-  for (const std::string& changed : ledger().redact(id, owners)) shared_.remove(tenant, changed);
+  const auto unshare = [&](const std::string& its_id) {
+    if (shares())
+      valkey_->run({{"DEL", record_key(tenant, its_id), format_1_record_key(tenant, its_id)}});
+  };
+  unshare(id);
+  for (const std::string& changed : ledger().redact(id, owners)) unshare(changed);
 }
 
 }  // namespace reprise

@@ -10,9 +10,10 @@
 #include <string>
 
 #include "base/workers.h"
+#include "cache/remote/valkey.h"
 #include "insight/ledger.h"
+#include "store/item.h"
 #include "telemetry/metrics.h"
-#include "telemetry/shared_records.h"
 
 namespace reprise {
 
@@ -54,6 +55,7 @@ class Telemetry {
   const insight::Prices& prices() const { return prices_; }
 
  private:
+  bool shares() const { return valkey_ != nullptr && valkey_->is_up(); }
   void open_ledger();
   void write(const RequestStats& stats);
 
@@ -65,7 +67,7 @@ class Telemetry {
   std::atomic<insight::Ledger*> ledger_ = &in_memory_;
   std::optional<Clock::time_point> failed_to_open_;
   Metrics metrics_;
-  SharedRecords shared_;
+  remote::Valkey* valkey_;  // Has the fleet's records of the last day.
   Workers worker_{1};
 };
 

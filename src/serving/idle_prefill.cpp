@@ -1,4 +1,4 @@
-#include "serving/next_turn_prefill.h"
+#include "serving/idle_prefill.h"
 
 #include <spdlog/spdlog.h>
 
@@ -13,21 +13,26 @@
 namespace reprise {
 namespace {
 
-class IdleLog final : public Listener {
+class EndListener final : public Listener {
  public:
-  explicit IdleLog(std::string id) : id_(std::move(id)) {}
+  explicit EndListener(std::function<void(const Outcome&)> call) : call_(std::move(call)) {}
 
   bool on_token(const Sample& /*sample*/) override { return false; }
-
-  void on_end(const Outcome& outcome) override {
-    if (outcome.computed_tokens > 0) spdlog::info("{} idle={}", id_, outcome.computed_tokens);
-  }
+  void on_end(const Outcome& outcome) override { call_(outcome); }
 
  private:
-  std::string id_;
+  std::function<void(const Outcome&)> call_;
 };
 
 }  // namespace
+
+void prefill_when_idle(Runtime& runtime, Job job, std::function<void(const Outcome&)> on_end) {
+  job.ahead = true;
+  job.listener = std::make_shared<EndListener>(std::move(on_end));
+  std::vector<Job> jobs;
+  jobs.push_back(std::move(job));
+  runtime.submit(std::move(jobs));
+}
 
 void NextTurnPrefill::prepare(std::string id, std::shared_ptr<const PromptTrace> trace) {
   // With more than this waiting, the server is not idle.
@@ -42,14 +47,13 @@ void NextTurnPrefill::prepare(std::string id, std::shared_ptr<const PromptTrace>
       conversation.messages.push_back(*trace->reply);
       Tokens next = prompts_.build_opening(std::move(conversation), trace->cache_namespace);
       if (next.empty() || starts_with(next, trace->tokens())) return;
-      std::vector<Job> jobs(1);
-      jobs[0] = {.listener = std::make_shared<IdleLog>(id),
-                 .boundaries = message_boundaries(model_, next),
-                 .cache_namespace = trace->cache_namespace,
-                 .ahead = true,
-                 .owner = page_owner(*trace->request)};
-      jobs[0].prompt = std::move(next);
-      runtime_.submit(std::move(jobs));
+      Job job{.boundaries = message_boundaries(model_, next),
+              .cache_namespace = trace->cache_namespace,
+              .owner = page_owner(*trace->request)};
+      job.prompt = std::move(next);
+      prefill_when_idle(runtime_, std::move(job), [id](const Outcome& outcome) {
+        if (outcome.computed_tokens > 0) spdlog::info("{} idle={}", id, outcome.computed_tokens);
+      });
     } catch (const std::exception& error) {
       spdlog::debug("{} has no next turn: {}", id, error.what());
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -9,6 +10,10 @@
 #include "telemetry/local_telemetry.h"
 
 namespace reprise {
+
+/// Computes a job's prompt while no request needs the engine. `on_end` is called on the scheduler's
+/// thread, also if the job is cancelled.
+void prefill_when_idle(Runtime& runtime, Job job, std::function<void(const Outcome&)> on_end);
 
 /// A reply often comes back rendered otherwise than it was sampled: respaced, or without its
 /// reasoning. This prefills that form while the engine is idle. Safe to use from any thread.
