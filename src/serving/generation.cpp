@@ -305,7 +305,7 @@ std::shared_ptr<const PromptTrace> Generation::trace() {
   if (!served_.runtime.reuses() || request_->prompts.size() > 1 || shared_->is_blended ||
       cached_tokens + stats.engine.computed_tokens < prompt_.size())
     return nullptr;
-  const auto trace = std::make_shared<PromptTrace>();
+  auto trace = std::make_shared<PromptTrace>();
   trace->request = request_;
   trace->cache_namespace = cache_namespace_;
   trace->facts = {.prompt_tokens = prompt_.size(),
