@@ -31,7 +31,7 @@ Json offers_above(const std::vector<Offer>& offers, double least) {
 }
 
 // Of the file's own words, so that they lie among its questions.
-void add_made_up(semantic::AnswerCache& cache, const std::vector<Pair>& pairs, size_t count) {
+void add_made_up(semantic::Matcher& cache, const std::vector<Pair>& pairs, size_t count) {
   constexpr size_t kWords = 8;
   std::vector<std::string> words;
   for (const Pair& pair : pairs) {
@@ -72,8 +72,8 @@ Json run_semantic(const SemanticOptions& options) {
   const TemporaryFolder folder;
   semantic::Options settings = options.cache;
   settings.limits.tenant_bytes = SIZE_MAX;
-  semantic::AnswerCache cache(settings, options.cache_folder,
-                              semantic::Store::path_in(folder.path()), unix_seconds);
+  semantic::Matcher cache(settings, options.cache_folder, semantic::Store::path_in(folder.path()),
+                          unix_seconds);
 
   // An entry's id is its question, so equal ones count as one.
   const auto context = [&](size_t index) {

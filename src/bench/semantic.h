@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/json.h"
-#include "semantic_cache/answer_cache.h"
+#include "semantic_cache/matcher.h"
 
 namespace reprise::bench {
 

@@ -35,17 +35,17 @@ std::optional<int64_t> logged_time(const Json& time) {
   return 1000 * (timegm(&parts) - zone.tm_gmtoff);
 }
 
-Answered answered_in(bench::LoggedRequest request, const std::string& model) {
+CompletedRequest completed_request(bench::LoggedRequest request, const std::string& model) {
   const std::optional<Api> api = api_of(request.path);
   if (!api) throw Error("{} is not the path of a request for a reply", excerpt(request.path));
-  Answered answered{std::to_string(request.line), *api,
-                    model.empty() ? model_of(request.path, request.body) : model};
-  answered.body = std::move(request.body);
-  answered.reported = read_reported_usage(request.response);
-  answered.provider = likely_provider(*api, answered.model);
-  answered.started_ms = logged_time(request.time);
-  answered.answered_ms = answered.started_ms.value_or(0);
-  return answered;
+  CompletedRequest completed{std::to_string(request.line), *api,
+                             model.empty() ? model_of(request.path, request.body) : model};
+  completed.body = std::move(request.body);
+  completed.reported = read_reported_usage(request.response);
+  completed.provider = likely_provider(*api, completed.model);
+  completed.started_ms = logged_time(request.time);
+  completed.answered_ms = completed.started_ms.value_or(0);
+  return completed;
 }
 
 }  // namespace
@@ -53,9 +53,9 @@ Answered answered_in(bench::LoggedRequest request, const std::string& model) {
 void explain(const ExplainOptions& options) {
   constexpr size_t kMostListed = 1000;
   constexpr size_t kQuickBytes = size_t{8} << 20U;
-  Auditor auditor(insight::Prices(options.prices), size_t{192} << 20U);
+  MissExplainer explainer(insight::Prices(options.prices), size_t{192} << 20U);
   std::optional<Repricing> repricing;
-  if (!options.provider.empty()) repricing.emplace(options.provider, auditor.prices());
+  if (!options.provider.empty()) repricing.emplace(options.provider, explainer.prices());
   insight::Report report;
   Json bad_lines = Json::array();
   size_t bad = 0;
@@ -67,9 +67,10 @@ void explain(const ExplainOptions& options) {
   const auto take = [&](const bench::Line& line) {
     if (progress && line.file_bytes < size) progress->show(line.file_bytes);
     try {
-      Answered answered = answered_in(bench::read_logged_request(line), options.model);
-      if (repricing) repricing->take(answered);
-      insight::Record record = auditor.audit(std::move(answered));
+      CompletedRequest completed =
+          completed_request(bench::read_logged_request(line), options.model);
+      if (repricing) repricing->take(completed);
+      insight::Record record = explainer.explain(std::move(completed));
       record.estimated |= repricing.has_value();
       if (options.json) {
         Json json = record_json(record);

@@ -10,7 +10,7 @@ namespace reprise {
 Repricing::Repricing(std::string provider, const insight::Prices& prices)
     : provider_(std::move(provider)), prices_(prices) {}
 
-void Repricing::take(Answered& request) {
+void Repricing::take(CompletedRequest& request) {
   read_foreign_prompt(request.api, request.body);  // One that cannot be read is on no bill.
   const std::string usual = insight::provider_rules(provider_, "").usual_model;
   if (!usual.empty() && !prices_.costs(request.model, {}, 0)) {
@@ -21,7 +21,7 @@ void Repricing::take(Answered& request) {
   const Usage counts =
       request.reported
           ? request.reported->usage
-          : Usage{estimated_tokens(shape_of(request.api, request.model, request.body))};
+          : Usage{estimated_tokens(shape_of(request.api, request.model, request.body).bytes())};
   Json optimized = request.body;
   optimizer_.optimize({.api = request.api,
                        .model = request.model,
@@ -32,7 +32,7 @@ void Repricing::take(Answered& request) {
   request.reported = {charge(as_sent_, request, request.body, counts), true};
 }
 
-Usage Repricing::charge(Bill& bill, const Answered& request, const Json& body,
+Usage Repricing::charge(Bill& bill, const CompletedRequest& request, const Json& body,
                         const Usage& counts) {
   const int64_t time = request.started_ms.value_or(0);
   Usage usage =

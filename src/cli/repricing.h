@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "gateway/auditor.h"
+#include "gateway/miss_explainer.h"
 #include "gateway/optimizer.h"
 
 namespace reprise {
@@ -15,7 +15,7 @@ class Repricing {
   Repricing(std::string provider, const insight::Prices& prices);
 
   /// Gives the request this provider, a model that has a price, and its usage as sent.
-  void take(Answered& request);
+  void take(CompletedRequest& request);
 
   Json json() const;
   std::string text() const;
@@ -27,7 +27,7 @@ class Repricing {
     std::optional<double> cost;
   };
 
-  Usage charge(Bill& bill, const Answered& request, const Json& body, const Usage& counts);
+  Usage charge(Bill& bill, const CompletedRequest& request, const Json& body, const Usage& counts);
 
   std::string provider_;
   const insight::Prices& prices_;

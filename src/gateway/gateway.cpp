@@ -9,11 +9,10 @@
 #include "base/digest.h"
 #include "base/text.h"
 #include "base/url.h"
-#include "gateway/foreign_answers.h"
+#include "gateway/semantic_lookup.h"
 #include "http/request_body.h"
 #include "http/sender.h"
 #include "protocol/field.h"
-#include "routes/telemetry_routes.h"
 #include "serving/cache_namespace.h"
 
 namespace reprise {
@@ -33,10 +32,10 @@ std::string owner_of(const HttpRequest& http) {
   return http.tenant.empty() ? account_of(http) : http.tenant;
 }
 
-// Empty for none. A body's field has been copied into the header by now.
+// Empty if the request names no handle. The body's field has been copied into the header by now.
 std::string handle_named_by(const HttpRequest& http) {
-  const Json field =
-      Json::parse(percent_decode(header_value(http.headers, kFieldHeader)), nullptr, false);
+  const std::string header = header_value(http.headers, kFieldHeader);
+  const Json field = header.empty() ? Json() : json_or_null(percent_decode(header));
   const Json& handle = member(field, "cache");
   return handle.is_string() ? handle.get<std::string>() : "";
 }
@@ -50,15 +49,17 @@ Owner holder_for(Api api, const HttpRequest& http, const Json& body) {
   return handle.empty() ? Owner::kListed : owner_for(handle);
 }
 
-Transit transit_of(Api api, const HttpRequest& http, std::string body) {
-  Transit transit{http.id,        api, http.path, http.tenant, account_of(http), client_name(http),
-                  std::move(body)};
-  transit.sender = sender_of(http);
-  transit.handle = handle_named_by(http);
-  return transit;
+CallReport begin_report(Api api, const HttpRequest& http) {
+  CallReport report{{http.tenant, {.id = http.id, .client = client_name(http)}},
+                    api,
+                    http.path,
+                    account_of(http),
+                    handle_named_by(http)};
+  report.stats.record.sender = sender_of(http);
+  return report;
 }
 
-// We can read a copy of no other.
+// Telemetry can decode no other content coding.
 void accept_only_gzip(Headers& headers) {
   std::istringstream listed(header_value(headers, "accept-encoding"));
   std::string kept;
@@ -71,7 +72,7 @@ void accept_only_gzip(Headers& headers) {
   if (!kept.empty()) headers.emplace_back("accept-encoding", trim(kept));
 }
 
-// A router may drop these from the body. A salt that is lost is a leak.
+// A router may drop our fields from the body, and a lost salt would share a cache.
 void copy_into_headers(const Json& body, Headers& headers) {
   if (const Field salt = Field(body)["cache_salt"]) {
     const std::string given = percent_decode(header_value(headers, kSaltHeader));
@@ -112,7 +113,7 @@ bool has_text(std::string_view text, std::string_view part) {
   return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
 }
 
-// Far quicker than parsing.
+// Searching for our keys is far quicker than parsing.
 bool spells_own_key(std::string_view text) {
   return has_text(text, R"("reprise")") || has_text(text, R"("cache_salt")");
 }
@@ -126,91 +127,81 @@ bool may_have_own_key(std::string_view text) {
 
 }  // namespace
 
-Gateway::Gateway(HttpServer& server, GatewayOptions options,
-                 const std::filesystem::path& cache_folder, ComposerOptions composing,
-                 TelemetryOptions observing, const std::optional<semantic::Options>& answering)
-    : optimizes_(options.optimize),
+Gateway::Gateway(HttpServer& server, Services& services, GatewayOptions options,
+                 const ComposerOptions& composing)
+    : services_(services),
+      optimizes_(options.optimize),
       shares_keys_(options.upstream.provider == "reprise"),
       lays_out_(!composing.skills.empty() || composing.stabilize || composing.compact_at > 0),
       upstream_(std::move(options.upstream)),
-      store_(cache_folder),
-      composer_(store_, std::move(composing)),
-      recorder_(observing.record),
-      journal_(cache_folder, observing),
-      witness_(upstream_, journal_, recorder_, observing.prices) {
-  if (answering) {
-    desk_.emplace(*answering, cache_folder, journal_, std::move(observing.prices));
-    desk_->add_routes(server, owner_of);
-  }
-  add_telemetry_routes(server, journal_, {{"model", upstream_.url()}, {"gateway", true}},
-                       operator_key_);
-  server.route("GET", "/health",
-               [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
-  server.route("GET", "/metrics", [this](const HttpRequest& http) {
-    return HttpResponse::text(
-        journal_.metrics().text(http.is_admin ? std::nullopt : std::optional(http.tenant)),
-        kMetricsType);
-  });
-  server.forward_the_rest([this](HttpRequest& http) { return answer(http); }, shares_keys_);
+      telemetry_(upstream_, services.telemetry, services.recorder) {
+  if (services.semantic_cache) services.semantic_cache->add_routes(server, owner_of);
+  server.forward_the_rest([this](HttpRequest& http) { return handle(http); }, shares_keys_);
 }
 
-HttpResponse Gateway::answer(HttpRequest& http) {
+HttpResponse Gateway::handle(HttpRequest& http) {
+  LazyBody body{std::exchange(http.body, {})};
   if (http.method == "DELETE" &&
       (is_handle_route(http) || api_of(parent_route(http)) == Api::kResponses))
-    return delete_stored(http);
+    return delete_stored(http, std::move(body));
   const std::optional<Api> api = http.method == "POST" ? api_of(http.path) : std::nullopt;
-  if (!desk_ || !api || http.path.ends_with("/cachedContents")) return forward(http);
-  Json body;
+  if (!services_.semantic_cache || !api || http.path.ends_with("/cachedContents"))
+    return forward(http, std::move(body));
+  Question question;
   try {
-    body = request_body(http);
+    question = upstream_question(*api, http, body.json());
   } catch (const RequestError&) {
-    return forward(http);
+    return forward(http, std::move(body));
   }
-  const Question question = foreign_question(*api, body);
-  const ReplyHead head{http.id, model_of(http.path, body), unix_seconds()};
-  const auto recall = [&](const Delta& reply, const Usage& usage) {
-    return foreign_reply(*api, http, body, head, reply, usage);
-  };
-  const auto ask = [&] {
-    if (question.obstacle == nullptr) remove_header(http.headers, "accept-encoding");
-    return forward(http);
-  };
-  const std::string context =
-      account_of(http) + composer_.digest() + upstream_.url() + foreign_context(http);
-  return desk_->answer(http, *api, question, {owner_of(http), head.model, context, recall, ask});
+  const SemanticCache::Result cached =
+      services_.semantic_cache->look_up(http, *api, question,
+                                        {owner_of(http), model_of(http.path, body.json()),
+                                         account_of(http) + services_.composer.digest() +
+                                             upstream_.url() + context_outside_body(http)});
+  if (cached.store) remove_header(http.headers, "accept-encoding");
+  HttpResponse response = cached.hit
+                              ? cached_response(*api, http, body.json(), *cached.hit, cached.usage)
+                              : forward(http, std::move(body), cached.store);
+  set_header(response.headers, SemanticCache::kHeader, cached.verdict);
+  return response;
 }
 
-HttpResponse Gateway::forward(HttpRequest& http) {
-  std::string text = std::exchange(http.body, {});
+// By default the body goes on unparsed.
+HttpResponse Gateway::forward(HttpRequest& http, LazyBody body, SemanticCache::StoreReply store) {
   const bool is_post = http.method == "POST";
   const std::optional<Api> api = is_post ? api_of(http.path) : std::nullopt;
   const std::optional<Api> side = is_post ? side_api_of(http.path) : std::nullopt;
   if (api) accept_only_gzip(http.headers);
   // A conversation's earlier layout must go up again, even if this request asks for none.
   const bool was_laid_out = (api ? api : side) == Api::kMessages &&
-                            ThinkingGuard::knows(memory_for(Api::kMessages, http), text);
-  if ((api || side) && (optimizes_ || lays_out_ || was_laid_out || may_have_own_key(text))) {
-    Reading reading = read(api ? *api : *side, http, text, was_laid_out);
-    if (reading.rounds && api) return reading.rounds->answer();
-    if (reading.rounds) text = dump_json(reading.rounds->first_body());
-    if (api && optimizes_ && reading.body.is_object()) {
-      const Rounds::Sent sent =
-          send(*api, http, {.body = std::move(reading.body), .is_first = true});
-      return UpstreamCall::relay(sent.leg, sent.hides_usage);
-    }
+                            ThinkingGuard::knows(memory_for(Api::kMessages, http), body.text);
+  Plan planned;
+  if ((api || side) && (optimizes_ || lays_out_ || was_laid_out || may_have_own_key(body.text)))
+    planned = plan(api ? *api : *side, http, body, was_laid_out);
+  if (planned.backend && api) return planned.backend->respond(std::move(store));
+  if (planned.backend) {
+    body.parsed = planned.backend->first_body();
+    body.text = dump_json(body.parsed);
   }
-  Transit transit = transit_of(api.value_or(Api::kChat), http, std::move(text));
-  const auto leg = std::make_shared<UpstreamCall>(upstream_, api ? &witness_ : nullptr, http,
-                                                  std::move(transit));
-  return UpstreamCall::relay(leg);
+  std::shared_ptr<UpstreamCall> call;
+  if (api && optimizes_ && planned.is_understood) {
+    call = send(*api, http, {.body = std::move(body.parsed), .is_first = true});
+  } else {
+    CallReport report = begin_report(api.value_or(Api::kChat), http);
+    report.body = std::move(body);
+    call = std::make_shared<UpstreamCall>(upstream_, api ? &telemetry_ : nullptr, http,
+                                          std::move(report));
+  }
+  call->store_with(std::move(store));
+  return UpstreamCall::relay(call);
 }
 
 // The response or handle may be gone from the upstream already, so our copies go whatever that
 // answers.
-HttpResponse Gateway::delete_stored(HttpRequest& http) {
+HttpResponse Gateway::delete_stored(HttpRequest& http, LazyBody body) {
   HttpResponse response;
   try {
-    response = forward(http);
+    response = forward(http, std::move(body));
   } catch (const RequestError&) {
     forget_stored(http, false);
     throw;
@@ -225,17 +216,19 @@ void Gateway::forget_stored(const HttpRequest& http, bool is_confirmed) try {
   const std::string route = parent_route(http);
   const std::string id = http.path.substr(route.size() + 1);
   const auto release = [&](const insight::Record& round) {
-    store_.release(store::Key::of(store::Kind::kResponse, http.tenant,
-                                  round.first_round.empty() ? round.id : round.first_round));
+    services_.store.release(
+        store::Key::of(store::Kind::kResponse, http.tenant,
+                       round.first_round.empty() ? round.id : round.first_round));
   };
-  std::ranges::for_each(witness_.forget_unstored(http.tenant, sender_of(http)), release);
+  std::ranges::for_each(telemetry_.forget_unstored(http.tenant, sender_of(http)), release);
   if (is_handle_route(http)) {
-    witness_.forget_handle(http.tenant, id);
-    if (is_confirmed) store_.release(store::Key::of(store::Kind::kHandle, http.tenant, id));
+    telemetry_.forget_handle(http.tenant, id);
+    if (is_confirmed)
+      services_.store.release(store::Key::of(store::Kind::kHandle, http.tenant, id));
     return;
   }
   // With no keys of ours, only the provider can say that another of its keys may delete this.
-  const std::vector<insight::Record> rounds = witness_.forget(
+  const std::vector<insight::Record> rounds = telemetry_.forget(
       http.tenant, is_confirmed ? std::nullopt : std::optional(sender_of(http)), id);
   std::ranges::for_each(rounds, release);
   const std::string query = http.target.substr(std::min(http.target.find('?'), http.target.size()));
@@ -251,28 +244,26 @@ void Gateway::forget_stored(const HttpRequest& http, bool is_confirmed) try {
 }
 
 // A body that we cannot read is the upstream's to judge, unless it has fields for us.
-Gateway::Reading Gateway::read(Api api, HttpRequest& http, const std::string& text,
-                               bool was_laid_out) {
-  Reading reading;
-  Json& body = reading.body;
+Gateway::Plan Gateway::plan(Api api, HttpRequest& http, LazyBody& body, bool was_laid_out) {
   bool is_for_us = true;
   try {
-    body = parse_body(text);
-    copy_into_headers(body, http.headers);
-    is_for_us = has_own_fields(api, body);
+    Json& json = body.json();
+    copy_into_headers(json, http.headers);
+    is_for_us = has_own_fields(api, json);
     if (api == Api::kCompletions && shares_keys_) {
       // The field stays in the body, for the worker to judge.
       if (is_for_us) remove_header(http.headers, kFieldHeader);
     } else if (api == Api::kCompletions || http.path.ends_with("/cachedContents")) {
-      if (is_for_us) Field(body)["reprise"].refuse("has no use on this route", Fault::kUnsupported);
+      if (is_for_us) Field(json)["reprise"].refuse("has no use on this route", Fault::kUnsupported);
     } else if (is_for_us || lays_out_ || was_laid_out ||
-               (optimizes_ && api == Api::kChat && has_text(text, R"("defer_loading")"))) {
-      reading.rounds = plan_rounds(api, http, body, was_laid_out);
+               (optimizes_ && api == Api::kChat && has_text(body.text, R"("defer_loading")"))) {
+      return {true, backend_for(api, http, json, was_laid_out)};
     }
-    return reading;
+    return {true};
   } catch (const RequestError& error) {
-    if (body.is_null() ? spells_own_key(text) : is_for_us) throw;
+    if (body.parsed.is_null() ? spells_own_key(body.text) : is_for_us) throw;
     spdlog::warn("{} goes on as it is, because {}", http.id, dump_json(error.what()));
+    body.parsed = nullptr;  // A reader may have changed it halfway.
     return {};
   }
 }
@@ -283,52 +274,52 @@ compose::Memory Gateway::memory_for(Api api, const HttpRequest& http, Owner hold
   const std::string whose = http.tenant.empty()
                                 ? account_of(http)
                                 : percent_decode(header_value(http.headers, kSaltHeader));
-  return composer_.memory(
+  return services_.composer.memory(
       http.tenant,
       cache_namespace_of(http.tenant, fmt::format("gateway {} {} {}", static_cast<int>(api),
                                                   upstream_.url(), whose)),
       holder);
 }
 
-// Null if there is nothing to lay out. Otherwise it takes the body.
-std::shared_ptr<Rounds> Gateway::plan_rounds(Api api, const HttpRequest& http, Json& body,
-                                             bool was_laid_out) {
+std::shared_ptr<UpstreamBackend> Gateway::backend_for(Api api, const HttpRequest& http, Json& body,
+                                                      bool was_laid_out) {
   compose::Memory memory = memory_for(api, http, holder_for(api, http, body));
-  const bool is_resumed = api == Api::kResponses && Rounds::resume_stored(memory, body);
-  const Request request = Rounds::read(api, body);
-  compose::Settings settings = composer_.settings();
+  const bool is_resumed = api == Api::kResponses && UpstreamBackend::resume_stored(memory, body);
+  const Request request = UpstreamBackend::read(api, body);
+  compose::Settings settings = services_.composer.settings();
   if (!compose::Composition::is_needed(request, settings) && !has_own_fields(api, body) &&
       !is_resumed && !was_laid_out)
     return nullptr;
-  return std::make_shared<Rounds>(
+  return std::make_shared<UpstreamBackend>(
       api, http.id, std::exchange(body, {}), request, std::move(settings), std::move(memory),
-      [this, api, http](Rounds::Order order) { return send(api, http, std::move(order)); });
+      [this, api, http](UpstreamRequest round) { return send(api, http, std::move(round)); });
 }
 
-Rounds::Sent Gateway::send(Api api, HttpRequest http, Rounds::Order order) {
+std::shared_ptr<UpstreamCall> Gateway::send(Api api, HttpRequest http, UpstreamRequest request) {
   const std::string first_id = http.id;
-  if (!order.is_first) http.id = random_hex(http.id.size());
-  if (order.is_summary) ask_for_whole_reply(http);
-  if (order.is_summary && api == Api::kResponses) set_header(http.headers, kOnBehalfHeader, "1");
-  Transit transit = transit_of(api, http, "");
-  if (!order.is_first && api == Api::kResponses) transit.first_round = first_id;
+  if (!request.is_first) http.id = random_hex(http.id.size());
+  if (request.is_summary) ask_for_whole_reply(http);
+  if (request.is_summary && api == Api::kResponses) set_header(http.headers, kOnBehalfHeader, "1");
+  CallReport report = begin_report(api, http);
+  if (!request.is_first && api == Api::kResponses) report.stats.record.first_round = first_id;
   bool hides_usage = false;
   if (optimizes_) {
-    const std::string model = model_of(http.path, order.body);
-    optimizer_.optimize({api, model, upstream_.provider(api, model), http.tenant, transit.account,
-                         unix_milliseconds(), order.has_volatile_suffix},
-                        order.body);
-    hides_usage = Optimizer::ask_for_usage(api, order.body);
+    const std::string model = model_of(http.path, request.body);
+    optimizer_.optimize({api, model, upstream_.provider(api, model), http.tenant, report.account,
+                         unix_milliseconds(), request.has_volatile_suffix},
+                        request.body);
+    hides_usage = Optimizer::ask_for_usage(api, request.body);
   }
-  if (hides_usage || order.is_read) remove_header(http.headers, "accept-encoding");
+  if (hides_usage || request.is_read) remove_header(http.headers, "accept-encoding");
   // The provider would answer a further request with the first one's reply.
-  if (!order.is_first) remove_header(http.headers, "idempotency-key");
-  transit.body = dump_json(order.body);
-  transit.has_volatile_suffix = order.has_volatile_suffix;
-  transit.asks_to_blend = order.asks_to_blend;
-  transit.layout = std::move(order.layout);
-  return {std::make_shared<UpstreamCall>(upstream_, &witness_, http, std::move(transit)),
-          hides_usage};
+  if (!request.is_first) remove_header(http.headers, "idempotency-key");
+  report.body = {dump_json(request.body), std::move(request.body)};
+  report.has_volatile_suffix = request.has_volatile_suffix;
+  report.asks_to_blend = request.asks_to_blend;
+  report.stats.record.layout = std::move(request.layout);
+  auto call = std::make_shared<UpstreamCall>(upstream_, &telemetry_, http, std::move(report));
+  if (hides_usage) call->hide_usage_chunk();
+  return call;
 }
 
 }  // namespace reprise

@@ -6,19 +6,12 @@
 #include "base/inflate.h"
 #include "base/text.h"
 #include "protocol/events.h"
+#include "protocol/field.h"
 
 namespace reprise {
 namespace {
 
 using Counts = insight::Record::Counts;
-
-Json json_or_null(std::string_view text) {
-  try {
-    return text.size() <= kMaxBodyBytes ? parse_json(text) : Json();
-  } catch (const Error&) {
-    return nullptr;
-  }
-}
 
 Owner handle_owner(const std::string& tenant, const std::string& handle) {
   return owner_for(fmt::format("handle {}\n{}", tenant, handle));
@@ -29,29 +22,33 @@ Owner unstored_owner(const std::string& tenant, const std::string& sender) {
 }
 
 // The unstored owner is erased at any deletion, and so also at that of a handle.
-Owner record_owner(const Transit& transit, const Json& body) {
+Owner record_owner(const CallReport& call) {
+  const RequestStats& stats = call.stats;
+  const Json& body = call.body.parsed;
   // A summary for a stored response looks the same, and is not a first round.
-  const bool only_continues = transit.first_round.empty() && member(body, "store") == false &&
+  const bool only_continues = stats.record.first_round.empty() && member(body, "store") == false &&
                               member(body, "previous_response_id").is_string();
-  if (transit.api == Api::kResponses &&
-      (only_continues || transit.ending != std::string_view("stop")))
-    return unstored_owner(transit.tenant, transit.sender);
-  return transit.handle.empty() ? Owner::kListed : handle_owner(transit.tenant, transit.handle);
+  if (call.api == Api::kResponses && (only_continues || stats.ending != std::string_view("stop")))
+    return unstored_owner(stats.tenant, stats.record.sender);
+  return call.handle.empty() ? Owner::kListed : handle_owner(stats.tenant, call.handle);
 }
 
-void read_the_rest(Transit& transit) {
-  if (transit.unread.empty()) return;
-  if (transit.is_compressed) transit.unread = inflated(transit.unread, kMaxBodyBytes);
-  if (!transit.is_events) return transit.gather(json_or_null(transit.unread));
+// Parses what the request and its reply have passed by unparsed.
+void parse_the_rest(CallReport& call) {
+  if (call.body.parsed.is_null() && call.body.text.size() <= kMaxBodyBytes)
+    call.body.parsed = json_or_null(call.body.text);
+  if (call.unread.empty()) return;
+  if (call.is_compressed) call.unread = inflated(call.unread, kMaxBodyBytes);
+  if (!call.is_events) return call.gather(json_or_null(call.unread));
   EventReader events;
-  events.feed(transit.unread + "\n\n");
-  while (const std::optional<Event> event = events.next()) transit.gather(event->data);
+  events.feed(call.unread + "\n\n");
+  while (const std::optional<Event> event = events.next()) call.gather(event->data);
 }
 
 // Gemini's answer for a cache that is gone.
-std::optional<Miss> lost_cached_content(const Transit& transit) {
-  if (transit.api != Api::kGemini || (transit.status != 403 && transit.status != 404) ||
-      transit.unread.find("CachedContent not found") == std::string::npos)
+std::optional<Miss> lost_cached_content(const CallReport& call) {
+  if (call.api != Api::kGemini || (call.status != 403 && call.status != 404) ||
+      call.unread.find("CachedContent not found") == std::string::npos)
     return std::nullopt;
   return Miss{.reason = Reason::kExpired,
               .path = "cachedContent",
@@ -60,8 +57,8 @@ std::optional<Miss> lost_cached_content(const Transit& transit) {
                   "while it is in use."};
 }
 
-std::string transit_measures(const Transit& transit, const insight::Record& record) {
-  std::string line = fmt::format("status={}", transit.status);
+std::string upstream_log_fields(int status, const insight::Record& record) {
+  std::string line = fmt::format("status={}", status);
   if (record.counts != Counts::kNone)
     line += fmt::format(" prompt={} output={}", record.usage.prompt_tokens,
                         record.usage.completion_tokens);
@@ -76,35 +73,35 @@ std::string transit_measures(const Transit& transit, const insight::Record& reco
 
 }  // namespace
 
-void Transit::gather(const Json& data) {
+void CallReport::gather(const Json& data) {
   gather_usage(data, counts);
-  if (!reply.empty()) return;
-  const char* nested = api == Api::kMessages ? "message" : "response";
-  const Json& head = data.contains(nested) ? data.at(nested) : data;
-  const Json& named = member(head, api == Api::kGemini ? "responseId" : "id");
-  if (!named.is_string()) return;
-  reply = record_id(named.get_ref<const std::string&>());
-  if (api == Api::kResponses && member(head, "store") != false) response = named;
+  insight::Record& record = stats.record;
+  if (!record.reply.empty()) return;
+  const Json& head = reply_in(data);
+  const Json& id = member(head, api == Api::kGemini ? "responseId" : "id");
+  if (!id.is_string()) return;
+  record.reply = record_id(id.get_ref<const std::string&>());
+  if (api == Api::kResponses && member(head, "store") != false) record.response = id;
 }
 
-GatewayTelemetry::GatewayTelemetry(const Upstream& upstream, Telemetry& journal,
-                                   RequestRecorder& recorder, insight::Prices prices)
+GatewayTelemetry::GatewayTelemetry(const Upstream& upstream, Telemetry& telemetry,
+                                   RequestRecorder& recorder)
     : upstream_(upstream),
-      journal_(journal),
+      telemetry_(telemetry),
       recorder_(recorder),
-      auditor_(std::move(prices), size_t{64} << 20U) {}
+      explainer_(telemetry.prices(), size_t{64} << 20U) {}
 
-void GatewayTelemetry::report(Transit transit) {
-  std::string id = transit.id;
-  journal_.report(std::move(id), std::chrono::milliseconds(1),
-                  [this, own = std::move(transit)]() mutable { return process(own); });
+void GatewayTelemetry::report(CallReport call) {
+  std::string id = call.stats.record.id;
+  telemetry_.report(std::move(id), std::chrono::milliseconds(1),
+                    [this, own = std::move(call)]() mutable { return complete(own); });
 }
 
 std::vector<insight::Record> GatewayTelemetry::forget(const std::string& tenant,
                                                       const std::optional<std::string>& sender,
                                                       const std::string& response_id) {
   std::vector<insight::Record> rounds =
-      journal_.ledger().rounds_of(tenant_label(tenant), response_id);
+      telemetry_.ledger().rounds_of(insight::tenant_label(tenant), response_id);
   std::erase_if(rounds, [&](const insight::Record& round) {
     return sender && !round.sender.empty() && round.sender != *sender;
   });
@@ -115,14 +112,14 @@ std::vector<insight::Record> GatewayTelemetry::forget(const std::string& tenant,
 void GatewayTelemetry::forget_handle(const std::string& tenant, const std::string& handle) {
   if (handle.empty()) return;
   const std::array owners{handle_owner(tenant, handle)};
-  journal_.post(handle, [this, owners] { deleted_handles_.add(owners); });
-  redact(journal_.ledger().rounds_of(owners.front()), owners);
+  telemetry_.post(handle, [this, owners] { deleted_handles_.add(owners); });
+  redact(telemetry_.ledger().rounds_of(owners.front()), owners);
 }
 
 std::vector<insight::Record> GatewayTelemetry::forget_unstored(const std::string& tenant,
                                                                const std::string& sender) {
   const std::array owners{unstored_owner(tenant, sender)};
-  std::vector<insight::Record> rounds = journal_.ledger().rounds_of(owners.front());
+  std::vector<insight::Record> rounds = telemetry_.ledger().rounds_of(owners.front());
   redact(rounds, owners);
   return rounds;
 }
@@ -133,43 +130,37 @@ void GatewayTelemetry::redact(const std::vector<insight::Record>& records,
   if (records.empty()) return;
   std::unordered_set<std::string> ids;
   for (const insight::Record& record : records) ids.insert(record.id);
-  journal_.post(records.front().id, [this, ids] { auditor_.forget(ids); });
+  telemetry_.post(records.front().id, [this, ids] { explainer_.forget(ids); });
   // Requests that have ended meanwhile may quote them, and `ledger` waits for those.
-  insight::Ledger& ledger = journal_.ledger();
+  insight::Ledger& ledger = telemetry_.ledger();
   if (!owners.empty()) ledger.redact("", owners);
   for (const std::string& id : ids) ledger.redact(id);
 }
 
-RequestStats GatewayTelemetry::process(Transit& transit) {
-  read_the_rest(transit);
-  Json body = json_or_null(transit.body);
-  const std::string model = model_of(transit.path, body);
-  std::optional<ReportedUsage> reported = read_reported_usage(transit.counts);
+RequestStats GatewayTelemetry::complete(CallReport& call) {
+  parse_the_rest(call);
+  RequestStats& stats = call.stats;
+  insight::Record& record = stats.record;
+  record.model = model_of(call.path, call.body.parsed);
+  record.owner = record_owner(call);
+  std::optional<ReportedUsage> reported = read_reported_usage(call.counts);
   // vLLM and SGLang leave out a count of 0, even if they are set to report it.
   if (reported)
-    reported->has_cached = reports_hits_[std::hash<std::string>()(model)] |= reported->has_cached;
+    reported->has_cached = reports_hits_[std::hash<std::string>()(record.model)] |=
+        reported->has_cached;
 
-  const Owner owner = record_owner(transit, body);
-  const bool is_unlisted = member(body, "store") == false ||
-                           deleted_handles_.contains(handle_owner(transit.tenant, transit.handle));
-  insight::Record record = explain(transit, model, std::move(body), reported,
-                                   is_unlisted ? Owner::kUnlisted : Owner::kListed);
-  record.owner = owner;
-  record.client = transit.client;
-  record.sender = transit.sender;
-  record.response = transit.response;
-  record.first_round = transit.first_round;
-  record.reply = transit.reply;
-  record.ttft_ms = transit.ttft_ms;
-  record.layout = insight::brief_layout(std::move(transit.layout));
+  const bool is_unlisted = member(call.body.parsed, "store") == false ||
+                           deleted_handles_.contains(handle_owner(stats.tenant, call.handle));
+  explain(call, reported, is_unlisted ? Owner::kUnlisted : Owner::kListed);
+  record.layout = insight::brief_layout(std::move(record.layout));
   if (is_unlisted) remove_excerpts(record);
-  record.upstream["status"] = transit.status == 0 ? Json() : Json(transit.status);
+  record.upstream["status"] = call.status == 0 ? Json() : Json(call.status);
   record.estimated = false;
   record.counts = Counts::kNone;
   if (reported) record.counts = reported->has_cached ? Counts::kAll : Counts::kNoCache;
   record.usage = reported ? reported->usage : Usage();
-  record.usage.reuse = member(transit.counts, "reuse");
-  if (transit.asks_to_blend && record.usage.reuse.is_null())
+  record.usage.reuse = member(call.counts, "reuse");
+  if (call.asks_to_blend && record.usage.reuse.is_null())
     record.usage.reuse = exact_instead("the upstream has not blended");
   if (record.counts != Counts::kAll) record.costs.reset();
   if (record.usage.cached_tokens > 0) record.tier = "upstream";
@@ -177,35 +168,35 @@ RequestStats GatewayTelemetry::process(Transit& transit) {
     record.upstream["advice"] =
         "The upstream does not report cached tokens. Start vLLM with "
         "--enable-prompt-tokens-details, or SGLang with --enable-cache-report.";
-  } else if (!reported && transit.ending == std::string_view("stop")) {
+  } else if (!reported && stats.ending == std::string_view("stop")) {
     record.upstream["advice"] =
         "The reply has no usage. For a stream, send stream_options.include_usage, or start the "
         "gateway with --optimize.";
   }
-  return {transit.tenant, record,        transit.total_ms,
-          transit.ending, transit.error, transit_measures(transit, record)};
+  stats.log_fields = upstream_log_fields(call.status, record);
+  return std::move(stats);
 }
 
-insight::Record GatewayTelemetry::explain(const Transit& transit, const std::string& model,
-                                          Json body, const std::optional<ReportedUsage>& reported,
-                                          Owner owner) {
-  const std::string provider = upstream_.provider(transit.api, model);
+void GatewayTelemetry::explain(CallReport& call, const std::optional<ReportedUsage>& reported,
+                               Owner owner) {
+  insight::Record& record = call.stats.record;
+  const std::string provider = upstream_.provider(call.api, record.model);
   // A request that was refused has left nothing in the cache.
-  if (transit.status / 100 == 2 && body.is_object()) {
+  if (call.status / 100 == 2 && call.body.parsed.is_object()) {
     try {
-      insight::Record record = auditor_.audit(
-          {transit.id, transit.api, model, std::move(body), reported, provider, transit.account,
-           transit.started_ms, transit.answered_ms, transit.has_volatile_suffix, owner});
-      recorder_.add(transit.started_ms, transit.path, transit.body, transit.counts);
-      return record;
+      record = explainer_.explain(
+          {record.id, call.api, record.model, std::move(call.body.parsed), reported, provider,
+           call.account, record.time, call.answered_ms, call.has_volatile_suffix, owner},
+          record);
+      recorder_.add(record.time.value_or(0), call.path, call.body.text, call.counts);
+      return;
     } catch (const RequestError&) {  // NOLINT(bugprone-empty-catch): its usage still counts.
     }
   }
-  insight::Record record{transit.id, transit.started_ms, model, "", transit.id};
+  record.conversation = record.id;
   record.upstream = {{"provider", provider}, {"expected_cached_tokens", nullptr}};
-  record.miss = lost_cached_content(transit);
-  if (reported) record.costs = auditor_.prices().costs(model, reported->usage, 0);
-  return record;
+  record.miss = lost_cached_content(call);
+  if (reported) record.costs = explainer_.prices().costs(record.model, reported->usage, 0);
 }
 
 }  // namespace reprise

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gateway/auditor.h"
+#include "gateway/miss_explainer.h"
 #include "gateway/upstream.h"
 #include "insight/recent.h"
 #include "telemetry/request_recorder.h"
@@ -14,81 +14,69 @@
 
 namespace reprise {
 
-/// A request to the upstream, and what came of it.
-struct Transit {
-  /// Takes in the JSON of a whole reply, or of an event.
+/// One request to the upstream: its stats, and what telemetry's thread needs to complete them.
+struct CallReport {
+  /// Takes the ids and the usage from a whole reply, or from an event's data.
   void gather(const Json& data);
 
-  std::string id;
+  RequestStats stats;
   Api api = Api::kChat;
   std::string path;
-  std::string tenant;
+  /// A digest of the provider's key, which tells the provider's caches apart.
   std::string account;
-  std::string client;
-  /// As it was sent on.
-  std::string body;
-  bool has_volatile_suffix = false;
-  Json layout;
-  bool asks_to_blend = false;
-  /// As a record has them.
-  std::string sender;
-  std::string response;
-  std::string first_round;
-  std::string reply;
-  /// The id of the handle that it names, or empty.
+  /// The id of the handle that the request names, or empty.
   std::string handle;
+  /// The body as it was sent upstream.
+  LazyBody body;
+  bool has_volatile_suffix = false;
+  bool asks_to_blend = false;
 
-  /// In Unix milliseconds.
-  int64_t started_ms = 0;
+  /// When the reply began, in Unix milliseconds.
   int64_t answered_ms = 0;
-  std::optional<double> ttft_ms;
-  double total_ms = 0;
   /// 0 if no reply came.
   int status = 0;
-  /// What was gathered of its usage, and the reply's bytes that are still to be read for that.
+  /// What `gather_usage` has found so far.
   Json counts;
+  /// The reply's bytes that were passed on without being parsed.
   std::string unread;
   bool is_compressed = false;
   bool is_events = false;
-  /// As the log has them.
-  const char* ending = "cancelled";
-  std::string error;
 };
 
-/// Reads a copy of what passes a gateway, for the journal. Safe to use from any thread.
+/// Explains each upstream call on telemetry's thread, so that the way of a request parses nothing
+/// for it. Safe to use from any thread.
 class GatewayTelemetry {
  public:
-  /// All of these must outlive it.
-  GatewayTelemetry(const Upstream& upstream, Telemetry& journal, RequestRecorder& recorder,
-                   insight::Prices prices);
+  /// The arguments must outlive this.
+  GatewayTelemetry(const Upstream& upstream, Telemetry& telemetry, RequestRecorder& recorder);
   GatewayTelemetry(const GatewayTelemetry&) = delete;
   GatewayTelemetry& operator=(const GatewayTelemetry&) = delete;
-  ~GatewayTelemetry() { journal_.catch_up(); }
+  ~GatewayTelemetry() { telemetry_.catch_up(); }
 
-  void report(Transit transit);
+  void report(CallReport call);
   /// Takes the text of a deleted response out of the records and the diagnosis, and waits for that.
   /// Returns the records of its rounds. Given a `sender`, it leaves those of other senders.
   std::vector<insight::Record> forget(const std::string& tenant,
                                       const std::optional<std::string>& sender,
                                       const std::string& response_id);
-  /// The same for the requests that have named a deleted handle, or still do.
+  /// As `forget`, for the requests that have named a deleted handle, or still do.
   void forget_handle(const std::string& tenant, const std::string& handle);
-  /// The same for the responses that ended up unstored, which may repeat any deleted text.
+  /// As `forget`, for the responses that ended up unstored, which may repeat any deleted text.
   std::vector<insight::Record> forget_unstored(const std::string& tenant,
                                                const std::string& sender);
 
  private:
   void redact(const std::vector<insight::Record>& records, std::span<const Owner> owners = {});
-  RequestStats process(Transit& transit);
-  insight::Record explain(const Transit& transit, const std::string& model, Json body,
-                          const std::optional<ReportedUsage>& reported, Owner owner);
+  RequestStats complete(CallReport& call);
+  void explain(CallReport& call, const std::optional<ReportedUsage>& reported, Owner owner);
 
   const Upstream& upstream_;
-  Telemetry& journal_;
+  Telemetry& telemetry_;
   RequestRecorder& recorder_;
-  Auditor auditor_;
+  MissExplainer explainer_;
   ErasedOwners deleted_handles_;
-  /// By model, since a proxy may have another provider behind each.
+  /// Whether cached tokens are reported. By model, since a proxy may have another provider behind
+  /// each.
   insight::Recent<bool> reports_hits_{1024};
 };
 

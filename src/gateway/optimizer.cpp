@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/digest.h"
-#include "http/access.h"
+#include "insight/ledger.h"
 #include "protocol/upstream/blocks.h"
 
 namespace reprise {
@@ -26,7 +26,8 @@ void Optimizer::optimize(const Context& context, Json& body) {
   order_tools(context, body);
   // The key parts caches, so one for each conversation would lose what they share.
   if (rules.takes_key && api != Api::kMessages && member(body, "prompt_cache_key").is_null()) {
-    const Json whose = Json::array({tenant_label(context.tenant), member(body, "cache_salt")});
+    const Json whose =
+        Json::array({insight::tenant_label(context.tenant), member(body, "cache_salt")});
     body["prompt_cache_key"] = "reprise-" + sha256_hex(dump_json(whose)).substr(0, 16);
   }
   if (rules.most_markers == 0) return;

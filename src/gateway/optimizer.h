@@ -17,7 +17,7 @@ class Optimizer {
     Api api = Api::kChat;
     std::string model;
     std::string provider;
-    /// Whose requests may share a cache, and whose do.
+    /// A tenant's requests may share a cache, and the provider keeps one for each account.
     std::string tenant;
     std::string account;
     int64_t now_ms = 0;
@@ -33,8 +33,8 @@ class Optimizer {
   void order_tools(const Context& context, Json& body);
 
   std::mutex mutex_;
-  // The starts of the lists of tools that have come, as they were and sorted. A whole sorted list
-  // has whether it went on as it was.
+  // The prefixes of recent tool lists, in the client's order and sorted. The value under a whole
+  // sorted list says whether the client's order was kept.
   insight::Recent<bool> given_{size_t{1} << 15U};
   insight::Recent<bool> sorted_{size_t{1} << 15U};
   insight::MarkerPlanner planner_;

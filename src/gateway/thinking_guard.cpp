@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "protocol/events.h"
 #include "protocol/upstream/rewrite.h"
 #include "protocol/upstream/thinking.h"
 
@@ -217,7 +218,7 @@ std::function<bool(const Json&)> ThinkingGuard::recorder(Binding first,
   // The reply's own name for its model counts, since the request's may be an alias.
   return [memory = memory_, next = std::move(first), skills = std::move(skills),
           binds = false](const Json& reply) mutable {
-    const Json& model = member(reply.contains("message") ? reply.at("message") : reply, "model");
+    const Json& model = member(reply_in(reply), "model");
     if (model.is_string()) binds = binds_thinking(model.get_ref<const std::string&>());
     const auto record = [&](const Json& block) {
       if (!binds || signature_of(block).empty()) return;

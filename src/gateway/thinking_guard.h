@@ -36,19 +36,19 @@ class ThinkingGuard {
   };
 
   struct Outcome {
-    /// For the first thinking block of the reply.
+    /// The binding for the first thinking block of the reply.
     Binding next;
     size_t dropped_blocks = 0;
     /// The last part of the input is this request's volatile values.
     bool ends_in_values = false;
   };
 
-  /// Whether a request's text has recent thinking that followed a layout. It does not parse it.
+  /// Whether a request's text has recent thinking that followed a layout. The text is not parsed.
   static bool knows(const compose::Memory& memory, std::string_view text);
 
   ThinkingGuard(compose::Memory memory, std::string_view model);
 
-  /// That of the newest thinking in a request that has one.
+  /// The binding of a request's newest thinking block that has one.
   std::optional<Binding> newest_binding(const Json& body);
 
   /// Takes a body that is laid out but for its volatile `values`. Adds those and the earlier ones,
@@ -63,7 +63,7 @@ class ThinkingGuard {
  private:
   class Replay;
 
-  /// Null if there is none.
+  /// Null if no binding is stored under `key`.
   const Binding* find(const std::string& key);
 
   compose::Memory memory_;

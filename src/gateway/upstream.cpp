@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "base/url.h"
-#include "gateway/auditor.h"
+#include "gateway/miss_explainer.h"
 #include "http/envelope.h"
 
 namespace reprise {
@@ -36,7 +36,7 @@ std::string Upstream::provider(Api api, const std::string& model) const {
   return likely;
 }
 
-std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_view body,
+std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, LazyBody& body,
                                            std::string& envelope) {
   if (!http.target.starts_with('/') || (http.path + '/').find("/../") != std::string::npos)
     throw RequestError(Fault::kInvalid, "", "a path must start with / and have no .. in it");
@@ -46,7 +46,8 @@ std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_
                         .patience = std::chrono::seconds(options_.timeout_seconds)};
   for (const char* name : {"host", "content-length", "expect", kEnvelopeHeader})
     remove_header(call.headers, name);
-  if (!body.empty() || http.method.starts_with('P')) call.body = body;  // POST, PUT or PATCH.
+  if (!body.text.empty() || http.method.starts_with('P'))
+    call.body = body.text;  // POST, PUT or PATCH.
   // A router may stand before a reprise, and no reply shows whether one does.
   if (options_.provider == "reprise") envelope = envelope_for(http, body).value_or("");
   if (!envelope.empty()) {
@@ -64,7 +65,8 @@ std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, std::string_
   return stream;
 }
 
-// Such a server answers to any model's name. SGLang looks like vLLM, and their rules hardly differ.
+// A self-hosted server answers to any model's name. SGLang looks like vLLM, and their rules hardly
+// differ.
 void Upstream::note_identity(const Headers& headers) {
   const std::string server = header_value(headers, "server");
   const std::scoped_lock lock(mutex_);

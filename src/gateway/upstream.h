@@ -6,14 +6,14 @@
 #include <string>
 
 #include "base/http_stream.h"
-#include "http/server.h"
+#include "http/request_body.h"
 #include "protocol/api.h"
 
 namespace reprise {
 
 struct UpstreamOptions {
   std::string url;
-  /// Whose rules its cache follows, or "auto".
+  /// The provider whose caching rules the upstream follows, or "auto".
   std::string provider = "auto";
   int timeout_seconds = 600;
 };
@@ -26,14 +26,14 @@ class Upstream {
 
   const std::string& url() const { return options_.url; }
 
-  /// As was given, or as its replies have shown, or else the likeliest.
+  /// The provider that `--provider` names, or that the upstream's replies have shown, or else the
+  /// likeliest.
   std::string provider(Api api, const std::string& model) const;
 
   /// Sends `body` with a client's method, target and headers. To a reprise they go in an
-  /// `envelope`, which this fills. Both must outlive the stream. Throws NetworkError. It and the
-  /// stream throw RequestError when the client has gone.
-  std::unique_ptr<HttpStream> send(const HttpRequest& http, std::string_view body,
-                                   std::string& envelope);
+  /// `envelope`, which this fills. Both must outlive the stream. Throws NetworkError. This and
+  /// the stream throw RequestError when the client has gone.
+  std::unique_ptr<HttpStream> send(const HttpRequest& http, LazyBody& body, std::string& envelope);
 
  private:
   void note_identity(const Headers& headers);
@@ -44,10 +44,10 @@ class Upstream {
   std::string identity_;
 };
 
-/// Without those that are about one connection.
+/// `headers` without the hop-by-hop ones.
 Headers end_to_end(Headers headers);
 
-/// What to tell a client.
+/// The error that a client gets for the upstream's failure.
 RequestError upstream_failure(const NetworkError& error);
 
 }  // namespace reprise

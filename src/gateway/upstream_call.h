@@ -7,6 +7,8 @@
 
 #include "gateway/gateway_telemetry.h"
 #include "protocol/events.h"
+#include "protocol/upstream/answer_reader.h"
+#include "semantic_cache/semantic_cache.h"
 
 namespace reprise {
 
@@ -14,16 +16,16 @@ namespace reprise {
 /// throw RequestError.
 class UpstreamCall {
  public:
-  /// Returns with the reply's headers. With a `witness`, it is reported once, before its end is
-  /// returned.
-  UpstreamCall(Upstream& upstream, GatewayTelemetry* witness, const HttpRequest& http,
-               Transit transit);
+  /// Sends `report.body`, and returns with the reply's headers. Given `telemetry`, the call is
+  /// reported once, before the end of its reply is returned.
+  UpstreamCall(Upstream& upstream, GatewayTelemetry* telemetry, const HttpRequest& http,
+               CallReport report);
   UpstreamCall(const UpstreamCall&) = delete;
   UpstreamCall& operator=(const UpstreamCall&) = delete;
-  ~UpstreamCall() { conclude(); }
+  ~UpstreamCall() { report(); }
 
   bool is_ok() const { return stream_->status() / 100 == 2; }
-  /// Whether it is to be read by `next_event`, and else by the two after that.
+  /// Whether the reply is to be read by `next_event`, and not as bytes or as JSON.
   bool has_events() const { return has_events_; }
 
   /// `inspector` will see each event's data, or the JSON of a whole reply, before that is returned.
@@ -31,46 +33,51 @@ class UpstreamCall {
   void inspect_with(std::function<bool(const Json&)> inspector) {
     inspector_ = std::move(inspector);
   }
+  /// `store`, unless it is null, gets a reply of plain text before the end of that is returned.
+  void store_with(SemanticCache::StoreReply store) { store_ = std::move(store); }
+  /// Leaves out Chat's usage chunk, which the gateway has asked for and the client has not.
+  void hide_usage_chunk() { hides_usage_chunk_ = true; }
 
-  /// None at the end.
+  /// Returns nothing at the end of the stream.
   std::optional<Event> next_event();
-  /// Empty at the end.
-  std::string next_bytes();
   std::string all_bytes();
+  Json all_json();
+  /// What the events so far, or `all_json`, have reported. Counts that they lack are 0.
+  Usage usage() const;
 
-  /// The client's reply, with no body yet.
+  /// The client's response, with no body yet.
   HttpResponse head() const;
-  /// The whole of it, as it comes. Chat's chunk with nothing but usage may be hidden.
-  static HttpResponse relay(const std::shared_ptr<UpstreamCall>& leg, bool hides_usage = false);
+  /// The client's response, which passes the reply on as it comes.
+  static HttpResponse relay(const std::shared_ptr<UpstreamCall>& call);
 
  private:
   template <class Step>
   auto guarded(Step step);
-  void inspect(const Json& reply);
+  std::optional<Event> read_event();
+  std::string next_bytes();
+  void take(const Json& data, bool is_last);
   void end();
-  void conclude();
+  void report();
 
-  GatewayTelemetry* witness_;
+  GatewayTelemetry* telemetry_;
   Clock::time_point started_ = Clock::now();
-  std::string body_;
+  LazyBody body_;
   std::string envelope_;
-  Transit transit_;
+  CallReport report_;
   bool is_head_;
   std::unique_ptr<HttpStream> stream_;
   bool has_events_ = false;
   // SGLang's router labels any reply to `stream: true` as events, even a worker's error.
   bool is_mislabelled_ = false;
+  bool hides_usage_chunk_ = false;
   EventReader events_;
   std::function<bool(const Json&)> inspector_;
-  // Whether the end of a choice has come, the last event, and the last byte.
-  bool has_finish_ = false;
-  bool is_complete_ = false;
-  bool is_over_ = false;
+  SemanticCache::StoreReply store_;
+  AnswerReader answer_{report_.api};
+  std::optional<Json> whole_;  // Is set once `all_json` has asked for it.
+  bool has_finish_ = false;    // The end of a choice has come.
+  bool is_complete_ = false;   // The last event has come.
+  bool is_over_ = false;       // The last byte has come.
 };
-
-/// The event that tells a stream's client of a failure.
-std::string error_event(Api api, const RequestError& error, const std::string& id);
-/// The same, from a reply with an `error` object.
-std::string error_event(Api api, Json reply);
 
 }  // namespace reprise

@@ -35,22 +35,22 @@ void append_routing_text(const Json& value, std::string& text) {
 
 }  // namespace
 
-std::optional<std::string> envelope_for(const HttpRequest& http, std::string_view body) {
+std::optional<std::string> envelope_for(const HttpRequest& http, LazyBody& body) {
   if (!any_worker_answers(http)) return std::nullopt;
-  Json fields = Json::object();
   try {
-    if (!body.empty()) fields = parse_body(body);
+    if (!body.text.empty()) body.json();
   } catch (const RequestError&) {
     // A worker gives the reason, if a JSON string can hold the body.
-    if (!is_utf8(body)) throw;
+    if (!is_utf8(body.text)) throw;
   }
+  const Json& fields = body.parsed;
   std::string text;
   append_routing_text(fields, text);
   Json envelope = {{"model", model_of("", fields)},
                    {"stream", member(fields, "stream") == true},
                    {"prompt", std::move(text)}};
   envelope["reprise"]["request"] = {
-      {"method", http.method}, {"target", http.target}, {"body", body}};
+      {"method", http.method}, {"target", http.target}, {"body", body.text}};
   return dump_json(envelope);
 }
 

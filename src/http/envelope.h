@@ -12,10 +12,9 @@
 #include <array>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 
-#include "http/server.h"
+#include "http/request_body.h"
 
 namespace reprise {
 
@@ -31,7 +30,7 @@ constexpr size_t kMaxEnvelopeBytes = 4 * kMaxBodyBytes;
 
 /// The envelope's body for a request with this `body`. None for a request that is about a single
 /// worker or the router, which goes as it is. Throws RequestError if the body is not UTF-8.
-std::optional<std::string> envelope_for(const HttpRequest& http, std::string_view body);
+std::optional<std::string> envelope_for(const HttpRequest& http, LazyBody& body);
 
 /// Changes a request's headers into those of its envelope.
 void mark_as_envelope(Headers& headers);

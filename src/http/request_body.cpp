@@ -8,19 +8,23 @@
 
 namespace reprise {
 
-Json request_body(const HttpRequest& http) {
-  Json body = parse_body(http.body);
+Json& LazyBody::json() {
+  if (parsed.is_null()) parsed = parse_body(text);
+  return parsed;
+}
+
+void add_header_fields(const Headers& headers, Json& body) {
   const auto add = [&](const char* header, const char* key, Json value) {
     if (!member(body, key).is_null() && body[key] != value)
       throw RequestError(Fault::kInvalid, key, "'{}' differs from the header {}", key, header);
     body[key] = std::move(value);
   };
-  if (const std::string salt = header_value(http.headers, kSaltHeader); !salt.empty()) {
+  if (const std::string salt = header_value(headers, kSaltHeader); !salt.empty()) {
     if (!is_utf8(percent_decode(salt)))
       throw RequestError(Fault::kInvalid, "cache_salt", "the header {} is not UTF-8", kSaltHeader);
     add(kSaltHeader, "cache_salt", percent_decode(salt));
   }
-  if (const std::string text = header_value(http.headers, kFieldHeader); !text.empty()) {
+  if (const std::string text = header_value(headers, kFieldHeader); !text.empty()) {
     Json field;
     try {
       field = parse_json(percent_decode(text));
@@ -30,6 +34,11 @@ Json request_body(const HttpRequest& http) {
     }
     add(kFieldHeader, "reprise", std::move(field));
   }
+}
+
+Json request_body(const HttpRequest& http) {
+  Json body = parse_body(http.body);
+  add_header_fields(http.headers, body);
   return body;
 }
 

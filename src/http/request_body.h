@@ -16,10 +16,23 @@ constexpr const char* kFieldHeader = "x-request-id-reprise";
 /// one's text, so its pages go with whatever its tenant deletes next.
 constexpr const char* kOnBehalfHeader = "x-request-id-on-behalf";
 
-/// A request's JSON, with what those headers add. Throws RequestError.
+/// A body on its way through a gateway. It is parsed only if a part needs its JSON, and then once.
+struct LazyBody {
+  /// Throws RequestError unless the text is a JSON object.
+  Json& json();
+
+  std::string text;
+  /// Null until `json` is called. Whoever changes its meaning writes `text` anew, or resets this.
+  Json parsed;
+};
+
+/// Adds the fields that `kSaltHeader` and `kFieldHeader` stand for. Throws RequestError.
+void add_header_fields(const Headers& headers, Json& body);
+
+/// A request's JSON with those fields. A route calls this once. Throws RequestError.
 Json request_body(const HttpRequest& http);
 
-/// The start of its `User-Agent`.
+/// The start of a request's `User-Agent`.
 std::string client_name(const HttpRequest& http);
 
 }  // namespace reprise

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/api.h"
 #include "protocol/builtin_tools.h"
 #include "protocol/conversation_builder.h"
 #include "protocol/layout_field.h"
@@ -12,9 +13,9 @@
 namespace reprise::anthropic {
 namespace {
 
-// Of what Anthropic's own servers did or hid.
+// Blocks that record what Anthropic's own servers did or hid are left out.
 bool is_left_out(std::string_view type, const ConversationBuilder& builder) {
-  if (builder.is_for_us() && (type == "fallback" || type == "mcp_tool_listing")) return true;
+  if (builder.is_local() && (type == "fallback" || type == "mcp_tool_listing")) return true;
   return type == "redacted_thinking" || type.ends_with("_tool_use") ||
          type.ends_with("_tool_result");
 }
@@ -24,7 +25,7 @@ void read_blocks(const Field& content, ConversationBuilder& builder);
 // None for a tool that only Anthropic can run or describe.
 std::optional<Tool> read_own_tool(const Field& field, const ConversationBuilder& builder) {
   const std::string type = field["type"] ? field["type"].text() : "custom";
-  const BuiltinTool* builtin = builder.is_for_us() ? find_builtin(type) : nullptr;
+  const BuiltinTool* builtin = builder.is_local() ? find_builtin(type) : nullptr;
   if (type != "custom" && builtin == nullptr) return std::nullopt;
   if (builtin == nullptr) field["input_schema"].object();
   Tool tool = read_tool(field, "input_schema");
@@ -33,7 +34,7 @@ std::optional<Tool> read_own_tool(const Field& field, const ConversationBuilder&
     tool.parameters = builtin->as_function().parameters;
   }
   const Field examples = field["input_examples"];
-  for (size_t i = 0; builder.is_for_us() && i < examples.size(); ++i) {
+  for (size_t i = 0; builder.is_local() && i < examples.size(); ++i) {
     if (tool.description) *tool.description += '\n';
     tool.description =
         std::move(tool.description).value_or("") + "Example: " + dump_json(examples.at(i).object());
@@ -47,10 +48,9 @@ bool read_tool_block(const Field& block, const std::string& type, ConversationBu
     builder.add_text(block["tool_name"]);
     builder.add_found(block["tool_name"].text());
   } else if (type == "tool_search_tool_result") {
-    const Field found = block["content"]["tool_references"];
-    for (size_t i = 0; i < found.size(kMaxTools); ++i) {
-      builder.add_found(found.at(i)["tool_name"].text());
-      builder.mark(read_cache_control(found.at(i)));
+    for (const Field& reference : block["content"]["tool_references"].items(kMaxTools)) {
+      builder.add_found(reference["tool_name"].text());
+      builder.mark(read_cache_control(reference));
     }
   } else if (type == "tool_addition" && block["tool"]["definition"]) {
     const Field definition = block["tool"]["definition"];
@@ -106,22 +106,18 @@ void read_blocks(const Field& content, ConversationBuilder& builder) {
     return;
   }
   if (!content.json().is_array()) content.expected("a string or an array of blocks");
-  for (size_t i = 0; i < content.size(); ++i) read_block(content.at(i), builder);
-}
-
-bool is_result(const Json& block) {
-  return member(block, "type") == "tool_result";
+  for (const Field& block : content.items()) read_block(block, builder);
 }
 
 // Of a message with `clear_at`, only the text goes.
 void read_system_message(const Field& message, bool is_before_user, ConversationBuilder& builder) {
   const Field clear_at = message["clear_at"];
-  const bool is_cleared = builder.is_for_us() && clear_at && clear_at.text() != "never";
+  const bool is_cleared = builder.is_local() && clear_at && clear_at.text() != "never";
   if (is_cleared && clear_at.text() != "next_user_message")
     clear_at.expected("never or next_user_message");
   const Field content = message["content"];
   if (!content && message["output_config"]) {
-    if (!builder.is_for_us()) builder.add_message(Role::kSystem, message);
+    if (!builder.is_local()) builder.add_message(Role::kSystem, message);
     return;
   }
   if (!is_cleared || !is_before_user) {
@@ -149,9 +145,8 @@ void read_message(const Field& message, ConversationBuilder& builder) {
     return;
   }
   size_t results = 0;
-  for (size_t i = 0; i < content.size(); ++i) {
-    const Field block = content.at(i);
-    if (!is_result(block.json())) continue;
+  for (const Field& block : content.items()) {
+    if (!is_tool_result(block.json())) continue;
     ++results;
     builder.add_message(Role::kTool, block).tool_call_id = block["tool_use_id"].text();
     if (block["is_error"].flag()) builder.add_text("Error:", block["is_error"]);
@@ -162,7 +157,7 @@ void read_message(const Field& message, ConversationBuilder& builder) {
   if (results > 0 && results == content.size()) return;
   builder.add_message(Role::kUser, message);
   for (size_t i = 0; i < content.size(); ++i) {
-    if (!is_result(content.json()[i])) read_block(content.at(i), builder);
+    if (!is_tool_result(content.json()[i])) read_block(content.at(i), builder);
   }
 }
 
@@ -181,25 +176,21 @@ void apply_thinking_edits(const Field& body, Conversation& conversation) {
       conversation.effort_path = effort.path();
     }
   }
-  const Field edits = body["context_management"]["edits"];
-  for (size_t i = 0; i < edits.size(); ++i) {
-    const Field keep = edits.at(i)["keep"];
+  for (const Field& edit : body["context_management"]["edits"].items()) {
+    const Field keep = edit["keep"];
     if (keep && keep.json() != "all" && keep["type"].text() != "all")
-      keep_reasoning(conversation, static_cast<size_t>(keep["value"].integer(0)));
+      keep_reasoning(conversation, keep["value"].count());
   }
 }
 
 void read_provider_layout(const Field& body, LayoutOptions& options) {
   using Mode = Compaction::Mode;
   constexpr size_t kUsualThreshold = 150'000;
-  for (size_t i = 0; i < body["tools"].size(); ++i) {
-    const Field tool = body["tools"].at(i);
+  for (const Field& tool : body["tools"].items()) {
     if (tool["type"].text_or_empty().starts_with("tool_search_tool_"))
       options.search_tool = tool["name"].text();
   }
-  const Field edits = body["context_management"]["edits"];
-  for (size_t i = 0; i < edits.size(); ++i) {
-    const Field edit = edits.at(i);
+  for (const Field& edit : body["context_management"]["edits"].items()) {
     if (!edit["type"].text().starts_with("compact_")) continue;
     options.compaction = {
         edit["pause_after_compaction"].flag() ? Mode::kPause : Mode::kInReply,
@@ -248,10 +239,9 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
   }
   builder.mark(read_cache_control(body));
 
-  const Field tools = body["tools"];
-  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    if (std::optional<Tool> tool = read_own_tool(tools.at(i), builder))
-      builder.add_tool(std::move(*tool), read_cache_control(tools.at(i)));
+  for (const Field& entry : body["tools"].items(kMaxTools)) {
+    if (std::optional<Tool> tool = read_own_tool(entry, builder))
+      builder.add_tool(std::move(*tool), read_cache_control(entry));
   }
 
   Conversation conversation = builder.finish(body);
@@ -280,7 +270,7 @@ Request read_request(const Json& json, const Sampling& defaults) {
   read_provider_layout(body, request.layout);
   request.max_tokens = read_token_limit(body, "max_tokens");
   if (const Field budget = body["thinking"]["budget_tokens"])
-    request.reasoning_budget = static_cast<size_t>(budget.integer(0));
+    request.reasoning_budget = budget.count();
   request.compare_with = read_earlier_id(body["diagnostics"]["previous_message_id"]);
   add_stops(body["stop_sequences"], request);
   request.tool_choice = read_tool_choice(body["tool_choice"]);

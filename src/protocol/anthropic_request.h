@@ -10,7 +10,7 @@ namespace reprise::anthropic {
 /// `defaults` fills in the sampling fields that the request leaves out. Throws RequestError.
 Request read_request(const Json& body, const Sampling& defaults);
 
-/// That part of it alone.
+/// Reads only a request's messages and tools.
 Conversation read_conversation(const Field& body, ConversationBuilder& builder);
 
 }  // namespace reprise::anthropic

@@ -9,7 +9,7 @@ namespace reprise {
 
 Conversation read_foreign_conversation(Api api, Json& body) {
   const Field fields(body);
-  ConversationBuilder builder(ConversationBuilder::Reader::kAnother);
+  ConversationBuilder builder(ConversationBuilder::Target::kUpstream);
   if (api == Api::kMessages) return anthropic::read_conversation(fields, builder);
   if (api == Api::kGemini) return gemini::read_conversation(fields, builder);
   if (api != Api::kResponses) return openai::read_conversation(fields, builder);

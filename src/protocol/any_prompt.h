@@ -17,7 +17,7 @@ struct ForeignPrompt {
   Json settings = Json::object();
 };
 
-/// Both make the `input` of Responses an array.
+/// Both readers make the `input` of Responses an array.
 ForeignPrompt read_foreign_prompt(Api api, Json& body);
 /// For any API but Completions.
 Conversation read_foreign_conversation(Api api, Json& body);

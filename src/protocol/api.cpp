@@ -1,8 +1,5 @@
 #include "protocol/api.h"
 
-#include <array>
-#include <utility>
-
 #include "base/text.h"
 
 namespace reprise {
@@ -68,6 +65,26 @@ std::string model_of(std::string_view path, const Json& body) {
   path = path.substr(0, path.find('?'));
   path.remove_prefix(path.rfind('/') + 1);
   return path.find(':') == std::string_view::npos ? "" : excerpt(path.substr(0, path.find(':')));
+}
+
+Json text_part(Api api, std::string_view text) {
+  if (api == Api::kGemini) return {{"text", text}};
+  return {{"type", api == Api::kResponses ? "input_text" : "text"}, {"text", text}};
+}
+
+bool is_tool_result(const Json& block) {
+  return member(block, "type") == "tool_result";
+}
+
+bool is_billing_header(std::string_view text) {
+  return text.starts_with("x-anthropic-billing-header:");
+}
+
+std::optional<int64_t> marker_seconds(const Json& ttl) {
+  for (const auto& [name, seconds] : kMarkerLifetimes) {
+    if (ttl.is_string() && ttl.get_ref<const std::string&>() == name) return seconds;
+  }
+  return std::nullopt;
 }
 
 }  // namespace reprise

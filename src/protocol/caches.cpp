@@ -42,10 +42,7 @@ Opening read_opening(const Json& content, std::string path) {
 
 std::string read_name(const Field& body) {
   constexpr size_t kMaxNameBytes = 256;
-  std::string name = body["name"].text_or_empty();
-  if (name.size() > kMaxNameBytes)
-    body["name"].refuse(fmt::format("is longer than {} bytes", kMaxNameBytes));
-  return name;
+  return body["name"] ? body["name"].text(kMaxNameBytes) : "";
 }
 
 int64_t read_lifetime(const Field& ttl) {

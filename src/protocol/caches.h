@@ -23,7 +23,7 @@ struct Opening {
 Json content_of(const Json& body);
 Opening read_opening(const Json& content, std::string path = "");
 std::string read_name(const Field& body);
-/// In seconds.
+/// A handle's `ttl`, in seconds.
 int64_t read_lifetime(const Field& ttl);
 std::optional<std::string> read_handle_id(const Field& body);
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <ranges>
 #include <utility>
 
 #include "base/digest.h"
 #include "base/text.h"
 #include "chat/stored_messages.h"
+#include "protocol/api.h"
 #include "protocol/layout_field.h"
 
 namespace reprise {
@@ -40,9 +40,8 @@ Message& ConversationBuilder::assistant(const Field& field) {
 void ConversationBuilder::add_text(std::string_view text, const Field& field) {
   const size_t size = text.size();
   Message& message = conversation_.messages.back();
-  // Claude Code opens with this line, which is for Anthropic's servers and changes on each request.
   if (conversation_.messages.size() == 1 && message.role == Role::kSystem && parts_ == 0 &&
-      text.starts_with("x-anthropic-billing-header:")) {
+      is_billing_header(text)) {
     text = trim_start(text.substr(std::min(text.find('\n'), text.size())));
     if (text.empty()) return;
   }
@@ -69,7 +68,7 @@ void ConversationBuilder::add_call(std::string id, std::string name, Json argume
 }
 
 void ConversationBuilder::add_attachment(const Field& part, std::string_view kind) {
-  if (reader_ == Reader::kAnother) {
+  if (target_ == Target::kUpstream) {
     add_unknown(part);
     return;
   }
@@ -83,14 +82,14 @@ void ConversationBuilder::add_attachment(const Field& part, std::string_view kin
 
 void ConversationBuilder::add_unknown(const Field& part) {
   const std::string type =
-      excerpt(reader_ == Reader::kOurs ? part["type"].text() : part["type"].text_or_empty());
-  if (reader_ == Reader::kOurs)
+      excerpt(target_ == Target::kLocal ? part["type"].text() : part["type"].text_or_empty());
+  if (target_ == Target::kLocal)
     part.refuse(fmt::format("is of type {}, and this model reads text only", type),
                 Fault::kUnsupported);
   Json content = part.object();
   for (const char* key : {"id", "cache_control", "prompt_cache_breakpoint"}) content.erase(key);
   if (conversation_.messages.empty()) add_message(Role::kUser, part);
-  // In letters alone, so that it is not taken for an id.
+  // The digest is in letters alone, so that it is not taken for an id.
   std::string digest = fmt::format("{:o}", quick_hash(bytes_of(dump_json(content))));
   for (char& digit : digest) digit = static_cast<char>(digit - '0' + 'k');
   add_text(fmt::format("[{} {}]", type, digest), part);
@@ -124,7 +123,7 @@ bool ConversationBuilder::has_dialogue() const {
 }
 
 void ConversationBuilder::add_compaction(const Field& block, const Field& summary, bool within) {
-  if (reader_ == Reader::kAnother) {
+  if (target_ == Target::kUpstream) {
     if (within && summary) return add_text(summary);
     return add_unknown(block);
   }
@@ -244,17 +243,13 @@ Tool read_tool(const Field& field, std::string_view schema_key) {
 }
 
 int64_t read_marker_lifetime(const Field& ttl, int64_t usual) {
-  static const std::map<std::string_view, int64_t> lifetimes{{"5m", 300},     {"in_memory", 300},
-                                                             {"30m", 1800},   {"1h", 3600},
-                                                             {"12h", 43'200}, {"24h", 86'400}};
   if (!ttl) return usual;
-  const auto found = lifetimes.find(ttl.text());
-  if (found == lifetimes.end()) ttl.expected("5m, 30m, 1h, 12h or 24h");
-  return found->second;
+  if (ttl.text() == "in_memory") return kFiveMinutes;
+  if (const std::optional<int64_t> seconds = marker_seconds(ttl.json())) return *seconds;
+  ttl.expected("5m, 30m, 1h, 12h or 24h");
 }
 
 int64_t read_cache_control(const Field& holder) {
-  constexpr int64_t kFiveMinutes = 300;
   if (member(holder.json(), "cache_control").is_null()) return 0;
   return read_marker_lifetime(holder["cache_control"]["ttl"], kFiveMinutes);
 }

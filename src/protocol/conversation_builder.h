@@ -19,31 +19,31 @@ constexpr size_t kMaxTools = 10'000;
 /// same conversation comes out the same through each. Failures throw RequestError.
 class ConversationBuilder {
  public:
-  /// Who the conversation is for. Another's model may read what ours cannot.
-  enum class Reader : uint8_t { kOurs, kAnother };
+  /// The model that the conversation is for. An upstream's may read what a local one cannot.
+  enum class Target : uint8_t { kLocal, kUpstream };
 
-  explicit ConversationBuilder(Reader reader = Reader::kOurs) : reader_(reader) {}
+  explicit ConversationBuilder(Target target = Target::kLocal) : target_(target) {}
 
-  /// If not, what another's server would do to the conversation is left to that server.
-  bool is_for_us() const { return reader_ == Reader::kOurs; }
+  /// What an upstream would do to a conversation is left to that upstream.
+  bool is_local() const { return target_ == Target::kLocal; }
 
   /// The reference lasts until the next message.
   Message& add_message(Role role, const Field& field);
   /// The last message if it is the assistant's, and else a new one.
   Message& assistant(const Field& field);
 
-  // These go on with the last message.
+  // The methods below add to the last message.
 
   /// Parts are joined with a line break.
   void add_text(const Field& field) { add_text(field.text(), field); }
-  /// Words of our own, which stand for `field`.
+  /// Adds words of our own, which stand for `field`.
   void add_text(std::string_view text, const Field& field);
   void add_reasoning(const Field& field);
   void add_call(std::string id, std::string name, Json arguments, const Field& field);
   /// An image, a sound or a file, as `kind` says. It becomes a note that the model cannot read it,
   /// unless it turns out to be in the newest user message.
   void add_attachment(const Field& part, std::string_view kind);
-  /// A part or an item of a type that we do not know, which is refused if it is for us.
+  /// A part or an item of a type that we do not know, which is refused for a local model.
   void add_unknown(const Field& part);
   /// Puts a cache marker after all that has been added, unless `seconds` is 0.
   void mark(int64_t seconds);
@@ -54,9 +54,9 @@ class ConversationBuilder {
 
   /// Whether there is more than a system prompt.
   bool has_dialogue() const;
-  /// Puts a provider's compaction block or item in the place of the dialogue so far. Another's
-  /// server would do that itself, so there it is only text. `summary` serves where the block is not
-  /// ours, and may be missing. The message that a block is `within` goes on after it.
+  /// Puts a provider's compaction block or item in the place of the dialogue so far. An
+  /// upstream would do that itself, so there it is only text. `summary` serves where the block is
+  /// not ours, and may be missing. The message that a block is `within` goes on after it.
   void add_compaction(const Field& block, const Field& summary, bool within);
 
   void add_tool(Tool tool, int64_t marker_seconds = 0);
@@ -75,9 +75,9 @@ class ConversationBuilder {
   void replace_dialogue(std::vector<Message> kept);
   void drop_unused();
 
-  Reader reader_;
+  Target target_;
   Conversation conversation_;
-  size_t parts_ = 0;                      // Of the last message's text.
+  size_t parts_ = 0;                      // The parts of the last message's text.
   std::optional<Attachment> attachment_;  // The last one that a user sent.
   int64_t pending_seconds_ = 0;           // Of a marker for the start of the next message.
   int64_t tools_seconds_ = 0;

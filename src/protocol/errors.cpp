@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "protocol/events.h"
+
 namespace reprise {
 namespace {
 
@@ -71,6 +73,20 @@ Json anthropic_error(const RequestError& error, std::string_view request_id) {
   // On this code, clients send the whole conversation again, and stop using threads.
   if (error.field() == "thread") inner["details"] = {{"error_code", "thread_unsupported_request"}};
   return {{"type", "error"}, {"error", std::move(inner)}, {"request_id", request_id}};
+}
+
+std::string error_event(Api api, const RequestError& error, std::string_view request_id) {
+  if (api == Api::kMessages) return error_event(api, anthropic_error(error, request_id));
+  return error_event(api, api == Api::kGemini ? gemini_error(error) : openai_error(error));
+}
+
+std::string error_event(Api api, Json reply) {
+  if (api != Api::kMessages && api != Api::kResponses) return data_event(reply);
+  // The documented form in Responses is flat, and the official client raises only for the nested
+  // one.
+  if (api == Api::kResponses) reply.update(Json(reply["error"]));
+  reply["type"] = "error";
+  return typed_event(reply);
 }
 
 }  // namespace reprise

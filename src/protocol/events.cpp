@@ -4,22 +4,30 @@
 #include <array>
 #include <utility>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "protocol/field.h"
 
 namespace reprise {
 namespace {
 
 Json event_data(std::string_view text) {
   if (text.empty()) return nullptr;
-  try {
-    if (text.starts_with('{')) return parse_json(text);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is the client's to judge.
-  }
-  return text;
+  Json parsed = text.starts_with('{') ? json_or_null(text) : Json();
+  return parsed.is_null() ? Json(text) : std::move(parsed);
 }
 
 }  // namespace
+
+bool is_error_reply(const Json& data) {
+  return member(data, "type") == "error" || !member(data, "error").is_null();
+}
+
+const Json& reply_in(const Json& data) {
+  for (const char* key : {"message", "response"}) {
+    if (const Json& wrapped = member(data, key); wrapped.is_object()) return wrapped;
+  }
+  return data;
+}
 
 bool Event::has_output() const {
   const Json& choices = member(data, "choices");
@@ -30,10 +38,6 @@ bool Event::has_output() const {
     if (key != "role" && !value.empty() && value != Json("")) return true;
   }
   return delta.is_null();
-}
-
-bool Event::is_error() const {
-  return member(data, "type") == "error" || !member(data, "error").is_null();
 }
 
 bool Event::is_only_usage() const {
@@ -53,7 +57,7 @@ bool Event::ends_stream() const {
   constexpr std::array kTypes = {"message_stop", "response.completed", "response.incomplete",
                                  "response.failed"};
   const Json& type = member(data, "type");
-  return data == "[DONE]" || is_error() ||
+  return data == "[DONE]" || is_error_reply(data) ||
          std::ranges::any_of(kTypes, [&](const char* last) { return type == last; });
 }
 

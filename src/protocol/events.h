@@ -20,18 +20,23 @@ inline std::string typed_event(const Json& json) {
   return "event: " + json.at("type").get<std::string>() + '\n' + data_event(json);
 }
 
+/// Whether a whole reply, or an event's data, is an error in any of the APIs.
+bool is_error_reply(const Json& data);
+
+/// The reply that an event of Messages or Responses wraps, or else `data` itself.
+const Json& reply_in(const Json& data);
+
 struct Event {
-  /// As it came, with the blank line that ends it.
+  /// The event as it came, with the blank line that ends it.
   std::string text;
-  /// Null if it has none, and a string if that is no JSON.
+  /// Null if the event has no data, and a string if its data is no JSON.
   Json data;
 
-  // These are for any of the APIs.
+  // These methods know the events of every API.
 
-  /// It has more than word that a reply has begun.
+  /// Whether the event has generated output, and does not merely open a reply.
   bool has_output() const;
-  bool is_error() const;
-  /// It is Chat's last chunk, with no choice.
+  /// Whether the event is Chat's usage chunk, which has no choice.
   bool is_only_usage() const;
   /// Whether it ends a reply, or one of its choices.
   bool ends_choice() const;

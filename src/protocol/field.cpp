@@ -1,5 +1,6 @@
 #include "protocol/field.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
@@ -18,6 +19,21 @@ Json parse_body(std::string_view body) {
     throw RequestError(Fault::kInvalid, "", "the request body must be a JSON object");
   }
   return json;
+}
+
+Json json_or_null(std::string_view text) {
+  try {
+    return parse_json(text);
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+bool has_any(const Json& holder, std::initializer_list<const char*> keys) {
+  return std::ranges::any_of(keys, [&](const char* key) {
+    const Json& value = member(holder, key);
+    return !value.empty() && value != false;
+  });
 }
 
 Field Field::operator[](std::string_view key) const {
@@ -43,9 +59,11 @@ const Json& Field::object() const {
   return *value_;
 }
 
-const std::string& Field::text() const {
+const std::string& Field::text(size_t most_bytes) const {
   if (!value_->is_string()) expected("a string");
-  return value_->get_ref<const std::string&>();
+  const auto& text = value_->get_ref<const std::string&>();
+  if (text.size() > most_bytes) refuse(fmt::format("is longer than {} bytes", most_bytes));
+  return text;
 }
 
 bool Field::flag() const {

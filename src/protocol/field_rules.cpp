@@ -20,7 +20,7 @@ constexpr std::string_view kTypePrefix = "type=";
 
 struct Shape;
 
-// With neither a complaint nor a shape, it lets everything through.
+// A rule with neither a complaint nor a shape lets everything through.
 struct FieldRule {
   std::string complaint;
   Json allowed;

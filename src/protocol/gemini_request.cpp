@@ -9,8 +9,7 @@ namespace reprise::gemini {
 namespace {
 
 void read_parts(const Field& parts, ConversationBuilder& builder) {
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const Field part = parts.at(i);
+  for (const Field& part : parts.items()) {
     if (part["text"] && part["thought"].flag()) {
       builder.add_reasoning(part["text"]);
     } else if (part["text"]) {
@@ -45,18 +44,14 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
     builder.add_message(Role::kSystem, system);
     read_parts(system["parts"], builder);
   }
-  const Field contents = body["contents"];
-  for (size_t i = 0; i < contents.size(kMaxMessages); ++i) {
-    builder.add_message(role_of(contents.at(i)), contents.at(i));
-    read_parts(contents.at(i)["parts"], builder);
-    builder.add_extras(contents.at(i));
+  for (const Field& content : body["contents"].items(kMaxMessages)) {
+    builder.add_message(role_of(content), content);
+    read_parts(content["parts"], builder);
+    builder.add_extras(content);
   }
-  for (size_t i = 0; i < body["tools"].size(kMaxTools); ++i) {
-    const Field tools = either(body["tools"].at(i), "functionDeclarations");
-    for (size_t j = 0; j < tools.size(kMaxTools); ++j) {
-      const Field tool = tools.at(j);
+  for (const Field& group : body["tools"].items(kMaxTools)) {
+    for (const Field& tool : either(group, "functionDeclarations").items(kMaxTools))
       builder.add_tool(read_tool(tool, tool["parameters"] ? "parameters" : "parametersJsonSchema"));
-    }
   }
   return builder.finish(body);
 }

@@ -5,7 +5,7 @@
 
 namespace reprise::gemini {
 
-/// Of `generateContent` or `cachedContents`.
+/// Reads the messages and tools of `generateContent` or `cachedContents`.
 Conversation read_conversation(const Field& body, ConversationBuilder& builder);
 
 /// The member of that name, in camel case or in snake case.

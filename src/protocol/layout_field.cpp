@@ -47,12 +47,10 @@ void read_extras(const Field& field, Extras& extras) {
   if (!field) return;
   extras.path = field.path();
   if (const Field skills = field["skills"]; skills.json() != false) {
-    for (size_t i = 0; i < skills.size(kMaxSkills); ++i)
-      extras.skills.push_back(skills.at(i).text());
+    for (const Field& skill : skills.items(kMaxSkills)) extras.skills.push_back(skill.text());
   }
-  const Field sources = field["sources"];
-  for (size_t i = 0; i < sources.size(kMaxSources); ++i)
-    extras.documents.push_back(read_document(sources.at(i)));
+  for (const Field& source : field["sources"].items(kMaxSources))
+    extras.documents.push_back(read_document(source));
   if (const Field order = field["source_order"]) {
     if (order.text() != "id" && order.text() != "given") order.expected("id or given");
     extras.ranked = order.text() == "given";
@@ -77,8 +75,7 @@ LayoutOptions read_layout(const Field& field) {
     if (!options.model_searches && !options.message_searches && who != "none")
       search.expected("model, message, both or none");
   }
-  if (const Field matches = field["tool_matches"])
-    options.matches = static_cast<size_t>(matches.integer(1, kMaxMatches));
+  if (const Field matches = field["tool_matches"]) options.matches = matches.count(1, kMaxMatches);
   if (const Field stabilize = field["stabilize"]) options.stabilize = stabilize.flag();
   if (const Field at = field["compact_at"])
     options.compaction.threshold = at.json() == 0 ? 0 : read_threshold(at);
@@ -99,7 +96,7 @@ void check_message_field(const Field& field) {
 }
 
 size_t read_threshold(const Field& field) {
-  return static_cast<size_t>(field.integer(kLeastCompactAt));
+  return field.count(kLeastCompactAt);
 }
 
 }  // namespace reprise

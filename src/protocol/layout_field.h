@@ -11,10 +11,10 @@ namespace reprise {
 /// Adds the Skills, sources and volatile values of a request's field, or of a message's.
 void read_extras(const Field& field, Extras& extras);
 
-/// The rest of a request's field.
+/// Reads the options in a request's field.
 LayoutOptions read_layout(const Field& field);
 
-/// A message's field has no such options.
+/// Refuses those options in a message's field.
 void check_message_field(const Field& field);
 
 /// The prompt tokens past which to compact.

@@ -5,12 +5,11 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/api.h"
 #include "protocol/builtin_tools.h"
 
 namespace reprise::openai {
 namespace {
-
-constexpr int64_t kHalfAnHour = 1800;
 
 std::string type_of(const Field& field) {
   return field["type"] ? field["type"].text() : "function";
@@ -58,9 +57,8 @@ std::optional<Tool> read_own_tool(const Field& field) {
 // Templates have no place for a namespace's description, so its first tool has it.
 std::vector<Tool> read_namespace(const Field& field) {
   std::vector<Tool> tools;
-  for (size_t i = 0; i < field["tools"].size(kMaxTools); ++i) {
-    if (std::optional<Tool> tool = read_own_tool(field["tools"].at(i)))
-      tools.push_back(std::move(*tool));
+  for (const Field& inner : field["tools"].items(kMaxTools)) {
+    if (std::optional<Tool> tool = read_own_tool(inner)) tools.push_back(std::move(*tool));
   }
   const std::string about = field["description"].text_or_empty();
   if (!tools.empty() && !about.empty()) {
@@ -80,13 +78,13 @@ std::vector<Tool> tools_in(const Field& field, const ConversationBuilder& builde
   field.object();
   if (type_of(field) == "namespace") return read_namespace(field);
   for (const char* key : {"description", "parameters", "strict"}) {
-    if (builder.is_for_us() && field[key] && field[key].json() != false && !fields_of(field)[key])
+    if (builder.is_local() && field[key] && field[key].json() != false && !fields_of(field)[key])
       field[key].refuse(fmt::format("belongs within '{}'", type_of(field)));
   }
   std::vector<Tool> tools;
   // In a container, it is the provider that runs a shell.
   if (const BuiltinTool* builtin = find_builtin(type_of(field));
-      builtin != nullptr && builder.is_for_us() &&
+      builtin != nullptr && builder.is_local() &&
       !field["environment"]["type"].text_or_empty().starts_with("container"))
     tools.emplace_back(builtin->as_function()).path = field.path();
   if (std::optional<Tool> tool = read_own_tool(field)) tools.push_back(std::move(*tool));
@@ -127,8 +125,7 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
     return;
   }
   if (!content.json().is_array()) content.expected("a string or an array of parts");
-  for (size_t i = 0; i < content.size(); ++i) {
-    const Field part = content.at(i);
+  for (const Field& part : content.items()) {
     const std::string& type = part["type"].text();
     if (type == "text" || type == "input_text" || type == "output_text" || type == "refusal") {
       builder.add_text(part[type == "refusal" ? type : "text"]);
@@ -144,16 +141,16 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
 }
 
 void read_tools(const Field& tools, ConversationBuilder& builder) {
-  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    for (Tool& tool : tools_in(tools.at(i), builder))
-      builder.add_tool(std::move(tool), read_cache_control(tools.at(i)));
+  for (const Field& entry : tools.items(kMaxTools)) {
+    for (Tool& tool : tools_in(entry, builder))
+      builder.add_tool(std::move(tool), read_cache_control(entry));
   }
 }
 
 std::vector<std::string> read_late_tools(const Field& tools, ConversationBuilder& builder) {
   std::vector<std::string> names;
-  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    for (Tool& tool : tools_in(tools.at(i), builder)) {
+  for (const Field& entry : tools.items(kMaxTools)) {
+    for (Tool& tool : tools_in(entry, builder)) {
       tool.loading = Tool::Loading::kLate;
       builder.add_found(names.emplace_back(tool.name));
       builder.add_tool(std::move(tool));
@@ -187,8 +184,7 @@ ToolChoice read_tool_choice(const Field& body) {
   } else if (type_of(field) == "allowed_tools") {
     const Field tools = fields_of(field)["tools"];
     choice.mode = read_mode(fields_of(field)["mode"]);
-    for (size_t i = 0; i < tools.size(kMaxTools); ++i)
-      choice.names.push_back(chosen_name(tools.at(i)));
+    for (const Field& entry : tools.items(kMaxTools)) choice.names.push_back(chosen_name(entry));
     if (choice.names.empty()) tools.refuse("must have at least one tool");
   } else {
     choice = {ToolChoice::Mode::kRequired, {chosen_name(field)}, false};

@@ -22,10 +22,10 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
 /// Tools that the provider would run, such as `web_search`, are left out.
 void read_tools(const Field& tools, ConversationBuilder& builder);
 
-/// Those that the last message defines. Returns their names.
+/// Reads the tools that the last message defines. Returns their names.
 std::vector<std::string> read_late_tools(const Field& tools, ConversationBuilder& builder);
 
-/// A call of a function or of a custom tool, for the last message.
+/// Adds a call of a function or of a custom tool to the last message.
 void read_call(const Field& call, const Field& id, ConversationBuilder& builder);
 
 /// Marks the end of the conversation, if the request's cache options ask for that.

@@ -1,6 +1,5 @@
 #include "protocol/openai_request.h"
 
-#include <limits>
 #include <utility>
 
 #include "protocol/openai_parts.h"
@@ -12,15 +11,10 @@ namespace {
 constexpr size_t kMaxChoices = 128;
 constexpr int64_t kMaxTopLogprobs = 20;
 
-size_t count(const Field& field, int64_t least,
-             int64_t most = std::numeric_limits<int64_t>::max()) {
-  return static_cast<size_t>(field.integer(least, most));
-}
-
 Request read_shared_fields(const Field& body, std::string_view shape, const Sampling& defaults) {
   Request request = read_settings(body, shape, defaults);
   request.stream_usage = body["stream_options"]["include_usage"].flag();
-  if (const Field n = body["n"]) request.choices = count(n, 1, kMaxChoices);
+  if (const Field n = body["n"]) request.choices = n.count(1, kMaxChoices);
   set_output(read_output_format(body["response_format"]), request);
   return request;
 }
@@ -35,8 +29,7 @@ void read_chat_message(const Field& field, const Field& body, ConversationBuilde
   if (field["content"] || message.role != Role::kAssistant)
     read_content(field["content"], body, builder);
   if (const Field refusal = field["refusal"]) builder.add_text(refusal);
-  const Field calls = field["tool_calls"];
-  for (size_t i = 0; i < calls.size(); ++i) read_call(calls.at(i), calls.at(i)["id"], builder);
+  for (const Field& call : field["tool_calls"].items()) read_call(call, call["id"], builder);
   builder.mark(read_cache_control(field));
   builder.add_extras(field);
 }
@@ -44,23 +37,17 @@ void read_chat_message(const Field& field, const Field& body, ConversationBuilde
 Prompt read_raw_prompt(const Field& field) {
   if (field.json().is_string()) return field.text();
   if (!field.json().is_array()) field.expected("a string or an array");
-  Tokens tokens(field.size());
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    tokens[i] = static_cast<Token>(field.at(i).integer(0, std::numeric_limits<Token>::max()));
-  }
-  return tokens;
+  return read_tokens(field);
 }
 
 }  // namespace
 
 Conversation read_conversation(const Field& body, ConversationBuilder& builder) {
-  const Field messages = body["messages"];
-  for (size_t i = 0; i < messages.size(kMaxMessages); ++i)
-    read_chat_message(messages.at(i), body, builder);
+  for (const Field& message : body["messages"].items(kMaxMessages))
+    read_chat_message(message, body, builder);
   const Field tools = body["tools"];
-  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    if (tools.at(i)["type"].json() == "function") tools.at(i)["function"]["name"].text();
-  }
+  for (const Field& entry : tools.items(kMaxTools))
+    if (entry["type"].json() == "function") entry["function"]["name"].text();
   read_tools(tools, builder);
   read_cache_options(body, builder);
   Conversation conversation = builder.finish(body);
@@ -87,7 +74,7 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   request.max_tokens = read_token_limit(
       body, body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens");
   const Field top = body["top_logprobs"];
-  const size_t alternatives = top ? count(top, 0, kMaxTopLogprobs) : 0;
+  const size_t alternatives = top ? top.count(0, kMaxTopLogprobs) : 0;
   if (body["logprobs"].flag()) {
     request.sampling.top_logprobs = alternatives;
   } else if (alternatives > 0) {
@@ -111,21 +98,19 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
       prompt.refuse(fmt::format("times 'n' makes {} replies, and the limit is {}",
                                 prompt.size() * request.choices, kMaxChoices));
     }
-    for (size_t i = 0; i < prompt.size(); ++i) {
-      request.prompts.push_back(read_raw_prompt(prompt.at(i)));
-    }
+    for (const Field& one : prompt.items()) request.prompts.push_back(read_raw_prompt(one));
   } else {
     request.prompts.push_back(read_raw_prompt(prompt));
   }
   request.max_tokens = read_token_limit(body, "max_tokens", kDefaultMaxTokens);
   request.echo = body["echo"].flag();
   if (const Field logprobs = body["logprobs"]) {
-    request.sampling.top_logprobs = count(logprobs, 0, kMaxTopLogprobs);
+    request.sampling.top_logprobs = logprobs.count(0, kMaxTopLogprobs);
     if (request.echo) {
       logprobs.refuse("cannot go with 'echo': a cached prompt has no logits", Fault::kUnsupported);
     }
   }
-  if (const Field best_of = body["best_of"]; best_of && count(best_of, 1) > request.choices) {
+  if (const Field best_of = body["best_of"]; best_of && best_of.count(1) > request.choices) {
     best_of.refuse("cannot be more than 'n'", Fault::kUnsupported);
   }
   return request;

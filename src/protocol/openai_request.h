@@ -11,7 +11,7 @@ namespace reprise::openai {
 Request read_chat_request(const Json& body, const Sampling& defaults);
 Request read_completion_request(const Json& body, const Sampling& defaults);
 
-/// That part of a chat request alone.
+/// Reads only a chat request's messages and tools.
 Conversation read_conversation(const Field& body, ConversationBuilder& builder);
 
 }  // namespace reprise::openai

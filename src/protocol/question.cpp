@@ -5,16 +5,10 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/field.h"
 
 namespace reprise {
 namespace {
-
-bool has_any(const Json& holder, std::initializer_list<const char*> keys) {
-  return std::ranges::any_of(keys, [&](const char* key) {
-    const Json& value = member(holder, key);
-    return !value.empty() && value != false;
-  });
-}
 
 const char* obstacle_in(Api api, const Json& body) {
   const Json& own = member(body, "reprise");
@@ -75,85 +69,6 @@ Question read_question(Api api, const Json& body) {
   if (rest["reprise"].empty()) rest.erase("reprise");
   question.context = dump_json(rest);
   return question;
-}
-
-void PlainReply::take(const Json& reply_or_event) {
-  const Json& data = reply_or_event;
-  if (data.is_array()) {
-    for (const Json& chunk : data) take(chunk);
-    return;
-  }
-  // One that is approximate already would lose its mark.
-  const Json& mark =
-      member(member(data.contains("response") ? data.at("response") : data, "reprise"), "reuse");
-  is_plain_ &= !Event{"", data}.is_error() && !has_any(data, {"citations"}) &&
-               !has_any(mark, {"approximate"});
-  for (const Json& choice : member(data, "choices")) take_chat(choice);
-  for (const Json& candidate : member(data, "candidates")) take_gemini(candidate);
-  if (api_ == Api::kMessages) take_message(data);
-  if (api_ == Api::kResponses)
-    take_response(data.contains("response") ? data.at("response") : data);
-}
-
-std::optional<std::string> PlainReply::text() const {
-  return has_ended_ && is_plain_ && !trim(text_).empty() ? std::optional(text_) : std::nullopt;
-}
-
-void PlainReply::take_chat(const Json& choice) {
-  const Json& message = member(choice, choice.contains("delta") ? "delta" : "message");
-  add(member(message, "content"));
-  is_plain_ &= !has_any(
-      message, {"tool_calls", "function_call", "refusal", "annotations", "audio", "images"});
-  end(member(choice, "finish_reason"), member(choice, "finish_reason") == "stop");
-}
-
-void PlainReply::take_message(const Json& data) {
-  const auto take_block = [&](const Json& block) {
-    const Json& type = member(block, "type");
-    add(member(block, "text"));
-    is_plain_ &= (type == "text" || type == "thinking" || type == "redacted_thinking") &&
-                 !has_any(block, {"citations"});
-  };
-  for (const Json& block : member(data, "content")) take_block(block);
-  if (data.contains("content_block")) take_block(data.at("content_block"));
-  const Json& delta = member(data, "delta");
-  add(member(delta, "text"));
-  is_plain_ &= !has_any(delta, {"citation"});
-  // A stored answer cannot say which stop sequence ended it.
-  const Json& reason = member(delta.is_null() ? data : delta, "stop_reason");
-  end(reason, reason == "end_turn");
-}
-
-void PlainReply::take_response(const Json& response) {
-  if (member(response, "status") != "completed") return;
-  for (const Json& item : member(response, "output")) {
-    if (member(item, "type") == "reasoning") continue;
-    is_plain_ &= member(item, "type") == "message";
-    for (const Json& part : member(item, "content")) {
-      add(member(part, "text"));
-      is_plain_ &= member(part, "type") == "output_text" && !has_any(part, {"annotations"});
-    }
-  }
-  has_ended_ = true;
-}
-
-void PlainReply::take_gemini(const Json& candidate) {
-  for (const Json& part : member(member(candidate, "content"), "parts")) {
-    if (member(part, "thought") != true) add(member(part, "text"));
-    is_plain_ &= part.contains("text");
-  }
-  end(member(candidate, "finishReason"), member(candidate, "finishReason") == "STOP");
-}
-
-void PlainReply::add(const Json& text) {
-  if (text.is_string()) text_ += text.get_ref<const std::string&>();
-  is_plain_ &= text.is_string() || text.is_null();
-}
-
-void PlainReply::end(const Json& reason, bool is_natural) {
-  if (reason.is_null()) return;
-  has_ended_ = true;
-  is_plain_ &= is_natural;
 }
 
 }  // namespace reprise

@@ -36,7 +36,7 @@ class ReplyWriter {
   virtual Json whole(std::span<const Delta> replies, const Usage& usage) = 0;
 
   virtual std::string stream_delta(const Delta& delta, const Usage& usage) = 0;
-  /// Something that says nothing, and that this API's clients take as a sign of life. There is no
+  /// Bytes that this API's clients take as a keep-alive. There is no
   /// usage while the request waits for its turn.
   virtual std::string keep_alive(const std::optional<Usage>& usage) = 0;
   virtual std::string stream_end(const Usage& usage) = 0;

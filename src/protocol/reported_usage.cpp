@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "protocol/events.h"
+
 namespace reprise {
 namespace {
 
@@ -52,7 +54,7 @@ void gather_usage(const Json& reply, Json& counts) {
     for (const Json& chunk : reply) gather_usage(chunk, counts);
     return;
   }
-  for (const Json* holder : {&member(reply, "message"), &member(reply, "response"), &reply}) {
+  for (const Json* holder : {&reply_in(reply), &reply}) {
     if (const Json& reuse = member(member(*holder, "reprise"), "reuse");
         member(reuse, "kind").is_string())
       counts["reuse"] = reuse;

@@ -17,7 +17,7 @@ struct ReportedUsage {
 /// event of a stream in turn, into `counts`. That then reads like a whole reply.
 void gather_usage(const Json& reply, Json& counts);
 
-/// From a whole reply in any of the APIs. None if it counts no prompt.
+/// Reads a whole reply's usage in any of the APIs. None if it counts no prompt.
 std::optional<ReportedUsage> read_reported_usage(const Json& reply);
 
 }  // namespace reprise

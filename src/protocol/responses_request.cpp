@@ -20,10 +20,9 @@ bool is_hosted(std::string_view type) {
 }
 
 void read_reasoning(const Field& item, ConversationBuilder& builder) {
-  const Field parts = item[item["content"].size() > 0 ? "content" : "summary"];
-  for (size_t i = 0; i < parts.size(); ++i) {
+  for (const Field& part : item[item["content"].size() > 0 ? "content" : "summary"].items()) {
     builder.assistant(item);
-    builder.add_reasoning(parts.at(i)["text"]);
+    builder.add_reasoning(part["text"]);
   }
 }
 
@@ -49,8 +48,7 @@ void read_search(const Field& item, bool is_output, ConversationBuilder& builder
 }
 
 void read_shell_output(const Field& outputs, ConversationBuilder& builder) {
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Field output = outputs.at(i);
+  for (const Field& output : outputs.items()) {
     for (const char* stream : {"stdout", "stderr"}) {
       if (!output[stream].text_or_empty().empty()) builder.add_text(output[stream]);
     }
@@ -66,7 +64,7 @@ void read_shell_output(const Field& outputs, ConversationBuilder& builder) {
 bool read_builtin_item(const Field& item, std::string_view type, const Field& body,
                        ConversationBuilder& builder) {
   const BuiltinTool* builtin = find_builtin(type.substr(0, type.find("_call")));
-  if (builtin == nullptr || !builder.is_for_us()) return false;
+  if (builtin == nullptr || !builder.is_local()) return false;
   const std::string id = item[item["call_id"] ? "call_id" : "id"].text_or_empty();
   if (type.ends_with("_call")) {
     const Field given = item[builtin->arguments_key];
@@ -104,10 +102,9 @@ void read_provider_layout(const Field& body, LayoutOptions& options) {
     if (member(tool, "type") == openai::kSearchTool && member(tool, "execution") != "client")
       options.search_tool = openai::kSearchTool;
   }
-  const Field edits = body["context_management"];
-  for (size_t i = 0; i < edits.size(); ++i) {
-    if (edits.at(i)["type"].text() != "compaction") continue;
-    const Field threshold = edits.at(i)["compact_threshold"];
+  for (const Field& edit : body["context_management"].items()) {
+    if (edit["type"].text() != "compaction") continue;
+    const Field threshold = edit["compact_threshold"];
     options.compaction = {Compaction::Mode::kInReply,
                           threshold ? read_threshold(threshold) : SIZE_MAX};
   }
@@ -168,8 +165,8 @@ Conversation read_conversation(const Field& body, const Json& earlier,
     builder.add_message(Role::kSystem, instructions);
     builder.add_text(instructions);
   }
-  for (const Field& items : {Field(earlier, "previous_response_id"), body["input"]}) {
-    for (size_t i = 0; i < items.size(kMaxMessages); ++i) read_item(items.at(i), body, builder);
+  for (const Field& list : {Field(earlier, "previous_response_id"), body["input"]}) {
+    for (const Field& item : list.items(kMaxMessages)) read_item(item, body, builder);
   }
   openai::read_cache_options(body, builder);
   openai::read_tools(body["tools"], builder);

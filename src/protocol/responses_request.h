@@ -14,7 +14,7 @@ Json& input_items(Json& body);
 /// fields that the request leaves out.
 Request read_request(const Json& body, const Json& earlier, const Sampling& defaults);
 
-/// That part of it alone.
+/// Reads only a request's messages and tools.
 Conversation read_conversation(const Field& body, const Json& earlier,
                                ConversationBuilder& builder);
 

@@ -22,7 +22,7 @@ constexpr size_t kMaxGrammarBytes = size_t{256} << 10U;
 // llama-server and vLLM take -1 for no limit.
 std::optional<size_t> read_limit(const Field& field) {
   if (!field || field.integer(-1) == -1) return std::nullopt;
-  return static_cast<size_t>(field.integer(0));
+  return field.count();
 }
 
 void read_logit_bias(const Field& field, Sampling& sampling) {
@@ -81,7 +81,7 @@ Json read_guide(const Field& field, OutputFormat::Kind kind) {
   size_t bytes = 0;
   if (kind == OutputFormat::Kind::kChoice) {
     if (field.size() == 0) field.refuse("must have at least one string");
-    for (size_t i = 0; i < field.size(); ++i) bytes += field.at(i).text().size() + 1;
+    for (const Field& item : field.items()) bytes += item.text().size() + 1;
   } else {
     bytes = field.text().size();
   }
@@ -124,11 +124,7 @@ Request read_settings(const Field& body, std::string_view shape, const Sampling&
   request.stream = body["stream"].flag();
   if (const Field store = body["store"]; store && !store.flag()) request.owner = Owner::kUnlisted;
   add_stops(body["stop"], request);
-  const Field stop_tokens = body["stop_token_ids"];
-  for (size_t i = 0; i < stop_tokens.size(kMaxStops); ++i) {
-    request.stop_tokens.push_back(
-        static_cast<Token>(stop_tokens.at(i).integer(0, std::numeric_limits<Token>::max())));
-  }
+  request.stop_tokens = read_tokens(body["stop_token_ids"], kMaxStops);
   for (const char* key :
        {"reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget"}) {
     if (body[key]) request.reasoning_budget = read_limit(body[key]);
@@ -142,18 +138,15 @@ size_t read_token_limit(const Field& body, std::string_view key, size_t usual) {
   if (!own && !body["n_predict"]) return usual;
   const size_t most = read_limit(body["n_predict"]).value_or(SIZE_MAX);
   if (!own || (is_number(own.json()) && own.json().get<double>() > 1e15)) return most;
-  return std::min(most, static_cast<size_t>(own.integer(0)));
+  return std::min(most, own.count());
 }
 
 void add_stops(const Field& field, Request& request) {
   const auto add = [&](const Field& stop) {
-    if (stop.text().size() > kMaxStopBytes) {
-      stop.refuse(fmt::format("is longer than {} bytes", kMaxStopBytes));
-    }
-    if (!stop.text().empty()) request.stop.push_back(stop.text());
+    if (!stop.text(kMaxStopBytes).empty()) request.stop.push_back(stop.text());
   };
   if (field.json().is_array()) {
-    for (size_t i = 0; i < field.size(kMaxStops); ++i) add(field.at(i));
+    for (const Field& item : field.items(kMaxStops)) add(item);
   } else if (field) {
     if (!field.json().is_string()) field.expected("a string or an array of strings");
     add(field);
@@ -174,6 +167,13 @@ void set_output(std::optional<OutputFormat> format, Request& request) {
 std::optional<std::string> read_earlier_id(const Field& field) {
   if (!field) return std::nullopt;
   return record_id(field.text());
+}
+
+Tokens read_tokens(const Field& field, size_t most) {
+  Tokens tokens(field.size(most));
+  for (size_t i = 0; i < tokens.size(); ++i)
+    tokens[i] = static_cast<Token>(field.at(i).integer(0, std::numeric_limits<Token>::max()));
+  return tokens;
 }
 
 void require_messages(const Field& messages) {

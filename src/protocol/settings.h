@@ -21,14 +21,17 @@ Request read_settings(const Field& body, std::string_view shape, const Sampling&
 /// Any size will do, since it is clamped to the context.
 size_t read_token_limit(const Field& body, std::string_view key, size_t usual = SIZE_MAX);
 
-/// After `read_settings`.
+/// Adds stop strings. Call it after `read_settings`.
 void add_stops(const Field& field, Request& request);
 
 /// Refuses a second format for one reply.
 void set_output(std::optional<OutputFormat> format, Request& request);
 
-/// The id of the request whose reply had this one.
+/// The record's id for the id of an earlier reply.
 std::optional<std::string> read_earlier_id(const Field& field);
+
+/// An array of token ids.
+Tokens read_tokens(const Field& field, size_t most = SIZE_MAX);
 
 void require_messages(const Field& messages);
 

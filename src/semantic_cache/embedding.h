@@ -28,7 +28,7 @@ inline Embedding pack_embedding(std::span<const float> direction) {
   return packed;
 }
 
-/// The cosine. Both are of one size.
+/// The cosine of two embeddings of one size.
 inline float similarity(std::string_view a, std::string_view b) {
   float scale_a = 0;
   float scale_b = 0;

@@ -34,7 +34,7 @@ class Index::Graph final : hnswlib::SpaceInterface<float> {
       graph_.markDelete(node->first);
   }
 
-  /// Returns the last number that it has searched.
+  /// Returns the number of the last entry that the graph has.
   int64_t search(const Embedding& query, size_t most, std::vector<Neighbour>& found) {
     const std::unique_lock lock = take_turn();
     if (query.size() != bytes_) return 0;
@@ -122,7 +122,8 @@ void Index::build(const std::string& scope) try {
   spdlog::warn("answers: some are not indexed: {}", error.what());
 }
 
-// A graph keeps the nodes of entries that have gone, so it is built anew once they are the most.
+// A graph keeps the nodes of entries that have gone, so it is built anew once those are more than
+// half.
 void Index::drop_stale_graphs() {
   std::unique_lock lock(mutex_);
   const std::map graphs = graphs_;

@@ -33,9 +33,9 @@ class Index {
   Index& operator=(const Index&) = delete;
   ~Index();
 
-  /// The nearest first. Some may have left the store.
+  /// Up to `most` entries, the nearest first. Some may have left the store.
   std::vector<Neighbour> nearest(const std::string& scope, const Embedding& query, size_t most);
-  /// Call it for one that has.
+  /// Call this for an entry that has left the store.
   void forget(const std::string& scope, int64_t number);
 
   void wait_until_built() { builder_.wait_until_idle(); }
@@ -51,7 +51,7 @@ class Index {
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Graph>> graphs_;
   std::atomic<bool> stopping_ = false;
-  Workers builder_{1};  // Last, since it uses the others.
+  Workers builder_{1};  // Last, since its thread uses the other members.
 };
 
 }  // namespace reprise::semantic

@@ -14,7 +14,7 @@ struct Link {
   size_t b;
 };
 
-// The longest common runs first, so that a word which stands twice is told apart by its company.
+// Links the longest common runs first, so that a repeated word is told apart by its neighbours.
 std::vector<Link> link_words(std::span<const Word> a, std::span<const Word> b) {
   struct Run {
     Link first;
@@ -56,7 +56,7 @@ class Alignment {
                          [&](Link link) { return a[link.a].kind != Word::Kind::kGrammar; });
   }
 
-  // The share of the words that only one has.
+  // The share of the words that only one text has.
   double novelty() const {
     return 1 -
            (2 * static_cast<double>(links_.size()) / static_cast<double>(a_.size() + b_.size()));
@@ -71,7 +71,7 @@ class Alignment {
     return !std::ranges::is_sorted(places);
   }
 
-  // "to Rome" and "from Rome".
+  // Whether a direction is reversed, as in "to Rome" and "from Rome".
   bool turns_direction() const {
     return std::ranges::any_of(content_, [&](Link link) {
       const std::string_view one = beside(a_, link.a, -1);

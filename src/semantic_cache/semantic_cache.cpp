@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "http/request_body.h"
-#include "protocol/reported_usage.h"
 
 namespace reprise {
 namespace {
@@ -25,63 +24,14 @@ bool is_reusable(Api api, const Delta& reply, const Usage& usage) {
 
 }  // namespace
 
-// Reads a reply on its way to the client. It is stored before the client has its end.
-class SemanticCache::Tap {
- public:
-  Tap(Api api, StoreReply store) : api_(api), store_(std::move(store)) {}
-
-  static void attach(const std::shared_ptr<Tap>& tap, HttpResponse& response) {
-    if (response.status != 200) return;
-    if (!response.stream)
-      return tap->take(
-          response.relayed ? Json::parse(*response.relayed, nullptr, false) : response.body, true);
-    response.stream = [tap, stream = std::move(response.stream)](const HttpResponse::Send& send) {
-      stream([&](std::string_view bytes) {
-        tap->feed(bytes);
-        return send(bytes);
-      });
-      // A whole reply may come in pieces too.
-      if (!tap->is_over_) tap->take(Json::parse(tap->events_.rest(), nullptr, false), true);
-    };
-  }
-
- private:
-  void feed(std::string_view bytes) {
-    constexpr size_t kMostBytes = size_t{16} << 20U;
-    is_over_ |= (bytes_ += bytes.size()) > kMostBytes;
-    if (is_over_) return;
-    events_.feed(bytes);
-    while (const std::optional<Event> event = events_.next())
-      take(event->data, event->ends_stream() || (api_ == Api::kGemini && event->ends_choice()));
-  }
-
-  void take(const Json& data, bool is_last) {
-    if (is_over_ || data.is_discarded()) return;
-    reply_.take(data);
-    gather_usage(data, counts_);
-    is_over_ = is_last;
-    if (const std::optional<std::string> text = is_last ? reply_.text() : std::nullopt)
-      store_({.parts = {{.text = *text}}, .finish = Finish::kStop},
-             read_reported_usage(counts_).value_or(ReportedUsage()).usage);
-  }
-
-  Api api_;
-  StoreReply store_;
-  EventReader events_;
-  PlainReply reply_{api_};
-  Json counts_;
-  size_t bytes_ = 0;
-  bool is_over_ = false;
-};
-
 SemanticCache::SemanticCache(const semantic::Options& options,
-                             const std::filesystem::path& cache_folder, Telemetry& journal,
+                             const std::filesystem::path& cache_folder, Telemetry& telemetry,
                              insight::Prices prices)
-    : cache_(options, cache_folder, semantic::Store::path_in(cache_folder), unix_seconds),
-      journal_(journal),
+    : matcher_(options, cache_folder, semantic::Store::path_in(cache_folder), unix_seconds),
+      telemetry_(telemetry),
       prices_(std::move(prices)) {
   spdlog::info("answers: {} stored, each for {} s; similar questions share one",
-               cache_.store().count(), options.limits.seconds);
+               matcher_.store().count(), options.limits.seconds);
 }
 
 void SemanticCache::add_routes(HttpServer& server,
@@ -89,7 +39,7 @@ void SemanticCache::add_routes(HttpServer& server,
   const auto remove = [this, owner_of = std::move(owner_of)](const HttpRequest& http) {
     std::optional<std::string> id;
     if (http.path != kAnswersPath) id = record_id(http.path.substr(kAnswersPath.size() + 1));
-    const size_t count = cache_.store().remove(owner_of(http), id);
+    const size_t count = matcher_.store().remove(owner_of(http), id);
     if (id && count == 0)
       throw RequestError(Fault::kUnknownRecord, "", "there is no stored answer '{}'", excerpt(*id));
     return HttpResponse{{{"deleted", count}}};
@@ -98,24 +48,14 @@ void SemanticCache::add_routes(HttpServer& server,
   server.route("DELETE", std::string(kAnswersPath) + "/*", remove);
 }
 
-HttpResponse SemanticCache::answer(const HttpRequest& http, Api api, const Question& question,
-                                   const Backend& backend) {
-  const Result found =
-      look_up(http, api, question, {backend.owner, backend.model, backend.context});
-  HttpResponse response = found.hit ? backend.recall(*found.hit, found.usage) : backend.ask();
-  set_header(response.headers, kHeader, found.verdict);
-  if (found.store) Tap::attach(std::make_shared<Tap>(api, found.store), response);
-  return response;
-}
-
 SemanticCache::Result SemanticCache::look_up(const HttpRequest& http, Api api,
                                              const Question& question, const Scope& scope) {
   if (question.obstacle != nullptr) return {fmt::format("skip; reason={}", question.obstacle)};
   semantic::Lookup lookup;
   try {
     lookup =
-        cache_.find(dump_json(Json::array({scope.owner, api, scope.context})) + question.context,
-                    question.text);
+        matcher_.find(dump_json(Json::array({scope.owner, api, scope.context})) + question.context,
+                      question.text);
   } catch (const std::exception& error) {
     spdlog::warn("answers: {} is not looked up: {}", http.id, error.what());
     return {"skip; reason=error"};
@@ -127,11 +67,11 @@ SemanticCache::Result SemanticCache::look_up(const HttpRequest& http, Api api,
     const std::string text = reply.message().content;
     if (!is_reusable(api, reply, usage) || trim(text).empty()) return;
     try {
-      cache_.add(owner, lookup, id,
-                 {{"text", text},
-                  {"prompt_tokens", usage.prompt_tokens},
-                  {"output_tokens", usage.completion_tokens},
-                  {"ms", std::round(milliseconds_since(received))}});
+      matcher_.add(owner, lookup, id,
+                   {{"text", text},
+                    {"prompt_tokens", usage.prompt_tokens},
+                    {"output_tokens", usage.completion_tokens},
+                    {"ms", std::round(milliseconds_since(received))}});
     } catch (const std::exception& error) {
       spdlog::warn("answers: that of {} is not stored: {}", id, error.what());
     }
@@ -155,14 +95,12 @@ SemanticCache::Result SemanticCache::hit(const HttpRequest& http, const semantic
   const Usage first{.prompt_tokens = stored.at("prompt_tokens"),
                     .completion_tokens = stored.at("output_tokens")};
   if (const auto costs = prices_.costs(model, first, 0)) record.costs = {0, costs->paid, 0};
-  const std::string measures =
-      fmt::format("answer={} similarity={} ttft={:.1f}ms", lookup.hit->id, similarity, ms);
-  journal_.report(
-      http.id, {},
-      [stats = RequestStats{
-           .tenant = http.tenant, .record = record, .total_ms = ms, .log_fields = measures}] {
-        return stats;
-      });
+  RequestStats stats{.tenant = http.tenant,
+                     .record = record,
+                     .total_ms = ms,
+                     .log_fields = fmt::format("answer={} similarity={} ttft={:.1f}ms",
+                                               lookup.hit->id, similarity, ms)};
+  telemetry_.report(http.id, {}, [own = std::move(stats)] { return own; });
   return {"hit", Delta{.parts = {{.text = stored.at("text")}}, .finish = Finish::kStop},
           record.usage};
 }

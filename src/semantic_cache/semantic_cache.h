@@ -8,7 +8,7 @@
 #include "http/server.h"
 #include "protocol/question.h"
 #include "protocol/reply_writer.h"
-#include "semantic_cache/answer_cache.h"
+#include "semantic_cache/matcher.h"
 #include "telemetry/telemetry.h"
 
 namespace reprise {
@@ -42,39 +42,27 @@ class SemanticCache {
     StoreReply store;
   };
 
-  struct Backend {
-    std::string owner;
-    std::string model;
-    std::string context;
-    std::function<HttpResponse(const Delta& reply, const Usage& usage)> recall;
-    std::function<HttpResponse()> ask;
-  };
-
-  /// `journal` must outlive it. Throws Error.
+  /// `telemetry` must outlive it. Throws Error.
   SemanticCache(const semantic::Options& options, const std::filesystem::path& cache_folder,
-                Telemetry& journal, insight::Prices prices);
+                Telemetry& telemetry, insight::Prices prices);
 
   void add_routes(HttpServer& server, std::function<std::string(const HttpRequest&)> owner_of);
 
   /// Removes the answer that a deleted request has left.
-  void forget(const std::string& id) { cache_.store().forget(id); }
+  void forget(const std::string& id) { matcher_.store().forget(id); }
 
-  /// Enters a hit in the journal. A failure of the cache is logged, and the request skips it.
+  /// Reports a hit to telemetry. A failure of the cache is logged, and the request skips it.
   Result look_up(const HttpRequest& http, Api api, const Question& question, const Scope& scope);
-  HttpResponse answer(const HttpRequest& http, Api api, const Question& question,
-                      const Backend& backend);
 
  private:
-  class Tap;
-
   Result hit(const HttpRequest& http, const semantic::Lookup& lookup, const std::string& model);
 
-  semantic::AnswerCache cache_;
-  Telemetry& journal_;
+  semantic::Matcher matcher_;
+  Telemetry& telemetry_;
   insight::Prices prices_;
 };
 
-/// One whole reply in the writer's API, at once.
+/// Writes a reply that is complete already in the writer's API, whole or as a stream.
 HttpResponse write_reply(ReplyWriter& writer, bool streams, const Delta& reply, const Usage& usage);
 
 }  // namespace reprise

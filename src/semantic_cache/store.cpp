@@ -54,7 +54,7 @@ Store::Store(const std::filesystem::path& path, Limits limits, std::function<int
     database->run("SELECT (SELECT count(*) FROM answers) + (SELECT count(*) FROM tenants)");
     drop_expired(*database);
   } catch (const DatabaseDamaged& damage) {
-    // It holds nothing that cannot be asked again.
+    // The store holds nothing that cannot be asked again.
     if (!file_.discard_if_damaged()) throw;
     spdlog::warn("answers: all are dropped, because {}", damage.what());
   }
@@ -103,7 +103,7 @@ std::optional<int64_t> Store::find(const std::string& scope, const std::string& 
   return number == 0 ? std::nullopt : std::optional(number);
 }
 
-// The shorter lifetime holds: the one that it was stored with, or this server's.
+// The shorter lifetime holds: the one that the entry was stored with, or this server's.
 std::optional<Entry> Store::read(int64_t number) {
   const DatabaseFile::Turn database = file_.use();
   Database::Rows row = database->query(

@@ -15,7 +15,7 @@
 namespace reprise::semantic {
 
 struct Entry {
-  /// That of the request which it answered.
+  /// The id of the request that was given this answer.
   std::string id;
   std::string question;
   Json answer;
@@ -27,23 +27,23 @@ class Store {
  public:
   struct Limits {
     int64_t seconds = 86'400;
-    /// Past this, what a tenant has used least lately goes.
+    /// Past this, a tenant's least recently used entries are evicted.
     size_t tenant_bytes = size_t{256} << 20U;
   };
 
   static std::filesystem::path path_in(const std::filesystem::path& cache_folder);
 
-  /// One that is plainly damaged is made anew. With an empty path it lives in memory. `now` gives
+  /// A damaged file is made anew. With an empty path the store is in memory. `now` gives
   /// Unix seconds.
   Store(const std::filesystem::path& path, Limits limits, std::function<int64_t()> now);
 
-  /// The first answer to a question stays. Without an embedding, only its very words find it.
+  /// The first answer to a question stays. Without an embedding, only an exact match finds it.
   void add(const std::string& tenant, const std::string& scope, const Entry& entry,
            const Embedding& embedding);
 
-  /// Entries are numbered as they come, and no number is used twice.
+  /// The number of the entry with exactly this question. Numbers rise, and none is used twice.
   std::optional<int64_t> find(const std::string& scope, const std::string& question);
-  /// None if it has expired or is gone.
+  /// None if the entry has expired or is gone.
   std::optional<Entry> read(int64_t number);
   void note_use(int64_t number);
 
@@ -52,13 +52,13 @@ class Store {
             const std::function<void(int64_t number, std::string_view embedding)>& take);
   size_t count(const std::string& scope);
 
-  /// One of a tenant's, or with no id all. Returns how many.
+  /// Removes one of a tenant's entries, or with no id all of them. Returns how many.
   size_t remove(const std::string& tenant, const std::optional<std::string>& id);
 
-  /// The answer that a deleted request was given, whoever its tenant.
+  /// Removes the answer that a deleted request was given, whoever its tenant.
   void forget(const std::string& id);
 
-  /// Of all tenants.
+  /// These two are for all tenants' entries.
   size_t count();
   void clear();
 

@@ -12,7 +12,7 @@ namespace {
 
 using Words = std::vector<Word>;
 
-// Both models know English alone.
+// The embedder and the verifier know English alone.
 bool is_english(const Words& words) {
   constexpr std::string_view kCommon =
       "the what whats how why which who when where of to for from with about and you your my this "
@@ -93,7 +93,7 @@ bool are_of_other_sides(const std::string& a, const std::string& b) {
   });
 }
 
-// Such as "encrypt" and "decrypt", or "safe" and "unsafe".
+// Opposites by their prefix, such as "encrypt" and "decrypt", or "safe" and "unsafe".
 bool differ_in_prefix(std::string_view a, std::string_view b) {
   constexpr size_t kLeastRoot = 4;
   const auto is_prefix = [](std::string_view start) {
@@ -109,7 +109,8 @@ bool differ_in_prefix(std::string_view a, std::string_view b) {
   return false;
 }
 
-// Such as "prednisone" and "prednisolone", but not "create" and "creation".
+// Other words that look alike, such as "prednisone" and "prednisolone", but not "create" and
+// "creation".
 bool only_look_alike(std::string_view a, std::string_view b) {
   constexpr size_t kLeastCommon = 3;
   const size_t head = common_prefix_size(a, b);
@@ -126,7 +127,7 @@ bool only_look_alike(std::string_view a, std::string_view b) {
          5 * (head + tail) >= 3 * std::min(a.size(), b.size()) + 2;
 }
 
-// Then its very words are the subject, and not only their meaning.
+// In a question about language, the very words are the subject, and not only their meaning.
 bool is_about_language(const Words& words) {
   constexpr std::string_view kCues =
       "translate translation spell spelling grammar grammatical proofread rephrase rewrite polite "
@@ -134,7 +135,7 @@ bool is_about_language(const Words& words) {
   return std::ranges::any_of(words, [&](const Word& word) { return is_among(word.text, kCues); });
 }
 
-// But for its first capital and its last mark.
+// The text without its first capital and its last mark.
 std::string as_typed(std::string_view text) {
   text = trim(text.substr(0, text.find_last_not_of(".?! ") + 1));
   return lowercase(text.substr(0, 1)).append(text.substr(text.empty() ? 0 : 1));
@@ -145,7 +146,7 @@ Words own_words(Words words, const Words& other) {
   return words;
 }
 
-// Whether a word that only one has stands against a word that only the other has.
+// Whether a word that only one question has opposes a word that only the other has.
 bool have_opposites(const Words& a, const Words& b) {
   const Words only_a = own_words(a, b);
   const Words only_b = own_words(b, a);

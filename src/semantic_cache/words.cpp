@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 21> kNumberWords = {
 constexpr std::string_view kOtherNumbers =
     "thirty forty fifty sixty seventy eighty ninety hundred thousand million billion half twice "
     "second third fourth fifth ii iii iv vi vii viii ix xi xii xiii xiv xv xvi";
-// They are names in any letter case.
+// These words are names in any letter case.
 constexpr std::string_view kCalendar =
     "january february march april june july august september october november december monday "
     "tuesday wednesday thursday friday saturday sunday today tomorrow yesterday";
@@ -43,7 +43,7 @@ bool is_letter(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || is_foreign(c);
 }
 
-// As a typewriter has it, and with contractions written out.
+// The text in plain quotes and dashes, and with contractions written out.
 std::string plain_spelling(std::string_view given) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kSpellings{
       {{"\u2019", "'"},
@@ -122,7 +122,7 @@ Word classify(std::string_view given, bool starts_sentence) {
         return std::isalpha(static_cast<unsigned char>(c)) == 0 || is_foreign(c);
       }))
     return {text, text, Kind::kLiteral};
-  // With no vowel, it is an abbreviation.
+  // With no vowel, a word is an abbreviation.
   if (text.size() > 1 && text.find_first_of("aeiouy") == std::string::npos)
     return {text, text, Kind::kLiteral};
   if (is_among(text, kNegations)) return {text, "not", Kind::kNegation};

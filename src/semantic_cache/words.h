@@ -11,10 +11,10 @@ namespace reprise::semantic {
 struct Word {
   enum class Kind : uint8_t {
     kPlain,
-    /// Such as a preposition.
+    /// A function word, such as a preposition.
     kGrammar,
     kNegation,
-    /// It has a capital inside a sentence.
+    /// A word with a capital inside a sentence.
     kName,
     /// Code, a path, or letters of another script.
     kLiteral,
@@ -23,7 +23,7 @@ struct Word {
     kNumber,
   };
 
-  /// In lower case, and with a contraction written out.
+  /// The word in lower case, and with a contraction written out.
   std::string text;
   /// The same for a word's usual forms. A number's is in digits, and a literal's is as it was
   /// given.
@@ -31,7 +31,7 @@ struct Word {
   Kind kind = Kind::kPlain;
 };
 
-/// Without punctuation.
+/// A text's words, without its punctuation.
 std::vector<Word> read_words(std::string_view text);
 
 /// Whether `word` is in a list that has a space between its words.

@@ -4,7 +4,7 @@
 #include "bench/request_log.h"
 #include "compose/composition.h"
 #include "fuzz/targets.h"
-#include "gateway/auditor.h"
+#include "gateway/miss_explainer.h"
 #include "prompt/prompt_builder.h"
 #include "prompt/reply_grammar.h"
 #include "protocol/anthropic_request.h"
@@ -92,7 +92,7 @@ void run_request(std::string_view input) {
 
 void run_log(std::string_view input) {
   static const insight::Prices prices("");
-  Auditor auditor(prices, 1 << 20);
+  MissExplainer explainer(prices, 1 << 20);
   for (const Json& entry : parse_json(input)) {
     const std::string line = dump_json(entry);
     bench::LoggedRequest request = bench::read_logged_request({1, line});
@@ -100,8 +100,8 @@ void run_log(std::string_view input) {
     if (!api) return;
     const std::string model = model_of(request.path, request.body);
     record_json(
-        auditor.audit({"1", *api, model, std::move(request.body),
-                       read_reported_usage(request.response), likely_provider(*api, model)}));
+        explainer.explain({"1", *api, model, std::move(request.body),
+                           read_reported_usage(request.response), likely_provider(*api, model)}));
   }
 }
 

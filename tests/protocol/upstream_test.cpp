@@ -3,6 +3,7 @@
 #include "gateway/optimizer.h"
 #include "protocol/any_prompt.h"
 #include "protocol/events.h"
+#include "protocol/upstream/answer_reader.h"
 #include "protocol/upstream/blocks.h"
 #include "protocol/upstream/rewrite.h"
 #include "protocol/upstream/thinking.h"
@@ -124,6 +125,20 @@ TEST(Rewriter, AReplyKeepsItsSealedReasoningAndTakesItAlongWhenItGoes) {
   conversation.messages.erase(conversation.messages.begin(), conversation.messages.begin() + 3);
   body["input"].erase(body["input"].begin() + 1, body["input"].begin() + 5);
   EXPECT_EQ(rewriter.write(conversation), body);
+}
+
+TEST(AnswerReader, GivesOnlyAReplyOfPlainTextThatHasComeToItsNaturalEnd) {
+  const auto answer = [](const char* last_choice) {
+    AnswerReader reader(Api::kChat);
+    for (const char* choice : {R"({"delta": {"content": "Y"}})", last_choice})
+      reader.take({{"choices", Json::array({parse_json(choice)})}});
+    return reader.answer().value_or(Delta()).message().content;
+  };
+  EXPECT_EQ(answer(R"({"delta": {"content": "es"}, "finish_reason": "stop"})"), "Yes");
+  EXPECT_EQ(answer(R"({"delta": {"content": "es"}})"), "");
+  EXPECT_EQ(answer(R"({"delta": {}, "finish_reason": "length"})"), "");
+  EXPECT_EQ(answer(R"({"delta": {"tool_calls": [{}]}, "finish_reason": "stop"})"), "");
+  EXPECT_EQ(answer(R"({"delta": {"annotations": [{}]}, "finish_reason": "stop"})"), "");
 }
 
 }  // namespace

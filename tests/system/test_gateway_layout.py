@@ -133,6 +133,43 @@ def test_rounds_end_and_a_later_ones_refusal_reaches_the_client(provider, tmp_pa
             Client(api).ask(gateway, "?", skills=["doc"])
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_rounds_share_the_limit_of_tokens_and_a_spent_one_cuts_the_reply_off(
+    provider, tmp_path, stream
+):
+    """Each round of the provider takes 7 tokens."""
+
+    def limits_sent(route, key, **fields):
+        provider.bodies.clear()
+        provider.script.clear()
+        provider.script += [[LOAD]] * 9
+        reply = route.create(model="m", stream=stream, **fields, **{key: 20})
+        return [*reply] if stream else [reply], [body[key] for body in provider.bodies]
+
+    with provider.gateway("--skills", write_skill(tmp_path, "pdf")) as gateway:
+        chat, go = gateway.client.chat.completions, user("Go")
+        counted = {"stream_options": {"include_usage": True}} if stream else {}
+        chunks, limits = limits_sent(chat, "max_completion_tokens", messages=go, **counted)
+        assert limits == [20, 13, 6]
+        assert [chunk for chunk in chunks if chunk.choices][-1].choices[0].finish_reason == "length"
+        # A stream with no usage has its tokens estimated.
+        _, limits = limits_sent(chat, "max_tokens", messages=go)
+        assert limits == sorted(set(limits), reverse=True) and 2 <= len(limits) <= 4
+
+        thinking = {"type": "enabled", "budget_tokens": 9}
+        events, limits = limits_sent(
+            gateway.anthropic.messages, "max_tokens", messages=go, thinking=thinking
+        )
+        assert limits == [20, 13, 10]
+        assert (events[-2].delta if stream else events[0]).stop_reason == "max_tokens"
+
+        events, limits = limits_sent(gateway.client.responses, "max_output_tokens", input="Go")
+        assert limits == [20, 16, 16]
+        assert not stream or events[-1].type == "response.incomplete"
+        response = events[-1].response if stream else events[0]
+        assert response.incomplete_details.reason == "max_output_tokens"
+
+
 @APIS
 def test_the_time_moves_behind_a_marker_and_sources_keep_their_order(provider, api):
     client = Client(api)

@@ -7,6 +7,7 @@ import pytest
 from google import genai
 from harness import ROOT, Gateway, Server, failure, report, user
 from providers import hosted
+from skills import write_skill
 
 ASKED = "How do I reset my password?"
 REWORDED = "How can I reset my password?"
@@ -87,6 +88,17 @@ def test_a_rewording_gets_the_stored_answer_whole_or_streamed(
         assert said == "Use the link."
         assert mark.get("reuse", mark)["kind"] == "semantic"
     assert len(provider.bodies) == 1
+
+
+def test_an_answer_that_took_a_skill_is_stored_with_the_text_of_all_rounds(provider, tmp_path):
+    with provider.gateway("--semantic-cache", "--skills", write_skill(tmp_path, "pdf")) as gateway:
+        for site, ask in enumerate([by_chat, by_messages, by_responses] * 2):
+            provider.bodies.clear()
+            provider.script += [["Let me see.", ("load_skill", {"name": "pdf"})], ["Use it."]]
+            question = f"{ASKED} It is for site {site}."
+            ask(gateway, question, site < 3)
+            assert ask(gateway, question, False)[0] == "Let me see.\n\nUse it."
+            assert len(provider.bodies) == 2
 
 
 def test_a_hit_has_a_record_with_what_it_saved(gateway):

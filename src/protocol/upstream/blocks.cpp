@@ -1,7 +1,6 @@
 #include "protocol/upstream/blocks.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <utility>
 #include <vector>
@@ -15,15 +14,8 @@ namespace {
 constexpr const char* kControl = "cache_control";
 constexpr const char* kBreakpoint = "prompt_cache_breakpoint";
 
-const std::map<std::string, int64_t>& lifetimes_by_name() {
-  static const std::map<std::string, int64_t> lifetimes{
-      {"5m", 300}, {"30m", 1800}, {"1h", 3600}, {"12h", 43'200}, {"24h", 86'400}};
-  return lifetimes;
-}
-
 int64_t seconds_of(const Json& ttl, int64_t usual) {
-  const auto found = lifetimes_by_name().find(ttl.is_string() ? ttl.get<std::string>() : "");
-  return found == lifetimes_by_name().end() ? usual : found->second;
+  return marker_seconds(ttl).value_or(usual);
 }
 
 bool is_deferred(const Json& tool) {
@@ -33,7 +25,7 @@ bool is_deferred(const Json& tool) {
 struct BlockPlace {
   Role role;
   bool is_tool = false;
-  /// It is a message's content or a part of that, in a message that may have markers.
+  /// The block is a message's content or a part of that, in a message that may have markers.
   bool is_part = false;
 };
 
@@ -213,8 +205,7 @@ class ShapeBuilder {
   void note_marker(std::string_view key, const Json& marker) {
     if (!marker.is_object()) return;
     ++shape.markers;
-    const int64_t usual = key == kControl ? lifetimes_by_name().at("5m")
-                                          : std::max(shape.seconds, lifetimes_by_name().at("30m"));
+    const int64_t usual = key == kControl ? kFiveMinutes : std::max(shape.seconds, kHalfAnHour);
     marked_ = std::max(marked_, seconds_of(member(marker, "ttl"), usual));
   }
 
@@ -242,10 +233,6 @@ bool takes_parts(const Json& item) {
              : type == "function_call_output" || type == "custom_tool_call_output";
 }
 
-bool is_billing_header(std::string_view text) {
-  return text.starts_with("x-anthropic-billing-header:");
-}
-
 PromptShape shape_of(Api api, std::string_view model, const Json& body) {
   return std::move(ShapeBuilder(api, model, body).shape);
 }
@@ -255,13 +242,11 @@ void add_markers(Api api, bool is_anthropic, std::span<const PlannedMarker> mark
   BlockWalker(api, body, [&](Json& block, BlockPlace /*place*/) {
     const auto planned = std::ranges::find(markers, index++, &PlannedMarker::block);
     if (planned == markers.end()) return;
-    if (block.is_string()) {
-      block = Json::array(
-          {{{"type", api == Api::kResponses ? "input_text" : "text"}, {"text", std::move(block)}}});
-    }
+    if (block.is_string())
+      block = Json::array({text_part(api, block.get_ref<const std::string&>())});
     Json marker = is_anthropic ? Json{{"type", "ephemeral"}} : Json{{"mode", "explicit"}};
-    for (const auto& [name, seconds] : lifetimes_by_name()) {
-      if (seconds == planned->seconds && name != "5m") marker["ttl"] = name;
+    for (const auto& [name, seconds] : kMarkerLifetimes) {
+      if (seconds == planned->seconds && seconds != kFiveMinutes) marker["ttl"] = name;
     }
     (block.is_array() ? block.front() : block)[is_anthropic ? kControl : kBreakpoint] = marker;
   });

@@ -14,16 +14,16 @@ bool continues_thread(const Json& body);
 /// Whether an item's `content` or `output` may be a list of parts, as well as a string.
 bool takes_parts(const Json& item);
 
-/// Claude Code opens its system prompt with such a text. It is no part of the prompt.
-bool is_billing_header(std::string_view text);
-
-/// It takes any JSON, and passes over what it does not know.
+/// The chain of hashes over a request's blocks. Any JSON will do, and unknown parts are passed
+/// over.
 PromptShape shape_of(Api api, std::string_view model, const Json& body);
 
-/// In Anthropic's spelling or in OpenAI's. A string that gets one becomes a list of one part.
+/// Writes cache markers as Anthropic or as OpenAI spells them. A string that gets one becomes a
+/// list of one part.
 void add_markers(Api api, bool is_anthropic, std::span<const PlannedMarker> markers, Json& body);
 
-/// By name, and never across a marker. Markers and deferred tools keep their places in the list.
+/// Sorts tools by name, and never across a marker. Markers and deferred tools keep their places in
+/// the list.
 void sort_listed_tools(Json& body);
 
 }  // namespace reprise

@@ -71,6 +71,8 @@ class ChatSplicer final : public Splicer {
     return has_calls_ && (finish_ == "tool_calls" || finish_ == "stop");
   }
 
+  void cut_off() override { finish_ = "length"; }
+
   Json visible_items() const override { return Json::array({visible_}); }
 
   Json whole() const override {

@@ -61,6 +61,8 @@ class MessagesSplicer final : public Splicer {
 
   bool awaits_results() const override { return stop_ == "tool_use"; }
 
+  void cut_off() override { stop_ = "max_tokens"; }
+
   Json visible_items() const override {
     return Json::array({{{"role", "assistant"}, {"content", visible_}}});
   }

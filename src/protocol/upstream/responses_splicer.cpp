@@ -55,6 +55,12 @@ class ResponsesSplicer final : public Splicer {
 
   bool awaits_results() const override { return member(last_, "status") == "completed"; }
 
+  void cut_off() override {
+    last_.update(
+        {{"status", "incomplete"}, {"incomplete_details", {{"reason", "max_output_tokens"}}}});
+    last_type_ = "response.incomplete";
+  }
+
   Json last_id() const override { return member(last_, "id"); }
 
   Json visible_items() const override { return visible_; }

@@ -13,7 +13,7 @@
 namespace reprise {
 namespace {
 
-// From "messages[2].content".
+// The pointer for a path such as "messages[2].content".
 Json::json_pointer pointer_to(std::string path) {
   std::erase(path, ']');
   std::ranges::replace_if(path, [](char c) { return c == '[' || c == '.'; }, '/');
@@ -24,20 +24,11 @@ size_t item_index(const Message& message) {
   return std::stoul(message.path.substr(message.path.find('[') + 1));
 }
 
-bool is_result_block(const Json& part) {
-  return member(part, "type") == "tool_result";
-}
-
-// The provider takes these only at the start of a content.
+// The provider takes results and the billing header only at the start of a content.
 bool must_lead(const Json& part) {
   const Json& text = member(part, "text");
-  return is_result_block(part) ||
+  return is_tool_result(part) ||
          (text.is_string() && is_billing_header(text.get_ref<const std::string&>()));
-}
-
-Json text_part(Api api, std::string_view text) {
-  if (api == Api::kGemini) return {{"text", text}};
-  return {{"type", api == Api::kResponses ? "input_text" : "text"}, {"text", text}};
 }
 
 void make_list(Api api, Json& content) {
@@ -138,7 +129,7 @@ class ListWriter {
     Json& content = items_[item_]["content"];
     if (!content.is_array()) return;
     auto& blocks = content.get_ref<Json::array_t&>();
-    if (role == Role::kUser) std::erase_if(blocks, is_result_block);
+    if (role == Role::kUser) std::erase_if(blocks, is_tool_result);
     if (role != Role::kTool || !follows_results) return;
     const Json& ours = items_[item_ - 1]["content"];
     blocks.insert(blocks.begin(), ours.begin(), ours.end());

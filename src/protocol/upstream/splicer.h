@@ -16,7 +16,7 @@ class Splicer {
   struct Calls {
     /// Whether we answer the tool of this name.
     std::function<bool(const Json& name)> is_own;
-    /// Is given each call in Chat Completions, to change.
+    /// May change each call of Chat Completions before it is judged.
     std::function<void(Json& call)> unwrap;
   };
 
@@ -25,7 +25,8 @@ class Splicer {
   Splicer& operator=(const Splicer&) = delete;
   virtual ~Splicer() = default;
 
-  /// A round is one whole reply, or a stream's events. Of those, this returns what can go on now.
+  /// A round is one whole reply, or a stream's events. `take_event` returns the bytes that the
+  /// client can have now.
   virtual void take_whole(Json reply) = 0;
   virtual std::string take_event(const Event& event) = 0;
 
@@ -33,11 +34,13 @@ class Splicer {
   virtual Json end_round() = 0;
   /// Whether that round stopped for its calls' results.
   virtual bool awaits_results() const = 0;
+  /// Makes the reply end as one that has reached its limit of tokens.
+  virtual void cut_off() = 0;
 
-  /// These are for after the last round, whose usage they have.
+  /// The methods below are for after the last round, and give that round's usage.
   virtual Json visible_items() const = 0;
   virtual Json whole() const = 0;
-  /// Under which the provider has stored them all, if its API does that.
+  /// The id under which the provider has stored all rounds, if its API does that.
   virtual Json last_id() const { return nullptr; }
   virtual std::string stream_end() = 0;
 };

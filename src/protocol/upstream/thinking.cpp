@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "protocol/field.h"
 
 namespace reprise {
 
@@ -42,7 +43,7 @@ std::vector<std::string> last_signatures(std::string_view text, size_t most) {
   }
   std::vector<std::string> signatures;
   for (; !values.empty() && most > 0; values.pop_back(), --most) {
-    const Json value = Json::parse(values.back(), nullptr, false);
+    const Json value = json_or_null(values.back());
     if (value.is_string()) signatures.push_back(value);
   }
   return signatures;

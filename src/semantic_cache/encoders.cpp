@@ -1,4 +1,4 @@
-#include "semantic_cache/readers.h"
+#include "semantic_cache/encoders.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,17 +10,17 @@
 namespace reprise::semantic {
 namespace {
 
-// A question's few tokens do not keep more busy.
+// A question's few tokens keep no more threads busy.
 constexpr size_t kMostThreads = 8;
 
 }  // namespace
 
-Reader::Reader(const std::string& name, const std::filesystem::path& cache_folder)
+TextEncoder::TextEncoder(const std::string& name, const std::filesystem::path& cache_folder)
     : file_(ModelSource(name).fetch_encoder(cache_folder)),
       tokenizer_(file_, ""),
       encoder_(file_, std::min(usable_cores(), kMostThreads)) {}
 
-Tokens Reader::tokenize(std::initializer_list<std::string_view> texts) const {
+Tokens TextEncoder::tokenize(std::initializer_list<std::string_view> texts) const {
   std::string framed;
   for (const std::string_view text : texts) {
     framed += framed.empty() ? tokenizer_.start_spelling() : tokenizer_.end_spelling();
@@ -29,36 +29,36 @@ Tokens Reader::tokenize(std::initializer_list<std::string_view> texts) const {
   return tokenizer_.encode(framed, {.escaped = true});
 }
 
-std::vector<float> Reader::run(TokenSpan tokens) {
+std::vector<float> TextEncoder::run(TokenSpan tokens) {
   const std::scoped_lock lock(mutex_);
   return encoder_.run(tokens);
 }
 
 Embedder::Embedder(const std::string& name, const std::filesystem::path& cache_folder)
-    : reader_(name, cache_folder), digest_(reader_.file().digest(cache_folder)) {
-  if (!reader_.file().texts("bert.labels").empty())
+    : model_(name, cache_folder), digest_(model_.file().digest(cache_folder)) {
+  if (!model_.file().texts("bert.labels").empty())
     throw Error("{} is a classifier, and gives no embeddings", name);
 }
 
 std::optional<Embedding> Embedder::embed(std::string_view text) {
   constexpr size_t kMaxBytes = 8 * kMaxTokens;
   if (text.size() > kMaxBytes) return std::nullopt;
-  const Tokens tokens = reader_.tokenize({text});
+  const Tokens tokens = model_.tokenize({text});
   if (tokens.size() > kMaxTokens) return std::nullopt;
-  return pack_embedding(reader_.run(tokens));
+  return pack_embedding(model_.run(tokens));
 }
 
 Verifier::Verifier(const std::string& name, const std::filesystem::path& cache_folder)
-    : reader_(name, cache_folder) {
-  const std::vector<std::string> labels = reader_.file().texts("bert.labels");
+    : model_(name, cache_folder) {
+  const std::vector<std::string> labels = model_.file().texts("bert.labels");
   label_ = static_cast<size_t>(std::ranges::find(labels, "entailment") - labels.begin());
   if (label_ == labels.size()) throw Error("{} has no label 'entailment' to verify with", name);
 }
 
 float Verifier::entailment(std::string_view premise, std::string_view claim) {
-  const Tokens tokens = reader_.tokenize({premise, claim});
+  const Tokens tokens = model_.tokenize({premise, claim});
   if (tokens.size() > Encoder::kMaxTokens) return 0;
-  const std::vector<float> logits = reader_.run(tokens);
+  const std::vector<float> logits = model_.run(tokens);
   float sum = 0;
   for (const float logit : logits) sum += std::exp(logit - logits[label_]);
   return 1 / sum;

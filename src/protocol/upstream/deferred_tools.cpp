@@ -1,4 +1,4 @@
-#include "protocol/upstream/dispatch.h"
+#include "protocol/upstream/deferred_tools.h"
 
 #include "protocol/conversation_builder.h"
 #include "protocol/upstream/rewrite.h"
@@ -6,7 +6,7 @@
 namespace reprise {
 namespace {
 
-constexpr const char* kDispatchTool = "call_found_tool";
+constexpr const char* kProxyTool = "call_found_tool";
 
 std::string function_text(const Json& holder, const char* key) {
   const Json& value = member(member(holder, "function"), key);
@@ -23,13 +23,13 @@ void list_deferred_tools(Json& body) {
   }
 }
 
-Dispatcher::Dispatcher(std::span<const Tool> tools) {
+DeferredToolProxy::DeferredToolProxy(std::span<const Tool> tools) {
   for (const Tool& tool : tools) {
     if (!tool.is_up_front() && !tool.custom) deferred_.insert(tool.name);
   }
 }
 
-void Dispatcher::wrap(Json& body) const {
+void DeferredToolProxy::wrap(Json& body) const {
   if (deferred_.empty()) return;
   const auto is_deferred = [&](const Json& holder) {
     return deferred_.contains(function_text(holder, "name"));
@@ -42,23 +42,23 @@ void Dispatcher::wrap(Json& body) const {
       {"required", Json::array({"name", "arguments"})}};
   add_listed_tool(
       Api::kChat,
-      {kDispatchTool, "Call a tool whose definition was given in the conversation.", parameters},
+      {kProxyTool, "Call a tool whose definition was given in the conversation.", parameters},
       body);
   if (is_deferred(member(body, "tool_choice")))
-    body["tool_choice"]["function"]["name"] = kDispatchTool;
+    body["tool_choice"]["function"]["name"] = kProxyTool;
   for (Json& message : body["messages"]) {
     if (!member(message, "tool_calls").is_array()) continue;
     for (Json& call : message["tool_calls"]) {
       if (!is_deferred(call)) continue;
       const Json inner = {{"name", function_text(call, "name")},
                           {"arguments", parse_arguments(function_text(call, "arguments"))}};
-      call["function"] = {{"name", kDispatchTool}, {"arguments", dump_json(inner)}};
+      call["function"] = {{"name", kProxyTool}, {"arguments", dump_json(inner)}};
     }
   }
 }
 
-void Dispatcher::unwrap(Json& call) const {
-  if (deferred_.empty() || function_text(call, "name") != kDispatchTool) return;
+void DeferredToolProxy::unwrap(Json& call) const {
+  if (deferred_.empty() || function_text(call, "name") != kProxyTool) return;
   const Json inner = parse_arguments(function_text(call, "arguments"));
   if (!member(inner, "name").is_string()) return;
   const Json arguments = member_or(inner, "arguments", Json::object());

@@ -14,14 +14,14 @@
 
 namespace reprise::semantic {
 
-/// What the two have in common. The constructor throws Error.
-class Reader {
+/// A BERT model with its tokenizer. The constructor throws Error.
+class TextEncoder {
  public:
   /// `name` is a folder or a Hugging Face name.
-  Reader(const std::string& name, const std::filesystem::path& cache_folder);
+  TextEncoder(const std::string& name, const std::filesystem::path& cache_folder);
 
   const GgufFile& file() const { return file_; }
-  /// Of one text or a pair, in valid UTF-8, with the model's own tokens around them.
+  /// Tokenises one text or a pair, in valid UTF-8, with the model's special tokens around them.
   Tokens tokenize(std::initializer_list<std::string_view> texts) const;
   std::vector<float> run(TokenSpan tokens);
 
@@ -34,7 +34,7 @@ class Reader {
 
 class Embedder {
  public:
-  /// Sentence models are trained on no more.
+  /// Sentence models are trained on no longer texts.
   static constexpr size_t kMaxTokens = 256;
 
   Embedder(const std::string& name, const std::filesystem::path& cache_folder);
@@ -45,7 +45,7 @@ class Embedder {
   std::optional<Embedding> embed(std::string_view text);
 
  private:
-  Reader reader_;
+  TextEncoder model_;
   std::string digest_;
 };
 
@@ -54,11 +54,11 @@ class Verifier {
  public:
   Verifier(const std::string& name, const std::filesystem::path& cache_folder);
 
-  /// How likely it is that the second follows from the first. 0 if they are too long.
+  /// The probability that `claim` follows from `premise`. 0 if they are too long for the model.
   float entailment(std::string_view premise, std::string_view claim);
 
  private:
-  Reader reader_;
+  TextEncoder model_;
   size_t label_ = 0;
 };
 

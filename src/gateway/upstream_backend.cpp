@@ -1,6 +1,7 @@
-#include "gateway/rounds.h"
+#include "gateway/upstream_backend.h"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <ranges>
 #include <utility>
@@ -8,9 +9,10 @@
 #include "base/digest.h"
 #include "base/text.h"
 #include "compose/skill_snapshot.h"
-#include "gateway/auditor.h"
+#include "gateway/miss_explainer.h"
 #include "protocol/any_prompt.h"
 #include "protocol/caches.h"
+#include "protocol/errors.h"
 #include "protocol/gemini_request.h"
 #include "protocol/layout_field.h"
 #include "protocol/responses_request.h"
@@ -19,6 +21,8 @@
 
 namespace reprise {
 namespace {
+
+constexpr std::array kOutputLimits{"max_tokens", "max_completion_tokens", "max_output_tokens"};
 
 Json no_call(Api api) {
   return api == Api::kMessages ? Json{{"type", "none"}} : Json("none");
@@ -30,7 +34,8 @@ std::string forced_name(const Json& body) {
   return name.is_string() ? name.get<std::string>() : "";
 }
 
-// With all that the cache depends on, and without what would keep the reply from being plain text.
+// A summary's request keeps all that the provider's cache depends on, and loses what would keep its
+// reply from being plain text.
 void ask_for_plain_text(Api api, Json& body) {
   for (const char* key : {"stream", "stream_options", "n", "stop", "stop_sequences",
                           "response_format", "output_format", "toolConfig", "background", "thread"})
@@ -43,7 +48,7 @@ void ask_for_plain_text(Api api, Json& body) {
     if (member(body, "generationConfig").is_object()) body["generationConfig"].erase(key);
   }
   constexpr size_t kLeastTokens = 4096;  // Reasoning counts too.
-  for (const char* key : {"max_tokens", "max_completion_tokens", "max_output_tokens"}) {
+  for (const char* key : kOutputLimits) {
     if (member(body, key).is_number() && body[key] < kLeastTokens) body[key] = kLeastTokens;
   }
   if (api == Api::kResponses) body["store"] = false;
@@ -77,32 +82,47 @@ bool has_named_skills(const compose::SkillSet& set, const Extras& extras) {
   });
 }
 
-Json reply_json(UpstreamCall& leg) {
-  const std::string text = leg.all_bytes();
-  try {
-    return parse_json(text);
-  } catch (const Error& error) {
-    throw upstream_failure(NetworkError("its reply is not JSON: {}", error.what()));
+// Lowers a later round's limit to the tokens that are left, as far as the provider takes it:
+// Anthropic's must exceed the thinking budget, and that of Responses is at least 16.
+void limit_output(Api api, size_t tokens_left, Json& body) {
+  constexpr size_t kLeastInResponses = 16;
+  const Json& budget = member(member(body, "thinking"), "budget_tokens");
+  size_t limit = std::max(tokens_left, budget.is_number_unsigned() ? budget.get<size_t>() + 1 : 1);
+  if (api == Api::kResponses) limit = std::max(limit, kLeastInResponses);
+  for (const char* key : kOutputLimits) {
+    if (member(body, key).is_number_unsigned())
+      body[key] = std::min(body[key].get<size_t>(), limit);
   }
+}
+
+// For a round whose reply has no usage, as a Chat stream has none unless it is asked for.
+size_t estimated_output_tokens(const Message& reply) {
+  size_t bytes = reply.reasoning.size() + reply.content.size();
+  for (const ToolCall& call : reply.tool_calls) bytes += call.name.size() + call.text(false).size();
+  return estimated_tokens(bytes);
 }
 
 }  // namespace
 
-Request Rounds::read(Api api, Json& body) {
+Request UpstreamBackend::read(Api api, Json& body) {
   const Field fields(body);
   Request request{.blend = read_blend(fields["reprise"]), .layout = read_layout(fields["reprise"])};
+  for (const char* key : kOutputLimits) {
+    if (const Json& limit = member(body, key); limit.is_number_unsigned())
+      request.max_tokens = std::min(request.max_tokens, limit.get<size_t>());
+  }
   Conversation conversation = read_foreign_conversation(api, body);
   const bool has_handle = caches::read_handle_id(fields).has_value();
   if (conversation.messages.empty() && !has_handle)
     fields[list_key(api)].refuse("must have at least one message");
-  // Nothing can come before what either of these holds.
+  // Nothing can come before the text of a handle, or of Gemini's cached content.
   if (has_handle || gemini::either(fields, "cachedContent")) conversation.handle_messages = 0;
 
-  // Such a model takes no start of a reply, so this is a turn that the provider has paused. It must
-  // keep the tools that it had.
+  // A model that binds its thinking takes no prefill, so a last assistant message is a turn that
+  // the provider has paused. That turn must keep the tools that it had.
   if (api == Api::kMessages && binds_thinking(model_of("", body))) conversation.continues = false;
 
-  // We cannot go on from several replies, one that is begun, or one that the provider adds to a
+  // No round can follow several replies, a prefilled one, or one that the provider adds to a
   // conversation of its own.
   const bool has_rounds =
       api != Api::kGemini && !conversation.continues && member_or<Json>(body, "n", 1) == 1 &&
@@ -124,19 +144,19 @@ Request Rounds::read(Api api, Json& body) {
   return request;
 }
 
-Rounds::Rounds(Api api, std::string id, Json body, const Request& request,
-               compose::Settings settings, compose::Memory memory, Dispatch dispatch)
+UpstreamBackend::UpstreamBackend(Api api, std::string id, Json body, const Request& request,
+                                 compose::Settings settings, compose::Memory memory, Send send)
     : api_(api),
       id_(std::move(id)),
       model_(model_of("", body)),
-      stores_(member(body, "store") != false),
+      provider_stores_(member(body, "store") != false),
       continues_thread_(continues_thread(body)),
-      dispatch_(std::move(dispatch)),
-      dispatcher_(request.conversation()->tools),
+      send_(std::move(send)),
+      deferred_tools_(request.conversation()->tools),
       memory_(std::move(memory)),
       thinking_(memory_, model_),
-      composition_(request, with_skills_as_seen(std::move(settings), body, *request.conversation()),
-                   memory_),
+      loop_(*this, request, with_skills_as_seen(std::move(settings), body, *request.conversation()),
+            memory_),
       rewriter_(api, std::move(body), *request.conversation()) {
   for (const compose::Moved& moved : std::views::reverse(composition_.moved()))
     rewriter_.remove_text(moved.path, moved.offset, moved.text);
@@ -145,8 +165,8 @@ Rounds::Rounds(Api api, std::string id, Json body, const Request& request,
 
 // An edit to a Skill would invalidate a conversation's thinking, so the conversation keeps the
 // Skills that it has seen. It gives them up only where the client names one that is not among them.
-compose::Settings Rounds::with_skills_as_seen(compose::Settings settings, const Json& body,
-                                              const Conversation& conversation) {
+compose::Settings UpstreamBackend::with_skills_as_seen(compose::Settings settings, const Json& body,
+                                                       const Conversation& conversation) {
   const std::optional<ThinkingGuard::Binding> newest =
       api_ == Api::kMessages ? thinking_.newest_binding(body) : std::nullopt;
   if (!newest) return settings;
@@ -158,17 +178,17 @@ compose::Settings Rounds::with_skills_as_seen(compose::Settings settings, const 
   return settings;
 }
 
-Rounds::Written Rounds::written(Conversation laid_out) {
+UpstreamBackend::Rewritten UpstreamBackend::rewrite(Conversation laid_out) {
   // In Messages, the thinking decides where volatile values go.
   const std::string values = api_ == Api::kMessages ? laid_out.drop_volatile_suffix() : "";
-  Written result{rewriter_.write(laid_out), {.ends_in_values = laid_out.volatile_suffix > 0}};
+  Rewritten result{rewriter_.write(laid_out), {.ends_in_values = laid_out.volatile_suffix > 0}};
   std::string other_changes = composition_.moved().empty() ? "" : "stabilized";
   for (const Tool& tool : laid_out.tools) {
     if (!composition_.is_own({.name = tool.name})) continue;
     add_listed_tool(api_, tool, result.body);
     other_changes += dump_json(tool_definition(tool));
   }
-  dispatcher_.wrap(result.body);
+  deferred_tools_.wrap(result.body);
   if (api_ != Api::kMessages) return result;
   std::string seed = other_changes.empty() ? "" : sha256_hex(other_changes);
   result.thinking =
@@ -176,62 +196,79 @@ Rounds::Written Rounds::written(Conversation laid_out) {
   return result;
 }
 
-compose::Summarizer Rounds::summarizer() {
+compose::Summarizer UpstreamBackend::summarizer() {
   constexpr size_t kAnyContext = size_t{1} << 40U;
   return {
       model_, kAnyContext,
       [this](const Conversation& prompt) {
-        return estimated_tokens(shape_of(api_, "", written(prompt).body));
+        return estimated_tokens(shape_of(api_, "", rewrite(prompt).body).bytes());
       },
       [this](Conversation prompt, size_t most) { return write_summary(std::move(prompt), most); }};
 }
 
-Json Rounds::first_body() {
+Json UpstreamBackend::first_body() {
   composition_.recall_summary(summarizer());
-  return written(*composition_.next_request().conversation()).body;
+  return rewrite(*composition_.next_request().conversation()).body;
 }
 
-HttpResponse Rounds::answer() try {
-  composition_.summarize(summarizer());
-  const bool is_read = composition_.has_own_tools() || dispatcher_.is_needed();
-  Sent sent = next_round(is_read);
-  if (!is_read || !sent.leg->is_ok()) return UpstreamCall::relay(sent.leg, sent.hides_usage);
+// Only a reply that may have calls to our tools is read. Any other goes to the client as it is.
+bool UpstreamBackend::is_spliced() const {
+  return composition_.has_own_tools() || deferred_tools_.is_needed();
+}
+
+HttpResponse UpstreamBackend::respond(SemanticCache::StoreReply store) try {
+  store_ = std::move(store);
+  loop_.start();
+  if (!is_spliced() || !call_->is_ok()) return UpstreamCall::relay(call_);
   splicer_ = new_splicer();
-  if (!sent.leg->has_events()) return splice_whole(std::move(sent));
-  HttpResponse response = sent.leg->head();
-  response.stream = [self = shared_from_this(), sent](const HttpResponse::Send& send) {
-    const auto fail = [&](const RequestError& error) {
-      send(error_event(self->api_, error, self->id_));
-    };
+  if (!call_->has_events()) {
+    run_loop();
+    HttpResponse response = call_->head();
+    response.relayed = dump_json(splicer_->whole());
+    return response;
+  }
+  HttpResponse response = call_->head();
+  response.stream = [this, alive = shared_from_this()](const HttpResponse::Send& send) {
+    to_client_ = send;
     try {
-      self->splice_stream(sent, send);
+      if (run_loop()) send(splicer_->stream_end());
     } catch (const RequestError& error) {
-      fail(error);
+      send(error_event(api_, error, id_));
     } catch (const std::exception& error) {
-      fail(upstream_failure(NetworkError("its stream cannot be read: {}", error.what())));
+      const NetworkError unreadable("its stream cannot be read: {}", error.what());
+      send(error_event(api_, upstream_failure(unreadable), id_));
     }
   };
   return response;
 } catch (const Refusal& refusal) {
-  return UpstreamCall::relay(refusal.leg);
+  return UpstreamCall::relay(refusal.call);
 } catch (const Json::exception& error) {
   throw upstream_failure(NetworkError("its reply cannot be read: {}", error.what()));
 }
 
-// Providers do not go on from a reply that is begun, and count their own reasoning in a limit.
-std::string Rounds::write_summary(Conversation conversation, size_t most) {
+// Returns whether the client is still to get the reply's end.
+bool UpstreamBackend::run_loop() {
+  const ToolLoop::End end = loop_.run();
+  if (end == ToolLoop::End::kAbandoned) return false;
+  if (end != ToolLoop::End::kReplied) splicer_->cut_off();
+  if (provider_stores_ && splicer_->last_id().is_string()) note_stored();
+  return true;
+}
+
+// Providers do not go on from a prefilled reply, and count their own reasoning in a limit.
+std::string UpstreamBackend::write_summary(Conversation conversation, size_t most) {
   conversation.messages.pop_back();
   conversation.continues = false;
   conversation.messages.back().content +=
       fmt::format(" Call no tool, and write at most {} words.", most / 2);
-  Json body = written(std::move(conversation)).body;
+  Json body = rewrite(std::move(conversation)).body;
   ask_for_plain_text(api_, body);
-  const Sent sent = dispatch_({.body = std::move(body),
-                               .layout = {{"summary_for", id_}},
-                               .is_read = true,
-                               .is_summary = true});
-  if (!sent.leg->is_ok()) throw Refusal(sent.leg);
-  const Json reply = reply_json(*sent.leg);
+  const std::shared_ptr<UpstreamCall> call = send_({.body = std::move(body),
+                                                    .layout = {{"summary_for", id_}},
+                                                    .is_read = true,
+                                                    .is_summary = true});
+  if (!call->is_ok()) throw Refusal(call);
+  const Json reply = call->all_json();
   Json items;
   if (api_ == Api::kGemini) {
     items = Json::array({reply.at("candidates").at(0).at("content")});
@@ -246,33 +283,84 @@ std::string Rounds::write_summary(Conversation conversation, size_t most) {
   return summary;
 }
 
-Rounds::Sent Rounds::next_round(bool is_read) {
-  const Request request = composition_.next_request();
-  auto [body, thinking] = written(*request.conversation());
-  if (rounds_ > 0 && composition_.is_own({.name = forced_name(body)})) body.erase("tool_choice");
-  if (rounds_ == compose::kMostRounds) body["tool_choice"] = no_call(api_);
+void UpstreamBackend::start_round(Request request, size_t index) {
+  auto [body, thinking] = rewrite(std::get<Conversation>(std::move(request.prompts.front())));
   Json layout = composition_.report();
-  if (rounds_ > 0) layout["round_of"] = id_;
+  if (index > 0) {
+    if (composition_.is_own({.name = forced_name(body)})) body.erase("tool_choice");
+    limit_output(api_, request.max_tokens, body);
+    layout["round_of"] = id_;
+  }
+  if (index == compose::kMostRounds) body["tool_choice"] = no_call(api_);
   if (thinking.dropped_blocks > 0) layout["dropped_thinking"] = thinking.dropped_blocks;
   // A continuation does not show all that its thinking follows.
   const bool records = api_ == Api::kMessages && !continues_thread_;
-  Sent sent = dispatch_({std::move(body), thinking.ends_in_values, std::move(layout),
-                         rounds_++ == 0, is_read || records, false, request.blend.has_value()});
-  if (records)
-    sent.leg->inspect_with(thinking_.recorder(thinking.next, composition_.skills_saver()));
-  return sent;
+  call_ = send_({.body = std::move(body),
+                 .has_volatile_suffix = thinking.ends_in_values,
+                 .layout = std::move(layout),
+                 .is_first = index == 0,
+                 .is_read = is_spliced() || records,
+                 .asks_to_blend = request.blend.has_value()});
+  if (records) call_->inspect_with(thinking_.recorder(thinking.next, composition_.skills_saver()));
+  if (!store_) return;
+  // A round of plain text is the last one.
+  call_->store_with([store = store_, earlier = earlier_text_](Delta reply, const Usage& usage) {
+    reply.parts.front().text.insert(0, earlier);
+    store(reply, usage);
+  });
 }
 
-std::unique_ptr<Splicer> Rounds::new_splicer() const {
+std::optional<ToolLoop::Round> UpstreamBackend::finish_round() {
+  if (!to_client_) {
+    if (!call_->is_ok()) throw Refusal(call_);
+    splicer_->take_whole(call_->all_json());
+  } else if (!splice_events()) {
+    return std::nullopt;
+  }
+  Message reply = message_of(splicer_->end_round());
+  if (store_ && !reply.content.empty()) earlier_text_ += reply.content + "\n\n";
+  const size_t reported = call_->usage().completion_tokens;
+  const size_t spent = reported > 0 ? reported : estimated_output_tokens(reply);
+  return ToolLoop::Round{std::move(reply), splicer_->awaits_results(), spent};
+}
+
+// Passes a round's events on. Returns false if the client has gone, or has been sent an error.
+bool UpstreamBackend::splice_events() {
+  if (!call_->is_ok() || !call_->has_events()) {
+    const Json refusal = call_->all_json();
+    if (!member(refusal, "error").is_object())
+      throw upstream_failure(
+          NetworkError("it answered a later round with {}", call_->head().status));
+    to_client_(error_event(api_, refusal));
+    return false;
+  }
+  bool has_finish = false;
+  while (const std::optional<Event> event = call_->next_event()) {
+    if (is_error_reply(event->data)) {
+      to_client_(event->text);
+      return false;
+    }
+    has_finish |= event->ends_choice();
+    if (!to_client_(splicer_->take_event(*event))) return false;
+  }
+  if (!has_finish) throw upstream_failure(NetworkError("its stream was cut short"));
+  return true;
+}
+
+std::vector<Message> UpstreamBackend::visible_replies() {
+  return {message_of(splicer_->visible_items())};
+}
+
+std::unique_ptr<Splicer> UpstreamBackend::new_splicer() const {
   Splicer::Calls calls{
       [this](const Json& name) { return name.is_string() && composition_.is_own({.name = name}); },
-      [this](Json& call) { dispatcher_.unwrap(call); }};
+      [this](Json& call) { deferred_tools_.unwrap(call); }};
   if (api_ == Api::kMessages) return messages_splicer(std::move(calls));
-  if (api_ == Api::kResponses) return responses_splicer(std::move(calls), stores_);
+  if (api_ == Api::kResponses) return responses_splicer(std::move(calls), provider_stores_);
   return chat_splicer(std::move(calls));
 }
 
-Message Rounds::message_of(Json items) const {
+Message UpstreamBackend::message_of(Json items) const {
   Json body = {{list_key(api_), items}};
   std::vector<Message> messages = read_foreign_conversation(api_, body).messages;
   Message message = messages.empty() ? Message() : std::move(messages.back());
@@ -281,23 +369,9 @@ Message Rounds::message_of(Json items) const {
   return message;
 }
 
-// Returns whether another follows.
-bool Rounds::end_round() {
-  Message reply = message_of(splicer_->end_round());
-  const bool is_all_ours =
-      !reply.tool_calls.empty() && std::ranges::all_of(reply.tool_calls, [&](const ToolCall& call) {
-        return composition_.is_own(call);
-      });
-  composition_.answer(std::move(reply));
-  if (is_all_ours && splicer_->awaits_results() && rounds_ <= compose::kMostRounds) return true;
-  composition_.remember(message_of(splicer_->visible_items()));
-  if (stores_ && splicer_->last_id().is_string()) note_stored();
-  return false;
-}
-
 // The client may know the response by another id, and knows nothing of our calls that await
 // results.
-void Rounds::note_stored() {
+void UpstreamBackend::note_stored() {
   Conversation conversation = *composition_.next_request().conversation();
   conversation.drop_volatile_suffix();
   Json results = Json::array();
@@ -313,7 +387,7 @@ void Rounds::note_stored() {
                 {{"id", splicer_->last_id()}, {"results", results}});
 }
 
-bool Rounds::resume_stored(const compose::Memory& memory, Json& body) {
+bool UpstreamBackend::resume_stored(const compose::Memory& memory, Json& body) {
   const Json& previous = member(body, "previous_response_id");
   const std::optional<Json> note =
       previous.is_string() ? memory.find("response " + dump_json(previous)) : std::nullopt;
@@ -322,44 +396,6 @@ bool Rounds::resume_stored(const compose::Memory& memory, Json& body) {
   Json& input = responses::input_items(body);
   input.insert(input.begin(), note->at("results").begin(), note->at("results").end());
   return true;
-}
-
-HttpResponse Rounds::splice_whole(Sent sent) {
-  while (true) {
-    splicer_->take_whole(reply_json(*sent.leg));
-    if (!end_round()) break;
-    sent = next_round(true);
-    if (!sent.leg->is_ok()) throw Refusal(sent.leg);
-  }
-  HttpResponse response = sent.leg->head();
-  response.relayed = dump_json(splicer_->whole());
-  return response;
-}
-
-void Rounds::splice_stream(Sent sent, const HttpResponse::Send& send) {
-  while (true) {
-    bool has_finish = false;
-    while (const std::optional<Event> event = sent.leg->next_event()) {
-      if (event->is_error()) {
-        send(event->text);
-        return;
-      }
-      has_finish |= event->ends_choice();
-      if (!(sent.hides_usage && event->is_only_usage()) && !send(splicer_->take_event(*event)))
-        return;
-    }
-    if (!has_finish) throw upstream_failure(NetworkError("its stream was cut short"));
-    if (!end_round()) break;
-    sent = next_round(true);
-    if (sent.leg->is_ok() && sent.leg->has_events()) continue;
-    const Json refusal = reply_json(*sent.leg);
-    if (!member(refusal, "error").is_object())
-      throw upstream_failure(
-          NetworkError("it answered a later round with {}", sent.leg->head().status));
-    send(error_event(api_, refusal));
-    return;
-  }
-  send(splicer_->stream_end());
 }
 
 }  // namespace reprise

@@ -1,5 +1,6 @@
-#include "gateway/foreign_answers.h"
+#include "gateway/semantic_lookup.h"
 
+#include <optional>
 #include <set>
 
 #include "http/request_body.h"
@@ -11,15 +12,19 @@
 
 namespace reprise {
 
-Question foreign_question(Api api, const Json& body) {
-  Question question = read_question(api, body);
+Question upstream_question(Api api, const HttpRequest& http, const Json& body) {
+  // The headers' fields go into a copy, since the upstream must not get them in its body.
+  std::optional<Json> copy;
+  if (!(header_value(http.headers, kSaltHeader) + header_value(http.headers, kFieldHeader)).empty())
+    add_header_fields(http.headers, copy.emplace(body));
+  Question question = read_question(api, copy ? *copy : body);
   // The provider would not know the id from which the client goes on.
   if (question.obstacle == nullptr && api == Api::kResponses && member(body, "store") != false)
     return {"store"};
   return question;
 }
 
-std::string foreign_context(const HttpRequest& http) {
+std::string context_outside_body(const HttpRequest& http) {
   // Gemini asks for a stream after the colon, and with `alt`.
   std::set<std::string> parts{http.path.substr(0, http.path.rfind(':'))};
   for (const auto& [name, value] : http.query) {
@@ -32,8 +37,9 @@ std::string foreign_context(const HttpRequest& http) {
   return dump_json(parts);
 }
 
-HttpResponse foreign_reply(Api api, const HttpRequest& http, const Json& body,
-                           const ReplyHead& head, const Delta& reply, const Usage& usage) {
+HttpResponse cached_response(Api api, const HttpRequest& http, const Json& body, const Delta& reply,
+                             const Usage& usage) {
+  const ReplyHead head{http.id, model_of(http.path, body), unix_seconds()};
   if (api == Api::kGemini) {
     Json whole = with_reuse(gemini::text_reply(head, reply.parts.front().text), usage);
     if (!http.path.ends_with(":streamGenerateContent")) return {std::move(whole)};

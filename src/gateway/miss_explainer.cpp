@@ -1,4 +1,4 @@
-#include "gateway/auditor.h"
+#include "gateway/miss_explainer.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,7 +10,7 @@
 namespace reprise {
 namespace {
 
-// They are a part of their own, which ends the last message but a reply that is begun.
+// Volatile values are a part of their own, which ends the last message before any prefilled reply.
 void drop_volatile_part(Conversation& conversation) {
   Message& last = conversation.messages.rbegin()[conversation.continues ? 1 : 0];
   if (last.sources.empty()) return;
@@ -28,40 +28,43 @@ std::string likely_provider(Api api, const std::string& model) {
                                                                                      : "openai";
 }
 
-size_t estimated_tokens(const PromptShape& shape) {
-  return ceil_div(shape.bytes(), 4);
+size_t estimated_tokens(size_t bytes) {
+  return ceil_div(bytes, 4);
 }
 
-insight::Record Auditor::audit(Answered answered) {
-  ForeignPrompt foreign = read_foreign_prompt(answered.api, answered.body);
-  if (answered.has_volatile_suffix) drop_volatile_part(std::get<Conversation>(foreign.prompt));
-  const std::optional<ReportedUsage>& reported = answered.reported;
-  insight::Record record{.id = answered.id, .time = answered.started_ms, .model = answered.model};
+insight::Record MissExplainer::explain(CompletedRequest completed, insight::Record record) {
+  ForeignPrompt foreign = read_foreign_prompt(completed.api, completed.body);
+  if (completed.has_volatile_suffix) drop_volatile_part(std::get<Conversation>(foreign.prompt));
+  const std::optional<ReportedUsage>& reported = completed.reported;
+  record.id = completed.id;
+  record.time = completed.started_ms;
+  record.model = completed.model;
   record.estimated = !reported || !reported->has_cached;
 
   // What a stored response holds is not in the request, so that one is only counted.
-  const bool is_partial = !member(answered.body, "previous_response_id").is_null() ||
-                          !member(answered.body, "conversation").is_null() ||
-                          continues_thread(answered.body);
+  const bool is_partial = !member(completed.body, "previous_response_id").is_null() ||
+                          !member(completed.body, "conversation").is_null() ||
+                          continues_thread(completed.body);
   const std::string scope =
-      is_partial ? "alone " + record.id : answered.account + " salt " + foreign.cache_salt;
-  record.upstream = {{"provider", answered.provider}, {"expected_cached_tokens", nullptr}};
+      is_partial ? "alone " + record.id : completed.account + " salt " + foreign.cache_salt;
+  record.upstream = {{"provider", completed.provider}, {"expected_cached_tokens", nullptr}};
   insight::Logged logged;
   if (reported) logged.prompt_tokens = reported->usage.prompt_tokens;
   // Most logs have no usage, and so nothing to compare a forecast with.
   has_usage_ |= reported.has_value();
   if (has_usage_ && !is_partial) {
-    const insight::ProviderRules rules = insight::provider_rules(answered.provider, answered.model);
-    const PromptShape shape = shape_of(answered.api, answered.model, answered.body);
+    const insight::ProviderRules rules =
+        insight::provider_rules(completed.provider, completed.model);
+    const PromptShape shape = shape_of(completed.api, completed.model, completed.body);
     const insight::Forecast forecast =
         cache_.take(rules, shape,
-                    {scope, logged.prompt_tokens.value_or(estimated_tokens(shape)),
-                     answered.started_ms.value_or(0), answered.answered_ms});
+                    {scope, logged.prompt_tokens.value_or(estimated_tokens(shape.bytes())),
+                     completed.started_ms.value_or(0), completed.answered_ms});
     if (reported) record.upstream["expected_cached_tokens"] = forecast.usage.cached_tokens;
     if (!record.estimated) logged.unused = forecast.miss(rules, reported->usage.cached_tokens);
   }
   insight::Diagnosis diagnosis = diagnoser_.estimate(
-      {record.id, scope, foreign.prompt, foreign.settings, std::nullopt, answered.owner},
+      {record.id, scope, foreign.prompt, foreign.settings, std::nullopt, completed.owner},
       std::move(logged));
   record.conversation = std::move(diagnosis.conversation);
   record.earlier = std::move(diagnosis.earlier);
