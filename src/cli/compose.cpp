@@ -12,7 +12,7 @@
 #include "protocol/any_prompt.h"
 #include "protocol/layout_field.h"
 #include "protocol/upstream/blocks.h"
-#include "protocol/upstream/dispatch.h"
+#include "protocol/upstream/deferred_tools.h"
 #include "protocol/upstream/rewrite.h"
 
 namespace reprise {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "protocol/upstream/deferred_tools.h"
