@@ -125,8 +125,8 @@ bool LocalRequest::pass_on(const std::vector<Delta>& deltas) {
   return deliver_(shown);
 }
 
-void LocalRequest::show(std::vector<Part> parts) {
-  held_ = std::move(parts);
+void LocalRequest::show(const std::vector<Part>& parts) {
+  held_ = parts;
 }
 
 std::vector<Message> LocalRequest::visible_replies() {

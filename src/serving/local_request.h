@@ -35,7 +35,7 @@ class LocalRequest final : ToolLoop::Backend {
   compose::Summarizer summarizer() override;
   void start_round(Request request, size_t index) override;
   std::optional<ToolLoop::Round> finish_round() override;
-  void show(std::vector<Part> parts) override;
+  void show(const std::vector<Part>& parts) override;
   std::vector<Message> visible_replies() override;
 
   void generate(std::shared_ptr<const Request> request);

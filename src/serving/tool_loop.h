@@ -35,7 +35,7 @@ class ToolLoop {
     /// nothing if the client has gone, or has been sent an error.
     virtual std::optional<Round> finish_round() = 0;
     /// Adds the server's own parts to the reply: a summary, or the tool searches of a round.
-    virtual void show(std::vector<Part> /*parts*/) {}
+    virtual void show(const std::vector<Part>& /*parts*/) {}
     /// Each choice's reply over all rounds, as the client will send it back.
     virtual std::vector<Message> visible_replies() = 0;
   };

@@ -57,7 +57,7 @@ struct ScriptedBackend final : ToolLoop::Backend {
     return round;
   }
 
-  void show(std::vector<Part> parts) override {
+  void show(const std::vector<Part>& parts) override {
     shown.insert(shown.end(), parts.begin(), parts.end());
   }
   std::vector<Message> visible_replies() override { return {visible}; }
