@@ -7,6 +7,9 @@
 #include <set>
 #include <utility>
 
+#include "base/digest.h"
+#include "insight/report.h"
+
 namespace reprise::insight {
 namespace {
 
@@ -169,6 +172,11 @@ Json listed(const std::map<Key, Sums>& groups, const char* name) {
 
 }  // namespace
 
+std::string tenant_label(const std::string& tenant) {
+  constexpr size_t kDigits = 16;
+  return tenant.starts_with("key ") ? "key " + sha256_hex(tenant).substr(0, kDigits) : tenant;
+}
+
 Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
     : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4, kLedgerFormat5},
             // The journal would otherwise take 4 MiB beyond the ledger's size.
@@ -313,7 +321,7 @@ Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
   return page;
 }
 
-// That of the newest request whose usage was not reported.
+// The advice of the newest request whose usage was not reported.
 Json Ledger::usage_advice(const std::string& tenant) {
   const DatabaseFile::Turn database = file_.use();
   Database::Rows row = database->query(R"(
@@ -344,11 +352,7 @@ Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, in
     }
   }
   Json causes = listed(reasons, "reason");
-  const bool is_priced = all.values[0] == all.values[1];
-  std::ranges::stable_sort(causes.get_ref<Json::array_t&>(), std::greater(),
-                           [&](const Json& cause) {
-                             return cause.at(is_priced ? "lost_cost" : "lost_tokens").get<double>();
-                           });
+  rank_causes(causes.get_ref<Json::array_t&>(), all.values[0] == all.values[1]);
   Json result = {{"since", since},
                  {"step", step},
                  {"totals", all.json()},

@@ -4,65 +4,23 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
+#include <future>
 #include <ranges>
 #include <utility>
 
+#include "serving/served_model.h"
+
 namespace reprise {
 
-struct SkillWarmer::Signal {
-  std::mutex mutex;
-  std::condition_variable changed;
-  bool stopping = false;
-  std::optional<Outcome> outcome;
-};
+SkillWarmer::SkillWarmer(ServedModel& served, std::vector<std::string> tenants, size_t most_tokens)
+    : served_(served), tenants_(std::move(tenants)), most_tokens_(most_tokens), thread_([this] {
+        const compose::Settings settings{served_.services.composer.settings().skills};
+        if (settings.skills != warmed_ && (settings.skills->skills.empty() || warm(settings)))
+          warmed_ = settings.skills;
+        return std::chrono::seconds(1);
+      }) {}
 
-class SkillWarmer::Wait final : public Listener {
- public:
-  explicit Wait(std::shared_ptr<Signal> signal) : signal_(std::move(signal)) {}
-
-  bool on_token(const Sample& /*sample*/) override { return false; }
-
-  void on_end(const Outcome& outcome) override {
-    const std::scoped_lock lock(signal_->mutex);
-    signal_->outcome = outcome;
-    signal_->changed.notify_one();
-  }
-
- private:
-  std::shared_ptr<Signal> signal_;
-};
-
-SkillWarmer::SkillWarmer(LocalModel& local, std::vector<std::string> tenants, size_t most_tokens)
-    : local_(local),
-      tenants_(std::move(tenants)),
-      most_tokens_(most_tokens),
-      signal_(std::make_shared<Signal>()),
-      thread_([this] { run(); }) {}
-
-SkillWarmer::~SkillWarmer() {
-  {
-    const std::scoped_lock lock(signal_->mutex);
-    signal_->stopping = true;
-  }
-  signal_->changed.notify_one();
-  thread_.join();
-}
-
-void SkillWarmer::run() {
-  std::shared_ptr<const compose::SkillSet> warmed;
-  while (true) {
-    const compose::Settings settings{local_.composer.settings().skills};
-    if (settings.skills != warmed && (settings.skills->skills.empty() || warm(settings)))
-      warmed = settings.skills;
-    std::unique_lock lock(signal_->mutex);
-    if (signal_->changed.wait_for(lock, std::chrono::seconds(1), [&] { return signal_->stopping; }))
-      return;
-  }
-}
-
-// Returns false if it has to be done again.
+// Returns false if it was interrupted, by an edit or a cancellation, and has to start over.
 bool SkillWarmer::warm(const compose::Settings& settings) {
   const compose::SkillSet& set = *settings.skills;
   // A look for edits reads the whole folder, so there is a fixed number of them.
@@ -77,8 +35,8 @@ bool SkillWarmer::warm(const compose::Settings& settings) {
     held += own;
     const std::optional<size_t> more = compute(std::move(tokens), cache_namespace);
     computed += more.value_or(0);
-    return more &&
-           (++prompts % between_looks != 0 || local_.composer.settings().skills == settings.skills);
+    return more && (++prompts % between_looks != 0 ||
+                    served_.services.composer.settings().skills == settings.skills);
   };
   for (const std::string& tenant : tenants_) {
     const std::string cache_namespace = cache_namespace_of(tenant, "");
@@ -98,14 +56,16 @@ bool SkillWarmer::warm(const compose::Settings& settings) {
   return true;
 }
 
-// What is the same whatever the client's system prompt. With no name, that is the router alone.
+// The tokens that start a prompt with `skill`, whatever the client's system prompt is. With no
+// Skill, that is the router alone.
 Tokens SkillWarmer::start_with(const compose::Settings& settings, const std::string& skill,
                                const std::string& cache_namespace) const {
   const auto before = [&](const char* system) {
     Conversation conversation{{{Role::kSystem, system}, {Role::kUser, "?"}}};
     if (!skill.empty()) conversation.extras.skills = {skill};
     compose::Composition composition({.prompts = {std::move(conversation)}}, settings);
-    return local_.prompts.build(composition.next_request().prompts.front(), cache_namespace).tokens;
+    return served_.prompts.build(composition.next_request().prompts.front(), cache_namespace)
+        .tokens;
   };
   try {
     Tokens tokens = before("a");
@@ -131,27 +91,22 @@ Tokens SkillWarmer::append_skill(Tokens router, const compose::SkillSet& all,
   const size_t common = common_prefix(without, with);
   router.resize(router.size() - std::min(router.size(), without.size() - common));
   router.insert(router.end(), with.begin() + static_cast<ptrdiff_t>(common), with.end());
-  if (router.size() < local_.runtime.context()) return router;
+  if (router.size() < served_.runtime.context()) return router;
   spdlog::warn("skills: {} cannot be used: after their list, it does not fit the context",
                skill.name);
   return {};
 }
 
-// The tokens that it took, or nothing if it was cancelled.
+// Prefills `tokens`. Returns how many were computed, or nothing if the job was cancelled.
 std::optional<size_t> SkillWarmer::compute(Tokens tokens, const std::string& cache_namespace) {
-  const auto wait = std::make_shared<Wait>(signal_);
-  std::vector<Job> jobs(1);
-  jobs[0] = {.prompt = std::move(tokens),
-             .listener = wait,
-             .cache_namespace = cache_namespace,
-             .ahead = true};
-  local_.runtime.submit(std::move(jobs));
-  std::unique_lock lock(signal_->mutex);
-  signal_->changed.wait(lock, [&] { return signal_->stopping || signal_->outcome; });
-  wait->cancel();
-  const std::optional<Outcome> outcome = std::exchange(signal_->outcome, {});
-  if (signal_->stopping || outcome->ending == Ending::kCancelled) return std::nullopt;
-  return outcome->computed_tokens;
+  const auto ended = std::make_shared<std::promise<Outcome>>();
+  std::future<Outcome> future = ended->get_future();
+  prefill_when_idle(served_.runtime,
+                    {.prompt = std::move(tokens), .cache_namespace = cache_namespace},
+                    [ended](const Outcome& outcome) { ended->set_value(outcome); });
+  const Outcome outcome = future.get();
+  if (outcome.ending == Ending::kCancelled) return std::nullopt;
+  return outcome.computed_tokens;
 }
 
 }  // namespace reprise

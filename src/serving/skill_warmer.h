@@ -4,28 +4,24 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
-#include "serving/local_model.h"
+#include "base/periodic.h"
+#include "base/tokens.h"
+#include "compose/composition.h"
 
 namespace reprise {
 
-/// Has the start of a prompt with each Skill computed while the engine is idle, and again after an
-/// edit, for as long as it lasts.
+class ServedModel;
+
+/// Prefills the start of a prompt with each Skill while the engine is idle, and again after a Skill
+/// is edited. Its destructor waits for that, unless the model's runtime has stopped.
 class SkillWarmer {
  public:
-  /// It computes for these tenants, and stops at `most_tokens` in all.
-  SkillWarmer(LocalModel& local, std::vector<std::string> tenants, size_t most_tokens);
-  SkillWarmer(const SkillWarmer&) = delete;
-  SkillWarmer& operator=(const SkillWarmer&) = delete;
-  ~SkillWarmer();
+  /// Prefills for each of `tenants`, and stops at `most_tokens` in all.
+  SkillWarmer(ServedModel& served, std::vector<std::string> tenants, size_t most_tokens);
 
  private:
-  struct Signal;
-  class Wait;
-
-  void run();
   bool warm(const compose::Settings& settings);
   Tokens start_with(const compose::Settings& settings, const std::string& skill,
                     const std::string& cache_namespace) const;
@@ -33,11 +29,11 @@ class SkillWarmer {
                       const std::string& cache_namespace) const;
   std::optional<size_t> compute(Tokens tokens, const std::string& cache_namespace);
 
-  LocalModel& local_;
+  ServedModel& served_;
   std::vector<std::string> tenants_;
   size_t most_tokens_;
-  std::shared_ptr<Signal> signal_;
-  std::thread thread_;
+  std::shared_ptr<const compose::SkillSet> warmed_;
+  Periodic thread_;
 };
 
 }  // namespace reprise
