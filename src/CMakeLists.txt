@@ -34,15 +34,15 @@ reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
 reprise_library(store FOLDERS base chat cache PRIVATE spdlog::spdlog)
 reprise_library(http FOLDERS base chat protocol PRIVATE spdlog::spdlog)
-reprise_library(telemetry FOLDERS base chat cache runtime insight store http
+reprise_library(telemetry FOLDERS base chat cache insight store
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
 reprise_library(semantic_cache FOLDERS base chat model engine protocol insight http telemetry
                 PRIVATE spdlog::spdlog)
 set(below_serving base chat cache model runtime prompt compose protocol insight store http telemetry
     semantic_cache)
 reprise_library(serving FOLDERS ${below_serving} PRIVATE spdlog::spdlog)
-reprise_library(routes FOLDERS ${below_serving} serving PRIVATE spdlog::spdlog)
-reprise_library(gateway FOLDERS ${below_serving} serving routes PRIVATE spdlog::spdlog)
+reprise_library(routes FOLDERS ${below_serving} serving PRIVATE prometheus-cpp::core spdlog::spdlog)
+reprise_library(gateway FOLDERS ${below_serving} serving PRIVATE spdlog::spdlog)
 reprise_library(bench FOLDERS base cache chat model engine protocol semantic_cache
                 PRIVATE hwy::hwy ZLIB::ZLIB)
 
@@ -100,4 +100,4 @@ target_include_directories(reprise_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(reprise ${cli_sources})
-target_link_libraries(reprise PRIVATE reprise_gateway reprise_bench CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(reprise PRIVATE reprise_routes reprise_gateway reprise_bench CLI11::CLI11 spdlog::spdlog)
