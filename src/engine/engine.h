@@ -14,6 +14,8 @@
 
 namespace reprise {
 
+struct BlendPass;
+
 struct EngineInfo {
   /// The engine and how it computes, such as "native (AVX2, 8 threads)".
   std::string description;
@@ -26,12 +28,10 @@ struct EngineInfo {
   bool looks_back = false;
   /// It takes slices with `snapshots`.
   bool takes_snapshots = false;
-  /// It takes slices with `embeddings`, with `coordinates`, and those that are not causal.
-  bool takes_embeddings = false;
   /// The engine computes in a context of its own and copies pages in and out, so a sequence needs
   /// room there and can run without pages. Otherwise it computes straight on the cache's pages.
   bool has_context = false;
-  /// It has `Engine::move`, and takes slices with `offsets`, `deviations` or `heed`.
+  /// The engine supports non-prefix reuse: `Engine::move` and `Slice::blend`.
   bool blends = false;
   /// It takes slices with `guesses`, and those change no logits.
   bool verifies_drafts = false;
@@ -108,15 +108,6 @@ struct Slice {
   size_t outputs = 0;
   /// If not empty, it receives a copy of those rows.
   std::span<float> logits;
-  /// If not empty, only the tokens at these ascending places in `tokens` are computed, and the
-  /// pages keep what they hold for the others.
-  std::span<const size_t> offsets;
-  /// If not empty, only the first layers are computed. It receives, for each token, how far the
-  /// last of them is from what the pages held.
-  std::span<float> deviations;
-  /// If not empty, the attention that the tokens pay to each of so many positions is added to it,
-  /// over all heads and the later layers. They lie before the tokens.
-  std::span<float> heed;
   /// So many of the last tokens may be wrong. The sequence then goes on, or is saved, before them.
   size_t guesses = 0;
   /// Where the model has `CheckpointShape::block_pages`: those of each block from the sequence's
@@ -130,8 +121,8 @@ struct Slice {
   std::span<const Coordinates> coordinates;
   /// If false, each token also attends to the slice's later ones, as within an image of Gemma's.
   bool is_causal = true;
-
-  size_t size() const { return offsets.empty() ? tokens.size() : offsets.size(); }
+  /// Null except in non-prefix reuse.
+  const BlendPass* blend = nullptr;
 };
 
 /// Resumes sequences from pages and steps them in batches. One thread at a time may use it.

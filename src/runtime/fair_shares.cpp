@@ -51,7 +51,7 @@ FairShares::Claim FairShares::claim_of(const ScheduledTask& task, const PrefixCa
   size_t empty_handed = tenants_in_line;
   for (const Holding& holding : holdings_)
     empty_handed -= holding.tenant->by_arrival.empty() ? 0 : 1;
-  const size_t uncached = task.task.tokens().size() - match.tokens;
+  const size_t uncached = task.task->tokens().size() - match.tokens;
   const Work since = task.tenant->since;
   claim.is_overdue = held.slots == 0 && now.steps - since.steps >= kTurnSteps &&
                      now.tokens - since.tokens >= 2 * uncached * empty_handed;

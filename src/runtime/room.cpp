@@ -6,7 +6,7 @@ namespace reprise {
 namespace {
 
 size_t computed_by(const ScheduledTask& task) {
-  return task.task.restoring() ? task.cached_tokens : task.task.computed();
+  return task.task->restoring() ? task.cached_tokens : task.task->computed();
 }
 
 }  // namespace
@@ -41,9 +41,9 @@ void Room::reserve(ScheduledTask& task, const PrefixCache::Match& match) {
 }
 
 double Room::memory_held(const ScheduledTask& task) const {
-  const size_t tokens = task.task.tokens().size();
+  const size_t tokens = task.task->tokens().size();
   const PageShape page = cache_.shape();
-  const double shared_pages = task.task.shared_pages();
+  const double shared_pages = task.task->shared_pages();
   // An engine may share fewer cells than the cache shares pages.
   const double held =
       counts_cells_
@@ -69,13 +69,13 @@ size_t Room::pages_for(size_t tokens, size_t computed) const {
 
 // What an active task has yet to take.
 size_t Room::reserved(const ScheduledTask& task) const {
-  const size_t tokens = task.task.tokens().size();
-  if (!counts_cells_) return pages_for(tokens, computed_by(task)) - task.task.leased_pages();
-  return tokens - (task.task.restoring() ? task.shared_cells : task.task.computed());
+  const size_t tokens = task.task->tokens().size();
+  if (!counts_cells_) return pages_for(tokens, computed_by(task)) - task.task->leased_pages();
+  return tokens - (task.task->restoring() ? task.shared_cells : task.task->computed());
 }
 
 size_t Room::wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
-  const size_t tokens = task.task.tokens().size();
+  const size_t tokens = task.task->tokens().size();
   return counts_cells_ ? tokens - shared_cells(task, match)
                        : pages_for(tokens, match.tokens) - match.leased_pages;
 }
@@ -89,7 +89,7 @@ bool Room::has_memory(size_t needed, size_t tasks, size_t pinned_pages) const {
 }
 
 size_t Room::shared_cells(const ScheduledTask& task, const PrefixCache::Match& match) const {
-  return engine_.shared_tokens(task.task.reusable().first(match.tokens));
+  return engine_.shared_tokens(task.task->reusable().first(match.tokens));
 }
 
 }  // namespace reprise

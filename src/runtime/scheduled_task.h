@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stop_token>
-#include <utility>
 
 #include "runtime/task.h"
 
@@ -27,12 +27,9 @@ struct ScheduledTask {
   /// By the position that each waits for.
   using Followers = std::multimap<size_t, ScheduledTask*>;
 
-  ScheduledTask(uint64_t number, Job job, Engine& engine, PrefixCache& cache, size_t context)
-      : arrival(number), request(job.request), task(std::move(job), engine, cache, context) {}
-
-  uint64_t arrival;
-  const void* request;
-  Task task;
+  uint64_t arrival = 0;
+  const void* request = nullptr;
+  std::unique_ptr<Task> task;
   State state = State::kAhead;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
 

@@ -5,9 +5,19 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "runtime/blend/blend_task.h"
 #include "runtime/token_budget.h"
 
 namespace reprise {
+namespace {
+
+std::unique_ptr<Task> make_task(Job job, Engine& engine, PrefixCache& cache, size_t context) {
+  if (const std::optional<double> share = job.blend; share && engine.info().blends)
+    return std::make_unique<BlendTask>(*share, std::move(job), engine, cache, context);
+  return std::make_unique<Task>(std::move(job), engine, cache, context);
+}
+
+}  // namespace
 
 Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t draft_tokens)
     : engine_(engine),
@@ -19,34 +29,35 @@ Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t 
 
 Scheduler::~Scheduler() {
   for (auto& [arrival, task] : tasks_) {
-    task.task.end(Ending::kCancelled);
-    task.task.finish();
+    task.task->end(Ending::kCancelled);
+    task.task->finish();
   }
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): `try_emplace` moves it.
 void Scheduler::add(Job job) {
   const uint64_t arrival = arrivals_++;
   const std::string tenant = job.tenant;
   const std::stop_token cancellation = job.listener->cancellation();
+  const void* request = job.request;
+  std::unique_ptr<Task> made = make_task(std::move(job), engine_, cache_, context_);
   ScheduledTask& task =
-      tasks_.try_emplace(arrival, arrival, std::move(job), engine_, cache_, context_).first->second;
+      tasks_.try_emplace(arrival, arrival, request, std::move(made)).first->second;
   task.on_cancel.emplace(cancellation, [this, arrival] {
     const std::scoped_lock lock(cancelled_mutex_);
     cancelled_.push_back(arrival);
   });
-  if (!task.task.ahead()) return queue_.add(task, tenant);
+  if (!task.task->ahead()) return queue_.add(task, tenant);
 
   constexpr size_t kMostAhead = 16;
   ahead_.push_back(&task);
   if (ahead_.size() <= kMostAhead) return;
-  ahead_.front()->task.end(Ending::kCancelled);
+  ahead_.front()->task->end(Ending::kCancelled);
   retire(*ahead_.front());
 }
 
 size_t Scheduler::tokens() const {
   size_t count = queue_.tokens();
-  for (const ScheduledTask* task : room_.tasks()) count += task->task.tokens().size();
+  for (const ScheduledTask* task : room_.tasks()) count += task->task->tokens().size();
   return count;
 }
 
@@ -76,16 +87,16 @@ void Scheduler::retire_cancelled() {
   for (const uint64_t arrival : arrivals) {
     const auto task = tasks_.find(arrival);
     if (task == tasks_.end()) continue;
-    task->second.task.end(Ending::kCancelled);
+    task->second.task->end(Ending::kCancelled);
     retire(task->second);
   }
 }
 
 // Tells the listener of a task that has ended, and destroys the task.
 void Scheduler::retire(ScheduledTask& task) {
-  task.task.finish();
+  task.task->finish();
   if (task.state == ScheduledTask::State::kActive) room_.release(task);
-  if (task.task.ahead()) {
+  if (task.task->ahead()) {
     std::erase(ahead_, &task);
   } else {
     queue_.remove(task);
@@ -99,9 +110,9 @@ bool Scheduler::attempt(ScheduledTask& task, const Action& action) {
   try {
     action();
   } catch (const std::exception& error) {
-    task.task.end(Ending::kFailed, error.what());
+    task.task->end(Ending::kFailed, error.what());
   }
-  if (!task.task.ended()) return true;
+  if (!task.task->ended()) return true;
   retire(task);
   return false;
 }
@@ -109,7 +120,7 @@ bool Scheduler::attempt(ScheduledTask& task, const Action& action) {
 // Work ahead gives way to any request. Beyond that, the last step's tokens may need more memory
 // than there is.
 void Scheduler::make_room() {
-  if (waiting() > 0 && running() > 0 && room_.tasks().front()->task.ahead())
+  if (waiting() > 0 && running() > 0 && room_.tasks().front()->task->ahead())
     preempt(*room_.tasks().front());
   for (; room_.is_overcommitted(); awaits_drain_ = true)
     preempt(FairShares(room_).victim_of_growth());
@@ -119,12 +130,12 @@ void Scheduler::make_room() {
 // left.
 void Scheduler::preempt(ScheduledTask& task) {
   task.has_given_way = true;
-  if (attempt(task, [&] { task.task.preempt(); })) requeue(task);
+  if (attempt(task, [&] { task.task->preempt(); })) requeue(task);
 }
 
 void Scheduler::requeue(ScheduledTask& task) {
   room_.release(task);
-  if (task.task.ahead()) {
+  if (task.task->ahead()) {
     task.state = ScheduledTask::State::kAhead;
     ahead_.push_back(&task);
   } else {
@@ -134,15 +145,15 @@ void Scheduler::requeue(ScheduledTask& task) {
 
 void Scheduler::advance_restores() {
   for (ScheduledTask* task : std::vector(room_.tasks())) {
-    if (task->task.restoring()) advance_restore(*task);
+    if (task->task->restoring()) advance_restore(*task);
   }
 }
 
 void Scheduler::advance_restore(ScheduledTask& task) {
-  if (!attempt(task, [&] { task.task.advance_restore(); }) || task.task.restoring()) return;
+  if (!attempt(task, [&] { task.task->advance_restore(); }) || task.task->restoring()) return;
   queue_.wake_followers(task, SIZE_MAX);
   // The cache has changed meanwhile, and with it what the task needs.
-  const Match match = cache_.match(task.task.reusable());
+  const Match match = cache_.match(task.task->reusable());
   if (const auto [leader, position] = find_leader(task, match.tokens); leader != nullptr) {
     requeue(task);
     queue_.follow(task, *leader, position);
@@ -169,7 +180,7 @@ bool Scheduler::admit() {
     const TenantQueue* tenant = shares.next_in(queue_.line());
     if (tenant == nullptr) break;
     ScheduledTask& task = WaitingQueue::next_of(*tenant);
-    Match match = cache_.match(task.task.reusable());
+    Match match = cache_.match(task.task->reusable());
     if (defer(task, match)) {
       moved = true;
       continue;
@@ -204,7 +215,8 @@ std::pair<ScheduledTask*, size_t> Scheduler::find_leader(const ScheduledTask& ta
   if (!cache_.reuses()) return {};
   for (ScheduledTask* other : room_.tasks()) {
     if (other == &task) continue;
-    if (const size_t position = other->task.promise_to(task.task, cached)) return {other, position};
+    if (const size_t position = other->task->promise_to(*task.task, cached))
+      return {other, position};
   }
   return {};
 }
@@ -216,33 +228,33 @@ bool Scheduler::clear_room_for(const ScheduledTask& task, const FairShares::Clai
     ScheduledTask* victim = FairShares(room_).victim_for(claim);
     if (victim == nullptr) return false;
     preempt(*victim);
-    match = cache_.match(task.task.reusable());
+    match = cache_.match(task.task->reusable());
   }
   return true;
 }
 
 bool Scheduler::fits(const ScheduledTask& task, const Match& match) const {
-  return room_.fits(task, task.task.shared_part(match));
+  return room_.fits(task, task.task->shared_part(match));
 }
 
 // Reserves room for a task that fits. It first gets from the tiers what the pool lacks, and others
 // go on meanwhile.
 void Scheduler::activate(ScheduledTask& task, const Match& match) {
-  // A restore adds to the exact pages, which may take more room than the blended ones that fit.
-  const bool may_restore = !task.task.may_blend() || room_.fits(task, match);
+  // A restore extends `match` itself, which may need more memory than the `shared_part` that fits.
+  const bool may_restore = room_.fits(task, match);
   room_.reserve(task, match);
   task.turn_steps = FairShares::turn_steps(task.furthest - std::min(task.furthest, match.tokens));
   attempt(task, [&] {
-    if (!may_restore || !task.task.begin_restore(match)) task.task.start(match);
+    if (!may_restore || !task.task->begin_restore(match)) task.task->start(match);
   });
 }
 
 void Scheduler::work_ahead() {
   if (ahead_.empty() || waiting() > 0 || running() > 0) return;
   ScheduledTask& task = *ahead_.back();
-  const Match match = cache_.match(task.task.reusable());
-  if (match.seen == task.task.reusable().tokens.size()) {
-    task.task.end(Ending::kStopped);  // Its request came first.
+  const Match match = cache_.match(task.task->reusable());
+  if (match.seen == task.task->reusable().tokens.size()) {
+    task.task->end(Ending::kStopped);  // Its request came first.
     return retire(task);
   }
   ahead_.pop_back();
@@ -257,8 +269,8 @@ bool Scheduler::compute() {
   std::vector<ScheduledTask*> isolated;
   for (ScheduledTask* task : room_.tasks()) {
     if (task->chunk == 0) continue;
-    (task->task.computed() < task->isolated_until ? isolated : batch).push_back(task);
-    if (task->task.computed() >= task->furthest) work_.tokens += task->chunk;
+    (task->task->computed() < task->isolated_until ? isolated : batch).push_back(task);
+    if (task->task->computed() >= task->furthest) work_.tokens += task->chunk;
   }
   if (batch.empty() && isolated.empty()) return false;
   ++work_.steps;
@@ -272,15 +284,15 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
   std::vector<Slice> slices;
   bool prefills = false;
   for (ScheduledTask* task : batch) {
-    if (!attempt(*task, [&] { slices.push_back(task->task.slice(task->chunk)); })) continue;
+    if (!attempt(*task, [&] { slices.push_back(task->task->slice(task->chunk)); })) continue;
     tasks.push_back(task);
-    prefills |= !task->task.decoding();
+    prefills |= !task->task->decoding();
   }
   if (tasks.empty()) return;
   // Once all slices have their pages, and in turns, so that each gets the checkpoint it has
   // reserved.
   for (bool more = true; std::exchange(more, false);) {
-    for (size_t i = 0; i < tasks.size(); ++i) more |= tasks[i]->task.add_snapshot(slices[i]);
+    for (size_t i = 0; i < tasks.size(); ++i) more |= tasks[i]->task->add_snapshot(slices[i]);
   }
 
   const Clock::time_point start = Clock::now();
@@ -288,7 +300,7 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
     engine_.submit(slices);
     // What needs neither the engine nor the step's results is done meanwhile.
     for (size_t i = 0; i < tasks.size(); ++i) {
-      if (slices[i].outputs > 0) tasks[i]->task.prepare_draw();
+      if (slices[i].outputs > 0) tasks[i]->task->prepare_draw();
     }
     engine_.wait();
   } catch (const std::exception& error) {
@@ -296,12 +308,12 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
   }
   const double step_ms = milliseconds_since(start);
   size_t tokens = 0;
-  for (const Slice& slice : slices) tokens += slice.deviations.empty() ? slice.size() : 0;
+  for (size_t i = 0; i < tasks.size(); ++i) tokens += tasks[i]->task->full_tokens(slices[i]);
   if (tokens > 0 && prefills) cache_.computing().add(tokens, step_ms);
 
   draw_tokens(tasks, slices);
   for (size_t i = 0; i < tasks.size(); ++i) {
-    if (attempt(*tasks[i], [&] { tasks[i]->task.advance(slices[i], step_ms); }))
+    if (attempt(*tasks[i], [&] { tasks[i]->task->advance(slices[i], step_ms); }))
       note_progress(*tasks[i]);
   }
 }
@@ -313,9 +325,9 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
     std::vector<Task*> tasks;
     std::vector<Draw> draws;
     for (size_t i = 0, row = 0; i < batch.size(); row += slices[i++].outputs) {
-      std::optional<Draw> draw = batch[i]->task.next_draw(slices[i], row);
+      std::optional<Draw> draw = batch[i]->task->next_draw(slices[i], row);
       if (!draw) continue;
-      tasks.push_back(&batch[i]->task);
+      tasks.push_back(batch[i]->task.get());
       draws.push_back(std::move(*draw));
     }
     if (draws.empty()) return;
@@ -330,22 +342,22 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
 }
 
 // A step that failed does not say for which task, and may have been done in part. Recurrent state
-// and blends cannot take a slice twice, so each task resumes from the cache, and then is stepped
+// cannot take a slice twice, so each task resumes from the cache, and then is stepped
 // alone. Only one that fails again ends.
 void Scheduler::isolate(const std::vector<ScheduledTask*>& batch, const char* error) {
-  if (ScheduledTask& first = *batch.front(); first.task.computed() < first.isolated_until) {
-    first.task.end(Ending::kFailed, error);
+  if (ScheduledTask& first = *batch.front(); first.task->computed() < first.isolated_until) {
+    first.task->end(Ending::kFailed, error);
     return retire(first);
   }
   for (ScheduledTask* task : batch) {
-    task->isolated_until = task->task.tokens().size();
-    task->task.discard();
+    task->isolated_until = task->task->tokens().size();
+    task->task->discard();
     requeue(*task);
   }
 }
 
 void Scheduler::note_progress(ScheduledTask& task) {
-  const size_t computed = task.task.computed();
+  const size_t computed = task.task->computed();
   queue_.wake_followers(task, computed);
   if (computed <= task.furthest) return;
   task.furthest = computed;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/blend_sources.h"
 #include "runtime/draft.h"
 
 namespace reprise {
@@ -13,10 +12,9 @@ namespace reprise {
 Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
     : engine_(engine),
       cache_(cache),
-      cache_namespace_(std::move(job.cache_namespace)),
       owner_(job.owner),
+      cache_namespace_(std::move(job.cache_namespace)),
       ahead_(job.ahead),
-      blend_share_(engine.info().blends ? job.blend : std::nullopt),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
@@ -28,28 +26,6 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
 }
 
-std::optional<std::string> Task::blend_namespace() const {
-  return blend_share_ ? reprise::blend_namespace(cache_, {tokens_, cache_namespace_}, *blend_share_)
-                      : std::nullopt;
-}
-
-PrefixCache::Match Task::shared_part(const PrefixCache::Match& match) const {
-  const std::optional<std::string> cache_namespace = blend_namespace();
-  return cache_namespace ? cache_.match({reusable().tokens, *cache_namespace}) : match;
-}
-
-const PrefixCache::Lease* Task::lease() const {
-  return restore_ ? &restore_->lease() : lease_.get();
-}
-
-size_t Task::leased_pages() const {
-  return lease() != nullptr ? lease()->held_pages() : 0;
-}
-
-double Task::shared_pages() const {
-  return lease() != nullptr ? lease()->shared_pages() : 0;
-}
-
 size_t Task::promise_to(const Task& follower, size_t cached) {
   if (decoding_ || follower.cache_namespace_ != cache_namespace_) return 0;
   // Prompts that share a long cached start mostly part right after it, so that is compared first.
@@ -58,9 +34,6 @@ size_t Task::promise_to(const Task& follower, size_t cached) {
     return 0;
   const size_t shared = common_prefix(wanted, tokens_);
   if (restore_) return shared >= cached + cache_.shape().tokens ? shared : 0;
-  if (is_blended_ &&
-      (follower.blend_share_ != blend_share_ || !starts_with(follower.tokens_, tokens_)))
-    return 0;
   if (shared <= std::max(cached, computed_)) return 0;
   return !plan_ || plan_->add_fork(shared, cached) ? shared : 0;
 }
@@ -90,15 +63,8 @@ void Task::start(const PrefixCache::Match& match) {
   const Prefix prefix = reusable().first(match.tokens);
   const PrefixCache::State state = cache_.read(prefix);
   sequence_ = engine_.resume(prefix, state.pages, state.checkpoint);
-  const std::optional<std::string> cache_namespace = blend_namespace();
-  is_blended_ = cache_namespace.has_value();
-  size_t cached = computed_ = match.tokens;
-  if (cache_namespace) {
-    cached = start_blend(*cache_namespace);
-  } else {
-    lease_ = cache_.acquire(
-        prefix, ahead_ ? PrefixCache::Purpose::kAhead : PrefixCache::Purpose::kCompute, owner_);
-  }
+  computed_ = match.tokens;
+  const size_t cached = acquire(prefix);
   if (plan_) {
     plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
     lease_->set_turn(plan_->turn());
@@ -115,23 +81,10 @@ void Task::start(const PrefixCache::Match& match) {
   listener_->on_start(outcome_);
 }
 
-// Returns the tokens that it need not compute.
-size_t Task::start_blend(const std::string& cache_namespace) {
-  lease_ =
-      cache_.acquire({reusable().tokens, cache_namespace}, PrefixCache::Purpose::kBlend, owner_);
-  const Blend& blend =
-      blend_.emplace(engine_, cache_, *lease_, Prefix{tokens_, cache_namespace_}, *blend_share_);
-  if (!outcome_.blended)
-    outcome_.blended = {blend.moved_tokens(), blend.recomputed_tokens(), blend_share_ == 1};
-  const size_t cached = blend.prefix() + blend.moved_tokens() - blend.recomputed_tokens();
-  settle_blend();
-  return cached;
-}
-
-void Task::settle_blend() {
-  computed_ = blend_->settled();
-  save(computed_, 0);
-  if (blend_->pending() == 0) blend_.reset();
+size_t Task::acquire(Prefix cached) {
+  using Purpose = PrefixCache::Purpose;
+  lease_ = cache_.acquire(cached, ahead_ ? Purpose::kAhead : Purpose::kCompute, owner_);
+  return cached.tokens.size();
 }
 
 void Task::preempt() {
@@ -166,7 +119,6 @@ void Task::finish() {
 }
 
 size_t Task::longest_slice() const {
-  if (blend_) return blend_->pending();
   if (plan_ && !engine_.info().looks_back && !engine_.info().takes_snapshots)
     return std::min(pending(), plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
@@ -184,8 +136,6 @@ size_t Task::draft(size_t most) {
 }
 
 Slice Task::slice(size_t count) {
-  drawn_ = 0;
-  if (blend_) return blend_->slice(tokens_, count);
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
   plan_snapshots(computed_ + count);
   const bool is_draft = decoding_ && count > 1;
@@ -248,32 +198,29 @@ void Task::fail(const std::exception& error) {
 }
 
 void Task::advance(const Slice& slice, double step_ms) {
+  const size_t drawn = std::exchange(drawn_, 0);
   if (!decoding_) {
-    outcome_.computed_tokens += slice.deviations.empty() ? slice.size() : 0;
+    outcome_.computed_tokens += full_tokens(slice);
     outcome_.prefill_ms += step_ms;
+    decoding_ = drawn > 0;
     return advance_prefill(slice);
   }
-  if (drawn_ == 0) return;
-  computed_ += drawn_;
-  outcome_.drafted_tokens += slice.size() - 1;
-  outcome_.accepted_tokens += drawn_ - 1;
+  if (drawn == 0) return;
+  computed_ += drawn;
+  outcome_.drafted_tokens += slice.tokens.size() - 1;
+  outcome_.accepted_tokens += drawn - 1;
   // Copying a page out for every token would slow a reply down.
   if (!engine_.info().has_context || computed_ % cache_.shape().tokens == 0) save(computed_, 0);
 }
 
 void Task::advance_prefill(const Slice& slice) {
-  if (blend_) {
-    blend_->advance(slice.size());
-    return settle_blend();
-  }
-  computed_ += slice.size();
+  computed_ += slice.tokens.size();
   for (size_t at = slice.position; at < computed_;) {
     at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
     const bool is_kept = at == computed_ || engine_.info().looks_back ||
                          std::ranges::count(slice.snapshots, at, &Snapshot::length) > 0;
     save(at, plan_ && is_kept ? plan_->demand_at(at) : 0);
   }
-  decoding_ = drawn_ > 0;
   if (computed_ == max_length_) end(Ending::kLength);
 }
 
@@ -295,8 +242,6 @@ void Task::save(size_t length, double checkpoint_demand) {
 
 void Task::release() {
   restore_.reset();
-  blend_.reset();
-  is_blended_ = false;
   sequence_.reset();
   lease_.reset();
 }

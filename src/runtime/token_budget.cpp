@@ -16,15 +16,15 @@ struct Prefills {
 // The tokens until a task samples, or until one that waits for it can go on.
 size_t tokens_to_goal(const ScheduledTask* task) {
   const size_t goal =
-      task->followers.empty() ? task->task.tokens().size() : task->followers.begin()->first;
-  return goal - task->task.computed();
+      task->followers.empty() ? task->task->tokens().size() : task->followers.begin()->first;
+  return goal - task->task->computed();
 }
 
 // Half goes to the oldest task, so none starves, and the rest to those nearest their goal, so a
 // short prompt does not wait for a long one.
 void share_within_tenant(std::vector<ScheduledTask*>& tasks, size_t budget) {
   const auto grant = [&](ScheduledTask& task, size_t most) {
-    const size_t tokens = std::min(most, task.task.longest_slice() - task.chunk);
+    const size_t tokens = std::min(most, task.task->longest_slice() - task.chunk);
     task.chunk += tokens;
     budget -= tokens;
   };
@@ -48,7 +48,7 @@ void share_drafts(const std::vector<ScheduledTask*>& decoding, size_t draft_toke
   size_t spare = draft_tokens + 1 - std::min(decoding.size(), draft_tokens + 1);
   for (size_t takers = decoding.size(); ScheduledTask* task : decoding) {
     if (spare == 0) return;
-    const size_t drafted = task->task.draft(ceil_div(spare, takers--));
+    const size_t drafted = task->task->draft(ceil_div(spare, takers--));
     task->chunk += drafted;
     spare -= drafted;
   }
@@ -62,8 +62,8 @@ void share_step(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
   std::vector<Prefills> tenants;
   for (ScheduledTask* task : tasks) {
     task->chunk = 0;
-    if (task->task.restoring()) continue;
-    if (task->task.decoding()) {
+    if (task->task->restoring()) continue;
+    if (task->task->decoding()) {
       task->chunk = 1;
       decoding.push_back(task);
       continue;
@@ -71,12 +71,12 @@ void share_step(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
     auto tenant = std::ranges::find(tenants, task->tenant, &Prefills::tenant);
     if (tenant == tenants.end()) tenant = tenants.insert(tenant, {task->tenant});
     tenant->tasks.push_back(task);
-    tenant->wanted += task->task.longest_slice();
+    tenant->wanted += task->task->longest_slice();
   }
   if (tenants.empty()) return share_drafts(decoding, draft_tokens);
 
   size_t budget = engine.max_step_tokens - decoding.size();
-  if (!decoding.empty() || tasks.front()->task.ahead())
+  if (!decoding.empty() || tasks.front()->task->ahead())
     budget = std::min(budget, engine.efficient_tokens);
   share_prefill(tenants, budget);
 }

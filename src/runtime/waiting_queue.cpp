@@ -15,7 +15,7 @@ void WaitingQueue::add(ScheduledTask& task, const std::string& tenant) {
   task.tenant = &tenants_.try_emplace(tenant, TenantQueue{.name = tenant}).first->second;
   ++task.tenant->jobs;
   ++size_;
-  tokens_ += task.task.tokens().size();
+  tokens_ += task.task->tokens().size();
   if (task.request != nullptr) {
     RequestJobs& request = requests_[task.request];
     if (request.let_in == request_slots_) {
@@ -41,7 +41,7 @@ void WaitingQueue::take(ScheduledTask& task) {
 void WaitingQueue::put_back(ScheduledTask& task) {
   leave_slot(task);
   ++size_;
-  tokens_ += task.task.tokens().size();
+  tokens_ += task.task->tokens().size();
   ++changes_[task.tenant->name];
   make_ready(task, cached_tokens(task));
 }
@@ -92,7 +92,7 @@ void WaitingQueue::refresh_ranks() {
 }
 
 size_t WaitingQueue::cached_tokens(const ScheduledTask& task) const {
-  return cache_.match(task.task.reusable()).tokens;
+  return cache_.match(task.task->reusable()).tokens;
 }
 
 void WaitingQueue::make_ready(ScheduledTask& task, size_t rank) {
@@ -142,7 +142,7 @@ void WaitingQueue::send_to_back(TenantQueue& tenant) {
 
 void WaitingQueue::count_out(const ScheduledTask& task) {
   --size_;
-  tokens_ -= task.task.tokens().size();
+  tokens_ -= task.task->tokens().size();
   --changes_[task.tenant->name];
 }
 

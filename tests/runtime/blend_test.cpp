@@ -1,4 +1,4 @@
-#include "runtime/blend.h"
+#include "runtime/blend/blend.h"
 
 #include <numeric>
 
@@ -109,12 +109,13 @@ TEST_F(Blending, TheAttentionThatIsReportedSumsToOneForEachHeadAndLaterLayer) {
     const auto own = native::make_engine(file, 2, type);
     Driver driver(*own, random_tokens(kBefore + 1, 1));
     driver.run(kBefore);
-    std::vector<float> heed(kBefore);
+    std::vector<float> mass(kBefore);
     Slice last = driver.take(1);
-    last.heed = heed;
+    const BlendPass pass{.positions = {&kBefore, 1}, .attention_mass = mass};
+    last.blend = &pass;
     own->step({&last, 1});
     // Less what the token pays to itself.
-    EXPECT_NEAR(std::reduce(heed.begin(), heed.end()), 4 * 2 * 0.99, 4 * 2 * 0.01) << type;
+    EXPECT_NEAR(std::reduce(mass.begin(), mass.end()), 4 * 2 * 0.99, 4 * 2 * 0.01) << type;
   }
 }
 

@@ -139,7 +139,7 @@ void HashEngine::wait() {
   size_t tokens = 0;
   for (const Slice& slice : slices) {
     compute(slice);
-    tokens += slice.size();
+    tokens += slice.tokens.size();
     throws |= std::ranges::count(slice.tokens, kThrows) > 0;
   }
   computed_tokens += tokens;
@@ -160,19 +160,19 @@ void HashEngine::slide(const Slice& slice, std::span<const uint64_t> states) con
 }
 
 void HashEngine::compute(const Slice& slice) {
-  if (slice.size() > free_tokens()) throw Error("no cell is free");
+  if (slice.tokens.size() > free_tokens()) throw Error("no cell is free");
   States on_pages = states_in(slice.pages, info_.has_context ? 0 : slice.position);
   Slot& slot = *static_cast<Slot*>(slice.sequence);
   slot.recent.clear();
   States& states = info_.has_context ? slot.states : on_pages;
-  const size_t silent = slice.size() - slice.outputs;
-  for (size_t i = 0; i < slice.size(); ++i) {
+  const size_t silent = slice.tokens.size() - slice.outputs;
+  for (size_t i = 0; i < slice.tokens.size(); ++i) {
     push_state(states, slice.tokens[i]);
     if (info_.has_context) {
       ++used_cells_;
     } else {
       state_in(slice.pages, slice.position + i) = states.back();
-      if (i + 1 + slice.guesses >= slice.size()) slot.recent[states.size()] = states.back();
+      if (i + 1 + slice.guesses >= slice.tokens.size()) slot.recent[states.size()] = states.back();
     }
     for (const Snapshot& snapshot : slice.snapshots) {
       if (snapshot.length == states.size()) state_in(snapshot.pages, 0) = states.back();

@@ -37,7 +37,8 @@ class AttentionBlock final : public Block {
     if (site_.layer.stores_kv()) store(step);
 
     prepare(ops, queries_, query_norm_);
-    ops.attend({site_.kv, spec_.scoring, sinks_, step.is_heeded()}, queries_, attended_);
+    ops.attend({site_.kv, spec_.scoring, sinks_}, queries_, attended_);
+    step.observe_queries(site_.kv, queries_);
     if (spec_.is_gated) ops.sigmoid_gate(attended_, gates_);
     ops.project(attended_, {{output_, output}});
   }
@@ -65,7 +66,7 @@ class AttentionBlock final : public Block {
                    values_);
     }
     prepare(ops, keys_, key_norm_);
-    if (step.is_probed()) ops.compare(site_.kv, values_);
+    step.observe_values(site_.kv, values_);
     ops.store(site_.kv, keys_, values_);
     step.drop_finished({queries_, gates_});
   }

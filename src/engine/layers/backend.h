@@ -84,8 +84,6 @@ struct AttentionCall {
   arch::Scoring scoring;
   /// A score for each head, as `AttentionSpec::has_sinks` says.
   std::optional<VectorId> sinks;
-  /// It adds to the tokens' `heed`.
-  bool heeds = false;
 };
 
 enum class Activation : uint8_t { kSilu, kGelu, kTanh };
@@ -109,13 +107,13 @@ struct StepToken {
   bool is_guess = false;
   /// It goes through all layers, and gets a row of the result.
   bool is_output = false;
-  /// Where its results go, if anywhere. `Slice` describes them.
+  /// If not null, this receives a copy of the token's logits.
   float* logits = nullptr;
-  float* deviation = nullptr;
-  std::span<float> heed;
   /// If not empty, it receives the sequence's recurrent state after this token.
   PageTable snapshot;
 };
+
+class BlendOps;
 
 class Backend {
  public:
@@ -132,6 +130,8 @@ class Backend {
   virtual std::optional<std::string> failure() const { return std::nullopt; }
   /// The bytes that there are for weights and state.
   virtual size_t memory() const = 0;
+  /// Null if the back end does not support non-prefix reuse.
+  virtual BlendOps* blend_ops() { return nullptr; }
 
   // Loading. Matrices and tables are only read by `load`, so that a bad file is refused first.
 
@@ -151,10 +151,6 @@ class Backend {
   /// A sequence of `length` tokens with `floats` of recurrent state, which `checkpoint` holds
   /// unless there are no tokens.
   virtual std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) = 0;
-  /// Only where it blends: as `Engine::move`, given for each attention layer what rotates its keys,
-  /// or null.
-  virtual void move(PagePlace /*from*/, PagePlace /*to*/, size_t /*count*/,
-                    std::span<const arch::Rope* const> /*ropes*/) {}
 
   // A step. Operations may be put off until `finish`, and what they are given must last till then.
 
@@ -199,9 +195,6 @@ class Backend {
 
   // Attention
 
-  /// Only where it blends: gives each token that has a `deviation` the distance of its values from
-  /// those in its page.
-  virtual void compare(KvLayer /*layer*/, Tensor /*values*/) {}
   virtual void store(KvLayer layer, Tensor keys, Tensor values) = 0;
   /// `queries` are a whole buffer, and are spent.
   virtual void attend(const AttentionCall& call, Tensor queries, Tensor output) = 0;

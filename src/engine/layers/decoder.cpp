@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/layers/blend_ops.h"
 #include "engine/layers/blocks.h"
 #include "engine/layers/layer_inputs.h"
 
@@ -34,7 +35,6 @@ class Decoder final : public Engine {
     info_.max_context = spec_.context;
     info_.looks_back = state_bytes == 0;
     info_.takes_snapshots = true;
-    info_.takes_embeddings = true;
     info_.verifies_drafts = true;
     info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);
     info_.context_bytes = info_.max_sequences * state_bytes;
@@ -43,7 +43,7 @@ class Decoder final : public Engine {
     info_.checkpoint.fixed_bytes = state_bytes;
     // Recurrent state cannot be moved to another position, and a window is not in a passage's
     // pages.
-    if (info_.checkpoint.needed()) info_.blends = false;
+    info_.blends = backend_->blend_ops() != nullptr && !info_.checkpoint.needed();
   }
 
   const EngineInfo& info() const override { return info_; }
@@ -88,7 +88,7 @@ class Decoder final : public Engine {
   void sample(std::span<Draw> draws) override { backend_->sample(logits_, draws); }
 
   void move(PagePlace from, PagePlace to, size_t count) override {
-    backend_->move(from, to, count, ropes_);
+    backend_->blend_ops()->move(from, to, count, ropes_);
   }
 
  private:

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <initializer_list>
 #include <span>
@@ -24,13 +23,14 @@ class Step {
   bool empty() const { return tokens_.empty(); }
 
   void enter(size_t layer) { layer_ = layer; }
-  /// `Slice::deviations` come from the first layer whose values depend on the tokens before.
-  bool is_probed() const { return layer_ == std::min<size_t>(1, layers_ - 1); }
-  /// The first layers attend by position more than by meaning, so `Slice::heed` leaves them out.
-  bool is_heeded() const { return layer_ >= layers_ / 3; }
 
   /// A mixer calls this once it has written its state, with the tensors that it has yet to read.
   void drop_finished(std::initializer_list<Tensor> live);
+
+  /// An attention layer shows its values before it stores them, and its queries once it has
+  /// attended. Only the passes of a blend read them.
+  void observe_values(KvLayer layer, Tensor values);
+  void observe_queries(KvLayer layer, Tensor queries);
 
  private:
   Backend& backend_;
@@ -39,6 +39,8 @@ class Step {
   std::vector<Tensor> carried_;
   Tokens ids_;
   std::vector<StepToken> tokens_;
+  std::vector<const Slice*> blends_;  // The slices that have a `BlendPass`.
+  std::vector<size_t> leaving_;       // Tokens that leave at this layer, though it is not the last.
 };
 
 }  // namespace reprise::layers

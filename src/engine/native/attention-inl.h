@@ -193,8 +193,8 @@ inline void attend(const AttentionSegment& segment, std::span<const AttentionRow
 }
 
 template <class Item, size_t kRows = kRowsAtOnce>
-void heed_tiles(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
-                float* shares) {
+void add_mass_tiles(const AttentionSegment& segment, std::span<const AttentionRow> rows,
+                    size_t count, float* mass) {
   alignas(64) float buffer[kRows][kSegmentTokens + kMaxLanes];
   float* scores[kRows];
   for (size_t r = 0; r < kRows; ++r) scores[r] = buffer[r];
@@ -206,21 +206,21 @@ void heed_tiles(const AttentionSegment& segment, std::span<const AttentionRow> r
       for (size_t at = 0; at < count; at += kLanes) {
         const Floats exponent = hn::Sub(load_floats(scores[r] + at), peak);
         const Floats weight = power_of_two(hn::Max(exponent, hn::Set(kFloats, kLeastExponent)));
-        const Floats sum = hn::MulAdd(weight, share, hn::LoadN(kFloats, shares + at, count - at));
-        hn::StoreN(sum, kFloats, shares + at, count - at);
+        const Floats sum = hn::MulAdd(weight, share, hn::LoadN(kFloats, mass + at, count - at));
+        hn::StoreN(sum, kFloats, mass + at, count - at);
       }
     }
   }
   if constexpr (kRows > 1) {
-    if (!rows.empty()) heed_tiles<Item, 1>(segment, rows, count, shares);
+    if (!rows.empty()) add_mass_tiles<Item, 1>(segment, rows, count, mass);
   }
 }
 
-inline void heed(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
-                 float* shares) {
-  if (segment.type == GGML_TYPE_I16) return heed_tiles<Pair>(segment, rows, count, shares);
-  if (segment.type == GGML_TYPE_F16) return heed_tiles<Half>(segment, rows, count, shares);
-  heed_tiles<int8_t>(segment, rows, count, shares);
+inline void add_attention_mass(const AttentionSegment& segment, std::span<const AttentionRow> rows,
+                               size_t count, float* mass) {
+  if (segment.type == GGML_TYPE_I16) return add_mass_tiles<Pair>(segment, rows, count, mass);
+  if (segment.type == GGML_TYPE_F16) return add_mass_tiles<Half>(segment, rows, count, mass);
+  add_mass_tiles<int8_t>(segment, rows, count, mass);
 }
 
 inline void merge(float* total, const float* partial, size_t head_size) {

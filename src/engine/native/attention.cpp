@@ -165,21 +165,22 @@ void Attention::collect(size_t token, std::span<const float> sinks, float* out) 
   }
 }
 
-void Attention::heed(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
-                     std::span<float> shares) {
+void Attention::add_mass(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
+                         std::span<float> mass) {
   const size_t size = layout_.head_size;
   std::vector<AttentionRow> rows;
   for (size_t head = 0; head < layout_.heads; ++head) {
     for (size_t token = first_token; token < first_token + tokens; ++token)
-      rows.push_back({queries[token] + (head * size), 0, shares.size(), partial(token, head, 0)});
+      rows.push_back({queries[token] + (head * size), 0, mass.size(), partial(token, head, 0)});
   }
-  pool_.run(ceil_div(shares.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
-    const std::span rest = shares.subspan(segment * kSegmentTokens);
+  pool_.run(ceil_div(mass.size(), kSegmentTokens), [&](size_t segment, size_t /*thread*/) {
+    const std::span rest = mass.subspan(segment * kSegmentTokens);
     for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head) {
-      kernels_.heed({head_pages(layout_, views_[first_token].pages, layer, kv_head), size, segment,
-                     layout_.type},
-                    std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
-                    std::min(rest.size(), kSegmentTokens), rest.data());
+      kernels_.add_attention_mass(
+          {head_pages(layout_, views_[first_token].pages, layer, kv_head), size, segment,
+           layout_.type},
+          std::span(rows).subspan(kv_head * group_ * tokens, group_ * tokens),
+          std::min(rest.size(), kSegmentTokens), rest.data());
     }
   });
 }

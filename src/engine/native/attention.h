@@ -41,9 +41,9 @@ class Attention {
   /// `sinks` is empty, or has a score for each head.
   void collect(size_t token, std::span<const float> sinks, float* out);
 
-  /// After they are collected, does for some tokens of one sequence what `Slice::heed` says.
-  void heed(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
-            std::span<float> shares);
+  /// After `collect`, adds some tokens of one sequence to `BlendPass::attention_mass`.
+  void add_mass(size_t layer, const Rows& queries, size_t first_token, size_t tokens,
+                std::span<float> mass);
 
  private:
   struct Task {

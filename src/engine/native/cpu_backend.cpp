@@ -12,10 +12,11 @@
 
 #include "base/machine.h"
 #include "engine/build.h"
+#include "engine/layers/blend_ops.h"
 #include "engine/native/attention.h"
+#include "engine/native/blend_ops.h"
 #include "engine/native/experts.h"
 #include "engine/native/kv_pages.h"
-#include "engine/native/moving.h"
 #include "engine/native/recurrence.h"
 
 namespace reprise::native {
@@ -30,7 +31,7 @@ float softplus(float x) {
 
 // Operations on each token alone are queued, and run as one parallel loop when an operation needs
 // several tokens. So a token's row goes through all of them while it is in the processor's cache.
-class CpuBackend final : public layers::Backend {
+class CpuBackend final : public layers::Backend, layers::BlendOps {
  public:
   CpuBackend(const KvLayout& layout, size_t most_tokens, size_t threads, Weights weights)
       : kernels_(weights.kernels()),
@@ -53,11 +54,11 @@ class CpuBackend final : public layers::Backend {
     info.checkpoint = layout_.checkpoint();
     info.max_step_tokens = most_tokens_;
     info.efficient_tokens = most_tokens_ / 4;
-    info.blends = true;
     info.host_bytes = info.weight_bytes + info.context_bytes;
   }
 
   size_t memory() const override { return usable_memory(); }
+  layers::BlendOps* blend_ops() override { return this; }
 
   layers::MatrixId matrix(const TensorView& source, layers::MatrixKind /*kind*/) override {
     return weights_.add_matrix(source);
@@ -83,11 +84,6 @@ class CpuBackend final : public layers::Backend {
 
   std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) override {
     return recurrence_.resume(floats, length, checkpoint);
-  }
-
-  void move(PagePlace from, PagePlace to, size_t count,
-            std::span<const arch::Rope* const> ropes) override {
-    move_state(from, to, count, layout_.full, ropes, kernels_, pool_);
   }
 
   void begin(std::span<const layers::StepToken> tokens) override {
@@ -258,14 +254,6 @@ class CpuBackend final : public layers::Backend {
     experts_->run(layer, tokens_.size(), rows(input), rows(output));
   }
 
-  void compare(layers::KvLayer layer, Tensor values) override {
-    queue([=, this](size_t t) {
-      const layers::StepToken& token = tokens_[t];
-      if (token.deviation != nullptr)
-        *token.deviation = deviation(rows(values)[t], token.place, layer.index, layout_.full);
-    });
-  }
-
   void store(layers::KvLayer layer, Tensor keys, Tensor values) override {
     queue([=, this](size_t t) {
       const PagePlace place{
@@ -285,13 +273,6 @@ class CpuBackend final : public layers::Backend {
     queue([=, this, &attention, sinks = values_of(call.sinks)](size_t t) {
       attention.collect(t, sinks, rows(output)[t]);
     });
-    for (size_t first = 0, end = 0; call.heeds && first < tokens_.size(); first = end) {
-      const std::span<float> shares = tokens_[first].heed;
-      while (end < tokens_.size() && tokens_[end].heed.data() == shares.data()) ++end;
-      if (shares.empty()) continue;
-      run_queued();
-      attention.heed(call.layer.index, buffers_[queries.buffer], first, end - first, shares);
-    }
   }
 
   void convolve(Tensor target, VectorId weights, size_t state) override {
@@ -336,6 +317,26 @@ class CpuBackend final : public layers::Backend {
   }
 
  private:
+  void move(PagePlace from, PagePlace to, size_t count,
+            std::span<const arch::Rope* const> ropes) override {
+    move_state(from, to, count, layout_.full, ropes, kernels_, pool_);
+  }
+
+  void measure_deviations(layers::KvLayer layer, Tensor values, size_t first, size_t end,
+                          std::span<float> deviations) override {
+    queue([=, this](size_t t) {
+      const PagePlace& place = tokens_[t].place;
+      if (t >= first && t < end)
+        deviations[place.position] = deviation(rows(values)[t], place, layer.index, layout_.full);
+    });
+  }
+
+  void add_attention_mass(layers::KvLayer layer, Tensor queries, size_t first, size_t end,
+                          std::span<float> mass) override {
+    run_queued();
+    attention_of(layer).add_mass(layer.index, buffers_[queries.buffer], first, end - first, mass);
+  }
+
   Strided rows(Tensor tensor) const { return buffers_[tensor.buffer].from(0, tensor.offset); }
   std::span<float> row(Tensor tensor, size_t t) const { return {rows(tensor)[t], tensor.size}; }
   void queue(std::function<void(size_t)> operation) { queued_.push_back(std::move(operation)); }

@@ -157,8 +157,8 @@ struct Kernels {
   void (*attend)(const AttentionSegment& segment, std::span<const AttentionRow> rows);
   /// Adds the share of each row's attention that falls on each of the segment's first `count`
   /// positions. A row's `partial` is its merged result.
-  void (*heed)(const AttentionSegment& segment, std::span<const AttentionRow> rows, size_t count,
-               float* shares);
+  void (*add_attention_mass)(const AttentionSegment& segment, std::span<const AttentionRow> rows,
+                             size_t count, float* mass);
   /// Adds the next segment's partial result to `total`.
   void (*merge)(float* total, const float* partial, size_t head_size);
   void (*convolve)(const ConvolutionRun& run);

@@ -1,4 +1,4 @@
-#include "runtime/blend.h"
+#include "runtime/blend/blend.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/blend_sources.h"
+#include "runtime/blend/sources.h"
 
 namespace reprise {
 namespace {
@@ -27,34 +27,33 @@ std::vector<size_t> positions_from(size_t first, size_t count) {
 }  // namespace
 
 Blend::Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt,
-             double share)
-    : lease_(lease) {
-  move_passages(engine, cache, prompt);
+             double share) {
+  move_passages(engine, cache, lease, prompt);
   recomputed_ = static_cast<size_t>(std::round(share * static_cast<double>(moved_.size())));
   question_tokens_ = std::min(prompt.tokens.size() - end_, kQuestionTokens);
   deviations_.resize(end_);
-  heed_.resize(end_);
+  attention_mass_.resize(end_);
   // With none or all of them to compute, there is nothing to choose.
   enter(recomputed_ == 0 || recomputed_ == moved_.size() ? Stage::kRepair : Stage::kProbe);
 }
 
-void Blend::move_passages(Engine& engine, PrefixCache& cache, Prefix prompt) {
+void Blend::move_passages(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease,
+                          Prefix prompt) {
   const Prefix exact = prompt.first(prompt.tokens.size() - 1);
-  const size_t own = lease_.length();
+  const size_t own = lease.length();
   // Taking pages evicts others, so the sources are kept meanwhile and then looked up again.
-  const size_t needed = cache.shape().pages_for(prompt.tokens.size()) - lease_.pages().size();
+  const size_t needed = cache.shape().pages_for(prompt.tokens.size()) - lease.pages().size();
   std::vector<std::unique_ptr<PrefixCache::Lease>> kept;
   const size_t first = std::max(own, cache.match(exact).tokens);
   if (first > own) kept.push_back(cache.keep(cache.read(exact).last, needed));
   for (const Passage& passage : find_sources(cache, prompt, first))
     kept.push_back(cache.keep(passage.last, needed));
-  lease_.reserve(prompt.tokens.size());
+  lease.reserve(prompt.tokens.size());
 
   begin_ = end_ = std::max(own, cache.match(exact).tokens);
-  if (begin_ > own)
-    engine.move({cache.read(exact).pages, own}, {lease_.pages(), own}, begin_ - own);
+  if (begin_ > own) engine.move({cache.read(exact).pages, own}, {lease.pages(), own}, begin_ - own);
   for (const Passage& passage : find_sources(cache, prompt, begin_)) {
-    engine.move({pages_up_to(passage.last), passage.origin}, {lease_.pages(), passage.position},
+    engine.move({pages_up_to(passage.last), passage.origin}, {lease.pages(), passage.position},
                 passage.length);
     for (; end_ < passage.position; ++end_) gaps_.push_back(end_);
     for (; end_ < passage.position + passage.length; ++end_) moved_.push_back(end_);
@@ -74,7 +73,7 @@ void Blend::enter(Stage stage) {
 // A token adds to the question's error its share of the attention, times the error of its values.
 void Blend::choose() {
   std::ranges::stable_sort(moved_, std::greater(), [&](size_t position) {
-    const float error = heed_[position] * std::sqrt(deviations_[position]);
+    const float error = attention_mass_[position] * std::sqrt(deviations_[position]);
     return std::isnan(error) ? 0 : error;
   });
   positions_ = std::exchange(gaps_, {});
@@ -88,21 +87,14 @@ size_t Blend::settled() const {
   return pending() > 0 ? positions_[done_] : end_;
 }
 
-Slice Blend::slice(TokenSpan prompt, size_t count) {
-  Slice slice{.pages = lease_.pages(), .position = positions_[done_]};
-  if (stage_ == Stage::kQuestion) {
-    slice.tokens = prompt.last(question_tokens_).subspan(done_, count);
-    slice.heed = heed_;
-    return slice;
-  }
-  offsets_.clear();
-  for (const size_t position : std::span(positions_).subspan(done_, count))
-    offsets_.push_back(position - slice.position);
-  slice.tokens = prompt.subspan(slice.position, offsets_.back() + 1);
-  slice.offsets = offsets_;
-  if (stage_ == Stage::kProbe)
-    slice.deviations = std::span(deviations_).subspan(slice.position, count);
-  return slice;
+Slice Blend::slice(TokenSpan prompt, PageTable pages, size_t count) {
+  pass_ = {.positions = std::span(positions_).subspan(done_, count)};
+  if (stage_ == Stage::kProbe) pass_.deviations = deviations_;
+  if (stage_ == Stage::kQuestion) pass_.attention_mass = attention_mass_;
+  const size_t shift = stage_ == Stage::kQuestion ? prompt.size() - question_tokens_ - end_ : 0;
+  tokens_.clear();
+  for (const size_t position : pass_.positions) tokens_.push_back(prompt[position + shift]);
+  return {.pages = pages, .position = positions_[done_], .tokens = tokens_, .blend = &pass_};
 }
 
 void Blend::advance(size_t count) {

@@ -1,4 +1,4 @@
-#include "runtime/blend_sources.h"
+#include "runtime/blend/sources.h"
 
 #include <fmt/format.h>
 

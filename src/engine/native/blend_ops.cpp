@@ -1,4 +1,4 @@
-#include "engine/native/moving.h"
+#include "engine/native/blend_ops.h"
 
 #include <vector>
 

@@ -1,4 +1,4 @@
-// State that is used at another position than it was computed for.
+// The CPU's arithmetic for non-prefix reuse.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace reprise::native {
 
-/// As `Backend::move`. Values do not depend on their position, and keys only by a rotation.
+/// As `BlendOps::move`. Values do not depend on their position, and keys only by a rotation.
 void move_state(PagePlace from, PagePlace to, size_t count, const KvGroup& layout,
                 std::span<const arch::Rope* const> ropes, const Kernels& kernels, ThreadPool& pool);
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cache/prefix_cache.h"
+#include "engine/blend_pass.h"
 #include "engine/engine.h"
 
 namespace reprise {
@@ -15,7 +16,7 @@ namespace reprise {
 class Blend {
  public:
   /// `lease` is in the prompt's `blend_namespace`, and gets pages for all of it, which must be
-  /// available. It must outlive this.
+  /// available.
   Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt, double share);
 
   /// The tokens that were cached at their own positions.
@@ -27,7 +28,8 @@ class Blend {
   size_t settled() const;
   /// How many tokens its next slice may have. None when it is done.
   size_t pending() const { return positions_.size() - done_; }
-  Slice slice(TokenSpan prompt, size_t count);
+  /// The result points into this object, and is valid until `advance`.
+  Slice slice(TokenSpan prompt, PageTable pages, size_t count);
   void advance(size_t count);
 
  private:
@@ -42,11 +44,10 @@ class Blend {
     kRepair,
   };
 
-  void move_passages(Engine& engine, PrefixCache& cache, Prefix prompt);
+  void move_passages(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt);
   void enter(Stage stage);
   void choose();
 
-  PrefixCache::Lease& lease_;
   // From the end of the prefix to that of the last passage.
   size_t begin_ = 0;
   size_t end_ = 0;
@@ -60,8 +61,10 @@ class Blend {
   size_t question_tokens_ = 0;
   // By position.
   std::vector<float> deviations_;
-  std::vector<float> heed_;
-  std::vector<size_t> offsets_;
+  std::vector<float> attention_mass_;
+  // What the slice under way points to.
+  Tokens tokens_;
+  BlendPass pass_;
 };
 
 }  // namespace reprise
