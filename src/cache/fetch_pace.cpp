@@ -20,9 +20,7 @@ Found FetchPace::if_quicker(const Query& query, Found found) {
   if (Clock::now() - measured_ > std::chrono::minutes(10)) bytes_ = {};
   const double fetching_ms = bytes_.ms() * static_cast<double>(bytes);
   if (fetching_ms <= computing_ms) return found;
-  if (found.pages.size() > 1 &&
-      (!declined_ || Clock::now() - *declined_ > std::chrono::minutes(1))) {
-    declined_ = Clock::now();
+  if (found.pages.size() > 1 && declines_.allows()) {
     spdlog::info("{}: {} tokens are computed, in about {:.0f} ms, since fetching takes {:.0f}",
                  tier_, found.resumes - query.resumes, computing_ms, fetching_ms);
   }

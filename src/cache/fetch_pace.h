@@ -2,9 +2,8 @@
 
 #include <cstddef>
 #include <mutex>
-#include <optional>
 
-#include "base/clock.h"
+#include "cache/log_throttle.h"
 #include "cache/pace.h"
 #include "cache/tier.h"
 
@@ -26,7 +25,7 @@ class FetchPace {
   std::mutex mutex_;
   Pace bytes_;
   Clock::time_point measured_;
-  std::optional<Clock::time_point> declined_;
+  LogThrottle declines_;
 };
 
 }  // namespace reprise

@@ -21,11 +21,10 @@ size_t PrefixCache::Lease::resumable_length() {
   return checkpoint != nullptr ? checkpoint->position : 0;
 }
 
-// One beyond `length()` is judged as if it hung on the present end.
-Checkpoint PrefixCache::Lease::plan_checkpoint(size_t position, double demand) {
-  const auto [node, tail] = end();
-  return {.node = node,
-          .tail = tail,
+Checkpoint PrefixCache::Lease::plan_checkpoint(std::pair<PageNode*, TokenSpan> after,
+                                               size_t position, double demand) const {
+  return {.node = after.first,
+          .tail = after.second,
           .position = position,
           .demand = demand,
           .last_used = cache_.policy_.now()};
@@ -43,7 +42,8 @@ bool PrefixCache::Lease::finds_room(Checkpoint& planned, size_t pages) {
 
 PageTable PrefixCache::Lease::reserve_snapshot(size_t position, double demand) {
   const size_t pages = cache_.geometry_.own_pages(position);
-  Checkpoint planned = plan_checkpoint(position, demand);
+  // The checkpoint lies beyond `length()`, and is judged as if it hung on the present end.
+  Checkpoint planned = plan_checkpoint(end(), position, demand);
   if (!finds_room(planned, pages)) return {};
   return snapshots_.emplace(position, cache_.take_block(pages)).first->second.pages();
 }
@@ -53,13 +53,10 @@ void PrefixCache::Lease::add_checkpoint(double demand,
   const Geometry& geometry = cache_.geometry_;
   const auto snapshot = snapshots_.extract(length_);
   if (!cache_.reuse_ || length_ == 0 || !geometry.checkpoint.needed()) return;
-  Checkpoint planned = plan_checkpoint(length_, demand);
+  Checkpoint planned = plan_checkpoint(end(), length_, demand);
   if (Checkpoint* same = last_checkpoint(planned.node, planned.tail);
-      same != nullptr && same->position == length_) {
-    same->demand = std::max(same->demand, demand);
-    same->last_used = planned.last_used;
-    return;
-  }
+      same != nullptr && same->position == length_)
+    return same->use(demand, planned.last_used);
 
   // The sequence goes on writing to the block that is not full, so that one is copied.
   const size_t whole = length_ / geometry.page.tokens;
@@ -85,18 +82,14 @@ std::vector<PageId> PrefixCache::Lease::reserve_checkpoint(size_t position) {
   while (shape.block_pages > 0 && restored_.size() < shape.blocks_at(position))
     restored_.push_back(cache_.take_block(shape.block_pages));
   restored_.push_back(cache_.take_block(cache_.geometry_.own_pages(position)));
-  Checkpoint checkpoint;
-  for (const LeasedBlock& block : restored_) checkpoint.blocks.push_back(block.shared());
-  return checkpoint.pages();
+  std::vector<PageId> pages;
+  for (const LeasedBlock& block : restored_)
+    std::ranges::copy(block.pages(), std::back_inserter(pages));
+  return pages;
 }
 
 Checkpoint& PrefixCache::Lease::commit_checkpoint(TokenSpan tokens, double demand) {
-  const auto [node, tail] = end_of(tokens);
-  Checkpoint restored{.node = node,
-                      .tail = tail,
-                      .position = tokens.size(),
-                      .demand = demand,
-                      .last_used = cache_.policy_.now()};
+  Checkpoint restored = plan_checkpoint(end_of(tokens), tokens.size(), demand);
   for (const LeasedBlock& block : std::exchange(restored_, {}))
     restored.blocks.push_back(block.shared());
   if (Checkpoint* known = renew_checkpoint(tokens, demand)) return *known;
@@ -108,8 +101,7 @@ Checkpoint* PrefixCache::Lease::renew_checkpoint(TokenSpan tokens, double demand
   const auto [node, tail] = end_of(tokens);
   const auto known = node->checkpoints.find(tail);
   if (known == node->checkpoints.end()) return nullptr;
-  known->second.demand = std::max(known->second.demand, demand);
-  known->second.last_used = cache_.policy_.now();
+  known->second.use(demand, cache_.policy_.now());
   return &known->second;
 }
 

@@ -5,16 +5,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "cache/log_throttle.h"
+
 namespace reprise {
 
 // A device that has failed fails for every page, so once a minute is enough.
 void warn_of_store(const Error& error) {
-  static std::atomic<int64_t> last = 0;
-  constexpr int64_t kMinute = 60;
-  if (const int64_t now = unix_seconds(); now - last >= kMinute) {
-    last = now;
+  static LogThrottle throttle;
+  if (throttle.allows())
     spdlog::warn("cache: pages cannot be copied to or from the tiers: {}", error.what());
-  }
 }
 
 bool Spill::take(size_t bytes) {

@@ -49,6 +49,10 @@ struct Checkpoint {
   uint64_t last_used = 0;
   Lent lent;
 
+  void use(double new_demand, uint64_t now) {
+    demand = std::max(demand, new_demand);
+    last_used = now;
+  }
   std::vector<PageId> pages() const;
   /// Its pages, with each block divided among its holders.
   double share_of_pages() const;

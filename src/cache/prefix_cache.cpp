@@ -62,8 +62,7 @@ PrefixCache::State PrefixCache::read(Prefix prefix) {
   if (path.partial != nullptr) state.pages.push_back(path.partial->page);
   if (Checkpoint* checkpoint =
           last_checkpoint(path.last_whole, prefix.tokens.last(path.partial_tokens))) {
-    checkpoint->demand = std::max(checkpoint->demand, 1.0);
-    checkpoint->last_used = policy_.now();
+    checkpoint->use(1, policy_.now());
     state.checkpoint = checkpoint->blocks.back()->pages();
   }
   return state;

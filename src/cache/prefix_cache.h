@@ -119,8 +119,6 @@ class PrefixCache {
   /// As a tier's.
   const char* name() const { return is_on_device_ ? "vram" : "ram"; }
   TierLoad load() const;
-  /// Of pages and checkpoints, so far.
-  size_t evictions() const { return evictions_; }
   /// How often a prefix has been looked up in the tree, which takes time by its length.
   size_t lookups() const { return lookups_; }
 
@@ -253,7 +251,8 @@ class PrefixCache::Lease {
     return cache_.geometry_.checkpoint.block_pages > 0 && purpose_ != Purpose::kRestore;
   }
   void resume_window(const Checkpoint& checkpoint);
-  Checkpoint plan_checkpoint(size_t position, double demand);
+  Checkpoint plan_checkpoint(std::pair<PageNode*, TokenSpan> after, size_t position,
+                             double demand) const;
   bool finds_room(Checkpoint& planned, size_t pages);
   bool is_for_tiers(const Checkpoint& checkpoint) const;
   PageNode* last() { return nodes_.empty() ? root_ : nodes_.back(); }

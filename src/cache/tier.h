@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <memory>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "base/owner.h"
+#include "base/workers.h"
 #include "cache/geometry.h"
 #include "cache/loan.h"
 #include "cache/names.h"
@@ -58,11 +60,16 @@ struct Deposit {
   /// The pool is about to evict the sequence, which has ended.
   bool is_demoted = false;
 
-  /// Whether the sequence ends in the item that ends at `position`, or in the partial page after
-  /// it.
-  bool ends_near(size_t position, size_t page_tokens) const {
-    return ended && position + page_tokens > tokens.size();
-  }
+  /// Where an item hangs in the tree, as the tiers that store by name need it.
+  struct Place {
+    bool is_checkpoint = false;
+    size_t whole_pages = 0;  ///< Before the item, and so the index of its parent's name.
+    TokenSpan tokens;        ///< Those after the whole pages.
+    Name name{};
+    bool is_last = false;  ///< The sequence ends in the item or in the partial page after it.
+  };
+  /// `names` is the `name_chain` of `tokens`.
+  Place place_of(const Item& item, std::span<const Name> names, size_t page_tokens) const;
 };
 
 /// Asks for more of a prompt than the pool has.
@@ -109,8 +116,8 @@ struct TierLoad {
   size_t capacity_bytes = 0;
 };
 
-/// Any thread may use a tier. No call but `load`, `list` and `flush` waits, and none but `list`
-/// throws. Whatever else goes wrong is logged, and is a miss.
+/// Any thread may use a tier. Only `flush` and the calls that inspect its content wait or throw.
+/// Any other failure is logged, and is a miss.
 class Tier {
  public:
   struct Read {
@@ -118,8 +125,11 @@ class Tier {
     std::shared_ptr<Loan> target;
   };
 
-  explicit Tier(const Geometry& geometry)
-      : spill_(std::max(size_t{32} << 20U, 16 * geometry.page.bytes) +
+  /// `on_answer` is called on another thread, after a future has become ready.
+  explicit Tier(
+      const Geometry& geometry, std::function<void()> on_answer = [] {})
+      : on_answer_(std::move(on_answer)),
+        spill_(std::max(size_t{32} << 20U, 16 * geometry.page.bytes) +
                geometry.checkpoint.most_bytes()) {}
   Tier(const Tier&) = delete;
   Tier& operator=(const Tier&) = delete;
@@ -130,6 +140,11 @@ class Tier {
   virtual TierLoad load() const { return {name()}; }
   /// As `PrefixCache::list`, if it can tell.
   virtual PageList list(std::string_view /*suffix*/, size_t /*most*/) const { return {}; }
+  /// Whether an earlier run has left entries, if the tier can tell. For start-up.
+  virtual bool has_entries() const { return false; }
+  /// The deletable owners of the entries that outlast this process and are this server's alone to
+  /// clean up. It reads the disk, so it is not for the cache's thread. Throws Error.
+  virtual std::vector<Owner> deletable_owners() const { return {}; }
   Spill& spill() { return spill_; }
 
   virtual Intake intake() const { return Intake::kComputed; }
@@ -152,6 +167,21 @@ class Tier {
   virtual std::future<Found> look_up(Query query) = 0;
   /// Tells for each whether it was whole.
   virtual std::future<std::vector<bool>> read(std::vector<Read> reads) = 0;
+
+ protected:
+  /// Posts `work`, and calls `on_answer_` once its result is in the future.
+  template <class Work>
+  auto answer_on(Workers& workers, Work work) {
+    const auto task = std::make_shared<std::packaged_task<decltype(work())()>>(std::move(work));
+    auto future = task->get_future();
+    workers.post([this, task] {
+      (*task)();
+      on_answer_();
+    });
+    return future;
+  }
+
+  std::function<void()> on_answer_;
 
  private:
   Spill spill_;

@@ -1,9 +1,9 @@
 #include "runtime/runtime.h"
 
 #include <algorithm>
-#include <future>
 #include <utility>
 
+#include "cache/host/tier.h"
 #include "runtime/scheduler.h"
 
 namespace reprise {
@@ -15,40 +15,37 @@ Geometry geometry_of(const EngineInfo& engine) {
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
                  std::optional<disk::Settings> disk, const RemoteSettings& remote)
     : engine_(engine),
-      context_(budget.context),
-      draft_tokens_(budget.draft_tokens),
-      max_queue_(budget.max_queue),
-      slots_(engine.info().max_sequences),
-      blends_(engine.info().blends),
-      pool_flag_(budget.pool_flag),
+      budget_(budget),
       pages_(engine.make_pages(budget.cache_pages)),
-      disk_(disk ? std::make_unique<disk::Tier>(std::move(*disk), [this] { wake_for_tier(); })
-                 : nullptr),
-      remote_(remote.valkey != nullptr ? std::make_unique<remote::Tier>(
-                                             *remote.valkey, geometry_of(engine.info()),
-                                             remote.kv_fingerprint, [this] { wake_for_tier(); })
-                                       : nullptr),
-      host_(reuse_prefixes && budget.host_pages > 0
-                ? std::make_unique<host::Tier>(geometry_of(engine.info()), budget.host_pages,
-                                               budget.cache_pages, pages_, slower_tiers(),
-                                               [this] { wake_for_tier(); })
-                : nullptr),
-      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes, all_tiers(), pages_,
+      cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes,
+             open_tiers(reuse_prefixes, std::move(disk), remote), pages_,
              engine.info().device_bytes.has_value()) {
-  if (reuse_prefixes && disk_ && disk_->has_entries()) cache_.prepare_for_restore();
+  if (std::ranges::any_of(tiers(), &Tier::has_entries)) cache_.prepare_for_restore();
   load_.pool = cache_.load();
-  thread_ = std::thread([this, &engine] { run(engine); });
+  thread_ = std::thread([this] { run(); });
 }
 
-std::vector<Tier*> Runtime::slower_tiers() const {
-  std::vector<Tier*> tiers{disk_.get(), remote_.get()};
-  std::erase(tiers, nullptr);
-  return tiers;
-}
-
-std::vector<Tier*> Runtime::all_tiers() const {
-  std::vector<Tier*> tiers = slower_tiers();
-  if (host_) tiers.insert(tiers.begin(), host_.get());
+// From the slowest up, since a tier may relay to those behind it.
+std::vector<Tier*> Runtime::open_tiers(bool reuse_prefixes, std::optional<disk::Settings> disk,
+                                       const RemoteSettings& remote) {
+  const Geometry geometry = geometry_of(engine_.info());
+  const auto wake = [this] {
+    const std::scoped_lock lock(mutex_);
+    tier_answered_ = true;
+    wake_.notify_one();
+  };
+  std::vector<Tier*> tiers;
+  const auto add = [&](auto tier) {
+    tiers.insert(tiers.begin(), tier.get());
+    tiers_.push_front(std::move(tier));
+  };
+  if (remote.valkey != nullptr)
+    add(std::make_unique<remote::Tier>(*remote.valkey, geometry, remote.kv_fingerprint, wake));
+  if (disk) add(std::make_unique<disk::Tier>(std::move(*disk), wake));
+  if (disk) disk_ = static_cast<disk::Tier*>(tiers.front());
+  if (reuse_prefixes && budget_.host_pages > 0)
+    add(std::make_unique<host::Tier>(geometry, budget_.host_pages, budget_.cache_pages, pages_,
+                                     tiers, wake));
   return tiers;
 }
 
@@ -56,8 +53,8 @@ void Runtime::check_queue(const std::string& tenant) {
   const std::scoped_lock lock(mutex_);
   const size_t waiting = current_load().waiting;
   const auto own = waiting_.find(tenant);
-  if (waiting < max_queue_ || own == waiting_.end() ||
-      static_cast<size_t>(own->second) * waiting_.size() < max_queue_)
+  if (waiting < budget_.max_queue || own == waiting_.end() ||
+      static_cast<size_t>(own->second) * waiting_.size() < budget_.max_queue)
     return;
   throw RequestError(Fault::kQueueFull, "",
                      "the queue is full, with {} waiting; try again shortly. On the server, "
@@ -78,26 +75,21 @@ void Runtime::submit(std::vector<Job> jobs) {
   wake_.notify_one();
 }
 
-void Runtime::pin(Pin pin) {
+std::future<void> Runtime::post(std::function<void()> work) {
   const std::scoped_lock lock(mutex_);
-  errands_.emplace_back([this, own = std::move(pin)] { cache_.pin(own); });
   wake_.notify_one();
+  return stopping_ ? std::future<void>() : posted_.emplace_back(std::move(work)).get_future();
+}
+
+void Runtime::pin(Pin pin) {
+  post([this, own = std::move(pin)] { cache_.pin(own); });
 }
 
 bool Runtime::erase(const std::vector<Owner>& owners) {
   constexpr std::chrono::seconds kPatience{10};
-  const auto left_pool = std::make_shared<std::promise<void>>();
-  std::future<void> has_left_pool = left_pool->get_future();
-  {
-    const std::scoped_lock lock(mutex_);
-    if (stopping_) return false;
-    errands_.emplace_back([this, left_pool, &owners] {
-      cache_.erase(owners);
-      left_pool->set_value();
-    });
-    wake_.notify_one();
-  }
-  has_left_pool.wait();
+  std::future<void> has_left_pool = post([&] { cache_.erase(owners); });
+  if (!has_left_pool.valid()) return false;
+  has_left_pool.get();
   std::vector<std::future<bool>> answers;
   for (Tier* tier : cache_.tiers()) {
     answers.push_back(tier->erase(owners));
@@ -119,24 +111,18 @@ Runtime::Load Runtime::load() {
 Runtime::Load Runtime::current_load() const {
   Load load = load_;
   const size_t arrived = arriving_ + inbox_.size();
-  const size_t starting = std::min(arrived, slots_ - std::min(slots_, load.running + load.waiting));
+  const size_t slots = engine_.info().max_sequences;
+  const size_t starting = std::min(arrived, slots - std::min(slots, load.running + load.waiting));
   load.running += starting;
   load.waiting += arrived - starting;
   return load;
 }
 
-PageList Runtime::list_pool(std::string suffix, size_t most) {
-  const auto list = std::make_shared<std::promise<PageList>>();
-  std::future<PageList> answer = list->get_future();
-  {
-    const std::scoped_lock lock(mutex_);
-    if (stopping_) return {};
-    errands_.emplace_back([this, list, suffix = std::move(suffix), most] {
-      list->set_value(cache_.list(suffix, most));
-    });
-    wake_.notify_one();
-  }
-  return answer.get();
+PageList Runtime::list_pool(std::string_view suffix, size_t most) {
+  PageList list;
+  if (std::future<void> done = post([&] { list = cache_.list(suffix, most); }); done.valid())
+    done.get();
+  return list;
 }
 
 void Runtime::stop() {
@@ -147,12 +133,6 @@ void Runtime::stop() {
   }
   if (thread_.joinable()) thread_.join();
   for (Tier* tier : cache_.tiers()) tier->flush();
-}
-
-void Runtime::wake_for_tier() {
-  const std::scoped_lock lock(mutex_);
-  tier_answered_ = true;
-  wake_.notify_one();
 }
 
 void Runtime::publish_load(Scheduler& scheduler) {
@@ -169,13 +149,13 @@ void Runtime::publish_load(Scheduler& scheduler) {
   }
 }
 
-void Runtime::run(Engine& engine) {
-  Scheduler scheduler(engine, cache_, context_, draft_tokens_);
+void Runtime::run() {
+  Scheduler scheduler(engine_, cache_, budget_.context, budget_.draft_tokens);
   for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
     publish_load(scheduler);
     const auto has_news = [&] {
-      return stopping_ || tier_answered_ || !inbox_.empty() || !errands_.empty();
+      return stopping_ || tier_answered_ || !inbox_.empty() || !posted_.empty();
     };
     if (scheduler.idle()) {
       for (bool prepares = true; prepares && !has_news();) {
@@ -190,13 +170,13 @@ void Runtime::run(Engine& engine) {
     }
     tier_answered_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});
-    const std::vector<std::function<void()>> errands = std::exchange(errands_, {});
+    std::vector<std::packaged_task<void()>> posted = std::exchange(posted_, {});
     arriving_ = arrived.size();
     const bool stopping = stopping_;
     lock.unlock();
 
     cache_.expire_pins(unix_seconds());
-    for (const std::function<void()>& errand : errands) errand();
+    for (std::packaged_task<void()>& work : posted) work();
     for (Job& job : arrived) scheduler.add(std::move(job));
     if (stopping) return;
     computed = scheduler.step();

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <condition_variable>
+#include <forward_list>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,7 +13,6 @@
 #include <vector>
 
 #include "cache/disk/tier.h"
-#include "cache/host/tier.h"
 #include "cache/prefix_cache.h"
 #include "cache/remote/tier.h"
 #include "engine/engine.h"
@@ -40,19 +41,19 @@ class Runtime {
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
 
-  size_t context() const { return context_; }
+  size_t context() const { return budget_.context; }
 
   /// As `Engine::failure`.
   std::optional<std::string> failure() const { return engine_.failure(); }
   bool reuses() const { return cache_.reuses(); }
-  bool blends() const { return blends_; }
+  bool blends() const { return engine_.info().blends; }
   const Geometry& geometry() const { return cache_.geometry(); }
   /// The pool's name as a tier, and the flag that sets its size.
   const char* pool_name() const { return cache_.name(); }
-  const char* pool_flag() const { return pool_flag_; }
+  const char* pool_flag() const { return budget_.pool_flag; }
   const std::vector<Tier*>& tiers() const { return cache_.tiers(); }
   /// Null if there is none.
-  disk::Tier* disk() const { return disk_.get(); }
+  disk::Tier* disk() const { return disk_; }
 
   /// Throws RequestError if the queue is full and this tenant has its equal share of it or more.
   void check_queue(const std::string& tenant);
@@ -77,31 +78,28 @@ class Runtime {
   Load load();
 
   /// As `PrefixCache::list`. It waits for the step under way.
-  PageList list_pool(std::string suffix, size_t most);
+  PageList list_pool(std::string_view suffix, size_t most);
 
   /// Cancels all jobs, those submitted later too, and waits for the step under way and the tiers.
   void stop();
 
  private:
-  std::vector<Tier*> slower_tiers() const;
-  std::vector<Tier*> all_tiers() const;
-  void run(Engine& engine);
-  void wake_for_tier();
+  std::vector<Tier*> open_tiers(bool reuse_prefixes, std::optional<disk::Settings> disk,
+                                const RemoteSettings& remote);
+  // Has the thread call `work` before it takes up newer jobs. Not valid once the runtime has
+  // stopped.
+  std::future<void> post(std::function<void()> work);
+  void run();
   // These two need `mutex_` held.
   Load current_load() const;
   void publish_load(Scheduler& scheduler);
 
-  const Engine& engine_;
-  size_t context_;
-  size_t draft_tokens_;
-  size_t max_queue_;
-  size_t slots_;
-  bool blends_;
-  const char* pool_flag_;
+  Engine& engine_;
+  Budget budget_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Job> inbox_;
-  std::vector<std::function<void()>> errands_;  // For the thread, before the jobs.
+  std::vector<std::packaged_task<void()>> posted_;
   Load load_;
   size_t arriving_ = 0;  // Jobs of the step under way that `load_` lacks.
   // Each tenant's jobs that have no slot, those in the inbox too. No entry is 0.
@@ -109,9 +107,8 @@ class Runtime {
   bool tier_answered_ = false;
   bool stopping_ = false;
   std::shared_ptr<PageStore> pages_;
-  std::unique_ptr<disk::Tier> disk_;
-  std::unique_ptr<remote::Tier> remote_;
-  std::unique_ptr<host::Tier> host_;
+  disk::Tier* disk_ = nullptr;
+  std::forward_list<std::unique_ptr<Tier>> tiers_;  // The nearest is first, and is destroyed first.
   PrefixCache cache_;
   std::thread thread_;
 };

@@ -29,22 +29,17 @@ class Placement {
         demand_(demand),
         geometry_(settings.geometry),
         deposit_(deposit),
-        tokens_(deposit.tokens),
-        names_(name_chain(root_name(settings.kv_fingerprint, deposit.cache_namespace), tokens_,
-                          geometry_.page.tokens)) {}
+        names_(name_chain(root_name(settings.kv_fingerprint, deposit.cache_namespace),
+                          deposit.tokens, geometry_.page.tokens)) {}
 
   Key root() const { return key_of(names_.front()); }
 
   // False if there is no room for it.
   bool place(Deposit::Item item) {
-    const size_t page_tokens = geometry_.page.tokens;
-    const bool checkpoint = item.demand > 0;
-    const size_t whole = (item.position - (checkpoint ? 0 : 1)) / page_tokens;
-    const TokenSpan own = tokens_.first(item.position).subspan(whole * page_tokens);
-    const Name name = (checkpoint ? checkpoint_name : page_name)(names_[whole], own);
+    const auto [checkpoint, whole, own, name, is_last] =
+        deposit_.place_of(item, names_, geometry_.page.tokens);
     if (std::optional<Entry> known = index_.find(key_of(name))) {
-      const bool ends_on = deposit_.ends_near(item.position, page_tokens);
-      index_.set_owner(*known, claim(known->owner, deposit_.owner, ends_on));
+      index_.set_owner(*known, claim(known->owner, deposit_.owner, is_last));
       keep(*known);
       if (item.fresh) writes.push_back({*known, name, std::move(item.bytes), false});
       return true;
@@ -123,7 +118,6 @@ class Placement {
   Demand& demand_;
   const Geometry& geometry_;
   const Deposit& deposit_;
-  TokenSpan tokens_;
   std::vector<Name> names_;
   std::vector<Entry> pages_;
   std::vector<Entry> checkpoints_;

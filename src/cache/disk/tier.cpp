@@ -8,18 +8,12 @@
 #include <utility>
 
 namespace reprise::disk {
-namespace {
-
-constexpr const char* kTooSlow = "the disk does not keep up, so some pages are not written";
-
-}  // namespace
 
 Tier::Tier(Settings settings, std::function<void()> on_answer)
-    : reprise::Tier(settings.geometry),
+    : reprise::Tier(settings.geometry, std::move(on_answer)),
       settings_(std::move(settings)),
       folder_(settings_.cache_folder),
-      store_(settings_),
-      on_answer_(std::move(on_answer)) {
+      store_(settings_) {
   change([this] { store_.review(); });
 }
 
@@ -27,19 +21,18 @@ void Tier::deposit(Deposit deposit) {
   constexpr size_t kMostWaiting = 4096;
   constexpr size_t kMostWaitingTokens = size_t{1} << 24U;
   const size_t waiting = writer_.backlog();
-  if (waiting > kMostWaiting || waiting * deposit.tokens.size() > kMostWaitingTokens) {
-    warn(kTooSlow);
-    return;
-  }
+  if (waiting > kMostWaiting || waiting * deposit.tokens.size() > kMostWaitingTokens)
+    return warn_too_slow();
   // Noting a long sequence's use takes a core for a while, which its reply needs first.
   constexpr size_t kLong = 8192;
   const std::chrono::milliseconds delay(deposit.ended && deposit.tokens.size() > kLong ? 5 : 0);
   change([this, own = std::move(deposit), due = Clock::now() + delay]() mutable {
     std::this_thread::sleep_until(due);
     const Store::Result result = store_.store(own);
-    if (result == Store::Result::kRecalled) warn(kTooSlow);
-    if (result == Store::Result::kNoRoom)
-      warn("there is no room for all of a conversation; raise --cache-disk, or free the disk");
+    if (result == Store::Result::kRecalled) warn_too_slow();
+    if (result == Store::Result::kNoRoom && no_room_.allows())
+      spdlog::warn(
+          "disk: there is no room for all of a conversation; raise --cache-disk, or free the disk");
   });
 }
 
@@ -58,20 +51,12 @@ void Tier::pin(Pin pin) {
 }
 
 std::future<bool> Tier::erase(std::vector<Owner> owners) {
-  const auto is_done = std::make_shared<bool>(false);
-  const auto answer = std::make_shared<std::promise<bool>>();
-  change([this, is_done, own = std::move(owners)] {
-    store_.erase(own);
-    *is_done = true;
-  });
-  writer_.post([is_done, answer] { answer->set_value(*is_done); });
-  return answer->get_future();
+  return answer_on(
+      writer_, [this, own = std::move(owners)] { return try_change([&] { store_.erase(own); }); });
 }
 
 std::future<Found> Tier::look_up(Query query) {
-  auto answer = std::make_shared<std::promise<Found>>();
-  std::future<Found> future = answer->get_future();
-  finders_.post([this, answer, own = std::move(query)] {
+  return answer_on(finders_, [this, own = std::move(query)] {
     // Pages that have left RAM and are not written yet would be missed in both.
     spill().wait_until_empty(std::chrono::milliseconds(500));
     Found found;
@@ -81,12 +66,10 @@ std::future<Found> Tier::look_up(Query query) {
     } catch (const DatabaseDamaged& damage) {
       change([damage] { throw damage; });
     } catch (const std::exception& error) {
-      warn("pages are not looked up", error.what());
+      if (failed_lookup_.allows()) spdlog::warn("disk: pages are not looked up: {}", error.what());
     }
-    answer->set_value(reading_.if_quicker(own, std::move(found)));
-    on_answer_();
+    return reading_.if_quicker(own, std::move(found));
   });
-  return future;
 }
 
 std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
@@ -118,29 +101,29 @@ void Tier::finish_reading(const FinishedReads& done) {
   });
 }
 
-void Tier::change(std::function<void()> work) {
-  writer_.post([this, own = std::move(work)] {
-    try {
-      try {
-        own();
-      } catch (const DatabaseDamaged& damage) {
-        spdlog::warn("disk: {}, so the pages in {} are dropped", damage.what(),
-                     folder_.path().string());
-        store_.reset();
-      }
-    } catch (const std::exception& error) {
-      warn("pages are not written", error.what());
-    }
-  });
+// Returns whether `work` has succeeded.
+bool Tier::try_change(const std::function<void()>& work) try {
+  try {
+    work();
+    return true;
+  } catch (const DatabaseDamaged& damage) {
+    spdlog::warn("disk: {}, so the pages in {} are dropped", damage.what(),
+                 folder_.path().string());
+    store_.reset();
+    return false;
+  }
+} catch (const std::exception& error) {
+  if (failed_write_.allows()) spdlog::warn("disk: pages are not written: {}", error.what());
+  return false;
 }
 
-// Once a minute for each trouble.
-void Tier::warn(const char* trouble, const std::string& detail) {
-  const std::scoped_lock lock(warnings_mutex_);
-  const auto [last, is_first] = warned_.try_emplace(trouble, Clock::now());
-  if (!is_first && Clock::now() - last->second < std::chrono::minutes(1)) return;
-  last->second = Clock::now();
-  spdlog::warn("disk: {}{}{}", trouble, detail.empty() ? "" : ": ", detail);
+void Tier::change(std::function<void()> work) {
+  writer_.post([this, own = std::move(work)] { try_change(own); });
+}
+
+void Tier::warn_too_slow() {
+  if (too_slow_.allows())
+    spdlog::warn("disk: the disk does not keep up, so some pages are not written");
 }
 
 }  // namespace reprise::disk

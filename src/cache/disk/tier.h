@@ -2,14 +2,10 @@
 
 #include <functional>
 #include <future>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "base/clock.h"
-#include "base/workers.h"
 #include "cache/disk/lookup.h"
 #include "cache/disk/store.h"
 #include "cache/fetch_pace.h"
@@ -19,17 +15,11 @@ namespace reprise::disk {
 
 class Tier final : public reprise::Tier {
  public:
-  /// `on_answer` is called on another thread, after a future has become ready.
   Tier(Settings settings, std::function<void()> on_answer);
 
   const char* name() const override { return "disk"; }
-
-  /// For start-up, since it does look at the disk.
-  bool has_entries() const { return folder_.has_entries(); }
-
-  /// Of all models' pages. For any thread but the cache's, since it reads the disk. Throws Error.
-  std::vector<Owner> deletable_owners() const;
-
+  bool has_entries() const override { return folder_.has_entries(); }
+  std::vector<Owner> deletable_owners() const override;
   TierLoad load() const override { return {name(), store_.evictions()}; }
   PageList list(std::string_view suffix, size_t most) const override;
   void pin(Pin pin) override;
@@ -41,16 +31,15 @@ class Tier final : public reprise::Tier {
 
  private:
   void finish_reading(const FinishedReads& done);
+  bool try_change(const std::function<void()>& work);
   void change(std::function<void()> work);
-  void warn(const char* trouble, const std::string& detail = "");
+  void warn_too_slow();
 
   Settings settings_;
   Folder folder_;
   Store store_;
-  std::function<void()> on_answer_;
   FetchPace reading_{"disk"};
-  std::mutex warnings_mutex_;
-  std::map<std::string, Clock::time_point> warned_;
+  LogThrottle too_slow_, no_room_, failed_lookup_, failed_write_;
   // Last, and so the first to end. Readers post to the writer. A lookup does not queue behind
   // another request's reads.
   Workers writer_{1};

@@ -9,11 +9,10 @@ namespace reprise::host {
 Tier::Tier(const Geometry& geometry, size_t capacity_pages, size_t pool_pages,
            std::shared_ptr<const PageStore> device, std::vector<reprise::Tier*> slower,
            std::function<void()> on_answer)
-    : reprise::Tier(geometry),
+    : reprise::Tier(geometry, std::move(on_answer)),
       store_(geometry, capacity_pages, std::move(device)),
       intake_(capacity_pages >= 2 * pool_pages ? Intake::kRelay : Intake::kDemoted),
-      slower_(intake_ == Intake::kRelay ? std::move(slower) : std::vector<reprise::Tier*>()),
-      on_answer_(std::move(on_answer)) {}
+      slower_(intake_ == Intake::kRelay ? std::move(slower) : std::vector<reprise::Tier*>()) {}
 
 // The slower tiers may still be copying from the store.
 Tier::~Tier() {
@@ -39,38 +38,25 @@ void Tier::deposit(Deposit deposit) {
 }
 
 std::future<bool> Tier::erase(std::vector<Owner> owners) {
-  const auto answer = std::make_shared<std::promise<bool>>();
-  writer_.post([this, answer, own = std::move(owners)] {
+  return answer_on(writer_, [this, own = std::move(owners)] {
     store_.erase(own);
-    answer->set_value(true);
+    return true;
   });
-  return answer->get_future();
 }
 
 std::future<void> Tier::drain() {
-  if (!is_draining()) return {};
-  const auto answer = std::make_shared<std::promise<void>>();
-  std::future<void> future = answer->get_future();
-  writer_.post([this, answer] {
-    answer->set_value();
-    on_answer_();
-  });
-  return future;
+  return is_draining() ? answer_on(writer_, [] {}) : std::future<void>();
 }
 
 // An answer that is not there at once costs its request a whole step.
 std::future<Found> Tier::look_up(Query query) {
-  const auto answer = std::make_shared<std::promise<Found>>();
-  std::future<Found> future = answer->get_future();
   if (std::optional<Found> found = store_.try_look_up(query)) {
-    answer->set_value(released_by_writer(std::move(*found)));
-    return future;
+    std::promise<Found> answer;
+    answer.set_value(released_by_writer(std::move(*found)));
+    return answer.get_future();
   }
-  finder_.post([this, answer, own = std::move(query)] {
-    answer->set_value(released_by_writer(store_.look_up(own)));
-    on_answer_();
-  });
-  return future;
+  return answer_on(
+      finder_, [this, own = std::move(query)] { return released_by_writer(store_.look_up(own)); });
 }
 
 // Letting go of a hold takes the store's lock, for which the cache's thread must not wait.

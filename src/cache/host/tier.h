@@ -7,7 +7,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/workers.h"
 #include "cache/host/store.h"
 
 namespace reprise::host {
@@ -18,8 +17,8 @@ namespace reprise::host {
 /// the pool demotes, and the slower tiers read from the pool.
 class Tier final : public reprise::Tier {
  public:
-  /// `slower` must outlive it. `on_answer` is called on another thread, after a future has become
-  /// ready that was not so at once, and after `is_draining` may have become false.
+  /// `slower` must outlive it. `on_answer` is also called after `is_draining` may have become
+  /// false.
   Tier(const Geometry& geometry, size_t capacity_pages, size_t pool_pages,
        std::shared_ptr<const PageStore> device, std::vector<reprise::Tier*> slower,
        std::function<void()> on_answer);
@@ -47,8 +46,7 @@ class Tier final : public reprise::Tier {
 
   Store store_;
   Intake intake_;
-  std::vector<reprise::Tier*> slower_;  // Those that it relays to.
-  std::function<void()> on_answer_;
+  std::vector<reprise::Tier*> slower_;      // Those that it relays to.
   std::atomic<size_t> ended_deposits_ = 0;  // Those that are not yet stored.
   // Last, and so the first to end. With two readers, one's copy hides the latency of the other's
   // call. A lookup queues neither behind writes, nor behind another request's reads.

@@ -190,13 +190,15 @@ std::vector<Store::Entry> Store::renew(const Deposit& deposit) const {
   std::vector<Entry> entries;
   Commands asks;
   for (const Deposit::Item& item : deposit.items) {
-    const bool is_checkpoint = item.demand > 0;
-    const size_t whole = (item.position - (is_checkpoint ? 0 : 1)) / page_tokens;
-    const TokenSpan own =
-        TokenSpan(deposit.tokens).first(item.position).subspan(whole * page_tokens);
-    const Name name = (is_checkpoint ? checkpoint_name : page_name)(names[whole], own);
-    entries.push_back(
-        {names[whole], name, {own.begin(), own.end()}, is_checkpoint, item.position, item.bytes});
+    const auto [is_checkpoint, whole, own, name, is_last] =
+        deposit.place_of(item, names, page_tokens);
+    entries.push_back({names[whole],
+                       name,
+                       {own.begin(), own.end()},
+                       is_checkpoint,
+                       item.position,
+                       item.bytes,
+                       is_last});
     asks.push_back({"EXPIRE", entry_key(name), lifetime(item.position)});
     asks.push_back(
         {"EXPIRE", key_for(is_checkpoint ? "tails" : "pages", names[whole]), lifetime(0)});
@@ -213,9 +215,8 @@ std::vector<Store::Entry> Store::renew(const Deposit& deposit) const {
       continue;
     }
     const Owner owner = owner_in(replies[2]);
-    const bool ends_on = deposit.ends_near(entries[i].position, page_tokens);
     if (!is_deletable(owner)) continue;
-    if (const Owner next = claim(owner, deposit.owner, ends_on); next != owner) {
+    if (const Owner next = claim(owner, deposit.owner, entries[i].is_last); next != owner) {
       set_owner(entries[i], next, claims);
     } else if (owners.insert(owner).second) {
       claims.push_back({"EXPIRE", owned_key(owner), lifetime(0)});

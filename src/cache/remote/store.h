@@ -28,6 +28,7 @@ class Store {
     bool is_checkpoint;
     size_t position;
     std::shared_ptr<Loan> bytes;
+    bool is_last = false;
   };
   /// Renews and claims those of a deposit's entries that it has, and returns the others.
   std::vector<Entry> renew(const Deposit& deposit) const;

@@ -7,10 +7,9 @@ namespace reprise::remote {
 
 Tier::Tier(Valkey& valkey, const Geometry& geometry, std::string kv_fingerprint,
            std::function<void()> on_answer)
-    : reprise::Tier(geometry),
+    : reprise::Tier(geometry, std::move(on_answer)),
       valkey_(valkey),
-      store_(valkey, geometry, std::move(kv_fingerprint)),
-      on_answer_(std::move(on_answer)) {}
+      store_(valkey, geometry, std::move(kv_fingerprint)) {}
 
 // What a slow link leaves out is offered again with the conversation's next turn.
 void Tier::deposit(Deposit deposit) {
@@ -33,12 +32,9 @@ void Tier::deposit(Deposit deposit) {
 }
 
 std::future<bool> Tier::erase(std::vector<Owner> owners) {
-  const auto answer = std::make_shared<std::promise<bool>>();
-  writer_.post([this, answer, own = std::move(owners)] {
-    answer->set_value(
-        std::ranges::all_of(own, [this](Owner owner) { return store_.erase(owner); }));
+  return answer_on(writer_, [this, own = std::move(owners)] {
+    return std::ranges::all_of(own, [this](Owner owner) { return store_.erase(owner); });
   });
-  return answer->get_future();
 }
 
 bool Tier::is_worth_asking(double computing_ms) const {
@@ -49,20 +45,14 @@ bool Tier::is_worth_asking(double computing_ms) const {
 }
 
 std::future<Found> Tier::look_up(Query query) {
-  auto answer = std::make_shared<std::promise<Found>>();
-  std::future<Found> future = answer->get_future();
-  finders_.post([this, answer, own = std::move(query)] {
-    answer->set_value(transfers_.if_quicker(own, store_.look_up(own)));
-    on_answer_();
+  return answer_on(finders_, [this, own = std::move(query)] {
+    return transfers_.if_quicker(own, store_.look_up(own));
   });
-  return future;
 }
 
 // In order, so that what has come before a failure can be used.
 std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
-  auto answer = std::make_shared<std::promise<std::vector<bool>>>();
-  std::future<std::vector<bool>> future = answer->get_future();
-  readers_.post([this, answer, own = std::move(reads)] {
+  return answer_on(readers_, [this, own = std::move(reads)] {
     std::vector<bool> whole(own.size());
     for (size_t i = 0; i < own.size(); ++i) {
       const Clock::time_point start = Clock::now();
@@ -70,10 +60,8 @@ std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
       if (!whole[i]) break;
       transfers_.add(own[i].address.bytes, milliseconds_since(start));
     }
-    answer->set_value(std::move(whole));
-    on_answer_();
+    return whole;
   });
-  return future;
 }
 
 }  // namespace reprise::remote

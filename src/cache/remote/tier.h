@@ -4,7 +4,6 @@
 #include <mutex>
 #include <string>
 
-#include "base/workers.h"
 #include "cache/fetch_pace.h"
 #include "cache/pace.h"
 #include "cache/remote/store.h"
@@ -15,8 +14,7 @@ namespace reprise::remote {
 /// speeds that it has lately seen.
 class Tier final : public reprise::Tier {
  public:
-  /// `valkey` must outlive it. `on_answer` is called on another thread, after a future has become
-  /// ready.
+  /// `valkey` must outlive it.
   Tier(Valkey& valkey, const Geometry& geometry, std::string kv_fingerprint,
        std::function<void()> on_answer);
 
@@ -31,7 +29,6 @@ class Tier final : public reprise::Tier {
  private:
   Valkey& valkey_;
   Store store_;
-  std::function<void()> on_answer_;
   // Writes count too, so the estimate recovers while nothing is fetched.
   FetchPace transfers_{"remote"};
   mutable std::mutex mutex_;

@@ -169,7 +169,7 @@ std::optional<std::vector<Valkey::Reply>> Valkey::run(const std::vector<Command>
     if (!connection) connection = connect();
     replies = converse(*connection, commands);
   } catch (const Refused& refusal) {
-    warn(refusal.what());
+    if (warnings_.allows()) spdlog::warn("remote: {} answers: {}", address(), refusal.what());
   } catch (const Error& error) {
     fail(error.what());
     return std::nullopt;
@@ -185,14 +185,6 @@ void Valkey::fail(const std::string& cause) {
   if (is_up_.exchange(false))
     spdlog::warn("remote: {} is down, so we go on without it: {}", address(), cause);
   changed_.notify_one();
-}
-
-// Once a minute.
-void Valkey::warn(const std::string& trouble) {
-  const std::scoped_lock lock(mutex_);
-  if (warned_ && Clock::now() - *warned_ < std::chrono::minutes(1)) return;
-  warned_ = Clock::now();
-  spdlog::warn("remote: {} answers: {}", address(), trouble);
 }
 
 void Valkey::watch() {
@@ -211,7 +203,7 @@ void Valkey::recover() try {
   is_up_ = true;
   spdlog::info("remote: {} is back", address());
 } catch (const Refused& refusal) {
-  warn(refusal.what());
+  if (warnings_.allows()) spdlog::warn("remote: {} answers: {}", address(), refusal.what());
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is tried again.
 }
 

@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/url.h"
+#include "cache/log_throttle.h"
 
 struct redisContext;  // NOLINT(readability-identifier-naming): it is hiredis's.
 
@@ -61,7 +62,6 @@ class Valkey {
 
   Connection connect() const;
   void fail(const std::string& cause);
-  void warn(const std::string& trouble);
   void watch();
   void recover();
 
@@ -70,7 +70,7 @@ class Valkey {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Connection> idle_;
-  std::optional<Clock::time_point> warned_;
+  LogThrottle warnings_;
   bool stopping_ = false;
   std::thread watcher_;
 };
