@@ -100,23 +100,23 @@ void Demand::catch_up(uint64_t now) {
   now_ = std::max(now_, now);
 }
 
-Mark Demand::arrive(const Mark& parent, const std::optional<Mark>& ghost) {
+PageUse Demand::arrive(const PageUse& parent, const std::optional<PageUse>& ghost) {
   if (!ghost) return {.last_used = ++now_, .kind = kArriving, .turn = parent.turn};
   close(*ghost, 1, true);
   return {.last_used = now_, .uses = ghost->uses, .kind = kArriving, .turn = ghost->turn};
 }
 
-void Demand::use(std::span<Mark* const> path, bool last_is_partial) {
+void Demand::use(std::span<PageUse* const> path, bool last_is_partial) {
   ++now_;
   for (size_t first = 0, end = 0; first < path.size(); first = end) {
-    const Mark& mark = *path[first];
+    const PageUse& mark = *path[first];
     while (end < path.size() && path[end]->last_used == mark.last_used &&
            path[end]->kind == mark.kind)
       ++end;
     close(mark, end - first, true);
   }
 
-  const auto known = static_cast<size_t>(std::ranges::find(path, 0, &Mark::uses) - path.begin());
+  const auto known = static_cast<size_t>(std::ranges::find(path, 0, &PageUse::uses) - path.begin());
   const size_t turns = known > 0 ? path[known - 1]->turn : 0;
 
   // The next turn may differ from this one in its last page, so the one before that counts too.
@@ -144,7 +144,7 @@ void Demand::use(std::span<Mark* const> path, bool last_is_partial) {
   if (++uses_ % kFadeEvery == 0) fade();
 }
 
-double Demand::worth(const Mark& mark) {
+double Demand::worth(const PageUse& mark) {
   if (uses_ >= next_estimate_) estimate();
   size_t kind = mark.kind;
   if (kind == kArriving || kind >= kKinds)
@@ -156,11 +156,11 @@ double Demand::worth(const Mark& mark) {
          (kind == kFork ? kForkFavour : 1);
 }
 
-bool Demand::is_fork(const Mark& mark) {
+bool Demand::is_fork(const PageUse& mark) {
   return mark.kind == kFork;
 }
 
-void Demand::close(const Mark& mark, size_t pages, bool returned) {
+void Demand::close(const PageUse& mark, size_t pages, bool returned) {
   if (mark.kind >= kKinds) return;
   Kind& kind = kinds_[mark.kind];
   const auto away = kind.away.find(mark.last_used);

@@ -12,13 +12,13 @@
 namespace reprise {
 
 /// What a tier remembers of a page's use, also for a while after evicting it.
-struct Mark {
-  /// On `Demand`'s clock.
+struct PageUse {
+  /// In ticks of `Demand::now`.
   uint64_t last_used = 0;
   uint16_t uses = 0;
   /// Pages that are expected to behave alike are of one kind.
   uint8_t kind = 0;
-  /// If the page ended a sequence: the how-manyth turn of a conversation that was. Otherwise 0.
+  /// If the page ended a sequence, the number of that turn in its conversation. Otherwise 0.
   uint8_t turn = 0;
 };
 
@@ -34,21 +34,21 @@ class Demand {
   Demand(size_t capacity, bool checkpointed);
 
   uint64_t now() const { return now_; }
-  /// For a tier whose clock others advance too.
+  /// Advances the clock of a tier that other servers use too.
   void catch_up(uint64_t now);
 
   /// The mark of a page that comes into the tier while its sequence still runs.
-  Mark arrive(const Mark& parent, const std::optional<Mark>& ghost);
+  PageUse arrive(const PageUse& parent, const std::optional<PageUse>& ghost);
   /// Renews the marks of a sequence's pages, from the first, when it has ended.
-  void use(std::span<Mark* const> path, bool last_is_partial);
+  void use(std::span<PageUse* const> path, bool last_is_partial);
   /// The page is no longer remembered, so its return would go unnoticed.
-  void forget(const Mark& mark) { close(mark, 1, false); }
+  void forget(const PageUse& mark) { close(mark, 1, false); }
 
-  double worth(const Mark& mark);
+  double worth(const PageUse& mark);
 
   /// A shared prefix rarely ends where a page does. So the only page left after this one is wanted
   /// as much as it is.
-  static bool is_fork(const Mark& mark);
+  static bool is_fork(const PageUse& mark);
 
  private:
   // Ages go into bands that widen by half an octave.
@@ -67,7 +67,7 @@ class Demand {
     ByAge worth{};
   };
 
-  void close(const Mark& mark, size_t pages, bool returned);
+  void close(const PageUse& mark, size_t pages, bool returned);
   ByAge exposure_of(const Kind& kind) const;
   void fade();
   void estimate();

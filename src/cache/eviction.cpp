@@ -29,31 +29,31 @@ void EvictionPolicy::arrive(PageNode* page) {
 void EvictionPolicy::use(std::span<PageNode* const> path) {
   if (path.empty()) return;
   victims_until_scan_ = 0;
-  std::vector<Mark*> marks(path.size());
+  std::vector<PageUse*> marks(path.size());
   std::ranges::transform(path, marks.begin(), [](PageNode* page) { return &page->mark; });
   demand_.use(marks, path.back()->tokens.size() < geometry_.page.tokens);
-  // The root speaks for the checkpoints within first pages.
-  Mark& root = path.front()->parent->mark;
+  // The root's record of use stands for the checkpoints within first pages.
+  PageUse& root = path.front()->parent->mark;
   root = path.front()->mark;
   root.turn = 0;
 }
 
-void EvictionPolicy::put_tombstone(const PageNode* page) {
+void EvictionPolicy::add_ghost(const PageNode* page) {
   if (page->tokens.size() < geometry_.page.tokens) {
     demand_.forget(page->mark);
     return;
   }
-  const Ghost ghost{page->mark, burials_++};
+  const Ghost ghost{page->mark, ghost_serial_++};
   if (const auto [at, is_new] = ghosts_.emplace(page->key, ghost); !is_new)
     demand_.forget(std::exchange(at->second, ghost).mark);
-  buried_.push_back(page->key);
-  if (buried_.size() <= most_ghosts_) return;
-  const auto oldest = ghosts_.find(buried_.front());
-  if (oldest != ghosts_.end() && oldest->second.burial == burials_ - buried_.size()) {
+  ghost_keys_.push_back(page->key);
+  if (ghost_keys_.size() <= most_ghosts_) return;
+  const auto oldest = ghosts_.find(ghost_keys_.front());
+  if (oldest != ghosts_.end() && oldest->second.serial == ghost_serial_ - ghost_keys_.size()) {
     demand_.forget(oldest->second.mark);
     ghosts_.erase(oldest);
   }
-  buried_.pop_front();
+  ghost_keys_.pop_front();
 }
 
 void EvictionPolicy::add(PageNode* leaf) {
@@ -183,7 +183,7 @@ double EvictionPolicy::worth(const Checkpoint& checkpoint, size_t new_pages) {
   // checkpoints from all giving way to its late ones.
   constexpr double kFreshTokens = 1024;
   const auto page_tokens = static_cast<double>(geometry_.page.tokens);
-  Mark mark = checkpoint.node->mark;
+  PageUse mark = checkpoint.node->mark;
   if (checkpoint.node->leases > 0) mark.last_used = now();
   const auto passed_over =
       static_cast<double>(mark.last_used - std::min(mark.last_used, checkpoint.last_used));

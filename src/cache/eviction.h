@@ -31,7 +31,7 @@ class EvictionPolicy {
   /// A sequence has ended, and still holds these pages.
   void use(std::span<PageNode* const> path);
   /// A page is about to be destroyed. If it is full, it lingers as a ghost.
-  void put_tombstone(const PageNode* page);
+  void add_ghost(const PageNode* page);
 
   void add(PageNode* leaf);
   void remove(PageNode* node);
@@ -55,13 +55,13 @@ class EvictionPolicy {
   Victim victim(bool spares_lent);
   Victim least_leaf(bool spares_lent);
 
-  /// For each page. One that is only planned has yet to take `new_pages`.
+  /// A checkpoint's worth for each page that it takes. A planned one has yet to take `new_pages`.
   double worth(const Checkpoint& checkpoint, size_t new_pages = 0);
 
  private:
   struct Ghost {
-    Mark mark;
-    uint64_t burial;
+    PageUse mark;
+    uint64_t serial;
   };
 
   bool inherit(PageNode* leaf);
@@ -80,8 +80,8 @@ class EvictionPolicy {
 
   size_t most_ghosts_;
   std::unordered_map<uint64_t, Ghost> ghosts_;  // By key.
-  std::deque<uint64_t> buried_;                 // The keys of the last burials.
-  uint64_t burials_ = 0;
+  std::deque<uint64_t> ghost_keys_;             // The newest ghosts' keys, the oldest first.
+  uint64_t ghost_serial_ = 0;
 };
 
 }  // namespace reprise

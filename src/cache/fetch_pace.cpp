@@ -10,11 +10,12 @@ void FetchPace::add(size_t bytes, double ms) {
   measured_ = Clock::now();
 }
 
-Found FetchPace::if_quicker(const Query& query, Found found) {
-  if (query.token_ms == 0 || found.resumes <= query.resumes) return found;
+Found FetchPace::if_faster(const Query& query, Found found) {
+  if (query.token_ms == 0 || found.resumable <= query.resumable) return found;
   size_t bytes = found.checkpoint ? found.checkpoint->bytes : 0;
   for (const Address& page : found.pages) bytes += page.bytes;
-  const double computing_ms = query.token_ms * static_cast<double>(found.resumes - query.resumes);
+  const double computing_ms =
+      query.token_ms * static_cast<double>(found.resumable - query.resumable);
   const std::scoped_lock lock(mutex_);
   // A tier that is never read would never show that it has recovered.
   if (Clock::now() - measured_ > std::chrono::minutes(10)) bytes_ = {};
@@ -22,7 +23,7 @@ Found FetchPace::if_quicker(const Query& query, Found found) {
   if (fetching_ms <= computing_ms) return found;
   if (found.pages.size() > 1 && declines_.allows()) {
     spdlog::info("{}: {} tokens are computed, in about {:.0f} ms, since fetching takes {:.0f}",
-                 tier_, found.resumes - query.resumes, computing_ms, fetching_ms);
+                 tier_, found.resumable - query.resumable, computing_ms, fetching_ms);
   }
   return {};
 }

@@ -18,7 +18,7 @@ class FetchPace {
 
   void add(size_t bytes, double ms);
   /// `found`, or nothing if computing it would be quicker.
-  Found if_quicker(const Query& query, Found found);
+  Found if_faster(const Query& query, Found found);
 
  private:
   const char* tier_;

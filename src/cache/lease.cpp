@@ -106,7 +106,7 @@ std::pair<PageNode*, TokenSpan> PrefixCache::Lease::end_of(TokenSpan tokens) {
   return {whole > 0 ? nodes_[whole - 1] : root_, tokens.subspan(whole * cache_.shape().tokens)};
 }
 
-// At its end: all its pages, and the checkpoints that it has resumed from or made.
+// Offers all pages of the ending lease, and the checkpoints that it has resumed from or made.
 void PrefixCache::Lease::offer_all() {
   Deposit deposit{.ended = true, .owner = owner_};
   lend_all(deposit, first_length_);
@@ -130,29 +130,29 @@ void PrefixCache::Lease::lend_all(Deposit& deposit, size_t first_checkpoint) {
   Checkpoint* checkpoint =
       cache_.geometry_.checkpoint.needed() ? last_checkpoint(node, tail) : nullptr;
   // Main memory is quick enough to take each sequence's last, where its next turn goes on.
-  bool is_wanted_in_memory = cache_.has_relay_ || deposit.is_demoted;
+  bool is_for_host = cache_.has_relay_ || deposit.is_demoted;
   for (; checkpoint != nullptr && checkpoint->position >= first_checkpoint;
        checkpoint = previous_checkpoint(*checkpoint)) {
-    lend(*checkpoint, deposit, std::exchange(is_wanted_in_memory, false));
+    lend(*checkpoint, deposit, std::exchange(is_for_host, false));
   }
 }
 
-// These two leave out what a failed device could not trim.
-void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit, bool is_for_memory) const try {
+// Both `lend`s leave out what a failed device could not trim.
+void PrefixCache::Lease::lend(PageNode& page, Deposit& deposit, bool is_host_only) const try {
   const size_t bytes = cache_.shape().bytes;
   const bool fresh = !page.lent.offered;
   if (fresh) cache_.store().trim({&page.page, 1}, page.tokens.size(), false);
   deposit.items.push_back({page.end, 0, fresh,
                            page.lent.lend(cache_.store(), {&page.page, 1}, bytes, cache_.spill_),
-                           is_for_memory});
+                           is_host_only});
 } catch (const Error& error) {
   warn_of_store(error);
 }
 
-void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit,
-                              bool is_wanted_in_memory) const try {
-  const bool is_for_memory = !is_for_tiers(checkpoint);
-  if (is_for_memory && !is_wanted_in_memory) return;
+void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit, bool is_for_host) const
+    try {
+  const bool is_host_only = !is_for_tiers(checkpoint);
+  if (is_host_only && !is_for_host) return;
   const CheckpointShape& shape = cache_.geometry_.checkpoint;
   size_t start = shape.first_block(checkpoint.position) * shape.block_tokens;
   for (size_t i = 0; i + 1 < checkpoint.blocks.size(); ++i, start += shape.block_tokens)
@@ -162,8 +162,8 @@ void PrefixCache::Lease::lend(Checkpoint& checkpoint, Deposit& deposit,
   deposit.items.push_back(
       {checkpoint.position, checkpoint.demand, fresh,
        checkpoint.lent.lend(cache_.store(), checkpoint.pages(), bytes, cache_.spill_),
-       is_for_memory});
-  if (is_for_memory) checkpoint.lent.offered = !fresh;
+       is_host_only});
+  if (is_host_only) checkpoint.lent.offered = !fresh;
 } catch (const Error& error) {
   warn_of_store(error);
 }

@@ -17,13 +17,13 @@ struct PageList {
   struct Item {
     size_t parent = kNoParent;
     Tokens tokens;
-    /// Of a root, which has no tokens.
+    /// Set only for a root, which has no tokens.
     std::string cache_namespace;
     Owner owner = Owner::kNobody;
   };
 
   std::vector<Item> items;
-  /// There are more.
+  /// The tier has more pages than are listed.
   bool is_cut = false;
 };
 

@@ -35,7 +35,7 @@ struct Checkpoint {
   PageNode* node = nullptr;
   TokenSpan tail;
   size_t position = 0;
-  /// Those of its window, of which it shares the whole ones, and then one for the rest.
+  /// The blocks of its window, of which it shares the whole ones, and then one for the rest.
   std::vector<SharedBlock> blocks;
 
   /// The tokens that it saves: those since the checkpoint before it, when that was last looked up.
@@ -45,7 +45,7 @@ struct Checkpoint {
   double demand = 1;
   /// The tokens up to the checkpoint that last followed it, or 0 if it is the last on its path.
   size_t reach = 0;
-  /// On the policy's clock.
+  /// In ticks of `Demand::now`.
   uint64_t last_used = 0;
   Lent lent;
 
@@ -67,7 +67,7 @@ struct PageNode {
   Tokens tokens;
   /// The position after its last token.
   size_t end = 0;
-  /// Of a root or a full page: a quick hash of its namespace and all tokens up to its end. Ghosts
+  /// For a root or a full page, a quick hash of its namespace and all tokens up to its end. Ghosts
   /// and pins go by it, and matches never do.
   uint64_t key = 0;
   PageId page = nullptr;
@@ -82,13 +82,13 @@ struct PageNode {
   /// A lease holds its whole path, so an idle node has only idle descendants. A page that is not
   /// full has no other lease while it has a writer.
   size_t leases = 0;
-  Mark mark;
+  PageUse mark;
   Owner owner = Owner::kNobody;
-  /// Where it stands while it can be evicted.
+  /// The node's eviction queue and its entry there, while it can be evicted.
   Queue* queue = nullptr;
   Queue::iterator place;
   Lent lent;
-  /// It has been demoted since its last use, or is of a blend and never will be.
+  /// The page has been demoted since its last use, or is blended and never will be.
   bool is_demoted = false;
 
   bool evictable() const { return leases == 0 && children.empty() && parent != nullptr; }

@@ -12,10 +12,10 @@ namespace reprise {
 
 /// A run of a prompt's tokens whose state is cached after other text.
 struct Passage {
-  /// In the prompt.
+  /// Where the passage starts in the prompt.
   size_t position = 0;
   size_t length = 0;
-  /// In the sequence that it was computed for.
+  /// Where it starts in the sequence that it was computed for.
   size_t origin = 0;
   /// That sequence's page with its last token.
   PageNode* last = nullptr;
@@ -31,9 +31,9 @@ class Passages {
   void add(PageNode* full_page);
   void remove(const PageNode* page);
 
-  /// Those within `prefix` from `first` on, in order. They are from its namespace, or any other
-  /// whose name is the same up to a `#`. Of equal pages it takes the oldest, which is least likely
-  /// a copy.
+  /// The passages within `prefix` from `first` on, in order. They are from its namespace, or any
+  /// other whose name is the same up to a `#`. Of equal pages it takes the oldest, which is least
+  /// likely a copy.
   std::vector<Passage> find(Prefix prefix, size_t first) const;
 
  private:

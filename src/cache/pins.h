@@ -18,7 +18,7 @@ struct Pin {
   std::string id;
   std::string cache_namespace;
   Tokens tokens;
-  /// In Unix seconds. With 0, it only removes the other.
+  /// The expiry in Unix seconds. With 0, the pin only removes the one with the same id.
   int64_t until = 0;
   bool on_disk = true;
 };

@@ -27,7 +27,7 @@ PrefixCache::PrefixCache(const Geometry& geometry, size_t capacity_pages, bool r
   for (const Tier* tier : tiers_) {
     has_relay_ |= tier->intake() == Intake::kRelay;
     if (tier->intake() != Intake::kDemoted) continue;
-    // The margin is held twice, and so is lost to the two together.
+    // The margin's pages are in both the pool and the tier, so it is kept small.
     const size_t tier_pages = tier->load().capacity_bytes / geometry.page.bytes;
     demotion_margin_ = 1 + std::min(capacity_pages / 8, tier_pages / 4);
   }
@@ -41,7 +41,7 @@ PrefixCache::~PrefixCache() {
 PrefixCache::Match PrefixCache::match(Prefix prefix) const {
   const Path path = find(prefix);
   const size_t whole = path.whole.size() * shape().tokens;
-  Match match{.tokens = whole + path.partial_tokens, .seen = whole + path.partial_tokens};
+  Match match{.tokens = whole + path.partial_tokens, .matched = whole + path.partial_tokens};
   if (geometry_.checkpoint.needed()) {
     const Checkpoint* last =
         last_checkpoint(path.last_whole, prefix.tokens.subspan(whole, path.partial_tokens));
@@ -125,7 +125,7 @@ std::vector<std::string_view> PrefixCache::cache_namespaces(std::string_view sta
 }
 
 std::unique_ptr<PrefixCache::Lease> PrefixCache::keep(PageNode* last, size_t spared) {
-  // One that is not full may have no lease but its writer's.
+  // A page that is not full may have no lease but its writer's.
   if (last->tokens.size() < shape().tokens) last = last->parent;
   for (const PageNode* node = last; node->parent != nullptr; node = node->parent)
     spared += node->leases == 0 ? 1 : 0;
@@ -154,7 +154,7 @@ void PrefixCache::erase(std::span<const Owner> owners) {
   std::ranges::sort(owned, std::greater(), &PageNode::end);
   for (PageNode* node : owned) {
     node->owner = Owner::kNobody;
-    if (node->leases == 0) settle(node);
+    if (node->leases == 0) reassign_or_erase(node);
   }
   drop_checkpoints_without_pages();
 }
@@ -168,8 +168,8 @@ void PrefixCache::drop_checkpoints_without_pages() {
   }
 }
 
-// An idle page stays only as part of another's prompt.
-void PrefixCache::settle(PageNode* unowned) {
+// An idle page without an owner stays only as part of another owner's prompt.
+void PrefixCache::reassign_or_erase(PageNode* unowned) {
   if (unowned->children.empty()) return discard(unowned);
   unowned->owner = std::ranges::min(unowned->children | std::views::transform(&PageNode::owner));
 }
@@ -287,7 +287,7 @@ void PrefixCache::release(PageNode* node) {
   if (!reuse_ || node->tokens.empty() || (!is_full && covered_by_sibling(node))) {
     destroy(node);
   } else if (node->owner == Owner::kNobody) {
-    settle(node);
+    reassign_or_erase(node);
   } else if (node->evictable()) {
     policy_.add(node);
   }
@@ -361,7 +361,7 @@ void PrefixCache::destroy(PageNode* leaf) {
   PageId page = leaf->page;
   leaf->lent.recall();
   policy_.remove(leaf);
-  policy_.put_tombstone(leaf);
+  policy_.add_ghost(leaf);
   passages_.remove(leaf);
   unlink(leaf);
   nodes_.erase(page);
@@ -376,7 +376,7 @@ void PrefixCache::destroy(Checkpoint* checkpoint) {
   checkpoints.erase(checkpoints.find(checkpoint->tail));
 }
 
-// There must be none at its place.
+// There must be no checkpoint at the same node and tail.
 Checkpoint* PrefixCache::attach(Checkpoint checkpoint) {
   Tokens tail(checkpoint.tail.begin(), checkpoint.tail.end());
   PageNode* node = checkpoint.node;

@@ -43,13 +43,13 @@ class PrefixCache {
   ~PrefixCache();
 
   struct Match {
-    /// Where a sequence can resume: at `seen`, or at the last checkpoint up to there.
+    /// Where a sequence can resume: at `matched`, or at the last checkpoint up to there.
     size_t tokens = 0;
     /// The longest prefix that has pages, to the token.
-    size_t seen = 0;
+    size_t matched = 0;
     /// Whole pages up to `tokens` that a lease holds already, and that another gets for nothing.
     size_t leased_pages = 0;
-    /// Those of the others that are pinned.
+    /// The whole pages up to `tokens` that are pinned and not leased.
     size_t pinned_pages = 0;
   };
 
@@ -57,9 +57,10 @@ class PrefixCache {
 
   struct State {
     std::vector<PageId> pages;
-    /// Less its window's blocks. Empty for a model that needs none, and for an empty prefix.
+    /// The checkpoint's pages without its window's blocks. Empty for a model that needs none, and
+    /// for an empty prefix.
     PageTable checkpoint;
-    /// That of the last page.
+    /// The node of the last page.
     PageNode* last = nullptr;
   };
 
@@ -67,11 +68,11 @@ class PrefixCache {
   /// Counts as a use of its checkpoint.
   State read(Prefix prefix);
 
-  /// A lease that restores or computes ahead of a request is no use of its pages, and offers
-  /// nothing to the tiers. One that blends is a use, and offers nothing.
-  enum class Purpose : uint8_t { kCompute, kAhead, kRestore, kBlend };
+  /// Only `kCompute` offers pages to the tiers. It and `kBlend` count as a use of the pages for
+  /// eviction, and the others do not.
+  enum class Purpose : uint8_t { kCompute, kBackground, kRestore, kBlend };
 
-  /// Leases the longest prefix that has pages. That takes up to `pages_for(seen) - leased_pages`
+  /// Leases the longest prefix that has pages. That takes up to `pages_for(matched) - leased_pages`
   /// available pages. With one too few, the lease ends at the last whole page. `owner` claims the
   /// pages when the lease ends.
   ///
@@ -116,7 +117,7 @@ class PrefixCache {
   /// Up to `most` pages, the shallowest first, of the namespaces whose names end in `suffix`.
   PageList list(std::string_view suffix, size_t most) const;
 
-  /// As a tier's.
+  /// The pool's name, as `Tier::name`.
   const char* name() const { return is_on_device_ ? "vram" : "ram"; }
   TierLoad load() const;
   /// How often a prefix has been looked up in the tree, which takes time by its length.
@@ -127,10 +128,10 @@ class PrefixCache {
   const PageShape& shape() const { return geometry_.page; }
   /// The nearest first.
   const std::vector<Tier*>& tiers() const { return tiers_; }
-  /// Some tier `is_draining`. Meanwhile the pages that are lent are the last to be evicted.
+  /// Whether any tier `is_draining`. Meanwhile the pages that are lent are the last to be evicted.
   bool is_draining() const;
-  /// Of prefilled tokens. A tier weighs its own speed against it.
-  Pace& computing() { return computing_; }
+  /// The time to prefill a token, against which a tier weighs its own speed.
+  Pace& prefill_pace() { return prefill_pace_; }
   bool reuses() const { return reuse_; }
   size_t capacity_pages() const { return pool_.capacity(); }
   size_t used_pages() const { return pool_.used(); }
@@ -159,7 +160,7 @@ class PrefixCache {
   PageNode* create(PageNode* parent);
   void evict(const EvictionPolicy::Victim& victim);
   void discard(PageNode* leaf);
-  void settle(PageNode* unowned);
+  void reassign_or_erase(PageNode* unowned);
   void drop_checkpoints_without_pages();
   void destroy(PageNode* leaf);
   void destroy(Checkpoint* checkpoint);
@@ -176,7 +177,7 @@ class PrefixCache {
   std::vector<Tier*> tiers_;
   bool has_relay_ = false;
   Spill* spill_;
-  Pace computing_;
+  Pace prefill_pace_;
   PagePool pool_;
   EvictionPolicy policy_;
   Passages passages_;
@@ -184,7 +185,7 @@ class PrefixCache {
   std::unordered_map<PageId, PageNode> nodes_;
   ErasedOwners erased_;
   size_t demotion_margin_ = 0;  // In pages, or 0 if no tier takes demoted ones.
-  size_t demoted_at_ = 0;       // The pool's allocations by then.
+  size_t demoted_at_ = 0;       // The pool's allocations at the last demotion.
   bool has_new_leaves_ = false;
   size_t evictions_ = 0;
   mutable size_t lookups_ = 0;
@@ -201,8 +202,8 @@ class PrefixCache::Lease {
   ~Lease();
 
   size_t length() const { return length_; }
-  /// How much of that another sequence could resume after: up to the last checkpoint, if it needs
-  /// one.
+  /// How much of `length()` another sequence could resume after: up to the last checkpoint, if the
+  /// model needs one.
   size_t resumable_length();
 
   /// Valid until the next `reserve` or `commit`.
@@ -211,7 +212,7 @@ class PrefixCache::Lease {
   PageTable window_pages() const { return window_.pages(); }
   /// Its pages, and those of its window and of checkpoints that are not yet committed.
   size_t held_pages() const;
-  /// How many of its pages are other leases' part, if each page is divided among its holders.
+  /// How many of its pages count for other leases, if each page is divided among its holders.
   double shared_pages() const;
 
   /// How much of `length` it could reach now, leaving the pins and room for one checkpoint.
@@ -266,8 +267,8 @@ class PrefixCache::Lease {
   void offer_all();
   void demote();
   void lend_all(Deposit& deposit, size_t first_checkpoint);
-  void lend(PageNode& page, Deposit& deposit, bool is_for_memory = false) const;
-  void lend(Checkpoint& checkpoint, Deposit& deposit, bool is_wanted_in_memory = false) const;
+  void lend(PageNode& page, Deposit& deposit, bool is_host_only = false) const;
+  void lend(Checkpoint& checkpoint, Deposit& deposit, bool is_for_host = false) const;
   void send(Deposit deposit) const;
 
   PrefixCache& cache_;

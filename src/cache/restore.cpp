@@ -9,7 +9,7 @@ namespace reprise {
 namespace {
 
 // Past this, and a second for each so many bytes, the tier is taken to hang.
-constexpr std::chrono::seconds kPatience{5};
+constexpr std::chrono::seconds kTimeout{5};
 constexpr size_t kSlowestBytesASecond = size_t{10} << 20U;
 
 template <class T>
@@ -27,7 +27,7 @@ Restore::Restore(PrefixCache& cache, Tier& tier, Prefix prefix, Owner owner)
 bool Restore::advance() {
   if (is_ready(lookup_)) {
     found_ = lookup_.get();
-    seen_ = std::max(seen_, found_.seen);
+    matched_ = std::max(matched_, found_.matched);
     await_room();
     if (!draining_.valid()) return !start_reading();
   }
@@ -44,15 +44,15 @@ bool Restore::advance() {
 void Restore::look_up(size_t limit) {
   const Prefix prefix = prefix_.first(limit);
   const PrefixCache::Match match = cache_.match(prefix);
-  const size_t whole = match.seen - (match.seen % cache_.shape().tokens);
+  const size_t whole = match.matched - (match.matched % cache_.shape().tokens);
   lease_ = cache_.acquire(prefix.first(whole), PrefixCache::Purpose::kRestore, owner_);
-  resumes_ = match.tokens;
-  deadline_ = Clock::now() + kPatience;
+  resumable_ = match.tokens;
+  deadline_ = Clock::now() + kTimeout;
   lookup_ = tier_.look_up({std::string(prefix.cache_namespace),
                            {prefix.tokens.begin(), prefix.tokens.end()},
                            match.tokens,
-                           match.seen,
-                           cache_.computing().ms()});
+                           match.matched,
+                           cache_.prefill_pace().ms()});
 }
 
 // Restored or computed, the prefix will evict pages unless enough are free. So it waits for those
@@ -68,11 +68,11 @@ void Restore::await_room() {
 
 // This and the next two return whether there is more to wait for.
 bool Restore::start_reading() {
-  if (found_.resumes <= resumes_) return false;
+  if (found_.resumable <= resumable_) return false;
   const PageShape page = cache_.shape();
-  const size_t checkpoint_pages = cache_.geometry().checkpoint_pages(found_.resumes);
+  const size_t checkpoint_pages = cache_.geometry().checkpoint_pages(found_.resumable);
   const size_t room = lease_->pages().size() + cache_.available_pages();
-  if (page.pages_for(found_.resumes) + checkpoint_pages > room)
+  if (page.pages_for(found_.resumable) + checkpoint_pages > room)
     return try_again((room - std::min(room, checkpoint_pages)) * page.tokens);
 
   std::vector<Tier::Read> reads;
@@ -82,14 +82,15 @@ bool Restore::start_reading() {
     deadline_ += std::chrono::milliseconds(1 + (address.bytes * 1000 / kSlowestBytesASecond));
   };
   if (found_.pages.empty()) {
-    lease_ = cache_.acquire(prefix_.first(found_.resumes), PrefixCache::Purpose::kRestore, owner_);
-    if (lease_->length() < found_.resumes || cache_.available_pages() < checkpoint_pages)
+    lease_ =
+        cache_.acquire(prefix_.first(found_.resumable), PrefixCache::Purpose::kRestore, owner_);
+    if (lease_->length() < found_.resumable || cache_.available_pages() < checkpoint_pages)
       return false;
   }
-  lease_->reserve(found_.resumes);
+  lease_->reserve(found_.resumable);
   const PageTable pages = lease_->pages().last(found_.pages.size());
   for (size_t i = 0; i < pages.size(); ++i) add(found_.pages[i], pages.subspan(i, 1));
-  if (found_.checkpoint) add(*found_.checkpoint, lease_->reserve_checkpoint(found_.resumes));
+  if (found_.checkpoint) add(*found_.checkpoint, lease_->reserve_checkpoint(found_.resumable));
   reading_ = tier_.read(std::move(reads));
   return true;
 }
@@ -99,10 +100,10 @@ bool Restore::finish_reading(const std::vector<bool>& whole) {
   const auto good = static_cast<size_t>(std::ranges::find(whole, false) - whole.begin());
   const size_t begin = lease_->length();
   const size_t end =
-      good < found_.pages.size() ? begin + (good * cache_.shape().tokens) : found_.resumes;
+      good < found_.pages.size() ? begin + (good * cache_.shape().tokens) : found_.resumable;
   lease_->commit(prefix_.tokens.subspan(begin, end - begin));
   if (!found_.checkpoint) return false;
-  if (good < whole.size()) return try_again(std::min(end, found_.resumes - 1));
+  if (good < whole.size()) return try_again(std::min(end, found_.resumable - 1));
   lease_->commit_checkpoint(prefix_.tokens.first(end), 1);
   return false;
 }
@@ -110,7 +111,7 @@ bool Restore::finish_reading(const std::vector<bool>& whole) {
 // An earlier checkpoint, or fewer pages, may still be had.
 bool Restore::try_again(size_t limit) {
   constexpr size_t kMostAttempts = 4;
-  if (limit <= resumes_ || ++attempts_ == kMostAttempts) return false;
+  if (limit <= resumable_ || ++attempts_ == kMostAttempts) return false;
   look_up(limit);
   return true;
 }

@@ -24,10 +24,11 @@ class Restore {
   /// Goes as far as the tier's answers allow. True once there is no more to be had.
   bool advance();
 
-  /// Its hold on the prefix. It takes no more pages than the prefix and one checkpoint need.
+  /// The restore's hold on the prefix. It takes no more pages than the prefix and one checkpoint
+  /// need.
   const PrefixCache::Lease& lease() const { return *lease_; }
-  /// The longest prefix that had pages there or in the pool.
-  size_t seen() const { return seen_; }
+  /// The longest prefix that had pages in the tier or in the pool.
+  size_t matched() const { return matched_; }
 
  private:
   void look_up(size_t limit);
@@ -42,8 +43,8 @@ class Restore {
   Prefix prefix_;
   Owner owner_;
   std::unique_ptr<PrefixCache::Lease> lease_;
-  size_t resumes_ = 0;  // Where the pool could, before this attempt.
-  size_t seen_ = 0;
+  size_t resumable_ = 0;  // The pool's match before this attempt.
+  size_t matched_ = 0;
   size_t attempts_ = 0;
   Clock::time_point deadline_;
   std::future<Found> lookup_;

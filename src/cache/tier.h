@@ -39,23 +39,23 @@ struct Deposit {
   struct Item {
     /// Where the page ends, or the checkpoint stands.
     size_t position = 0;
-    /// A checkpoint's, or 0 for a page.
+    /// `Checkpoint::demand`, or 0 for a page.
     double demand = 0;
-    /// It was just computed. If a tier claims to have it, a damaged entry may be why.
+    /// The item was just computed. If a tier claims to have it, a damaged entry may be why.
     bool fresh = false;
     std::shared_ptr<Loan> bytes;
-    /// It is not for a tier whose intake is `kComputed`.
-    bool is_for_memory = false;
+    /// The item is not for a tier whose intake is `kComputed`.
+    bool is_host_only = false;
   };
 
   std::string cache_namespace;
-  /// From the sequence's start.
+  /// All tokens from the sequence's start.
   Tokens tokens;
   /// Pages in order, then checkpoints.
   std::vector<Item> items;
   /// The sequence has ended, and the items are all its pages.
   bool ended = false;
-  /// The sequence's, which claims the items.
+  /// The sequence's owner, which claims the items.
   Owner owner = Owner::kListed;
   /// The pool is about to evict the sequence, which has ended.
   bool is_demoted = false;
@@ -76,16 +76,16 @@ struct Deposit {
 struct Query {
   std::string cache_namespace;
   Tokens tokens;
-  /// The pool can resume here, and has pages up to `seen`.
-  size_t resumes = 0;
-  size_t seen = 0;
+  /// The pool can resume here, and has pages up to `matched`.
+  size_t resumable = 0;
+  size_t matched = 0;
   /// What computing a token has lately taken, or 0 if that is not known.
   double token_ms = 0;
 };
 
 /// An entry to read.
 struct Address {
-  /// The tier's own business.
+  /// Means something only to the tier that found the entry.
   int64_t id = 0;
   Name name{};
   size_t bytes = 0;
@@ -96,22 +96,22 @@ struct Address {
 struct Found {
   /// Where a sequence can resume with the entries below. No more than the query's if there are
   /// none.
-  size_t resumes = 0;
+  size_t resumable = 0;
   /// The longest prefix that has pages here or in the pool.
-  size_t seen = 0;
-  /// Those after the pool's last whole page, unless the pool's suffice.
+  size_t matched = 0;
+  /// The pages after the pool's last whole page, unless the pool's suffice.
   std::vector<Address> pages;
   std::optional<Address> checkpoint;
-  /// Keeps those from eviction, in a tier that can. It must not outlive the tier.
+  /// Keeps the found entries from eviction, in a tier that can. It must not outlive the tier.
   std::shared_ptr<void> hold;
 };
 
 /// For metrics.
 struct TierLoad {
   const char* name = "";
-  /// Of pages and checkpoints, so far.
+  /// Pages and checkpoints evicted so far.
   size_t evictions = 0;
-  /// Of this process's memory, or 0 for a tier that is elsewhere.
+  /// What the tier takes of this process's memory, or 0 for one that is elsewhere.
   size_t used_bytes = 0;
   size_t capacity_bytes = 0;
 };
@@ -148,16 +148,16 @@ class Tier {
   Spill& spill() { return spill_; }
 
   virtual Intake intake() const { return Intake::kComputed; }
-  /// It is about to finish copying the pages of sequences that have ended, or were demoted.
+  /// The tier is about to finish copying the pages of sequences that have ended, or were demoted.
   virtual bool is_draining() const { return false; }
-  /// Ready once it has finished with those so far. Not valid if there are none.
+  /// Ready once the tier has copied the ended sequences so far. Not valid if there are none.
   virtual std::future<void> drain() { return {}; }
 
   // NOLINTNEXTLINE(performance-unnecessary-value-param): a tier that pins keeps it.
   virtual void pin(Pin /*pin*/) {}
   virtual void deposit(Deposit deposit) = 0;
-  /// Removes what these own, after all that was deposited so far, unless a page of another owner
-  /// follows it. Tells whether it could.
+  /// Removes these owners' entries, after all that was deposited so far, except those that another
+  /// owner's page follows. The result is whether that succeeded.
   virtual std::future<bool> erase(std::vector<Owner> owners) = 0;
   /// Waits until all that was deposited has been written.
   virtual void flush() = 0;
@@ -165,7 +165,7 @@ class Tier {
   /// Whether asking could be quicker than computing for so long. 0 is an unknown time.
   virtual bool is_worth_asking(double /*computing_ms*/) const { return true; }
   virtual std::future<Found> look_up(Query query) = 0;
-  /// Tells for each whether it was whole.
+  /// The result tells for each entry whether it was read intact.
   virtual std::future<std::vector<bool>> read(std::vector<Read> reads) = 0;
 
  protected:

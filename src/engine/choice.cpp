@@ -40,7 +40,7 @@ std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOp
   return std::nullopt;
 }
 
-// That a self-test was passed. A failure is tried again, in case its cause has gone.
+// A file that records a passed self-test. A failure is tried again, in case its cause has gone.
 class PassMark {
  public:
   /// `facts` are all that the result depends on, beside the file.

@@ -12,7 +12,7 @@ namespace reprise {
 
 struct ChosenEngine {
   std::unique_ptr<Engine> engine;
-  /// Completes "because ...".
+  /// Why this engine was chosen, as the words after "because".
   std::string reason;
   /// False if the model failed its self-test, and must be served without the cache.
   bool restores = true;

@@ -31,13 +31,13 @@ struct Draw {
   TokenSpan banned;
   /// If not empty, a bit for each token, from the lowest up, which is set if it may be drawn.
   std::span<const uint32_t> mask;
-  /// It is taken unless it is banned or masked.
+  /// A token that is chosen unless it is banned or masked.
   std::optional<Token> forced;
 
   /// Nothing if the logits are not numbers.
   std::optional<Sample> result;
 
-  /// Its random number, as a fraction of 2^64.
+  /// The draw's random number, as a fraction of 2^64.
   uint64_t random_bits() const;
   /// Sets `result` from logits in main memory, which it overwrites.
   void run(std::span<float> logits);

@@ -25,26 +25,25 @@ struct EngineInfo {
   CheckpointShape checkpoint;
   /// A checkpoint can be saved within the last slice, and not only at its end. A sliding window
   /// allows that, and recurrent state does not.
-  bool looks_back = false;
-  /// It takes slices with `snapshots`.
+  bool saves_past_checkpoints = false;
+  /// The engine supports `Slice::snapshots`.
   bool takes_snapshots = false;
   /// The engine computes in a context of its own and copies pages in and out, so a sequence needs
   /// room there and can run without pages. Otherwise it computes straight on the cache's pages.
   bool has_context = false;
   /// The engine supports non-prefix reuse: `Engine::move` and `Slice::blend`.
   bool blends = false;
-  /// It takes slices with `guesses`, and those change no logits.
+  /// The engine supports `Slice::draft_tokens`, and those change no logits.
   bool verifies_drafts = false;
-  /// Of the weights that steps keep in memory. A mapped table is read by the row, and does not
-  /// count.
+  /// The weights that steps keep in memory. A mapped table is read by the row, and does not count.
   size_t weight_bytes = 0;
   /// The size of the file that the weights are mapped from, or 0 if they are in private memory.
   size_t mapped_bytes = 0;
-  /// Of its context, or of the recurrent state of all its sequences.
+  /// The engine's own context, or the recurrent state of all its sequences.
   size_t context_bytes = 0;
-  /// What those two take of main memory.
+  /// What the weights and the context take of main memory.
   size_t host_bytes = 0;
-  /// If set, its pages are in a device's memory, of which so many bytes are free for them.
+  /// If set, the pages are in a device's memory, of which so many bytes are free for them.
   std::optional<size_t> device_bytes;
   size_t vocabulary = 0;
   size_t max_context = 0;
@@ -106,14 +105,14 @@ struct Slice {
   /// So many of the last tokens get a row of `vocabulary` logits, for `Engine::sample`. Rows are
   /// numbered through all slices of the step.
   size_t outputs = 0;
-  /// If not empty, it receives a copy of those rows.
+  /// If not empty, receives a copy of the outputs' logits.
   std::span<float> logits;
-  /// So many of the last tokens may be wrong. The sequence then goes on, or is saved, before them.
-  size_t guesses = 0;
+  /// So many of the last tokens are speculative. The sequence may go on, or be saved, before them.
+  size_t draft_tokens = 0;
   /// Where the model has `CheckpointShape::block_pages`: those of each block from the sequence's
   /// start, like `pages`. Blocks before the first token's window are not read, and may be null.
   PageTable window_pages;
-  /// Within the slice, which has no guesses.
+  /// Checkpoints to save within the slice, which then has no draft tokens.
   std::span<const Snapshot> snapshots;
   /// If not empty, a row for each token, which enters the first layer in place of the token's own.
   std::span<const float> embeddings;

@@ -20,7 +20,7 @@ struct EngineOptions {
   /// For the cuda engine: the most GPU memory to take in all, and how much of it to leave for
   /// pages.
   std::optional<size_t> gpu_bytes, cache_vram_bytes;
-  /// The most guesses that a step verifies.
+  /// The most draft tokens that a step verifies.
   size_t draft_tokens = 7;
   /// All experts stay in main memory, also those that would fit on the GPU.
   bool cpu_moe = false;

@@ -11,7 +11,7 @@ struct SelfTest {
 
   /// From pages and a checkpoint, in an engine that has forgotten all else.
   bool restores = false;
-  /// While the engine still holds the state.
+  /// From state that the engine's context still holds.
   bool shares_cells = false;
 };
 

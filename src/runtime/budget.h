@@ -21,15 +21,15 @@ struct Budget {
   /// What each tenant may pin: by default its share of half the cache. Throws Error.
   size_t pin_pages(PageShape page, std::optional<size_t> bytes, size_t tenants) const;
 
-  /// Of the pool, in which requests run.
+  /// The size of the pool, in which requests run.
   size_t cache_pages = 0;
   /// The most tokens of one request, prompt and reply together.
   size_t context = 0;
-  /// The most guesses that a step verifies, beside one reply's own token.
+  /// The most draft tokens that a step verifies.
   size_t draft_tokens = 0;
   /// How many jobs may wait before `Runtime::check_queue` refuses the tenants that have most.
   size_t max_queue = SIZE_MAX;
-  /// Of the tier in main memory behind a pool on a device, or 0 for none.
+  /// The size of the tier in main memory behind a pool on a device, or 0 for none.
   size_t host_pages = 0;
   /// The flag that sets the pool's size.
   const char* pool_flag = "--cache-ram";

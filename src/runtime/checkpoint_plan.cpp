@@ -16,7 +16,8 @@ constexpr size_t kLeastCopyGap = 128;
 
 CheckpointPlan::CheckpointPlan(const EngineInfo& engine, size_t prompt_length,
                                std::span<const size_t> boundaries, bool replies)
-    : spacing_(std::max(engine.efficient_tokens, engine.looks_back ? 0 : kLeastCopyGap)),
+    : spacing_(
+          std::max(engine.efficient_tokens, engine.saves_past_checkpoints ? 0 : kLeastCopyGap)),
       chosen_{{prompt_length - 1, 1}},
       turn_(replies && !boundaries.empty() ? boundaries.back() : prompt_length - 1) {
   // The reply's header and the last message have one each. Further back, of boundaries close

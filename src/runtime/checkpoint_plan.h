@@ -31,7 +31,7 @@ class CheckpointPlan {
   size_t stride_at(size_t position) const;
 
   size_t spacing_;                   // The grid's least stride.
-  std::map<size_t, double> chosen_;  // With their demands.
+  std::map<size_t, double> chosen_;  // The demand at each chosen position.
   size_t turn_;
 };
 

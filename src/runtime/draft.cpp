@@ -6,7 +6,7 @@ namespace reprise {
 
 // A scan reads four bytes of each token, and attention reads kilobytes, so there is no index.
 TokenSpan draft_after(TokenSpan tokens, size_t most) {
-  // Shorter matches are common in any prose, and each wrong guess costs a row of the step.
+  // Shorter matches are common in any prose, and each rejected token costs a row of the step.
   constexpr size_t kLeastMatch = 4;
   constexpr size_t kEnoughMatch = 32;
   size_t best_match = 0;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/room.h"
+#include "runtime/running_set.h"
 #include "runtime/waiting_queue.h"
 
 namespace reprise {
@@ -21,19 +21,19 @@ class FairShares {
   /// A turn, in steps that compute something new. It is also the least wait for one.
   static constexpr size_t kTurnSteps = 64;
 
-  /// A waiting task's claim to room.
+  /// A waiting task's claim to a slot and memory.
   struct Claim {
     const TenantQueue* tenant = nullptr;
     /// Its tenant's share, were the task admitted.
     double share = 0;
-    /// That is no more than an equal share.
-    bool is_modest = false;
+    /// `share` is no more than an equal share.
+    bool is_within_share = false;
     /// Its tenant holds nothing, and has waited long enough for a turn.
     bool is_overdue = false;
   };
 
   /// `blocked` are the claims that have been refused in this step, one for a tenant at most.
-  explicit FairShares(const Room& room, std::span<const Claim> blocked = {});
+  explicit FairShares(const RunningSet& running, std::span<const Claim> blocked = {});
 
   /// The turn of a task that first has to compute `lost_tokens` again.
   static size_t turn_steps(size_t lost_tokens);
@@ -61,10 +61,10 @@ class FairShares {
 
   Holding holding_of(const TenantQueue* tenant) const;
   double share(size_t slots, double memory) const;
-  static bool is_too_much(double share, const Claim& claim);
-  static bool is_shielded(const Holding& holding, bool for_a_turn);
+  static bool must_yield(double share, const Claim& claim);
+  static bool is_protected(const Holding& holding, bool for_a_turn);
 
-  const Room& room_;
+  const RunningSet& running_;
   std::span<const Claim> blocked_;
   std::vector<Holding> holdings_;
 };

@@ -1,4 +1,4 @@
-// What the scheduler is asked for, and how it answers.
+// A request to the scheduler, and the results that it reports.
 #pragma once
 
 #include <cstddef>
@@ -17,18 +17,18 @@
 namespace reprise {
 
 enum class Ending : uint8_t {
-  kStopped,    ///< The listener had enough.
+  kStopped,    ///< `Listener::on_token` returned false.
   kLength,     ///< `max_tokens` or the context is used up.
   kCancelled,  ///< By the listener, or because the server stops.
   kFailed,
 };
 
-/// What a job has used of approximate state.
+/// How much of a job's prompt came from non-prefix reuse.
 struct Blended {
   /// Tokens that came from other positions, and those of them that were computed again.
   size_t moved_tokens = 0;
   size_t recomputed_tokens = 0;
-  /// All are, here and in the pages that it goes on from.
+  /// All moved tokens were recomputed, also in the blended pages that this job continues.
   bool is_exact = false;
 };
 
@@ -36,26 +36,26 @@ struct Outcome {
   Ending ending = Ending::kStopped;
   /// Prompt tokens that the cache had when the job first ran.
   size_t cached_tokens = 0;
-  /// The prefix that had pages, which may go beyond the last checkpoint.
+  /// The length of the prompt's prefix that had pages, which may exceed the last checkpoint.
   size_t seen_tokens = 0;
-  /// The cached ones that came from each of `PrefixCache::tiers`. Empty if the job never ran.
+  /// How many cached tokens came from each of `PrefixCache::tiers`. Empty if the job never ran.
   std::vector<size_t> restored_tokens;
   /// Prompt tokens computed, and any token computed again after a preemption.
   size_t computed_tokens = 0;
-  /// The engine's time in the steps that computed them.
+  /// The engine's time in the steps that computed `computed_tokens`.
   double prefill_ms = 0;
-  /// Tokens of the reply that were guessed, and the guesses that were right.
+  /// Speculative decoding: the draft tokens that were verified, and those that were accepted.
   size_t drafted_tokens = 0;
   size_t accepted_tokens = 0;
   std::optional<Blended> blended;
   size_t preemptions = 0;
-  /// Tokens at its end for which the cache had no room.
+  /// The job's last tokens, for which the cache had no room.
   size_t unsaved_tokens = 0;
   std::string error;
   Fault fault = Fault::kInternal;
 };
 
-/// Hears of a job's progress on the scheduler's thread, so it must be quick and must not throw.
+/// Is told of a job's progress on the scheduler's thread, so it must be quick and must not throw.
 class Listener {
  public:
   Listener() = default;
@@ -88,22 +88,22 @@ struct Job {
   std::shared_ptr<Listener> listener;
   /// Where the prompt's messages begin, in ascending order. Later prompts tend to leave it there.
   std::vector<size_t> boundaries;
-  /// The jobs of one request have the same one, and take no more than half of the engine's slots.
+  /// Identifies the request. Its jobs together take at most half of the engine's slots.
   const void* request = nullptr;
-  /// Its namespace. It shares no state with a job in another.
+  /// Jobs in different namespaces share no state.
   std::string cache_namespace;
-  /// Where its client has asked for checkpoints.
+  /// The positions at which the client has asked for checkpoints.
   std::vector<size_t> marked;
-  /// Its own, if any.
+  /// The grammar that the reply must follow, or null. No other job may use it.
   std::shared_ptr<Constraint> constraint;
-  /// It computes ahead of a request that may come, and only while no other job is there. It may be
-  /// cancelled for newer ones.
+  /// A background job prefills for a request that may come, and runs only while there is no other
+  /// job. Newer ones may cancel it.
   bool ahead = false;
-  /// If set, it may reuse state from other positions, and computes this share of that again.
+  /// If set, allows non-prefix reuse, and is the share of the reused tokens to recompute.
   std::optional<double> blend;
   /// Tenants get equal shares of the engine and of the queue.
   std::string tenant;
-  /// Of the state that it leaves in the cache.
+  /// The owner of the pages that the job leaves in the cache.
   Owner owner = Owner::kListed;
 };
 

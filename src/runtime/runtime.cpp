@@ -86,7 +86,7 @@ void Runtime::pin(Pin pin) {
 }
 
 bool Runtime::erase(const std::vector<Owner>& owners) {
-  constexpr std::chrono::seconds kPatience{10};
+  constexpr std::chrono::seconds kTimeout{10};
   std::future<void> has_left_pool = post([&] { cache_.erase(owners); });
   if (!has_left_pool.valid()) return false;
   has_left_pool.get();
@@ -95,11 +95,11 @@ bool Runtime::erase(const std::vector<Owner>& owners) {
     answers.push_back(tier->erase(owners));
     // Until it answers, a relay may still hand these owners' pages to the tiers after it.
     if (tier->intake() == Intake::kRelay &&
-        answers.back().wait_for(kPatience) != std::future_status::ready)
+        answers.back().wait_for(kTimeout) != std::future_status::ready)
       return false;
   }
   return std::ranges::all_of(answers, [&](std::future<bool>& answer) {
-    return answer.wait_for(kPatience) == std::future_status::ready && answer.get();
+    return answer.wait_for(kTimeout) == std::future_status::ready && answer.get();
   });
 }
 
@@ -154,19 +154,19 @@ void Runtime::run() {
   for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
     publish_load(scheduler);
-    const auto has_news = [&] {
+    const auto has_work = [&] {
       return stopping_ || tier_answered_ || !inbox_.empty() || !posted_.empty();
     };
     if (scheduler.idle()) {
-      for (bool prepares = true; prepares && !has_news();) {
+      for (bool prepares = true; prepares && !has_work();) {
         lock.unlock();
         prepares = cache_.prepare_page();
         lock.lock();
       }
-      wake_.wait(lock, has_news);
+      wake_.wait(lock, has_work);
     } else if (!computed) {
       // Neither a job's cancellation nor a tier's deadline wakes the thread.
-      wake_.wait_for(lock, std::chrono::milliseconds(20), has_news);
+      wake_.wait_for(lock, std::chrono::milliseconds(20), has_work);
     }
     tier_answered_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});

@@ -52,7 +52,7 @@ class Runtime {
   const char* pool_name() const { return cache_.name(); }
   const char* pool_flag() const { return budget_.pool_flag; }
   const std::vector<Tier*>& tiers() const { return cache_.tiers(); }
-  /// Null if there is none.
+  /// The disk's tier, or null.
   disk::Tier* disk() const { return disk_; }
 
   /// Throws RequestError if the queue is full and this tenant has its equal share of it or more.
@@ -66,13 +66,13 @@ class Runtime {
   /// or is slow, or the runtime has stopped.
   bool erase(const std::vector<Owner>& owners);
 
-  /// As of the last step. Newer jobs count as running while the engine has slots for them.
+  /// The load after the last step. Newer jobs count as running while the engine has slots for them.
   struct Load {
     size_t waiting = 0;
     size_t running = 0;
     size_t leased_pages = 0;
     size_t capacity_pages = 0;
-    size_t tokens = 0;  // Of the waiting and the running jobs.
+    size_t tokens = 0;  // Prompt and generated tokens of all waiting and running jobs.
     TierLoad pool;
   };
   Load load();

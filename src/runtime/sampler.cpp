@@ -22,7 +22,7 @@ void Sampler::prepare() try {
 Draw Sampler::next(size_t row) {
   if (constraint_ && mask_.empty()) mask_ = constraint_->mask(vocabulary_);
   penalties_.clear();
-  for (const auto& [token, uses] : seen_) {
+  for (const auto& [token, uses] : counts_) {
     const float frequency = settings_.frequency_penalty * static_cast<float>(uses.generated);
     penalties_.push_back({token, uses.generated == 0 ? 0 : settings_.presence_penalty + frequency});
   }
@@ -48,13 +48,13 @@ const Sample& Sampler::accept(const Draw& draw) {
 }
 
 void Sampler::count(Token token, size_t Uses::* where) {
-  ++(seen_[token].*where);
+  ++(counts_[token].*where);
   if (!settings_.penalty_window) return;
   window_.push_back(token);
   if (window_.size() <= *settings_.penalty_window) return;
-  Uses& oldest = seen_[window_.front()];
+  Uses& oldest = counts_[window_.front()];
   --(oldest.in_prompt > 0 ? oldest.in_prompt : oldest.generated);
-  if (oldest.in_prompt + oldest.generated == 0) seen_.erase(window_.front());
+  if (oldest.in_prompt + oldest.generated == 0) counts_.erase(window_.front());
   window_.pop_front();
 }
 

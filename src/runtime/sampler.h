@@ -41,11 +41,11 @@ class Sampler {
   std::shared_ptr<Constraint> constraint_;
   size_t generated_ = 0;
   /// The tokens that the penalties count.
-  std::unordered_map<Token, Uses> seen_;
+  std::unordered_map<Token, Uses> counts_;
   /// The same tokens in their order, if there is a penalty window.
   std::deque<Token> window_;
 
-  // Of the next draw.
+  // What the next `Draw` points to.
   std::vector<Penalty> penalties_;
   std::vector<uint32_t> mask_;
 };

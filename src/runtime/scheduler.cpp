@@ -25,7 +25,7 @@ Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t 
       context_(context),
       draft_tokens_(engine.info().verifies_drafts ? draft_tokens : 0),
       queue_(cache, work_, ceil_div(engine.info().max_sequences, 2)),
-      room_(engine, cache) {}
+      running_(engine, cache) {}
 
 Scheduler::~Scheduler() {
   for (auto& [arrival, task] : tasks_) {
@@ -46,31 +46,31 @@ void Scheduler::add(Job job) {
     const std::scoped_lock lock(cancelled_mutex_);
     cancelled_.push_back(arrival);
   });
-  if (!task.task->ahead()) return queue_.add(task, tenant);
+  if (!task.task->is_background()) return queue_.add(task, tenant);
 
-  constexpr size_t kMostAhead = 16;
-  ahead_.push_back(&task);
-  if (ahead_.size() <= kMostAhead) return;
-  ahead_.front()->task->end(Ending::kCancelled);
-  retire(*ahead_.front());
+  constexpr size_t kMostBackground = 16;
+  background_.push_back(&task);
+  if (background_.size() <= kMostBackground) return;
+  background_.front()->task->end(Ending::kCancelled);
+  retire(*background_.front());
 }
 
 size_t Scheduler::tokens() const {
   size_t count = queue_.tokens();
-  for (const ScheduledTask* task : room_.tasks()) count += task->task->tokens().size();
+  for (const ScheduledTask* task : running_.tasks()) count += task->task->tokens().size();
   return count;
 }
 
 bool Scheduler::step() {
   retire_cancelled();
-  make_room();
+  preempt_if_needed();
   cache_.demote_ahead();
   // The next step would evict a preempted task's last pages before they have been copied out.
   awaits_drain_ = awaits_drain_ && cache_.is_draining();
   if (awaits_drain_) return false;
   advance_restores();
   const bool queue_moved = admit();
-  work_ahead();
+  start_background();
   // A tier in memory has answered the newly admitted already.
   if (queue_moved) advance_restores();
   const bool computed = compute();
@@ -95,9 +95,9 @@ void Scheduler::retire_cancelled() {
 // Tells the listener of a task that has ended, and destroys the task.
 void Scheduler::retire(ScheduledTask& task) {
   task.task->finish();
-  if (task.state == ScheduledTask::State::kActive) room_.release(task);
-  if (task.task->ahead()) {
-    std::erase(ahead_, &task);
+  if (task.state == ScheduledTask::State::kActive) running_.release(task);
+  if (task.task->is_background()) {
+    std::erase(background_, &task);
   } else {
     queue_.remove(task);
   }
@@ -117,34 +117,34 @@ bool Scheduler::attempt(ScheduledTask& task, const Action& action) {
   return false;
 }
 
-// Work ahead gives way to any request. Beyond that, the last step's tokens may need more memory
+// A background task yields to any request, and the last step's sampled tokens may need more memory
 // than there is.
-void Scheduler::make_room() {
-  if (waiting() > 0 && running() > 0 && room_.tasks().front()->task->ahead())
-    preempt(*room_.tasks().front());
-  for (; room_.is_overcommitted(); awaits_drain_ = true)
-    preempt(FairShares(room_).victim_of_growth());
+void Scheduler::preempt_if_needed() {
+  if (waiting() > 0 && running() > 0 && running_.tasks().front()->task->is_background())
+    preempt(*running_.tasks().front());
+  for (; running_.is_overcommitted(); awaits_drain_ = true)
+    preempt(FairShares(running_).victim_of_growth());
 }
 
 // What the task has computed stays cached until others need the pages, and it resumes from what is
 // left.
 void Scheduler::preempt(ScheduledTask& task) {
-  task.has_given_way = true;
+  task.was_preempted = true;
   if (attempt(task, [&] { task.task->preempt(); })) requeue(task);
 }
 
 void Scheduler::requeue(ScheduledTask& task) {
-  room_.release(task);
-  if (task.task->ahead()) {
-    task.state = ScheduledTask::State::kAhead;
-    ahead_.push_back(&task);
+  running_.release(task);
+  if (task.task->is_background()) {
+    task.state = ScheduledTask::State::kBackground;
+    background_.push_back(&task);
   } else {
     queue_.put_back(task);
   }
 }
 
 void Scheduler::advance_restores() {
-  for (ScheduledTask* task : std::vector(room_.tasks())) {
+  for (ScheduledTask* task : std::vector(running_.tasks())) {
     if (task->task->restoring()) advance_restore(*task);
   }
 }
@@ -175,8 +175,8 @@ bool Scheduler::admit() {
 
   bool moved = false;
   std::vector<FairShares::Claim> blocked;
-  for (size_t tries = room_.slots() + kSpareTries; tries > 0; --tries) {
-    const FairShares shares(room_, blocked);
+  for (size_t tries = running_.slots() + kSpareTries; tries > 0; --tries) {
+    const FairShares shares(running_, blocked);
     const TenantQueue* tenant = shares.next_in(queue_.line());
     if (tenant == nullptr) break;
     ScheduledTask& task = WaitingQueue::next_of(*tenant);
@@ -186,7 +186,7 @@ bool Scheduler::admit() {
       continue;
     }
     const FairShares::Claim claim = shares.claim_of(task, match, queue_.line().size(), work_);
-    if (shares.may_pass_blocked(claim) && clear_room_for(task, claim, match)) {
+    if (shares.may_pass_blocked(claim) && preempt_for(task, claim, match)) {
       queue_.take(task);
       activate(task, match);
       moved = true;
@@ -213,19 +213,19 @@ bool Scheduler::defer(ScheduledTask& task, const Match& match) {
 // An active task that is about to compute or restore tokens that `task` needs, and where they end.
 std::pair<ScheduledTask*, size_t> Scheduler::find_leader(const ScheduledTask& task, size_t cached) {
   if (!cache_.reuses()) return {};
-  for (ScheduledTask* other : room_.tasks()) {
+  for (ScheduledTask* other : running_.tasks()) {
     if (other == &task) continue;
-    if (const size_t position = other->task->promise_to(*task.task, cached))
+    if (const size_t position = other->task->prefix_promised_to(*task.task, cached))
       return {other, position};
   }
   return {};
 }
 
 // Preempts other tenants' tasks, as far as `claim` allows, until `task` has a slot and fits.
-bool Scheduler::clear_room_for(const ScheduledTask& task, const FairShares::Claim& claim,
-                               Match& match) {
-  while (!room_.has_free_slot() || !fits(task, match)) {
-    ScheduledTask* victim = FairShares(room_).victim_for(claim);
+bool Scheduler::preempt_for(const ScheduledTask& task, const FairShares::Claim& claim,
+                            Match& match) {
+  while (!running_.has_free_slot() || !fits(task, match)) {
+    ScheduledTask* victim = FairShares(running_).victim_for(claim);
     if (victim == nullptr) return false;
     preempt(*victim);
     match = cache_.match(task.task->reusable());
@@ -234,40 +234,40 @@ bool Scheduler::clear_room_for(const ScheduledTask& task, const FairShares::Clai
 }
 
 bool Scheduler::fits(const ScheduledTask& task, const Match& match) const {
-  return room_.fits(task, task.task->shared_part(match));
+  return running_.fits(task, task.task->shared_part(match));
 }
 
-// Reserves room for a task that fits. It first gets from the tiers what the pool lacks, and others
-// go on meanwhile.
+// Gives a slot and memory to a task that fits. It first restores from the tiers what the pool
+// lacks, while other tasks go on.
 void Scheduler::activate(ScheduledTask& task, const Match& match) {
   // A restore extends `match` itself, which may need more memory than the `shared_part` that fits.
-  const bool may_restore = room_.fits(task, match);
-  room_.reserve(task, match);
+  const bool may_restore = running_.fits(task, match);
+  running_.reserve(task, match);
   task.turn_steps = FairShares::turn_steps(task.furthest - std::min(task.furthest, match.tokens));
   attempt(task, [&] {
     if (!may_restore || !task.task->begin_restore(match)) task.task->start(match);
   });
 }
 
-void Scheduler::work_ahead() {
-  if (ahead_.empty() || waiting() > 0 || running() > 0) return;
-  ScheduledTask& task = *ahead_.back();
+void Scheduler::start_background() {
+  if (background_.empty() || waiting() > 0 || running() > 0) return;
+  ScheduledTask& task = *background_.back();
   const Match match = cache_.match(task.task->reusable());
-  if (match.seen == task.task->reusable().tokens.size()) {
-    task.task->end(Ending::kStopped);  // Its request came first.
+  if (match.matched == task.task->reusable().tokens.size()) {
+    task.task->end(Ending::kStopped);  // The request that it prefills for has already run.
     return retire(task);
   }
-  ahead_.pop_back();
+  background_.pop_back();
   task.state = ScheduledTask::State::kActive;
   activate(task, match);
 }
 
 // Returns whether there was anything to compute.
 bool Scheduler::compute() {
-  share_step(room_.tasks(), engine_.info(), draft_tokens_);
+  assign_chunks(running_.tasks(), engine_.info(), draft_tokens_);
   std::vector<ScheduledTask*> batch;
   std::vector<ScheduledTask*> isolated;
-  for (ScheduledTask* task : room_.tasks()) {
+  for (ScheduledTask* task : running_.tasks()) {
     if (task->chunk == 0) continue;
     (task->task->computed() < task->isolated_until ? isolated : batch).push_back(task);
     if (task->task->computed() >= task->furthest) work_.tokens += task->chunk;
@@ -289,8 +289,8 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
     prefills |= !task->task->decoding();
   }
   if (tasks.empty()) return;
-  // Once all slices have their pages, and in turns, so that each gets the checkpoint it has
-  // reserved.
+  // Snapshots take pages only once all slices have theirs, and one for each task in turn, so that
+  // each gets the checkpoint that it has reserved.
   for (bool more = true; std::exchange(more, false);) {
     for (size_t i = 0; i < tasks.size(); ++i) more |= tasks[i]->task->add_snapshot(slices[i]);
   }
@@ -309,7 +309,7 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
   const double step_ms = milliseconds_since(start);
   size_t tokens = 0;
   for (size_t i = 0; i < tasks.size(); ++i) tokens += tasks[i]->task->full_tokens(slices[i]);
-  if (tokens > 0 && prefills) cache_.computing().add(tokens, step_ms);
+  if (tokens > 0 && prefills) cache_.prefill_pace().add(tokens, step_ms);
 
   draw_tokens(tasks, slices);
   for (size_t i = 0; i < tasks.size(); ++i) {
@@ -318,7 +318,8 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
   }
 }
 
-// In rounds, since the draw after a guess depends on the one before it.
+// Samples in rounds, since a draft token's row is used only if the draw before it accepts that
+// token.
 void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
                             std::span<const Slice> slices) {
   while (true) {
@@ -341,9 +342,9 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
   }
 }
 
-// A step that failed does not say for which task, and may have been done in part. Recurrent state
-// cannot take a slice twice, so each task resumes from the cache, and then is stepped
-// alone. Only one that fails again ends.
+// A failed step does not say which task caused it, and may have been done in part. Recurrent state
+// cannot take a slice twice, so each task resumes from the cache and is then stepped alone. Only
+// one that fails again ends.
 void Scheduler::isolate(const std::vector<ScheduledTask*>& batch, const char* error) {
   if (ScheduledTask& first = *batch.front(); first.task->computed() < first.isolated_until) {
     first.task->end(Ending::kFailed, error);

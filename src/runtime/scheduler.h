@@ -14,7 +14,7 @@
 #include "engine/engine.h"
 #include "runtime/fair_shares.h"
 #include "runtime/job.h"
-#include "runtime/room.h"
+#include "runtime/running_set.h"
 #include "runtime/scheduled_task.h"
 #include "runtime/waiting_queue.h"
 
@@ -23,8 +23,8 @@ namespace reprise {
 /// Continuous batching over one engine and one cache. It has no thread of its own: its owner calls
 /// `step` until it is idle.
 ///
-/// It moves tasks between the `WaitingQueue` and the `Room`, as `FairShares` decides, and runs
-/// those in the room. What fails while it works for a task ends that task alone.
+/// It moves tasks between the `WaitingQueue` and the `RunningSet`, as `FairShares` decides, and
+/// steps the running ones. A failure in one task's work ends that task alone.
 class Scheduler {
  public:
   /// Where the engine computes, in its context or on the cache's pages, there must be room for
@@ -45,7 +45,7 @@ class Scheduler {
 
   size_t waiting() const { return queue_.size(); }
   /// The jobs that have a slot, those that are still restoring too.
-  size_t running() const { return room_.tasks().size(); }
+  size_t running() const { return running_.tasks().size(); }
   /// Prompt and generated tokens of all waiting and running jobs.
   size_t tokens() const;
   /// As `WaitingQueue::take_changes`.
@@ -59,7 +59,7 @@ class Scheduler {
   template <class Action>
   bool attempt(ScheduledTask& task, const Action& action);
 
-  void make_room();
+  void preempt_if_needed();
   void preempt(ScheduledTask& task);
   void requeue(ScheduledTask& task);
   void advance_restores();
@@ -67,10 +67,10 @@ class Scheduler {
   bool admit();
   bool defer(ScheduledTask& task, const Match& match);
   std::pair<ScheduledTask*, size_t> find_leader(const ScheduledTask& task, size_t cached);
-  bool clear_room_for(const ScheduledTask& task, const FairShares::Claim& claim, Match& match);
+  bool preempt_for(const ScheduledTask& task, const FairShares::Claim& claim, Match& match);
   bool fits(const ScheduledTask& task, const Match& match) const;
   void activate(ScheduledTask& task, const Match& match);
-  void work_ahead();
+  void start_background();
 
   bool compute();
   void run_batch(const std::vector<ScheduledTask*>& batch);
@@ -92,8 +92,8 @@ class Scheduler {
   std::map<uint64_t, ScheduledTask> tasks_;  // By arrival.
   Work work_;
   WaitingQueue queue_;
-  Room room_;
-  std::deque<ScheduledTask*> ahead_;  // The newest last. One that is active is alone in the room.
+  RunningSet running_;
+  std::deque<ScheduledTask*> background_;  // Waiting background tasks, the newest last.
 };
 
 }  // namespace reprise

@@ -14,7 +14,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       cache_(cache),
       owner_(job.owner),
       cache_namespace_(std::move(job.cache_namespace)),
-      ahead_(job.ahead),
+      is_background_(job.ahead),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
@@ -26,7 +26,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
   for (const size_t position : job.marked) plan_->add_fork(position, 0);
 }
 
-size_t Task::promise_to(const Task& follower, size_t cached) {
+size_t Task::prefix_promised_to(const Task& follower, size_t cached) {
   if (decoding_ || follower.cache_namespace_ != cache_namespace_) return 0;
   // Prompts that share a long cached start mostly part right after it, so that is compared first.
   const TokenSpan wanted = follower.reusable().tokens;
@@ -44,7 +44,7 @@ bool Task::begin_restore(const PrefixCache::Match& match) {
   const size_t lacking = reusable().tokens.size() - match.tokens;
   while (lacking > 0 && asked_tiers_ < cache_.tiers().size()) {
     Tier& tier = *cache_.tiers()[asked_tiers_++];
-    if (!tier.is_worth_asking(cache_.computing().ms() * static_cast<double>(lacking))) continue;
+    if (!tier.is_worth_asking(cache_.prefill_pace().ms() * static_cast<double>(lacking))) continue;
     size_t& before = before_tiers_[asked_tiers_ - 1];
     before = std::min(before, match.tokens);
     restore_ = std::make_unique<Restore>(cache_, tier, reusable(), owner_);
@@ -55,7 +55,7 @@ bool Task::begin_restore(const PrefixCache::Match& match) {
 
 void Task::advance_restore() {
   if (!restore_->advance()) return;
-  seen_in_tiers_ = std::max(restore_->seen(), asked_tiers_ > 1 ? seen_in_tiers_ : 0);
+  matched_in_tiers_ = std::max(restore_->matched(), asked_tiers_ > 1 ? matched_in_tiers_ : 0);
   restore_.reset();
 }
 
@@ -66,13 +66,13 @@ void Task::start(const PrefixCache::Match& match) {
   computed_ = match.tokens;
   const size_t cached = acquire(prefix);
   if (plan_) {
-    plan_->add_fork(std::max(match.seen, seen_in_tiers_), computed_);
+    plan_->add_fork(std::max(match.matched, matched_in_tiers_), computed_);
     lease_->set_turn(plan_->turn());
   }
   asked_tiers_ = 0;
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = cached;
-  outcome_.seen_tokens = std::max(match.seen, seen_in_tiers_);
+  outcome_.seen_tokens = std::max(match.matched, matched_in_tiers_);
   outcome_.restored_tokens.resize(before_tiers_.size());
   for (size_t tier = before_tiers_.size(), rest = match.tokens; tier-- > 0;) {
     outcome_.restored_tokens[tier] = rest - std::min(rest, before_tiers_[tier]);
@@ -83,7 +83,8 @@ void Task::start(const PrefixCache::Match& match) {
 
 size_t Task::acquire(Prefix cached) {
   using Purpose = PrefixCache::Purpose;
-  lease_ = cache_.acquire(cached, ahead_ ? Purpose::kAhead : Purpose::kCompute, owner_);
+  lease_ =
+      cache_.acquire(cached, is_background_ ? Purpose::kBackground : Purpose::kCompute, owner_);
   return cached.tokens.size();
 }
 
@@ -96,7 +97,7 @@ void Task::discard() {
   if (sequence_) ++outcome_.preemptions;
   release();
   decoding_ = false;
-  // Its pages may have left the pool again by the time that it resumes.
+  // The task's pages may have left the pool again by the time that it resumes.
   asked_tiers_ = 0;
 }
 
@@ -119,33 +120,33 @@ void Task::finish() {
 }
 
 size_t Task::longest_slice() const {
-  if (plan_ && !engine_.info().looks_back && !engine_.info().takes_snapshots)
+  if (plan_ && !engine_.info().saves_past_checkpoints && !engine_.info().takes_snapshots)
     return std::min(pending(), plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
   return engine_.info().has_context && pending() > 1 ? pending() - 1 : pending();
 }
 
-// Guesses stay within the page, so they need no room, and a wrong one is simply written over.
+// Drafts stay within the page, so they need no memory, and a rejected one is simply overwritten.
 size_t Task::draft(size_t most) {
   const size_t page = cache_.shape().tokens;
   most = std::min({most, page - 1 - (computed_ % page), max_length_ - tokens_.size() - 1});
-  const TokenSpan guesses = most > 0 ? draft_after(tokens_, most) : TokenSpan();
+  const TokenSpan drafted = most > 0 ? draft_after(tokens_, most) : TokenSpan();
   draft_.assign(1, tokens_.back());
-  draft_.insert(draft_.end(), guesses.begin(), guesses.end());
-  return guesses.size();
+  draft_.insert(draft_.end(), drafted.begin(), drafted.end());
+  return drafted.size();
 }
 
 Slice Task::slice(size_t count) {
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
   plan_snapshots(computed_ + count);
-  const bool is_draft = decoding_ && count > 1;
+  const bool has_draft = decoding_ && count > 1;
   const bool samples = count == pending() && tokens_.size() < max_length_;
   return {.sequence = sequence_.get(),
           .pages = lease_->pages(),
           .position = computed_,
-          .tokens = is_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
-          .outputs = is_draft ? count : size_t{samples},
-          .guesses = is_draft ? count - 1 : 0,
+          .tokens = has_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
+          .outputs = has_draft ? count : size_t{samples},
+          .draft_tokens = has_draft ? count - 1 : 0,
           .window_pages = lease_->window_pages()};
 }
 
@@ -153,7 +154,7 @@ Slice Task::slice(size_t count) {
 void Task::plan_snapshots(size_t end) {
   snapshots_.clear();
   wanted_snapshots_.clear();
-  if (!plan_ || decoding_ || engine_.info().looks_back) return;
+  if (!plan_ || decoding_ || engine_.info().saves_past_checkpoints) return;
   for (size_t at = plan_->next_after(computed_); at < end; at = plan_->next_after(at))
     wanted_snapshots_.push_back(at);
   std::ranges::stable_sort(wanted_snapshots_, {}, [&](size_t at) {
@@ -171,7 +172,7 @@ bool Task::add_snapshot(Slice& slice) {
   return true;
 }
 
-// Each token is drawn as it would be with no guess.
+// Each token is drawn exactly as it would be without speculative decoding.
 std::optional<Draw> Task::next_draw(const Slice& slice, size_t first_row) try {
   if (ended_ || drawn_ == slice.outputs || (drawn_ > 0 && tokens_.back() != draft_[drawn_]))
     return std::nullopt;
@@ -217,7 +218,7 @@ void Task::advance_prefill(const Slice& slice) {
   computed_ += slice.tokens.size();
   for (size_t at = slice.position; at < computed_;) {
     at = plan_ ? std::min(plan_->next_after(at), computed_) : computed_;
-    const bool is_kept = at == computed_ || engine_.info().looks_back ||
+    const bool is_kept = at == computed_ || engine_.info().saves_past_checkpoints ||
                          std::ranges::count(slice.snapshots, at, &Snapshot::length) > 0;
     save(at, plan_ && is_kept ? plan_->demand_at(at) : 0);
   }

@@ -16,7 +16,7 @@
 
 namespace reprise {
 
-/// A job's way through the engine and the cache. The scheduler decides when it moves.
+/// One job's sequence, lease and sampler. The scheduler decides when it starts, steps and stops.
 class Task {
  public:
   Task(Job job, Engine& engine, PrefixCache& cache, size_t context);
@@ -26,18 +26,18 @@ class Task {
   TokenSpan tokens() const { return tokens_; }
   /// The last token is always computed, because the cache holds no logits.
   Prefix reusable() const { return {tokens().first(tokens_.size() - 1), cache_namespace_}; }
-  /// What `match` found of its reusable tokens, less the pages that it may have to copy.
+  /// The part of `match` whose pages the task would share, and not copy or compute.
   virtual PrefixCache::Match shared_part(const PrefixCache::Match& match) const { return match; }
-  bool ahead() const { return ahead_; }
+  bool is_background() const { return is_background_; }
   bool ended() const { return ended_; }
-  /// The pages that it holds while it restores or runs, and `Lease::shared_pages` of them.
+  /// The pages that the task holds while it restores or runs, and `Lease::shared_pages` of them.
   size_t leased_pages() const { return lease() != nullptr ? lease()->held_pages() : 0; }
   double shared_pages() const { return lease() != nullptr ? lease()->shared_pages() : 0; }
-  /// While it restores or runs: the position up to which it will leave the cache able to resume
-  /// `follower`, which otherwise resumes at `cached`. 0 if that is not worth waiting for.
-  virtual size_t promise_to(const Task& follower, size_t cached);
+  /// The position up to which this active task will cache the prompt of `follower`, which otherwise
+  /// resumes at `cached`. 0 if that is not worth waiting for.
+  virtual size_t prefix_promised_to(const Task& follower, size_t cached);
 
-  /// Asks the next tier for more than `match`, and returns true; unless there is none to be had.
+  /// Asks the next tier for more than `match`. False if no tier is left to ask.
   bool begin_restore(const PrefixCache::Match& match);
   bool restoring() const { return restore_ != nullptr; }
   /// Once the restore has ended, its pages are the cache's to evict.
@@ -45,7 +45,7 @@ class Task {
 
   /// Resumes from what `match` found of its reusable tokens.
   void start(const PrefixCache::Match& match);
-  /// Gives up its restore or its sequence, and leaves what it has computed in the cache.
+  /// Drops the restore or the sequence, and leaves what was computed in the cache.
   void preempt();
   /// As `preempt`, but saves nothing: a failed step has left the sequence in an unknown state.
   void discard();
@@ -53,7 +53,7 @@ class Task {
   /// After `end`: leaves what it has computed in the cache, and tells the listener.
   void finish();
 
-  // These are for a task that has started.
+  // The rest of the interface requires a task that has started.
 
   bool decoding() const { return decoding_; }
   size_t computed() const { return computed_; }
@@ -61,19 +61,19 @@ class Task {
   /// How many tokens its next slice may have.
   virtual size_t longest_slice() const;
 
-  /// While it decodes: guesses up to `most` tokens, for its next slice. Returns how many.
+  /// Drafts up to `most` tokens for a decoding task's next slice. Returns how many.
   size_t draft(size_t most);
-  /// Its next `count` tokens.
+  /// The task's next `count` tokens, with pages reserved for them.
   virtual Slice slice(size_t count);
   /// How many of a slice's tokens count as computed, for usage and for the prefill speed.
   virtual size_t full_tokens(const Slice& slice) const { return slice.tokens.size(); }
-  /// Has the step save the most wanted of the checkpoints within `slice` that it has not yet tried
-  /// to, if pages are left for that. False if there was none.
+  /// Adds a snapshot to `slice` for its most wanted remaining checkpoint, if pages are left for
+  /// that. False if no checkpoint remains.
   bool add_snapshot(Slice& slice);
-  /// While the engine computes a slice that has outputs.
+  /// Does the CPU's part of the next draw while the engine computes.
   void prepare_draw() { sampler_.prepare(); }
-  /// Once it has: the draw of its next token, if the slice has logits for one, from `first_row` on.
-  /// A right guess has them for the token after it. These two end the task if they fail.
+  /// The next token's draw, if the slice has logits for it. Those start at `first_row`, and each
+  /// accepted draft token adds a row. This and `accept` end the task if they fail.
   std::optional<Draw> next_draw(const Slice& slice, size_t first_row);
   void accept(const Draw& draw);
   /// After the draws, takes in what the slice has computed.
@@ -100,7 +100,7 @@ class Task {
   void release();
 
   std::string cache_namespace_;
-  bool ahead_;
+  bool is_background_;
   Tokens tokens_;
   size_t max_length_;
   Sampler sampler_;
@@ -110,16 +110,16 @@ class Task {
 
   std::unique_ptr<Restore> restore_;
   size_t asked_tiers_ = 0;
-  size_t asked_beyond_ = 0;  // Where the pool could resume it when it last asked.
-  // Where it could resume before it first asked each tier.
+  size_t asked_beyond_ = 0;  // The pool's match when the task last asked a tier.
+  // For each tier, the pool's match before the task first asked that tier.
   std::vector<size_t> before_tiers_;
-  size_t seen_in_tiers_ = 0;
+  size_t matched_in_tiers_ = 0;
 
   std::unique_ptr<Sequence> sequence_;
-  std::vector<size_t> wanted_snapshots_;  // Of the slice under way, the most wanted last.
+  std::vector<size_t> wanted_snapshots_;  // Positions in the current slice, the most wanted last.
   std::vector<Snapshot> snapshots_;
-  Tokens draft_;      // Its pending token, then the guesses.
-  size_t drawn_ = 0;  // From the slice that is under way.
+  Tokens draft_;      // The pending token, then the draft tokens.
+  size_t drawn_ = 0;  // Tokens sampled from the current slice.
   bool decoding_ = false;
 };
 

@@ -56,8 +56,8 @@ void share_drafts(const std::vector<ScheduledTask*>& decoding, size_t draft_toke
 
 }  // namespace
 
-void share_step(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
-                size_t draft_tokens) {
+void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
+                   size_t draft_tokens) {
   std::vector<ScheduledTask*> decoding;
   std::vector<Prefills> tenants;
   for (ScheduledTask* task : tasks) {
@@ -76,7 +76,7 @@ void share_step(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
   if (tenants.empty()) return share_drafts(decoding, draft_tokens);
 
   size_t budget = engine.max_step_tokens - decoding.size();
-  if (!decoding.empty() || tasks.front()->task->ahead())
+  if (!decoding.empty() || tasks.front()->task->is_background())
     budget = std::min(budget, engine.efficient_tokens);
   share_prefill(tenants, budget);
 }

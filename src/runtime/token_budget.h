@@ -13,7 +13,7 @@ namespace reprise {
 ///
 /// Each decoding task gets its token, and beside them the prefill is kept short. Tenants get equal
 /// parts of the prefill. With no prefill, up to `draft_tokens` go to speculative decoding.
-void share_step(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
-                size_t draft_tokens);
+void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
+                   size_t draft_tokens);
 
 }  // namespace reprise

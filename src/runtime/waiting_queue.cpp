@@ -18,19 +18,19 @@ void WaitingQueue::add(ScheduledTask& task, const std::string& tenant) {
   tokens_ += task.task->tokens().size();
   if (task.request != nullptr) {
     RequestJobs& request = requests_[task.request];
-    if (request.let_in == request_slots_) {
+    if (request.unblocked == request_slots_) {
       task.state = ScheduledTask::State::kHeldBack;
       request.held_back.emplace(task.arrival, &task);
       return;
     }
-    ++request.let_in;
+    ++request.unblocked;
   }
   make_ready(task, cached_tokens(task));
 }
 
 void WaitingQueue::take(ScheduledTask& task) {
-  unlist(task);
-  count_out(task);
+  remove_from_ready(task);
+  subtract_waiting(task);
   task.state = ScheduledTask::State::kActive;
   std::set<uint64_t>& overtakers = task.tenant->overtakers;
   overtakers.insert(task.arrival);
@@ -48,22 +48,22 @@ void WaitingQueue::put_back(ScheduledTask& task) {
 
 void WaitingQueue::remove(ScheduledTask& task) {
   using State = ScheduledTask::State;
-  if (task.state == State::kReady) unlist(task);
-  if (task.state == State::kFollowing) task.leader->followers.erase(task.place_behind_leader);
+  if (task.state == State::kReady) remove_from_ready(task);
+  if (task.state == State::kFollowing) task.leader->followers.erase(task.follower_entry);
   if (task.state == State::kActive) {
     leave_slot(task);
   } else {
-    count_out(task);
+    subtract_waiting(task);
   }
   if (task.request != nullptr) leave_request(task);
   if (--task.tenant->jobs == 0) tenants_.erase(tenants_.find(task.tenant->name));
 }
 
 void WaitingQueue::follow(ScheduledTask& task, ScheduledTask& leader, size_t position) {
-  unlist(task);
+  remove_from_ready(task);
   task.state = ScheduledTask::State::kFollowing;
   task.leader = &leader;
-  task.place_behind_leader = leader.followers.emplace(position, &task);
+  task.follower_entry = leader.followers.emplace(position, &task);
 }
 
 // A follower is ranked by what it was promised, so that waking many reads no prompt.
@@ -109,7 +109,7 @@ void WaitingQueue::make_ready(ScheduledTask& task, size_t rank) {
 }
 
 // Undoes `make_ready`.
-void WaitingQueue::unlist(ScheduledTask& task) {
+void WaitingQueue::remove_from_ready(ScheduledTask& task) {
   TenantQueue& tenant = *task.tenant;
   tenant.by_arrival.erase(task.arrival);
   tenant.by_rank.erase(&task);
@@ -129,7 +129,7 @@ void WaitingQueue::leave_request(const ScheduledTask& task) {
   } else if (!request.held_back.empty()) {
     ScheduledTask& next = *request.held_back.extract(request.held_back.begin()).mapped();
     make_ready(next, cached_tokens(next));
-  } else if (--request.let_in == 0) {
+  } else if (--request.unblocked == 0) {
     requests_.erase(task.request);
   }
 }
@@ -140,7 +140,7 @@ void WaitingQueue::send_to_back(TenantQueue& tenant) {
   tenant.since = work_;
 }
 
-void WaitingQueue::count_out(const ScheduledTask& task) {
+void WaitingQueue::subtract_waiting(const ScheduledTask& task) {
   --size_;
   tokens_ -= task.task->tokens().size();
   --changes_[task.tenant->name];

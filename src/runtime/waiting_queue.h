@@ -17,7 +17,7 @@ namespace reprise {
 /// The engine's work so far. Waiting is measured in it, so that no decision depends on a clock.
 struct Work {
   size_t steps = 0;
-  /// Without those that were computed again after a preemption, or one would lead to the next.
+  /// Computed tokens. Recomputed ones do not count, or one preemption would lead to the next.
   size_t tokens = 0;
 };
 
@@ -31,7 +31,7 @@ struct TenantQueue {
 
   std::string name;
   size_t jobs = 0;
-  /// Its ready tasks, in two orders.
+  /// The tenant's ready tasks, in two orders.
   std::map<uint64_t, ScheduledTask*> by_arrival;
   std::set<ScheduledTask*, ByRank> by_rank;
   /// The highest arrivals among its tasks that were admitted, `kMaxOvertakes` at most.
@@ -87,17 +87,17 @@ class WaitingQueue {
 
  private:
   struct RequestJobs {
-    size_t let_in = 0;
+    size_t unblocked = 0;
     std::map<uint64_t, ScheduledTask*> held_back;  // By arrival.
   };
 
   size_t cached_tokens(const ScheduledTask& task) const;
   void make_ready(ScheduledTask& task, size_t rank);
-  void unlist(ScheduledTask& task);
+  void remove_from_ready(ScheduledTask& task);
   void leave_slot(ScheduledTask& task);
   void leave_request(const ScheduledTask& task);
   void send_to_back(TenantQueue& tenant);
-  void count_out(const ScheduledTask& task);
+  void subtract_waiting(const ScheduledTask& task);
 
   const PrefixCache& cache_;
   const Work& work_;

@@ -73,14 +73,14 @@ TEST(ALargeCheckpoint, GoesToTheTiersOnceATurnAtAForkAndWhereItSavesManyTokens) 
       writer.lease->add_checkpoint(length == 60 ? 2 : 1, [](PageTable) { return true; });
     }
   }
-  std::set<size_t> resumes;
+  std::set<size_t> resumable;
   for (size_t length = 1; length <= tokens.size(); ++length) {
     std::future<Found> answer = tier.look_up({.tokens = counting(length)});
     tier.answer_all();
     const Found found = answer.get();
-    if (found.checkpoint) resumes.insert(found.resumes);
+    if (found.checkpoint) resumable.insert(found.resumable);
   }
-  EXPECT_THAT(resumes, ::testing::ElementsAre(40, 50, 60, 100));
+  EXPECT_THAT(resumable, ::testing::ElementsAre(40, 50, 60, 100));
 }
 
 TEST(IdleTime, PreparesATurnsPagesAheadAndLeavesThoseInUseAlone) {

@@ -243,7 +243,7 @@ TEST_P(DiskEviction, APinOutlastsAnyFloodUntilItIsRemoved) {
     const disk::Settings settings{
         .geometry = {kShape, GetParam() ? kCheckpoints : CheckpointShape()}};
     disk::Index index = disk::Index::write(disk::Folder(folder.path()));
-    return disk::look_up(index, settings, {"", skill}).resumes;
+    return disk::look_up(index, settings, {"", skill}).resumable;
   };
   EXPECT_EQ(on_disk(), skill.size());
   start().ram.pin({"pin"});

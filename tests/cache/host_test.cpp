@@ -65,7 +65,7 @@ struct DeviceCache {
   void empty_pool() {
     pool.demote(kPoolPages);
     host.flush();
-    pool.acquire({{}, "other"}, PrefixCache::Purpose::kAhead)->reserve(kPoolPages * kSlots);
+    pool.acquire({{}, "other"}, PrefixCache::Purpose::kBackground)->reserve(kPoolPages * kSlots);
   }
 
   void erase(Owner owner) {
@@ -232,7 +232,7 @@ TEST(HostRam, ThatIsNoLargerThanThePoolHoldsWhatThePoolDoesNot) {
   cache.host.flush();
   for (Token own = 0; own < kConversations; ++own) {
     const Tokens tokens(4 * kSlots, own);
-    const size_t in_host = cache.host.look_up({.tokens = tokens}).get().resumes;
+    const size_t in_host = cache.host.look_up({.tokens = tokens}).get().resumable;
     EXPECT_EQ(std::max(in_host, cache.pool.match({tokens}).tokens), tokens.size()) << own;
   }
 }
@@ -272,12 +272,12 @@ TEST(HostRam, PagesOfSeveralSlabsKeepTheirOwnBytes) {
 
 TEST(ATiersHit, IsDeclinedOnlyWhereFetchingIsKnownToBeSlowerThanComputing) {
   FetchPace pace("slow");
-  const Found found{.resumes = 100, .pages = {{.bytes = 1000}}};
-  EXPECT_EQ(pace.if_quicker({.token_ms = 0.01}, found).resumes, 100U);
+  const Found found{.resumable = 100, .pages = {{.bytes = 1000}}};
+  EXPECT_EQ(pace.if_faster({.token_ms = 0.01}, found).resumable, 100U);
   pace.add(1000, 10);
-  EXPECT_EQ(pace.if_quicker({.token_ms = 0.01}, found).resumes, 0U);
-  EXPECT_EQ(pace.if_quicker({.token_ms = 1}, found).resumes, 100U);
-  EXPECT_EQ(pace.if_quicker({}, found).resumes, 100U);
+  EXPECT_EQ(pace.if_faster({.token_ms = 0.01}, found).resumable, 0U);
+  EXPECT_EQ(pace.if_faster({.token_ms = 1}, found).resumable, 100U);
+  EXPECT_EQ(pace.if_faster({}, found).resumable, 100U);
 }
 
 }  // namespace

@@ -79,10 +79,10 @@ class Comparison {
     for (const Writer& writer : writers)
       leased = std::max(leased, common_prefix(writer.tokens, query) / kShape.tokens);
     RC_ASSERT(match.leased_pages == std::min(leased, match.tokens / kShape.tokens));
-    const size_t cost = kShape.pages_for(match.seen) - leased;
+    const size_t cost = kShape.pages_for(match.matched) - leased;
     const size_t available = cache.available_pages();
     if (cost > available) return;
-    RC_ASSERT(writers.emplace_back(cache, query).tokens.size() == match.seen);
+    RC_ASSERT(writers.emplace_back(cache, query).tokens.size() == match.matched);
     RC_ASSERT(cache.available_pages() == available - cost);
   }
 };
@@ -132,7 +132,7 @@ TEST(PrefixCache, ACheckpointIsFoundFromEveryPromptThatPassesItAndHoldsItsOwnSta
       Tokens last = query;
       while (!last.empty() && !saved.contains(last)) last.pop_back();
       const PrefixCache::Match match = both.cache.match({query});
-      RC_ASSERT(match.tokens <= std::min(last.size(), match.seen));
+      RC_ASSERT(match.tokens <= std::min(last.size(), match.matched));
       if (roomy) RC_ASSERT(match.tokens == last.size());
 
       const TokenSpan prefix = TokenSpan(query).first(match.tokens);

@@ -225,7 +225,8 @@ TEST_P(Contract, APromptThatLeavesAnotherAnywhereResumesNearbyWithTheRightState)
   for (const ptrdiff_t shared : {1300, 1030, 700, 530, 200, 70}) {
     const Tokens prompt = Tokens(first.begin(), first.begin() + shared) + random_tokens(5, 2);
     const auto job = rig.run(prompt, 3);
-    EXPECT_GT(job->outcome->cached_tokens + (engine->info().looks_back ? 64 : 128), shared);
+    EXPECT_GT(job->outcome->cached_tokens + (engine->info().saves_past_checkpoints ? 64 : 128),
+              shared);
     EXPECT_TRUE(agrees_with_cold_run(prompt, *job)) << shared;
   }
 }

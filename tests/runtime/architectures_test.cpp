@@ -86,7 +86,7 @@ TEST(Snapshots, GoToEachRequestOfAStepInTurnWhereMemoryIsShort) {
   for (size_t seed = 0; seed < 3; ++seed) {
     std::future<Found> found = tier.look_up({.tokens = random_tokens(50, seed)});
     tier.answer_all();
-    EXPECT_EQ(found.get().resumes, 40U) << seed;
+    EXPECT_EQ(found.get().resumable, 40U) << seed;
   }
 }
 

@@ -7,19 +7,19 @@
 namespace reprise::testing {
 namespace {
 
-Tokens guessed(const Tokens& tokens, size_t most) {
-  const TokenSpan guesses = draft_after(tokens, most);
-  return {guesses.begin(), guesses.end()};
+Tokens drafted(const Tokens& tokens, size_t most) {
+  const TokenSpan draft_tokens = draft_after(tokens, most);
+  return {draft_tokens.begin(), draft_tokens.end()};
 }
 
 TEST(Drafts, FollowTheLongestMatchAndGrowWithIt) {
   const Tokens text{1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
   const Tokens tokens = text + Tokens{3, 4, 5, 6, 50};
-  EXPECT_EQ(guessed({1}, 7), Tokens());
-  EXPECT_EQ(guessed(tokens + Tokens{1, 2, 3}, 7), Tokens());
-  EXPECT_EQ(guessed(tokens + Tokens{0, 3, 4, 5, 6}, 7), Tokens{50});
-  EXPECT_EQ(guessed(tokens + Tokens{1, 2, 3, 4, 5, 6}, 7), (Tokens{7, 8}));
-  EXPECT_EQ(guessed(tokens + Tokens{1, 2, 3, 4, 5, 6}, 1), Tokens{7});
+  EXPECT_EQ(drafted({1}, 7), Tokens());
+  EXPECT_EQ(drafted(tokens + Tokens{1, 2, 3}, 7), Tokens());
+  EXPECT_EQ(drafted(tokens + Tokens{0, 3, 4, 5, 6}, 7), Tokens{50});
+  EXPECT_EQ(drafted(tokens + Tokens{1, 2, 3, 4, 5, 6}, 7), (Tokens{7, 8}));
+  EXPECT_EQ(drafted(tokens + Tokens{1, 2, 3, 4, 5, 6}, 1), Tokens{7});
 }
 
 TEST(Drafts, ChangeNoBitOfAReplyOrOfWhatIsCached) {
@@ -29,7 +29,7 @@ TEST(Drafts, ChangeNoBitOfAReplyOrOfWhatIsCached) {
   size_t drafted = 0;
   size_t accepted = 0;
   EXPECT_TRUE(rc::check([&] {
-    Rig guessing(*engine, any_in(4, 12), true, {}, any_in(1, 12));
+    Rig drafting(*engine, any_in(4, 12), true, {}, any_in(1, 12));
     Rig plain(*engine, 64, false);
     // With two likely tokens, a reply often repeats itself, and as often only seems to.
     const Sampling sampling{
@@ -42,15 +42,15 @@ TEST(Drafts, ChangeNoBitOfAReplyOrOfWhatIsCached) {
     std::vector<std::pair<Tokens, std::shared_ptr<Recorder>>> jobs;
     for (size_t count = any_in(1, 3); count > 0; --count) {
       const Tokens prompt = random_tokens(any_in(1, 70), count);
-      jobs.emplace_back(prompt, add(guessing, prompt, any_in(1, 70)));
+      jobs.emplace_back(prompt, add(drafting, prompt, any_in(1, 70)));
     }
-    guessing.finish();
+    drafting.finish();
     for (const auto& [prompt, job] : jobs) {
       const Tokens next = prompt + job->tokens + Tokens{9};
-      const auto warm = add(guessing, next, 2);
+      const auto warm = add(drafting, next, 2);
       const auto first = add(plain, prompt, job->tokens.size());
       const auto cold = add(plain, next, 2);
-      guessing.finish();
+      drafting.finish();
       plain.finish();
       RC_ASSERT(job->outcome->ending == Ending::kLength);
       RC_ASSERT(job->tokens == first->tokens);

@@ -1,6 +1,7 @@
 // Any traffic, on any engine, in any memory, over host RAM and a tier that answers at any time.
 #include <random>
 
+#include "cache/host/tier.h"
 #include "support/fake_state.h"
 #include "support/hash_engine.h"
 #include "support/property.h"

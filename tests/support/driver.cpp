@@ -56,13 +56,13 @@ Slice Driver::take(size_t count) {
           .window_pages = window_};
 }
 
-Slice Driver::guess(size_t count, size_t right) {
+Slice Driver::draft(size_t count, size_t right) {
   Slice slice = take(count);
   position_ -= count - right;
   draft_.assign(slice.tokens.begin(), slice.tokens.end());
   for (Token& token : std::span(draft_).subspan(right)) token = token == 0 ? 1 : 0;
   slice.tokens = draft_;
-  slice.guesses = count - 1;
+  slice.draft_tokens = count - 1;
   return slice;
 }
 

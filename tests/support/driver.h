@@ -20,7 +20,7 @@ class Driver {
   /// The next `count` tokens, for a step that the caller runs.
   Slice take(size_t count);
   /// The same as a draft, of which only the first `right` tokens are its own.
-  Slice guess(size_t count, size_t right);
+  Slice draft(size_t count, size_t right);
   /// Computes the rest, alone and in the largest steps.
   const std::vector<float>& finish() { return run(remaining()); }
   const std::vector<float>& run(size_t count);

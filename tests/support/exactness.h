@@ -22,7 +22,7 @@ inline std::vector<float> sorted_differences(std::span<const float> a, std::span
   return differences;
 }
 
-/// A property: sequences that are batched, restored and guessed at on `engine` get the bits that
+/// A property: sequences that are batched, restored and given drafts on `engine` get the bits that
 /// they get on `alone`.
 inline void check_any_batches(Engine& engine, Engine& alone, size_t longest) {
   std::vector<Tokens> prompts;
@@ -42,7 +42,7 @@ inline void check_any_batches(Engine& engine, Engine& alone, size_t longest) {
       const size_t count = std::min(any_of<size_t>({1, 2, 5, 80}), driver.remaining());
       if (count == 0) continue;
       slices.push_back(any_in(0, 1) == 0 ? driver.take(count)
-                                         : driver.guess(count, any_in(1, count)));
+                                         : driver.draft(count, any_in(1, count)));
     }
     engine.step(slices);
   }

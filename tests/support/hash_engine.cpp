@@ -84,7 +84,7 @@ class HashEngine::Slot final : public Sequence {
 HashEngine::HashEngine(const Shape& shape)
     : info_{.page = kShape,
             .checkpoint = checkpoint_of(shape),
-            .looks_back = shape.window > 0 && !shape.is_recurrent,
+            .saves_past_checkpoints = shape.window > 0 && !shape.is_recurrent,
             .takes_snapshots = shape.takes_snapshots,
             .has_context = shape.cells > 0,
             .verifies_drafts = shape.cells == 0,
@@ -172,7 +172,8 @@ void HashEngine::compute(const Slice& slice) {
       ++used_cells_;
     } else {
       state_in(slice.pages, slice.position + i) = states.back();
-      if (i + 1 + slice.guesses >= slice.tokens.size()) slot.recent[states.size()] = states.back();
+      if (i + 1 + slice.draft_tokens >= slice.tokens.size())
+        slot.recent[states.size()] = states.back();
     }
     for (const Snapshot& snapshot : slice.snapshots) {
       if (snapshot.length == states.size()) state_in(snapshot.pages, 0) = states.back();

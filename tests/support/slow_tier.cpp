@@ -64,19 +64,20 @@ void SlowTier::answer_all() {
 Found SlowTier::find(const Query& query) const {
   const auto key = [&](size_t end) { return key_of(query.cache_namespace, query.tokens, end); };
   const size_t page = geometry_.page.tokens;
-  const size_t whole = query.seen - (query.seen % page);
+  const size_t whole = query.matched - (query.matched % page);
   size_t end = whole;
   while (end < query.tokens.size() && pages_.contains(key(end + 1))) ++end;
-  Found found{.seen = std::max(end, query.seen)};
-  found.resumes = found.seen;
+  Found found{.matched = std::max(end, query.matched)};
+  found.resumable = found.matched;
   const bool needs_checkpoint = geometry_.checkpoint.needed();
-  while (needs_checkpoint && found.resumes > query.resumes &&
-         !checkpoints_.contains(key(found.resumes)))
-    --found.resumes;
-  if (found.resumes <= query.resumes) return found;
-  if (needs_checkpoint) found.checkpoint = checkpoints_.at(key(found.resumes));
-  for (size_t begin = whole; found.resumes > query.seen && begin < found.resumes; begin += page)
-    found.pages.push_back(pages_.at(key(std::min(begin + page, found.resumes))));
+  while (needs_checkpoint && found.resumable > query.resumable &&
+         !checkpoints_.contains(key(found.resumable)))
+    --found.resumable;
+  if (found.resumable <= query.resumable) return found;
+  if (needs_checkpoint) found.checkpoint = checkpoints_.at(key(found.resumable));
+  for (size_t begin = whole; found.resumable > query.matched && begin < found.resumable;
+       begin += page)
+    found.pages.push_back(pages_.at(key(std::min(begin + page, found.resumable))));
   return found;
 }
 

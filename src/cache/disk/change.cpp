@@ -49,7 +49,7 @@ bool Change::evict() {
   remove(*victim);
   ++evictions_;
   if (victim->checkpoint) return true;
-  for (const Mark& mark : index_.add_ghost(*victim)) demand_.forget(mark);
+  for (const PageUse& mark : index_.add_ghost(*victim)) demand_.forget(mark);
   next_ = index_.find(victim->parent);
   if (next_ &&
       (next_->mark.last_used != victim->mark.last_used || next_->mark.kind != victim->mark.kind))
@@ -77,14 +77,14 @@ void Change::erase(Owner owner) {
   for (const auto& [key, page] : pages) {
     if (!unsettled_children.contains(key)) ready.push_back(page);
   }
-  const auto settle = [&](Entry& entry, std::optional<Owner> heir) {
+  const auto reassign_or_erase = [&](Entry& entry, std::optional<Owner> heir) {
     if (heir) return index_.set_owner(entry, *heir);
     remove(entry);
   };
   while (!ready.empty()) {
     Entry& page = *ready.back();
     ready.pop_back();
-    settle(page, index_.heir_after(page.key));
+    reassign_or_erase(page, index_.heir_after(page.key));
     if (--unsettled_children[page.parent] == 0 && pages.contains(page.parent))
       ready.push_back(pages[page.parent]);
   }
@@ -94,7 +94,7 @@ void Change::erase(Owner owner) {
         checkpoint.tokens.empty() ? index_.find(checkpoint.parent)
                                   : index_.closest_page(checkpoint.parent, checkpoint.tokens);
     const bool is_reached = last && starts_with(last->tokens, checkpoint.tokens);
-    settle(checkpoint, is_reached ? std::optional(last->owner) : std::nullopt);
+    reassign_or_erase(checkpoint, is_reached ? std::optional(last->owner) : std::nullopt);
   }
 }
 

@@ -24,7 +24,7 @@ class Change {
   Index& index() { return index_; }
   void commit() { index_.commit(demand_.now()); }
 
-  /// This change does not evict it.
+  /// Keeps this change from evicting the entry.
   void protect(const Entry& entry) { protected_.insert(entry.id); }
   bool fits(size_t bytes) { return index_.footprint() + bytes <= budget_; }
   /// Evicts the entry that is worth least. False if none can go.

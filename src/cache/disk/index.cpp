@@ -10,8 +10,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // A reader holds up a request, and a writer only other writes.
-constexpr int kReaderPatienceMs = 1000;
-constexpr int kWriterPatienceMs = 10'000;
+constexpr int kReaderTimeoutMs = 1000;
+constexpr int kWriterTimeoutMs = 10'000;
 constexpr size_t kIndexPageBytes = 4096;
 
 constexpr const char* kSchema = R"(
@@ -52,7 +52,7 @@ Tokens tokens_in(std::string_view bytes) {
   return tokens;
 }
 
-Mark mark_in(const Database::Rows& row, int first) {
+PageUse mark_in(const Database::Rows& row, int first) {
   return {row.count(first), static_cast<uint16_t>(row.integer(first + 1)),
           static_cast<uint8_t>(row.integer(first + 2)),
           static_cast<uint8_t>(row.integer(first + 3))};
@@ -94,7 +94,7 @@ Index::Index(Database database) : database_(std::move(database)) {
 
 std::optional<Index> Index::read(const Folder& folder) {
   if (!fs::exists(folder.index_path())) return std::nullopt;
-  Database database(folder.index_path(), kReaderPatienceMs);
+  Database database(folder.index_path(), kReaderTimeoutMs);
   database.script("BEGIN");
   if (!has_tables(database)) return std::nullopt;
   return Index(std::move(database));
@@ -102,7 +102,7 @@ std::optional<Index> Index::read(const Folder& folder) {
 
 Index Index::write(const Folder& folder) {
   const auto open = [&] {
-    Database database(folder.index_path(), kWriterPatienceMs);
+    Database database(folder.index_path(), kWriterTimeoutMs);
     // What a power cut damages is only a miss. Without spilling, readers wait for commits alone.
     database.script(
         "PRAGMA synchronous = OFF; PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON");
@@ -251,7 +251,7 @@ void Index::check() {
 }
 
 void Index::add(Entry& entry) {
-  const Mark& mark = entry.mark;
+  const PageUse& mark = entry.mark;
   entry.id = database_.run(
       "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) RETURNING id",
       entry.key, entry.parent, entry.root, entry.checkpoint, std::as_bytes(TokenSpan(entry.tokens)),
@@ -280,7 +280,7 @@ void Index::remove(const Entry& entry) {
 }
 
 void Index::set_mark(const Entry& entry) {
-  const Mark& mark = entry.mark;
+  const PageUse& mark = entry.mark;
   database_.run("UPDATE entries SET last_used = ?, uses = ?, kind = ?, turn = ? WHERE id = ?",
                 mark.last_used, mark.uses, mark.kind, mark.turn, entry.id);
 }
@@ -322,19 +322,19 @@ std::vector<Entry> Index::candidates(bool newest, const std::unordered_set<int64
   return entries;
 }
 
-std::vector<Mark> Index::add_ghost(const Entry& entry) {
-  const Mark& mark = entry.mark;
+std::vector<PageUse> Index::add_ghost(const Entry& entry) {
+  const PageUse& mark = entry.mark;
   const int64_t id = database_.run("REPLACE INTO ghosts VALUES (NULL, ?, ?, ?, ?, ?) RETURNING id",
                                    entry.key, mark.last_used, mark.uses, mark.kind, mark.turn);
   const auto most = static_cast<int64_t>(std::max<size_t>(4 * entries_, 1024));
   Database::Rows rows = database_.query(
       "DELETE FROM ghosts WHERE id <= ? RETURNING last_used, uses, kind, turn", id - most);
-  std::vector<Mark> forgotten;
+  std::vector<PageUse> forgotten;
   while (rows.next()) forgotten.push_back(mark_in(rows, 0));
   return forgotten;
 }
 
-std::optional<Mark> Index::take_ghost(Key key) {
+std::optional<PageUse> Index::take_ghost(Key key) {
   Database::Rows rows = database_.query(
       "DELETE FROM ghosts WHERE key = ? RETURNING last_used, uses, kind, turn", key);
   return rows.next() ? std::optional(mark_in(rows, 0)) : std::nullopt;

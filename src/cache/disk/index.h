@@ -35,12 +35,12 @@ struct Entry {
   Key parent = 0;
   Key root = 0;
   bool checkpoint = false;
-  /// Those that follow the parent.
+  /// The tokens that follow the parent.
   Tokens tokens;
   size_t footprint = 0;
-  /// Of computing it again, for each byte that it takes.
+  /// The cost of computing the entry again, for each byte that it takes.
   double cost = 0;
-  Mark mark;
+  PageUse mark;
   Owner owner = Owner::kListed;
 };
 
@@ -87,12 +87,12 @@ class Index {
   uint64_t clock() const { return clock_; }
   /// What the folder can take of the disk while this transaction lasts.
   size_t footprint();
-  /// Reads all of it. Throws DatabaseDamaged.
+  /// Reads the whole index. Throws DatabaseDamaged.
   void check();
 
   /// Sets the entry's id.
   void add(Entry& entry);
-  /// What follows it stays, and is found again once it is added again.
+  /// The entry's descendants stay, and are found again once it is added again.
   void remove(const Entry& entry);
   void set_mark(const Entry& entry);
   void set_owner(Entry& entry, Owner owner);
@@ -105,8 +105,8 @@ class Index {
   std::vector<Entry> candidates(bool newest, const std::unordered_set<int64_t>& except);
 
   /// Returns the marks of the ghosts that are forgotten to make room.
-  std::vector<Mark> add_ghost(const Entry& entry);
-  std::optional<Mark> take_ghost(Key key);
+  std::vector<PageUse> add_ghost(const Entry& entry);
+  std::optional<PageUse> take_ghost(Key key);
 
   /// A pin ends `tail` after `parent`.
   void pin(const std::string& id, Key root, Key parent, TokenSpan tail, int64_t until,

@@ -11,12 +11,12 @@ namespace reprise::disk {
 
 struct Settings {
   std::filesystem::path cache_folder;
-  /// For all models that share the folder.
+  /// The bytes for all models that share the folder.
   size_t budget = 0;
   Geometry geometry;
   /// Names all that a page's bytes depend on, but for its tokens and namespace.
   std::string kv_fingerprint;
-  /// For people who list the folder.
+  /// The model's name, for people who list the folder.
   std::string model;
   std::string engine;
   /// The budget is the default, and rises with the room on the disk.

@@ -64,12 +64,12 @@ class Placement {
         keep(*longer);
         return true;
       }
-      std::optional<Mark> before = index_.take_ghost(entry.key);
+      std::optional<PageUse> before = index_.take_ghost(entry.key);
       if (const std::optional<Entry> shorter = index_.longest_prefix(entry.parent, false, own)) {
         before = shorter->mark;
         change_.remove(*shorter);
       }
-      entry.mark = demand_.arrive(parent ? parent->mark : Mark(), before);
+      entry.mark = demand_.arrive(parent ? parent->mark : PageUse(), before);
     }
     if (!change_.make_room(entry.footprint)) return false;
     index_.add(entry);
@@ -81,7 +81,7 @@ class Placement {
   // A checkpoint that the sequence resumed from or made is wanted as much as its last page.
   void renew_marks() {
     if (pages_.empty()) return;
-    std::vector<Mark*> marks(pages_.size());
+    std::vector<PageUse*> marks(pages_.size());
     std::ranges::transform(pages_, marks.begin(), [](Entry& page) { return &page.mark; });
     demand_.use(marks, pages_.back().tokens.size() < geometry_.page.tokens);
     for (const Entry& page : pages_) index_.set_mark(page);
@@ -200,7 +200,7 @@ void Store::erase(std::span<const Owner> owners) {
   change.commit();
 }
 
-size_t Store::mend(std::span<const Address> suspects) {
+size_t Store::remove_damaged(std::span<const Address> suspects) {
   const FolderLock lock = folder_.lock();
   Change change(folder_, demand_, settings_, evictions_);
   size_t damaged = 0;
@@ -215,7 +215,7 @@ size_t Store::mend(std::span<const Address> suspects) {
   return damaged;
 }
 
-void Store::review() {
+void Store::verify() {
   const FolderLock lock = folder_.lock();
   Index::write(folder_).check();
   if (Index::write(folder_).has_only_others(settings_)) {

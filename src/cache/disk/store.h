@@ -30,14 +30,14 @@ class Store {
   /// As `Tier::erase`, for all models.
   void erase(std::span<const Owner> owners);
 
-  /// Removes those that fail a second reading, and returns how many did.
-  size_t mend(std::span<const Address> suspects);
+  /// Removes the suspects that fail a second reading, and returns how many did.
+  size_t remove_damaged(std::span<const Address> suspects);
   /// Checks the whole index, and brings the folder within the budget.
-  void review();
+  void verify();
   /// Starts again from nothing.
   void reset();
 
-  /// So far. Any thread may ask.
+  /// Entries evicted so far. Any thread may ask.
   size_t evictions() const { return evictions_; }
 
  private:

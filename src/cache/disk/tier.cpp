@@ -14,7 +14,7 @@ Tier::Tier(Settings settings, std::function<void()> on_answer)
       settings_(std::move(settings)),
       folder_(settings_.cache_folder),
       store_(settings_) {
-  change([this] { store_.review(); });
+  change([this] { store_.verify(); });
 }
 
 void Tier::deposit(Deposit deposit) {
@@ -68,7 +68,7 @@ std::future<Found> Tier::look_up(Query query) {
     } catch (const std::exception& error) {
       if (failed_lookup_.allows()) spdlog::warn("disk: pages are not looked up: {}", error.what());
     }
-    return reading_.if_quicker(own, std::move(found));
+    return reading_.if_faster(own, std::move(found));
   });
 }
 
@@ -94,7 +94,7 @@ void Tier::finish_reading(const FinishedReads& done) {
   if (suspects.empty() && bytes >= kLeastTimedBytes) reading_.add(bytes, done.ms);
   if (suspects.empty()) return;
   change([this, suspects] {
-    if (const size_t damaged = store_.mend(suspects)) {
+    if (const size_t damaged = store_.remove_damaged(suspects)) {
       spdlog::warn("disk: {} damaged or missing entr{} in {} will be computed again", damaged,
                    damaged == 1 ? "y" : "ies", folder_.path().string());
     }

@@ -44,21 +44,21 @@ Deposit Store::store(const Deposit& deposit) {
   Deposit relayed{deposit.cache_namespace, deposit.tokens, {}, deposit.ended, deposit.owner};
   Lock lock(mutex_);
   cache_.expire_pins(unix_seconds());
-  const size_t seen = cache_.match(prefix).seen;
+  const size_t matched = cache_.match(prefix).matched;
   // A sequence counts as one use of its pages, when it has ended.
   const std::unique_ptr<Lease> lease = cache_.acquire(
-      prefix.first(seen - (seen % page_tokens)),
+      prefix.first(matched - (matched % page_tokens)),
       deposit.ended ? PrefixCache::Purpose::kCompute : PrefixCache::Purpose::kRestore,
       deposit.owner);
-  store_pages(lock, *lease, deposit, seen);
+  store_pages(lock, *lease, deposit, matched);
   for (Deposit::Item item : deposit.items) {
     if (item.demand > 0) {
       if (Checkpoint* own = store_checkpoint(lock, *lease, prefix.tokens, item))
         item.bytes = lend(*own);
-    } else if (item.position <= lease->length() && !item.is_for_memory) {
+    } else if (item.position <= lease->length() && !item.is_host_only) {
       item.bytes = lend(*lease->nodes()[(item.position - 1) / page_tokens]);
     }
-    if (!item.is_for_memory) relayed.items.push_back(std::move(item));
+    if (!item.is_host_only) relayed.items.push_back(std::move(item));
   }
   return relayed;
 }
@@ -165,22 +165,22 @@ Found Store::find(const Query& query) {
   const PageShape page = cache_.shape();
   const Prefix prefix{query.tokens, query.cache_namespace};
   const PrefixCache::Match match = cache_.match(prefix);
-  Found found{.resumes = match.tokens, .seen = std::max(match.seen, query.seen)};
-  if (found.resumes <= query.resumes) return found;
+  Found found{.resumable = match.tokens, .matched = std::max(match.matched, query.matched)};
+  if (found.resumable <= query.resumable) return found;
 
-  PageNode* node = cache_.read(prefix.first(found.resumes)).last;
+  PageNode* node = cache_.read(prefix.first(found.resumable)).last;
   const auto hold = std::make_shared<Hold>(mutex_);
   hold->pages = cache_.lease_path(node, PrefixCache::Purpose::kRestore);
   found.hold = hold;
   if (cache_.geometry().checkpoint.needed()) {
-    const TokenSpan tail = prefix.tokens.first(found.resumes).last(found.resumes % page.tokens);
+    const TokenSpan tail = prefix.tokens.first(found.resumable).last(found.resumable % page.tokens);
     Checkpoint& checkpoint = *last_checkpoint(tail.empty() ? node : node->parent, tail);
     hold->checkpoint.emplace(checkpoint.blocks.back());
     std::shared_ptr<Loan> source = lend(checkpoint);
     found.checkpoint = {.bytes = source->bytes(), .source = std::move(source)};
   }
-  if (found.resumes <= query.seen) return found;
-  found.pages.resize(page.pages_for(found.resumes) - (query.seen / page.tokens));
+  if (found.resumable <= query.matched) return found;
+  found.pages.resize(page.pages_for(found.resumable) - (query.matched / page.tokens));
   for (size_t index = found.pages.size(); index-- > 0; node = node->parent)
     found.pages[index] = {.bytes = page.bytes, .source = lend(*node)};
   return found;

@@ -80,12 +80,12 @@ Found Store::look_up(const Query& query) const {
   const TokenSpan tokens = query.tokens;
   const std::vector<Name> names =
       name_chain(root_name(kv_fingerprint_, query.cache_namespace), tokens, page.tokens);
-  const size_t first = query.seen / page.tokens;
+  const size_t first = query.matched / page.tokens;
 
   Commands asks;
   for (const Name& name : std::span(names).subspan(first + 1))
     asks.push_back({"EXISTS", entry_key(name)});
-  Found found{.resumes = query.resumes, .seen = query.seen};
+  Found found{.resumable = query.resumable, .matched = query.matched};
   const auto there = valkey_.run(asks);
   if (!there) return found;
   size_t at = first;
@@ -93,17 +93,17 @@ Found Store::look_up(const Query& query) const {
     found.pages.push_back({0, names[at + 1], page.bytes});
   const size_t start = at * page.tokens;
   const TokenSpan rest = tokens.subspan(start, std::min(page.tokens, tokens.size() - start));
-  found.seen = std::max(found.seen, start);
+  found.matched = std::max(found.matched, start);
   if (const std::optional<Tokens> last = closest_page(names[at], rest)) {
     found.pages.push_back({0, page_name(names[at], *last), page.bytes});
-    found.seen = std::max(found.seen, start + common_prefix(*last, rest));
+    found.matched = std::max(found.matched, start + common_prefix(*last, rest));
   }
   if (geometry_.checkpoint.needed()) {
     find_checkpoint(query, names, found);
   } else {
-    found.resumes = found.seen;
+    found.resumable = found.matched;
   }
-  found.pages.resize(found.resumes > query.seen ? page.pages_for(found.resumes) - first : 0);
+  found.pages.resize(found.resumable > query.matched ? page.pages_for(found.resumable) - first : 0);
   return found;
 }
 
@@ -131,9 +131,9 @@ std::optional<Tokens> Store::closest_page(const Name& parent, TokenSpan tokens) 
 // A parent lists only the lengths of its checkpoints' tails, so its list stays short.
 void Store::find_checkpoint(const Query& query, std::span<const Name> names, Found& found) const {
   const size_t page_tokens = geometry_.page.tokens;
-  const size_t first = query.resumes / page_tokens;
+  const size_t first = query.resumable / page_tokens;
   Commands asks;
-  for (size_t at = first; at <= found.seen / page_tokens; ++at)
+  for (size_t at = first; at <= found.matched / page_tokens; ++at)
     asks.push_back({"SMEMBERS", key_for("tails", names[at])});
   const auto tails = valkey_.run(asks);
   if (!tails) return;
@@ -143,7 +143,8 @@ void Store::find_checkpoint(const Query& query, std::span<const Name> names, Fou
     for (const std::string& text : (*tails)[at - first].items) {
       const size_t length = std::strtoul(text.c_str(), nullptr, 10);
       const size_t position = (at * page_tokens) + length;
-      if (length >= page_tokens || position <= query.resumes || position > found.seen) continue;
+      if (length >= page_tokens || position <= query.resumable || position > found.matched)
+        continue;
       candidates.emplace_back(
           position,
           checkpoint_name(names[at], TokenSpan(query.tokens).subspan(at * page_tokens, length)));
@@ -153,8 +154,8 @@ void Store::find_checkpoint(const Query& query, std::span<const Name> names, Fou
   const auto there = valkey_.run(asks);
   for (size_t i = 0; there && i < candidates.size(); ++i) {
     const auto& [position, name] = candidates[i];
-    if ((*there)[i].number != 1 || position <= found.resumes) continue;
-    found.resumes = position;
+    if ((*there)[i].number != 1 || position <= found.resumable) continue;
+    found.resumable = position;
     found.checkpoint = {0, name, geometry_.checkpoint.bytes_at(position)};
   }
 }

@@ -17,7 +17,7 @@ class Store {
 
   /// Takes a few round trips, however long the prompt is.
   Found look_up(const Query& query) const;
-  /// Whether it was there and whole. One that is damaged is removed.
+  /// Whether the entry was there and intact. A damaged one is removed.
   bool read(const Address& address, Loan& target) const;
 
   /// A page or a checkpoint.

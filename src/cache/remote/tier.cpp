@@ -46,7 +46,7 @@ bool Tier::is_worth_asking(double computing_ms) const {
 
 std::future<Found> Tier::look_up(Query query) {
   return answer_on(finders_, [this, own = std::move(query)] {
-    return transfers_.if_quicker(own, store_.look_up(own));
+    return transfers_.if_faster(own, store_.look_up(own));
   });
 }
 

@@ -25,7 +25,7 @@ namespace reprise::remote {
 class Valkey {
  public:
   using Command = std::vector<std::string>;
-  /// One of these, by its type. Nil is none of them, and nested arrays are flattened.
+  /// A reply fills one member, by its type. Nil fills none, and nested arrays are flattened.
   struct Reply {
     /// The value that `get_value` asked for, or nothing.
     std::string take_value();
@@ -47,11 +47,11 @@ class Valkey {
   Valkey& operator=(const Valkey&) = delete;
   ~Valkey();
 
-  /// Without the password.
+  /// The host and port, without the password.
   std::string address() const { return url_.host + ':' + url_.port; }
   bool is_up() const { return is_up_; }
 
-  /// In one round trip. None if any of them failed, which is logged.
+  /// Runs the commands in one round trip. Nothing if any of them failed, which is logged.
   std::optional<std::vector<Reply>> run(const std::vector<Command>& commands);
 
  private:

@@ -19,7 +19,7 @@ class Rope {
   Rope() = default;
   /// Throws Error for any other scaling.
   Rope(Settings& settings, Pairing pairing, size_t head_size, size_t context);
-  /// That of Gemma's sliding-window layers, which is never scaled.
+  /// The RoPE of Gemma's sliding-window layers, which is never scaled.
   static Rope local(Settings& settings, size_t head_size);
 
   /// Gives the pairs to the axes of an image in turn, as far as the file's sections go. Without
@@ -35,7 +35,7 @@ class Rope {
   /// For each pair: its radians for each position, and the axis that it turns by.
   const std::vector<double>& frequencies() const { return frequencies_; }
   const std::vector<uint8_t>& axes() const { return axes_; }
-  /// It multiplies cosines and sines.
+  /// The factor on cosines and sines.
   double magnitude() const { return magnitude_; }
   Pairing pairing() const { return pairing_; }
 

@@ -19,12 +19,12 @@ enum class Mixer : uint8_t { kAttention, kDeltaRule, kConvolution };
 struct LayerSpec {
   Mixer mixer = Mixer::kAttention;
   bool rotates = true;
-  /// It attends as `ModelSpec::sliding` says.
+  /// The layer has a sliding window, as `ModelSpec::sliding` describes.
   bool slides = false;
-  /// If set, it has no keys and values of its own, and reads those of that layer.
+  /// If set, the layer has no keys and values of its own, and reads those of that layer.
   std::optional<size_t> kv_source;
   bool has_experts = false;
-  /// Of its dense feed-forward.
+  /// The size of the layer's dense feed-forward.
   size_t intermediate_size = 0;
 
   bool stores_kv() const { return mixer == Mixer::kAttention && !kv_source; }
@@ -61,7 +61,7 @@ struct AttentionSpec {
   bool keys_are_values = false;
   /// Each head has a score that takes a share of the attention and has no value.
   bool has_sinks = false;
-  /// Even within a slice that is not causal.
+  /// Attention is causal even within a slice that is not.
   bool is_always_causal = false;
 };
 
@@ -94,11 +94,11 @@ struct ExpertSpec {
   size_t active = 0;
   size_t intermediate_size = 0;
   Gating gating = Gating::kSoftmax;
-  /// Of an expert that every token passes, if there is one.
+  /// The size of the shared expert, which every token passes, or 0.
   size_t shared_intermediate_size = 0;
   bool gates_shared = false;
   bool has_biases = false;
-  /// They work beside the layer's dense feed-forward, with norms and a scale each of their own.
+  /// The experts run beside the layer's dense feed-forward, with their own norms and scales.
   bool is_beside_dense = false;
 };
 
@@ -116,7 +116,7 @@ struct ModelSpec {
   size_t state_size() const;
 
   std::vector<LayerSpec> layers;
-  /// The file has so many more, which predict later tokens and are not run.
+  /// The file's multi-token prediction layers, which follow `layers` and are not run.
   size_t draft_layers = 0;
   size_t hidden_size = 0;
   size_t context = 0;

@@ -137,7 +137,7 @@ void Recurrence::begin(std::span<const layers::StepToken> tokens) {
       piece.snapshot =
           reinterpret_cast<Page*>(recorder_.upload(std::vector(snapshot.begin(), snapshot.end())));
     }
-    if (tokens[end - 1].is_guess) {
+    if (tokens[end - 1].is_draft) {
       targets.resize(tokens.size());
       for (size_t t = first; t < end; ++t) targets[t] = state.defer();
     } else {

@@ -19,7 +19,7 @@
 
 namespace reprise::layers {
 
-/// The most that exist at once, and so the most in a step.
+/// The most sequences that exist at once, and so the most in a step.
 constexpr size_t kMostSequences = 64;
 
 struct MatrixId {
@@ -98,14 +98,14 @@ struct StepToken {
   PagePlace place;
   PageTable window_pages;
   Coordinates coordinates{};
-  /// If not null, it stands in for the token's own.
+  /// If not null, replaces the token's row of the embedding table.
   const float* embedding = nullptr;
-  /// It attends to the positions up to this one: its own, unless it is in a non-causal span.
+  /// The last position that the token attends to: its own, unless it is in a non-causal span.
   size_t horizon = 0;
   Sequence* sequence = nullptr;
-  /// The sequence's next step or checkpoint may start before it.
-  bool is_guess = false;
-  /// It goes through all layers, and gets a row of the result.
+  /// The token may be rejected, so the sequence's next step or checkpoint may start before it.
+  bool is_draft = false;
+  /// The token goes through all layers, and gets a row of logits.
   bool is_output = false;
   /// If not null, this receives a copy of the token's logits.
   float* logits = nullptr;
@@ -122,9 +122,8 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// Fills in the engine's description, its arithmetic, its pages, its window, the size of its
-  /// steps, whether it blends, and where its memory is. The sizes of weights and state are set by
-  /// then.
+  /// Fills in the engine's description, its `kv_fingerprint`, its pages, its window, the size of
+  /// its steps, and where its memory is. The sizes of weights and state are set by then.
   virtual void describe(EngineInfo& info) const = 0;
   /// As `Engine::failure`.
   virtual std::optional<std::string> failure() const { return std::nullopt; }
@@ -155,7 +154,8 @@ class Backend {
   // A step. Operations may be put off until `finish`, and what they are given must last till then.
 
   virtual void begin(std::span<const StepToken> tokens) = 0;
-  /// Goes on with the tokens at these ascending places. Only the `live` tensors keep their rows.
+  /// Goes on with only the tokens at these ascending indices. Only the `live` tensors keep their
+  /// rows.
   virtual void narrow(std::span<const size_t> kept, std::span<const Tensor> live) = 0;
   /// Ends the step's operations, and sets them going. Each token's row goes to its `logits`, if it
   /// has any.

@@ -26,15 +26,15 @@ class Block {
 struct Site {
   const arch::ModelSpec& spec;
   arch::LayerSpec layer;
-  /// Its tensors' names start with this.
+  /// The names of the block's tensors start with this.
   std::string prefix;
   /// The keys and values that it attends to.
   KvLayer kv;
   /// How many floats of recurrent state come before its own.
   size_t state = 0;
-  /// Those of its RoPE.
+  /// The cosines and sines of the layer's RoPE.
   Tensor angles;
-  /// As it is before the block's norm.
+  /// The residual before the block's norm.
   Tensor residual;
 };
 

@@ -33,7 +33,7 @@ class Decoder final : public Engine {
     info_.vocabulary = file.texts("tokenizer.ggml.tokens").size();
     info_.weight_bytes = load(file);
     info_.max_context = spec_.context;
-    info_.looks_back = state_bytes == 0;
+    info_.saves_past_checkpoints = state_bytes == 0;
     info_.takes_snapshots = true;
     info_.verifies_drafts = true;
     info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);

@@ -69,7 +69,7 @@ struct KvLayout {
   static KvLayout of(const arch::ModelSpec& spec, ggml_type type);
 
   PageShape page() const;
-  /// But for recurrent state.
+  /// The checkpoint's sliding window. The caller adds recurrent state.
   CheckpointShape checkpoint() const;
 
   /// The layers that see all positions. Each of their blocks is a page of the prefix tree.

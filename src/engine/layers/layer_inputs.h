@@ -13,7 +13,7 @@ class LayerInputs {
  public:
   LayerInputs(Loader& loader, const arch::ModelSpec& spec, size_t vocabulary);
 
-  /// It passes from layer to layer.
+  /// The per-layer embeddings, which are carried from layer to layer.
   Tensor tensor() const { return inputs_; }
   void compute(Step& step, Tensor embeddings) const;
   /// The block that ends layer `index`. Its input is the residual, with no norm.

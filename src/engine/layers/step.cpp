@@ -38,7 +38,7 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
           .embedding = hidden_size == 0 ? nullptr : &slice.embeddings[i * hidden_size],
           .horizon = slice.is_causal ? position : slice.position + slice.tokens.size() - 1,
           .sequence = slice.sequence,
-          .is_guess = i + slice.guesses >= slice.tokens.size(),
+          .is_draft = i + slice.draft_tokens >= slice.tokens.size(),
           .is_output = i >= silent,
           .logits = i < silent || slice.logits.empty() ? nullptr
                                                        : &slice.logits[(i - silent) * vocabulary],

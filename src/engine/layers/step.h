@@ -18,7 +18,7 @@ class Step {
        std::vector<Tensor> carried);
 
   Backend& backend() const { return backend_; }
-  /// As they came, before any left.
+  /// The ids of all tokens that began the step.
   TokenSpan ids() const { return ids_; }
   bool empty() const { return tokens_.empty(); }
 

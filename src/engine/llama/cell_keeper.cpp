@@ -46,14 +46,14 @@ CellKeeper::CellKeeper(StateMover& mover, const Settings& settings)
 
 std::unique_ptr<Sequence> CellKeeper::resume(Prefix prefix, PageTable pages, PageTable checkpoint) {
   const bool alone = !residents_.any_running();
-  const bool in_place = alone && (keep_idle_ != KeepIdle::kAlways || books_ != Books::kExact);
+  const bool in_place = alone && (keep_idle_ != KeepIdle::kAlways || tracking_ != Tracking::kExact);
   const Start start = in_place ? start_in_place(prefix, pages) : start_beside_others(prefix, pages);
   const llama_seq_id id = start.sequence;
   auto sequence = std::make_unique<Slot>(*this, id);
   lone_ = alone ? std::optional(id) : std::nullopt;
 
   // A failure may leave cells anywhere.
-  const Books books = std::exchange(books_, Books::kLost);
+  const Tracking tracking = std::exchange(tracking_, Tracking::kLost);
   const size_t length = prefix.tokens.size();
   const bool ends_there = start.takes_over && residents_.length(id) == length;
   size_t kept = start.tokens;
@@ -73,14 +73,14 @@ std::unique_ptr<Sequence> CellKeeper::resume(Prefix prefix, PageTable pages, Pag
   // A window is loaded even then, since that lays out its cells as in any other restore.
   const bool has_checkpoint = ends_there && kept == length && mover_.checkpoint().window == 0;
   if (!checkpoint.empty() && !has_checkpoint) mover_.load_checkpoint(id, checkpoint);
-  books_ = books;
+  tracking_ = tracking;
   return sequence;
 }
 
 void CellKeeper::forget() {
   for (const llama_seq_id sequence : residents_.idle()) residents_.remove(sequence);
   mover_.clear(true);
-  books_ = Books::kExact;
+  tracking_ = Tracking::kExact;
 }
 
 llama_seq_id CellKeeper::id_of(const Slice& slice) {
@@ -89,7 +89,7 @@ llama_seq_id CellKeeper::id_of(const Slice& slice) {
 
 void CellKeeper::begin_step(std::span<const Slice> slices) {
   drop_unwanted();
-  books_before_step_ = std::exchange(books_, Books::kLost);
+  books_before_step_ = std::exchange(tracking_, Tracking::kLost);
   size_t tokens = 0;
   for (const Slice& slice : slices) tokens += slice.tokens.size();
   if (make_room(tokens) && lone_) restore_order(*lone_);
@@ -99,7 +99,7 @@ void CellKeeper::end_step(std::span<const Slice> slices) {
   for (const Slice& slice : slices) residents_.append(id_of(slice), slice.tokens);
   // With recurrent state, libllama takes the slices' tokens in another order.
   const bool is_reordered = mover_.checkpoint().needed() && slices.size() > 1;
-  books_ = std::max(books_before_step_, is_reordered ? Books::kCountsOnly : Books::kExact);
+  tracking_ = std::max(books_before_step_, is_reordered ? Tracking::kCountsOnly : Tracking::kExact);
 }
 
 // Each sequence needs cells of its own for its sliding window, so those count as not shared.
@@ -116,7 +116,7 @@ CellKeeper::Overlap CellKeeper::closest_running(Prefix prefix) const {
 // Empties the context of all but the cells that would hold the prefix if it were loaded anew.
 CellKeeper::Start CellKeeper::start_in_place(Prefix prefix, PageTable pages) {
   Overlap source;
-  if (shares_cells_ && books_ == Books::kExact) {
+  if (shares_cells_ && tracking_ == Tracking::kExact) {
     source = residents_.closest_idle(prefix, pages);
     source.tokens =
         usable(std::min(source.tokens, residents_.tokens_in_place(source.sequence)), prefix);
@@ -126,7 +126,7 @@ CellKeeper::Start CellKeeper::start_in_place(Prefix prefix, PageTable pages) {
   }
   if (source.tokens > 0) return take_over(source);
   mover_.clear(false);
-  books_ = Books::kExact;
+  tracking_ = Tracking::kExact;
   return {residents_.start(prefix.cache_namespace, {})};
 }
 
@@ -203,7 +203,7 @@ bool CellKeeper::make_room(size_t cells) {
 
 // A sequence that left nothing in the cache cannot be resumed.
 void CellKeeper::drop_unwanted() {
-  const bool keeps_any = keep_idle_ != KeepIdle::kUntilAnotherRuns && books_ != Books::kLost;
+  const bool keeps_any = keep_idle_ != KeepIdle::kUntilAnotherRuns && tracking_ != Tracking::kLost;
   for (const llama_seq_id sequence : residents_.idle()) {
     if (!keeps_any || !residents_.has_pages(sequence)) drop(sequence);
   }

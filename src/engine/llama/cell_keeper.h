@@ -25,7 +25,7 @@ class CellKeeper {
     size_t sequences = 0;
     size_t cells = 0;
     KeepIdle keep_idle = KeepIdle::kUntilAnotherRuns;
-    /// Otherwise each sequence is loaded from its pages.
+    /// If false, each sequence is loaded from its pages.
     bool shares_cells = true;
   };
 
@@ -47,7 +47,7 @@ class CellKeeper {
   class Slot;
   using Overlap = Residents::Overlap;
   // How far `residents_` is known to agree with libllama, until the context is next empty.
-  enum class Books : uint8_t { kExact, kCountsOnly, kLost };
+  enum class Tracking : uint8_t { kExact, kCountsOnly, kLost };
   // A sequence that has just started, and how many of its tokens are those of its prefix.
   struct Start {
     llama_seq_id sequence = 0;
@@ -72,8 +72,8 @@ class CellKeeper {
   size_t cells_;
   KeepIdle keep_idle_;
   bool shares_cells_;
-  Books books_ = Books::kExact;
-  Books books_before_step_ = Books::kExact;
+  Tracking tracking_ = Tracking::kExact;
+  Tracking books_before_step_ = Tracking::kExact;
   std::optional<llama_seq_id> lone_;  // It has had the context to itself since it started.
 };
 

@@ -126,7 +126,8 @@ class LlamaEngine final : public Engine {
             ggml_type_name(kv_type_of(options)), placement.gpu_layers, rope.uses_short_factors),
         .page = mover_.page(),
         .checkpoint = mover_.checkpoint(),
-        .looks_back = mover_.checkpoint().window > 0 && !llama_model_is_hybrid(model_.get()),
+        .saves_past_checkpoints =
+            mover_.checkpoint().window > 0 && !llama_model_is_hybrid(model_.get()),
         .has_context = true,
         .weight_bytes = footprint.weight_bytes,
         .context_bytes = placement.context_bytes,

@@ -34,9 +34,9 @@ class Residents {
   void reload(int32_t sequence, size_t begin);
   /// Notes that the sequence has saved or loaded those of `pages` that hold a range.
   void note_pages(int32_t sequence, PageTable pages, size_t begin, size_t end);
-  /// Its cells stay, idle.
+  /// Makes a sequence idle. Its cells stay.
   void stop(int32_t sequence);
-  /// Of an idle sequence.
+  /// Frees an idle sequence's cells.
   void remove(int32_t sequence);
 
   bool any_running() const;
@@ -71,7 +71,7 @@ class Residents {
     std::string cache_namespace;
     Tokens tokens;
     std::vector<uint32_t> cells;
-    std::vector<PageId> pages;  // Those that were given its bits, or gave them.
+    std::vector<PageId> pages;  // The pages that it was saved to or loaded from.
     size_t reply_tokens = 0;    // So many of its last tokens came one at a time.
     uint64_t stopped_at = 0;
   };

@@ -18,7 +18,7 @@ class Staging {
    public:
     explicit Buffer(ggml_backend_buffer_type_t type) : type_(type) {}
 
-    /// Its first bytes. What it held is lost if it has to grow. Throws Error if it cannot.
+    /// The buffer's first bytes. What it held is lost if it has to grow. Throws Error if it cannot.
     std::span<uint8_t> first(size_t bytes);
     void wait() const;
 

@@ -30,7 +30,7 @@ class StateLayout {
 
  private:
   struct Array {
-    size_t frame_bytes = 0;  // Before it.
+    size_t frame_bytes = 0;  // Of the frame before this array.
     size_t cell_bytes = 0;   // In the arrays before it.
     size_t width = 0;
     /// The cells' count precedes it, and each element starts with a position. The arrays that

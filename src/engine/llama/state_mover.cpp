@@ -22,7 +22,7 @@ size_t buffers_for(const Tuning& tuning) {
   return tuning.copy_threads > 0 ? 2 : 1;
 }
 
-// Of a range that is cut into parts of so many tokens.
+// How many parts of so many tokens the range is cut into.
 size_t parts_of(const CellRange& range, size_t tokens) {
   return ceil_div(range.end - range.begin, tokens);
 }

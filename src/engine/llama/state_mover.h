@@ -25,7 +25,7 @@ struct CellRange {
   llama_seq_id sequence = 0;
   size_t begin = 0;
   size_t end = 0;
-  /// Their cells lie in many short runs.
+  /// The range's cells lie in many short runs.
   bool is_scattered = false;
 };
 
@@ -58,7 +58,7 @@ class StateMover {
 
   /// False if the context no longer has the state at `length`.
   bool save_checkpoint(llama_seq_id sequence, size_t length, PageTable pages);
-  /// After the sequence's pages.
+  /// The sequence's pages must be loaded first.
   void load_checkpoint(llama_seq_id sequence, PageTable pages);
 
   /// Takes a sequence's last cells out and loads them again, which puts them into the first free

@@ -30,7 +30,7 @@ constexpr size_t kTileTokens = 8;
 struct ActivationBlock {
   std::array<int8_t, kBlockColumns> values;
   float scale;
-  /// Of the values, and of each half of them. These multiply the weights' minimums.
+  /// The sums of the values and of each half of them, which multiply the weights' minimums.
   float sum;
   std::array<float, 2> half_sums;
   /// Where a dot product starts, so as to cancel the offset that makes Q8 weights unsigned.
@@ -70,7 +70,7 @@ struct AttentionRow {
 
 /// Where one KV head of one layer lies in a sequence's pages.
 struct HeadPages {
-  /// It is in every `stride`th of these, at `offset` bytes.
+  /// The head is in every `stride`th of these pages, at `offset` bytes.
   PageTable pages;
   size_t stride;
   size_t offset;

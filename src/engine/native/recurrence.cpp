@@ -41,7 +41,7 @@ class Recurrence::State final : public Sequence {
 
   void begin(size_t position, const Run& run) {
     settle(position);
-    (run.has_guesses ? deferred_tokens_ : length_) += run.tokens;
+    (run.has_drafts ? deferred_tokens_ : length_) += run.tokens;
   }
 
   void defer(const Operation& operation, std::span<const Operand> operands, const Run& run) {
@@ -109,7 +109,7 @@ void Recurrence::begin(std::span<const layers::StepToken> tokens) {
     } while (is_own(end) && tokens[end - 1].snapshot.empty());
     auto* state = dynamic_cast<State*>(sequence);
     if (state == nullptr) continue;
-    const Run run{state, first, end - first, tokens[end - 1].is_guess, tokens[end - 1].snapshot};
+    const Run run{state, first, end - first, tokens[end - 1].is_draft, tokens[end - 1].snapshot};
     state->begin(tokens[first].place.position, run);
     rounds_.resize(std::max(rounds_.size(), round + 1));
     rounds_[round].push_back(run);
@@ -135,7 +135,7 @@ void Recurrence::run_round(const Operation& operation, std::span<const Operand> 
   for (const Run& run : runs) {
     for (const Operand& operand : operands) rows.push_back(operand.rows.from(run.first));
     float* state = run.state->data() + operation.offset;
-    if (run.has_guesses) {
+    if (run.has_drafts) {
       run.state->defer(operation, operands, run);
       state = copies.emplace_back(state, state + operation.floats).data();
     }

@@ -13,8 +13,8 @@ namespace reprise::native {
 
 /// Runs operations that carry state from token to token, for the sequences of a step.
 ///
-/// State cannot be taken back. So a slice that has guesses runs on a copy, and its operands are
-/// kept. Once it is known how many tokens stand, those are replayed on the state itself.
+/// Recurrent state cannot be rolled back. So a slice with draft tokens runs on a copy, and its
+/// operands are kept. The accepted tokens are later replayed on the state itself.
 class Recurrence {
  public:
   struct Operand {
@@ -50,7 +50,7 @@ class Recurrence {
     State* state;
     size_t first;
     size_t tokens;
-    bool has_guesses;
+    bool has_drafts;
     /// If not empty, it receives the state after the last token.
     PageTable snapshot;
   };

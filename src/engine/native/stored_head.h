@@ -18,7 +18,7 @@ class StoredHead {
 
   void write(const float* numbers, const Kernels& kernels) const;
   void read(float* numbers) const;
-  /// Without rounding again.
+  /// Copies the stored numbers, so nothing is rounded again.
   void copy_from(const StoredHead& source) const;
 
  private:

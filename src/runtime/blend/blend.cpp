@@ -33,7 +33,7 @@ Blend::Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Pref
   question_tokens_ = std::min(prompt.tokens.size() - end_, kQuestionTokens);
   deviations_.resize(end_);
   attention_mass_.resize(end_);
-  // With none or all of them to compute, there is nothing to choose.
+  // If none or all of the moved tokens are recomputed, there is nothing to choose.
   enter(recomputed_ == 0 || recomputed_ == moved_.size() ? Stage::kRepair : Stage::kProbe);
 }
 
@@ -65,7 +65,7 @@ void Blend::enter(Stage stage) {
   done_ = 0;
   if (stage_ == Stage::kProbe) positions_ = positions_from(begin_, end_ - begin_);
   if (stage_ == Stage::kGaps) positions_ = std::exchange(gaps_, {});
-  // They stand right after the last passage, since nothing between is computed yet.
+  // The question's tokens stand right after the last passage, since nothing later is computed yet.
   if (stage_ == Stage::kQuestion) positions_ = positions_from(end_, question_tokens_);
   if (stage_ == Stage::kRepair) choose();
 }

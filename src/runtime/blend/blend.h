@@ -10,9 +10,9 @@
 
 namespace reprise {
 
-/// Fills a sequence's pages from passages that were computed after other text. It moves them into
-/// place and computes a share of their tokens again, as CacheBlend does. It chooses those by how
-/// far they deviate, times the attention that the question pays them.
+/// Non-prefix reuse: fills a sequence's pages from passages that were computed after other text. It
+/// moves them into place and recomputes a share of their tokens, as CacheBlend does. It chooses
+/// those by their deviation times the attention mass that the question gives them.
 class Blend {
  public:
   /// `lease` is in the prompt's `blend_namespace`, and gets pages for all of it, which must be
@@ -26,7 +26,7 @@ class Blend {
 
   /// The pages are final up to here.
   size_t settled() const;
-  /// How many tokens its next slice may have. None when it is done.
+  /// How many tokens the next slice may have, or 0 once the blend is done.
   size_t pending() const { return positions_.size() - done_; }
   /// The result points into this object, and is valid until `advance`.
   Slice slice(TokenSpan prompt, PageTable pages, size_t count);
@@ -48,13 +48,13 @@ class Blend {
   void enter(Stage stage);
   void choose();
 
-  // From the end of the prefix to that of the last passage.
+  // The blended range, from the end of the exact prefix to that of the last passage.
   size_t begin_ = 0;
   size_t end_ = 0;
   // These three hold positions.
   std::vector<size_t> moved_;
   std::vector<size_t> gaps_;
-  std::vector<size_t> positions_;  // Of the stage's tokens, ascending.
+  std::vector<size_t> positions_;  // The current stage's tokens, ascending.
   size_t done_ = 0;
   Stage stage_ = Stage::kProbe;
   size_t recomputed_ = 0;

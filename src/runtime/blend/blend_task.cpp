@@ -10,12 +10,12 @@ PrefixCache::Match BlendTask::shared_part(const PrefixCache::Match& match) const
 }
 
 // Blended pages serve only a job with the same share that repeats or continues this prompt.
-size_t BlendTask::promise_to(const Task& follower, size_t cached) {
+size_t BlendTask::prefix_promised_to(const Task& follower, size_t cached) {
   const auto* other = dynamic_cast<const BlendTask*>(&follower);
   if (is_blended_ && !restoring() &&
       (other == nullptr || other->share_ != share_ || !starts_with(other->tokens(), tokens())))
     return 0;
-  return Task::promise_to(follower, cached);
+  return Task::prefix_promised_to(follower, cached);
 }
 
 Slice BlendTask::slice(size_t count) {

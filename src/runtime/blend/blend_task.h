@@ -16,7 +16,7 @@ class BlendTask final : public Task {
       : Task(std::move(job), engine, cache, context), share_(share) {}
 
   PrefixCache::Match shared_part(const PrefixCache::Match& match) const override;
-  size_t promise_to(const Task& follower, size_t cached) override;
+  size_t prefix_promised_to(const Task& follower, size_t cached) override;
   size_t longest_slice() const override {
     return blend_ ? blend_->pending() : Task::longest_slice();
   }

@@ -44,7 +44,8 @@ std::vector<Passage> find_sources(const PrefixCache& cache, Prefix prompt, size_
   return sources;
 }
 
-// Its name has the share, the tokens that a later prompt must have in common, and their hash.
+// A namespace's name has the share, how many tokens a later prompt must have in common, and their
+// hash.
 std::optional<std::string> blend_namespace(const PrefixCache& cache, Prefix prompt, double share) {
   const std::string start = fmt::format("{}{} ", blend_family(prompt.cache_namespace), share);
   const TokenSpan reusable = prompt.tokens.first(prompt.tokens.size() - 1);

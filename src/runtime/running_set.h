@@ -16,10 +16,10 @@ namespace reprise {
 /// will restore, move or compute them, and for a checkpoint. Reservations are derived from the
 /// tasks, so they cannot drift. Only a sampled token adds to one, so a step that begins with
 /// `is_overcommitted` false cannot run out of memory.
-class Room {
+class RunningSet {
  public:
   /// No sequence may be running yet.
-  Room(const Engine& engine, const PrefixCache& cache);
+  RunningSet(const Engine& engine, const PrefixCache& cache);
 
   /// In order of admission.
   const std::vector<ScheduledTask*>& tasks() const { return tasks_; }
@@ -42,7 +42,7 @@ class Room {
 
  private:
   size_t pages_for(size_t tokens, size_t computed) const;
-  // These count pages, or cells.
+  // The amounts below are in pages, or in cells for an engine with a context.
   size_t reserved(const ScheduledTask& task) const;
   size_t wanted(const ScheduledTask& task, const PrefixCache::Match& match) const;
   bool has_memory(size_t needed, size_t tasks, size_t pinned_pages) const;

@@ -1,4 +1,4 @@
-#include "runtime/room.h"
+#include "runtime/running_set.h"
 
 #include <algorithm>
 
@@ -11,19 +11,19 @@ size_t computed_by(const ScheduledTask& task) {
 
 }  // namespace
 
-Room::Room(const Engine& engine, const PrefixCache& cache)
+RunningSet::RunningSet(const Engine& engine, const PrefixCache& cache)
     : engine_(engine),
       cache_(cache),
       counts_cells_(engine.info().has_context),
       capacity_(counts_cells_ ? engine.free_tokens() : cache.capacity_pages()) {}
 
-bool Room::is_overcommitted() const {
+bool RunningSet::is_overcommitted() const {
   size_t needed = 0;
   for (const ScheduledTask* task : tasks_) needed += reserved(*task);
   return !has_memory(needed, tasks_.size(), 0);
 }
 
-bool Room::fits(const ScheduledTask& task, const PrefixCache::Match& match) const {
+bool RunningSet::fits(const ScheduledTask& task, const PrefixCache::Match& match) const {
   size_t needed = wanted(task, match);
   size_t tasks = 1;
   for (const ScheduledTask* other : tasks_) {
@@ -34,13 +34,13 @@ bool Room::fits(const ScheduledTask& task, const PrefixCache::Match& match) cons
   return has_memory(needed, tasks, match.pinned_pages);
 }
 
-void Room::reserve(ScheduledTask& task, const PrefixCache::Match& match) {
+void RunningSet::reserve(ScheduledTask& task, const PrefixCache::Match& match) {
   task.cached_tokens = match.tokens;
   task.shared_cells = shared_cells(task, match);
   if (std::ranges::find(tasks_, &task) == tasks_.end()) tasks_.push_back(&task);
 }
 
-double Room::memory_held(const ScheduledTask& task) const {
+double RunningSet::memory_held(const ScheduledTask& task) const {
   const size_t tokens = task.task->tokens().size();
   const PageShape page = cache_.shape();
   const double shared_pages = task.task->shared_pages();
@@ -53,12 +53,12 @@ double Room::memory_held(const ScheduledTask& task) const {
   return held / static_cast<double>(capacity_);
 }
 
-double Room::memory_wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
+double RunningSet::memory_wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
   return static_cast<double>(wanted(task, match)) / static_cast<double>(capacity_);
 }
 
-// With room to restore or save a checkpoint, unless a request could then not run at all.
-size_t Room::pages_for(size_t tokens, size_t computed) const {
+// The pages for `tokens`, and for one checkpoint unless the request could then not run at all.
+size_t RunningSet::pages_for(size_t tokens, size_t computed) const {
   const Geometry& geometry = cache_.geometry();
   const size_t step = std::min(tokens - computed, engine_.info().max_step_tokens);
   const size_t pages =
@@ -67,28 +67,28 @@ size_t Room::pages_for(size_t tokens, size_t computed) const {
   return std::max(pages, std::min(pages + checkpoint, capacity_));
 }
 
-// What an active task has yet to take.
-size_t Room::reserved(const ScheduledTask& task) const {
+// The part of an active task's reservation that it has not yet taken.
+size_t RunningSet::reserved(const ScheduledTask& task) const {
   const size_t tokens = task.task->tokens().size();
   if (!counts_cells_) return pages_for(tokens, computed_by(task)) - task.task->leased_pages();
   return tokens - (task.task->restoring() ? task.shared_cells : task.task->computed());
 }
 
-size_t Room::wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
+size_t RunningSet::wanted(const ScheduledTask& task, const PrefixCache::Match& match) const {
   const size_t tokens = task.task->tokens().size();
   return counts_cells_ ? tokens - shared_cells(task, match)
                        : pages_for(tokens, match.tokens) - match.leased_pages;
 }
 
 // `pinned_pages` of those that are needed are pinned ones, which a task will lease and not evict.
-bool Room::has_memory(size_t needed, size_t tasks, size_t pinned_pages) const {
+bool RunningSet::has_memory(size_t needed, size_t tasks, size_t pinned_pages) const {
   if (counts_cells_) return needed <= engine_.free_tokens();
   // Pins give way only to a task that is alone, and so could not run otherwise.
   if (tasks == 1) return needed <= cache_.available_pages();
   return cache_.spare_pages(needed - pinned_pages) == needed - pinned_pages;
 }
 
-size_t Room::shared_cells(const ScheduledTask& task, const PrefixCache::Match& match) const {
+size_t RunningSet::shared_cells(const ScheduledTask& task, const PrefixCache::Match& match) const {
   return engine_.shared_tokens(task.task->reusable().first(match.tokens));
 }
 
