@@ -125,7 +125,7 @@ class Tier {
     std::shared_ptr<Loan> target;
   };
 
-  /// `on_answer` is called on another thread, after a future has become ready.
+  /// `on_answer` is called on any thread, after a future has become ready.
   explicit Tier(
       const Geometry& geometry, std::function<void()> on_answer = [] {})
       : on_answer_(std::move(on_answer)),

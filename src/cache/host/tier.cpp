@@ -53,6 +53,7 @@ std::future<Found> Tier::look_up(Query query) {
   if (std::optional<Found> found = store_.try_look_up(query)) {
     std::promise<Found> answer;
     answer.set_value(released_by_writer(std::move(*found)));
+    on_answer_();
     return answer.get_future();
   }
   return answer_on(
