@@ -9,15 +9,6 @@
 #include "runtime/token_budget.h"
 
 namespace reprise {
-namespace {
-
-std::unique_ptr<Task> make_task(Job job, Engine& engine, PrefixCache& cache, size_t context) {
-  if (const std::optional<double> share = job.blend; share && engine.info().blends)
-    return std::make_unique<BlendTask>(*share, std::move(job), engine, cache, context);
-  return std::make_unique<Task>(std::move(job), engine, cache, context);
-}
-
-}  // namespace
 
 Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t draft_tokens)
     : engine_(engine),
@@ -39,7 +30,10 @@ void Scheduler::add(Job job) {
   const std::string tenant = job.tenant;
   const std::stop_token cancellation = job.listener->cancellation();
   const void* request = job.request;
-  std::unique_ptr<Task> made = make_task(std::move(job), engine_, cache_, context_);
+  std::unique_ptr<Task> made =
+      job.blend && engine_.info().blends
+          ? make_blend_task(std::move(job), engine_, cache_, context_)
+          : std::make_unique<Task>(std::move(job), engine_, cache_, context_);
   ScheduledTask& task =
       tasks_.try_emplace(arrival, arrival, request, std::move(made)).first->second;
   task.on_cancel.emplace(cancellation, [this, arrival] {

@@ -2,8 +2,6 @@
 
 #include <functional>
 #include <future>
-#include <memory>
-#include <string>
 #include <vector>
 
 #include "cache/disk/lookup.h"
