@@ -2,9 +2,8 @@
 
 #include <cstddef>
 #include <mutex>
-#include <optional>
 
-#include "base/clock.h"
+#include "cache/log_throttle.h"
 #include "cache/pace.h"
 #include "cache/tier.h"
 
@@ -19,14 +18,14 @@ class FetchPace {
 
   void add(size_t bytes, double ms);
   /// `found`, or nothing if computing it would be quicker.
-  Found if_quicker(const Query& query, Found found);
+  Found if_faster(const Query& query, Found found);
 
  private:
   const char* tier_;
   std::mutex mutex_;
   Pace bytes_;
   Clock::time_point measured_;
-  std::optional<Clock::time_point> declined_;
+  LogThrottle declines_;
 };
 
 }  // namespace reprise

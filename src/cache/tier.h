@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <memory>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "base/owner.h"
+#include "base/workers.h"
 #include "cache/geometry.h"
 #include "cache/loan.h"
 #include "cache/names.h"
@@ -37,48 +39,53 @@ struct Deposit {
   struct Item {
     /// Where the page ends, or the checkpoint stands.
     size_t position = 0;
-    /// A checkpoint's, or 0 for a page.
+    /// `Checkpoint::demand`, or 0 for a page.
     double demand = 0;
-    /// It was just computed. If a tier claims to have it, a damaged entry may be why.
+    /// The item was just computed. If a tier claims to have it, a damaged entry may be why.
     bool fresh = false;
     std::shared_ptr<Loan> bytes;
-    /// It is not for a tier whose intake is `kComputed`.
-    bool is_for_memory = false;
+    /// The item is not for a tier whose intake is `kComputed`.
+    bool is_host_only = false;
   };
 
   std::string cache_namespace;
-  /// From the sequence's start.
+  /// All tokens from the sequence's start.
   Tokens tokens;
   /// Pages in order, then checkpoints.
   std::vector<Item> items;
   /// The sequence has ended, and the items are all its pages.
   bool ended = false;
-  /// The sequence's, which claims the items.
+  /// The sequence's owner, which claims the items.
   Owner owner = Owner::kListed;
   /// The pool is about to evict the sequence, which has ended.
   bool is_demoted = false;
 
-  /// Whether the sequence ends in the item that ends at `position`, or in the partial page after
-  /// it.
-  bool ends_near(size_t position, size_t page_tokens) const {
-    return ended && position + page_tokens > tokens.size();
-  }
+  /// Where an item hangs in the tree, as the tiers that store by name need it.
+  struct Place {
+    bool is_checkpoint = false;
+    size_t whole_pages = 0;  ///< Before the item, and so the index of its parent's name.
+    TokenSpan tokens;        ///< Those after the whole pages.
+    Name name{};
+    bool is_last = false;  ///< The sequence ends in the item or in the partial page after it.
+  };
+  /// `names` is the `name_chain` of `tokens`.
+  Place place_of(const Item& item, std::span<const Name> names, size_t page_tokens) const;
 };
 
 /// Asks for more of a prompt than the pool has.
 struct Query {
   std::string cache_namespace;
   Tokens tokens;
-  /// The pool can resume here, and has pages up to `seen`.
-  size_t resumes = 0;
-  size_t seen = 0;
+  /// The pool can resume here, and has pages up to `matched`.
+  size_t resumable = 0;
+  size_t matched = 0;
   /// What computing a token has lately taken, or 0 if that is not known.
   double token_ms = 0;
 };
 
 /// An entry to read.
 struct Address {
-  /// The tier's own business.
+  /// Means something only to the tier that found the entry.
   int64_t id = 0;
   Name name{};
   size_t bytes = 0;
@@ -89,28 +96,28 @@ struct Address {
 struct Found {
   /// Where a sequence can resume with the entries below. No more than the query's if there are
   /// none.
-  size_t resumes = 0;
+  size_t resumable = 0;
   /// The longest prefix that has pages here or in the pool.
-  size_t seen = 0;
-  /// Those after the pool's last whole page, unless the pool's suffice.
+  size_t matched = 0;
+  /// The pages after the pool's last whole page, unless the pool's suffice.
   std::vector<Address> pages;
   std::optional<Address> checkpoint;
-  /// Keeps those from eviction, in a tier that can. It must not outlive the tier.
+  /// Keeps the found entries from eviction, in a tier that can. It must not outlive the tier.
   std::shared_ptr<void> hold;
 };
 
 /// For metrics.
 struct TierLoad {
   const char* name = "";
-  /// Of pages and checkpoints, so far.
+  /// Pages and checkpoints evicted so far.
   size_t evictions = 0;
-  /// Of this process's memory, or 0 for a tier that is elsewhere.
+  /// What the tier takes of this process's memory, or 0 for one that is elsewhere.
   size_t used_bytes = 0;
   size_t capacity_bytes = 0;
 };
 
-/// Any thread may use a tier. No call but `load`, `list` and `flush` waits, and none but `list`
-/// throws. Whatever else goes wrong is logged, and is a miss.
+/// Any thread may use a tier. Only `flush` and the calls that inspect its content wait or throw.
+/// Any other failure is logged, and is a miss.
 class Tier {
  public:
   struct Read {
@@ -118,8 +125,11 @@ class Tier {
     std::shared_ptr<Loan> target;
   };
 
-  explicit Tier(const Geometry& geometry)
-      : spill_(std::max(size_t{32} << 20U, 16 * geometry.page.bytes) +
+  /// `on_answer` is called on any thread, after a future has become ready.
+  explicit Tier(
+      const Geometry& geometry, std::function<void()> on_answer = [] {})
+      : on_answer_(std::move(on_answer)),
+        spill_(std::max(size_t{32} << 20U, 16 * geometry.page.bytes) +
                geometry.checkpoint.most_bytes()) {}
   Tier(const Tier&) = delete;
   Tier& operator=(const Tier&) = delete;
@@ -130,19 +140,24 @@ class Tier {
   virtual TierLoad load() const { return {name()}; }
   /// As `PrefixCache::list`, if it can tell.
   virtual PageList list(std::string_view /*suffix*/, size_t /*most*/) const { return {}; }
+  /// Whether an earlier run has left entries, if the tier can tell. For start-up.
+  virtual bool has_entries() const { return false; }
+  /// The deletable owners of the entries that outlast this process and are this server's alone to
+  /// clean up. It reads the disk, so it is not for the cache's thread. Throws Error.
+  virtual std::vector<Owner> deletable_owners() const { return {}; }
   Spill& spill() { return spill_; }
 
   virtual Intake intake() const { return Intake::kComputed; }
-  /// It is about to finish copying the pages of sequences that have ended, or were demoted.
+  /// The tier is about to finish copying the pages of sequences that have ended, or were demoted.
   virtual bool is_draining() const { return false; }
-  /// Ready once it has finished with those so far. Not valid if there are none.
+  /// Ready once the tier has copied the ended sequences so far. Not valid if there are none.
   virtual std::future<void> drain() { return {}; }
 
   // NOLINTNEXTLINE(performance-unnecessary-value-param): a tier that pins keeps it.
   virtual void pin(Pin /*pin*/) {}
   virtual void deposit(Deposit deposit) = 0;
-  /// Removes what these own, after all that was deposited so far, unless a page of another owner
-  /// follows it. Tells whether it could.
+  /// Removes these owners' entries, after all that was deposited so far, except those that another
+  /// owner's page follows. The result is whether that succeeded.
   virtual std::future<bool> erase(std::vector<Owner> owners) = 0;
   /// Waits until all that was deposited has been written.
   virtual void flush() = 0;
@@ -150,8 +165,23 @@ class Tier {
   /// Whether asking could be quicker than computing for so long. 0 is an unknown time.
   virtual bool is_worth_asking(double /*computing_ms*/) const { return true; }
   virtual std::future<Found> look_up(Query query) = 0;
-  /// Tells for each whether it was whole.
+  /// The result tells for each entry whether it was read intact.
   virtual std::future<std::vector<bool>> read(std::vector<Read> reads) = 0;
+
+ protected:
+  /// Posts `work`, and calls `on_answer_` once its result is in the future.
+  template <class Work>
+  auto answer_on(Workers& workers, Work work) {
+    const auto task = std::make_shared<std::packaged_task<decltype(work())()>>(std::move(work));
+    auto future = task->get_future();
+    workers.post([this, task] {
+      (*task)();
+      on_answer_();
+    });
+    return future;
+  }
+
+  std::function<void()> on_answer_;
 
  private:
   Spill spill_;

@@ -29,22 +29,17 @@ class Placement {
         demand_(demand),
         geometry_(settings.geometry),
         deposit_(deposit),
-        tokens_(deposit.tokens),
-        names_(name_chain(root_name(settings.kv_fingerprint, deposit.cache_namespace), tokens_,
-                          geometry_.page.tokens)) {}
+        names_(name_chain(root_name(settings.kv_fingerprint, deposit.cache_namespace),
+                          deposit.tokens, geometry_.page.tokens)) {}
 
   Key root() const { return key_of(names_.front()); }
 
   // False if there is no room for it.
   bool place(Deposit::Item item) {
-    const size_t page_tokens = geometry_.page.tokens;
-    const bool checkpoint = item.demand > 0;
-    const size_t whole = (item.position - (checkpoint ? 0 : 1)) / page_tokens;
-    const TokenSpan own = tokens_.first(item.position).subspan(whole * page_tokens);
-    const Name name = (checkpoint ? checkpoint_name : page_name)(names_[whole], own);
+    const auto [checkpoint, whole, own, name, is_last] =
+        deposit_.place_of(item, names_, geometry_.page.tokens);
     if (std::optional<Entry> known = index_.find(key_of(name))) {
-      const bool ends_on = deposit_.ends_near(item.position, page_tokens);
-      index_.set_owner(*known, claim(known->owner, deposit_.owner, ends_on));
+      index_.set_owner(*known, claim(known->owner, deposit_.owner, is_last));
       keep(*known);
       if (item.fresh) writes.push_back({*known, name, std::move(item.bytes), false});
       return true;
@@ -69,12 +64,12 @@ class Placement {
         keep(*longer);
         return true;
       }
-      std::optional<Mark> before = index_.take_ghost(entry.key);
+      std::optional<PageUse> before = index_.take_ghost(entry.key);
       if (const std::optional<Entry> shorter = index_.longest_prefix(entry.parent, false, own)) {
         before = shorter->mark;
         change_.remove(*shorter);
       }
-      entry.mark = demand_.arrive(parent ? parent->mark : Mark(), before);
+      entry.mark = demand_.arrive(parent ? parent->mark : PageUse(), before);
     }
     if (!change_.make_room(entry.footprint)) return false;
     index_.add(entry);
@@ -86,7 +81,7 @@ class Placement {
   // A checkpoint that the sequence resumed from or made is wanted as much as its last page.
   void renew_marks() {
     if (pages_.empty()) return;
-    std::vector<Mark*> marks(pages_.size());
+    std::vector<PageUse*> marks(pages_.size());
     std::ranges::transform(pages_, marks.begin(), [](Entry& page) { return &page.mark; });
     demand_.use(marks, pages_.back().tokens.size() < geometry_.page.tokens);
     for (const Entry& page : pages_) index_.set_mark(page);
@@ -123,7 +118,6 @@ class Placement {
   Demand& demand_;
   const Geometry& geometry_;
   const Deposit& deposit_;
-  TokenSpan tokens_;
   std::vector<Name> names_;
   std::vector<Entry> pages_;
   std::vector<Entry> checkpoints_;
@@ -206,7 +200,7 @@ void Store::erase(std::span<const Owner> owners) {
   change.commit();
 }
 
-size_t Store::mend(std::span<const Address> suspects) {
+size_t Store::remove_damaged(std::span<const Address> suspects) {
   const FolderLock lock = folder_.lock();
   Change change(folder_, demand_, settings_, evictions_);
   size_t damaged = 0;
@@ -221,7 +215,7 @@ size_t Store::mend(std::span<const Address> suspects) {
   return damaged;
 }
 
-void Store::review() {
+void Store::verify() {
   const FolderLock lock = folder_.lock();
   Index::write(folder_).check();
   if (Index::write(folder_).has_only_others(settings_)) {

@@ -17,7 +17,7 @@ class Store {
 
   /// Takes a few round trips, however long the prompt is.
   Found look_up(const Query& query) const;
-  /// Whether it was there and whole. One that is damaged is removed.
+  /// Whether the entry was there and intact. A damaged one is removed.
   bool read(const Address& address, Loan& target) const;
 
   /// A page or a checkpoint.
@@ -28,6 +28,7 @@ class Store {
     bool is_checkpoint;
     size_t position;
     std::shared_ptr<Loan> bytes;
+    bool is_last = false;
   };
   /// Renews and claims those of a deposit's entries that it has, and returns the others.
   std::vector<Entry> renew(const Deposit& deposit) const;

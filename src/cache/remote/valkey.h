@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/url.h"
+#include "cache/log_throttle.h"
 
 struct redisContext;  // NOLINT(readability-identifier-naming): it is hiredis's.
 
@@ -24,7 +25,7 @@ namespace reprise::remote {
 class Valkey {
  public:
   using Command = std::vector<std::string>;
-  /// One of these, by its type. Nil is none of them, and nested arrays are flattened.
+  /// A reply fills one member, by its type. Nil fills none, and nested arrays are flattened.
   struct Reply {
     /// The value that `get_value` asked for, or nothing.
     std::string take_value();
@@ -46,11 +47,11 @@ class Valkey {
   Valkey& operator=(const Valkey&) = delete;
   ~Valkey();
 
-  /// Without the password.
+  /// The host and port, without the password.
   std::string address() const { return url_.host + ':' + url_.port; }
   bool is_up() const { return is_up_; }
 
-  /// In one round trip. None if any of them failed, which is logged.
+  /// Runs the commands in one round trip. Nothing if any of them failed, which is logged.
   std::optional<std::vector<Reply>> run(const std::vector<Command>& commands);
 
  private:
@@ -61,7 +62,6 @@ class Valkey {
 
   Connection connect() const;
   void fail(const std::string& cause);
-  void warn(const std::string& trouble);
   void watch();
   void recover();
 
@@ -70,7 +70,7 @@ class Valkey {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Connection> idle_;
-  std::optional<Clock::time_point> warned_;
+  LogThrottle warnings_;
   bool stopping_ = false;
   std::thread watcher_;
 };

@@ -19,7 +19,7 @@
 
 namespace reprise::layers {
 
-/// The most that exist at once, and so the most in a step.
+/// The most sequences that exist at once, and so the most in a step.
 constexpr size_t kMostSequences = 64;
 
 struct MatrixId {
@@ -84,8 +84,6 @@ struct AttentionCall {
   arch::Scoring scoring;
   /// A score for each head, as `AttentionSpec::has_sinks` says.
   std::optional<VectorId> sinks;
-  /// It adds to the tokens' `heed`.
-  bool heeds = false;
 };
 
 enum class Activation : uint8_t { kSilu, kGelu, kTanh };
@@ -100,22 +98,22 @@ struct StepToken {
   PagePlace place;
   PageTable window_pages;
   Coordinates coordinates{};
-  /// If not null, it stands in for the token's own.
+  /// If not null, replaces the token's row of the embedding table.
   const float* embedding = nullptr;
-  /// It attends to the positions up to this one: its own, unless it is in a non-causal span.
+  /// The last position that the token attends to: its own, unless it is in a non-causal span.
   size_t horizon = 0;
   Sequence* sequence = nullptr;
-  /// The sequence's next step or checkpoint may start before it.
-  bool is_guess = false;
-  /// It goes through all layers, and gets a row of the result.
+  /// The token may be rejected, so the sequence's next step or checkpoint may start before it.
+  bool is_draft = false;
+  /// The token goes through all layers, and gets a row of logits.
   bool is_output = false;
-  /// Where its results go, if anywhere. `Slice` describes them.
+  /// If not null, this receives a copy of the token's logits.
   float* logits = nullptr;
-  float* deviation = nullptr;
-  std::span<float> heed;
   /// If not empty, it receives the sequence's recurrent state after this token.
   PageTable snapshot;
 };
+
+class BlendOps;
 
 class Backend {
  public:
@@ -124,14 +122,15 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// Fills in the engine's description, its arithmetic, its pages, its window, the size of its
-  /// steps, whether it blends, and where its memory is. The sizes of weights and state are set by
-  /// then.
+  /// Fills in the engine's description, its `kv_fingerprint`, its pages, its window, the size of
+  /// its steps, and where its memory is. The sizes of weights and state are set by then.
   virtual void describe(EngineInfo& info) const = 0;
   /// As `Engine::failure`.
   virtual std::optional<std::string> failure() const { return std::nullopt; }
   /// The bytes that there are for weights and state.
   virtual size_t memory() const = 0;
+  /// Null if the back end does not support non-prefix reuse.
+  virtual BlendOps* blend_ops() { return nullptr; }
 
   // Loading. Matrices and tables are only read by `load`, so that a bad file is refused first.
 
@@ -151,15 +150,12 @@ class Backend {
   /// A sequence of `length` tokens with `floats` of recurrent state, which `checkpoint` holds
   /// unless there are no tokens.
   virtual std::unique_ptr<Sequence> resume(size_t floats, size_t length, PageTable checkpoint) = 0;
-  /// Only where it blends: as `Engine::move`, given for each attention layer what rotates its keys,
-  /// or null.
-  virtual void move(PagePlace /*from*/, PagePlace /*to*/, size_t /*count*/,
-                    std::span<const arch::Rope* const> /*ropes*/) {}
 
   // A step. Operations may be put off until `finish`, and what they are given must last till then.
 
   virtual void begin(std::span<const StepToken> tokens) = 0;
-  /// Goes on with the tokens at these ascending places. Only the `live` tensors keep their rows.
+  /// Goes on with only the tokens at these ascending indices. Only the `live` tensors keep their
+  /// rows.
   virtual void narrow(std::span<const size_t> kept, std::span<const Tensor> live) = 0;
   /// Ends the step's operations, and sets them going. Each token's row goes to its `logits`, if it
   /// has any.
@@ -199,9 +195,6 @@ class Backend {
 
   // Attention
 
-  /// Only where it blends: gives each token that has a `deviation` the distance of its values from
-  /// those in its page.
-  virtual void compare(KvLayer /*layer*/, Tensor /*values*/) {}
   virtual void store(KvLayer layer, Tensor keys, Tensor values) = 0;
   /// `queries` are a whole buffer, and are spent.
   virtual void attend(const AttentionCall& call, Tensor queries, Tensor output) = 0;

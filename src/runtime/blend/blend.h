@@ -5,17 +5,18 @@
 #include <vector>
 
 #include "cache/prefix_cache.h"
+#include "engine/blend_pass.h"
 #include "engine/engine.h"
 
 namespace reprise {
 
-/// Fills a sequence's pages from passages that were computed after other text. It moves them into
-/// place and computes a share of their tokens again, as CacheBlend does. It chooses those by how
-/// far they deviate, times the attention that the question pays them.
+/// Non-prefix reuse: fills a sequence's pages from passages that were computed after other text. It
+/// moves them into place and recomputes a share of their tokens, as CacheBlend does. It chooses
+/// those by their deviation times the attention mass that the question gives them.
 class Blend {
  public:
   /// `lease` is in the prompt's `blend_namespace`, and gets pages for all of it, which must be
-  /// available. It must outlive this.
+  /// available.
   Blend(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt, double share);
 
   /// The tokens that were cached at their own positions.
@@ -25,9 +26,10 @@ class Blend {
 
   /// The pages are final up to here.
   size_t settled() const;
-  /// How many tokens its next slice may have. None when it is done.
+  /// How many tokens the next slice may have, or 0 once the blend is done.
   size_t pending() const { return positions_.size() - done_; }
-  Slice slice(TokenSpan prompt, size_t count);
+  /// The result points into this object, and is valid until `advance`.
+  Slice slice(TokenSpan prompt, PageTable pages, size_t count);
   void advance(size_t count);
 
  private:
@@ -42,26 +44,27 @@ class Blend {
     kRepair,
   };
 
-  void move_passages(Engine& engine, PrefixCache& cache, Prefix prompt);
+  void move_passages(Engine& engine, PrefixCache& cache, PrefixCache::Lease& lease, Prefix prompt);
   void enter(Stage stage);
   void choose();
 
-  PrefixCache::Lease& lease_;
-  // From the end of the prefix to that of the last passage.
+  // The blended range, from the end of the exact prefix to that of the last passage.
   size_t begin_ = 0;
   size_t end_ = 0;
   // These three hold positions.
   std::vector<size_t> moved_;
   std::vector<size_t> gaps_;
-  std::vector<size_t> positions_;  // Of the stage's tokens, ascending.
+  std::vector<size_t> positions_;  // The current stage's tokens, ascending.
   size_t done_ = 0;
   Stage stage_ = Stage::kProbe;
   size_t recomputed_ = 0;
   size_t question_tokens_ = 0;
   // By position.
   std::vector<float> deviations_;
-  std::vector<float> heed_;
-  std::vector<size_t> offsets_;
+  std::vector<float> attention_mass_;
+  // What the slice under way points to.
+  Tokens tokens_;
+  BlendPass pass_;
 };
 
 }  // namespace reprise
