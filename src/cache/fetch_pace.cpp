@@ -20,7 +20,9 @@ Found FetchPace::if_faster(const Query& query, Found found) {
   // A tier that is never read would never show that it has recovered.
   if (Clock::now() - measured_ > std::chrono::minutes(10)) bytes_ = {};
   const double fetching_ms = bytes_.ms() * static_cast<double>(bytes);
-  if (fetching_ms <= computing_ms) return found;
+  // A smaller difference is within the noise of both estimates, and a fetch leaves the engine free.
+  constexpr double kLeastGainMs = 100;
+  if (fetching_ms <= computing_ms + kLeastGainMs) return found;
   if (found.pages.size() > 1 && declines_.allows()) {
     spdlog::info("{}: {} tokens are computed, in about {:.0f} ms, since fetching takes {:.0f}",
                  tier_, found.resumable - query.resumable, computing_ms, fetching_ms);

@@ -243,7 +243,7 @@ void add_bench_agents(CLI::App& bench, const std::string& program) {
 
 void add_bench_drafts(CLI::App& bench, const std::string& program) {
   const auto [command, options] =
-      add_launching(bench, program, "drafts", "Time decoding with and without guessed tokens",
+      add_launching(bench, program, "drafts", "Time decoding with and without drafts",
                     bench::run_drafts, bench::drafts_table);
   add_count(command, "--rounds", options.rounds, "Replies to each task", 1, 100);
   add_count(command, "--depth", options.depth, "Tokens before each task", 0, 1 << 17);

@@ -10,7 +10,7 @@
 
 #include "base/json.h"
 #include "cli/serve.h"
-#include "semantic_cache/answer_cache.h"
+#include "semantic_cache/matcher.h"
 
 namespace reprise {
 

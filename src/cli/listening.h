@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "http/server.h"
-#include "semantic_cache/answer_cache.h"
+#include "semantic_cache/matcher.h"
 #include "serving/composer.h"
 #include "telemetry/local_telemetry.h"
 

@@ -150,7 +150,7 @@ void add_serve(CLI::App& app) {
   add_threads(command, options->engine.threads);
   command
       .add_option("--draft-tokens", options->engine.draft_tokens,
-                  "Tokens to guess ahead from earlier text, from 0 to 32")
+                  "Tokens to draft from earlier text, from 0 to 32")
       ->transform(between(0, 32))
       ->capture_default_str();
   command

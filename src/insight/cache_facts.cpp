@@ -72,7 +72,7 @@ std::optional<Miss> Served::eviction(const Branch& earlier) const {
   if (earlier.ended_ms > facts.started_ms) return std::nullopt;
   const size_t expected =
       std::min(common_prefix(earlier.tokens, facts.prompt()), facts.prompt_tokens - 1);
-  if (expected < facts.seen_tokens + kFewTokens) return std::nullopt;
+  if (expected < facts.matched_tokens + kFewTokens) return std::nullopt;
   const int64_t pause = (facts.started_ms - earlier.ended_ms) / 1000;
   const bool expired = earlier.marked_seconds > 0 && pause >= earlier.marked_seconds;
   Miss miss = miss_at(expired ? Reason::kExpired : Reason::kEvicted, facts.cached_tokens,
@@ -87,9 +87,9 @@ std::optional<Miss> Served::eviction(const Branch& earlier) const {
 // Checkpoints lie on a grid, so a new fork always repeats a little.
 std::optional<Miss> Served::missing_checkpoint() const {
   constexpr size_t kStride = 128;
-  const size_t lost = facts.seen_tokens - std::min(facts.seen_tokens, facts.cached_tokens);
-  if (lost <= std::max(kStride, facts.seen_tokens / 12)) return std::nullopt;
-  Miss miss = miss_at(Reason::kNoCheckpoint, facts.seen_tokens, lost);
+  const size_t lost = facts.matched_tokens - std::min(facts.matched_tokens, facts.cached_tokens);
+  if (lost <= std::max(kStride, facts.matched_tokens / 12)) return std::nullopt;
+  Miss miss = miss_at(Reason::kNoCheckpoint, facts.matched_tokens, lost);
   miss.was = miss.now;
   return miss;
 }

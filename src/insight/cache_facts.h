@@ -18,7 +18,7 @@ struct CacheFacts {
   size_t prompt_tokens = 0;
   size_t cached_tokens = 0;
   /// The prefix that had pages. On a model with checkpoints, that may be more than was cached.
-  size_t seen_tokens = 0;
+  size_t matched_tokens = 0;
   /// In Unix milliseconds.
   int64_t started_ms = 0;
   int64_t ended_ms = 0;

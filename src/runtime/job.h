@@ -37,7 +37,7 @@ struct Outcome {
   /// Prompt tokens that the cache had when the job first ran.
   size_t cached_tokens = 0;
   /// The length of the prompt's prefix that had pages, which may exceed the last checkpoint.
-  size_t seen_tokens = 0;
+  size_t matched_tokens = 0;
   /// How many cached tokens came from each of `PrefixCache::tiers`. Empty if the job never ran.
   std::vector<size_t> restored_tokens;
   /// Prompt tokens computed, and any token computed again after a preemption.

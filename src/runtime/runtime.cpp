@@ -42,7 +42,6 @@ std::vector<Tier*> Runtime::open_tiers(bool reuse_prefixes, std::optional<disk::
   if (remote.valkey != nullptr)
     add(std::make_unique<remote::Tier>(*remote.valkey, geometry, remote.kv_fingerprint, wake));
   if (disk) add(std::make_unique<disk::Tier>(std::move(*disk), wake));
-  if (disk) disk_ = static_cast<disk::Tier*>(tiers.front());
   if (reuse_prefixes && budget_.host_pages > 0)
     add(std::make_unique<host::Tier>(geometry, budget_.host_pages, budget_.cache_pages, pages_,
                                      tiers, wake));

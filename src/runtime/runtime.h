@@ -52,8 +52,6 @@ class Runtime {
   const char* pool_name() const { return cache_.name(); }
   const char* pool_flag() const { return budget_.pool_flag; }
   const std::vector<Tier*>& tiers() const { return cache_.tiers(); }
-  /// The disk's tier, or null.
-  disk::Tier* disk() const { return disk_; }
 
   /// Throws RequestError if the queue is full and this tenant has its equal share of it or more.
   void check_queue(const std::string& tenant);
@@ -107,7 +105,6 @@ class Runtime {
   bool tier_answered_ = false;
   bool stopping_ = false;
   std::shared_ptr<PageStore> pages_;
-  disk::Tier* disk_ = nullptr;
   std::forward_list<std::unique_ptr<Tier>> tiers_;  // The nearest is first, and is destroyed first.
   PrefixCache cache_;
   std::thread thread_;

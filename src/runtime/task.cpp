@@ -72,7 +72,7 @@ void Task::start(const PrefixCache::Match& match) {
   asked_tiers_ = 0;
   if (outcome_.preemptions > 0) return;
   outcome_.cached_tokens = cached;
-  outcome_.seen_tokens = std::max(match.matched, matched_in_tiers_);
+  outcome_.matched_tokens = std::max(match.matched, matched_in_tiers_);
   outcome_.restored_tokens.resize(before_tiers_.size());
   for (size_t tier = before_tiers_.size(), rest = match.tokens; tier-- > 0;) {
     outcome_.restored_tokens[tier] = rest - std::min(rest, before_tiers_[tier]);

@@ -91,10 +91,10 @@ void Eraser::erase_orphans() {
     ledger.redact("", orphans);
   }
   for (const ServedModel* served : models_) {
-    disk::Tier* disk = served->runtime.disk();
-    if (disk == nullptr) continue;
-    std::vector<Owner> orphans = services_.store.orphans(disk->deletable_owners());
-    if (!orphans.empty()) disk->erase(std::move(orphans));
+    for (Tier* tier : served->runtime.tiers()) {
+      std::vector<Owner> orphans = services_.store.orphans(tier->deletable_owners());
+      if (!orphans.empty()) tier->erase(std::move(orphans));
+    }
   }
 }
 

@@ -123,7 +123,7 @@ class Generation::Choice final : public Listener {
     if (counts_prompt_) {
       for (size_t tier = 0; tier < outcome.restored_tokens.size(); ++tier)
         engine.cached[tier + 1].tokens += outcome.restored_tokens[tier];
-      engine.seen_tokens += outcome.seen_tokens;
+      engine.matched_tokens += outcome.matched_tokens;
     }
     engine.computed_tokens += outcome.computed_tokens;
     engine.drafted_tokens += outcome.drafted_tokens;
@@ -310,7 +310,7 @@ std::shared_ptr<const PromptTrace> Generation::trace() {
   trace->cache_namespace = cache_namespace_;
   trace->facts = {.prompt_tokens = prompt_.size(),
                   .cached_tokens = cached_tokens,
-                  .seen_tokens = stats.engine.seen_tokens,
+                  .matched_tokens = stats.engine.matched_tokens,
                   .started_ms = *stats.record.time,
                   .ended_ms = unix_milliseconds(),
                   .drops_reasoning = !served_.prompts.traits().reasoning_before_user};

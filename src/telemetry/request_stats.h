@@ -19,7 +19,7 @@ struct EngineStats {
   /// The pool first, and then each tier.
   std::vector<TierTokens> cached;
   // These are as in a job's `Outcome`.
-  size_t seen_tokens = 0;
+  size_t matched_tokens = 0;
   size_t computed_tokens = 0;
   size_t drafted_tokens = 0;
   size_t accepted_tokens = 0;

@@ -100,7 +100,7 @@ def test_a_slow_link_is_not_fetched_from(tiny_file, valkey, pair):
     def copy(source, target):
         with suppress(OSError):
             while data := source.recv(8192):
-                time.sleep(len(data) / 500_000)
+                time.sleep(len(data) / 100_000)
                 target.sendall(data)
 
     def accept():

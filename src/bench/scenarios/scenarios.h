@@ -71,7 +71,7 @@ struct DraftsOptions {
   size_t depth = 0;
 };
 
-/// The model edits code and writes prose, with and without guesses.
+/// The model edits code and writes prose, with and without drafts.
 Json run_drafts(const DraftsOptions& options);
 std::string drafts_table(const Json& report);
 

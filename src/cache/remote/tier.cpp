@@ -21,7 +21,10 @@ void Tier::deposit(Deposit deposit) {
     if (asked > stale || !valkey_.run({{"PING"}})) return;
     {
       const std::scoped_lock lock(mutex_);
-      round_trips_.add(1, milliseconds_since(asked));
+      // A busy machine only ever adds to a round trip, so the estimate falls at once and rises
+      // slowly.
+      const double ms = milliseconds_since(asked);
+      round_trip_ms_ = round_trip_ms_ > 0 ? std::min(ms, 1.5 * round_trip_ms_) : ms;
     }
     for (const Store::Entry& entry : store_.renew(own)) {
       const Clock::time_point start = Clock::now();
@@ -40,8 +43,7 @@ std::future<bool> Tier::erase(std::vector<Owner> owners) {
 bool Tier::is_worth_asking(double computing_ms) const {
   constexpr double kLeastRoundTrips = 4;
   const std::scoped_lock lock(mutex_);
-  return valkey_.is_up() &&
-         (computing_ms == 0 || computing_ms > kLeastRoundTrips * round_trips_.ms());
+  return valkey_.is_up() && (computing_ms == 0 || computing_ms > kLeastRoundTrips * round_trip_ms_);
 }
 
 std::future<Found> Tier::look_up(Query query) {

@@ -32,7 +32,7 @@ class Tier final : public reprise::Tier {
   // Writes count too, so the estimate recovers while nothing is fetched.
   FetchPace transfers_{"remote"};
   mutable std::mutex mutex_;
-  Pace round_trips_;
+  double round_trip_ms_ = 0;
   // Last, and so the first to end. A lookup does not queue behind another request's reads.
   Workers writer_{1};
   Workers readers_{4};

@@ -96,7 +96,8 @@ Recurrence::Recurrence(Arena& arena, Recorder& recorder, const arch::ModelSpec& 
       page_bytes_(page_bytes),
       states_(arena, spec.state_size()),
       saved_(arena, operand_floats(spec)) {
-  // A step's replies and guesses together are one more than that, and it replays the last one's.
+  // A step's replies and draft tokens together are one more than that, and it replays the last
+  // one's.
   saved_.grow(draft_tokens > 0 ? 2 * (draft_tokens + 1) : 0);
 }
 

@@ -14,8 +14,8 @@ namespace reprise::cuda {
 
 /// Runs operations that carry state from token to token, for the sequences of a step.
 ///
-/// State cannot be taken back. So a slice that has guesses leaves it as it was, and its operands
-/// are saved. The sequence's next step starts by replaying the tokens that stand.
+/// State cannot be taken back. So a slice that has draft tokens leaves it as it was, and its
+/// operands are saved. The sequence's next step starts by replaying the tokens that stand.
 class Recurrence {
  public:
   struct Operand {

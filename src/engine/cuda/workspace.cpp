@@ -5,7 +5,7 @@
 namespace reprise::cuda {
 namespace {
 
-// A row for each reply, and some for guesses.
+// A row for each reply, and some for draft tokens.
 constexpr size_t kUsualOutputs = layers::kMostSequences + 16;
 
 // An upload may take twice its size, and attention is planned again once tokens have left.

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "semantic_cache/matcher.h"
