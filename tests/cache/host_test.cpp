@@ -274,8 +274,9 @@ TEST(ATiersHit, IsDeclinedOnlyWhereFetchingIsKnownToBeSlowerThanComputing) {
   FetchPace pace("slow");
   const Found found{.resumable = 100, .pages = {{.bytes = 1000}}};
   EXPECT_EQ(pace.if_faster({.token_ms = 0.01}, found).resumable, 100U);
-  pace.add(1000, 10);
+  pace.add(1000, 150);
   EXPECT_EQ(pace.if_faster({.token_ms = 0.01}, found).resumable, 0U);
+  // Computing would take 100 ms, which is too little less to go by.
   EXPECT_EQ(pace.if_faster({.token_ms = 1}, found).resumable, 100U);
   EXPECT_EQ(pace.if_faster({}, found).resumable, 100U);
 }
