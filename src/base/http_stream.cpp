@@ -87,6 +87,8 @@ void HttpStream::start() {
   // A connection must not be reused as its server closes it, which local ones do after 5 s.
   curl_easy_setopt(curl, CURLOPT_MAXAGE_CONN, call_.url.starts_with("https") ? 30L : 2L);
   curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+  // libcurl holds this buffer until the reply ends. Its 64 KiB would be half of a stream's memory.
+  curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, 16L << 10U);
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(curl, CURLOPT_NOBODY, call_.method == "HEAD" ? 1L : 0L);
   if (call_.body) {

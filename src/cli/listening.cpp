@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -29,14 +28,6 @@ void catch_signal(int number) {
 bool is_ignored(int number) {
   struct sigaction action{};
   return sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
-}
-
-// A gateway's stream takes four, and the usual limit is 1,024.
-void allow_all_files() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 10'240));
-  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 }  // namespace
@@ -92,7 +83,6 @@ void Service::run(const std::string& ready, const std::function<void()>& stop) {
   constexpr int kGlanceMs = 20;
   for (const int number : {SIGINT, SIGTERM}) catch_signal(number);
   if (!is_ignored(SIGHUP)) catch_signal(SIGHUP);
-  allow_all_files();
   std::atomic<bool> is_stopping = true;
   std::packaged_task<void()> close([&] {
     stop();

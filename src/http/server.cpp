@@ -16,6 +16,7 @@ inline std::string decode_path_component(std::string& value) {
 
 #include <httplib.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
 #include <atomic>
 #include <cerrno>
@@ -36,24 +37,36 @@ inline std::string decode_path_component(std::string& value) {
 namespace reprise {
 namespace {
 
-constexpr size_t kMaxConnections = 1024;
 // Longer than clients keep an idle connection, so that we never close one as they reuse it.
 constexpr time_t kKeepAliveSeconds = 120;
 constexpr time_t kStallSeconds = 60;
 // An oversized body is read and dropped up to this size, or its sender would see only a reset.
 constexpr size_t kMaxDrainedBytes = size_t{1} << 30U;
 
+// Raises the process's limit on open files, which is usually 1,024. A gateway's stream takes four.
+size_t make_room_for_connections() {
+  rlimit files{};
+  // Some versions of macOS refuse more than the first.
+  for (const rlim_t wanted : {10'240, 40'000}) {
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = std::max(files.rlim_cur, std::min(files.rlim_max, wanted));
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  getrlimit(RLIMIT_NOFILE, &files);
+  return std::min<size_t>(files.rlim_cur / 4, 10'000);
+}
+
 // The library's pool can leave a new connection queued behind one that only idles.
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
   // If `push_back` threw, the listener would wait in the future's destructor.
-  ThreadPerConnection() { connections_.reserve(kMaxConnections); }
+  ThreadPerConnection() { connections_.reserve(max_connections_); }
 
   bool enqueue(std::function<void()> serve) override {
     std::erase_if(connections_, [](const std::future<void>& connection) {
       return connection.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    if (connections_.size() == kMaxConnections) return false;
+    if (connections_.size() == max_connections_) return false;
     try {
       connections_.push_back(std::async(std::launch::async, std::move(serve)));
     } catch (const std::exception& error) {
@@ -69,6 +82,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
   void shutdown() override { connections_.clear(); }
 
  private:
+  size_t max_connections_ = make_room_for_connections();
   std::vector<std::future<void>> connections_;  // Each waits for its thread when it is destroyed.
   bool is_refusing_ = false;
 };
@@ -85,7 +99,8 @@ struct Route {
   }
 };
 
-// The library is then kept from reading a form, a compressed body or a range by itself.
+// The library reads a form, a compressed body and a range by itself, and takes the next request for
+// the body of one that has no length. It has no setting for these, so the request is changed.
 Headers take_headers(const httplib::Request& request) {
   auto& own = const_cast<httplib::Request&>(request);
   for (const auto& [name, alias] : kAliasedHeaders) {
@@ -97,6 +112,8 @@ Headers take_headers(const httplib::Request& request) {
   own.headers.erase("Content-Type");
   own.headers.erase("Content-Encoding");
   own.ranges.clear();
+  if (!own.has_header("Content-Length") && !own.has_header("Transfer-Encoding"))
+    own.set_header("Content-Length", "0");
   return headers;
 }
 
@@ -239,9 +256,10 @@ struct HttpServer::State {
 
   void serve(const httplib::Request& request, httplib::Response& response,
              const httplib::ContentReader* reader) {
-    // It counts until the reply is sent, when the library drops the response.
+    // The request counts until the reply is sent, when the library drops the response.
     ++open_requests;
-    const auto ticket = std::shared_ptr<void>(nullptr, [this](void*) { --open_requests; });
+    response.user_data.set("open",
+                           std::shared_ptr<void>(nullptr, [this](void*) { --open_requests; }));
     HttpRequest ours{.id = random_hex(24),
                      .received = Clock::now(),
                      .path = request.path,
@@ -286,7 +304,6 @@ struct HttpServer::State {
     } catch (const std::exception& error) {
       refuse(RequestError(Fault::kInternal, "", "{}", error.what()));
     }
-    response.content_provider_resource_releaser_ = [ticket](bool) {};
   }
 
   const Access& access;
@@ -316,13 +333,6 @@ HttpServer::HttpServer(const std::string& host, int port, const Access& access)
   server.set_keep_alive_timeout(kKeepAliveSeconds).set_keep_alive_max_count(1'000'000);
   server.set_read_timeout(kStallSeconds).set_write_timeout(kStallSeconds);
   server.set_payload_max_length(kMaxDrainedBytes);
-
-  // A request with no length has no body, but the library would read the next request as one.
-  server.set_pre_routing_handler([](const httplib::Request& request, httplib::Response&) {
-    if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding"))
-      const_cast<httplib::Request&>(request).set_header("Content-Length", "0");
-    return httplib::Server::HandlerResponse::Unhandled;
-  });
 
   const auto plain = [this](const httplib::Request& request, httplib::Response& response) {
     state_->serve(request, response, nullptr);
