@@ -18,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Bit-identical results need every fused multiply-add to be one that the source writes out.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
+find_package(Boost 1.86 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(fmt REQUIRED)
@@ -38,8 +39,6 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(HNSWLIB_INCLUDE_DIR hnswlib/hnswlib.h REQUIRED)
 include(cmake/llama.cmake)
 include(cmake/cuda.cmake)
-# The header alone: cpp-httplib's own target turns on TLS and compression, which we do not serve.
-find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 
 add_subdirectory(bridge)
 add_subdirectory(src)

@@ -23,7 +23,7 @@ dependencies:
   # vulkan: spirv-tools=2026.2
 
   - cli11=2
-  - cpp-httplib=0.43
+  - libboost-devel=1.91
 
   # Libraries that the program or its headers need, and that `make install` brings along.
   - fmt=12
@@ -46,5 +46,4 @@ dependencies:
   # vulkan: libvulkan-loader=1.4
 
   - gtest=1.17
-  - libboost-devel=1.91
   - rapidcheck=2023.4.13

@@ -34,8 +34,8 @@ requirements:
       then: [glslang 16.3.*, shaderc 2026.2.*, spirv-tools 2026.2.*]
   host:
     - cli11 2.*
-    - cpp-httplib 0.43.*
     - fmt 12.*
+    - libboost-devel 1.91.*
     - libcurl 8.*
     - libhiredis 1.3.*
     - libhwy 1.4.*
@@ -57,6 +57,8 @@ requirements:
       then: [libgcc, libstdcxx]
     - llvm-openmp >=21
     - nlohmann_json 3.12.*
+  ignore_run_exports:
+    from_package: [libboost-devel]  # Only its headers are used.
   run_constraints:
     - llama.cpp <0a0  # It has libraries of the same names.
 

@@ -14,8 +14,8 @@ function(reprise_library name)
 endfunction()
 
 reprise_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                PRIVATE CURL::libcurl OpenSSL::Crypto simdjson::simdjson SQLite3::SQLite3
-                        utf8proc::utf8proc ${XXHASH_LIBRARY} ZLIB::ZLIB)
+                PRIVATE Boost::headers CURL::libcurl OpenSSL::Crypto simdjson::simdjson
+                        SQLite3::SQLite3 utf8proc::utf8proc ${XXHASH_LIBRARY} ZLIB::ZLIB)
 reprise_library(chat FOLDERS base)
 reprise_library(cache FOLDERS base PRIVATE hiredis::hiredis spdlog::spdlog)
 reprise_library(model FOLDERS base PUBLIC llama PRIVATE reprise_bridge spdlog::spdlog)
@@ -33,7 +33,7 @@ reprise_library(compose FOLDERS base chat PRIVATE yaml-cpp::yaml-cpp)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
 reprise_library(store FOLDERS base chat cache PRIVATE spdlog::spdlog)
-reprise_library(http FOLDERS base chat protocol PRIVATE spdlog::spdlog)
+reprise_library(http FOLDERS base chat protocol PRIVATE Boost::headers spdlog::spdlog)
 reprise_library(telemetry FOLDERS base chat cache runtime insight store http
                 PRIVATE prometheus-cpp::core spdlog::spdlog)
 reprise_library(semantic_cache FOLDERS base chat model engine protocol insight http telemetry
@@ -96,7 +96,6 @@ set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 target_compile_definitions(reprise_base PUBLIC REPRISE_VERSION="${PROJECT_VERSION}")
 target_include_directories(reprise_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_include_directories(reprise_semantic_cache SYSTEM PRIVATE ${HNSWLIB_INCLUDE_DIR})
-target_include_directories(reprise_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(reprise ${cli_sources})

@@ -2,92 +2,69 @@
 
 #include <curl/curl.h>
 
+#include <atomic>
 #include <utility>
 
 #include "base/clock.h"
 #include "base/curl_defaults.h"
+#include "base/curl_loop.h"
 #include "base/text.h"
 
 namespace reprise {
-namespace {
 
-bool is_multiplexed(CURL* curl) {
-  long version = 0;
-  curl_easy_getinfo(curl, CURLINFO_HTTP_VERSION, &version);
-  return version >= CURL_HTTP_VERSION_2_0;
-}
-
-}  // namespace
-
-// The multi handle owns the connection, and lets its one transfer be read step by step.
-struct HttpStream::Link {
-  Link() = default;
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
-  ~Link() {
-    clear();
+struct HttpStream::Transfer {
+  ~Transfer() {
     curl_easy_cleanup(easy);
-    curl_multi_cleanup(multi);
-  }
-
-  void clear() {
-    curl_multi_remove_handle(multi, easy);
-    curl_easy_reset(easy);
-    curl_slist_free_all(std::exchange(headers, nullptr));
+    curl_slist_free_all(headers);
   }
 
   void add_header(const std::string& line) { headers = curl_slist_append(headers, line.c_str()); }
 
-  CURLM* multi = curl_multi_init();
+  CurlLoop& loop;
   CURL* easy = curl_easy_init();
   curl_slist* headers = nullptr;
+  std::function<void(CURLcode)> on_end;
+  std::atomic<bool> is_running = false;
 };
 
-HttpStream::HttpStream(Pool& pool, Call call) : pool_(pool), call_(std::move(call)) {
-  if (const std::scoped_lock lock(pool.mutex_); !pool.idle_.empty()) {
-    link_ = std::move(pool.idle_.back());
-    pool.idle_.pop_back();
-  }
-  if (!link_) link_ = std::make_shared<Link>();
-  if (link_->multi == nullptr || link_->easy == nullptr) throw NetworkError("no file is left");
+HttpStream::Pool::Pool() : loop_(std::make_shared<CurlLoop>()) {}
+
+HttpStream::HttpStream(Pool& pool, Call call)
+    : call_(std::move(call)), transfer_(new Transfer{*pool.loop_}) {
+  if (transfer_->easy == nullptr) throw std::bad_alloc();
+  start();
   try {
-    start();
-    wait_for([&] { return has_headers_; });
+    const auto lock = wait_for([&] { return has_headers_; });
     if (!has_headers_) throw NetworkError("its reply has no headers");
   } catch (...) {
-    link_.reset();  // While what its callbacks write to is still there.
+    cancel();  // While what its callbacks write to is still there.
     throw;
   }
 }
 
 HttpStream::~HttpStream() {
-  constexpr size_t kMostIdle = 64;
-  std::shared_ptr<Link> link = std::move(link_);
-  // llama-server closes its connection just after a stream, and does not say so.
-  if (result_ != CURLE_OK ||
-      (!is_multiplexed(link->easy) &&
-       header_value(headers_, "content-type").starts_with("text/event-stream")))
-    return;
-  link->clear();
-  const std::scoped_lock lock(pool_.mutex_);
-  if (pool_.idle_.size() < kMostIdle) pool_.idle_.push_back(std::move(link));
+  cancel();
+}
+
+void HttpStream::cancel() {
+  if (transfer_->is_running) transfer_->loop.cancel(transfer_->easy);
 }
 
 void HttpStream::start() {
-  CURL* curl = link_->easy;
+  CURL* curl = transfer_->easy;
   // To libcurl, "name;" is an empty header, and "name:" is none in the place of its own.
   for (const auto& [name, value] : call_.headers)
-    link_->add_header(value.empty() ? name + ';' : fmt::format("{}: {}", name, value));
+    transfer_->add_header(value.empty() ? name + ';' : fmt::format("{}: {}", name, value));
   for (const std::string name : {"accept", "content-type", "expect"}) {
-    if (header_value(call_.headers, name).empty()) link_->add_header(name + ':');
+    if (header_value(call_.headers, name).empty()) transfer_->add_header(name + ':');
   }
   set_curl_defaults(curl, call_.url);
-  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, link_->headers);
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer_->headers);
   curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
   // A connection must not be reused as its server closes it, which local ones do after 5 s.
   curl_easy_setopt(curl, CURLOPT_MAXAGE_CONN, call_.url.starts_with("https") ? 30L : 2L);
   curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
-  // libcurl holds this buffer until the reply ends. Its 64 KiB would be half of a stream's memory.
+  // libcurl holds this buffer until the reply ends. Its 64 KiB would double a stream's memory.
   curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, 16L << 10U);
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(curl, CURLOPT_NOBODY, call_.method == "HEAD" ? 1L : 0L);
@@ -109,24 +86,40 @@ void HttpStream::start() {
       });
   curl_easy_setopt(
       curl, CURLOPT_WRITEFUNCTION, +[](char* data, size_t, size_t size, HttpStream* self) {
-        self->pending_.append(data, size);
-        return size;
+        return self->take_bytes({data, size});
       });
   // libcurl sends a request again if a kept connection dies, which could have it paid for twice.
   curl_easy_setopt(
       curl, CURLOPT_PREREQFUNCTION, +[](HttpStream* self, char*, char*, int, int) {
         return std::exchange(self->was_sent_, true) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
       });
-  curl_multi_add_handle(link_->multi, curl);
+  transfer_->on_end = [this](CURLcode result) {
+    {
+      const std::scoped_lock lock(mutex_);
+      result_ = result;
+    }
+    changed_.notify_one();
+    transfer_->is_running = false;
+  };
+  transfer_->is_running = true;
+  transfer_->loop.start(curl, transfer_->on_end);
 }
 
 void HttpStream::take_header(std::string_view line) {
   if (has_headers_) return;
   if (trim(line).empty()) {
     long status = 0;
-    curl_easy_getinfo(link_->easy, CURLINFO_RESPONSE_CODE, &status);
+    long version = 0;
+    curl_easy_getinfo(transfer_->easy, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(transfer_->easy, CURLINFO_HTTP_VERSION, &version);
     status_ = static_cast<int>(status);
+    is_http2_ = version >= CURL_HTTP_VERSION_2_0;
+    // llama-server closes its connection just after a stream, and does not say so.
+    if (!is_http2_ && header_value(headers_, "content-type").starts_with("text/event-stream"))
+      curl_easy_setopt(transfer_->easy, CURLOPT_FORBID_REUSE, 1L);
+    const std::scoped_lock lock(mutex_);
     has_headers_ = status >= 200;
+    changed_.notify_one();
   } else if (line.starts_with("HTTP/")) {
     headers_.clear();
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
@@ -134,32 +127,47 @@ void HttpStream::take_header(std::string_view line) {
   }
 }
 
-void HttpStream::wait_for(const std::function<bool()>& has_come) {
-  constexpr int kNapMs = 200;
+// A slow reader pauses the transfer, and so slows the server.
+size_t HttpStream::take_bytes(std::string_view bytes) {
+  constexpr size_t kMostPending = size_t{256} << 10U;
+  std::unique_lock lock(mutex_);
+  is_paused_ = pending_.size() >= kMostPending;
+  if (is_paused_) return CURL_WRITEFUNC_PAUSE;
+  pending_ += bytes;
+  lock.unlock();
+  changed_.notify_one();
+  return bytes.size();
+}
+
+std::unique_lock<std::mutex> HttpStream::wait_for(const std::function<bool()>& has_come) {
+  // Thousands of streams may wait at once, and each of their wake-ups costs.
+  constexpr std::chrono::seconds kNap{1};
   const Clock::time_point deadline = Clock::now() + call_.patience;
-  while (!has_come() && !result_) {
-    int count = 0;
-    curl_multi_perform(link_->multi, &count);
-    if (const CURLMsg* end = curl_multi_info_read(link_->multi, &count)) result_ = end->data.result;
-    if (has_come() || result_) break;
-    if (Clock::now() > deadline)
+  std::unique_lock lock(mutex_);
+  while (!changed_.wait_for(lock, kNap, [&] { return has_come() || result_; })) {
+    if (Clock::now() >= deadline)
       throw NetworkStall("it was silent for {} s", call_.patience.count());
-    curl_multi_poll(link_->multi, nullptr, 0, kNapMs, &count);
-    if (count == 0) call_.on_wait();
+    lock.unlock();
+    call_.on_wait();
+    lock.lock();
   }
-  if (has_come() || result_ == CURLE_OK) return;
+  if (has_come() || result_ == CURLE_OK) return lock;
   const int cause = result_ == CURLE_ABORTED_BY_CALLBACK ? CURLE_GOT_NOTHING : *result_;
   throw NetworkError("{}", curl_easy_strerror(static_cast<CURLcode>(cause)));
 }
 
 bool HttpStream::is_framed() const {
-  return is_multiplexed(link_->easy) || !header_value(headers_, "content-length").empty() ||
+  return is_http2_ || !header_value(headers_, "content-length").empty() ||
          !header_value(headers_, "transfer-encoding").empty();
 }
 
 std::string HttpStream::read() {
-  wait_for([&] { return !pending_.empty(); });
-  return std::exchange(pending_, {});
+  auto lock = wait_for([&] { return !pending_.empty(); });
+  std::string bytes = std::exchange(pending_, {});
+  const bool was_paused = std::exchange(is_paused_, false);
+  lock.unlock();
+  if (was_paused) transfer_->loop.resume(transfer_->easy);
+  return bytes;
 }
 
 }  // namespace reprise

@@ -2,18 +2,20 @@
 #pragma once
 
 #include <chrono>
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/headers.h"
 #include "base/http_client.h"
 
 namespace reprise {
+
+class CurlLoop;
 
 class NetworkStall : public NetworkError {
  public:
@@ -23,14 +25,16 @@ class NetworkStall : public NetworkError {
 /// A reply that is read as it comes, by one thread. Destroying it before its end closes the
 /// connection. Failures throw NetworkError, whose message never has the URL.
 class HttpStream {
-  struct Link;
-
  public:
-  /// Keeps connections for later calls. Safe to use from any thread.
+  /// Runs calls on a thread of its own, and keeps connections for later ones. Safe to use from any
+  /// thread.
   class Pool {
+   public:
+    Pool();
+
+   private:
     friend class HttpStream;
-    std::mutex mutex_;
-    std::vector<std::shared_ptr<Link>> idle_;
+    std::shared_ptr<CurlLoop> loop_;
   };
 
   struct Call {
@@ -41,7 +45,7 @@ class HttpStream {
     std::optional<std::string_view> body;
     /// How long the server may stay silent.
     std::chrono::seconds patience;
-    /// Is called a few times a second while the server is waited for, and may throw.
+    /// Is called once a second while the server is waited for, and may throw.
     std::function<void()> on_wait;
   };
 
@@ -60,19 +64,29 @@ class HttpStream {
   std::string read();
 
  private:
-  void start();
-  void take_header(std::string_view line);
-  void wait_for(const std::function<bool()>& has_come);
+  struct Transfer;
 
-  Pool& pool_;
+  void start();
+  void cancel();
+  void take_header(std::string_view line);
+  size_t take_bytes(std::string_view bytes);
+  /// Returns with `mutex_` held.
+  std::unique_lock<std::mutex> wait_for(const std::function<bool()>& has_come);
+
   Call call_;
-  std::shared_ptr<Link> link_;
+  // The pool's thread writes these until it sets `has_headers_`.
   int status_ = 0;
   Headers headers_;
-  bool has_headers_ = false;
+  bool is_http2_ = false;
   bool was_sent_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool has_headers_ = false;
   std::string pending_;
+  bool is_paused_ = false;
   std::optional<int> result_;  // libcurl's, once it has ended.
+  std::unique_ptr<Transfer> transfer_;
 };
 
 }  // namespace reprise

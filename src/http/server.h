@@ -39,6 +39,8 @@ struct HttpRequest {
   std::string method;
   /// The path and the query, as they were sent.
   std::string target;
+  /// Whether a reload has taken the caller's key away since.
+  std::function<bool()> is_revoked = [] { return false; };
 };
 
 struct HttpResponse {
@@ -61,8 +63,8 @@ struct HttpResponse {
   }
 };
 
-/// JSON over HTTP, with a thread for each connection. A RequestError from a handler, and every
-/// other failure, is answered in the error shape of the client's API.
+/// JSON over HTTP. A handler and its stream have a thread to themselves. A RequestError from a
+/// handler, and every other failure, is answered in the error shape of the client's API.
 class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest& request)>;

@@ -23,7 +23,7 @@ async def stream_slowly(reader, writer):
     writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
     while not writer.is_closing():
         writer.write(EVENT)
-        await asyncio.sleep(2)
+        await asyncio.sleep(5)
 
 
 def usage_of(server):
@@ -44,17 +44,18 @@ async def measure(name, server, count):
     connections = [await asyncio.open_connection("127.0.0.1", port) for _ in range(count)]
     await asyncio.sleep(1)
     print(f"{name}, {count} idle connections: {usage_of(server)}")
-    for reader, writer in connections:
+    for _, writer in connections:
         writer.write(request)
+    for reader, _ in connections:
         assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
-    await asyncio.sleep(3)
+    await asyncio.sleep(6)
     print(f"{name}, {count} open streams: {usage_of(server)}")
     for _, writer in connections:
         writer.close()
 
 
 async def main(count, folder):
-    upstream = await asyncio.start_server(stream_slowly, "127.0.0.1", 0)
+    upstream = await asyncio.start_server(stream_slowly, "127.0.0.1", 0, backlog=count)
     with Gateway(f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}") as gateway:
         await measure("gateway", gateway, count)
     with Server(write_tiny(folder / "tiny.gguf"), "--max-queue", count, "--threads", 1) as server:

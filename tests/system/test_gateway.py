@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import queue
+import random
 import select
 import signal
 import subprocess
@@ -225,6 +226,27 @@ def test_nothing_is_sent_twice_and_no_cut_reply_passes_for_whole(upstream, gatew
     assert fetch(gateway, "POST", "/file", b"10").status == 502
     with pytest.raises(http.client.IncompleteRead):
         fetch(gateway, "POST", "/file", b"10000000")
+
+
+def test_a_client_that_does_not_read_holds_up_no_other_and_loses_nothing(upstream, gateway):
+    large = random.Random(0).randbytes(40 << 20)
+    upstream.reply = lambda self: self.answer(200, large if "large" in self.path else b"small")
+    unread = begin(gateway, "GET", "/large").getresponse()
+    assert all(fetch(gateway, "GET", "/small").body == b"small" for _ in range(20))
+    assert unread.read() == large
+
+
+def test_an_upstreams_connection_is_not_used_again_after_events(upstream, gateway):
+    ports = []
+
+    def reply(self):
+        ports.append(self.client_address[1])
+        self.begin_stream(b"data: [DONE]\n\n", b"")
+
+    upstream.reply = reply
+    for _ in range(3):
+        assert fetch(gateway, "POST", CHAT, BODY).body == b"data: [DONE]\n\n"
+    assert len(set(ports)) == 3
 
 
 @pytest.mark.parametrize("begun", [False, True])
