@@ -92,7 +92,7 @@ asio::awaitable<void> HttpConnection::read(HttpRequest& request, const HttpListe
   }
   // Beast would read a body of an unknown coding as the next request.
   if (error || longest > kMaxLineBytes ||
-      (message.count(wire::field::transfer_encoding) > 0 && !parser_->chunked())) {
+      (message.contains(wire::field::transfer_encoding) && !parser_->chunked())) {
     throw RequestError(Fault::kInvalid, "",
                        "the request is not HTTP, its path or a header is over 8 KiB, or all its "
                        "headers are over 64 KiB");
