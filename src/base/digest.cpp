@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <xxhash.h>
 
+#include <mutex>
 #include <random>
 
 #include "base/error.h"
@@ -53,7 +54,10 @@ void Checksum::Free::operator()(XXH3_state_s* state) const {
 }
 
 uint64_t random_bits() {
-  thread_local std::random_device device;
+  // A `thread_local` device would take 5 KB of every thread's stack.
+  static std::mutex mutex;
+  static std::random_device device;
+  const std::scoped_lock lock(mutex);
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 

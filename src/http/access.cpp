@@ -141,9 +141,4 @@ std::string Access::tenant_of(const Caller& caller) const {
   return "";
 }
 
-std::string tenant_label(const std::string& tenant) {
-  constexpr size_t kDigits = 16;
-  return tenant.starts_with("key ") ? "key " + sha256_hex(tenant).substr(0, kDigits) : tenant;
-}
-
 }  // namespace reprise

@@ -69,7 +69,4 @@ class Access {
   std::atomic<uint64_t> reloads_ = 0;
 };
 
-/// A tenant's name as the ledger has it, from which no key can be told.
-std::string tenant_label(const std::string& tenant);
-
 }  // namespace reprise

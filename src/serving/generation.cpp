@@ -339,10 +339,12 @@ std::shared_ptr<const PromptTrace> Generation::trace() {
 
 bool Generation::run(const Deliver& deliver, const std::function<bool()>& client_gone) {
   constexpr std::chrono::milliseconds kClientCheck{50};
+  // Thousands of requests may be queued, and each of their wake-ups costs.
+  constexpr std::chrono::milliseconds kQueuedClientCheck{1000};
   Shared& shared = *shared_;
   for (bool done = false; !done;) {
     std::unique_lock lock(shared.mutex);
-    shared.changed.wait_for(lock, kClientCheck, [&] {
+    shared.changed.wait_for(lock, shared.started ? kClientCheck : kQueuedClientCheck, [&] {
       return shared.unfinished == 0 || (shared.streaming && !shared.deltas.empty());
     });
     if (!shared.stats.error.empty()) throw RequestError(shared.fault, "", "{}", shared.stats.error);
