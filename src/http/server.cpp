@@ -36,9 +36,9 @@ void require_plain_body(const Headers& headers) {
     throw RequestError(Fault::kInvalid, "", "the request body must not be compressed");
 }
 
-HttpResponse error_response(const HttpRequest& http, RequestError error) {
+HttpResponse error_response(const HttpRequest& http, const RequestError& error) {
   if (error.fault() == Fault::kClientGone && http.is_revoked())
-    error = RequestError(Fault::kUnauthenticated, "", "the API key has been revoked");
+    return error_response(http, {Fault::kUnauthenticated, "", "the API key has been revoked"});
   const auto has = [&](const char* name) { return !header_value(http.headers, name).empty(); };
   HttpResponse response{.body = openai_error(error), .status = error_status(error)};
   if (http.path.starts_with("/v1/messages") || has("anthropic-version")) {

@@ -25,6 +25,7 @@ bool is_error_reply(const Json& data);
 
 /// The reply that an event of Messages or Responses wraps, or else `data` itself.
 const Json& reply_in(const Json& data);
+const Json& reply_in(Json&& data) = delete;
 
 struct Event {
   /// The event as it came, with the blank line that ends it.

@@ -30,6 +30,7 @@ void Scheduler::add(Job job) {
   const std::string tenant = job.tenant;
   const std::stop_token cancellation = job.listener->cancellation();
   const void* request = job.request;
+  // NOLINTNEXTLINE(misc-const-correctness): `try_emplace` moves it.
   std::unique_ptr<Task> made =
       job.blend && engine_.info().blends
           ? make_blend_task(std::move(job), engine_, cache_, context_)
