@@ -144,7 +144,11 @@ std::unique_lock<std::mutex> HttpStream::wait_for(const std::function<bool()>& h
   constexpr std::chrono::seconds kNap{1};
   const Clock::time_point deadline = Clock::now() + call_.patience;
   std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, kNap, [&] { return has_come() || result_; })) {
+  const auto is_over = [&] {
+    if (call_.stop.stop_requested() && !result_) throw NetworkStopped("the server is stopping");
+    return has_come() || result_;
+  };
+  while (!changed_.wait_for(lock, kNap, is_over)) {
     if (Clock::now() >= deadline)
       throw NetworkStall("it was silent for {} s", call_.patience.count());
     lock.unlock();

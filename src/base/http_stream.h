@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,12 @@
 namespace reprise {
 
 class CurlLoop;
+
+/// A call whose `stop` was requested.
+class NetworkStopped : public NetworkError {
+ public:
+  using NetworkError::NetworkError;
+};
 
 class NetworkStall : public NetworkError {
  public:
@@ -47,6 +54,8 @@ class HttpStream {
     std::chrono::seconds patience;
     /// Is called once a second while the server is waited for, and may throw.
     std::function<void()> on_wait;
+    /// It ends the call within a second.
+    std::stop_token stop;
   };
 
   /// Returns with the reply's headers. The pool must outlive it.

@@ -13,7 +13,7 @@ void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
   HttpServer& server = service.server();
   Services services(model.cache_folder(), listening.composing, listening.observing(),
                     listening.answering());
-  const Gateway gateway(server, services, options, listening.composing);
+  Gateway gateway(server, services, options, listening.composing);
   // This key is shown the excerpts of all providers' keys, and lasts as long as the process.
   const std::string operator_key = random_hex(32);
   add_telemetry_routes(server, services.telemetry,
@@ -27,7 +27,8 @@ void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
     spdlog::warn("--upstream ends in /v1, so leave that out of your clients' base URL");
   if (listening.access.keys.empty() && listening.access.keys_file.empty())
     spdlog::info("dashboard with every key's excerpts: {}/#key={}", server.url(), operator_key);
-  service.run(fmt::format("forwarding to {} at {}", gateway.upstream_url(), server.url()), [] {});
+  service.run(fmt::format("forwarding to {} at {}", gateway.upstream_url(), server.url()),
+              [&] { gateway.stop(); });
 }
 
 }  // namespace reprise

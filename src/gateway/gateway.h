@@ -26,6 +26,8 @@ class Gateway {
   ~Gateway() = default;
 
   const std::string& upstream_url() const { return upstream_.url(); }
+  /// Ends the requests under way with an error.
+  void stop() { upstream_.stop(); }
 
  private:
   /// What becomes of a body that the gateway has read.

@@ -43,7 +43,8 @@ std::unique_ptr<HttpStream> Upstream::send(const HttpRequest& http, LazyBody& bo
   HttpStream::Call call{.method = http.method,
                         .url = options_.url + http.target,
                         .headers = end_to_end(http.headers),
-                        .patience = std::chrono::seconds(options_.timeout_seconds)};
+                        .patience = std::chrono::seconds(options_.timeout_seconds),
+                        .stop = stop_.get_token()};
   for (const char* name : {"host", "content-length", "expect", kEnvelopeHeader})
     remove_header(call.headers, name);
   if (!body.text.empty() || http.method.starts_with('P'))
@@ -85,6 +86,8 @@ Headers end_to_end(Headers headers) {
 }
 
 RequestError upstream_failure(const NetworkError& error) {
+  if (dynamic_cast<const NetworkStopped*>(&error) != nullptr)
+    return {Fault::kUnavailable, "", "{}", error.what()};
   const bool is_stall = dynamic_cast<const NetworkStall*>(&error) != nullptr;
   return {is_stall ? Fault::kUpstreamStalled : Fault::kUpstreamFailed, "",
           "the gateway's upstream has failed: {}", error.what()};

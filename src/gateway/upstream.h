@@ -34,11 +34,14 @@ class Upstream {
   /// `envelope`, which this fills. Both must outlive the stream. Throws NetworkError. This and
   /// the stream throw RequestError when the client has gone.
   std::unique_ptr<HttpStream> send(const HttpRequest& http, LazyBody& body, std::string& envelope);
+  /// Fails the calls under way, and all later ones.
+  void stop() { stop_.request_stop(); }
 
  private:
   void note_identity(const Headers& headers);
 
   UpstreamOptions options_;
+  std::stop_source stop_;
   HttpStream::Pool pool_;
   mutable std::mutex mutex_;
   std::string identity_;

@@ -22,7 +22,8 @@
 namespace reprise {
 namespace {
 
-constexpr std::array kOutputLimits{"max_tokens", "max_completion_tokens", "max_output_tokens"};
+constexpr std::array kOutputLimits{"max_tokens", "max_completion_tokens", "max_output_tokens",
+                                   "n_predict"};
 
 Json no_call(Api api) {
   return api == Api::kMessages ? Json{{"type", "none"}} : Json("none");

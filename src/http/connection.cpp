@@ -68,8 +68,13 @@ asio::awaitable<void> HttpConnection::await_request() {
   constexpr size_t kUsualHeadBytes = 1024;
   parser_.emplace();
   stream_.expires_after(kKeepAlive);
-  if (buffer_.size() == 0)
+  while (true) {
+    // Some clients send an empty line after a body.
+    const std::string_view waiting(static_cast<const char*>(buffer_.data().data()), buffer_.size());
+    buffer_.consume(waiting.find_first_not_of("\r\n"));
+    if (buffer_.size() > 0) co_return;
     buffer_.commit(co_await stream_.async_read_some(buffer_.prepare(kUsualHeadBytes)));
+  }
 }
 
 asio::awaitable<void> HttpConnection::read(HttpRequest& request, const HttpListener::Admit& admit) {

@@ -49,6 +49,7 @@ std::vector<Tier*> Runtime::open_tiers(bool reuse_prefixes, std::optional<disk::
 }
 
 void Runtime::check_queue(const std::string& tenant) {
+  if (const auto cause = failure()) throw RequestError(Fault::kUnavailable, "", "{}", *cause);
   const std::scoped_lock lock(mutex_);
   const size_t waiting = current_load().waiting;
   const auto own = waiting_.find(tenant);

@@ -53,7 +53,8 @@ class Runtime {
   const char* pool_flag() const { return budget_.pool_flag; }
   const std::vector<Tier*>& tiers() const { return cache_.tiers(); }
 
-  /// Throws RequestError if the queue is full and this tenant has its equal share of it or more.
+  /// Throws RequestError if the engine has failed, or the queue is full and this tenant has its
+  /// equal share of it or more.
   void check_queue(const std::string& tenant);
   /// The jobs arrive together, in this order.
   void submit(std::vector<Job> jobs);

@@ -68,6 +68,14 @@ def test_pipelined_requests_are_answered_in_order_and_head_gets_no_body(tiny):
     assert replies.count(b"\r\n\r\nHTTP/1.1") == 2
 
 
+def test_an_empty_line_between_requests_is_passed_over(tiny):
+    first = head("POST /tokenize HTTP/1.1", f"Content-Length: {len(PROMPT)}") + PROMPT
+    replies = until_closed(
+        tiny, first + b"\r\n" + head("GET /health HTTP/1.1", "Connection: close")
+    )
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200", b"200"]
+
+
 def test_a_stream_in_http_1_0_has_no_chunks_and_ends_with_its_connection(tiny):
     body = b'{"prompt": "a", "max_tokens": 2, "stream": true}'
     request = head("POST /v1/completions HTTP/1.0", f"Content-Length: {len(body)}") + body

@@ -84,6 +84,7 @@ def test_after_a_fault_requests_fail_the_server_is_unhealthy_and_no_wrong_page_i
         for prompt in reversed(prompts):
             with pytest.raises(openai.InternalServerError, match="illegal memory access"):
                 scored(server, prompt)
+        assert server.send("/v1/completions", {"prompt": "a", "stream": True})[0] == 503
         status, health = server.send("/health")
         assert status == 503
         assert "restart" in json.dumps(health)
@@ -95,7 +96,7 @@ def test_after_a_fault_requests_fail_the_server_is_unhealthy_and_no_wrong_page_i
     ("flags", "env", "message"),
     [
         ((), {"EMULATED_GPU_CAPABILITY": "75"}, "needs compute capability 8.0"),
-        ((), {"EMULATED_GPU_BYTES": "2000000"}, "needs at least .* and it has free only 1.9 MiB"),
+        ((), {"EMULATED_GPU_BYTES": "2000000"}, "needs .* and only 1.9 MiB is free"),
         (("--kv-type", "q8_0"), {}, "only f16 pages"),
         ((), {"EMULATED_GPU_SKIPS": "merge"}, "failed its self-test: .* from the CPU's"),
         ((), {"EMULATED_GPU_SKIPS": "multiply_8"}, "failed its self-test"),
@@ -118,7 +119,8 @@ def test_plan_sizes_a_gpu_that_is_not_there_and_the_one_that_is(hybrid):
     offloaded = report("plan", hybrid, *CUDA, "--memory", "1GiB", "--cpu-moe")
     assert offloaded["weight_bytes"] < planned["weight_bytes"]
     assert offloaded["gpu"]["host_bytes"] > planned["gpu"]["host_bytes"]
-    assert "needs at least" in failure("plan", hybrid, *CUDA, "--memory", "1MiB")
+    needed = re.search(r"needs (.*?) of", failure("plan", hybrid, *CUDA, "--memory", "1MiB"))[1]
+    assert report("plan", hybrid, *CUDA, "--memory", needed)["gpu"]["cache_bytes"] > 0
 
     here = report("plan", hybrid, *CUDA, env=ON_GPU)
     with Server(hybrid, *CUDA, env=ON_GPU) as server:

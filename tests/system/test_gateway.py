@@ -212,6 +212,16 @@ def test_a_stream_that_breaks_ends_with_an_error_that_clients_raise(upstream, ho
         assert len(upstream.seen) == 3
 
 
+def test_stopping_ends_an_open_request_with_an_error(upstream):
+    upstream.reply = Scripted.await_hang_up
+    with ThreadPoolExecutor() as pool:
+        with Gateway(upstream.url) as gateway:
+            waiting = pool.submit(gateway.send, CHAT, BODY)
+            wait_for(lambda: upstream.seen)
+        status, body = waiting.result()
+    assert (status, body["error"]["message"]) == (503, "the server is stopping")
+
+
 def test_nothing_is_sent_twice_and_no_cut_reply_passes_for_whole(upstream, gateway):
     assert fetch(gateway, "POST", CHAT, BODY).status == 200
     upstream.reply = lambda self: setattr(self, "close_connection", True)

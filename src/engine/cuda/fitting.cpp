@@ -8,6 +8,9 @@
 namespace reprise::cuda {
 namespace {
 
+// For graphs, and what else the driver takes as it goes. A small GPU leaves a sixteenth.
+constexpr size_t kHeadroom = size_t{384} << 20U;
+
 // What experts leave for pages, if the user does not say: a long conversation with its checkpoints.
 size_t usual_cache_bytes(const Needs& needs, size_t step_tokens, size_t context) {
   EngineInfo info{.page = needs.layout.page(),
@@ -21,14 +24,12 @@ Fit fit_with(Needs& needs, const DeviceInfo& device, size_t allowed, size_t most
              const EngineOptions& options, size_t tokens) {
   constexpr size_t kFewestStepTokens = 256;
   constexpr size_t kUsualContext = 65536;
-  // For graphs, and what else the driver takes as it goes.
-  constexpr size_t kHeadroom = size_t{384} << 20U;
   const auto working_bytes = [&] {
     return Workspace(nullptr, device, needs, tokens).arena.device_bytes();
   };
   while (tokens > kFewestStepTokens && working_bytes() > most_working_bytes) tokens /= 2;
-  const size_t working = working_bytes() + std::min(kHeadroom, allowed / 16);
-  const size_t left = allowed - std::min(allowed, working);
+  const size_t working = working_bytes();
+  const size_t left = allowed - std::min(allowed, working + std::min(kHeadroom, allowed / 16));
 
   const size_t context = options.context.value_or(std::min(kUsualContext, needs.spec.context));
   size_t cache = usual_cache_bytes(needs, tokens, context);
@@ -51,14 +52,21 @@ Fit fit(Needs& needs, const DeviceInfo& device, size_t free_bytes, const EngineO
   if (needs.weights.host_expert_bytes() > 0)
     result = fit_with(needs, device, allowed, allowed / 6, options, most_step_tokens);
 
-  const size_t least = needs.weights.device_bytes() + (needs.spec.state_size() * sizeof(float)) +
-                       usual_cache_bytes(needs, result.step_tokens, 1);
-  if (least > result.bytes) {
+  const auto least = [&] {
+    return needs.weights.device_bytes() + (needs.spec.state_size() * sizeof(float)) +
+           usual_cache_bytes(needs, result.step_tokens, 1);
+  };
+  if (least() > result.bytes)
+    result = fit_with(needs, device, allowed, 0, options, most_step_tokens);
+  if (least() > result.bytes) {
+    // With the headroom of that size, and a margin for rounding it.
+    const size_t bytes = least() + result.working_bytes;
+    const size_t needed = bytes + std::min(kHeadroom, bytes / 15) + (bytes / 20);
     throw Error(
-        "the model needs at least {} of the GPU's memory, and {} {}; use a smaller model, or "
-        "--engine llama with --gpu-layers",
-        format_size(least + result.working_bytes),
-        allowed < free_bytes ? "--gpu-memory allows" : "it has free only", format_size(allowed));
+        "the model needs {} of the GPU's memory, and only {} is {} more, use a smaller model, or "
+        "use --engine llama with --gpu-layers",
+        format_size(needed), format_size(allowed),
+        allowed < free_bytes ? "allowed; allow" : "free; free");
   }
   return result;
 }

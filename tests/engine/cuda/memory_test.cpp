@@ -57,7 +57,7 @@ TEST(GpuMemory, WhatDoesNotFitIsRefusedAndLeavesTheEngineAsItWas) {
   const TinyFile model;
   const GgufFile file(model.path());
   EXPECT_THAT([&] { make_cuda_engine(file, {.gpu_bytes = 1 << 20}); },
-              ThrowsMessage<Error>(HasSubstr("--gpu-memory allows 1.0 MiB")));
+              ThrowsMessage<Error>(HasSubstr("only 1.0 MiB is allowed")));
   const auto engine = make_cuda_engine(file);
   const std::vector<float> before = Driver(*engine, random_tokens(3, 1)).finish();
   EXPECT_THAT([&] { engine->make_pages(size_t{1} << 28U); },
