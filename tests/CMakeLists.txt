@@ -48,6 +48,14 @@ foreach(program reprise_tests reprise_cache_tests)
                        PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600)
 endforeach()
 
+if(REPRISE_CUDA)
+  # The emulated GPU then takes Hopper's kernels.
+  gtest_discover_tests(reprise_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX Hopper/
+                       TEST_FILTER "*GpuProduct.*Bits*:*GpuHeads*:GpuWindows*:*OnTheGpu.Logits*"
+                       PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 600
+                       ENVIRONMENT_MODIFICATION EMULATED_GPU_CAPABILITY=set:90)
+endif()
+
 # Programs for the system tests and benchmarks.
 foreach(tool fill_disk logits tiny_model)
   add_executable(reprise_${tool} tools/${tool}.cpp)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -8,6 +9,20 @@
 #include "base/tokens.h"
 
 namespace reprise {
+
+/// For pages whose ids are their addresses, as one run from which `bytes` stand at `offset`. Calls
+/// `body(stored, part)` for each part of `bytes` that lies in one page.
+template <class Byte, class Body>
+void for_each_stored_part(PageTable pages, size_t page_bytes, size_t offset, std::span<Byte> bytes,
+                          const Body& body) {
+  while (!bytes.empty()) {
+    const size_t within = offset % page_bytes;
+    const size_t size = std::min(bytes.size(), page_bytes - within);
+    body(reinterpret_cast<std::byte*>(pages[offset / page_bytes]) + within, bytes.first(size));
+    bytes = bytes.subspan(size);
+    offset += size;
+  }
+}
 
 /// The memory of a fixed number of equal pages, wherever an engine wants them. Different pages may
 /// be used from different threads.

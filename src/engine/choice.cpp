@@ -15,8 +15,8 @@
 #include "engine/llama/fingerprint.h"
 #include "engine/llama/library.h"
 #include "engine/llama/llama_engine.h"
-#include "engine/native/matrix.h"
 #include "engine/native/native_engine.h"
+#include "engine/quants/held.h"
 #include "engine/self_test.h"
 
 namespace reprise {
@@ -33,7 +33,7 @@ std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOp
   if (uses_gpu(options)) return "there is a GPU";
   for (const std::string& name : file.tensor_names()) {
     const ggml_type type = file.tensor(name)->type;
-    if (name.starts_with("blk.") && !native::has_own_kernels(type)) {
+    if (name.starts_with("blk.") && quants::held_type(type) != type) {
       return fmt::format("the native engine has no kernels for {}", ggml_type_name(type));
     }
   }

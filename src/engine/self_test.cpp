@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "base/error.h"
@@ -17,12 +16,9 @@ class Trial {
   explicit Trial(Engine& engine)
       : engine_(engine),
         info_(engine.info()),
-        tokens_(std::min(info_.page.tokens * 3 / 2, info_.max_context)),
+        tokens_(test_tokens(info_, info_.page.tokens * 3 / 2)),
         prefix_(TokenSpan(tokens_).first(tokens_.size() - 1)),
-        own_(engine, tokens_.size()) {
-    for (size_t i = 0; i < tokens_.size(); ++i)
-      tokens_[i] = static_cast<Token>(((i * 97) + 13) % info_.vocabulary);
-  }
+        own_(engine, tokens_.size()) {}
 
   std::vector<float> from_the_start(bool save) {
     engine_.forget();
@@ -66,13 +62,23 @@ class Trial {
 
 }  // namespace
 
+Tokens test_tokens(const EngineInfo& info, size_t count) {
+  Tokens tokens(std::min(count, info.max_context));
+  for (size_t i = 0; i < tokens.size(); ++i)
+    tokens[i] = static_cast<Token>(((i * 97) + 13) % info.vocabulary);
+  return tokens;
+}
+
+bool same_bits(std::span<const float> a, std::span<const float> b) {
+  return std::ranges::equal(std::as_bytes(a), std::as_bytes(b));
+}
+
 SelfTest SelfTest::run(Engine& engine) {
   Trial trial(engine);
   const std::vector<float> expected = trial.from_the_start(false);
   const auto gives_expected = [&](const auto& attempt) {
     try {
-      return std::ranges::equal(std::as_bytes(std::span(expected)),
-                                std::as_bytes(std::span<const float>(attempt())));
+      return same_bits(expected, attempt());
     } catch (const Error& error) {
       spdlog::debug("self-test: {}", error.what());
       return false;

@@ -4,6 +4,10 @@
 
 namespace reprise {
 
+/// So many tokens from all over the vocabulary, or as many as the context holds.
+Tokens test_tokens(const EngineInfo& info, size_t count);
+bool same_bits(std::span<const float> a, std::span<const float> b);
+
 /// Which ways of resuming gave the very logits of a sequence that was never saved.
 struct SelfTest {
   /// Computes a page and a half of tokens, twice. No sequence may be running.

@@ -15,16 +15,9 @@ namespace {
 
 namespace context = boost::context;
 
-constexpr size_t kMostThreads = 1024;
 constexpr size_t kStackBytes = size_t{64} << 10U;
 
-enum class State : uint8_t { kReady, kWithWarp, kAtBarrier, kEnded };
-
-struct AsyncCopy {
-  void* to;
-  std::array<std::byte, 16> bytes;
-  size_t group;
-};
+enum class State : uint8_t { kReady, kWithWarp, kAtBarrier, kYielding, kEnded };
 
 // Lends a fibre a stack that outlives it. A fibre itself must not pass to another thread of the
 // host.
@@ -44,6 +37,7 @@ struct Thread {
   void (*instruction)(Warp) = nullptr;
   std::vector<AsyncCopy> copies;
   size_t groups = 0;
+  bool has_waited = false;
 };
 
 struct Machine {
@@ -71,7 +65,9 @@ void pause(State state) {
 
 context::fiber run_thread(context::fiber&& scheduler) {
   machine.scheduler = std::move(scheduler);
+  own_thread().has_waited = false;
   machine.kernel->run(machine.params);
+  if (!own_thread().has_waited) fault("a thread has not waited for earlier kernels");
   if (!own_thread().copies.empty()) fault("a thread has ended with a copy under way");
   own_thread().state = State::kEnded;
   return std::move(machine.scheduler);
@@ -81,7 +77,7 @@ size_t in_order(size_t index, size_t count) {
   return machine.goes_down ? count - 1 - index : index;
 }
 
-// Until each of its lanes is at the barrier or has ended.
+// Until each of its lanes is at the barrier, yields or has ended.
 void run_warp(size_t first) {
   const auto lanes = std::span(machine.threads).subspan(first, kLanes);
   while (true) {
@@ -114,10 +110,13 @@ void run_block() {
     thread.fiber = {std::allocator_arg, LentStack{thread.stack->bytes().first(size)}, run_thread};
     thread.state = State::kReady;
   }
+  constexpr size_t kMostRounds = 100'000;
   const size_t warps = threads.size() / kLanes;
+  size_t rounds = 0;
   while (std::ranges::any_of(threads,
                              [](const Thread& thread) { return thread.state != State::kEnded; })) {
     for (size_t warp = 0; warp < warps; ++warp) run_warp(in_order(warp, warps) * kLanes);
+    if (++rounds > kMostRounds) fault("the threads of a block wait for each other");
     const auto waiting = std::ranges::count(threads, State::kAtBarrier, &Thread::state);
     if (waiting != 0 && waiting != std::ssize(threads))
       fault("not all threads have come to a barrier");
@@ -166,6 +165,18 @@ void barrier() {
   pause(State::kAtBarrier);
 }
 
+void yield() {
+  pause(State::kYielding);
+}
+
+void wait_for_earlier_kernels() {
+  own_thread().has_waited = true;
+}
+
+std::vector<AsyncCopy>& own_copies() {
+  return own_thread().copies;
+}
+
 Operands& operands() {
   return machine.operands[threadIdx.x];
 }
@@ -192,7 +203,7 @@ void wait_for_copies(size_t pending) {
   Thread& thread = own_thread();
   std::erase_if(thread.copies, [&](const AsyncCopy& copy) {
     if (copy.group + pending >= thread.groups) return false;
-    std::memcpy(copy.to, copy.bytes.data(), copy.bytes.size());
+    copy.land();
     return true;
   });
 }

@@ -8,12 +8,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
+#include <vector>
 
 namespace reprise::emulator {
 
 constexpr size_t kLanes = 32;
-constexpr size_t kMostSharedBytes = size_t{99} * 1024;
+constexpr size_t kMostThreads = 1024;
+constexpr size_t kMostSharedBytes = size_t{227} * 1024;
 
 struct Index {
   unsigned x = 0, y = 0, z = 0;
@@ -50,10 +53,23 @@ std::byte* shared_memory();
 /// Faults unless these are 16 aligned bytes of it.
 void check_shared(const void* address);
 void barrier();
+/// Lets the other warps run. All lanes must call it.
+void yield();
+/// Faults if a thread ends without it, since a later kernel could then overtake an earlier one.
+void wait_for_earlier_kernels();
 Operands& operands();
 /// Waits until all lanes have come with the same instruction, which then runs once.
 void with_warp(void (*instruction)(Warp));
 
+struct AsyncCopy {
+  void land() const { std::memcpy(to, bytes.data(), bytes.size()); }
+
+  void* to;
+  std::array<std::byte, 16> bytes;
+  size_t group;
+};
+
+std::vector<AsyncCopy>& own_copies();
 void copy_async(void* to, const void* from, bool reads);
 void commit_copies();
 void wait_for_copies(size_t pending);

@@ -61,6 +61,14 @@ size_t setting(const char* name, size_t otherwise) {
   return text != nullptr ? std::stoull(text) : otherwise;
 }
 
+size_t capability() {
+  return setting("EMULATED_GPU_CAPABILITY", 80);
+}
+
+size_t most_shared_bytes() {
+  return capability() == 90 ? kMostSharedBytes : size_t{99} * 1024;
+}
+
 struct Allocation {
   Allocation(size_t size, bool on_device) : memory(size), is_on_device(on_device) {}
 
@@ -181,6 +189,11 @@ CUresult cuInit(unsigned /*flags*/) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorString(CUresult error, const char** text) {
   *text = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access was encountered"
                                               : "invalid call";
@@ -198,12 +211,11 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice /*device*/) {
-  const size_t capability = setting("EMULATED_GPU_CAPABILITY", 80);
   const std::map<CUdevice_attribute, size_t> values = {
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability / 10},
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability % 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability() / 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability() % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
-      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, kMostSharedBytes}};
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, most_shared_bytes()}};
   *value = static_cast<int>(values.at(which));
   return CUDA_SUCCESS;
 }
@@ -235,9 +247,15 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   });
 }
 
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction /*function*/) {
+  *value = static_cast<int>(capability());
+  return which == CU_FUNC_ATTRIBUTE_PTX_VERSION ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  if (which == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) return CUDA_SUCCESS;
   if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
-      std::cmp_greater(value, kMostSharedBytes))
+      std::cmp_greater(value, most_shared_bytes()))
     return CUDA_ERROR_INVALID_VALUE;
   return in_context([&] { function->most_shared_bytes = value; });
 }
@@ -316,9 +334,11 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                        unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                        CUstream stream, void** /*params*/, void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*params*/,
+                          void** extra) {
+  const auto [x, y, z, threads, threads_y, threads_z, shared_bytes, stream, attributes, count] =
+      *config;
+  if (count > 0 && capability() < 90) return CUDA_ERROR_NOT_SUPPORTED;
   if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   const Kernel& kernel = *function->kernel;
   const auto* params = static_cast<const std::byte*>(extra[1]);

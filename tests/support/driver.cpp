@@ -74,10 +74,6 @@ const std::vector<float>& Driver::run(size_t count) {
   return logits_;
 }
 
-bool same_bits(std::span<const float> a, std::span<const float> b) {
-  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
-}
-
 float largest_difference(std::span<const float> a, std::span<const float> b) {
   float largest = 0;
   for (size_t i = 0; i < a.size(); ++i) {

@@ -6,6 +6,8 @@
 
 #include "engine/own_pages.h"
 
+#include "engine/self_test.h"
+
 namespace reprise::testing {
 
 /// One sequence on pages of its own, with no cache or scheduler. It keeps the logits of every
@@ -49,7 +51,6 @@ class Driver {
   std::vector<float> logits_;
 };
 
-bool same_bits(std::span<const float> a, std::span<const float> b);
 float largest_difference(std::span<const float> a, std::span<const float> b);
 
 }  // namespace reprise::testing

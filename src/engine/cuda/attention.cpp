@@ -12,13 +12,17 @@ struct AttentionKernel {
   size_t rows;
   size_t warps;
   const char* name;
+  const char* hopper_name = nullptr;
 };
 
 // The first that fits is taken.
 constexpr std::array kAttentionKernels = {
-    AttentionKernel{64, 128, 4, "attend_64_128"},   AttentionKernel{64, 64, 4, "attend_64_64"},
-    AttentionKernel{128, 128, 4, "attend_128_128"}, AttentionKernel{128, 64, 4, "attend_128_64"},
-    AttentionKernel{256, 128, 8, "attend_256_128"}, AttentionKernel{256, 64, 4, "attend_256_64"},
+    AttentionKernel{64, 128, 4, "attend_64_128", "hopper_attend_64"},
+    AttentionKernel{64, 64, 4, "attend_64_64"},
+    AttentionKernel{128, 128, 4, "attend_128_128", "hopper_attend_128"},
+    AttentionKernel{128, 64, 4, "attend_128_64"},
+    AttentionKernel{256, 128, 8, "attend_256_128", "hopper_attend_256"},
+    AttentionKernel{256, 64, 4, "attend_256_64"},
     AttentionKernel{512, 64, 4, "attend_512_64"}};
 
 // The more blocks it takes to keep a GPU busy, the more sums wait for their merge. A window has few
@@ -58,6 +62,19 @@ Attention::Kernel Attention::kernel_for(const DeviceInfo& device, size_t most_ro
   const AttentionShape shape{static_cast<int>(kernel.head_size)};
   const size_t warp_rows = kernel.rows / kernel.warps;
   size_t rows = kernel.rows;
+  if (device.has_wgmma && kernel.hopper_name != nullptr) {
+    const int query_bytes = 2 * shape.size * static_cast<int>(rows);
+    const int stage_bytes = 2 * shape.size * kPageTokens;
+    const int stages =
+        std::min((device.shared_bytes - query_bytes - hopper::kBarrierBytes) / stage_bytes,
+                 hopper::kMostStages);
+    const size_t bytes = query_bytes + (stages * stage_bytes) + hopper::kBarrierBytes;
+    return {{kernel.hopper_name, {group_.kv_heads}, hopper::kThreads, bytes},
+            shape,
+            rows,
+            rows,
+            stages};
+  }
   while (shape.shared_bytes(static_cast<int>(rows)) > device.shared_bytes) rows -= warp_rows;
   if (2 * rows <= kernel.rows) return kernel_for(device, kernel.rows / 2);
   return {{kernel.name,
@@ -90,7 +107,7 @@ Attention::Tiles Attention::upload(std::vector<AttentionTile>& tiles, const Kern
   Launch launch = kernel.launch;
   launch.blocks.y = tiles.size();
   const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), kernel.warp_rows);
-  launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
+  if (kernel.stages == 0) launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
   return {launch, tiles.empty() ? nullptr : recorder_.upload(tiles)};
 }
 
@@ -100,9 +117,9 @@ void Attention::plan(std::span<const layers::StepToken> tokens) {
   places_ = recorder_.upload(plan.places);
   waves_.clear();
   for (AttentionWave& wave : plan.waves) {
-    waves_.push_back({recorder_.upload(wave.attenders),
-                      wave.attenders.size(),
-                      {upload(wave.whole, whole_), upload(wave.split, split_)}});
+    const size_t whole = wave.whole_attenders;
+    waves_.push_back({recorder_.upload(wave.attenders), whole, wave.attenders.size(),
+                      upload(wave.whole, whole_), upload(wave.split, split_)});
   }
 }
 
@@ -116,25 +133,42 @@ void Attention::store(size_t layer, Rows keys, Rows values) {
   const auto size = static_cast<int>(group_.kv_heads * group_.head_size);
   recorder_.for_each_row(row::Store{keys, kv, places_, size, 0});
   recorder_.for_each_row(row::Store{values, kv, places_, size, kv.values_offset()});
+  for (const Rows rows : {keys, values}) recorder_.for_each_row(row::Spend{rows, size});
 }
 
 void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* sinks, Rows queries,
                        Rows output) {
-  constexpr size_t kMergeThreads = 128;
+  constexpr int kPrefetchPages = 2;
+  constexpr size_t kMergeThreads = 64;
   const size_t width = group_.heads * group_.head_size;
   const auto heads = static_cast<int>(group_.heads);
   recorder_.for_each_row(row::PrepareQueries{queries, queries_, places_, static_cast<int>(width),
                                              std::numbers::log2e_v<float> / scoring.divisor,
                                              scoring.temperature, static_cast<int>(scoring.span)});
+  recorder_.for_each_row(row::Spend{queries, static_cast<int64_t>(width)});
   for (const Wave& wave : waves_) {
-    for (const auto& [launch, tiles] : wave.kinds) {
-      recorder_.launch(launch, AttendParams{queries_, place_of(layer), wave.attenders, tiles, sums_,
-                                            heads, static_cast<int>(group_.kv_heads)});
-    }
-    recorder_.launch(
-        {"merge_segments", {wave.count, ceil_div(width, 4 * kMergeThreads)}, kMergeThreads},
-        MergeParams{wave.attenders, sums_, sinks, output, heads,
-                    static_cast<int>(group_.head_size)});
+    AttendParams params{.queries = queries_,
+                        .kv = place_of(layer),
+                        .attenders = wave.attenders,
+                        .tiles = wave.whole.tiles,
+                        .sums = sums_,
+                        .output = {output, sinks},
+                        .heads = heads,
+                        .kv_heads = static_cast<int>(group_.kv_heads),
+                        .stages = whole_.stages};
+    recorder_.launch(wave.whole.launch, params);
+    params.tiles = wave.split.tiles;
+    params.output = {};
+    params.prefetch_pages = kPrefetchPages;
+    recorder_.launch(wave.split.launch, params);
+    recorder_.launch({"merge_segments",
+                      {wave.count - wave.whole_count, ceil_div(width, 4 * kMergeThreads)},
+                      kMergeThreads},
+                     MergeParams{wave.attenders + wave.whole_count,
+                                 sums_,
+                                 {output, sinks},
+                                 heads,
+                                 static_cast<int>(group_.head_size)});
   }
 }
 

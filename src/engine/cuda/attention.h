@@ -35,6 +35,8 @@ class Attention {
     AttentionShape shape;
     size_t rows = 0;
     size_t warp_rows = 0;
+    /// Of Hopper's ring.
+    int stages = 0;
   };
   struct Tiles {
     Launch launch;
@@ -42,8 +44,9 @@ class Attention {
   };
   struct Wave {
     const Attender* attenders;
-    size_t count;
-    std::array<Tiles, 2> kinds;
+    /// The attenders of whole tiles come first, and need no merge.
+    size_t whole_count, count;
+    Tiles whole, split;
   };
 
   Kernel kernel_for(const DeviceInfo& device, size_t most_rows) const;

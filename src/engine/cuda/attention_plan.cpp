@@ -196,6 +196,7 @@ AttentionPlan::AttentionPlan(const layers::KvGroup& group,
       if (!run.is_split) wave.attenders.push_back(attender);
     }
   }
+  wave.whole_attenders = wave.attenders.size();
   add_tiles(std::span(runs).first(runs.size() - split_runs.size()), 0, 0, INT32_MAX,
             limits.whole_tokens, wave.whole);
   std::ranges::sort(wave.whole, {},

@@ -23,7 +23,9 @@ struct AttentionLimits {
 
 /// What is launched together, and then merged.
 struct AttentionWave {
+  /// Those of whole tiles come first.
   std::vector<Attender> attenders;
+  size_t whole_attenders = 0;
   /// A whole tile takes its tokens through all their positions. The longest come first.
   std::vector<AttentionTile> whole;
   /// A split tile has one segment, and the tokens of all sequences that share its pages.

@@ -149,7 +149,7 @@ class CudaBackend final : public layers::Backend {
   }
 
   void project(Tensor input, std::initializer_list<layers::Projection> projections) override {
-    MultiplyParams params{.input = work_->products.prepare(rows(input), input.size)};
+    MultiplyParams params{.input = prepare(input)};
     for (size_t index = 0; const auto& [linear, output] : projections)
       params.products.at(index++) = {weights()[linear.matrix], rows(output),
                                      weights()[linear.bias]};
@@ -157,7 +157,8 @@ class CudaBackend final : public layers::Backend {
   }
 
   void rms_norm(Tensor input, VectorId weight, float epsilon, Tensor output) override {
-    recorder().for_each_row(row::Norm{rows(input), rows(output), weights()[weight], size_of(input),
+    const Rows shared{const_cast<float*>(weights()[weight]), 0};
+    recorder().for_each_row(row::Norm{rows(input), rows(output), shared, size_of(input),
                                       static_cast<int>(weights().size_of(weight)), epsilon});
   }
 
@@ -218,7 +219,8 @@ class CudaBackend final : public layers::Backend {
   void experts(const arch::ExpertSpec& /*spec*/, arch::Glu /*glu*/,
                const layers::ExpertWeights& layer, Tensor input, Tensor scores,
                Tensor output) override {
-    work_->experts->run(layer, rows(input), rows(scores), rows(output));
+    work_->experts->run(layer, input.buffer == projected_buffer_ ? projected_ : prepare(input),
+                        rows(scores), rows(output));
   }
 
   void store(layers::KvLayer layer, Tensor keys, Tensor values) override {
@@ -253,6 +255,18 @@ class CudaBackend final : public layers::Backend {
 
   void map(row::Function function, Tensor target, Tensor other, float factor = 1) {
     recorder().for_each_row(row::Map{rows(target), rows(other), function, size_of(target), factor});
+    note_if_spent(other);
+  }
+
+  void note_if_spent(Tensor tensor) {
+    if (tensor.is_spent) recorder().for_each_row(row::Spend{rows(tensor), size_of(tensor)});
+  }
+
+  Activations prepare(Tensor input) {
+    projected_buffer_ = input.buffer;
+    projected_ = work_->products.prepare(rows(input), input.size);
+    note_if_spent(input);
+    return projected_;
   }
 
   void plan_tokens() {
@@ -271,6 +285,9 @@ class CudaBackend final : public layers::Backend {
   // Of the step.
   std::vector<layers::StepToken> tokens_;
   Tensor scores_;
+  // The latest input of a product, which experts mostly share with their router.
+  size_t projected_buffer_ = 0;
+  Activations projected_;
   bool is_short_ = false;
 };
 

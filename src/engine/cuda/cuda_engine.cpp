@@ -24,6 +24,9 @@ void check_limits(const Needs& needs, const EngineOptions& options) {
     limit("the number of heads that share their keys", group.heads / group.kv_heads,
           Attention::kMaxGroup);
   }
+  if ((needs.spec.attention.rope.size() | needs.spec.sliding.rope.size()) % 4 != 0)
+    throw Error("the cuda engine rotates only multiples of 4 dimensions; use --engine llama");
+  limit("the hidden size", needs.spec.hidden_size, RowProgram::kMostNormColumns);
   limit("the length of a convolution", needs.spec.taps, kMaxTaps);
   limit("the size of a recurrent key", needs.spec.delta_rule.key_size,
         DeltaRuleParams::kMaxKeySize);

@@ -7,10 +7,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "base/size.h"
 
-// cmake/cuda.cmake makes this of the kernels.
-extern "C" const std::byte reprise_cuda_kernels[];
+// cmake/cuda.cmake makes these of the kernels.
+extern "C" const std::byte reprise_cuda_kernels[], reprise_cuda_hopper[];
 
 namespace reprise::cuda {
 namespace {
@@ -46,6 +47,8 @@ Device::Device() {
                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
            attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
            attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  info_.has_wgmma = info_.capability == 90 && !environment("REPRISE_NO_WGMMA");
+  check(driver_.cuDriverGetVersion(&driver_version_), "starting");
   if (info_.capability < DeviceInfo().capability) {
     throw Error(
         "the cuda engine needs compute capability 8.0, and the {} has {}.{}; use --engine llama",
@@ -53,6 +56,8 @@ Device::Device() {
   }
   check(driver_.cuDevicePrimaryCtxRetain(&context_, device), "starting");
   check(driver().cuModuleLoadData(&module_, reprise_cuda_kernels), "loading the kernels");
+  if (info_.has_wgmma)
+    check(driver().cuModuleLoadData(&hopper_module_, reprise_cuda_hopper), "loading the kernels");
   check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "starting");
   check(driver().cuEventCreate(&before_transfers_, CU_EVENT_DISABLE_TIMING), "starting");
 }
@@ -117,16 +122,31 @@ Memory Device::allocate_pinned(size_t bytes) const {
           }};
 }
 
-CUfunction Device::function(std::string_view name) {
-  const std::scoped_lock lock(functions_mutex_);
-  if (const auto found = functions_.find(name); found != functions_.end()) return found->second;
+Device::Kernel Device::kernel(std::string_view name) {
+  constexpr std::string_view kAction = "loading a kernel";
+  const std::scoped_lock lock(kernels_mutex_);
+  if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second;
   CUfunction function = nullptr;
-  note(driver().cuModuleGetFunction(&function, module_, std::string(name).c_str()),
-       "loading a kernel");
+  note(driver().cuModuleGetFunction(&function,
+                                    name.starts_with("hopper_") ? hopper_module_ : module_,
+                                    std::string(name).c_str()),
+       kAction);
   note(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                    info_.shared_bytes),
-       "loading a kernel");
-  return functions_[name] = function;
+       kAction);
+  // Only kernels that were compiled for 9.0 wait for those before them, and graphs keep an early
+  // start from CUDA 12.3 on.
+  int compiled_for = 0;
+  note(driver().cuFuncGetAttribute(&compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, function),
+       kAction);
+  const bool starts_early = compiled_for >= 90 && driver_version_ >= 12030;
+  // Kernels share a processor only if they divide its memory alike.
+  if (starts_early) {
+    note(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                     CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+         kAction);
+  }
+  return kernels_[name] = {function, starts_early};
 }
 
 void Device::launch(const Launch& launch, std::span<const std::byte> params) {
@@ -136,10 +156,21 @@ void Device::launch(const Launch& launch, std::span<const std::byte> params) {
       const_cast<std::byte*>(params.data()),
       CU_LAUNCH_PARAM_BUFFER_SIZE,  // NOLINT(performance-no-int-to-ptr)
       &size, CU_LAUNCH_PARAM_END};
-  const auto [x, y, z] = launch.blocks;
-  const CUresult result = driver().cuLaunchKernel(
-      function(launch.kernel), x, y, z, launch.threads, 1, 1, launch.shared_bytes,
-      is_capturing ? CU_STREAM_PER_THREAD : stream_, nullptr, extra.data());
+  const auto [function, starts_early] = kernel(launch.kernel);
+  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const auto count = [](size_t value) { return static_cast<unsigned>(value); };
+  const CUlaunchConfig config{.gridDimX = count(launch.blocks.x),
+                              .gridDimY = count(launch.blocks.y),
+                              .gridDimZ = count(launch.blocks.z),
+                              .blockDimX = count(launch.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = count(launch.shared_bytes),
+                              .hStream = is_capturing ? CU_STREAM_PER_THREAD : stream_,
+                              .attrs = &early,
+                              .numAttrs = starts_early ? 1U : 0U};
+  const CUresult result = driver().cuLaunchKernelEx(&config, function, nullptr, extra.data());
   if (result != CUDA_SUCCESS) note(result, fmt::format("starting {}", launch.kernel));
 }
 

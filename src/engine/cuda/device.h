@@ -23,6 +23,8 @@ struct DeviceInfo {
   int processors = 128;
   /// What a block may have.
   int shared_bytes = 99 * 1024;
+  /// Hopper's own kernels are used. They give the same bits as the others.
+  bool has_wgmma = false;
 };
 
 /// It is freed once the device has finished all that was started.
@@ -90,24 +92,32 @@ class Device {
   void transfer(std::span<const Copy> copies) const;
 
  private:
+  struct Kernel {
+    CUfunction function = nullptr;
+    /// It may start while the one before it runs.
+    bool starts_early = false;
+  };
+
   Device();
   const Driver& driver() const;
   void check(CUresult result, std::string_view action) const;
   void note(CUresult result, std::string_view action) const;
   void synchronize(CUstream stream, std::string_view action) const;
   void copy(const Copy& copy, CUstream stream) const;
-  CUfunction function(std::string_view name);
+  Kernel kernel(std::string_view name);
 
   Driver driver_ = Driver::load();
   DeviceInfo info_;
   CUcontext context_ = nullptr;
+  int driver_version_ = 0;
   CUmodule module_ = nullptr;
+  CUmodule hopper_module_ = nullptr;
   CUstream stream_ = nullptr;
   CUevent before_transfers_ = nullptr;
   mutable std::mutex failure_mutex_;
   mutable std::optional<std::string> failure_;
-  std::mutex functions_mutex_;
-  std::unordered_map<std::string_view, CUfunction> functions_;
+  std::mutex kernels_mutex_;
+  std::unordered_map<std::string_view, Kernel> kernels_;
 };
 
 }  // namespace reprise::cuda

@@ -13,7 +13,7 @@
   X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleGetFunction) \
   X(cuFuncSetAttribute) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) \
   X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamSynchronize) \
-  X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventRecord) X(cuLaunchKernel) \
+  X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventRecord) X(cuLaunchKernelEx) X(cuDriverGetVersion) X(cuFuncGetAttribute) \
   X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) \
   X(cuGraphDestroy) X(cuGraphExecDestroy)
 // clang-format on

@@ -43,27 +43,28 @@ Product Experts::product(layers::MatrixId id, size_t stage, size_t choices) {
   return {.matrix = matrix, .expert_panels = matrix.panels};
 }
 
-void Experts::run(const layers::ExpertWeights& layer, Rows input, Rows scores, Rows output) {
+void Experts::run(const layers::ExpertWeights& layer, const Activations& input, Rows scores,
+                  Rows output) {
   const size_t tokens = recorder_.rows();
+  if (tokens == 0) return;
   const size_t choices = tokens * spec_.active;
   const auto active = static_cast<int>(spec_.active);
   const auto count = static_cast<int>(spec_.count);
   recorder_.for_each_row(row::Route{scores, choices_, weights_[layer.choice_bias],
                                     weights_[layer.scales], count, active,
                                     spec_.gating == arch::Gating::kSigmoid ? 1 : 0});
-  MultiplyParams first{
-      .input = products_.prepare(input, hidden_size_), .routing = {choices_}, .fan_out = active};
-  const size_t tile_rows = Products::expert_tile_rows(choices, spec_.count);
-  const size_t tiles = std::min(choices, (choices / tile_rows) + spec_.count);
+  MultiplyParams first{.input = input, .routing = {choices_}, .fan_out = active};
   // One token's experts all differ, so its choices need no grouping.
+  first.tile_rows = tokens > 1 ? products_.expert_tile_rows(choices, spec_.count) : 1;
+  first.tiles = static_cast<int>(std::min(choices, (choices / first.tile_rows) + spec_.count));
   if (tokens > 1) {
     first.routing = {choices_, tiles_, order_};
-    recorder_.launch({"group_choices",
-                      {},
-                      std::clamp<size_t>(std::bit_ceil(choices), 64, 1024),
-                      (spec_.count + 2) * sizeof(int)},
-                     GroupParams{first.routing, static_cast<int>(choices), count,
-                                 static_cast<int>(tile_rows), static_cast<int>(tiles)});
+    recorder_.launch(
+        {"group_choices",
+         {},
+         std::clamp<size_t>(std::bit_ceil(choices), 64, 1024),
+         (spec_.count + 2) * sizeof(int)},
+        GroupParams{first.routing, static_cast<int>(choices), count, first.tile_rows, first.tiles});
   }
 
   auto& [gate, up, third, fourth] = first.products;
@@ -79,21 +80,27 @@ void Experts::run(const layers::ExpertWeights& layer, Rows input, Rows scores, R
   gate.bias = weights_[layer.gate_bias];
   up.output = ups_;
   up.bias = weights_[layer.up_bias];
-  products_.multiply_experts(first, tile_rows, tiles, spec_.active);
+  products_.multiply_experts(first, spec_.active);
 
   recorder_.set_rows(choices);
   recorder_.for_each_row(
       row::Map{gates_, ups_, function_of(glu_), static_cast<int>(spec_.intermediate_size)});
   MultiplyParams second{.input = products_.prepare(gates_, spec_.intermediate_size),
-                        .routing = first.routing};
+                        .routing = first.routing,
+                        .tile_rows = first.tile_rows,
+                        .tiles = first.tiles};
+  recorder_.for_each_row(row::Spend{gates_, gates_.stride});
   Product& down = second.products[0] = product(layer.down, 0, choices);
   down.output = results_;
   down.bias = weights_[layer.down_bias];
-  products_.multiply_experts(second, tile_rows, tiles, spec_.active);
+  products_.multiply_experts(second, spec_.active);
 
   recorder_.set_rows(tokens);
-  recorder_.for_each_row(
-      row::SumExperts{results_, output, choices_, static_cast<int>(hidden_size_), active});
+  recorder_.for_each_row(row::SumExperts{{results_.first, results_.stride * active},
+                                         output,
+                                         choices_,
+                                         static_cast<int>(hidden_size_),
+                                         active});
 }
 
 }  // namespace reprise::cuda

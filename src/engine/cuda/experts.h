@@ -16,7 +16,7 @@ class Experts {
           const arch::ModelSpec& spec, size_t most_tokens);
 
   /// As `Backend::experts`.
-  void run(const layers::ExpertWeights& layer, Rows input, Rows scores, Rows output);
+  void run(const layers::ExpertWeights& layer, const Activations& input, Rows scores, Rows output);
 
  private:
   Product product(layers::MatrixId id, size_t stage, size_t choices);

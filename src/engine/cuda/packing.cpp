@@ -8,6 +8,7 @@
 
 #include "base/tokens.h"
 #include "engine/quants/blocks.h"
+#include "engine/quants/held.h"
 #include "engine/quants/level_tables.h"
 
 namespace reprise::cuda {
@@ -18,10 +19,6 @@ using quants::Coding;
 using quants::item_at;
 using quants::kEachByte;
 using quants::Quad;
-
-ggml_type held_type(ggml_type type) {
-  return has_format(type) ? type : GGML_TYPE_Q8_0;
-}
 
 Format format_of(ggml_type type) {
   const Coding coding = quants::coding_of(type);
@@ -53,8 +50,8 @@ class PanelWriter {
     for (float& value : values) value *= factor;
     ggml_fp32_to_fp16_row(values.data(), halves_.data(), columns_);
     for (int column = 0; column < columns_; column += 2) {
-      const int word = (column % 64 / 32 * 8) + (column % 8 / 2 * 2) + (row_ % 2);
-      std::memcpy(chunk(column / 64) + format_.word_offset(word, first_lane() + (column % 32 / 8)),
+      const int word = (column % 64 / 8 * 2) + (row_ % 2);
+      std::memcpy(chunk(column / 64) + format_.word_offset(word, first_lane() + (column % 8 / 2)),
                   &halves_[column], 4);
     }
   }
@@ -150,6 +147,7 @@ class PanelWriter {
 
   void write_levels(int block, const BlockLevels& levels) const {
     const int low = format_.low_bits();
+    const auto pairs = std::bit_cast<std::array<uint16_t, 16>>(levels.quads);
     const auto write_field = [&](int first_word, int bits, int shift) {
       const Quad mask = ((1U << bits) - 1) * kEachByte;
       for (int second = 0; second < 2; ++second) {
@@ -157,7 +155,8 @@ class PanelWriter {
         const int word = first_word + (bit / 8);
         std::byte* at = chunk(block / 2) + format_.word_offset(word, first_lane());
         for (int lane = 0; lane < 4; ++lane, at += ptrdiff_t{4} * format_.piece_words(word)) {
-          const Quad field = (levels.quads[(2 * lane) + second] >> shift) & mask;
+          const int pair = (8 * second) + lane;
+          const Quad field = ((pairs[pair] | (Quad{pairs[pair + 4]} << 16U)) >> shift) & mask;
           const Quad joined = item_at<Quad>(at) | (field << (bit % 8));
           std::memcpy(at, &joined, sizeof joined);
         }
@@ -180,14 +179,10 @@ class PanelWriter {
 
 }  // namespace
 
-bool has_format(ggml_type type) {
-  return !ggml_is_quantized(type) || quants::coding_of(type).bits > 0;
-}
-
 Matrix plan_matrix(const TensorView& source) {
-  const ggml_type type = held_type(source.type);
+  const ggml_type type = quants::held_type(source.type);
   const Format format = format_of(type);
-  Matrix matrix{.format = static_cast<int>(std::ranges::find(kFormats, format) - kFormats.begin()),
+  Matrix matrix{.format = index_of(format),
                 .chunks = static_cast<int>(ceil_div(source.columns, kChunkColumns)),
                 .panels = static_cast<int>(ceil_div(source.rows, kPanelRows))};
   matrix.panel_bytes = kFormats.at(matrix.format).panel_bytes(matrix.chunks);
@@ -197,30 +192,23 @@ Matrix plan_matrix(const TensorView& source) {
 }
 
 void pack_panels(const TensorView& source, size_t first, size_t count, std::byte* out) {
-  const ggml_type type = held_type(source.type);
+  const ggml_type type = quants::held_type(source.type);
   const size_t panel_bytes = plan_matrix(source).panel_bytes;
   const size_t rows = std::min(count * kPanelRows, source.rows - (first * kPanelRows));
-  std::vector<std::byte> stored(rows * source.row_bytes());
-  source.read_rows(first * kPanelRows, rows, stored.data());
+  std::vector<std::byte> stored;
+  quants::read_held_rows(source, first * kPanelRows, rows, stored);
   std::memset(out, 0, count * panel_bytes);
 
   PanelWriter writer(type, source.columns);
   std::vector<float> decoded(source.columns);
-  std::vector<std::byte> encoded(ggml_row_size(type, std::ssize(decoded)));
   for (size_t row = 0; row < rows; ++row) {
-    const std::byte* bytes = &stored[row * source.row_bytes()];
+    const std::byte* bytes = &stored[row * (stored.size() / rows)];
     writer.begin_row(out + (row / kPanelRows * panel_bytes), static_cast<int>(row % kPanelRows));
-    if (type == source.type && ggml_is_quantized(type)) {
+    if (ggml_is_quantized(type)) {
       writer.write_quantized(bytes);
-      continue;
-    }
-    source.decode_row(bytes, decoded.data());
-    if (type == source.type) {
-      writer.write_floats(decoded);
     } else {
-      ggml_get_type_traits(type)->from_float_ref(decoded.data(), encoded.data(),
-                                                 std::ssize(decoded));
-      writer.write_quantized(encoded.data());
+      source.decode_row(bytes, decoded.data());
+      writer.write_floats(decoded);
     }
   }
 }

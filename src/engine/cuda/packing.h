@@ -8,9 +8,6 @@
 
 namespace reprise::cuda {
 
-/// False for a type that is held as Q8_0, since no format has its levels.
-bool has_format(ggml_type type);
-
 /// All but its `data`.
 Matrix plan_matrix(const TensorView& source);
 

@@ -10,20 +10,16 @@ namespace reprise::cuda {
 std::vector<Copy> copies_of(Direction direction, PageTable pages, size_t page_bytes, size_t offset,
                             std::span<const std::byte> bytes) {
   std::vector<Copy> copies;
-  for (const std::byte* after = nullptr; !bytes.empty();) {
-    const size_t size = std::min(bytes.size(), page_bytes - (offset % page_bytes));
-    std::byte* in_page =
-        reinterpret_cast<std::byte*>(pages[offset / page_bytes]) + (offset % page_bytes);
-    if (std::exchange(after, in_page + size) == in_page) {
-      copies.back().bytes += size;
+  const std::byte* after = nullptr;
+  for_each_stored_part(pages, page_bytes, offset, bytes, [&](std::byte* stored, auto part) {
+    if (std::exchange(after, stored + part.size()) == stored) {
+      copies.back().bytes += part.size();
     } else if (direction == Direction::kToPages) {
-      copies.push_back({in_page, bytes.data(), size});
+      copies.push_back({stored, part.data(), part.size()});
     } else {
-      copies.push_back({const_cast<std::byte*>(bytes.data()), in_page, size});
+      copies.push_back({const_cast<std::byte*>(part.data()), stored, part.size()});
     }
-    offset += size;
-    bytes = bytes.subspan(size);
-  }
+  });
   return copies;
 }
 
@@ -52,10 +48,8 @@ void Pages::upload(PageTable pages, size_t offset, std::span<const std::byte> in
 void Pages::trim(PageTable pages, size_t tokens, bool is_block) {
   constexpr size_t kThreads = 256;
   const layers::KvGroup& group = is_block ? layout_.sliding : layout_.full;
-  size_t heads_left = group.layers * group.kv_heads;
-  for (PageId page : pages) {
-    const size_t heads = std::min(heads_left, group.page_heads());
-    heads_left -= heads;
+  for (size_t index = 0; PageId page : pages) {
+    const size_t heads = group.heads_in_page(index++);
     if (tokens >= kPageTokens && heads * group.head_bytes() == page_bytes_) continue;
     device_.launch({"trim_page", {ceil_div(page_bytes_, 16 * kThreads)}, kThreads},
                    TrimParams{reinterpret_cast<Page>(page), static_cast<int>(page_bytes_),

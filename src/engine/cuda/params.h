@@ -4,7 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <tuple>
+#include <variant>
 
 #include "engine/cuda/weight_layout.h"
 
@@ -30,11 +30,27 @@ struct RowsOf {
 };
 using Rows = RowsOf<float>;
 
-/// The input of a product: F16 rows that are filled up to whole chunks with zeros. Each was divided
-/// by its scale, a power of two, so that no activation is too large.
+/// Where a piece of 16 bytes is among rows of 128. The same piece of eight rows is then in
+/// different banks of shared memory, and `wgmma` knows this order.
+constexpr int swizzled(int row, int piece) {
+  return (128 * row) + (16 * (piece ^ (row & 7)));
+}
+
+/// The input of a product, as F16 numbers that are filled up to whole chunks with zeros. They go
+/// chunk by chunk, with `swizzled` rows, so that a tile's part of a chunk is one copy. Each row was
+/// divided by its scale, a power of two, so that no activation is too large.
 struct Activations {
-  RowsOf<HalfBits> rows;
+  std::byte* halves = nullptr;
   float* scales = nullptr;
+  int64_t rows = 0;
+
+  constexpr std::byte* chunk(int index) const { return halves + (index * rows * kInputBytes); }
+};
+
+/// A ring of buffers in shared memory.
+struct RingShape {
+  int stages = 0;
+  int stage_bytes = 0;
 };
 
 /// The pages of one group of layers, and where one layer's heads are in them. A head has a row of
@@ -70,9 +86,12 @@ struct Choice {
 // Operations on each row alone. `layers::Backend` describes those that it has too.
 namespace row {
 
+/// The stride of rows that are in shared memory. Their `first` is an offset there.
+constexpr int64_t kStaged = -1;
+
+/// `weights` are one row for all.
 struct Norm {
-  Rows input, output;
-  const float* weights;
+  Rows input, output, weights;
   int size, run;
   float epsilon;
   int unused = 0;
@@ -163,7 +182,7 @@ struct Route {
   int64_t is_sigmoid;
 };
 
-/// `results` has a row for each choice.
+/// A row of `results` has those of a token's choices, one after another.
 struct SumExperts {
   Rows results, output;
   const Choice* choices;
@@ -184,21 +203,45 @@ struct Save {
   int size, offset;
 };
 
-using Operations = std::tuple<Norm, Map, TakeRuns, Angles, Rotate, Store, PrepareQueries,
-                              PrepareProduct, Route, SumExperts, DeltaGates, Save>;
+/// Nothing reads these columns until they are written again. It only steers the plan.
+struct Spend {
+  Rows rows;
+  int64_t size;
+};
+
+using AnyOperation = std::variant<Norm, Map, TakeRuns, Angles, Rotate, Store, PrepareQueries,
+                                  PrepareProduct, Route, SumExperts, DeltaGates, Save, Spend>;
 
 struct Operation {
-  /// An index into `Operations`.
+  /// An index into `AnyOperation`.
   int64_t kind = 0;
-  std::array<std::byte, 56> operands{};
+  std::array<std::byte, 64> operands{};
+};
+
+/// Columns that stay in shared memory while a program runs.
+struct Staged {
+  Rows rows;
+  int offset = 0;
+  int size = 0;
+  int is_fetched = 0;
+  int is_stored = 0;
 };
 
 }  // namespace row
 
 /// A block runs all operations on one row. Further blocks along y share the columns of a `Map`.
 struct RowProgram {
-  int64_t count = 0;
-  std::array<row::Operation, 12> operations{};
+  static constexpr int kMostOperations = 12;
+  /// Reductions use the start of shared memory.
+  static constexpr int kReductionBytes = 1024;
+  /// A norm's sum has a part for each so many columns, whatever the size of the block.
+  static constexpr int kPartColumns = 4 * kWarpLanes;
+  static constexpr int kMostNormColumns = kReductionBytes / 4 * kPartColumns;
+
+  int count = 0;
+  int staged_count = 0;
+  std::array<row::Staged, 10> staged{};
+  std::array<row::Operation, kMostOperations> operations{};
 };
 
 /// Moves the rows at `kept`, which ascend, to the front.
@@ -245,16 +288,24 @@ struct Product {
   int64_t expert_panels = 0;
 };
 
-/// Blocks go along x by tiles of tokens, and along y through the rows of all products.
+/// The work is a grid: tiles of tokens along x, and blocks of the rows of all products along y.
 struct MultiplyParams {
   std::array<Product, 4> products{};
   Activations input;
   Routing routing;
   int tokens = 0;
-  /// Columns are summed in so many equal segments, whose sums are then added in order.
+  /// Columns are summed in so many segments, whose sums are then added in order.
   int segments = 1;
   /// So many rows of the output come from one row of the input.
-  int64_t fan_out = 1;
+  int fan_out = 1;
+  /// The most tokens of a tile.
+  int tile_rows = 0;
+  int tiles = 0;
+  int row_blocks = 0;
+  RingShape ring;
+  /// While the kernels before it run, a streaming warp has the L2 cache fetch so much more.
+  int prefetch_bytes = 0;
+  int unused = 0;
 };
 
 /// Attention is summed in segments of so many positions, whose sums are then merged in order.
@@ -290,6 +341,11 @@ struct AttentionSums {
   int64_t stride;
 };
 
+struct AttentionOutput {
+  Rows rows;
+  const float* sinks = nullptr;
+};
+
 /// Blocks go along x by KV head, along y by tile, and along z by the parts of a large head's
 /// values.
 struct AttendParams {
@@ -298,7 +354,13 @@ struct AttendParams {
   const Attender* attenders;
   const AttentionTile* tiles;
   AttentionSums sums;
+  /// Only whole tiles write results. The sums of split ones are merged afterwards.
+  AttentionOutput output;
   int heads, kv_heads;
+  /// The L2 cache fetches so many pages ahead.
+  int prefetch_pages;
+  /// Of the keys and values in Hopper's ring.
+  int stages;
 };
 
 /// Of the attention kernel for heads of up to `size` dimensions.
@@ -318,8 +380,7 @@ struct AttentionShape {
 struct MergeParams {
   const Attender* attenders;
   AttentionSums sums;
-  const float* sinks;
-  Rows output;
+  AttentionOutput output;
   int heads, head_size;
 };
 
@@ -358,7 +419,13 @@ struct RecurrentStep {
 
 constexpr int kMaxTaps = 4;
 
+/// A block has a channel for each lane, and its warps take turns with so many tokens each.
 struct ConvolveParams {
+  static constexpr int kWarpTokens = 16;
+  static constexpr int shared_bytes(int warps) {
+    return ((warps * kWarpTokens) + kMaxTaps - 1) * kWarpLanes * 4;
+  }
+
   RecurrentStep step;
   RecurrentOperand signal;
   const float* weights;
@@ -371,7 +438,7 @@ struct DeltaRuleParams {
   static constexpr int kColumns = 16;
   static constexpr int kColumnLanes = 8;
   /// Operands come through shared memory, in batches of so many tokens.
-  static constexpr int kBatch = 8;
+  static constexpr int kBatch = 16;
   static constexpr int kTokenFloats = (2 * kMaxKeySize) + kColumns + 8;
   static constexpr int kSharedBytes = 2 * kBatch * kTokenFloats * 4;
 

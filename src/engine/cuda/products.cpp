@@ -1,113 +1,182 @@
 #include "engine/cuda/products.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace reprise::cuda {
 namespace {
 
-struct ProductKernel {
-  size_t tile_rows;
-  const char* name;
-  /// Or 0 for a tiled kernel.
-  size_t streamed_panels = 0;
-};
+constexpr int kMostStreamedTokens = 32;
 
-constexpr std::array kProductKernels = {
-    ProductKernel{8, "multiply_8", 1}, ProductKernel{16, "multiply_16", 1},
-    ProductKernel{32, "multiply_32", 2}, ProductKernel{64, "multiply_64"},
-    ProductKernel{128, "multiply_128"}};
-constexpr size_t kStreamingWarps = streaming::kWarps;
+int count_of(size_t total, size_t unit) {
+  return static_cast<int>(ceil_div(total, unit));
+}
 
-size_t blocks_of(const MultiplyParams& params, size_t block_panels) {
-  size_t blocks = 0;
+int blocks_of(const MultiplyParams& params, int block_panels) {
+  int blocks = 0;
   for (const Product& product : params.products)
-    blocks += ceil_div(product.matrix.panels, block_panels);
+    blocks += count_of(product.matrix.panels, block_panels);
   return blocks;
 }
 
+// The most that `bytes(format)` gives for any of the products.
+int most_bytes(const MultiplyParams& params, const auto& bytes) {
+  int most = 0;
+  for (const Product& product : params.products) {
+    if (product.matrix.panels > 0) most = std::max(most, bytes(kFormats.at(product.matrix.format)));
+  }
+  return most;
+}
+
 // A warp for each panel would leave a large GPU idle on a matrix of few rows, so its columns are
-// split. That changes the sums, so it depends on the model alone: not on the tokens, nor on the
-// GPU.
+// split. Wide weights need fewer warps, since each reads more for its work. The split changes the
+// sums, so it depends on the model alone: not on the tokens, nor on the GPU.
 int segments_of(const MultiplyParams& params, size_t copies) {
-  constexpr size_t kEnoughWarps = 1024;
+  constexpr size_t kEnoughBits = 4096;
   constexpr int kFewestChunks = 8;
-  const size_t panels = blocks_of(params, 1) * copies;
+  constexpr int kMostSegments = 4;
+  const Matrix& first = params.products[0].matrix;
+  const size_t bits = blocks_of(params, 1) * copies * kFormats.at(first.format).low_bits();
   int segments = 1;
-  while (std::cmp_less(segments, kStreamingWarps) && panels * segments < kEnoughWarps &&
-         params.products[0].matrix.chunks >= 2 * segments * kFewestChunks)
+  while (segments < kMostSegments && bits * segments < kEnoughBits &&
+         first.chunks >= 2 * segments * kFewestChunks)
     segments *= 2;
   return segments;
 }
 
-size_t smallest_tile_for(size_t rows) {
-  return std::clamp(std::bit_ceil(rows), kProductKernels.front().tile_rows,
-                    kProductKernels.back().tile_rows);
+int smallest_tile_for(size_t rows) {
+  return static_cast<int>(std::min<size_t>(std::bit_ceil(rows), 2 * size_t{tiled::kWarpTokens}));
 }
 
 }  // namespace
 
-Products::Products(Arena& arena, Recorder& recorder, size_t processors, size_t most_rows,
+Products::Products(Arena& arena, Recorder& recorder, DeviceInfo device, size_t most_rows,
                    size_t most_halves)
     : recorder_(recorder),
-      processors_(processors),
+      device_(std::move(device)),
       halves_(arena.take<HalfBits>(most_halves)),
       scales_(arena.take<float>(most_rows)) {}
 
 Activations Products::prepare(Rows input, size_t columns) {
-  const Activations output{{halves_, static_cast<int64_t>(round_up(columns, kChunkColumns))},
-                           scales_};
+  const Activations output{reinterpret_cast<std::byte*>(halves_), scales_,
+                           static_cast<int64_t>(recorder_.rows())};
   recorder_.for_each_row(row::PrepareProduct{input, output, static_cast<int64_t>(columns)});
   return output;
 }
 
 void Products::multiply(MultiplyParams params) {
-  const size_t tokens = recorder_.rows();
-  params.tokens = static_cast<int>(tokens);
+  params.tokens = static_cast<int>(recorder_.rows());
+  if (params.tokens == 0) return;
   params.segments = segments_of(params, 1);
-  // A large tile reads least, but only if there are blocks for most of the processors.
-  size_t tile_rows = smallest_tile_for(tokens);
-  while (tile_rows >= tiled::kWarpTokens &&
-         4 * blocks_of(params, tiled::kPanels) * ceil_div(tokens, tile_rows) < 3 * processors_)
-    tile_rows /= 2;
-  launch(params, tile_rows, ceil_div(tokens, tile_rows));
+  params.tile_rows = dense_tile_rows(params);
+  params.tiles = count_of(params.tokens, params.tile_rows);
+  launch(params);
 }
 
-size_t Products::expert_tile_rows(size_t choices, size_t experts) {
-  return smallest_tile_for(ceil_div(choices, experts));
-}
-
-void Products::multiply_experts(MultiplyParams params, size_t tile_rows, size_t tiles,
-                                size_t active) {
-  params.segments = segments_of(params, active);
-  launch(params, tile_rows, tiles);
-}
-
-void Products::launch(const MultiplyParams& params, size_t tile_rows, size_t tiles) {
-  const ProductKernel& kernel =
-      *std::ranges::find(kProductKernels, tile_rows, &ProductKernel::tile_rows);
-  const auto streamed = static_cast<int>(kernel.streamed_panels);
-  const auto tokens = static_cast<int>(tile_rows);
-  // Streaming warps hand over their sums where their rings were.
-  int shared_bytes = streaming::kWarps * streamed * kPanelRows * tokens * 4;
-  for (const Product& product : params.products) {
-    if (product.matrix.panels == 0) continue;
-    const Format& format = kFormats.at(product.matrix.format);
-    shared_bytes =
-        std::max(shared_bytes,
-                 streamed > 0 ? streaming::kWarps * streaming::ring_bytes(format, streamed)
-                              : tiled::stages(format, tokens) * tiled::stage_bytes(format, tokens));
+// A large tile reads least, but only if there are blocks for most of the processors.
+int Products::dense_tile_rows(const MultiplyParams& params) const {
+  const auto blocks = [&](int panels, int rows) {
+    return blocks_of(params, panels) * count_of(params.tokens, rows);
+  };
+  int rows = smallest_tile_for(params.tokens);
+  if (rows <= kMostStreamedTokens) return rows;
+  if (!device_.has_wgmma) {
+    while (rows > kMostStreamedTokens && 4 * blocks(tiled::kPanels, rows) < 3 * device_.processors)
+      rows /= 2;
+    return rows;
   }
-  const size_t panels =
-      streamed > 0 ? streaming::kWarps / params.segments * streamed : tiled::kPanels;
-  const size_t warps =
-      streamed > 0 ? streaming::kWarps : tokens / tiled::kWarpTokens * tiled::kRowWarps;
-  recorder_.launch({kernel.name,
-                    {tiles, blocks_of(params, panels)},
-                    warps * kWarpLanes,
-                    static_cast<size_t>(shared_bytes)},
-                   params);
+  if (5 * blocks(hopper::kComputingWarps, 64) < 2 * device_.processors) return kMostStreamedTokens;
+  // Reading and widening a tile's weights takes about as long as so many more tokens.
+  constexpr int kOverhead = 40;
+  const auto time = [&](int each) {
+    if (each > hopper::kMostSegmentedTokens && params.segments > 1) return INT32_MAX;
+    return count_of(blocks(hopper::kComputingWarps, each), device_.processors) * (each + kOverhead);
+  };
+  return std::ranges::min({64, 96, 128, 160, 256}, {}, time);
+}
+
+int Products::expert_tile_rows(size_t choices, size_t experts) const {
+  const int rows = std::max(smallest_tile_for(ceil_div(choices, experts)), 8);
+  if (!device_.has_wgmma || rows < kMostStreamedTokens) return rows;
+  return hopper::kMostSegmentedTokens;
+}
+
+void Products::multiply_experts(MultiplyParams params, size_t active) {
+  params.segments = segments_of(params, active);
+  launch(params);
+}
+
+void Products::launch(const MultiplyParams& params) {
+  if (params.tile_rows <= kMostStreamedTokens) return launch_streaming(params);
+  if (device_.has_wgmma) return launch_hopper(params);
+  launch_tiled(params);
+}
+
+void Products::launch_streaming(MultiplyParams params) {
+  constexpr int kFewestStages = 3;
+  constexpr int kRingBytes = 96 * 1024;
+  constexpr int kPrefetchBytes = 8 << 20;
+  // Warps share the input, which counts with many tokens, but small blocks spread more evenly.
+  const int size = params.tile_rows > 4 ? 2 : 1;
+  int warps = size * streaming::kMostWarps / 2;
+  const int input_bytes = streaming::kStageChunks * params.tile_rows * kInputBytes;
+  const int weight_bytes = most_bytes(
+      params, [](const Format& format) { return format.staged_bytes(streaming::kStageChunks); });
+  const auto blocks = [&] { return params.tiles * blocks_of(params, warps / params.segments); };
+  const auto stage = [&] { return (params.segments * input_bytes) + (warps * weight_bytes); };
+  while (warps > params.segments &&
+         (10 * blocks() < 9 * device_.processors || kFewestStages * stage() > device_.shared_bytes))
+    warps /= 2;
+
+  // The rings on a processor leave room for those of the next product.
+  const auto stage_bytes = static_cast<int>(round_up(stage(), 128));
+  const int room = size * kRingBytes / std::min(count_of(blocks(), device_.processors), 4);
+  const int stages = std::min(std::clamp(room / stage_bytes, kFewestStages, streaming::kMostStages),
+                              device_.shared_bytes / stage_bytes);
+  params.ring = {stages, stage_bytes};
+  if (params.routing.choices == nullptr && params.tiles == 1)
+    params.prefetch_bytes = kPrefetchBytes / blocks() / warps / 16 * 16;
+
+  const int tokens = std::max(params.tile_rows, 8);
+  const int sums_bytes = warps * kPanelRows * tokens * 4;
+  recorder_.launch(
+      {tokens == 8 ? "multiply_8" : (tokens == 16 ? "multiply_16" : "multiply_32"),
+       {static_cast<size_t>(params.tiles), static_cast<size_t>(blocks() / params.tiles)},
+       static_cast<size_t>(warps) * kWarpLanes,
+       static_cast<size_t>(std::max(stages * stage_bytes, sums_bytes))},
+      params);
+}
+
+void Products::launch_tiled(const MultiplyParams& params) {
+  const int tokens = params.tile_rows;
+  const size_t shared_bytes = most_bytes(params, [&](const Format& format) {
+    return tiled::stages(format, tokens) * tiled::stage_bytes(format, tokens);
+  });
+  recorder_.launch(
+      {tokens == tiled::kWarpTokens ? "multiply_64" : "multiply_128",
+       {static_cast<size_t>(params.tiles), static_cast<size_t>(blocks_of(params, tiled::kPanels))},
+       static_cast<size_t>(tokens) / tiled::kWarpTokens * tiled::kRowWarps * kWarpLanes,
+       shared_bytes},
+      params);
+}
+
+void Products::launch_hopper(MultiplyParams params) {
+  const int weight_bytes =
+      most_bytes(params, [](const Format& format) { return format.staged_bytes(); });
+  const auto stage_bytes = static_cast<int>(
+      round_up((params.tile_rows * kInputBytes) + (hopper::kComputingWarps * weight_bytes),
+               hopper::kAlignment));
+  params.ring = {
+      std::min((device_.shared_bytes - hopper::kBarrierBytes) / stage_bytes, hopper::kMostStages),
+      stage_bytes};
+  params.row_blocks = blocks_of(params, hopper::kComputingWarps);
+  recorder_.launch(
+      {params.tile_rows > hopper::kMostSegmentedTokens ? "hopper_multiply_256"
+                                                       : "hopper_multiply_160",
+       {static_cast<size_t>(std::min(params.tiles * params.row_blocks, device_.processors))},
+       hopper::kThreads,
+       static_cast<size_t>((params.ring.stages * stage_bytes) + hopper::kBarrierBytes)},
+      params);
 }
 
 }  // namespace reprise::cuda

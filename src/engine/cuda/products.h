@@ -10,7 +10,7 @@ namespace reprise::cuda {
 class Products {
  public:
   /// An input has at most `most_rows` rows, and `most_halves` numbers in all.
-  Products(Arena& arena, Recorder& recorder, size_t processors, size_t most_rows,
+  Products(Arena& arena, Recorder& recorder, DeviceInfo device, size_t most_rows,
            size_t most_halves);
 
   /// Rounds each of the recorder's rows to F16. The result lasts until the next call.
@@ -20,15 +20,19 @@ class Products {
   void multiply(MultiplyParams params);
 
   /// The rows of a tile, if `choices` are spread over so many `experts`.
-  static size_t expert_tile_rows(size_t choices, size_t experts);
-  /// `params` also has its routing, with so many `tiles`. A token has so many `active` experts.
-  void multiply_experts(MultiplyParams params, size_t tile_rows, size_t tiles, size_t active);
+  int expert_tile_rows(size_t choices, size_t experts) const;
+  /// `params` also has its routing and its tiles. A token has so many `active` experts.
+  void multiply_experts(MultiplyParams params, size_t active);
 
  private:
-  void launch(const MultiplyParams& params, size_t tile_rows, size_t tiles);
+  int dense_tile_rows(const MultiplyParams& params) const;
+  void launch(const MultiplyParams& params);
+  void launch_streaming(MultiplyParams params);
+  void launch_tiled(const MultiplyParams& params);
+  void launch_hopper(MultiplyParams params);
 
   Recorder& recorder_;
-  size_t processors_;
+  DeviceInfo device_;
   HalfBits* halves_;
   float* scales_;
 };

@@ -1,12 +1,19 @@
 #include "engine/cuda/recorder.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/size.h"
+#include "engine/cuda/row_program.h"
 
 namespace reprise::cuda {
 namespace {
+
+// Commands that are no kernel have these in place of its name.
+constexpr const char* kCopy = "a copy";
+constexpr const char* kRows = "row operations";
 
 template <class Item>
 Item take_front(std::span<const std::byte>& bytes) {
@@ -18,9 +25,9 @@ Item take_front(std::span<const std::byte>& bytes) {
 
 }  // namespace
 
-Recorder::Recorder(Arena& arena, size_t data_bytes, size_t row_threads)
-    : data_bytes_(data_bytes),
-      row_threads_(row_threads),
+Recorder::Recorder(Arena& arena, DeviceInfo device, size_t data_bytes)
+    : device_(std::move(device)),
+      data_bytes_(data_bytes),
       staged_(arena.take_pinned(data_bytes)),
       data_(arena.take<std::byte>(data_bytes)) {}
 
@@ -28,7 +35,7 @@ void Recorder::begin() {
   commands_.clear();
   uploaded_ = 0;
   has_copies_ = false;
-  program_ = {};
+  waiting_.clear();
 }
 
 std::byte* Recorder::upload(std::span<const std::byte> bytes) {
@@ -55,31 +62,21 @@ void Recorder::append(const Launch& launch, std::span<const std::byte> params) {
     commands_.insert(commands_.end(), part.begin(), part.end());
 }
 
-// A row of logits is too long for one block, and what is done to it needs no other column.
-size_t Recorder::row_parts() const {
-  size_t columns = 0;
-  for (const row::Operation& operation : std::span(program_.operations).first(program_.count)) {
-    if (operation.kind != kind_of<row::Map>(static_cast<row::Operations*>(nullptr))) return 1;
-    std::span<const std::byte> operands = operation.operands;
-    const auto map = take_front<row::Map>(operands);
-    if (map.function >= row::Function::kAdd ||
-        (columns > 0 && std::cmp_not_equal(columns, map.size)))
-      return 1;
-    columns = map.size;
-  }
-  return ceil_div(columns, 16 * row_threads_);
+void Recorder::for_each_row(const row::AnyOperation& operation) {
+  if (waiting_.size() >= RowProgram::kMostOperations &&
+      !std::holds_alternative<row::Spend>(operation))
+    launch_rows();
+  waiting_.push_back(encode(operation));
 }
 
 void Recorder::launch_rows() {
-  if (program_.count == 0) return;
-  append({"run_rows", {rows_, row_parts()}, row_threads_, 256},
-         std::as_bytes(std::span(&program_, 1)));
-  program_ = {};
+  if (!waiting_.empty()) append({kRows, {rows_}}, std::as_bytes(std::span(waiting_)));
+  waiting_.clear();
 }
 
 void Recorder::copy(const Copy& copy) {
   has_copies_ = true;
-  launch({}, copy);
+  launch({kCopy}, copy);
 }
 
 void Recorder::run_commands() const {
@@ -87,11 +84,17 @@ void Recorder::run_commands() const {
   for (std::span rest(commands_); !rest.empty();) {
     const auto launch = take_front<Launch>(rest);
     const auto size = take_front<size_t>(rest);
-    if (launch.kernel == nullptr) {
-      device.copy(take_front<Copy>(rest));
+    std::span params = rest.first(size);
+    rest = rest.subspan(size);
+    if (launch.kernel == kCopy) {
+      device.copy(take_front<Copy>(params));
+    } else if (launch.kernel == kRows) {
+      std::vector<row::Operation> operations;
+      while (!params.empty()) operations.push_back(take_front<row::Operation>(params));
+      const auto [planned, program] = plan_rows(device_, launch.blocks.x, operations);
+      device.launch(planned, program);
     } else {
-      device.launch(launch, rest.first(size));
-      rest = rest.subspan(size);
+      device.launch(launch, params);
     }
   }
 }

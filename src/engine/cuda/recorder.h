@@ -5,8 +5,6 @@
 // graphs.
 #pragma once
 
-#include <bit>
-#include <cstring>
 #include <list>
 #include <span>
 #include <utility>
@@ -22,8 +20,8 @@ class Recorder {
   /// An upload takes at least so much room, and otherwise less than twice its size.
   static constexpr size_t kLeastUpload = 1024;
 
-  /// A step may upload `data_bytes`. A block of `row_threads` takes each row.
-  Recorder(Arena& arena, size_t data_bytes, size_t row_threads);
+  /// A step may upload `data_bytes`.
+  Recorder(Arena& arena, DeviceInfo device, size_t data_bytes);
 
   /// The step before must have ended.
   void begin();
@@ -39,14 +37,7 @@ class Recorder {
   size_t rows() const { return rows_; }
 
   /// Row operations wait, so that as many as possible are one launch.
-  template <class Operands>
-  void for_each_row(const Operands& operands) {
-    static_assert(sizeof operands <= sizeof(row::Operation::operands));
-    if (std::cmp_equal(program_.count, program_.operations.size())) launch_rows();
-    row::Operation& operation = program_.operations.at(program_.count++);
-    operation.kind = kind_of<Operands>(static_cast<row::Operations*>(nullptr));
-    std::memcpy(operation.operands.data(), &operands, sizeof operands);
-  }
+  void for_each_row(const row::AnyOperation& operation);
 
   /// A launch without blocks is left out.
   template <class Params>
@@ -66,34 +57,26 @@ class Recorder {
     Graph graph;
   };
 
-  template <class Operands, class... All>
-  static constexpr int64_t kind_of(std::tuple<All...>* /*all*/) {
-    static_assert((std::is_same_v<Operands, All> || ...));
-    const std::array matches = {std::is_same_v<Operands, All>...};
-    return std::ranges::find(matches, true) - matches.begin();
-  }
-
   std::byte* upload(std::span<const std::byte> bytes);
   void append(const Launch& launch, std::span<const std::byte> params);
   void launch_rows();
-  size_t row_parts() const;
   void run_commands() const;
   Graph find_graph();
 
+  DeviceInfo device_;
   size_t data_bytes_;
-  size_t row_threads_;
   std::byte* staged_;
   std::byte* data_;
   // The latest first.
   std::list<Seen> seen_;
 
-  // Of the step. A command is a `Launch`, the size of its parameters, and those. A copy has no
-  // kernel.
+  // Of the step. A command is a `Launch`, the size of its parameters, and those. Row operations are
+  // planned only when they are launched, since most steps find their graph.
   std::vector<std::byte> commands_;
   size_t uploaded_ = 0;
   bool has_copies_ = false;
   size_t rows_ = 0;
-  RowProgram program_;
+  std::vector<row::Operation> waiting_;
 };
 
 }  // namespace reprise::cuda

@@ -179,8 +179,12 @@ RecurrentStep Recurrence::step_at(size_t state) const {
 }
 
 void Recurrence::launch(const ConvolveParams& params) {
-  constexpr size_t kThreads = 64;
-  recorder_.launch({"convolve", {ceil_div(params.channels, kThreads), run_count_}, kThreads},
+  const size_t warps =
+      std::clamp<size_t>(recorder_.rows() / run_count_ / ConvolveParams::kWarpTokens, 1, 8);
+  recorder_.launch({"convolve",
+                    {ceil_div(params.channels, kWarpLanes), run_count_},
+                    warps * kWarpLanes,
+                    static_cast<size_t>(ConvolveParams::shared_bytes(static_cast<int>(warps)))},
                    params);
 }
 

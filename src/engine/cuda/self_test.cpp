@@ -9,6 +9,7 @@
 #include "engine/cuda/cuda_engine.h"
 #include "engine/native/native_engine.h"
 #include "engine/own_pages.h"
+#include "engine/self_test.h"
 
 namespace reprise::cuda {
 namespace {
@@ -36,9 +37,7 @@ arch::ModelSpec first_layers(arch::ModelSpec spec) {
 // Of the last tokens, which come in the prefill's last step, or else one by one.
 std::vector<float> last_logits(Engine& engine, bool is_one_by_one) {
   const EngineInfo& info = engine.info();
-  Tokens tokens(std::min(kTestTokens, info.max_context));
-  for (size_t i = 0; i < tokens.size(); ++i)
-    tokens[i] = static_cast<Token>(((i * 97) + 13) % info.vocabulary);
+  const Tokens tokens = test_tokens(info, kTestTokens);
   const size_t silent = tokens.size() - std::min(kTestOutputs, tokens.size());
   std::vector<float> logits((tokens.size() - silent) * info.vocabulary);
   const OwnPages own(engine, tokens.size());
@@ -91,8 +90,7 @@ float run_self_test(const GgufFile& file, const EngineOptions& options) {
                 finding);
   };
   const std::vector<float> alone = last_logits(*engine, true);
-  if (!std::ranges::equal(std::as_bytes(std::span(together)), std::as_bytes(std::span(alone))))
-    fail("a token has other logits alone than in a batch");
+  if (!same_bits(together, alone)) fail("a token has other logits alone than in a batch");
 
   const auto reference = native::make_engine(file, spec, options.threads);
   const float distance =

@@ -4,9 +4,10 @@
 // for each 256 columns if its format has those, and then a float for each row, which is a power of
 // two that brings the row's scales well within the range of F16.
 //
-// A lane has two neighbouring rows, 2 * (lane / 4) and the next, and of each block of 32 columns
-// the eight from 8 * (lane % 4). Those are eight quads in a chunk, in order of block, row and
-// column. A chunk starts with each lane's `bits` words of levels, and ends with its scales.
+// A lane has two neighbouring rows, 2 * (lane / 4) and the next. Of each half of a block of 32
+// columns it has a quad: the two columns from 2 * (lane % 4), and the two that are eight further.
+// Those are eight quads in a chunk, in order of block, row and half. A chunk starts with each
+// lane's `bits` words of levels, and ends with its scales.
 //
 // - The first words have the low bits of the levels, and the others the high bits. In either part a
 //   quad has one bit field in each byte of a word, and quads fill words from the lowest bit up.
@@ -27,7 +28,7 @@ constexpr int kChunkColumns = 64;
 constexpr int kHeaderChunks = 4;
 
 /// Each has a number for the lane's two rows side by side, for one block and then the other.
-/// Minimums follow in the same form.
+/// Minimums, or the scales of the blocks' second halves, follow in the same form.
 enum class Scales : uint8_t {
   kNone,
   kF16,
@@ -60,14 +61,12 @@ struct Format {
     return 4 * ((word / piece * piece * kWarpLanes) + (lane * piece) + (word % piece));
   }
 
-  /// So many neighbouring lanes share their scales.
-  constexpr int scale_lanes() const { return has_half_blocks ? 2 : 4; }
   constexpr int scale_words() const {
     if (scales == Scales::kNone) return 0;
-    return (scales == Scales::kF16 ? 2 : 1) * (has_minimum ? 2 : 1);
+    return (scales == Scales::kF16 ? 2 : 1) * (has_minimum || has_half_blocks ? 2 : 1);
   }
   constexpr int scales_offset(int lane) const {
-    return 4 * ((bits * kWarpLanes) + (lane / scale_lanes() * scale_words()));
+    return 4 * ((bits * kWarpLanes) + (lane / 4 * scale_words()));
   }
   constexpr int chunk_bytes() const { return scales_offset(kWarpLanes); }
 
@@ -77,8 +76,10 @@ struct Format {
   constexpr int header_offset(int lane) const { return 4 * (lane / 4 * header_words()); }
   constexpr int header_bytes() const { return header_offset(kWarpLanes); }
 
-  /// In shared memory, each chunk is followed by its header.
-  constexpr int staged_bytes() const { return chunk_bytes() + header_bytes(); }
+  /// In shared memory, so many `chunks` are followed by their header.
+  constexpr int staged_bytes(int chunks = 1) const {
+    return (chunks * chunk_bytes()) + header_bytes();
+  }
 
   // Within a panel of so many `chunks`.
   constexpr int header_of(int chunk, int chunks) const {
@@ -107,6 +108,10 @@ constexpr std::array<Format, 13> kFormats = {{
     {4, Scales::kExponent, false, true},       // MXFP4
 }};
 
+constexpr int index_of(const Format& format) {
+  return static_cast<int>(std::ranges::find(kFormats, format) - kFormats.begin());
+}
+
 /// The value of each level, plus 128.
 using LevelTable = std::array<uint8_t, 16>;
 
@@ -122,18 +127,16 @@ struct Matrix {
   constexpr size_t bytes() const { return static_cast<size_t>(panels) * panel_bytes; }
 };
 
-/// The shape of the product of few tokens, in which each warp has a ring of its own in shared
-/// memory.
+/// A token's activations in one chunk.
+constexpr int kInputBytes = 2 * kChunkColumns;
+
+/// The shape of the product of few tokens. A stage of a block's ring in shared memory has the input
+/// of each segment, and then the weights of each warp.
 namespace streaming {
 
-constexpr int kWarps = 4;
-
-constexpr int stages(const Format& format, int panels) {
-  return std::min(8, 8192 / (panels * format.staged_bytes()));
-}
-constexpr int ring_bytes(const Format& format, int panels) {
-  return stages(format, panels) * panels * format.staged_bytes();
-}
+constexpr int kStageChunks = 2;
+constexpr int kMostStages = 8;
+constexpr int kMostWarps = 8;
 
 }  // namespace streaming
 
@@ -148,11 +151,27 @@ constexpr int kPanels = kRowWarps * kWarpPanels;
 constexpr int kSharedBytes = 99 * 1024;
 
 constexpr int stage_bytes(const Format& format, int tokens) {
-  return (tokens * kChunkColumns * 2) + (kPanels * format.staged_bytes());
+  return (tokens * kInputBytes) + (kPanels * format.staged_bytes());
 }
 constexpr int stages(const Format& format, int tokens) {
   return std::min(4, kSharedBytes / stage_bytes(format, tokens));
 }
 
 }  // namespace tiled
+
+/// The shape of Hopper's blocks: two warpgroups that compute, and one that copies into their ring.
+namespace hopper {
+
+constexpr int kGroupThreads = 4 * kWarpLanes;
+constexpr int kComputingWarps = 8;
+constexpr int kThreads = 3 * kGroupThreads;
+/// What `wgmma` reads from shared memory starts at a multiple of this.
+constexpr int kAlignment = 1024;
+/// A ring's barriers come after its stages.
+constexpr int kMostStages = 12;
+constexpr int kBarrierBytes = 16 * kMostStages;
+/// Up to so many tokens, a product has registers for the sums of earlier segments.
+constexpr int kMostSegmentedTokens = 160;
+
+}  // namespace hopper
 }  // namespace reprise::cuda

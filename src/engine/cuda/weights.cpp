@@ -1,16 +1,13 @@
 #include "engine/cuda/weights.h"
 
-#include <fmt/ranges.h>
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <ranges>
 #include <set>
-#include <string_view>
 #include <utility>
 
 #include "base/parallel.h"
 #include "engine/cuda/packing.h"
+#include "engine/quants/held.h"
 
 namespace reprise::cuda {
 namespace {
@@ -117,16 +114,15 @@ void Weights::fill(size_t threads) const {
   };
   constexpr size_t kTaskBytes = size_t{2} << 20U;
   std::vector<Task> tasks;
-  std::set<std::string_view> widened;
+  std::set<ggml_type> types;
   for (const Held& held : held_) {
-    if (!has_format(held.source.type)) widened.insert(ggml_type_name(held.source.type));
+    types.insert(held.source.type);
     const size_t all = held.matrix.panels;
     const size_t step = ceil_div(kTaskBytes, held.matrix.panel_bytes);
     for (size_t first = 0; first < all; first += step)
       tasks.push_back({&held, first, std::min(step, all - first)});
   }
-  if (!widened.empty())
-    spdlog::info("holding {} tensors as q8_0, with its size and speed", fmt::join(widened, ", "));
+  quants::log_converted(types);
 
   const Device& device = Device::get();
   std::vector<std::vector<std::byte>> packed(threads);

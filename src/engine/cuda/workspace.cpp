@@ -34,9 +34,8 @@ size_t most_product_halves(const Needs& needs, size_t most_tokens) {
 
 Workspace::Workspace(Device* device, const DeviceInfo& info, const Needs& needs, size_t most_tokens)
     : arena(device),
-      recorder(arena, step_data_bytes(info, needs, most_tokens),
-               std::clamp<size_t>(std::bit_floor(needs.spec.hidden_size / 2), 64, 512)),
-      products(arena, recorder, info.processors, most_product_rows(needs, most_tokens),
+      recorder(arena, info, step_data_bytes(info, needs, most_tokens)),
+      products(arena, recorder, info, most_product_rows(needs, most_tokens),
                most_product_halves(needs, most_tokens)),
       recurrence(arena, recorder, needs.spec, needs.layout.page().bytes, needs.draft_tokens),
       sampler(arena, needs.vocabulary, info.processors) {

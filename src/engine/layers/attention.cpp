@@ -32,7 +32,7 @@ class AttentionBlock final : public Block {
 
   void run(Step& step, Tensor input, Tensor output) const override {
     Backend& ops = step.backend();
-    project(ops, input);
+    project(ops, input.spent());
     if (spec_.is_gated) ops.deinterleave(projected_, spec_.head_size, queries_, gates_);
     if (site_.layer.stores_kv()) store(step);
 
@@ -40,7 +40,7 @@ class AttentionBlock final : public Block {
     ops.attend({site_.kv, spec_.scoring, sinks_}, queries_, attended_);
     step.observe_queries(site_.kv, queries_);
     if (spec_.is_gated) ops.sigmoid_gate(attended_, gates_);
-    ops.project(attended_, {{output_, output}});
+    ops.project(attended_.spent(), {{output_, output}});
   }
 
  private:

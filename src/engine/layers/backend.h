@@ -37,8 +37,11 @@ struct Tensor {
   size_t buffer = 0;
   size_t offset = 0;
   size_t size = 0;
+  /// The operation is the last that reads these columns, so they need not be in memory afterwards.
+  bool is_spent = false;
 
   Tensor columns(size_t first, size_t count) const { return {buffer, offset + first, count}; }
+  Tensor spent() const { return {buffer, offset, size, true}; }
 };
 
 struct Linear {
@@ -189,12 +192,13 @@ class Backend {
   virtual void angles(const arch::Rope& rope, Tensor output) = 0;
   virtual void rotate(const arch::Rope& rope, Tensor angles, size_t head_size, Tensor heads) = 0;
   /// Sums the experts that `scores` choose. Ties go to the lower index, and the sum is in order of
-  /// index.
+  /// index. It comes straight after the `project` that gives the scores.
   virtual void experts(const arch::ExpertSpec& spec, arch::Glu glu, const ExpertWeights& weights,
                        Tensor input, Tensor scores, Tensor output) = 0;
 
   // Attention
 
+  /// `keys` and `values` are spent.
   virtual void store(KvLayer layer, Tensor keys, Tensor values) = 0;
   /// `queries` are a whole buffer, and are spent.
   virtual void attend(const AttentionCall& call, Tensor queries, Tensor output) = 0;

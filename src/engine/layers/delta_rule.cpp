@@ -45,7 +45,7 @@ class DeltaRuleBlock final : public Block {
     const float epsilon = site_.spec.norm_epsilon;
     const float length_epsilon = epsilon / static_cast<float>(spec_.key_size);
     ops.project(
-        input,
+        input.spent(),
         {{mix_, projected_}, {gate_, gates_}, {step_, rule_.steps}, {strength_, rule_.strengths}});
     ops.convolve(projected_, taps_, site_.state);
     ops.activate(projected_, Activation::kSilu);
@@ -56,8 +56,8 @@ class DeltaRuleBlock final : public Block {
     step.drop_finished({recalled_, gates_});
 
     ops.rms_norm(recalled_, norm_, epsilon, recalled_);
-    ops.glu(arch::Glu::kSilu, gates_, recalled_);
-    ops.project(gates_, {{output_, output}});
+    ops.glu(arch::Glu::kSilu, gates_, recalled_.spent());
+    ops.project(gates_.spent(), {{output_, output}});
   }
 
  private:

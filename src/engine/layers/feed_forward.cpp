@@ -17,10 +17,16 @@ class GluBlock final : public Block {
         ups_(loader.buffer("ups", inner)) {}
 
   void run(Step& step, Tensor input, Tensor output) const override {
-    Backend& ops = step.backend();
-    ops.project(input, {{gate_, gates_}, {up_, ups_}});
+    step.backend().project(input.spent(), {gate(), up()});
+    finish(step.backend(), output);
+  }
+
+  // For a block that has further projections of the same input.
+  Projection gate() const { return {gate_, gates_}; }
+  Projection up() const { return {up_, ups_}; }
+  void finish(Backend& ops, Tensor output) const {
     ops.glu(glu_, gates_, ups_);
-    ops.project(gates_, {{down_, output}});
+    ops.project(gates_.spent(), {{down_, output}});
   }
 
  private:
@@ -78,16 +84,20 @@ class ExpertsBlock final : public Block {
     run(step, input, input, output);
   }
 
+  /// With a shared expert, the two inputs are the same.
   void run(Step& step, Tensor router_input, Tensor input, Tensor output) const {
     Backend& ops = step.backend();
-    if (spec_.gates_shared) {
-      ops.project(router_input, {{router_, scores_}, shared_gate_});
+    const Projection router{router_, scores_};
+    if (!shared_) {
+      ops.project(router_input, {router});
+    } else if (spec_.gates_shared) {
+      ops.project(input, {router, shared_->gate(), shared_->up(), shared_gate_});
     } else {
-      ops.project(router_input, {{router_, scores_}});
+      ops.project(input, {router, shared_->gate(), shared_->up()});
     }
     ops.experts(spec_, glu_, weights_, input, scores_, output);
     if (!shared_) return;
-    shared_->run(step, input, shared_output_);
+    shared_->finish(ops, shared_output_);
     if (spec_.gates_shared) ops.sigmoid_gate(shared_output_, shared_gate_.output);
     ops.add(output, shared_output_, 1);
   }

@@ -50,6 +50,11 @@ struct KvGroup {
   size_t head_bytes() const { return 2 * part_bytes(type, head_size); }
   size_t block_bytes() const { return layers * kv_heads * head_bytes(); }
   size_t page_heads() const { return ceil_div(layers * kv_heads, block_pages); }
+  /// The last pages of a block may have fewer.
+  size_t heads_in_page(size_t index) const {
+    const size_t all = layers * kv_heads;
+    return std::min(page_heads(), all - std::min(all, index * page_heads()));
+  }
 
   size_t layers = 0;
   size_t heads = 0;

@@ -37,14 +37,12 @@ void trim_head(std::span<std::byte> head, const KvGroup& group, size_t tokens) {
 
 void KvPages::trim(PageTable pages, size_t tokens, bool is_block) {
   const KvGroup& group = is_block ? layout_.sliding : layout_.full;
-  size_t heads_left = group.layers * group.kv_heads;
-  for (PageId page : pages) {
+  for (size_t index = 0; PageId page : pages) {
     const std::span bytes(address(page), layout_.page().bytes);
-    const size_t heads = std::min(heads_left, group.page_heads());
+    const size_t heads = group.heads_in_page(index++);
     for (size_t head = 0; head < heads && tokens < kPageTokens; ++head)
       trim_head(bytes.subspan(head * group.head_bytes(), group.head_bytes()), group, tokens);
     zero(bytes.subspan(heads * group.head_bytes()));
-    heads_left -= heads;
   }
 }
 

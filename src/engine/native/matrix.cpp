@@ -1,23 +1,14 @@
 #include "engine/native/matrix.h"
 
+#include "engine/quants/held.h"
+
 #include <algorithm>
 
 namespace reprise::native {
-namespace {
-
-ggml_type held_type(ggml_type type) {
-  return has_own_kernels(type) ? type : GGML_TYPE_Q8_0;
-}
-
-}  // namespace
-
-bool has_own_kernels(ggml_type type) {
-  return !ggml_is_quantized(type) || packing_of(type).bits > 0;
-}
 
 Matrix Matrix::plan(const TensorView& tensor, const Kernels& kernels) {
   Matrix matrix;
-  matrix.type = held_type(tensor.type);
+  matrix.type = quants::held_type(tensor.type);
   matrix.columns = tensor.columns;
   matrix.panels = ceil_div(tensor.rows, kernels.panel_rows);
   const Packing packing = packing_of(matrix.type);

@@ -27,8 +27,6 @@ struct Matrix {
   const std::byte* data = nullptr;
 };
 
-bool has_own_kernels(ggml_type type);
-
 struct Product {
   Matrix matrix;
   size_t tokens;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "engine/build.h"
+#include "engine/quants/held.h"
 
 namespace reprise::native {
 namespace {
@@ -86,18 +87,9 @@ void WeightImage::pack_panel(const Part& part, size_t panel, std::vector<std::by
   const ggml_type type = matrices_[part.index].type;
   const size_t first = panel * kernels_.panel_rows;
   const size_t count = std::min(kernels_.panel_rows, tensor.rows - first);
-  stored.resize(count * tensor.row_bytes());
-  tensor.read_rows(first, count, stored.data());
-  std::vector<float> decoded(type == tensor.type ? 0 : tensor.columns);
-  std::vector<std::byte> encoded(decoded.size() * 2);
+  quants::read_held_rows(tensor, first, count, stored);
   for (size_t row = 0; row < count; ++row) {
-    const std::byte* source = &stored[row * tensor.row_bytes()];
-    if (type != tensor.type) {
-      tensor.decode_row(source, decoded.data());
-      ggml_get_type_traits(type)->from_float_ref(decoded.data(), encoded.data(),
-                                                 std::ssize(decoded));
-      source = encoded.data();
-    }
+    const std::byte* source = &stored[row * (stored.size() / count)];
     pack_row(type, source, tensor.columns, out, row, kernels_.panel_rows, kernels_.q8_flip);
   }
 }

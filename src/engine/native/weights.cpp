@@ -1,6 +1,5 @@
 #include "engine/native/weights.h"
 
-#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include "base/machine.h"
 #include "base/parallel.h"
 #include "base/size.h"
+#include "engine/quants/held.h"
 
 namespace reprise::native {
 namespace {
@@ -30,7 +30,7 @@ Weights::Weights(const Kernels& kernels, const GgufFile& model, weight_files::Se
     : kernels_(kernels), image_(kernels), model_(&model), settings_(std::move(settings)) {}
 
 layers::MatrixId Weights::add_matrix(const TensorView& source) {
-  if (!has_own_kernels(source.type)) widened_types_.insert(ggml_type_name(source.type));
+  types_.insert(source.type);
   return {image_.add_matrix(source)};
 }
 
@@ -48,10 +48,7 @@ size_t Weights::most_columns() const {
 size_t Weights::load(const ThreadPool& pool) {
   threads_ = pool.size();
   check_fits_memory(image_.matrix_bytes());
-  if (!widened_types_.empty()) {
-    spdlog::info("holding {} tensors as q8_0, with its size and speed",
-                 fmt::join(widened_types_, ", "));
-  }
+  quants::log_converted(types_);
   if (settings_ && settings_->wants(image_.bytes())) {
     map_or_repack();
   } else {

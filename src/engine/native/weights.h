@@ -55,7 +55,7 @@ class Weights {
   const Kernels& kernels_;
   WeightImage image_;
   std::vector<std::vector<float>> vectors_;
-  std::set<std::string> widened_types_;
+  std::set<ggml_type> types_;
   const GgufFile* model_ = nullptr;
   std::optional<weight_files::Settings> settings_;
   size_t threads_ = 1;

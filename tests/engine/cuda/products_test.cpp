@@ -33,12 +33,14 @@ class GpuMatrix {
   }
 
   // With few `processors`, many tokens go to the tiled kernels.
-  std::vector<float> times(std::span<const float> input, size_t processors) {
+  std::vector<float> times(std::span<const float> input, int processors) {
     const size_t tokens = input.size() / columns_;
     cuda::Device& device = cuda::Device::get();
     cuda::Arena arena(&device);
-    cuda::Recorder recorder(arena, 1024, 64);
-    cuda::Products products(arena, recorder, processors, tokens, tokens * weights_.most_columns());
+    cuda::Recorder recorder(arena, device.info(), 1024);
+    cuda::DeviceInfo info = device.info();
+    info.processors = processors;
+    cuda::Products products(arena, recorder, info, tokens, tokens * weights_.most_columns());
     const cuda::Rows from{arena.take<float>(input.size()), static_cast<int64_t>(columns_)};
     const cuda::Rows to{arena.take<float>(tokens * stride_), static_cast<int64_t>(stride_)};
     device.copy({from.first, input.data(), input.size_bytes()});
@@ -122,8 +124,23 @@ TEST_P(GpuProduct, IsThatOfTheDecodedWeightsWithTheSameBitsInEveryKernel) {
   const std::span ordinary = std::span(input).subspan(2 * columns);
   EXPECT_LT(matrix.error_of(ordinary, std::span(all).subspan(2 * kRows)),
             GetParam() == GGML_TYPE_Q2_K ? 1e-3 : 1e-4);
-  for (const auto [tokens, processors] : {std::pair(1, 1), {9, 1}, {35, 100}, {40, 1}}) {
+  for (const auto [tokens, processors] : {std::pair(1, 1), {9, 1}, {30, 1}, {35, 100}, {40, 1}}) {
     EXPECT_TRUE(same_bits(matrix.times(std::span(input).last(tokens * columns), processors),
+                          std::span(all).last(tokens * kRows)))
+        << tokens;
+  }
+}
+
+TEST_P(GpuProduct, HasTheSameBitsInTilesOfEveryWidth) {
+  std::mt19937 random(3);
+  constexpr size_t kRows = 20;
+  constexpr size_t kColumns = 256;
+  GpuMatrix matrix(GetParam(), kRows, kColumns,
+                   encoded(GetParam(), normal_numbers(kRows * kColumns, 1, random)));
+  const std::vector<float> input = normal_numbers(500 * kColumns, 1, random);
+  const std::vector<float> all = matrix.times(input, 1000);
+  for (const size_t tokens : {120, 150, 500}) {
+    EXPECT_TRUE(same_bits(matrix.times(std::span(input).last(tokens * kColumns), 1),
                           std::span(all).last(tokens * kRows)))
         << tokens;
   }

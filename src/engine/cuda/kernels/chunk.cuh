@@ -22,7 +22,7 @@ REPRISE_DEVICE void with_format(const Matrix& matrix, const Body& body) {
 template <Format F>
 class Chunk {
  public:
-  REPRISE_DEVICE void read(const std::byte* chunk, const std::byte* header, int lane) {
+  REPRISE_DEVICE Chunk(const std::byte* chunk, const std::byte* header, int lane) {
 #pragma unroll
     for (int word = 0; word + 4 <= F.bits; word += 4)
       read_words<4>(chunk + F.word_offset(word, lane), levels_ + word);
@@ -32,9 +32,12 @@ class Chunk {
     read_words<F.header_words()>(header + F.header_offset(lane), header_);
   }
 
-  /// The first operands of the two `mma` that take a block. The first has the lane's first four
-  /// columns. Within one, the lane's two rows take turns.
+  /// The first operands of the two `mma` that take a block. Within one, the lane's two rows take
+  /// turns.
   REPRISE_DEVICE void widen(int block, Word4 table, Word4 (&operands)[2]) const {
+    Half2 scales[2] = {};
+    if constexpr (F.scales != Scales::kNone) scales[0] = scales_of(block, 0);
+    if constexpr (F.has_minimum || F.has_half_blocks) scales[1] = scales_of(block, 1);
 #pragma unroll
     for (int step = 0; step < 2; ++step) {
 #pragma unroll
@@ -43,7 +46,9 @@ class Chunk {
           operands[step][i] = levels_[(8 * block) + (4 * step) + i];
         } else {
           const Half2 values = values_of((4 * block) + (2 * (i % 2)) + step, i / 2, table);
-          operands[step][i] = std::bit_cast<uint32_t>(scaled(values, block, i % 2));
+          const Half2 scale = scales[F.has_half_blocks ? step : 0][i % 2];
+          operands[step][i] = std::bit_cast<uint32_t>(
+              F.has_minimum ? fma<Half2>(values, scale, scales[1][i % 2]) : values * scale);
         }
       }
     }
@@ -91,40 +96,40 @@ class Chunk {
     }
   }
 
-  // Of both rows. `which` is 0 for the scale, and 1 for the minimum.
+  // Of both rows. `which` is 0 for the scale, and 1 for the minimum or the second half's scale.
   REPRISE_DEVICE Half2 scales_of(int block, int which) const {
     if constexpr (F.scales == Scales::kF16) {
       return std::bit_cast<Half2>(scales_[(2 * which) + block]);
     } else if constexpr (F.scales == Scales::kFactor) {
-      return bytes_less(scales_[which], 2 * block, (2 * block) + 1, 128) *
-             std::bit_cast<Half2>(header_[which]);
+      const Half2 both = bytes_less(scales_[which], 2 * block, (2 * block) + 1, 128) *
+                         std::bit_cast<Half2>(header_[F.has_minimum ? which : 0]);
+      // The compiler would compute each half alone.
+      return std::bit_cast<Half2>(opaque(std::bit_cast<uint32_t>(both)));
     } else {
       return std::bit_cast<Half2>(permute_bytes(scales_[0], 0, block == 0 ? 0x1404 : 0x3424));
     }
   }
 
-  REPRISE_DEVICE Half2 scaled(Half2 values, int block, int row) const {
-    const Half2 scale = scales_of(block, 0)[row];
-    if constexpr (F.has_minimum) return fma<Half2>(values, scale, scales_of(block, 1)[row]);
-    return values * scale;
-  }
-
-  uint32_t levels_[F.bits];
-  uint32_t scales_[4];
-  uint32_t header_[2];
+  uint32_t levels_[F.bits] = {};
+  uint32_t scales_[4] = {};
+  uint32_t header_[2] = {};
 };
 
-/// Starts copying a chunk and then its header to shared memory. So many `Threads` share the work.
-template <Format F, int Threads>
-REPRISE_DEVICE void fetch_chunk(std::byte* to, const std::byte* panel, int chunk, int chunks) {
-  const int own = 16 * static_cast<int>(threadIdx.x % Threads);
+/// Starts copying a `Count` of chunks and then their header to shared memory. So many `Threads`
+/// share the work. Chunks from `end` on are zeros.
+template <Format F, int Threads, int Count = 1>
+REPRISE_DEVICE void fetch_chunks(uint32_t thread, std::byte* to, const std::byte* panel, int chunk,
+                                 int chunks, int end = INT32_MAX) {
+  constexpr int kBytes = Count * F.chunk_bytes();
+  const int own = 16 * static_cast<int>(thread % Threads);
+  const int real = (Count == 1 ? 1 : min(end - chunk, Count)) * F.chunk_bytes();
   const std::byte* from = panel + (chunk * F.chunk_bytes());
 #pragma unroll
-  for (int at = 0; at < F.chunk_bytes(); at += 16 * Threads) {
-    if (at + own < F.chunk_bytes()) copy_async(to + at + own, from + at + own);
+  for (int at = 0; at < kBytes; at += 16 * Threads) {
+    if (at + own < kBytes) copy_async(to + at + own, from + at + own, at + own < real);
   }
   if (own < F.header_bytes())
-    copy_async(to + F.chunk_bytes() + own, panel + F.header_of(chunk, chunks) + own);
+    copy_async(to + kBytes + own, panel + F.header_of(chunk, chunks) + own, real > 0);
 }
 
 REPRISE_DEVICE Word4 table_of(const Matrix& matrix) {

@@ -10,6 +10,18 @@
 #include "engine/cuda/kernels/ptx.cuh"
 #include "engine/cuda/params.h"
 
+// A kernel that has nothing to do until those before it have ended.
+// NOLINTBEGIN(bugprone-macro-parentheses): these are names and types.
+#define REPRISE_KERNEL(name, most_threads, Params)       \
+  REPRISE_DEVICE void name##_body(const Params& params); \
+  REPRISE_EARLY_KERNEL(name, most_threads, Params) {     \
+    let_next_kernel_start();                             \
+    wait_for_earlier_kernels();                          \
+    name##_body(params);                                 \
+  }                                                      \
+  REPRISE_DEVICE void name##_body(const Params& params)
+// NOLINTEND(bugprone-macro-parentheses)
+
 namespace reprise::cuda {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -18,6 +30,11 @@ constexpr float kLn2 = std::numbers::ln2_v<float>;
 
 REPRISE_DEVICE int thread_index() {
   return static_cast<int>(threadIdx.x);
+}
+/// For code that exists for each format. The compiler would otherwise compute the addresses of all
+/// formats ahead, and keep them in registers.
+REPRISE_DEVICE uint32_t unhoisted_thread() {
+  return opaque(threadIdx.x) % 1024;
 }
 REPRISE_DEVICE int thread_count() {
   return static_cast<int>(blockDim.x);

@@ -10,13 +10,13 @@
 // The kernels use none of the toolkit's headers and libraries, so these are spelt out.
 #include <__clang_cuda_builtin_vars.h>
 #define REPRISE_DEVICE __attribute__((device)) inline
-#define REPRISE_KERNEL(name, most_threads, Params)                              \
+#define REPRISE_EARLY_KERNEL(name, most_threads, Params)                        \
   extern "C" __attribute__((global, launch_bounds(most_threads, 1))) void name( \
       __attribute__((grid_constant)) const Params params)
 
 namespace reprise::cuda {
 
-extern __attribute__((shared, aligned(128))) std::byte dynamic_shared[];
+extern __attribute__((shared, aligned(1024))) std::byte dynamic_shared[];
 
 REPRISE_DEVICE std::byte* shared_memory() {
   return dynamic_shared;
@@ -26,8 +26,10 @@ REPRISE_DEVICE uint32_t shared_address(const void* pointer) {
   return reinterpret_cast<size_t>((const __attribute__((address_space(3))) void*)pointer);
 }
 
-REPRISE_DEVICE void warp_barrier() {
-  __nvvm_bar_warp_sync(~0U);
+/// The same value, but the compiler cannot move what depends on it out of a loop, or take it apart.
+REPRISE_DEVICE uint32_t opaque(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 /// The value of another lane. All lanes of the warp must call it, as they must `mma` and
@@ -79,6 +81,31 @@ REPRISE_DEVICE void commit_copies() {
 template <int Pending>
 REPRISE_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// From compute capability 9.0, a kernel starts while those before it still run. Before that, these
+// three do nothing.
+
+/// Until the kernels before this one have ended. Each block must call it, and may till then read
+/// only what they do not write: weights, plans, and its own recurrent state.
+REPRISE_DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// The next kernel starts once each block has called this or ended.
+REPRISE_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Has the L2 cache fetch a multiple of 16 bytes. It reads nothing, so it may come at any time.
+REPRISE_DEVICE void prefetch([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
 }
 
 /// The low four nibbles of `selector`, each under 8, pick bytes of `low` and `high`.

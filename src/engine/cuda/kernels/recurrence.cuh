@@ -26,52 +26,71 @@ REPRISE_DEVICE void keep(const RecurrentStep& step, const RecurrentRun& run, con
         value);
 }
 
-/// A thread for each channel. Fewer taps than `kMaxTaps` leave the oldest places at zero.
-REPRISE_KERNEL(convolve, 64, ConvolveParams) {
-  constexpr int kBatch = 16;
-  const int channel = (block_x() * thread_count()) + thread_index();
-  if (channel >= params.channels) return;
+/// It works in place, so a turn's inputs go through shared memory, below those that came before
+/// them. Fewer taps than `kMaxTaps` leave the oldest places unused.
+REPRISE_EARLY_KERNEL(convolve, 256, ConvolveParams) {
+  constexpr int kTokens = ConvolveParams::kWarpTokens;
+  constexpr int kEarlier = kMaxTaps - 1;
+  let_next_kernel_start();
+  const int channel = min((block_x() * kWarpLanes) + lane_index(), params.channels - 1);
+  const bool is_real = (block_x() * kWarpLanes) + lane_index() < params.channels;
   const RecurrentStep& step = params.step;
   const RecurrentRun run = step.runs[block_y()];
   const int unused = kMaxTaps - params.taps;
   const auto index_of = [&](int tap) { return ((tap - unused) * params.channels) + channel; };
+  const auto input = [&](int token) -> float& {
+    return reinterpret_cast<float*>(
+        shared_memory())[((kEarlier + token) * kWarpLanes) + lane_index()];
+  };
   float weights[kMaxTaps] = {};
-  float window[kMaxTaps] = {};
+  float earlier[kMaxTaps] = {};
 #pragma unroll
   for (int tap = 0; tap < kMaxTaps; ++tap) {
     if (tap < unused) continue;
     weights[tap] = params.weights[index_of(tap)];
-    if (tap < kMaxTaps - 1) window[tap] = run.state[step.offset + index_of(tap)];
+    if (tap < kEarlier) earlier[tap] = run.state[step.offset + index_of(tap)];
   }
+  Piece piece = step.pieces[run.first_piece];
+  wait_for_earlier_kernels();
+  const int own = warp_index() * kTokens;
   for (int number = 0; number < run.pieces; ++number) {
-    const Piece piece = step.pieces[run.first_piece + number];
+    if (number > 0) piece = step.pieces[run.first_piece + number];
     const Rows signal = rows_of(params.signal, step, piece);
-    for (int first = 0; first < piece.count; first += kBatch) {
-      // It works in place, so the compiler would not move a load ahead of a store.
-      float inputs[kBatch];
+    for (int first = 0; first < piece.count; first += warp_count() * kTokens) {
+      const int count = min(warp_count() * kTokens, piece.count - first);
+      float inputs[kTokens];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) inputs[i] = signal[min(first + i, piece.count - 1)][channel];
+      for (int i = 0; i < kTokens; ++i)
+        inputs[i] = own + i < count ? signal[first + own + i][channel] : 0;
+      __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + i >= piece.count) continue;
-        window[kMaxTaps - 1] = inputs[i];
+      for (int i = -kEarlier; i < kTokens; ++i) {
+        if (i >= 0 || own == 0) input(own + i) = i < 0 ? earlier[kEarlier + i] : inputs[i];
+      }
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kTokens; ++i) {
         float sum = 0;
 #pragma unroll
         for (int tap = 0; tap < kMaxTaps; ++tap) {
-          if (tap >= unused) sum = fma(window[tap], weights[tap], sum);
-          if (tap < kMaxTaps - 1) window[tap] = window[tap + 1];
+          const int at = i + tap - kEarlier;
+          if (tap >= unused) sum = fma(at < 0 ? input(own + at) : inputs[at], weights[tap], sum);
         }
-        if (piece.saved == nullptr) signal[first + i][channel] = sum;
+        if (is_real && own + i < count && piece.saved == nullptr)
+          signal[first + own + i][channel] = sum;
       }
+#pragma unroll
+      for (int tap = 0; tap < kEarlier; ++tap) earlier[tap] = input(count - kEarlier + tap);
     }
 #pragma unroll
-    for (int tap = 0; tap < kMaxTaps - 1; ++tap) {
-      if (tap >= unused) keep(step, run, piece, index_of(tap), window[tap]);
+    for (int tap = 0; tap < kEarlier; ++tap) {
+      if (is_real && own == 0 && tap >= unused) keep(step, run, piece, index_of(tap), earlier[tap]);
     }
   }
 }
 
 /// A block's columns of one head. Each lane of a column has every eighth quad of its rows.
+/// Neighbouring lanes have the same rows, which shared memory then gives them in half the time.
 class DeltaRuleBlock {
  public:
   using Params = DeltaRuleParams;
@@ -87,8 +106,10 @@ class DeltaRuleBlock {
       const float* from = run_.state + params_.step.offset + state_index(quad);
       state_[quad] = row_of(quad) < params_.key_size ? load<Float4>(from) : Float4(0);
     }
+    Piece piece = params_.step.pieces[run_.first_piece];
+    wait_for_earlier_kernels();
     for (int number = 0; number < run_.pieces; ++number) {
-      const Piece piece = params_.step.pieces[run_.first_piece + number];
+      if (number > 0) piece = params_.step.pieces[run_.first_piece + number];
       run(piece);
 #pragma unroll
       for (int quad = 0; quad < kQuads; ++quad) {
@@ -106,10 +127,15 @@ class DeltaRuleBlock {
   static constexpr int kDecays = kValues + Params::kColumns;
   static constexpr int kStrengths = kDecays + 4;
 
-  REPRISE_DEVICE static int own_column() { return thread_index() / Params::kColumnLanes; }
+  static constexpr int kWarpColumns = kWarpLanes / Params::kColumnLanes;
+
+  REPRISE_DEVICE static int own_part() { return lane_index() / kWarpColumns; }
+  REPRISE_DEVICE static int own_column() {
+    return (warp_index() * kWarpColumns) + (lane_index() % kWarpColumns);
+  }
   REPRISE_DEVICE static int column() { return (block_x() * Params::kColumns) + own_column(); }
   REPRISE_DEVICE static int row_of(int quad) {
-    return 4 * ((quad * Params::kColumnLanes) + (thread_index() % Params::kColumnLanes));
+    return 4 * ((quad * Params::kColumnLanes) + own_part());
   }
   REPRISE_DEVICE int state_index(int quad) const {
     return (column() * params_.key_size) + row_of(quad);
@@ -149,10 +175,11 @@ class DeltaRuleBlock {
       wait_for_copies<0>();
       __syncthreads();
       fetch(first + Params::kBatch);
-      for (int t = first; t < min(first + Params::kBatch, piece.count); ++t) {
-        const float output = learn(shared_token(t));
-        if (piece.saved == nullptr && thread_index() % Params::kColumnLanes == 0)
-          params_.output[piece.first + t][column()] = output;
+#pragma nounroll
+      for (int t = first; t < min(first + Params::kBatch, piece.count); t += Params::kColumnLanes) {
+        const float output = learn_some(shared_token(t), piece.count - t);
+        if (piece.saved == nullptr && t + own_part() < piece.count)
+          params_.output[piece.first + t + own_part()][column()] = output;
       }
     }
     __syncthreads();
@@ -163,7 +190,29 @@ class DeltaRuleBlock {
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad)
       sums = fma(state_[quad], load<Float4>(key + row_of(quad)), sums);
-    return warp_reduce<Add, Params::kColumnLanes>((sums.x + sums.y) + (sums.z + sums.w));
+    float sum = (sums.x + sums.y) + (sums.z + sums.w);
+#pragma unroll
+    for (int distance = kWarpColumns; distance < kWarpLanes; distance *= 2)
+      sum += shuffle(sum, lane_index() ^ distance);
+    return sum;
+  }
+
+  // Takes a token for each lane of a column, if so many are `left`, and returns the lane's output.
+  REPRISE_DEVICE float learn_some(const float* tokens, int left) {
+    float own = 0;
+    const auto take = [&](int t) {
+      const float output = learn(tokens + (t * Params::kTokenFloats));
+      own = t == own_part() ? output : own;
+    };
+    // Without branches, one token's output is summed while the next one's lesson is.
+    if (left >= Params::kColumnLanes) {
+#pragma unroll
+      for (int t = 0; t < Params::kColumnLanes; ++t) take(t);
+    } else {
+#pragma nounroll
+      for (int t = 0; t < left; ++t) take(t);
+    }
+    return own;
   }
 
   // Returns the token's output.
@@ -185,7 +234,8 @@ class DeltaRuleBlock {
   Float4 state_[kQuads];
 };
 
-REPRISE_KERNEL(delta_rule, 128, DeltaRuleParams) {
+REPRISE_EARLY_KERNEL(delta_rule, 128, DeltaRuleParams) {
+  let_next_kernel_start();
   DeltaRuleBlock(params).run();
 }
 

@@ -1,7 +1,5 @@
 // Operations on each row alone. All that come between two products are one launch, in which a block
-// takes its row through them.
-//
-// The order of a sum depends on the size of a block, which is therefore fixed for each model.
+// takes its row through them. No result depends on the size of the block.
 #pragma once
 
 #include "engine/cuda/kernels/common.cuh"
@@ -11,11 +9,26 @@
 namespace reprise::cuda {
 namespace row {
 
+REPRISE_DEVICE float* row_of(const Rows& rows, int row) {
+  if (rows.stride != kStaged) return rows[row];
+  return reinterpret_cast<float*>(shared_memory() + reinterpret_cast<size_t>(rows.first));
+}
+
 /// Calls `body(column)` for this thread's share of every fourth column.
 template <class Body>
 REPRISE_DEVICE void for_each_quad(int size, const Body& body) {
+#pragma nounroll
   for (int column = 4 * thread_index(); column < size; column += 4 * thread_count()) body(column);
 }
+
+/// Divides by a size that is mostly a power of two, which is far quicker.
+struct Divided {
+  REPRISE_DEVICE Divided(int value, int size)
+      : quotient((size & (size - 1)) == 0 ? value >> (31 - __builtin_clz(size)) : value / size),
+        remainder(value - (quotient * size)) {}
+
+  int quotient, remainder;
+};
 
 REPRISE_DEVICE float sum_of_squares(Float4 x) {
   return fma(x.x, x.x, fma(x.y, x.y, fma(x.z, x.z, x.w * x.w)));
@@ -29,20 +42,42 @@ REPRISE_DEVICE Word2 to_finite_halves(Float4 x) {
 
 // The whole block takes a whole row, and a warp takes each shorter run.
 REPRISE_DEVICE void apply(const Norm& norm, int row) {
-  const bool is_whole = norm.run == norm.size;
-  const int first = 4 * (is_whole ? thread_index() : lane_index());
-  const int stride = 4 * (is_whole ? thread_count() : kWarpLanes);
-  for (int at = is_whole ? 0 : warp_index() * norm.run; at < norm.size;
-       at += warp_count() * norm.run) {
-    const float* input = norm.input[row] + at;
-    float sum = 0;
-    for (int i = first; i < norm.run; i += stride) sum += sum_of_squares(load<Float4>(input + i));
-    sum = is_whole ? block_reduce<Add>(sum) : warp_reduce<Add>(sum);
-    const float scale = reciprocal_sqrt((sum / static_cast<float>(norm.run)) + norm.epsilon);
-    for (int i = first; i < norm.run; i += stride) {
-      store(norm.output[row] + at + i,
-            load<Float4>(input + i) * scale * load<Float4>(norm.weights + i));
+  constexpr int kPart = RowProgram::kPartColumns;
+  const float* input = row_of(norm.input, row);
+  const float* weights = row_of(norm.weights, row);
+  float* output = row_of(norm.output, row);
+  const int own = 4 * lane_index();
+  const auto write = [&](int at, int column, float scale) {
+    store(output + at + column,
+          load<Float4>(input + at + column) * scale * load<Float4>(weights + column));
+  };
+  const auto scale_of = [&](float sum) {
+    return reciprocal_sqrt(
+        fma(warp_reduce<Add>(sum), reciprocal(static_cast<float>(norm.run)), norm.epsilon));
+  };
+  if (norm.run == norm.size) {
+    auto* parts = reinterpret_cast<float*>(shared_memory());
+#pragma nounroll
+    for (int at = warp_index() * kPart; at < norm.size; at += warp_count() * kPart) {
+      const float sum = warp_reduce<Add>(
+          at + own < norm.size ? sum_of_squares(load<Float4>(input + at + own)) : 0);
+      if (lane_index() == 0) parts[at / kPart] = sum;
     }
+    __syncthreads();
+    float sum = 0;
+#pragma nounroll
+    for (int part = lane_index(); part * kPart < norm.size; part += kWarpLanes) sum += parts[part];
+    const float scale = scale_of(sum);
+    return for_each_quad(norm.size, [&](int column) { write(0, column, scale); });
+  }
+#pragma nounroll
+  for (int at = warp_index() * norm.run; at < norm.size; at += warp_count() * norm.run) {
+    float sum = 0;
+#pragma nounroll
+    for (int i = own; i < norm.run; i += kPart) sum += sum_of_squares(load<Float4>(input + at + i));
+    const float scale = scale_of(sum);
+#pragma nounroll
+    for (int i = own; i < norm.run; i += kPart) write(at, i, scale);
   }
 }
 
@@ -74,26 +109,44 @@ REPRISE_DEVICE void apply(const Map& operation, int row) {
   dispatch<static_cast<size_t>(Function::kClampedGlu) + 1>(
       static_cast<size_t>(operation.function), [&]<size_t Index>() {
         constexpr auto kFunction = static_cast<Function>(Index);
+        // Several loads are under way at once, for rows that are not in shared memory.
+        constexpr int kBatch = 3;
         const int stride = 4 * thread_count() * static_cast<int>(gridDim.y);
-        for (int column = 4 * ((block_y() * thread_count()) + thread_index());
-             column < operation.size; column += stride) {
-          auto x = load<Float4>(operation.target[row] + column);
-          const float* operand = operation.operand[row];
-          const Float4 y =
-              kFunction == Function::kSigmoidOfFirst
-                  ? Float4(*operand)
-                  : (kFunction >= Function::kAdd ? load<Float4>(operand + column) : Float4(0));
+        float* target = row_of(operation.target, row);
+        const float* operand = row_of(operation.operand, row);
+#pragma nounroll
+        for (int first = 4 * ((block_y() * thread_count()) + thread_index());
+             first < operation.size; first += kBatch * stride) {
+          Float4 x[kBatch];
+          Float4 y[kBatch] = {};
 #pragma unroll
-          for (int i = 0; i < 4; ++i) x[i] = map(kFunction, x[i], y[i], operation.factor);
-          store(operation.target[row] + column, x);
+          for (int i = 0; i < kBatch; ++i) {
+            const int column = first + (i * stride);
+            if (column >= operation.size) break;
+            x[i] = load<Float4>(target + column);
+            if (kFunction == Function::kSigmoidOfFirst) {
+              y[i] = *operand;
+            } else if (kFunction >= Function::kAdd) {
+              y[i] = load<Float4>(operand + column);
+            }
+          }
+#pragma unroll
+          for (int i = 0; i < kBatch; ++i) {
+            if (first + (i * stride) >= operation.size) break;
+#pragma unroll
+            for (int j = 0; j < 4; ++j)
+              x[i][j] = map(kFunction, x[i][j], y[i][j], operation.factor);
+            store(target + first + (i * stride), x[i]);
+          }
         }
       });
 }
 
 REPRISE_DEVICE void apply(const TakeRuns& take, int row) {
   for_each_quad(take.size, [&](int column) {
-    store(take.output[row] + column,
-          load<Float4>(take.input[row] + column + (column / take.run * take.run)));
+    store(row_of(take.output, row) + column,
+          load<Float4>(row_of(take.input, row) + column +
+                       (column - Divided(column, take.run).remainder)));
   });
 }
 
@@ -104,24 +157,33 @@ REPRISE_DEVICE void apply(const Angles& angles, int row) {
     const Frequency frequency = angles.frequencies[pair];
     const uint64_t turn = frequency.turn * angles.coordinates[row][frequency.axis];
     const float angle = static_cast<float>(static_cast<int32_t>(turn >> 32U)) * kRadians;
-    angles.output[row][pair] = cosine(angle) * angles.magnitude;
-    angles.output[row][angles.pairs + pair] = sine(angle) * angles.magnitude;
+    row_of(angles.output, row)[pair] = cosine(angle) * angles.magnitude;
+    row_of(angles.output, row)[angles.pairs + pair] = sine(angle) * angles.magnitude;
   }
 }
 
 REPRISE_DEVICE void apply(const Rotate& rotate, int row) {
   const int pairs = rotate.pairs;
-  for (int i = thread_index(); i < rotate.size / rotate.head_size * pairs; i += thread_count()) {
-    const int pair = i % pairs;
-    float* first = rotate.heads[row] + (i / pairs * rotate.head_size) +
-                   (rotate.is_neighbours != 0 ? 2 * pair : pair);
-    float* second = first + (rotate.is_neighbours != 0 ? 1 : pairs);
-    const float cos = rotate.angles[row][pair];
-    const float sin = rotate.angles[row][pairs + pair];
-    const float x = *first;
-    const float y = *second;
-    *first = (x * cos) - (y * sin);
-    *second = (x * sin) + (y * cos);
+  const float* angles = row_of(rotate.angles, row);
+  float* heads = row_of(rotate.heads, row);
+  // A thread takes two pairs, whose four numbers are side by side or in two places.
+  const int count = Divided(rotate.size, rotate.head_size).quotient * pairs;
+#pragma nounroll
+  for (int i = 2 * thread_index(); i < count; i += 2 * thread_count()) {
+    const auto [head, pair] = Divided(i, pairs);
+    const bool is_neighbours = rotate.is_neighbours != 0;
+    float* first = heads + (head * rotate.head_size) + (is_neighbours ? 2 * pair : pair);
+    float* second = first + (is_neighbours ? 2 : pairs);
+    const auto cos = load<Float2>(angles + pair);
+    const auto sin = load<Float2>(angles + pairs + pair);
+    const auto low = load<Float2>(first);
+    const auto high = load<Float2>(second);
+    const Float2 x = is_neighbours ? Float2{low.x, high.x} : low;
+    const Float2 y = is_neighbours ? Float2{low.y, high.y} : high;
+    const Float2 new_x = (x * cos) - (y * sin);
+    const Float2 new_y = (x * sin) + (y * cos);
+    store(first, is_neighbours ? Float2{new_x.x, new_y.x} : new_x);
+    store(second, is_neighbours ? Float2{new_x.y, new_y.y} : new_y);
   }
 }
 
@@ -129,9 +191,9 @@ REPRISE_DEVICE void apply(const Store& operation, int row) {
   const KvPlace& kv = operation.kv;
   const TokenPlace place = operation.places[row];
   for_each_quad(operation.size, [&](int column) {
-    HalfBits* keys = kv.keys(place.table, column / kv.head_size, place.position);
-    store(keys + operation.offset + (column % kv.head_size),
-          to_finite_halves(load<Float4>(operation.input[row] + column)));
+    const auto [head, within] = Divided(column, kv.head_size);
+    store(kv.keys(place.table, head, place.position) + operation.offset + within,
+          to_finite_halves(load<Float4>(row_of(operation.input, row) + column)));
   });
 }
 
@@ -140,14 +202,14 @@ REPRISE_DEVICE void apply(const PrepareQueries& prepare, int row) {
   const float sharpness = 1 + (prepare.temperature * kLn2 * log2(static_cast<float>(1 + spans)));
   HalfBits* output = prepare.output + (static_cast<int64_t>(row) * prepare.size);
   for_each_quad(prepare.size, [&](int column) {
-    const auto queries = load<Float4>(prepare.input[row] + column);
+    const auto queries = load<Float4>(row_of(prepare.input, row) + column);
     store(output + column, to_finite_halves(queries * (prepare.factor * sharpness)));
   });
 }
 
 REPRISE_DEVICE void apply(const PrepareProduct& prepare, int row) {
   const auto size = static_cast<int>(prepare.size);
-  const float* input = prepare.input[row];
+  const float* input = row_of(prepare.input, row);
   float peak = 0;
   for_each_quad(size, [&](int column) {
     const Float4 x = __builtin_elementwise_abs(load<Float4>(input + column));
@@ -157,9 +219,11 @@ REPRISE_DEVICE void apply(const PrepareProduct& prepare, int row) {
   const int exponent = max(std::bit_cast<int>(block_reduce<Max>(peak)) >> 23, 64) - 14;
   if (thread_index() == 0) prepare.output.scales[row] = std::bit_cast<float>(exponent << 23);
   const auto factor = std::bit_cast<float>((254 - exponent) << 23);
-  for_each_quad(static_cast<int>(prepare.output.rows.stride), [&](int column) {
+  for_each_quad((size + kChunkColumns - 1) / kChunkColumns * kChunkColumns, [&](int column) {
     const Float4 x = column < size ? load<Float4>(input + column) * factor : Float4(0);
-    store(prepare.output.rows[row] + column, Word2{pack_halves(x.x, x.y), pack_halves(x.z, x.w)});
+    store(prepare.output.chunk(column / kChunkColumns) + swizzled(row, column / 8 % 8) +
+              (column % 8 * 2),
+          Word2{pack_halves(x.x, x.y), pack_halves(x.z, x.w)});
   });
 }
 
@@ -168,12 +232,14 @@ REPRISE_DEVICE void apply(const Route& route, int row) {
   if (warp_index() > 0) return;
   const int lane = lane_index();
   const auto score_of = [&](int expert) {
-    return route.is_sigmoid != 0 ? sigmoid(route.scores[row][expert]) : route.scores[row][expert];
+    return route.is_sigmoid != 0 ? sigmoid(row_of(route.scores, row)[expert])
+                                 : row_of(route.scores, row)[expert];
   };
   int own = 0;
   uint64_t last = ~uint64_t{0};
   for (int choice = 0; choice < route.active; ++choice) {
     uint64_t best = 0;
+#pragma unroll 8
     for (int expert = lane; expert < route.count; expert += kWarpLanes) {
       const float bias = route.choice_bias != nullptr ? route.choice_bias[expert] : 0;
       const uint64_t key = RankKey::of(score_of(expert) + bias, expert);
@@ -195,11 +261,12 @@ REPRISE_DEVICE void apply(const Route& route, int row) {
 REPRISE_DEVICE void apply(const SumExperts& sum, int row) {
   for_each_quad(sum.size, [&](int column) {
     Float4 total = 0;
-    for (int choice = row * sum.active; choice < (row + 1) * sum.active; ++choice) {
-      total = fma<Float4>(load<Float4>(sum.results[choice] + column), sum.choices[choice].weight,
-                          total);
+#pragma unroll 8
+    for (int choice = 0; choice < sum.active; ++choice) {
+      total = fma<Float4>(load<Float4>(row_of(sum.results, row) + (choice * sum.size) + column),
+                          sum.choices[(row * sum.active) + choice].weight, total);
     }
-    store(sum.output[row] + column, total);
+    store(row_of(sum.output, row) + column, total);
   });
 }
 
@@ -214,8 +281,9 @@ REPRISE_DEVICE float softplus(float x) {
 
 REPRISE_DEVICE void apply(const DeltaGates& gates, int row) {
   for (int head = thread_index(); head < gates.heads; head += thread_count()) {
-    gates.steps[row][head] = exp(gates.rates[head] * softplus(gates.steps[row][head]));
-    gates.strengths[row][head] = sigmoid(gates.strengths[row][head]);
+    row_of(gates.steps, row)[head] =
+        exp(gates.rates[head] * softplus(row_of(gates.steps, row)[head]));
+    row_of(gates.strengths, row)[head] = sigmoid(row_of(gates.strengths, row)[head]);
   }
 }
 
@@ -223,21 +291,56 @@ REPRISE_DEVICE void apply(const Save& save, int row) {
   float* target = save.targets[row];
   if (target == nullptr) return;
   for_each_quad(save.size, [&](int column) {
-    store(target + save.offset + column, load<Float4>(save.input[row] + column));
+    store(target + save.offset + column, load<Float4>(row_of(save.input, row) + column));
+  });
+}
+
+REPRISE_DEVICE void fetch(const Staged& staged, int row) {
+  for_each_quad(staged.size, [&](int column) {
+    copy_async(shared_memory() + staged.offset + (4 * column), staged.rows[row] + column);
+  });
+}
+
+REPRISE_DEVICE void write_back(const Staged& staged, int row) {
+  for_each_quad(staged.size, [&](int column) {
+    store(staged.rows[row] + column, load<Float4>(shared_memory() + staged.offset + (4 * column)));
   });
 }
 
 }  // namespace row
 
-REPRISE_KERNEL(run_rows, 1024, RowProgram) {
+REPRISE_EARLY_KERNEL(run_rows, 1024, RowProgram) {
+  const auto for_each_staged = [&](const auto& body) {
+#pragma nounroll
+    for (int index = 0; index < params.staged_count; ++index) body(params.staged[index]);
+  };
+  let_next_kernel_start();
+  // Weights are one row for all, and need not wait. Nor does the first reading of the program.
+  for_each_staged([](const row::Staged& each) {
+    if (each.rows.stride == 0) row::fetch(each, 0);
+  });
+  int64_t kinds = 0;
+  for (int index = 0; index < params.count; ++index) kinds |= params.operations[index].kind;
+  if (kinds < 0) return;
+  wait_for_earlier_kernels();
+  for_each_staged([](const row::Staged& each) {
+    if (each.is_fetched != 0 && each.rows.stride != 0) row::fetch(each, block_x());
+  });
+  commit_copies();
+  wait_for_copies<0>();
+#pragma nounroll
   for (int index = 0; index < params.count; ++index) {
-    if (index > 0) __syncthreads();
+    __syncthreads();
     const row::Operation& operation = params.operations[index];
-    dispatch<std::tuple_size_v<row::Operations>>(operation.kind, [&]<size_t Kind>() {
-      using Operands = std::tuple_element_t<Kind, row::Operations>;
+    dispatch<std::variant_size_v<row::AnyOperation> - 1>(operation.kind, [&]<size_t Kind>() {
+      using Operands = std::variant_alternative_t<Kind, row::AnyOperation>;
       row::apply(*reinterpret_cast<const Operands*>(operation.operands.data()), block_x());
     });
   }
+  __syncthreads();
+  for_each_staged([](const row::Staged& each) {
+    if (each.is_stored != 0) row::write_back(each, block_x());
+  });
 }
 
 /// A thread takes its columns through all rows, since a row's target may be another's source.

@@ -12,7 +12,6 @@ using Vector = Item __attribute__((ext_vector_type(Size)));
 using Float2 = Vector<float, 2>;
 using Float4 = Vector<float, 4>;
 using Half2 = Vector<_Float16, 2>;
-using Half4 = Vector<_Float16, 4>;
 using Word2 = Vector<uint32_t, 2>;
 using Word4 = Vector<uint32_t, 4>;
 

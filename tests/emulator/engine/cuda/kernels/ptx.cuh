@@ -12,7 +12,7 @@
 
 #define REPRISE_DEVICE inline
 // NOLINTBEGIN(bugprone-macro-parentheses): these are names and types.
-#define REPRISE_KERNEL(name, most_threads, Params)                                  \
+#define REPRISE_EARLY_KERNEL(name, most_threads, Params)                            \
   static void name(const Params& params);                                           \
   extern "C" const emulator::Kernel emulated_##name = {                             \
       #name, [](const void* params) { name(*static_cast<const Params*>(params)); }, \
@@ -28,14 +28,21 @@ using emulator::commit_copies;
 using emulator::gridDim;
 using emulator::shared_memory;
 using emulator::threadIdx;
+using emulator::wait_for_earlier_kernels;
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): CUDA's name.
 inline void __syncthreads() {
   emulator::barrier();
 }
 
-inline void warp_barrier() {
-  emulator::with_warp([](emulator::Warp /*warp*/) {});
+inline uint32_t opaque(uint32_t value) {
+  return value;
+}
+
+inline void let_next_kernel_start() {}
+inline void prefetch(const void* from, int bytes) {
+  if ((reinterpret_cast<uintptr_t>(from) | bytes) % 16 != 0)
+    emulator::fault("a prefetch is misaligned");
 }
 
 inline uint32_t shuffle_word(uint32_t value, int lane) {
