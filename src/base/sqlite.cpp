@@ -6,9 +6,8 @@
 
 namespace reprise {
 
-void Database::Rows::Reset::operator()(sqlite3_stmt* statement) const {
-  sqlite3_reset(statement);
-}
+Database::Rows::Rows(const Database& database, sqlite3_stmt* statement)
+    : database_(&database), statement_(statement, sqlite3_reset) {}
 
 bool Database::Rows::next() {
   const int status = sqlite3_step(statement_.get());
@@ -39,14 +38,8 @@ void Database::Rows::bind(int index, int64_t value) {
   database_->check(sqlite3_bind_int64(statement_.get(), index, value));
 }
 
-void Database::Rows::bind(int index, std::optional<int64_t> value) {
-  database_->check(value ? sqlite3_bind_int64(statement_.get(), index, *value)
-                         : sqlite3_bind_null(statement_.get(), index));
-}
-
-void Database::Rows::bind(int index, std::optional<double> value) {
-  database_->check(value ? sqlite3_bind_double(statement_.get(), index, *value)
-                         : sqlite3_bind_null(statement_.get(), index));
+void Database::Rows::bind(int index, std::nullopt_t /*null*/) {
+  database_->check(sqlite3_bind_null(statement_.get(), index));
 }
 
 void Database::Rows::bind(int index, double value) {
@@ -65,15 +58,8 @@ void Database::Rows::bind(int index, std::span<const std::byte> blob) {
       sqlite3_bind_blob64(statement_.get(), index, data, blob.size(), SQLITE_TRANSIENT));
 }
 
-void Database::Close::operator()(sqlite3* connection) const {
-  sqlite3_close_v2(connection);
-}
-
-void Database::Close::operator()(sqlite3_stmt* statement) const {
-  sqlite3_finalize(statement);
-}
-
-Database::Database(std::filesystem::path path, int patience_ms) : path_(std::move(path)) {
+Database::Database(std::filesystem::path path, int patience_ms)
+    : path_(std::move(path)), connection_(nullptr, sqlite3_close_v2) {
   sqlite3* connection = nullptr;
   // As an absolute path, it cannot be taken for a URI.
   const int status =
@@ -107,7 +93,7 @@ void Database::keep_log_files() {
 }
 
 sqlite3_stmt* Database::prepare(const char* sql) {
-  auto& statement = statements_[sql];
+  Statement& statement = statements_.try_emplace(sql, nullptr, sqlite3_finalize).first->second;
   if (!statement) {
     sqlite3_stmt* prepared = nullptr;
     check(sqlite3_prepare_v2(connection_.get(), sql, -1, &prepared, nullptr));

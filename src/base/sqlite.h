@@ -10,6 +10,7 @@
 #include <string_view>
 #include <type_traits>
 #include <unordered_map>
+#include <vector>
 
 #include "base/error.h"
 
@@ -27,6 +28,8 @@ class DatabaseDamaged : public Error {
 /// A connection to an SQLite file, for one thread at a time. Every failure throws an Error that
 /// names the file. Closing it rolls an open transaction back.
 class Database {
+  using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
  public:
   /// The rows of a query. They must go before the same query is made again.
   class Rows {
@@ -39,30 +42,43 @@ class Database {
     std::optional<double> real_or_null(int column) const;
     /// Text or a blob, until the next row.
     std::string_view bytes(int column) const;
+    std::string text(int column) const { return std::string(bytes(column)); }
+
+    /// What `read` makes of the next row, if there is one.
+    template <class Read>
+    auto first(Read read) {
+      return next() ? std::optional(read(*this)) : std::nullopt;
+    }
+    /// What `read` makes of each row that is left.
+    template <class Read>
+    auto all(Read read) {
+      std::vector<decltype(read(*this))> values;
+      while (next()) values.push_back(read(*this));
+      return values;
+    }
 
    private:
     friend class Database;
-    struct Reset {
-      void operator()(sqlite3_stmt* statement) const;
-    };
 
-    Rows(const Database& database, sqlite3_stmt* statement)
-        : database_(&database), statement_(statement) {}
+    Rows(const Database& database, sqlite3_stmt* statement);
 
     void bind(int index, int64_t value);
     void bind(int index, double value);
-    void bind(int index, std::optional<double> value);
-    void bind(int index, std::optional<int64_t> value);
+    void bind(int index, std::nullopt_t null);
     void bind(int index, const std::string& text);
     void bind(int index, std::span<const std::byte> blob);
     template <class T>
-      requires std::is_integral_v<T>
+      requires std::is_integral_v<T> || std::is_enum_v<T>
     void bind(int index, T value) {
       bind(index, static_cast<int64_t>(value));
     }
+    template <class T>
+    void bind(int index, const std::optional<T>& value) {
+      value ? bind(index, *value) : bind(index, std::nullopt);
+    }
 
     const Database* database_;
-    std::unique_ptr<sqlite3_stmt, Reset> statement_;
+    Statement statement_;
   };
 
   /// The file must exist, or the path be empty for a database in memory. Waits up to `patience_ms`
@@ -104,18 +120,19 @@ class Database {
   }
 
  private:
-  struct Close {
-    void operator()(sqlite3* connection) const;
-    void operator()(sqlite3_stmt* statement) const;
-  };
-
   sqlite3_stmt* prepare(const char* sql);
   void check(int status) const;
 
   std::filesystem::path path_;
-  std::unique_ptr<sqlite3, Close> connection_;
-  std::unordered_map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+  std::unordered_map<const char*, Statement> statements_;
 };
+
+/// Reads a row's first column as a number or an enumeration, for `Rows::first` and `Rows::all`.
+template <class T>
+T first_column(const Database::Rows& row) {
+  return static_cast<T>(row.integer(0));
+}
 
 /// Holds the write lock, and rolls back unless it is committed.
 class Transaction {

@@ -97,9 +97,7 @@ std::vector<std::string> ToolIndex::search(std::string_view text, size_t most) {
   Database::Rows rows = database_->query(
       "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 3, 1, 0.5), rowid LIMIT ?",
       query, most);
-  std::vector<std::string> names;
-  while (rows.next()) names.push_back(tools_[rows.count(0)].name);
-  return names;
+  return rows.all([&](const Database::Rows& row) { return tools_[row.count(0)].name; });
 }
 
 }  // namespace reprise::compose

@@ -82,13 +82,12 @@ std::string text_or_empty(const Json& json) {
 }
 
 Record record_in(const Database::Rows& row) {
-  const auto text = [&](int column) { return std::string(row.bytes(column)); };
-  Record record{text(1), row.integer(2), text(4), text(5), text(6), text(7)};
+  Record record{row.text(1), row.integer(2), row.text(4), row.text(5), row.text(6), row.text(7)};
   record.usage = {.prompt_tokens = row.count(8) + row.count(9) + row.count(10),
                   .cached_tokens = row.count(9),
                   .written_tokens = row.count(10),
                   .completion_tokens = row.count(11)};
-  record.tier = text(12);
+  record.tier = row.text(12);
   record.ttft_ms = row.real_or_null(13);
   record.saved_ms = row.real_or_null(14);
   if (row.real_or_null(15)) record.costs = {row.real(15), row.real(16), row.real(17)};
@@ -96,18 +95,12 @@ Record record_in(const Database::Rows& row) {
   if (!row.bytes(21).empty()) record.layout = parse_json(row.bytes(21));
   if (!row.bytes(22).empty()) record.upstream = parse_json(row.bytes(22));
   if (!row.bytes(23).empty()) record.usage.reuse = parse_json(row.bytes(23));
-  record.sender = text(24);
-  record.response = text(25);
-  record.first_round = text(26);
+  record.sender = row.text(24);
+  record.response = row.text(25);
+  record.first_round = row.text(26);
   if (!row.real_or_null(9))
     record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
   return record;
-}
-
-std::vector<Record> records_in(Database::Rows rows) {
-  std::vector<Record> records;
-  while (rows.next()) records.push_back(record_in(rows));
-  return records;
 }
 
 // Adds the ids of the records that it changes to `changed`.
@@ -193,7 +186,7 @@ void Ledger::add(const std::string& tenant, const Record& record) {
     return record.costs ? std::optional((*record.costs).*part) : std::nullopt;
   };
   const auto known = [&](size_t count, Record::Counts least) {
-    return record.counts <= least ? std::optional(static_cast<int64_t>(count)) : std::nullopt;
+    return record.counts <= least ? std::optional(count) : std::nullopt;
   };
   const DatabaseFile::Turn database = file_.use();
   const int64_t number = database->run(
@@ -206,8 +199,7 @@ void Ledger::add(const std::string& tenant, const Record& record) {
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
       miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
       text_or_empty(record.layout), text_or_empty(record.upstream), text_or_empty(usage.reuse),
-      record.sender, record.response, record.first_round, static_cast<int64_t>(record.owner),
-      record.reply);
+      record.sender, record.response, record.first_round, record.owner, record.reply);
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(*database);
 }
@@ -233,24 +225,26 @@ void Ledger::make_room(Database& database) const {
 
 std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::string& response) {
   const DatabaseFile::Turn database = file_.use();
-  return records_in(database->query(R"(
+  Database::Rows rows = database->query(R"(
       WITH first (id) AS (
         SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_response
         WHERE response = ? AND response != '' AND tenant = ?)
       SELECT * FROM requests WHERE id IN first UNION
       SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
-                                    response, tenant));
+                                        response, tenant);
+  return rows.all(record_in);
 }
 
 std::vector<Record> Ledger::rounds_of(Owner owner) {
   const DatabaseFile::Turn database = file_.use();
-  return records_in(database->query(R"(
+  Database::Rows rows = database->query(R"(
       WITH first (id) AS (
         SELECT iif(first_round = '', id, first_round) FROM requests INDEXED BY by_owner
         WHERE owner = ? AND owner > 1)
       SELECT * FROM requests WHERE id IN first UNION
       SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
-                                    static_cast<int64_t>(owner)));
+                                        owner);
+  return rows.all(record_in);
 }
 
 std::vector<std::string> Ledger::redact(const std::string& id, std::span<const Owner> owners) {
@@ -260,8 +254,7 @@ std::vector<std::string> Ledger::redact(const std::string& id, std::span<const O
   if (!id.empty()) ids.insert(id);
   for (const Owner owner : owners) {
     for (Database::Rows rows = database->query(
-             "UPDATE requests SET owner = NULL WHERE owner = ? AND owner > 1 RETURNING id",
-             static_cast<int64_t>(owner));
+             "UPDATE requests SET owner = NULL WHERE owner = ? AND owner > 1 RETURNING id", owner);
          rows.next();)
       ids.emplace(rows.bytes(0));
   }
@@ -274,11 +267,8 @@ std::vector<std::string> Ledger::redact(const std::string& id, std::span<const O
 
 std::vector<Owner> Ledger::deletable_owners() {
   const DatabaseFile::Turn database = file_.use();
-  std::vector<Owner> owners;
-  for (Database::Rows rows = database->query("SELECT DISTINCT owner FROM requests WHERE owner > 1");
-       rows.next();)
-    owners.push_back(static_cast<Owner>(rows.integer(0)));
-  return owners;
+  return database->query("SELECT DISTINCT owner FROM requests WHERE owner > 1")
+      .all(first_column<Owner>);
 }
 
 void Ledger::clear() {
@@ -294,7 +284,7 @@ std::optional<Record> Ledger::find(const std::string& tenant, const std::string&
       SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 AND tenant = ?2 UNION ALL
       SELECT * FROM requests INDEXED BY by_reply WHERE reply = ?1 AND reply != '' AND tenant = ?2)",
       id, tenant);
-  return row.next() ? std::optional(record_in(row)) : std::nullopt;
+  return row.first(record_in);
 }
 
 Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
@@ -347,8 +337,8 @@ Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, in
     while (rows.next()) {
       all.add(rows);
       steps[rows.integer(0) / step * step].add(rows);
-      tenants[std::string(rows.bytes(1))].add(rows);
-      if (!rows.bytes(2).empty()) reasons[std::string(rows.bytes(2))].add(rows);
+      tenants[rows.text(1)].add(rows);
+      if (!rows.bytes(2).empty()) reasons[rows.text(2)].add(rows);
     }
   }
   Json causes = listed(reasons, "reason");

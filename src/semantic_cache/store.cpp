@@ -97,9 +97,8 @@ void Store::add(const std::string& tenant, const std::string& scope, const Entry
 
 std::optional<int64_t> Store::find(const std::string& scope, const std::string& question) {
   const std::string digest = sha256_hex(question);
-  const DatabaseFile::Turn database = file_.use();
   const int64_t number =
-      database->run("SELECT number FROM answers WHERE scope = ? AND digest = ?", scope, digest);
+      file_.use()->run("SELECT number FROM answers WHERE scope = ? AND digest = ?", scope, digest);
   return number == 0 ? std::nullopt : std::optional(number);
 }
 
@@ -111,12 +110,11 @@ std::optional<Entry> Store::read(int64_t number) {
       "made > ?2 - ?3",
       number, now_(), limits_.seconds);
   if (!row.next()) return std::nullopt;
-  return Entry{std::string(row.bytes(0)), std::string(row.bytes(1)), parse_json(row.bytes(2))};
+  return Entry{row.text(0), row.text(1), parse_json(row.bytes(2))};
 }
 
 void Store::note_use(int64_t number) {
-  const DatabaseFile::Turn database = file_.use();
-  database->run("UPDATE answers SET used = ?1 WHERE number = ?2 AND used < ?1", now_(), number);
+  file_.use()->run("UPDATE answers SET used = ?1 WHERE number = ?2 AND used < ?1", now_(), number);
 }
 
 void Store::scan(const std::string& scope, int64_t after, size_t most,
@@ -130,8 +128,8 @@ void Store::scan(const std::string& scope, int64_t after, size_t most,
 }
 
 size_t Store::count(const std::string& scope) {
-  const DatabaseFile::Turn database = file_.use();
-  return static_cast<size_t>(database->run("SELECT count(*) FROM answers WHERE scope = ?", scope));
+  return static_cast<size_t>(
+      file_.use()->run("SELECT count(*) FROM answers WHERE scope = ?", scope));
 }
 
 size_t Store::remove(const std::string& tenant, const std::optional<std::string>& id) {
@@ -151,8 +149,7 @@ void Store::forget(const std::string& id) {
 }
 
 size_t Store::count() {
-  const DatabaseFile::Turn database = file_.use();
-  return static_cast<size_t>(database->run("SELECT count(*) FROM answers"));
+  return static_cast<size_t>(file_.use()->run("SELECT count(*) FROM answers"));
 }
 
 void Store::clear() {

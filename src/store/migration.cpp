@@ -107,7 +107,7 @@ std::vector<fs::path> import_rows(const fs::path& path, const char* sql, Tables&
 }
 
 Key key_of_row(Kind kind, const Database::Rows& row) {
-  return {{kind, std::string(row.bytes(0))}, std::string(row.bytes(1))};
+  return {{kind, row.text(0)}, row.text(1)};
 }
 
 Json json_of_column(const Database::Rows& row, int column) try {

@@ -20,7 +20,7 @@ constexpr int64_t kSnapshotReach = int64_t{2} * 86'400;
 
 std::string cursor_of(Tables& tables) {
   Database::Rows row = tables.database().query("SELECT cursor FROM state");
-  return row.next() ? std::string(row.bytes(0)) : "";
+  return row.next() ? row.text(0) : "";
 }
 
 void set_cursor(Tables& tables, const std::string& cursor) {

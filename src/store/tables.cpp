@@ -39,22 +39,14 @@ namespace {
 
 constexpr size_t kRowBytes = 384;
 
-Key key_in(const Database::Rows& row, int column) {
-  std::optional<Key> key = Key::parse(row.bytes(column));
+Key key_in(const Database::Rows& row) {
+  std::optional<Key> key = Key::parse(row.bytes(0));
   if (!key) throw DatabaseDamaged("the store has a key of no known kind");
   return std::move(*key);
 }
 
-std::vector<Key> keys_in(Database::Rows rows) {
-  std::vector<Key> keys;
-  while (rows.next()) keys.push_back(key_in(rows, 0));
-  return keys;
-}
-
-std::vector<Numbered> numbered_in(Database::Rows rows) {
-  std::vector<Numbered> all;
-  while (rows.next()) all.push_back({rows.integer(0), key_in(rows, 1)});
-  return all;
+Numbered numbered_in(const Database::Rows& row) {
+  return {row.integer(1), key_in(row)};
 }
 
 }  // namespace
@@ -67,12 +59,7 @@ std::optional<Item> Tables::read_row(const Key& key) {
   std::optional<Json> head = row.bytes(3).empty() ? std::optional(Json()) : unseal(row.bytes(3));
   std::optional<Json> body = unseal(row.bytes(4));
   if (!head || !body) return std::nullopt;
-  return Item{key,
-              std::string(row.bytes(0)),
-              row.integer(1),
-              row.integer(2),
-              std::move(*head),
-              std::move(*body)};
+  return Item{key, row.text(0), row.integer(1), row.integer(2), std::move(*head), std::move(*body)};
 }
 
 std::optional<Item> Tables::read(const Key& key) {
@@ -118,14 +105,14 @@ std::map<std::string, int64_t> Tables::expiries(const Shelf& shelf) {
   for (Database::Rows rows = database_.query(
            "SELECT key, expires FROM items WHERE shelf = ? AND head NOT NULL", shelf.name());
        rows.next();)
-    all.emplace(key_in(rows, 0).id, rows.integer(1));
+    all.emplace(key_in(rows).id, rows.integer(1));
   return all;
 }
 
 std::optional<int64_t> Tables::expiry(const Key& key) {
   Database::Rows row =
       database_.query("SELECT expires FROM items WHERE key = ? AND head NOT NULL", key.name());
-  return row.next() ? std::optional(row.integer(0)) : std::nullopt;
+  return row.first(first_column<int64_t>);
 }
 
 std::vector<Item> Tables::heads(const Shelf& shelf, int64_t now) {
@@ -135,7 +122,7 @@ std::vector<Item> Tables::heads(const Shelf& shelf, int64_t now) {
       "head NOT NULL ORDER BY rowid",
       shelf.name(), now);
   while (rows.next()) {
-    Key key{shelf, key_in(rows, 0).id};
+    Key key{shelf, key_in(rows).id};
     if (std::optional<Json> head = unseal(rows.bytes(3))) {
       items.push_back({std::move(key), "", rows.integer(1), rows.integer(2), std::move(*head)});
     } else if (std::optional<Item> copy = copies_.read(key)) {
@@ -146,10 +133,11 @@ std::vector<Item> Tables::heads(const Shelf& shelf, int64_t now) {
 }
 
 std::vector<Key> Tables::keys(Kind kind, int64_t now) {
-  return keys_in(database_.query(
+  Database::Rows rows = database_.query(
       "SELECT key FROM items WHERE shelf > ?1 || ':' AND shelf < ?1 || ';' AND expires > ?2 AND "
       "head NOT NULL",
-      std::string(Shelf{kind}.policy().name), now));
+      std::string(Shelf{kind}.policy().name), now);
+  return rows.all(key_in);
 }
 
 std::vector<Key> Tables::chain(const Key& key) {
@@ -159,16 +147,13 @@ std::vector<Key> Tables::chain(const Key& key) {
         database_.query("SELECT parent FROM items WHERE key = ?", keys.back().name());
     if (!row.next()) return {};
     if (row.bytes(0).empty()) return keys;
-    keys.push_back({key.shelf, std::string(row.bytes(0))});
+    keys.push_back({key.shelf, row.text(0)});
   }
 }
 
 std::vector<Owner> Tables::holders(const Key& key) {
-  std::vector<Owner> owners;
-  for (Database::Rows rows = database_.query("SELECT holder FROM holds WHERE key = ?", key.name());
-       rows.next();)
-    owners.push_back(static_cast<Owner>(rows.integer(0)));
-  return owners;
+  return database_.query("SELECT holder FROM holds WHERE key = ?", key.name())
+      .all(first_column<Owner>);
 }
 
 bool Tables::is_deleted(const Key& key) {
@@ -203,11 +188,11 @@ void Tables::renew(const Key& key, int64_t expires) {
 }
 
 void Tables::hold(const Key& key, Owner holder) {
-  const int64_t number = static_cast<int64_t>(listed(holder));
-  if (database_.run("SELECT 1 FROM holds WHERE key = ? AND holder IN (0, ?)", key.name(), number) !=
+  holder = listed(holder);
+  if (database_.run("SELECT 1 FROM holds WHERE key = ? AND holder IN (0, ?)", key.name(), holder) !=
       0)
     return;
-  database_.run("INSERT OR IGNORE INTO holds VALUES (?, ?)", key.name(), number);
+  database_.run("INSERT OR IGNORE INTO holds VALUES (?, ?)", key.name(), holder);
   mark_unsent(key);
 }
 
@@ -215,10 +200,10 @@ void Tables::drop(const Key& key, std::optional<int64_t> until) {
   drop_one(key, until);
   if (!until || key.policy().is_dependent) return;
   for (const Kind kind : {Kind::kHandle, Kind::kResponse}) {
-    for (const Key& unstored : keys_in(database_.query(
-             "SELECT key FROM items WHERE shelf = ? AND expires = ? AND head NOT NULL",
-             Shelf{kind, key.shelf.tenant}.name(), kUnstored)))
-      drop_one(unstored, until);
+    Database::Rows rows =
+        database_.query("SELECT key FROM items WHERE shelf = ? AND expires = ? AND head NOT NULL",
+                        Shelf{kind, key.shelf.tenant}.name(), kUnstored);
+    for (const Key& unstored : rows.all(key_in)) drop_one(unstored, until);
   }
 }
 
@@ -245,9 +230,9 @@ void Tables::collect(const Key& key) {
         (!next.policy().is_dependent && expiry(next)))
       continue;
     database_.run("DELETE FROM items WHERE key = ?", next.name());
-    for (Key& held : keys_in(database_.query("DELETE FROM holds WHERE holder = ? RETURNING key",
-                                             static_cast<int64_t>(owner_for(next.id)))))
-      loose.push_back(std::move(held));
+    Database::Rows held =
+        database_.query("DELETE FROM holds WHERE holder = ? RETURNING key", owner_for(next.id));
+    while (held.next()) loose.push_back(key_in(held));
   }
 }
 
@@ -256,18 +241,23 @@ void Tables::make_room(const Key& newest, int64_t now) {
   const std::string shelf = newest.shelf.name();
   while (std::cmp_greater(database_.run("SELECT bytes FROM shelves WHERE shelf = ?", shelf),
                           policy.tenant_bytes)) {
-    const std::vector<Key> first = keys_in(
-        database_.query("SELECT key FROM items WHERE shelf = ? AND expires <= ? AND head NOT NULL "
-                        "AND key != ? ORDER BY expires, rowid LIMIT 1",
-                        shelf, policy.keeps_promised_time ? now : INT64_MAX, newest.name()));
-    if (first.empty()) return;
-    drop(first.front());
+    const std::optional<Key> first =
+        database_
+            .query(
+                "SELECT key FROM items WHERE shelf = ? AND expires <= ? AND head NOT NULL "
+                "AND key != ? ORDER BY expires, rowid LIMIT 1",
+                shelf, policy.keeps_promised_time ? now : INT64_MAX, newest.name())
+            .first(key_in);
+    if (!first) return;
+    drop(*first);
   }
 }
 
 size_t Tables::purge(int64_t time, size_t most) {
-  const std::vector<Key> expired = keys_in(database_.query(
-      "SELECT key FROM items WHERE expires <= ? AND head NOT NULL LIMIT ?", time, most));
+  const std::vector<Key> expired =
+      database_
+          .query("SELECT key FROM items WHERE expires <= ? AND head NOT NULL LIMIT ?", time, most)
+          .all(key_in);
   for (const Key& key : expired) drop(key);
   if (expired.size() == most) return most;
   database_.run("DELETE FROM tombstones WHERE expires <= ?", time);
@@ -294,7 +284,8 @@ int64_t Tables::unsent(const Key& key) {
 }
 
 std::vector<Numbered> Tables::first_unsent(size_t most) {
-  return numbered_in(database_.query("SELECT * FROM unsent ORDER BY number LIMIT ?", most));
+  return database_.query("SELECT key, number FROM unsent ORDER BY number LIMIT ?", most)
+      .all(numbered_in);
 }
 
 void Tables::mark_sent(const Numbered& change) {
@@ -305,8 +296,9 @@ void Tables::mark_sent(const Numbered& change) {
 }
 
 std::vector<Numbered> Tables::deletions_after(int64_t number, size_t most) {
-  return numbered_in(database_.query(
-      "SELECT number, key FROM tombstones WHERE number > ? ORDER BY number LIMIT ?", number, most));
+  Database::Rows rows = database_.query(
+      "SELECT key, number FROM tombstones WHERE number > ? ORDER BY number LIMIT ?", number, most);
+  return rows.all(numbered_in);
 }
 
 int64_t Tables::erased(std::span<const std::string> places) {
@@ -336,12 +328,8 @@ void Tables::add_user(const Key& handle, const std::string& response) {
 }
 
 std::vector<std::string> Tables::users(const Key& handle) {
-  std::vector<std::string> ids;
-  for (Database::Rows rows =
-           database_.query("SELECT response FROM users WHERE key = ?", handle.name());
-       rows.next();)
-    ids.emplace_back(rows.bytes(0));
-  return ids;
+  return database_.query("SELECT response FROM users WHERE key = ?", handle.name())
+      .all([](const Database::Rows& row) { return row.text(0); });
 }
 
 }  // namespace reprise::store

@@ -52,29 +52,20 @@ Tokens tokens_in(std::string_view bytes) {
   return tokens;
 }
 
-PageUse mark_in(const Database::Rows& row, int first) {
+// Reads a mark from the columns that start at `first`.
+template <int first>
+PageUse mark_in(const Database::Rows& row) {
   return {row.count(first), static_cast<uint16_t>(row.integer(first + 1)),
           static_cast<uint8_t>(row.integer(first + 2)),
           static_cast<uint8_t>(row.integer(first + 3))};
 }
 
-std::optional<Entry> next_entry(Database::Rows& rows) {
-  if (!rows.next()) return std::nullopt;
-  return Entry{rows.integer(0),      rows.integer(1),
-               rows.integer(2),      rows.integer(3),
-               rows.integer(4) != 0, tokens_in(rows.bytes(5)),
-               rows.count(6),        rows.real(7),
-               mark_in(rows, 8),     static_cast<Owner>(rows.integer(14))};
-}
-
-std::vector<Entry> all_entries(Database::Rows rows) {
-  std::vector<Entry> entries;
-  while (std::optional<Entry> entry = next_entry(rows)) entries.push_back(std::move(*entry));
-  return entries;
-}
-
-std::optional<Entry> first_entry(Database::Rows rows) {
-  return next_entry(rows);
+Entry entry_in(const Database::Rows& row) {
+  return {row.integer(0),      row.integer(1),
+          row.integer(2),      row.integer(3),
+          row.integer(4) != 0, tokens_in(row.bytes(5)),
+          row.count(6),        row.real(7),
+          mark_in<8>(row),     static_cast<Owner>(row.integer(14))};
 }
 
 // It also rolls back what a killed writer left, which may be the very creation.
@@ -131,15 +122,18 @@ void Index::commit(uint64_t clock) {
 }
 
 std::optional<Entry> Index::find(Key key) {
-  return first_entry(database_.query("SELECT * FROM entries WHERE key = ?", key));
+  return database_.query("SELECT * FROM entries WHERE key = ?", key).first(entry_in);
 }
 
 // Blobs sort like a dictionary, so the one that shares most is next to where `tokens` would go.
 std::optional<Entry> Index::closest_page(Key parent, TokenSpan tokens) {
   const std::optional<Entry> before = at_or_before(parent, false, tokens);
-  const std::optional<Entry> after = first_entry(database_.query(
-      "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens > ? ORDER BY tokens",
-      parent, std::as_bytes(tokens)));
+  const std::optional<Entry> after = database_
+                                         .query(
+                                             "SELECT * FROM entries WHERE parent = ? AND "
+                                             "checkpoint = 0 AND tokens > ? ORDER BY tokens",
+                                             parent, std::as_bytes(tokens))
+                                         .first(entry_in);
   const auto shared = [&](const std::optional<Entry>& entry) {
     return entry ? common_prefix(entry->tokens, tokens) : 0;
   };
@@ -158,36 +152,35 @@ std::optional<Entry> Index::longest_prefix(Key parent, bool checkpoint, TokenSpa
 }
 
 std::optional<Entry> Index::at_or_before(Key parent, bool checkpoint, TokenSpan tokens) {
-  return first_entry(
-      database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = ? AND tokens <= ? "
-                      "ORDER BY tokens DESC",
-                      parent, checkpoint, std::as_bytes(tokens)));
+  return database_
+      .query(
+          "SELECT * FROM entries WHERE parent = ? AND checkpoint = ? AND tokens <= ? "
+          "ORDER BY tokens DESC",
+          parent, checkpoint, std::as_bytes(tokens))
+      .first(entry_in);
 }
 
 std::vector<Entry> Index::checkpoints_after(Key parent) {
-  return all_entries(
-      database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = 1", parent));
+  return database_.query("SELECT * FROM entries WHERE parent = ? AND checkpoint = 1", parent)
+      .all(entry_in);
 }
 
 std::vector<Owner> Index::deletable_owners() {
   if (database_.run("PRAGMA user_version") == 0) return {kEarlierRelease};
-  std::vector<Owner> owners;
-  for (Database::Rows rows = database_.query("SELECT DISTINCT owner FROM entries WHERE owner > 1");
-       rows.next();)
-    owners.push_back(static_cast<Owner>(rows.integer(0)));
-  return owners;
+  return database_.query("SELECT DISTINCT owner FROM entries WHERE owner > 1")
+      .all(first_column<Owner>);
 }
 
 std::vector<Entry> Index::owned_by(Owner owner) {
-  return all_entries(database_.query("SELECT * FROM entries WHERE owner = ? AND owner > 1",
-                                     static_cast<int64_t>(owner)));
+  return database_.query("SELECT * FROM entries WHERE owner = ? AND owner > 1", owner)
+      .all(entry_in);
 }
 
 std::optional<Owner> Index::heir_after(Key parent) {
   Database::Rows row = database_.query(
       "SELECT owner FROM entries WHERE parent = ? AND checkpoint = 0 ORDER BY owner LIMIT 1",
       parent);
-  return row.next() ? std::optional(static_cast<Owner>(row.integer(0))) : std::nullopt;
+  return row.first(first_column<Owner>);
 }
 
 bool Index::has_pages_after(Key parent, int64_t except_id) {
@@ -203,7 +196,7 @@ PageList Index::list(const Settings& settings, std::string_view suffix, size_t m
                                               sha256_hex(settings.kv_fingerprint));
        roots.next();) {
     if (!roots.bytes(1).ends_with(suffix)) continue;
-    list.items.push_back({.cache_namespace = std::string(roots.bytes(1))});
+    list.items.push_back({.cache_namespace = roots.text(1)});
     keys.push_back(roots.integer(0));
   }
   for (size_t parent = 0; parent < keys.size() && !list.is_cut; ++parent) {
@@ -226,13 +219,10 @@ std::vector<Listing> Index::list() {
       "  SELECT root, sum(NOT checkpoint) AS pages, sum(checkpoint) AS checkpoints,"
       "    sum(iif(checkpoint, 0, length(tokens) / 4)) AS tokens, sum(footprint) AS bytes"
       "  FROM entries GROUP BY root) ON root = key ORDER BY last_used DESC, bytes DESC");
-  std::vector<Listing> listings;
-  while (rows.next()) {
-    listings.push_back({std::string(rows.bytes(0)), std::string(rows.bytes(1)),
-                        std::string(rows.bytes(2)), rows.integer(3), rows.count(4), rows.count(5),
-                        rows.count(6), rows.count(7)});
-  }
-  return listings;
+  return rows.all([](const Database::Rows& row) {
+    return Listing{row.text(0),  row.text(1),  row.text(2),  row.integer(3),
+                   row.count(4), row.count(5), row.count(6), row.count(7)};
+  });
 }
 
 size_t Index::footprint() {
@@ -256,7 +246,7 @@ void Index::add(Entry& entry) {
       "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) RETURNING id",
       entry.key, entry.parent, entry.root, entry.checkpoint, std::as_bytes(TokenSpan(entry.tokens)),
       entry.footprint, entry.cost, mark.last_used, mark.uses, mark.kind, mark.turn,
-      !has_pages_after(entry.key), static_cast<int64_t>(entry.owner));
+      !has_pages_after(entry.key), entry.owner);
   if (!entry.checkpoint)
     database_.run("UPDATE entries SET leaf = 0, pinned = 0 WHERE key = ?", entry.parent);
   ++entries_;
@@ -287,8 +277,7 @@ void Index::set_mark(const Entry& entry) {
 
 void Index::set_owner(Entry& entry, Owner owner) {
   if (std::exchange(entry.owner, owner) != owner)
-    database_.run("UPDATE entries SET owner = ? WHERE id = ?", static_cast<int64_t>(owner),
-                  entry.id);
+    database_.run("UPDATE entries SET owner = ? WHERE id = ?", owner, entry.id);
 }
 
 void Index::label(Key root, const Settings& settings, const std::string& cache_namespace,
@@ -314,8 +303,8 @@ std::vector<Entry> Index::candidates(bool newest, const std::unordered_set<int64
   for (const bool checkpoint : {false, true}) {
     for (size_t kind = 0; kind < Demand::kKinds; ++kind) {
       Database::Rows rows = database_.query(sql, checkpoint, kind);
-      std::optional<Entry> entry = next_entry(rows);
-      while (entry && except.contains(entry->id)) entry = next_entry(rows);
+      std::optional<Entry> entry = rows.first(entry_in);
+      while (entry && except.contains(entry->id)) entry = rows.first(entry_in);
       if (entry) entries.push_back(std::move(*entry));
     }
   }
@@ -329,15 +318,13 @@ std::vector<PageUse> Index::add_ghost(const Entry& entry) {
   const auto most = static_cast<int64_t>(std::max<size_t>(4 * entries_, 1024));
   Database::Rows rows = database_.query(
       "DELETE FROM ghosts WHERE id <= ? RETURNING last_used, uses, kind, turn", id - most);
-  std::vector<PageUse> forgotten;
-  while (rows.next()) forgotten.push_back(mark_in(rows, 0));
-  return forgotten;
+  return rows.all(mark_in<0>);
 }
 
 std::optional<PageUse> Index::take_ghost(Key key) {
   Database::Rows rows = database_.query(
       "DELETE FROM ghosts WHERE key = ? RETURNING last_used, uses, kind, turn", key);
-  return rows.next() ? std::optional(mark_in(rows, 0)) : std::nullopt;
+  return rows.first(mark_in<0>);
 }
 
 void Index::pin(const std::string& id, Key root, Key parent, TokenSpan tail, int64_t until,
@@ -378,10 +365,14 @@ bool Index::set_aside_if_pinned(const Entry& entry) {
     if (entry.checkpoint) {
       needed = entry.tokens == tail;
     } else if (!tail.empty() && starts_with(entry.tokens, tail)) {
-      const std::optional<Entry> other = first_entry(database_.query(
-          "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens >= ? AND id != ? "
-          "ORDER BY tokens",
-          entry.parent, std::as_bytes(TokenSpan(tail)), entry.id));
+      const std::optional<Entry> other =
+          database_
+              .query(
+                  "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens >= ? AND "
+                  "id != ? "
+                  "ORDER BY tokens",
+                  entry.parent, std::as_bytes(TokenSpan(tail)), entry.id)
+              .first(entry_in);
       needed = !other || !starts_with(other->tokens, tail);
     }
   }
