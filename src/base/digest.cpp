@@ -33,11 +33,13 @@ uint64_t quick_hash(Bytes bytes, uint64_t seed) {
 }
 
 std::string quick_hash_128_hex(Bytes bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  Checksum checksum;
+  checksum.add(bytes);
+  return checksum.hex_128();
 }
 
-Checksum::Checksum() : state_(XXH3_createState()) {
+Checksum::Checksum()
+    : state_(XXH3_createState(), [](XXH3_state_s* state) { XXH3_freeState(state); }) {
   if (XXH3_64bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
 }
 
@@ -49,8 +51,10 @@ uint64_t Checksum::value() const {
   return XXH3_64bits_digest(state_.get());
 }
 
-void Checksum::Free::operator()(XXH3_state_s* state) const {
-  XXH3_freeState(state);
+// XXH3 keeps the same state for both widths.
+std::string Checksum::hex_128() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 uint64_t random_bits() {

@@ -37,12 +37,11 @@ class Checksum {
 
   void add(Bytes bytes);
   uint64_t value() const;
+  /// As `quick_hash_128_hex`.
+  std::string hex_128() const;
 
  private:
-  struct Free {
-    void operator()(XXH3_state_s* state) const;
-  };
-  std::unique_ptr<XXH3_state_s, Free> state_;
+  std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
 uint64_t random_bits();

@@ -22,10 +22,19 @@ std::string last_error() {
   return std::generic_category().message(errno);
 }
 
-FileHandle open_to_append(const fs::path& path) {
+void create_parents(const fs::path& path) {
   std::error_code error;
   fs::create_directories(fs::absolute(path).parent_path(), error);
   if (error) throw Error("cannot create {}: {}", path.parent_path().string(), error.message());
+}
+
+void take_lock(std::FILE* file, const fs::path& path) {
+  if (flock(fileno(file), LOCK_EX) != 0)
+    throw Error("cannot lock {}: {}", path.string(), last_error());
+}
+
+FileHandle open_to_append(const fs::path& path) {
+  create_parents(path);
   FileHandle file(std::fopen(path.c_str(), "ab"));
   if (!file) throw Error("cannot write {}: {}", path.string(), last_error());
   return file;
@@ -100,17 +109,13 @@ TemporaryFolder::~TemporaryFolder() {
 }
 
 FileLock::FileLock(const fs::path& path) : file_(open_to_append(path)) {
-  if (flock(fileno(file_.get()), LOCK_EX) != 0) {
-    throw Error("cannot lock {}: {}", path.string(), last_error());
-  }
+  take_lock(file_.get(), path);
 }
 
 void make_private_folder(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) {
-    std::error_code error;
-    fs::create_directories(fs::absolute(path).parent_path(), error);
-    if (error) throw Error("cannot create {}: {}", path.parent_path().string(), error.message());
+    create_parents(path);
     if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(path.c_str(), &status) != 0)
       throw Error("cannot create {}: {}", path.string(), last_error());
   }
@@ -123,21 +128,15 @@ void make_private_folder(const fs::path& path) {
 
 FolderLock::FolderLock(const fs::path& path) : path_(path) {
   make_private_folder(path);
-  descriptor_ = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor_ < 0) throw Error("cannot open {}: {}", path.string(), last_error());
-  if (flock(descriptor_, LOCK_EX) != 0) {
-    const std::string reason = last_error();
-    close(descriptor_);
-    throw Error("cannot lock {}: {}", path.string(), reason);
-  }
-}
-
-FolderLock::~FolderLock() {
-  close(descriptor_);
+  // With the slash, only a folder opens.
+  folder_.reset(std::fopen((path / "").c_str(), "re"));
+  if (!folder_) throw Error("cannot open {}: {}", path.string(), last_error());
+  take_lock(folder_.get(), path);
 }
 
 void FolderLock::sync() const {
-  if (fsync(descriptor_) != 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+  if (fsync(fileno(folder_.get())) != 0)
+    throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
 RawFile::RawFile(fs::path path, Mode mode)

@@ -93,16 +93,13 @@ void make_private_folder(const std::filesystem::path& path);
 class FolderLock {
  public:
   explicit FolderLock(const std::filesystem::path& path);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock();
 
   /// Makes the folder's renamings and removals outlast a power cut.
   void sync() const;
 
  private:
   std::filesystem::path path_;
-  int descriptor_;
+  FileHandle folder_;
 };
 
 /// A file that is read or written in order, with no buffer.

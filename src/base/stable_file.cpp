@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -110,17 +109,14 @@ const std::string& StableFile::digest(const std::filesystem::path& cache_folder)
 }
 
 std::string StableFile::hash() const {
-  const std::unique_ptr<XXH3_state_t, XXH_errorcode (*)(XXH3_state_t*)> state(XXH3_createState(),
-                                                                              XXH3_freeState);
-  if (XXH3_128bits_reset(state.get()) != XXH_OK) throw std::bad_alloc();
+  Checksum checksum;
   std::vector<std::byte> buffer(size_t{256} << 10U);
   for (size_t offset = 0; offset < size_; offset += buffer.size()) {
     buffer.resize(std::min(buffer.size(), size_ - offset));
     read(offset, buffer);
-    XXH3_128bits_update(state.get(), buffer.data(), buffer.size());
+    checksum.add(buffer);
   }
-  const XXH128_hash_t hash = XXH3_128bits_digest(state.get());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return checksum.hex_128();
 }
 
 // The path is opened anew: libllama reads the file by its path, and NFS looks for changes on open.

@@ -88,10 +88,6 @@ Url checked_url(const std::string& text) {
 
 }  // namespace
 
-void Valkey::Close::operator()(redisContext* context) const {
-  redisFree(context);
-}
-
 std::string Valkey::Reply::take_value() {
   if (items.size() == 1) return std::move(items.front());
   std::string value;
@@ -124,22 +120,14 @@ Valkey::Valkey(const std::string& url) : url_(checked_url(url)) {
   } catch (const Error& error) {
     fail(error.what());
   }
-  watcher_ = std::thread([this] { watch(); });
-}
-
-Valkey::~Valkey() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_one();
-  watcher_.join();
+  watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 
 Valkey::Connection Valkey::connect() const {
   const bool is_ipv6 = url_.host.starts_with('[');
   const std::string host = is_ipv6 ? url_.host.substr(1, url_.host.size() - 2) : url_.host;
-  Connection connection(redisConnectWithTimeout(host.c_str(), std::stoi(url_.port), kSilence));
+  Connection connection(redisConnectWithTimeout(host.c_str(), std::stoi(url_.port), kSilence),
+                        redisFree);
   if (!connection || connection->err != 0)
     throw Error("{}", connection ? connection->errstr : "out of memory");
   redisSetTimeout(connection.get(), kSilence);
@@ -159,7 +147,7 @@ Valkey::Connection Valkey::connect() const {
 std::optional<std::vector<Valkey::Reply>> Valkey::run(const std::vector<Command>& commands) {
   constexpr size_t kMostIdle = 16;
   if (!is_up_) return std::nullopt;
-  Connection connection;
+  Connection connection(nullptr, redisFree);
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
     connection = std::move(idle_.back());
     idle_.pop_back();
@@ -184,17 +172,16 @@ void Valkey::fail(const std::string& cause) {
   idle_.clear();
   if (is_up_.exchange(false))
     spdlog::warn("remote: {} is down, so we go on without it: {}", address(), cause);
-  changed_.notify_one();
+  failed_.notify_one();
 }
 
-void Valkey::watch() {
-  for (std::unique_lock lock(mutex_); !stopping_;) {
-    changed_.wait(lock, [&] { return stopping_ || !is_up_; });
-    if (stopping_) return;
+void Valkey::watch(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (failed_.wait(lock, stop, [&] { return !is_up_; }) && !stop.stop_requested()) {
     lock.unlock();
     recover();
     lock.lock();
-    changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return stopping_; });
+    failed_.wait_for(lock, stop, std::chrono::milliseconds(500), [] { return false; });
   }
 }
 

@@ -43,9 +43,6 @@ class Valkey {
 
   /// Throws Error if the URL is wrong, or the server refuses us. One that is away is no error.
   explicit Valkey(const std::string& url);
-  Valkey(const Valkey&) = delete;
-  Valkey& operator=(const Valkey&) = delete;
-  ~Valkey();
 
   /// The host and port, without the password.
   std::string address() const { return url_.host + ':' + url_.port; }
@@ -55,24 +52,20 @@ class Valkey {
   std::optional<std::vector<Reply>> run(const std::vector<Command>& commands);
 
  private:
-  struct Close {
-    void operator()(redisContext* context) const;
-  };
-  using Connection = std::unique_ptr<redisContext, Close>;
+  using Connection = std::unique_ptr<redisContext, void (*)(redisContext*)>;
 
   Connection connect() const;
   void fail(const std::string& cause);
-  void watch();
+  void watch(const std::stop_token& stop);
   void recover();
 
   Url url_;
   std::atomic<bool> is_up_ = true;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any failed_;
   std::vector<Connection> idle_;
   LogThrottle warnings_;
-  bool stopping_ = false;
-  std::thread watcher_;
+  std::jthread watcher_;  // Last, and so the first to end.
 };
 
 }  // namespace reprise::remote
