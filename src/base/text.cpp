@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <utility>
 
 #include "base/error.h"
 
@@ -43,6 +44,18 @@ std::string lowercase(std::string_view text) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
   }
   return lower;
+}
+
+std::string with_line_feeds(std::string_view text) {
+  std::string plain;
+  for (char last = 0; const char c : text) {
+    if (std::exchange(last, c) != '\r' || c != '\n') plain += c == '\r' ? '\n' : c;
+  }
+  return plain;
+}
+
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != text.npos; });
 }
 
 size_t common_prefix_size(std::string_view a, std::string_view b) {

@@ -17,6 +17,15 @@ std::string_view without_byte_order_mark(std::string_view text);
 /// Changes ASCII letters only.
 std::string lowercase(std::string_view text);
 
+/// Turns each CR LF, and each CR alone, into a line feed.
+std::string with_line_feeds(std::string_view text);
+
+constexpr bool is_digit(char c) {
+  return c >= '0' && c <= '9';
+}
+
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
+
 size_t common_prefix_size(std::string_view a, std::string_view b);
 size_t common_suffix_size(std::string_view a, std::string_view b);
 

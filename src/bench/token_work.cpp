@@ -1,11 +1,11 @@
 #include "bench/token_work.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <string>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "engine/layers/kv_layout.h"
 
 namespace reprise::bench {
@@ -19,9 +19,7 @@ size_t last_layer_with_state(const arch::ModelSpec& spec) {
 
 // Whether a layer uses this tensor only after it has stored a token's state.
 bool follows_state(const std::string& name) {
-  return std::ranges::any_of(
-      std::array{"ffn_", "attn_output", "ssm_out", "out_proj"},
-      [&](const char* part) { return name.find(part) != std::string::npos; });
+  return contains_any(name, {"ffn_", "attn_output", "ssm_out", "out_proj"});
 }
 
 }  // namespace

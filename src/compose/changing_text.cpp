@@ -144,11 +144,9 @@ size_t sentence_end(std::string_view line, size_t from) {
 
 // Whether what follows this line is shown, or tested, rather than stated.
 bool leads_into_example(std::string_view line) {
-  const std::string lower = ' ' + lowercase(line);
-  return std::ranges::any_of(
-      Names{"example", "e.g.", " like", "format ", "format:", " use this", " respond", " reply",
-            " output", " return", " condition", " if ", " when"},
-      [&](std::string_view cue) { return lower.find(cue) != std::string::npos; });
+  return contains_any(' ' + lowercase(line),
+                      {"example", "e.g.", " like", "format ", "format:", " use this", " respond",
+                       " reply", " output", " return", " condition", " if ", " when"});
 }
 
 // Follows the lines of a text.

@@ -64,11 +64,9 @@ std::string without_code(std::string_view line) {
 
 // A date is taken to be fixed, as a policy's is, unless its line says that it is a stamp.
 bool speaks_of_stamp(std::string_view line) {
-  const std::string lower = lowercase(line);
-  return std::ranges::any_of(
-      std::array{"generated", "updated", "modified", "built", "as of", "synced", "exported",
-                 "rendered", "refreshed", "retrieved", "timestamp"},
-      [&](const char* word) { return lower.find(word) != std::string::npos; });
+  return contains_any(lowercase(line),
+                      {"generated", "updated", "modified", "built", "as of", "synced", "exported",
+                       "rendered", "refreshed", "retrieved", "timestamp"});
 }
 
 // A UUID, or a digest.

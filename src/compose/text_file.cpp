@@ -20,14 +20,7 @@ std::string read_text_file(const std::filesystem::path& path) {
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
   if (!is_utf8(bytes) || bytes.find('\0') != std::string::npos)
     throw Error("is not text in UTF-8; save it as that");
-
-  std::string text;
-  char last = 0;
-  for (const char c : without_byte_order_mark(bytes)) {
-    if (c != '\n' || last != '\r') text += c == '\r' ? '\n' : c;
-    last = c;
-  }
-  return text;
+  return with_line_feeds(without_byte_order_mark(bytes));
 }
 
 }  // namespace reprise::compose

@@ -38,28 +38,23 @@ bool is_same_json(const std::string& a, const std::string& b) try {
 
 bool speaks_of_summary(std::string_view start) {
   const std::string text = lowercase(start.substr(0, 400));
-  const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
-  if (has("what did we do so far")) return true;
+  if (contains_any(text, {"what did we do so far"})) return true;
   const auto asks = [&](const char* words) { return text.starts_with(words); };
   if (std::ranges::any_of(std::array{"write", "summarize ", "summarise ", "give", "make", "create",
                                      "please", "can you", "could you", "what", "how"},
                           asks))
     return false;
-  return has("<state_snapshot>") || has("<summary>") || text.starts_with("summary:") ||
-         ((has("summar") || has("compact")) &&
-          std::ranges::any_of(std::array{"conversation", "session", "earlier", "previous", "so far",
-                                         "history", "another language model"},
-                              has));
+  return contains_any(text, {"<state_snapshot>", "<summary>"}) || text.starts_with("summary:") ||
+         (contains_any(text, {"summar", "compact"}) &&
+          contains_any(text, {"conversation", "session", "earlier", "previous", "so far", "history",
+                              "another language model"}));
 }
 
 // As in "[earlier messages omitted]".
 bool marks_gap(std::string_view whole) {
   constexpr size_t kShort = 120;
-  const std::string text = lowercase(whole.substr(0, kShort));
   return whole.size() <= kShort &&
-         std::ranges::any_of(
-             std::array{"truncated", "omitted", "removed", "dropped", "trimmed"},
-             [&](const char* word) { return text.find(word) != std::string::npos; });
+         contains_any(lowercase(whole), {"truncated", "omitted", "removed", "dropped", "trimmed"});
 }
 
 // `was` and `now` start with the first pieces that differ.

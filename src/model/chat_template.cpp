@@ -17,12 +17,6 @@ size_t reprise_strftime(char* out, size_t capacity, const char* format, long lon
 namespace reprise {
 namespace {
 
-// As Jinja2 does.
-void normalize_line_ends(std::string& source) {
-  for (size_t at = source.find('\r'); at != std::string::npos; at = source.find('\r', at))
-    source.replace(at, source.compare(at, 2, "\r\n") == 0 ? 2 : 1, "\n");
-}
-
 // transformers adds a `generation` block, which marks text for training and renders as its body.
 void replace_generation_blocks(std::string& source) {
   for (size_t at = source.find("{%"); at != std::string::npos; at = source.find("{%", at + 2)) {
@@ -36,9 +30,9 @@ void replace_generation_blocks(std::string& source) {
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(std::string source)
-    : source_(std::move(source)), compiled_(nullptr, reprise_template_free) {
-  normalize_line_ends(source_);
+// Jinja2 too reads all line ends as line feeds.
+ChatTemplate::ChatTemplate(std::string_view source)
+    : source_(with_line_feeds(source)), compiled_(nullptr, reprise_template_free) {
   replace_generation_blocks(source_);
   std::string reason;
   compiled_.reset(reprise_template_new(source_.data(), source_.size(), reprise_assign, &reason));

@@ -18,7 +18,7 @@ constexpr const char* kToolTemplateKey = "tokenizer.chat_template.tool_use";
 class ChatTemplate {
  public:
   /// Throws Error if the source does not compile.
-  explicit ChatTemplate(std::string source);
+  explicit ChatTemplate(std::string_view source);
 
   /// `now`, in Unix seconds, is the time that `strftime_now` prints. Strings are valid UTF-8.
   /// Throws Error with the template's own message if it refuses the variables.

@@ -14,7 +14,7 @@ namespace {
 
 std::optional<ChatTemplate> compile_template(const GgufFile& file, const char* key) {
   try {
-    if (auto source = file.text(key)) return ChatTemplate(*std::move(source));
+    if (const auto source = file.text(key)) return ChatTemplate(*source);
   } catch (const Error& error) {
     spdlog::warn("{} is not used, since {}; give a --chat-template", key, error.what());
   }

@@ -39,10 +39,8 @@ Json standalone(Json part, Json whole) {
 // llguidance has no lookaround, and rounds every number to a double.
 void check_keywords(Json& schema, bool strict) {
   if (const Json& pattern = member(schema, "pattern"); pattern.is_string() && !strict) {
-    const auto has = [&](const char* text) {
-      return pattern.get_ref<const std::string&>().find(text) != std::string::npos;
-    };
-    if (std::ranges::any_of(std::array{"(?=", "(?!", "(?<=", "(?<!"}, has)) schema.erase("pattern");
+    if (contains_any(pattern.get_ref<const std::string&>(), {"(?=", "(?!", "(?<=", "(?<!"}))
+      schema.erase("pattern");
   }
   for (const char* key : {"const", "enum"}) {
     for (const Json& value : member(schema, key)) {

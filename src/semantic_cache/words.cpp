@@ -27,10 +27,6 @@ constexpr std::string_view kCalendar =
     "january february march april june july august september october november december monday "
     "tuesday wednesday thursday friday saturday sunday today tomorrow yesterday";
 
-bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
 bool is_upper(char c) {
   return c >= 'A' && c <= 'Z';
 }
