@@ -1,5 +1,3 @@
-#include "cli/bench.h"
-
 #include <fmt/ranges.h>
 
 #include "bench/agents.h"
@@ -11,6 +9,7 @@
 #include "bench/semantic.h"
 #include "bench/shapes.h"
 #include "bench/trace.h"
+#include "cli/commands.h"
 #include "cli/flags.h"
 
 namespace reprise {
@@ -33,11 +32,8 @@ void add_bench_trace(CLI::App& bench) {
       ->transform(between(1, INT32_MAX));
   command.add_option("--policy", options->policy, "Run only this one [all three]")
       ->transform(CLI::IsMember({"default", "lru", "optimal"}, CLI::ignore_case));
-  command
-      .add_option("--conversations", options->at_once,
-                  "How many run at once, where a line is a conversation")
-      ->transform(between(1, 1 << 20))
-      ->capture_default_str();
+  add_count(command, "--conversations", options->at_once,
+            "How many run at once, where a line is a conversation", 1, 1 << 20);
   set_report(command, [options] { return bench::run_trace(*options); }, bench::trace_table);
 }
 
@@ -47,9 +43,8 @@ void add_bench_replay(CLI::App& bench) {
       *bench.add_subcommand("replay", "Replay a log of requests on any compatible server");
   command.add_option("LOG", options->log, "JSON Lines, plain or gzipped")->required();
   add_target(command, options->target);
-  command.add_option("--max-tokens", options->max_tokens, "Tokens to generate for each request")
-      ->transform(between(1, 1 << 20))
-      ->capture_default_str();
+  add_count(command, "--max-tokens", options->max_tokens, "Tokens to generate for each request", 1,
+            1 << 20);
   set_report(command, [options] { return bench::run_replay(*options); }, bench::replay_table);
 }
 
@@ -58,11 +53,8 @@ void add_bench_layouts(CLI::App& bench) {
   CLI::App& command =
       *bench.add_subcommand("layouts", "Compare four prompt layouts on any compatible server");
   add_target(command, options->target);
-  command
-      .add_option("--skill-tokens", options->skill_tokens,
-                  "The Skill's size, if the context allows")
-      ->transform(between(1200, 1 << 20))
-      ->capture_default_str();
+  add_count(command, "--skill-tokens", options->skill_tokens,
+            "The Skill's size, if the context allows", 1200, 1 << 20);
   for (const auto& [name, price] : {std::pair{"input", &options->input_price},
                                     {"cached", &options->cached_price},
                                     {"output", &options->output_price}}) {
@@ -73,13 +65,6 @@ void add_bench_layouts(CLI::App& bench) {
         ->capture_default_str();
   }
   set_report(command, [options] { return bench::run_layouts(*options); }, bench::layouts_table);
-}
-
-CLI::Option* add_count(CLI::App& command, const char* flag, size_t& count, const char* help,
-                       int least, int most) {
-  return command.add_option(flag, count, help)
-      ->transform(between(least, most))
-      ->capture_default_str();
 }
 
 template <class Count>

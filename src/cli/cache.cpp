@@ -1,5 +1,4 @@
-#include "cli/cache.h"
-
+// `cache ls`, `stats` and `clear`. They are safe beside running servers.
 #include <fmt/chrono.h>
 
 #include <algorithm>
@@ -10,6 +9,8 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "cache/disk/index.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
 #include "engine/weight_files/folder.h"
 #include "semantic_cache/store.h"
 #include "store/store.h"
@@ -90,8 +91,6 @@ std::string weights_table(const Json& report) {
   return table;
 }
 
-}  // namespace
-
 Json list_cache(const fs::path& cache_folder) {
   Json rows = Json::array();
   for (const disk::Listing& listing : listings(cache_folder)) {
@@ -166,6 +165,14 @@ std::string cache_stats_table(const Json& report) {
       format_size(count("weight_bytes")));
 }
 
+struct AlsoClear {
+  bool handles = false;
+  bool responses = false;
+  bool turns = false;
+  bool ledger = false;
+  bool weights = false;
+};
+
 Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
   const disk::Folder folder(cache_folder);
   size_t bytes = 0;
@@ -221,6 +228,38 @@ std::string cache_cleared_text(const Json& report) {
         format_size(kept));
   }
   return text;
+}
+
+}  // namespace
+
+void add_cache(CLI::App& app) {
+  auto options = std::make_shared<ModelOptions>();
+  CLI::App& cache =
+      *app.add_subcommand("cache", "Look after the cache folder")->require_subcommand(1);
+  const auto folder = [options] {
+    if (!options->cache_dir.empty() && !std::filesystem::is_directory(options->cache_dir))
+      throw Error("--cache-dir {} is no folder", options->cache_dir);
+    return options->cache_folder();
+  };
+  const auto add = [&](const char* name, const char* help) -> CLI::App& {
+    CLI::App& command = *cache.add_subcommand(name, help);
+    add_cache_dir(command, *options);
+    return command;
+  };
+  set_report(
+      add("ls", "List what each model and namespace has on disk"),
+      [folder] { return list_cache(folder()); }, cache_list_table);
+  set_report(
+      add("stats", "Sum up the folder"), [folder] { return cache_stats(folder()); },
+      cache_stats_table);
+  CLI::App& clear = add("clear", "Remove all pages, checkpoints and stored answers");
+  auto also = std::make_shared<AlsoClear>();
+  clear.add_flag("--handles", also->handles, "Remove all tenants' handles too");
+  clear.add_flag("--responses", also->responses, "Remove all stored responses too");
+  clear.add_flag("--turns", also->turns, "Remove all stored turns and summaries too");
+  clear.add_flag("--ledger", also->ledger, "Remove all records of requests too");
+  clear.add_flag("--weights", also->weights, "Remove repacked weights that no server uses too");
+  set_report(clear, [folder, also] { return clear_cache(folder(), *also); }, cache_cleared_text);
 }
 
 }  // namespace reprise

@@ -1,5 +1,3 @@
-#include "cli/compose.h"
-
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
@@ -9,14 +7,25 @@
 #include <utility>
 
 #include "base/text.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
 #include "protocol/any_prompt.h"
+#include "protocol/api.h"
 #include "protocol/layout_field.h"
 #include "protocol/upstream/blocks.h"
 #include "protocol/upstream/deferred_tools.h"
 #include "protocol/upstream/rewrite.h"
+#include "serving/composer.h"
 
 namespace reprise {
 namespace {
+
+struct ComposeOptions {
+  // A file, or "-" for the standard input.
+  std::string request;
+  std::optional<Api> api;
+  ComposerOptions layout;
+};
 
 Json read_body(const std::string& path) {
   std::ifstream file;
@@ -26,8 +35,7 @@ Json read_body(const std::string& path) {
   return parse_body(without_byte_order_mark(text));
 }
 
-}  // namespace
-
+// The request with its prompt laid out, and with none of our own fields.
 Json compose_request(const ComposeOptions& options) {
   Json body = read_body(options.request);
   const Api api = options.api.value_or(guess_api(body));
@@ -56,6 +64,26 @@ Json compose_request(const ComposeOptions& options) {
   for (const compose::Moved& moved : std::views::reverse(composition.moved()))
     rewriter.remove_text(moved.path, moved.offset, moved.text);
   return rewriter.write(*composition.next_request().conversation());
+}
+
+}  // namespace
+
+void add_compose(CLI::App& app) {
+  auto options = std::make_shared<ComposeOptions>();
+  CLI::App& command =
+      *app.add_subcommand("compose", "Print a request with its prompt laid out, for any provider");
+  command.add_option("REQUEST", options->request, "A JSON file, or - to read it")->required();
+  add_layout(command, options->layout);
+  command
+      .add_option_function<std::string>(
+          "--api",
+          [options](const std::string& name) {
+            options->api = name == "chat" ? Api::kChat : Api::kResponses;
+            if (name == "messages") options->api = Api::kMessages;
+          },
+          "The request's API [as its fields show]")
+      ->transform(CLI::IsMember({"chat", "messages", "responses"}, CLI::ignore_case));
+  command.callback([options] { fmt::println("{}", dump_json(compose_request(*options), 2)); });
 }
 
 }  // namespace reprise

@@ -1,5 +1,3 @@
-#include "cli/explain.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
@@ -13,12 +11,25 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "bench/request_log.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/repricing.h"
 #include "insight/report.h"
 #include "model/progress_bar.h"
 
 namespace reprise {
 namespace {
+
+struct ExplainOptions {
+  std::string log;
+  std::string prices;
+  // Stands for each request's own.
+  std::string model;
+  // If set, usage is what its rules give.
+  std::string provider;
+  double least_hit_ratio = 0;
+  bool json = false;
+};
 
 // From Unix seconds or milliseconds, or from ISO 8601, which is taken as UTC unless it says
 // otherwise.
@@ -48,8 +59,7 @@ CompletedRequest completed_request(bench::LoggedRequest request, const std::stri
   return completed;
 }
 
-}  // namespace
-
+// Prints the report as it reads the log.
 void explain(const ExplainOptions& options) {
   constexpr size_t kMostListed = 1000;
   constexpr size_t kQuickBytes = size_t{8} << 20U;
@@ -108,6 +118,25 @@ void explain(const ExplainOptions& options) {
   if (report.hit_ratio() < options.least_hit_ratio || std::isnan(options.least_hit_ratio))
     throw Error("the hit ratio of {:.3f} is below --min-hit-ratio {}", report.hit_ratio(),
                 options.least_hit_ratio);
+}
+
+}  // namespace
+
+void add_explain(CLI::App& app) {
+  auto options = std::make_shared<ExplainOptions>();
+  CLI::App& command =
+      *app.add_subcommand("explain", "Explain the cache misses in a log of requests");
+  command.add_option("LOG", options->log, "JSON Lines, plain or gzipped")->required();
+  command
+      .add_option("--min-hit-ratio", options->least_hit_ratio,
+                  "Fail below this share of cached prompt tokens")
+      ->check(CLI::Range(0.0, 1.0));
+  command.add_option("--model", options->model, "Price every request as this model's");
+  add_provider(command, options->provider,
+               "Price the log by this provider's rules, as sent and as optimised");
+  add_prices(command, options->prices);
+  command.add_flag("--json", options->json, "Report as JSON");
+  command.callback([options] { explain(*options); });
 }
 
 }  // namespace reprise

@@ -47,9 +47,7 @@ void add_size(CLI::App& command, const char* flag, std::optional<size_t>& bytes,
 
 void add_threads(CLI::App& command, size_t& threads) {
   threads = usable_cores();
-  command.add_option("--threads", threads, "Threads for the model")
-      ->transform(between(1, 1024))
-      ->capture_default_str();
+  add_count(command, "--threads", threads, "Threads for the model", 1, 1024);
 }
 
 void add_engine(CLI::App& command, std::string& name) {

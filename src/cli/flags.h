@@ -18,6 +18,15 @@ constexpr const char* kModelHelp = "A GGUF file, folder[:quant] or owner/repo[:q
 
 CLI::Validator between(int least, int most);
 
+/// A whole number, whose default the help shows.
+template <class Count>
+CLI::Option* add_count(CLI::App& command, const char* flag, Count& count, const char* help,
+                       int least, int most) {
+  return command.add_option(flag, count, help)
+      ->transform(between(least, most))
+      ->capture_default_str();
+}
+
 void add_size(CLI::App& command, const char* flag, std::optional<size_t>& bytes, const char* help);
 void add_cache_dir(CLI::App& command, ModelOptions& model);
 /// With its cache folder.

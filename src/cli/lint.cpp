@@ -1,15 +1,21 @@
-#include "cli/lint.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "base/text.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
 #include "compose/lint.h"
 
 namespace reprise {
 namespace {
+
+struct LintOptions {
+  std::vector<std::string> paths;
+  // Each is FILE:LINE, or some of a finding's text.
+  std::vector<std::string> accepted;
+};
 
 bool accepts(const std::string& given, const compose::Finding& finding) {
   if (finding.kind == "broken" || given.empty()) return false;
@@ -19,8 +25,7 @@ bool accepts(const std::string& given, const compose::Finding& finding) {
          finding.text.find(given) != std::string::npos;
 }
 
-}  // namespace
-
+// The report's `open` counts the findings that are not accepted.
 Json run_lint(const LintOptions& options) {
   Json findings = Json::array();
   size_t files = 0;
@@ -69,6 +74,25 @@ std::string lint_table(const Json& report) {
   return table + fmt::format("Files: {}. Findings: {}. Accepted: {}.",
                              report.at("files").get<size_t>(), open,
                              report.at("findings").size() - open);
+}
+
+}  // namespace
+
+void add_lint(CLI::App& app, int& status) {
+  auto options = std::make_shared<LintOptions>();
+  CLI::App& command =
+      *app.add_subcommand("lint", "Find what breaks the cache in Skills and prompt templates");
+  command.add_option("PATH", options->paths, "Templates, Skills, or folders of them")->required();
+  command
+      .add_option("--accept", options->accepted,
+                  "A finding that is meant, as FILE:LINE or some of its text; repeatable")
+      ->allow_extra_args(false);
+  const auto run = [options, &status] {
+    Json report = run_lint(*options);
+    status = report.at("open") == 0 ? 0 : 1;
+    return report;
+  };
+  set_report(command, run, lint_table);
 }
 
 }  // namespace reprise

@@ -1,5 +1,4 @@
-#include "cli/plan.h"
-
+// `plan`: how many conversations fit in a given memory. It reads no weights.
 #include <algorithm>
 #include <optional>
 
@@ -7,6 +6,8 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/size.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
 #include "engine/cuda/cuda_engine.h"
 #include "engine/layers/kv_layout.h"
 #include "engine/llama/footprint.h"
@@ -18,6 +19,19 @@
 namespace reprise {
 
 namespace {
+
+struct PlanOptions {
+  std::string model;
+  // This machine's, if it is not set.
+  std::optional<size_t> memory;
+  // The model's, if it is not set.
+  std::optional<size_t> context;
+  // What a server without a GPU would take, if it is not set.
+  std::optional<ggml_type> kv_type;
+  // If it is `cuda`, then `memory` is the GPU's, and without that there must be a GPU.
+  std::string engine = "auto";
+  bool cpu_moe = false;
+};
 
 struct PlannedModel {
   Footprint footprint;
@@ -99,8 +113,6 @@ PlannedModel plan_model(const PlanOptions& options) {
   return {llama::measure(file, llama_type), llama_type};
 }
 
-}  // namespace
-
 Json run_plan(const PlanOptions& options) {
   const auto [model, kv_type, weight_file_bytes, gpu] = plan_model(options);
   check_context(options.context, model.max_context);
@@ -157,6 +169,26 @@ std::string plan_table(const Json& report) {
       weights, size("kv_bytes_per_token"), report.at("kv_type").get<std::string>(),
       number("checkpoint_bytes") > 0 ? size("checkpoint_bytes") : "none needed",
       size("conversation_bytes"), number("context"), number("max_context"), fits);
+}
+
+}  // namespace
+
+void add_plan(CLI::App& app) {
+  auto options = std::make_shared<PlanOptions>();
+  CLI::App& command =
+      *app.add_subcommand("plan", "Size a model's memory, without downloading its weights");
+  command.add_option("MODEL", options->model, kModelHelp)->required();
+  add_size(command, "--memory", options->memory,
+           "The memory to fit in, like 80GB [this machine's]");
+  command.add_option("--ctx-size", options->context, "Tokens a conversation [the model's context]")
+      ->transform(between(1, 1 << 24));
+  add_kv_type(command, options->kv_type);
+  command
+      .add_option("--engine", options->engine, "With cuda, the memory is an NVIDIA GPU's [auto]")
+      ->check(CLI::IsMember({"auto", "cuda"}));
+  command.add_flag("--cpu-moe", options->cpu_moe,
+                   "With --engine cuda, keep all experts in main memory");
+  set_report(command, [options] { return run_plan(*options); }, plan_table);
 }
 
 }  // namespace reprise

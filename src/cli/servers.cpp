@@ -1,11 +1,10 @@
-#include "cli/servers.h"
-
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <ctime>
 
 #include "base/machine.h"
+#include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/gateway.h"
 
@@ -55,10 +54,8 @@ void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
 void add_answer_cache(CLI::App& command, ListenOptions& options) {
   command.add_flag("--semantic-cache", options.semantic_cache,
                    "Give a stored answer to a question that means the same");
-  command
-      .add_option("--semantic-ttl", options.semantic.limits.seconds, "Seconds that an answer lasts")
-      ->transform(between(1, INT32_MAX))
-      ->capture_default_str();
+  add_count(command, "--semantic-ttl", options.semantic.limits.seconds,
+            "Seconds that an answer lasts", 1, INT32_MAX);
   add_size(command, "--semantic-size", options.semantic_bytes,
            "Disk for each tenant's answers [256MiB]");
   add_matching(command, options.semantic);
@@ -66,9 +63,7 @@ void add_answer_cache(CLI::App& command, ListenOptions& options) {
 
 void add_listening(CLI::App& command, ListenOptions& options) {
   command.add_option("--host", options.host, "The address to listen on")->capture_default_str();
-  command.add_option("--port", options.port, "The port, or 0 for any")
-      ->transform(between(0, 65535))
-      ->capture_default_str();
+  add_count(command, "--port", options.port, "The port, or 0 for any", 0, 65535);
   command
       .add_option("--api-key", options.access.keys,
                   "A key, which is a tenant of its own; repeatable")
@@ -97,11 +92,8 @@ void add_listening(CLI::App& command, ListenOptions& options) {
       .add_option("--record", options.record,
                   "Append each request to this log, for explain and bench replay")
       ->type_name("FILE");
-  command
-      .add_option("--drain-timeout", options.drain_seconds,
-                  "Seconds that open requests and writes get after SIGTERM")
-      ->transform(between(0, 86'400))
-      ->capture_default_str();
+  add_count(command, "--drain-timeout", options.drain_seconds,
+            "Seconds that open requests and writes get after SIGTERM", 0, 86'400);
 }
 
 }  // namespace
@@ -148,11 +140,8 @@ void add_serve(CLI::App& app) {
   command.add_flag("--cpu-moe", options->engine.cpu_moe,
                    "Have the cuda engine keep all experts in main memory");
   add_threads(command, options->engine.threads);
-  command
-      .add_option("--draft-tokens", options->engine.draft_tokens,
-                  "Tokens to draft from earlier text, from 0 to 32")
-      ->transform(between(0, 32))
-      ->capture_default_str();
+  add_count(command, "--draft-tokens", options->engine.draft_tokens,
+            "Tokens to draft from earlier text, from 0 to 32", 0, 32);
   command
       .add_option("--max-queue", options->most_waiting,
                   "Replies that may wait before further requests get a 429; at least 1")
@@ -183,10 +172,8 @@ void add_gateway(CLI::App& app) {
   command.add_flag("--optimize", options->gateway.optimize,
                    "Sort tools, place cache markers, and ask for usage");
   add_provider(command, upstream.provider, "Whose rules its cache follows [as its replies show]");
-  command
-      .add_option("--upstream-timeout", upstream.timeout_seconds, "Seconds that it may stay silent")
-      ->transform(between(1, 86'400))
-      ->capture_default_str();
+  add_count(command, "--upstream-timeout", upstream.timeout_seconds,
+            "Seconds that it may stay silent", 1, 86'400);
   add_listening(command, options->listening);
   add_cache_dir(command, options->folder);
   add_variables(command);
