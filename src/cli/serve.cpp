@@ -198,7 +198,7 @@ void serve(const ServeOptions& options) {
                    ? "no reasoning"
                    : fmt::format("reasoning in {}", format.reasoning.open));
   Eraser eraser(services, {&served});
-  const Routes routes(server, served, eraser);
+  add_model_routes(server, served, eraser);
   add_worker_routes(server, served, options.public_load);
   if (!options.allow_bare_router) server.screen_with(refuse_bare_router);
   service.run(fmt::format("serving {} at {}/v1", served.name, server.url()),

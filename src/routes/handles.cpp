@@ -3,11 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/size.h"
 #include "base/text.h"
 #include "http/request_body.h"
+#include "protocol/caches.h"
 #include "routes/generate.h"
 #include "serving/local_request.h"
 
@@ -52,35 +54,44 @@ int64_t expiry_after(int64_t seconds) {
   return unix_seconds() + seconds + 1;
 }
 
-}  // namespace
-
-void Handles::add_routes(HttpServer& server) {
-  const auto add = [&](const char* method, const char* path, auto handler) {
-    server.route(method, path,
-                 [handler](const HttpRequest& http) { return HttpResponse{handler(http)}; });
+void check_quota(const ServedModel& served, std::span<const store::Item> others, size_t tokens) {
+  if (others.size() >= kMaxHandles)
+    throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
+  size_t taken = 0;
+  for (const store::Item& other : others) taken += served.pins.pages_of(other.head.at("tokens"));
+  if (taken + served.pins.pages_of(tokens) <= served.pins.quota_pages()) return;
+  const auto size = [&](size_t pages) {
+    return format_size(pages * served.runtime.geometry().page.bytes);
   };
-  add("POST", "/v1/caches", [this](const HttpRequest& http) { return create(http); });
-  add("GET", "/v1/caches", [this](const HttpRequest& http) { return list(http); });
-  add("GET", "/v1/caches/*", [this](const HttpRequest& http) {
-    return described(
-        known(served_.services.store.find(handle_key(http.tenant, id_in(http))), id_in(http)));
-  });
-  for (const char* method : {"POST", "PATCH"})
-    add(method, "/v1/caches/*", [this](const HttpRequest& http) { return extend(http); });
-  add("DELETE", "/v1/caches/*",
-      [this](const HttpRequest& http) { return remove(http.tenant, id_in(http)); });
+  throw RequestError(Fault::kOverQuota, "",
+                     "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
+                     "{}; delete one, or raise the server's --cache-pins or {}",
+                     tokens, size(served.pins.pages_of(tokens)), size(taken),
+                     size(served.pins.quota_pages()), served.runtime.pool_flag());
 }
 
-void Handles::expand(const std::string& tenant, Request& request) {
-  if (!request.handle) return;
-  const store::Item handle = known(served_.services.store.find(handle_key(tenant, *request.handle)),
-                                   *request.handle, "reprise.cache");
-  caches::prepend(caches::read_opening(handle.body, "reprise.cache"),
-                  std::get<Conversation>(request.prompts.front()), request.cache_salt);
-  pin(tenant, handle);
+Tokens tokens_of(ServedModel& served, const std::string& tenant, const caches::Opening& opening) {
+  Conversation conversation = opening.conversation;
+  conversation.handle_messages = conversation.messages.size();
+  const Request request{.prompts = {std::move(conversation)}, .cache_salt = opening.cache_salt};
+  conversation = std::get<Conversation>(first_prompt(served, tenant, request));
+  conversation.drop_volatile_suffix();
+  return served.prompts.build_opening(std::move(conversation),
+                                      cache_namespace_of(tenant, opening.cache_salt));
 }
 
-Json Handles::create(const HttpRequest& http) {
+// A handle from before a restart, or from another server, is pinned when it is first used here.
+void keep_pinned(ServedModel& served, const std::string& tenant, const store::Item& handle) {
+  if (served.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
+  const caches::Opening opening = caches::read_opening(handle.body);
+  Pin pin{handle.key.id, cache_namespace_of(tenant, opening.cache_salt),
+          tokens_of(served, tenant, opening), handle.expires};
+  // It may have been made under a larger quota, or on a smaller model.
+  if (!served.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
+    spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
+}
+
+HttpResponse create_handle(ServedModel& served, const HttpRequest& http) {
   constexpr int64_t kDefaultLifetime = 3600;
   const Json json = request_body(http);
   const Field body(json);
@@ -91,8 +102,8 @@ Json Handles::create(const HttpRequest& http) {
                      .body = caches::content_of(json)};
   const std::string id = handle.key.id;
   const caches::Opening opening = caches::read_opening(handle.body);
-  served_.runtime.check_queue(http.tenant);
-  const Tokens tokens = tokens_of(http.tenant, opening);
+  served.runtime.check_queue(http.tenant);
+  const Tokens tokens = tokens_of(served, http.tenant, opening);
   handle.head = {{"name", name}, {"created_at", unix_seconds()}, {"tokens", tokens.size()}};
   if (const size_t most = 2 * max_text_bytes(tokens.size()); dump_json(handle.body).size() > most) {
     throw RequestError(Fault::kTooLarge, "", "a handle of {} tokens may hold {} of JSON",
@@ -101,92 +112,82 @@ Json Handles::create(const HttpRequest& http) {
 
   // Computing may take longer than the lifetime, which counts from its end.
   handle.expires = expiry_after(std::min(lifetime + kDefaultLifetime, store::kLifetime));
-  served_.services.store.add(handle, [&](auto others) { check_quota(others, tokens.size()); });
+  served.services.store.add(handle,
+                            [&](auto others) { check_quota(served, others, tokens.size()); });
   try {
-    pin(http.tenant, handle);
+    keep_pinned(served, http.tenant, handle);
     const Request request{.prompts = {tokens},
                           .max_tokens = 0,
                           .cache_salt = opening.cache_salt,
                           .owner = owner_for(id)};
-    LocalRequest(served_, std::make_shared<Request>(request), origin_of(http))
+    LocalRequest(served, std::make_shared<Request>(request), origin_of(http))
         .wait(http.client_gone);
-    handle = known(served_.services.store.set_expiry(handle.key, expiry_after(lifetime)), id);
-    pin(http.tenant, handle);
+    handle = known(served.services.store.set_expiry(handle.key, expiry_after(lifetime)), id);
+    keep_pinned(served, http.tenant, handle);
   } catch (const std::exception&) {
-    served_.pins.unpin_handle(id);
-    served_.services.store.set_expiry(handle.key, store::kUnstored);
+    served.pins.unpin_handle(id);
+    served.services.store.set_expiry(handle.key, store::kUnstored);
     throw;
   }
-  return described(handle);
+  return {described(handle)};
 }
 
-Json Handles::list(const HttpRequest& http) const {
+HttpResponse list_handles(ServedModel& served, const HttpRequest& http) {
   Json data = Json::array();
   size_t pages = 0;
   for (const store::Item& handle :
-       served_.services.store.list(store::Shelf::of(store::Kind::kHandle, http.tenant))) {
+       served.services.store.list(store::Shelf::of(store::Kind::kHandle, http.tenant))) {
     data.push_back(described(handle));
-    pages += served_.pins.pages_of(handle.head.at("tokens"));
+    pages += served.pins.pages_of(handle.head.at("tokens"));
   }
-  const size_t page_bytes = served_.runtime.geometry().page.bytes;
-  return {{"object", "list"},
-          {"data", std::move(data)},
-          {"pinned_bytes", pages * page_bytes},
-          {"quota_bytes", served_.pins.quota_pages() * page_bytes}};
+  const size_t page_bytes = served.runtime.geometry().page.bytes;
+  return {{{"object", "list"},
+           {"data", std::move(data)},
+           {"pinned_bytes", pages * page_bytes},
+           {"quota_bytes", served.pins.quota_pages() * page_bytes}}};
 }
 
-Json Handles::extend(const HttpRequest& http) {
+HttpResponse get_handle(ServedModel& served, const HttpRequest& http) {
+  return {described(
+      known(served.services.store.find(handle_key(http.tenant, id_in(http))), id_in(http)))};
+}
+
+HttpResponse extend_handle(ServedModel& served, const HttpRequest& http) {
   const Json json = parse_body(http.body);
   for (const char* key : {"name", "system", "messages", "tools", "cache_salt"}) {
     if (const Field field = Field(json)[key]) field.refuse("cannot be changed; only 'ttl' can");
   }
   const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
   const store::Item handle = known(
-      served_.services.store.set_expiry(handle_key(http.tenant, id_in(http)), expiry), id_in(http));
-  pin(http.tenant, handle);
-  return described(handle);
+      served.services.store.set_expiry(handle_key(http.tenant, id_in(http)), expiry), id_in(http));
+  keep_pinned(served, http.tenant, handle);
+  return {described(handle)};
 }
 
-Json Handles::remove(const std::string& tenant, const std::string& id) {
-  if (!eraser_.remove(handle_key(tenant, id))) refuse_unknown(id, "");
-  return {{"id", id}, {"object", "cache"}, {"deleted", true}};
+HttpResponse delete_handle(Eraser& eraser, const HttpRequest& http) {
+  const std::string id = id_in(http);
+  if (!eraser.remove(handle_key(http.tenant, id))) refuse_unknown(id, "");
+  return {{{"id", id}, {"object", "cache"}, {"deleted", true}}};
 }
 
-void Handles::check_quota(std::span<const store::Item> others, size_t tokens) const {
-  if (others.size() >= kMaxHandles)
-    throw RequestError(Fault::kOverQuota, "", "a tenant may have {} handles", kMaxHandles);
-  size_t taken = 0;
-  for (const store::Item& other : others) taken += served_.pins.pages_of(other.head.at("tokens"));
-  if (taken + served_.pins.pages_of(tokens) <= served_.pins.quota_pages()) return;
-  const auto size = [&](size_t pages) {
-    return format_size(pages * served_.runtime.geometry().page.bytes);
-  };
-  throw RequestError(Fault::kOverQuota, "",
-                     "this handle's {} tokens would pin {}, beside {} for others, and the quota is "
-                     "{}; delete one, or raise the server's --cache-pins or {}",
-                     tokens, size(served_.pins.pages_of(tokens)), size(taken),
-                     size(served_.pins.quota_pages()), served_.runtime.pool_flag());
+}  // namespace
+
+void add_handle_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
+  server.route("POST", "/v1/caches", std::bind_front(create_handle, std::ref(served)));
+  server.route("GET", "/v1/caches", std::bind_front(list_handles, std::ref(served)));
+  server.route("GET", "/v1/caches/*", std::bind_front(get_handle, std::ref(served)));
+  for (const char* method : {"POST", "PATCH"})
+    server.route(method, "/v1/caches/*", std::bind_front(extend_handle, std::ref(served)));
+  server.route("DELETE", "/v1/caches/*", std::bind_front(delete_handle, std::ref(eraser)));
 }
 
-Tokens Handles::tokens_of(const std::string& tenant, const caches::Opening& opening) const {
-  Conversation conversation = opening.conversation;
-  conversation.handle_messages = conversation.messages.size();
-  const Request request{.prompts = {std::move(conversation)}, .cache_salt = opening.cache_salt};
-  conversation = std::get<Conversation>(first_prompt(served_, tenant, request));
-  conversation.drop_volatile_suffix();
-  return served_.prompts.build_opening(std::move(conversation),
-                                       cache_namespace_of(tenant, opening.cache_salt));
-}
-
-// A handle from before a restart, or from another server, is pinned when it is first used here.
-void Handles::pin(const std::string& tenant, const store::Item& handle) {
-  if (served_.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
-  const caches::Opening opening = caches::read_opening(handle.body);
-  Pin pin{handle.key.id, cache_namespace_of(tenant, opening.cache_salt), tokens_of(tenant, opening),
-          handle.expires};
-  // It may have been made under a larger quota, or on a smaller model.
-  if (!served_.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
-    spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
+void expand_handle(ServedModel& served, const std::string& tenant, Request& request) {
+  if (!request.handle) return;
+  const store::Item handle = known(served.services.store.find(handle_key(tenant, *request.handle)),
+                                   *request.handle, "reprise.cache");
+  caches::prepend(caches::read_opening(handle.body, "reprise.cache"),
+                  std::get<Conversation>(request.prompts.front()), request.cache_salt);
+  keep_pinned(served, tenant, handle);
 }
 
 }  // namespace reprise

@@ -1,5 +1,6 @@
 #include "routes/responses.h"
 
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "protocol/responses_reply.h"
 #include "protocol/responses_request.h"
 #include "routes/generate.h"
+#include "routes/handles.h"
 #include "serving/local_request.h"
 #include "store/pending_response.h"
 
@@ -51,45 +53,21 @@ std::shared_ptr<PendingResponse> begin_response(store::Store& store, const HttpR
                                            std::move(parent), request);
 }
 
-}  // namespace
-
-void Responses::add_routes(HttpServer& server) {
-  server.route("POST", "/v1/responses", [this](const HttpRequest& http) { return create(http); });
-  server.route("POST", "/v1/responses/input_tokens", [this](const HttpRequest& http) {
-    Json body = request_body(http);
-    return HttpResponse{{{"object", "response.input_tokens"},
-                         {"input_tokens", count_tokens(served_, http, read(http.tenant, body))}}};
-  });
-  server.route("POST", "/v1/responses/compact",
-               [this](const HttpRequest& http) { return HttpResponse{compact(http)}; });
-  server.route("GET", "/v1/responses/*",
-               [this](const HttpRequest& http) { return HttpResponse{retrieve(http)}; });
-  server.route("DELETE", "/v1/responses/*",
-               [this](const HttpRequest& http) { return HttpResponse{remove(http)}; });
+Json stored_item(ServedModel& served, const std::string& tenant, const Field& reference) {
+  if (const auto stored = served.services.store.find(
+          response_key(tenant, responses::response_of_item(reference.text())))) {
+    for (const Json& item : stored->head.at("output")) {
+      if (item.at("id") == reference.json()) return item;
+    }
+  }
+  reference.refuse("is not an item of a stored response");
 }
 
-Request Responses::read(const std::string& tenant, Json& body) {
-  Json& items = responses::input_items(body);
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (member(items[i], "type") == "item_reference" ||
-        (items[i].size() == 1 && items[i].contains("id")))
-      items[i] = stored_item(tenant, Field(body)["input"].at(i)["id"]);
-  }
-  std::optional<Json> earlier = Json::array();
-  if (const Field previous = Field(body)["previous_response_id"]) {
-    earlier = conversation_items(served_.services.store, response_key(tenant, previous.text()));
-    if (!earlier) refuse_response(Fault::kUnknownPrevious, previous.path(), previous.text());
-  }
-  Request request = responses::read_request(body, *earlier, served_.model.sampling);
-  handles_.expand(tenant, request);
-  return request;
-}
-
-HttpResponse Responses::create(const HttpRequest& http) {
+HttpResponse create_response(ServedModel& served, const HttpRequest& http) {
   Json body = request_body(http);
-  const std::string recorded = body_to_record(served_, body);  // Before `read` changes it.
-  const auto request = std::make_shared<Request>(read(http.tenant, body));
-  const std::shared_ptr pending = begin_response(served_.services.store, http, body, *request);
+  const std::string recorded = body_to_record(served, body);  // Before `read` changes it.
+  const auto request = std::make_shared<Request>(read_responses_request(served, http.tenant, body));
+  const std::shared_ptr pending = begin_response(served.services.store, http, body, *request);
   responses::Keep keep;
   if (is_listed(request->owner)) {
     keep = [pending, input = body["input"]](const Json& response) {
@@ -97,8 +75,8 @@ HttpResponse Responses::create(const HttpRequest& http) {
     };
   }
   const std::shared_ptr writer =
-      responses::make_writer(*request, body, reply_head(served_, http), std::move(keep));
-  HttpResponse response = generate(served_, http, body, recorded, request, writer);
+      responses::make_writer(*request, body, reply_head(served, http), std::move(keep));
+  HttpResponse response = generate(served, http, body, recorded, request, writer);
   if (response.stream) {
     response.stream = [pending, stream = std::move(response.stream)](
                           const HttpResponse::Send& send) { stream(send); };
@@ -106,41 +84,63 @@ HttpResponse Responses::create(const HttpRequest& http) {
   return response;
 }
 
-Json Responses::compact(const HttpRequest& http) {
+HttpResponse compact_input(ServedModel& served, const HttpRequest& http) {
   Json body = request_body(http);
-  const auto request = std::make_shared<Request>(read(http.tenant, body));
+  const auto request = std::make_shared<Request>(read_responses_request(served, http.tenant, body));
   request->layout.compaction = {Compaction::Mode::kNow};
-  const std::shared_ptr pending = begin_response(served_.services.store, http, body, *request);
-  LocalRequest running(served_, request, origin_of(http));
+  const std::shared_ptr pending = begin_response(served.services.store, http, body, *request);
+  LocalRequest running(served, request, origin_of(http));
   running.wait(http.client_gone);
-  return responses::compacted(reply_head(served_, http), running.replies().front().parts.front(),
-                              running.usage());
+  return {responses::compacted(reply_head(served, http), running.replies().front().parts.front(),
+                               running.usage())};
 }
 
-Json Responses::retrieve(const HttpRequest& http) {
+HttpResponse get_response(ServedModel& served, const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
   if (id.find('/') != std::string::npos)
     throw RequestError(Fault::kNotFound, "", "there is no route GET {}", excerpt(http.path));
-  std::optional<store::Item> stored = served_.services.store.find(response_key(http.tenant, id));
+  std::optional<store::Item> stored = served.services.store.find(response_key(http.tenant, id));
   if (!stored) refuse_response(Fault::kUnknownResponse, "", id);
-  return std::move(stored->head);
+  return {std::move(stored->head)};
 }
 
-Json Responses::remove(const HttpRequest& http) {
+HttpResponse delete_response(Eraser& eraser, const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
-  if (!eraser_.remove(response_key(http.tenant, id)))
+  if (!eraser.remove(response_key(http.tenant, id)))
     refuse_response(Fault::kUnknownResponse, "", id);
-  return {{"id", id}, {"object", "response.deleted"}, {"deleted", true}};
+  return {{{"id", id}, {"object", "response.deleted"}, {"deleted", true}}};
 }
 
-Json Responses::stored_item(const std::string& tenant, const Field& reference) {
-  if (const auto stored = served_.services.store.find(
-          response_key(tenant, responses::response_of_item(reference.text())))) {
-    for (const Json& item : stored->head.at("output")) {
-      if (item.at("id") == reference.json()) return item;
-    }
+}  // namespace
+
+void add_response_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
+  server.route("POST", "/v1/responses", std::bind_front(create_response, std::ref(served)));
+  server.route("POST", "/v1/responses/input_tokens", [&served](const HttpRequest& http) {
+    Json body = request_body(http);
+    const Request request = read_responses_request(served, http.tenant, body);
+    return HttpResponse{{{"object", "response.input_tokens"},
+                         {"input_tokens", count_tokens(served, http, request)}}};
+  });
+  server.route("POST", "/v1/responses/compact", std::bind_front(compact_input, std::ref(served)));
+  server.route("GET", "/v1/responses/*", std::bind_front(get_response, std::ref(served)));
+  server.route("DELETE", "/v1/responses/*", std::bind_front(delete_response, std::ref(eraser)));
+}
+
+Request read_responses_request(ServedModel& served, const std::string& tenant, Json& body) {
+  Json& items = responses::input_items(body);
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (member(items[i], "type") == "item_reference" ||
+        (items[i].size() == 1 && items[i].contains("id")))
+      items[i] = stored_item(served, tenant, Field(body)["input"].at(i)["id"]);
   }
-  reference.refuse("is not an item of a stored response");
+  std::optional<Json> earlier = Json::array();
+  if (const Field previous = Field(body)["previous_response_id"]) {
+    earlier = conversation_items(served.services.store, response_key(tenant, previous.text()));
+    if (!earlier) refuse_response(Fault::kUnknownPrevious, previous.path(), previous.text());
+  }
+  Request request = responses::read_request(body, *earlier, served.model.sampling);
+  expand_handle(served, tenant, request);
+  return request;
 }
 
 }  // namespace reprise

@@ -2,7 +2,7 @@
 
 #include <fmt/chrono.h>
 
-#include <utility>
+#include <functional>
 
 #include "http/request_body.h"
 #include "protocol/anthropic_reply.h"
@@ -12,6 +12,8 @@
 #include "protocol/openai_request.h"
 #include "routes/cache_tree.h"
 #include "routes/generate.h"
+#include "routes/handles.h"
+#include "routes/responses.h"
 #include "routes/telemetry_routes.h"
 #include "serving/local_request.h"
 
@@ -42,59 +44,22 @@ void add_models(HttpServer& server, const ServedModel& served) {
   add("/v1/models/*", model);
 }
 
-}  // namespace
-
-Routes::Routes(HttpServer& server, ServedModel& served, Eraser& eraser)
-    : served_(served), handles_(served, eraser), responses_(served, handles_, eraser) {
-  for (const char* path : {kChat, kCompletions, kMessages}) {
-    server.route("POST", path, [this](const HttpRequest& http) {
-      Json body = request_body(http);
-      const auto request = std::make_shared<Request>(read(http.path, http.tenant, body));
-      const ReplyHead head = reply_head(served_, http);
-      return generate(served_, http, body, body_to_record(served_, body), request,
-                      http.path == kMessages ? anthropic::make_writer(head)
-                                             : openai::make_writer(*request, head));
-    });
-  }
-  server.route("POST", "/v1/messages/count_tokens", [this](const HttpRequest& http) {
-    Json body = request_body(http);
-    const Request request = read(kMessages, http.tenant, body);
-    return HttpResponse{{{"input_tokens", count_tokens(served_, http, request)}}};
-  });
-  server.route("POST", "/tokenize",
-               [this](const HttpRequest& http) { return HttpResponse{tokenize(http)}; });
-  server.route("GET", "/v1/cache/tree", [&served, &eraser](const HttpRequest& http) {
-    served.services.store.catch_up();
-    eraser.erase_deleted();
-    return HttpResponse{cache_tree(served, http.tenant)};
-  });
-  responses_.add_routes(server);
-  handles_.add_routes(server);
-  if (auto& cache = served.services.semantic_cache) cache->add_routes(server, &HttpRequest::tenant);
-  add_models(server, served);
-  server.route("GET", "/health", [&served](const HttpRequest&) {
-    if (const auto failure = served.runtime.failure())
-      throw RequestError(Fault::kUnavailable, "", "{}", *failure);
-    return HttpResponse{{{"status", "ok"}}};
-  });
-  add_telemetry_routes(server, served.services.telemetry, {{"model", served.name}});
-}
-
-Request Routes::read(std::string_view path, const std::string& tenant, Json& body) {
-  if (path == "/v1/responses") return responses_.read(tenant, body);
-  const Sampling& defaults = served_.model.sampling;
+Request read_request(ServedModel& served, std::string_view path, const std::string& tenant,
+                     Json& body) {
+  if (path == "/v1/responses") return read_responses_request(served, tenant, body);
+  const Sampling& defaults = served.model.sampling;
   if (path == kCompletions) return openai::read_completion_request(body, defaults);
   if (path != kChat && path != kMessages)
     throw RequestError(Fault::kInvalid, "path", "'path' must be that of a request for a reply");
   Request request = path == kChat ? openai::read_chat_request(body, defaults)
                                   : anthropic::read_request(body, defaults);
-  handles_.expand(tenant, request);
+  expand_handle(served, tenant, request);
   return request;
 }
 
 // `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
-Json Routes::tokenize(const HttpRequest& http) {
-  const size_t context = served_.runtime.context();
+HttpResponse tokenize(ServedModel& served, const HttpRequest& http) {
+  const size_t context = served.runtime.context();
   const Json json = request_body(http);
   const Field body(json);
   check_fields("tokenize", json);
@@ -102,9 +67,10 @@ Json Routes::tokenize(const HttpRequest& http) {
   if (body["messages"] || body["path"]) {
     const std::string path = body["path"] ? body["path"].text() : kChat;
     Json inner = body["path"] ? body["body"].object() : json;
-    const Request request = read(path.substr(0, path.find('?')), http.tenant, inner);
-    tokens = served_.prompts
-                 .build(first_prompt(served_, http.tenant, request),
+    const Request request =
+        read_request(served, path.substr(0, path.find('?')), http.tenant, inner);
+    tokens = served.prompts
+                 .build(first_prompt(served, http.tenant, request),
                         cache_namespace_of(http.tenant, request.cache_salt))
                  .tokens;
   } else {
@@ -114,10 +80,47 @@ Json Routes::tokenize(const HttpRequest& http) {
       text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
                   Fault::kTooLarge);
     }
-    tokens = served_.model.tokenizer.encode(
+    tokens = served.model.tokenizer.encode(
         text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
   }
-  return {{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}};
+  return {{{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}}};
+}
+
+}  // namespace
+
+void add_model_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
+  for (const char* path : {kChat, kCompletions, kMessages}) {
+    server.route("POST", path, [&served](const HttpRequest& http) {
+      Json body = request_body(http);
+      const auto request =
+          std::make_shared<Request>(read_request(served, http.path, http.tenant, body));
+      const ReplyHead head = reply_head(served, http);
+      return generate(served, http, body, body_to_record(served, body), request,
+                      http.path == kMessages ? anthropic::make_writer(head)
+                                             : openai::make_writer(*request, head));
+    });
+  }
+  server.route("POST", "/v1/messages/count_tokens", [&served](const HttpRequest& http) {
+    Json body = request_body(http);
+    const Request request = read_request(served, kMessages, http.tenant, body);
+    return HttpResponse{{{"input_tokens", count_tokens(served, http, request)}}};
+  });
+  server.route("POST", "/tokenize", std::bind_front(tokenize, std::ref(served)));
+  server.route("GET", "/v1/cache/tree", [&served, &eraser](const HttpRequest& http) {
+    served.services.store.catch_up();
+    eraser.erase_deleted();
+    return HttpResponse{cache_tree(served, http.tenant)};
+  });
+  add_response_routes(server, served, eraser);
+  add_handle_routes(server, served, eraser);
+  if (auto& cache = served.services.semantic_cache) cache->add_routes(server, &HttpRequest::tenant);
+  add_models(server, served);
+  server.route("GET", "/health", [&served](const HttpRequest&) {
+    if (const auto failure = served.runtime.failure())
+      throw RequestError(Fault::kUnavailable, "", "{}", *failure);
+    return HttpResponse{{{"status", "ok"}}};
+  });
+  add_telemetry_routes(server, served.services.telemetry, {{"model", served.name}});
 }
 
 }  // namespace reprise
