@@ -18,13 +18,13 @@ struct Agent {
       Json& body = requests[turn];
       if (is_made_up && turn > 0) {
         Json history = requests[turn - 1].at("messages");
-        history.push_back({{"role", "assistant"}, {"content", runs.back().content}});
+        history.push_back(chat_message("assistant", runs.back().content));
         history.push_back(body.at("messages").back());
         body["messages"] = std::move(history);
       }
       body.update(reply);
       body["max_completion_tokens"] = reply.at("max_tokens");
-      const Measurement& run = runs.emplace_back(server.measure("/v1/chat/completions", body));
+      const Measurement& run = runs.emplace_back(server.measure(kChatPath, body));
       // A recorded request may force a tool call, which ends its reply.
       if (is_made_up && run.output_tokens != reply.at("max_tokens")) server.did_other_work(run);
     }
@@ -61,11 +61,11 @@ std::vector<Agent> recorded_agents(const AgentsOptions& options) {
 }
 
 std::vector<Agent> made_up_agents(const AgentsOptions& options, RandomWords& words) {
-  const Json system = {{"role", "system"}, {"content", words.text(options.prefix_tokens)}};
+  const Json system = chat_message("system", words.text(options.prefix_tokens));
   std::vector<Agent> agents(options.agents, {.is_made_up = true});
   for (Agent& agent : agents) {
     for (size_t turn = 0; turn < options.turns; ++turn) {
-      const Json user = {{"role", "user"}, {"content", words.text(options.turn_tokens)}};
+      const Json user = chat_message("user", words.text(options.turn_tokens));
       agent.requests.push_back({{"messages", Json::array({system, user})}});
     }
   }
@@ -76,18 +76,16 @@ std::vector<Agent> made_up_agents(const AgentsOptions& options, RandomWords& wor
 Agent earlier_conversation(size_t tokens, RandomWords& words) {
   constexpr size_t kShortTurn = 32;
   Agent agent{.is_made_up = true};
-  for (const size_t length : {tokens, kShortTurn}) {
-    const Json user = {{"role", "user"}, {"content", words.text(length)}};
-    agent.requests.push_back({{"messages", Json::array({user})}});
-  }
+  for (const size_t length : {tokens, kShortTurn})
+    agent.requests.push_back(
+        {{"messages", Json::array({chat_message("user", words.text(length))})}});
   return agent;
 }
 
 Json time_return(Agent& earlier, const RunningContender& server, const Json& reply) {
   earlier.run(server, reply, 1, 2);
   const Measurement& run = earlier.runs.back();
-  Json back = {{"ttft_ms", run.ttft_ms},
-               {"computed_tokens", run.prompt_tokens - run.cached_tokens.value_or(0)}};
+  Json back = {{"ttft_ms", run.ttft_ms}, {"computed_tokens", run.computed_tokens()}};
   if (const std::optional<std::string> tier = server.last_tier()) back["tier"] = *tier;
   return back;
 }
@@ -120,20 +118,14 @@ Json time_run(const AgentsOptions& options, const Contender& contender, std::vec
     if (options.back_tokens > 0) back = time_return(earlier, server, reply);
   }
 
-  size_t prompt_tokens = 0;
-  size_t computed_tokens = 0;
-  size_t output_tokens = 0;
+  Totals sums;
   for (const Agent& agent : agents) {
-    for (const Measurement& run : agent.runs) {
-      prompt_tokens += run.prompt_tokens;
-      computed_tokens += run.prompt_tokens - run.cached_tokens.value_or(0);
-      output_tokens += run.output_tokens;
-    }
+    for (const Measurement& run : agent.runs) sums.add(run);
   }
   Json result = {{"seconds", seconds},
-                 {"prompt_tokens", prompt_tokens},
-                 {"computed_tokens", computed_tokens},
-                 {"output_tokens", output_tokens}};
+                 {"prompt_tokens", sums.prompt_tokens},
+                 {"computed_tokens", sums.prompt_tokens - sums.cached_tokens},
+                 {"output_tokens", sums.output_tokens}};
   if (!back.is_null()) result["back"] = std::move(back);
   return result;
 }
@@ -180,7 +172,7 @@ std::string agents_table(const Json& report) {
   for (const auto& [name, row] : report.at("servers").items()) width = std::max(width, name.size());
   std::string table = fmt::format(kRow, "", width, "seconds", "prompt", "computed", "output");
   for (const auto& [name, row] : report.at("servers").items()) {
-    table += fmt::format(kRow, name, width, fmt::format("{:.1f}", row.at("seconds").get<double>()),
+    table += fmt::format(kRow, name, width, fixed(row.at("seconds"), 1),
                          dump_json(row.at("prompt_tokens")), dump_json(row.at("computed_tokens")),
                          dump_json(row.at("output_tokens")));
   }

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "protocol/events.h"
 #include "protocol/reported_usage.h"
 
 namespace reprise::bench {
@@ -26,22 +27,20 @@ bool has_output(const Json& chunk) {
   });
 }
 
-// Messages has usage at the start and the end of a stream, Responses within its last event.
-void gather_usage(const Json& chunk, Json& usage) {
-  for (const Json* holder : {&chunk, &member(chunk, "message"), &member(chunk, "response")}) {
-    if (member(*holder, "usage").is_object()) usage.update(member(*holder, "usage"));
-  }
-}
-
-void read_usage(const Json& usage, Measurement& result) {
-  const std::optional<ReportedUsage> reported = read_reported_usage({{"usage", usage}});
-  if (!reported) return;
-  result.prompt_tokens = reported->usage.prompt_tokens;
-  result.output_tokens = reported->usage.completion_tokens;
-  if (reported->has_cached) result.cached_tokens = reported->usage.cached_tokens;
+Json json_reply_to(const HttpCall& call) {
+  const HttpReply reply = http_call(call);
+  if (!reply.ok()) throw Refused(call.url, reply);
+  return parse_json(reply.body);
 }
 
 }  // namespace
+
+void Totals::add(const Measurement& run) {
+  prompt_tokens += run.prompt_tokens;
+  cached_tokens += run.cached_tokens.value_or(0);
+  output_tokens += run.output_tokens;
+  ttft_ms.push_back(run.ttft_ms);
+}
 
 Refused::Refused(const std::string& url, const HttpReply& reply)
     : Error("{} answered {}: {}", url, reply.status, excerpt(trim(reply.body))),
@@ -76,15 +75,15 @@ HttpCall Client::call(const std::string& path, const Json& body) const {
 }
 
 Json Client::get(const std::string& path) const {
-  const HttpReply reply = http_call({.url = target_.url + path, .token = target_.api_key});
-  if (!reply.ok()) throw Refused(target_.url + path, reply);
-  return parse_json(reply.body);
+  return json_reply_to({.url = target_.url + path, .token = target_.api_key});
 }
 
 Json Client::post(const std::string& path, const Json& body) const {
-  const HttpReply reply = http_call(call(path, body));
-  if (!reply.ok()) throw Refused(target_.url + path, reply);
-  return parse_json(reply.body);
+  return json_reply_to(call(path, body));
+}
+
+Tokens Client::tokenize(const Json& body) const {
+  return post("/tokenize", body).at("tokens").get<Tokens>();
 }
 
 Measurement Client::measure(const std::string& path, Json body) const {
@@ -95,15 +94,13 @@ Measurement Client::measure(const std::string& path, Json body) const {
   HttpCall request = call(path, body);
 
   Measurement result;
-  Json usage = Json::object();
-  std::string pending;
+  Json counts;
+  EventReader events;
   const Clock::time_point start = Clock::now();
   request.on_body = [&](long /*status*/, std::string_view bytes) {
-    pending += bytes;
-    for (size_t end = 0; (end = pending.find('\n')) != std::string::npos;
-         pending.erase(0, end + 1)) {
-      if (!pending.starts_with("data:")) continue;
-      const Json chunk = Json::parse(pending.substr(5, end - 5), nullptr, false);
+    events.feed(bytes);
+    while (const std::optional<Event> event = events.next()) {
+      const Json& chunk = event->data;
       if (const Json& error = member(chunk, "error"); !error.is_null()) {
         throw Error("{} failed in mid-stream: {}", request.url, excerpt(dump_json(error)));
       }
@@ -112,16 +109,27 @@ Measurement Client::measure(const std::string& path, Json body) const {
         if (const Json& text = member(member(choice, "delta"), "content"); text.is_string())
           result.content += text.get<std::string>();
       }
-      gather_usage(chunk, usage);
+      gather_usage(chunk, counts);
     }
   };
   const HttpReply reply = http_call(request);
   result.total_ms = milliseconds_since(start);
   if (!reply.ok()) throw Refused(request.url, reply);
-  read_usage(usage, result);
-  if (result.prompt_tokens == 0)
+  const auto reported = read_reported_usage({{"usage", member(counts, "usage")}});
+  if (!reported)
     throw Error("{} sent no usage in its stream, so there is nothing to measure", request.url);
+  result.prompt_tokens = reported->usage.prompt_tokens;
+  result.output_tokens = reported->usage.completion_tokens;
+  if (reported->has_cached) result.cached_tokens = reported->usage.cached_tokens;
   return result;
+}
+
+Json chat_message(const char* role, const std::string& content) {
+  return {{"role", role}, {"content", content}};
+}
+
+std::string fixed(const Json& number, int digits) {
+  return fmt::format("{:.{}f}", number.get<double>(), digits);
 }
 
 double median(std::vector<double> values) {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/http_client.h"
 #include "base/json.h"
+#include "base/tokens.h"
 
 namespace reprise::bench {
 
@@ -28,6 +29,19 @@ struct Measurement {
   double total_ms = 0;
   /// The reply's content, in Chat Completions alone.
   std::string content;
+
+  size_t computed_tokens() const { return prompt_tokens - cached_tokens.value_or(0); }
+};
+
+/// The sums of some requests.
+struct Totals {
+  void add(const Measurement& run);
+
+  size_t prompt_tokens = 0;
+  size_t cached_tokens = 0;
+  size_t output_tokens = 0;
+  /// Each request's.
+  std::vector<double> ttft_ms;
 };
 
 /// The server answered with an error status.
@@ -49,6 +63,8 @@ class Client {
 
   Json get(const std::string& path) const;
   Json post(const std::string& path, const Json& body) const;
+  /// Of a chat request, or of `{"content": TEXT}`.
+  Tokens tokenize(const Json& body) const;
 
   /// Sends a request of any of the APIs, with the model and streaming filled in.
   Measurement measure(const std::string& path, Json body) const;
@@ -59,6 +75,13 @@ class Client {
   Target target_;
   std::optional<size_t> context_;
 };
+
+constexpr const char* kChatPath = "/v1/chat/completions";
+
+Json chat_message(const char* role, const std::string& content);
+
+/// A report's number, for a table.
+std::string fixed(const Json& number, int digits = 0);
 
 /// `values` is not empty.
 double median(std::vector<double> values);

@@ -59,9 +59,7 @@ Json run_disk(const DiskOptions& options) {
     // They take turns to go first, so that a machine whose speed drifts treats both alike.
     for (const bool has_disk : {round % 2 == 0, round % 2 != 0}) {
       const DiskServer server(options, folder.path(), has_disk ? kBudget : "0");
-      prompt = server.client.post("/tokenize", {{"content", skill_text("one", options.depth / 12)}})
-                   .at("tokens")
-                   .get<Tokens>();
+      prompt = server.client.tokenize({{"content", skill_text("one", options.depth / 12)}});
       prompt.resize(options.depth);
       times[has_disk ? "cold" : "cold_without_disk"].push_back(server.time(prompt, 0));
       std::this_thread::sleep_for(kWriteTime);

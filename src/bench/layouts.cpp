@@ -80,9 +80,8 @@ std::vector<std::string> build_prompts(const Layout& layout, size_t rules) {
 }
 
 Measurement ask(const Client& client, const std::string& prompt) {
-  const Json message = {{"role", "user"}, {"content", prompt}};
-  return client.measure("/v1/chat/completions", {{"messages", Json::array({message})},
-                                                 {"max_completion_tokens", kReplyTokens}});
+  return client.measure(kChatPath, {{"messages", Json::array({chat_message("user", prompt)})},
+                                    {"max_completion_tokens", kReplyTokens}});
 }
 
 struct SkillSize {
@@ -131,22 +130,17 @@ Json run_layout(const Client& client, const Layout& layout, const std::vector<st
   }
 
   size_t hits = 0;
-  size_t prompt_tokens = 0;
-  size_t cached_tokens = 0;
-  size_t output_tokens = 0;
   bool reported = false;
-  std::vector<double> ttft;
+  Totals sums;
   std::vector<double> total;
   for (const std::string& prompt : std::span(prompts).subspan(1)) {
     const Measurement warm = ask(client, prompt);
     reported |= warm.cached_tokens.has_value();
     hits += warm.cached_tokens >= kHitTokens ? 1 : 0;
-    prompt_tokens += warm.prompt_tokens;
-    cached_tokens += std::min(warm.cached_tokens.value_or(0), warm.prompt_tokens);
-    output_tokens += warm.output_tokens;
-    ttft.push_back(warm.ttft_ms);
+    sums.add(warm);
     total.push_back(warm.total_ms);
   }
+  const auto& [prompt_tokens, cached_tokens, output_tokens, ttft] = sums;
   const double cost = (static_cast<double>(prompt_tokens - cached_tokens) * options.input_price) +
                       (static_cast<double>(cached_tokens) * options.cached_price) +
                       (static_cast<double>(output_tokens) * options.output_price);
@@ -183,12 +177,10 @@ std::string layouts_table(const Json& report) {
       fmt::format(kRow, "layout", "hits", "prompt", "cached", "TTFT ms", "total ms", "cost $");
   bool reported = false;
   for (const auto& [name, row] : report.at("layouts").items()) {
-    const auto fixed = [&](const char* key, int digits) {
-      return fmt::format("{:.{}f}", row.at(key).get<double>(), digits);
-    };
-    table += fmt::format(kRow, name, fmt::format("{}/{}", fixed("warm_hits", 0), kWarmRequests),
-                         fixed("prompt_tokens", 0), fixed("cached_tokens", 0), fixed("ttft_ms", 0),
-                         fixed("total_ms", 0), fixed("cost", 6));
+    const auto cell = [&](const char* key) { return fixed(row.at(key)); };
+    table += fmt::format(kRow, name, fmt::format("{}/{}", cell("warm_hits"), kWarmRequests),
+                         cell("prompt_tokens"), cell("cached_tokens"), cell("ttft_ms"),
+                         cell("total_ms"), fixed(row.at("cost"), 6));
     reported |= row.at("cached_tokens_reported").get<bool>();
   }
   table += fmt::format(

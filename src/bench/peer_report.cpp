@@ -53,8 +53,8 @@ std::string depth_table(const Json& report) {
   std::vector<std::pair<std::string, std::string>> rows = {
       {fmt::format("at {} tokens", report.at("depth").get<size_t>()), "   prefill    decode"}};
   const auto add_row = [&](const std::string& name, const Json& row, int digits) {
-    rows.emplace_back(name, fmt::format("{0:>10.{2}f}{1:>10.{2}f}", row.at("prefill").get<double>(),
-                                        row.at("decode").get<double>(), digits));
+    rows.emplace_back(name, fmt::format("{:>10}{:>10}", fixed(row.at("prefill"), digits),
+                                        fixed(row.at("decode"), digits)));
   };
   for (const auto& [name, row] : report.at("tokens_per_second").items()) add_row(name, row, 1);
   for (const auto& [name, row] : member(report, "peer_ratios").items())

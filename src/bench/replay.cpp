@@ -91,15 +91,13 @@ Json run_replay(const ReplayOptions& options) {
     try {
       const Measurement run = client.measure(request.path, limited(request, options.max_tokens));
       std::optional<Tokens> tokens = prompt_tokens(client, request, run.prompt_tokens);
-      requests.push_back({{"line", request.line},
-                          {"prompt_tokens", run.prompt_tokens},
-                          {"cached_tokens", run.cached_tokens ? Json(*run.cached_tokens) : Json()},
-                          {"computed_tokens",
-                           run.cached_tokens ? Json(run.prompt_tokens -
-                                                    std::min(*run.cached_tokens, run.prompt_tokens))
-                                             : Json()},
-                          {"least_tokens", tokens ? Json(least.add(std::move(*tokens))) : Json()},
-                          {"ttft_ms", run.ttft_ms}});
+      requests.push_back(
+          {{"line", request.line},
+           {"prompt_tokens", run.prompt_tokens},
+           {"cached_tokens", run.cached_tokens ? Json(*run.cached_tokens) : Json()},
+           {"computed_tokens", run.cached_tokens ? Json(run.computed_tokens()) : Json()},
+           {"least_tokens", tokens ? Json(least.add(std::move(*tokens))) : Json()},
+           {"ttft_ms", run.ttft_ms}});
       ttft.push_back(run.ttft_ms);
     } catch (const Refused& refusal) {
       refused.push_back({{"line", request.line}, {"error", refusal.what()}});
@@ -129,8 +127,7 @@ std::string replay_table(const Json& report) {
       return row.at(key).is_null() ? "unknown" : dump_json(row.at(key));
     };
     table += fmt::format(kRow, label, count("prompt_tokens"), count("cached_tokens"),
-                         count("computed_tokens"), count("least_tokens"),
-                         fmt::format("{:.0f}", row.at(time).get<double>()));
+                         count("computed_tokens"), count("least_tokens"), fixed(row.at(time)));
   };
   for (const Json& request : report.at("requests"))
     add_row(dump_json(request.at("line")), request, "ttft_ms");

@@ -152,7 +152,7 @@ Json run_blend(const BlendOptions& options) {
   for (size_t round = 0; round < options.rounds; ++round) {
     fmt::println(stderr, "Round {} of {}", round + 1, options.rounds);
     const Towns towns = make_towns(round, options.questions, [&](const std::string& text) {
-      return way.tokenize({{"content", text}}).size() <= options.source_tokens;
+      return way.client().tokenize({{"content", text}}).size() <= options.source_tokens;
     });
     const TownQuestion other{"What are these reports about?", "They"};
     for (const std::string& report : options.alone ? towns.reports : std::vector<std::string>())
@@ -176,9 +176,7 @@ std::string blend_table(const Json& report) {
   std::string table = fmt::format(kRow, "recomputed", "first token, ms", "sooner", "right, %",
                                   "one source", "two", "next turn", "same reply, %", "divergence");
   for (const Json& row : report.at("shares")) {
-    const auto cell = [&](const char* key, int digits) {
-      return fmt::format("{:.{}f}", row.at(key).get<double>(), digits);
-    };
+    const auto cell = [&](const char* key, int digits) { return fixed(row.at(key), digits); };
     table += '\n' + fmt::format(kRow, row.at("share").is_null() ? "exact" : cell("share", 0) + "%",
                                 cell("ttft_ms", 0), cell("speedup", 1), cell("right", 1),
                                 cell("right_of_one", 1), cell("right_of_two", 1),

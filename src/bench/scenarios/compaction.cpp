@@ -11,7 +11,8 @@ void converse(Way& way, const CompactionOptions& options, bool slides) {
   Json messages = {chat_message("system", way.rules("one", options.context / 16))};
   for (size_t turn = 0; turn < options.turns; ++turn) {
     messages.push_back(chat_message("user", document_text(turn) + task_text(turn)));
-    while (slides && messages.size() > 2 && way.tokenize({{"messages", messages}}).size() > limit)
+    while (slides && messages.size() > 2 &&
+           way.client().tokenize({{"messages", messages}}).size() > limit)
       messages.erase(messages.begin() + 1, messages.begin() + 3);
     way.send({{"messages", messages}, {"reprise", {{"compact_at", slides ? 0 : limit}}}});
     messages.push_back(chat_message("assistant", answer_text(turn)));

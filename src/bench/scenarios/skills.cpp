@@ -43,8 +43,9 @@ void write_skills(const std::vector<std::string>& texts, const std::filesystem::
 // Where the Skill ends in a prompt: the client's own system prompt comes next.
 size_t skill_end(const Way& way, const Json& field) {
   const auto with = [&](const char* system) {
-    return way.tokenize({{"messages", {chat_message("system", system), chat_message("user", "?")}},
-                         {"reprise", field}});
+    return way.client().tokenize(
+        {{"messages", {chat_message("system", system), chat_message("user", "?")}},
+         {"reprise", field}});
   };
   return common_prefix(with("a"), with("1"));
 }
@@ -60,7 +61,7 @@ Json run_skills(const SkillsOptions& options) {
     Way way(options.launch, "sources_first");
     for (size_t number = 0; number < options.skills; ++number) {
       texts.push_back(way.rules(skill_name(number), options.skill_tokens));
-      skill_tokens += way.tokenize({{"content", texts.back()}}).size();
+      skill_tokens += way.client().tokenize({{"content", texts.back()}}).size();
     }
     for (size_t request = 0; request < requests; ++request) {
       const size_t skill = request % options.skills;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -17,10 +18,6 @@ std::vector<std::string> without_disk(std::vector<std::string> flags) {
 
 }  // namespace
 
-Json chat_message(const char* role, const std::string& content) {
-  return {{"role", role}, {"content", content}};
-}
-
 Way::Way(const Launch& launch, std::string name, std::vector<std::string> flags)
     : name_(std::move(name)),
       folder_(launch.cache_folder),
@@ -28,15 +25,11 @@ Way::Way(const Launch& launch, std::string name, std::vector<std::string> flags)
   fmt::println(stderr, "Running {}", name_);
 }
 
-Tokens Way::tokenize(const Json& body) const {
-  return client().post("/tokenize", body).at("tokens").get<Tokens>();
-}
-
 std::string Way::rules(const std::string& edition, size_t tokens) const {
   constexpr size_t kLeastRuleTokens = 12;
   const auto counts = std::views::iota(size_t{2}, 3 + (tokens / kLeastRuleTokens));
   const auto over = std::ranges::partition_point(counts, [&](size_t count) {
-    return tokenize({{"content", skill_text(edition, count)}}).size() <= tokens;
+    return client().tokenize({{"content", skill_text(edition, count)}}).size() <= tokens;
   });
   return skill_text(edition, 1 + static_cast<size_t>(over - counts.begin()));
 }
@@ -47,7 +40,7 @@ Measurement Way::send(Json body, bool uncounted) {
   if (uncounted) {
     computed_before_ = computed_tokens();
   } else {
-    runs_.push_back(run);
+    totals_.add(run);
   }
   return run;
 }
@@ -64,18 +57,11 @@ size_t Way::computed_tokens() const {
 }
 
 Json& Way::add_to(Json& report) const {
-  size_t prompt = 0;
-  size_t cached = 0;
-  double waited = 0;
-  std::vector<double> times;
-  for (const Measurement& run : runs_) {
-    prompt += run.prompt_tokens;
-    cached += run.cached_tokens.value_or(0);
-    waited += times.emplace_back(run.ttft_ms);
-  }
-  return report["ways"][name_] = {{"requests", runs_.size()},
-                                  {"prompt_tokens", prompt},
-                                  {"cached_tokens", cached},
+  const std::vector<double>& times = totals_.ttft_ms;
+  const double waited = std::accumulate(times.begin(), times.end(), 0.0);
+  return report["ways"][name_] = {{"requests", times.size()},
+                                  {"prompt_tokens", totals_.prompt_tokens},
+                                  {"cached_tokens", totals_.cached_tokens},
                                   {"computed_tokens", computed_tokens() - computed_before_},
                                   {"ttft_ms", median(times)},
                                   {"mean_ttft_ms", waited / static_cast<double>(times.size())},
@@ -87,14 +73,13 @@ std::string ways_table(const Json& report) {
   std::string table = fmt::format(kRow, "way", "requests", "prompt", "cached", "computed",
                                   "first token, ms: median", "mean", "longest");
   for (const auto& [name, way] : member(report, "ways").items()) {
-    const auto number = [&](const char* key) { return way.at(key).get<double>(); };
-    const auto whole = [&](const char* key) { return fmt::format("{:.0f}", number(key)); };
+    const double hit_ratio =
+        way.at("cached_tokens").get<double>() / way.at("prompt_tokens").get<double>();
     table +=
-        '\n' +
-        fmt::format(kRow, name, whole("requests"), whole("prompt_tokens"),
-                    fmt::format("{:.1f}%", 100 * number("cached_tokens") / number("prompt_tokens")),
-                    whole("computed_tokens"), whole("ttft_ms"), whole("mean_ttft_ms"),
-                    whole("longest_ttft_ms"));
+        '\n' + fmt::format(kRow, name, fixed(way.at("requests")), fixed(way.at("prompt_tokens")),
+                           fmt::format("{:.1f}%", 100 * hit_ratio),
+                           fixed(way.at("computed_tokens")), fixed(way.at("ttft_ms")),
+                           fixed(way.at("mean_ttft_ms")), fixed(way.at("longest_ttft_ms")));
   }
   for (const Json& note : member(report, "notes")) table += '\n' + note.get<std::string>();
   return table;

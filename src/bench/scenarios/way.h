@@ -11,10 +11,6 @@
 
 namespace reprise::bench {
 
-constexpr const char* kChatPath = "/v1/chat/completions";
-
-Json chat_message(const char* role, const std::string& content);
-
 /// One way to send the work, on a new server with no disk tier. Failures throw Error.
 class Way {
  public:
@@ -22,8 +18,6 @@ class Way {
 
   const Client& client() const { return server_.client; }
   std::string log() const { return server_.process.log(); }
-  /// Of a chat request, or of `{"content": TEXT}`.
-  Tokens tokenize(const Json& body) const;
   /// A `skill_text` with as many rules as fit in so many tokens.
   std::string rules(const std::string& edition, size_t tokens) const;
 
@@ -40,7 +34,7 @@ class Way {
   std::string name_;
   TemporaryFolder folder_;
   OwnServer server_;
-  std::vector<Measurement> runs_;
+  Totals totals_;
   size_t computed_before_ = 0;
 };
 
