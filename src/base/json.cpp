@@ -237,4 +237,9 @@ const Json& member(const Json& object, std::string_view key) {
   return found == object.end() ? missing : *found;
 }
 
+const std::string& string_in(const Json& value) {
+  static const std::string none;
+  return value.is_string() ? value.get_ref<const std::string&>() : none;
+}
+
 }  // namespace reprise

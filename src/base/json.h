@@ -59,6 +59,12 @@ inline bool is_number(const Json& value) {
 
 /// The member of that name, or null where there is none or `object` is no object.
 const Json& member(const Json& object, std::string_view key);
+inline const Json& member(const Json& object, std::string_view key, std::string_view inner_key) {
+  return member(member(object, key), inner_key);
+}
+
+/// The text of a string, or empty for any other value.
+const std::string& string_in(const Json& value);
 
 /// The member of that name, or `fallback` where it is missing or null.
 template <class T>

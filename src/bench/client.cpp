@@ -57,8 +57,7 @@ Client::Client(Target target) : target_(std::move(target)) {
   for (const Json& model : models) {
     if (target_.model.empty()) target_.model = member_or<std::string>(model, "id", "");
     if (models.size() > 1 && member(model, "id") != target_.model) continue;
-    for (const Json* size :
-         {&member(model, "max_model_len"), &member(member(model, "meta"), "n_ctx")}) {
+    for (const Json* size : {&member(model, "max_model_len"), &member(model, "meta", "n_ctx")}) {
       if (size->is_number_unsigned()) context_ = size->get<size_t>();
     }
   }
@@ -105,10 +104,8 @@ Measurement Client::measure(const std::string& path, Json body) const {
         throw Error("{} failed in mid-stream: {}", request.url, excerpt(dump_json(error)));
       }
       if (result.ttft_ms == 0 && has_output(chunk)) result.ttft_ms = milliseconds_since(start);
-      for (const Json& choice : member(chunk, "choices")) {
-        if (const Json& text = member(member(choice, "delta"), "content"); text.is_string())
-          result.content += text.get<std::string>();
-      }
+      for (const Json& choice : member(chunk, "choices"))
+        result.content += string_in(member(choice, "delta", "content"));
       gather_usage(chunk, counts);
     }
   };

@@ -37,7 +37,7 @@ LoggedRequest read_logged_request(const Line& line) {
   if (!member(json, "body").is_object()) return {line.number, path_for(json), std::move(json)};
   const Json& path = member(json, "path");
   // Anything else, appended to the server's address, could name another host.
-  if (!path.is_null() && (!path.is_string() || !path.get<std::string>().starts_with('/')))
+  if (!path.is_null() && !string_in(path).starts_with('/'))
     throw Error("its path does not start with /");
   LoggedRequest request{line.number,
                         path.is_null() ? path_for(json["body"]) : path.get<std::string>(),

@@ -37,9 +37,7 @@ std::optional<int64_t> logged_time(const Json& time) {
   if (const double number = is_number(time) ? time.get<double>() : 0; number > 0 && number < 1e13)
     return static_cast<int64_t>(number * (number > 1e11 ? 1 : 1000));
   std::tm parts{};
-  const char* rest = time.is_string() ? strptime(time.get_ref<const std::string&>().c_str(),
-                                                 "%Y-%m-%dT%H:%M:%S", &parts)
-                                      : nullptr;
+  const char* rest = strptime(string_in(time).c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
   if (rest == nullptr) return std::nullopt;
   std::tm zone{};
   strptime(rest + std::strspn(rest, ".0123456789"), "%z", &zone);

@@ -35,8 +35,7 @@ Tool search_tool(std::string name) {
 }
 
 std::string argument(const ToolCall& call, const char* key) {
-  const Json& value = member(call.arguments, key);
-  return value.is_string() ? std::string(trim(value.get_ref<const std::string&>())) : "";
+  return std::string(trim(string_in(member(call.arguments, key))));
 }
 
 Message result_of(const ToolCall& call, std::string content) {

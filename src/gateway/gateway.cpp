@@ -36,8 +36,7 @@ std::string owner_of(const HttpRequest& http) {
 std::string handle_named_by(const HttpRequest& http) {
   const std::string header = header_value(http.headers, kFieldHeader);
   const Json field = header.empty() ? Json() : json_or_null(percent_decode(header));
-  const Json& handle = member(field, "cache");
-  return handle.is_string() ? handle.get<std::string>() : "";
+  return string_in(member(field, "cache"));
 }
 
 // A request's summaries and unseen rounds may quote the stored text that it names.
@@ -82,8 +81,7 @@ void copy_into_headers(const Json& body, Headers& headers) {
   }
   Json for_worker;
   for (const char* key : {"cache", "semantic", "reuse", "recompute"}) {
-    if (const Json& value = member(member(body, "reprise"), key); !value.is_null())
-      for_worker[key] = value;
+    if (const Json& value = member(body, "reprise", key); !value.is_null()) for_worker[key] = value;
   }
   if (!for_worker.is_null())
     set_header(headers, kFieldHeader, percent_encode(dump_json(for_worker)));

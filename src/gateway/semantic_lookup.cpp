@@ -46,9 +46,8 @@ HttpResponse cached_response(Api api, const HttpRequest& http, const Json& body,
     if (!http.query.contains("alt")) return {Json::array({std::move(whole)})};
     return HttpResponse::text(data_event(whole), "text/event-stream");
   }
-  const Request request{
-      .prompts = {Conversation()},
-      .stream_usage = member(member(body, "stream_options"), "include_usage") == true};
+  const Request request{.prompts = {Conversation()},
+                        .stream_usage = member(body, "stream_options", "include_usage") == true};
   std::unique_ptr<ReplyWriter> writer = openai::make_writer(request, head);
   if (api == Api::kMessages) writer = anthropic::make_writer(head);
   if (api == Api::kResponses) writer = responses::make_writer(request, body, head, nullptr);

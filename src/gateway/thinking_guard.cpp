@@ -20,20 +20,6 @@ std::string binding_key(std::string_view signature) {
   return "thinking " + sha256_hex(signature);
 }
 
-Json binding_json(const Binding& binding) {
-  return {{"layout", binding.layout},
-          {"values", binding.values},
-          {"previous", binding.previous},
-          {"turns_back", binding.turns_back},
-          {"follows_unbound", binding.follows_unbound},
-          {"skills", binding.skills}};
-}
-
-Binding read_binding(const Json& json) {
-  return {json.at("layout"),     json.at("values"),          json.at("previous"),
-          json.at("turns_back"), json.at("follows_unbound"), json.at("skills")};
-}
-
 struct ThinkingBlock {
   std::string key;
   size_t turn = 0;
@@ -196,7 +182,7 @@ const Binding* ThinkingGuard::find(const std::string& key) {
   const auto [entry, is_new] = found_.try_emplace(key);
   std::optional<Binding>& binding = entry->second;
   if (const std::optional<Json> stored = is_new ? memory_.find(key) : std::nullopt)
-    binding = read_binding(*stored);
+    binding = stored->get<Binding>();
   return binding ? &*binding : nullptr;
 }
 
@@ -224,7 +210,7 @@ std::function<bool(const Json&)> ThinkingGuard::recorder(Binding first,
       if (!binds || signature_of(block).empty()) return;
       if (next.skills.is_null()) next.skills = skills();
       std::string key = binding_key(signature_of(block));
-      memory.add(key, binding_json(next));
+      memory.add(key, next);
       next = {.layout = next.layout, .previous = std::move(key), .skills = next.skills};
     };
     for (const Json& block : member(reply, "content")) record(block);

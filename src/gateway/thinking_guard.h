@@ -33,6 +33,10 @@ class ThinkingGuard {
     bool follows_unbound = false;
     /// From `compose::save_skills`.
     Json skills;
+
+    // The names are stored.
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Binding, layout, values, previous, turns_back, follows_unbound,
+                                   skills)
   };
 
   struct Outcome {

@@ -31,8 +31,7 @@ Json no_call(Api api) {
 
 std::string forced_name(const Json& body) {
   const Json& choice = member(body, "tool_choice");
-  const Json& name = member(choice.contains("function") ? choice.at("function") : choice, "name");
-  return name.is_string() ? name.get<std::string>() : "";
+  return string_in(member(choice.contains("function") ? choice.at("function") : choice, "name"));
 }
 
 // A summary's request keeps all that the provider's cache depends on, and loses what would keep its
@@ -54,7 +53,7 @@ void ask_for_plain_text(Api api, Json& body) {
   }
   if (api == Api::kResponses) body["store"] = false;
   // At Anthropic, another choice loses the cache.
-  if (api == Api::kMessages && member(member(body, "tool_choice"), "type") != "auto")
+  if (api == Api::kMessages && member(body, "tool_choice", "type") != "auto")
     body.erase("tool_choice");
   if ((api == Api::kChat || api == Api::kResponses) && !member(body, "tools").empty())
     body["tool_choice"] = no_call(api);
@@ -87,7 +86,7 @@ bool has_named_skills(const compose::SkillSet& set, const Extras& extras) {
 // Anthropic's must exceed the thinking budget, and that of Responses is at least 16.
 void limit_output(Api api, size_t tokens_left, Json& body) {
   constexpr size_t kLeastInResponses = 16;
-  const Json& budget = member(member(body, "thinking"), "budget_tokens");
+  const Json& budget = member(body, "thinking", "budget_tokens");
   size_t limit = std::max(tokens_left, budget.is_number_unsigned() ? budget.get<size_t>() + 1 : 1);
   if (api == Api::kResponses) limit = std::max(limit, kLeastInResponses);
   for (const char* key : kOutputLimits) {

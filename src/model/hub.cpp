@@ -31,7 +31,7 @@ bool stays_inside(const fs::path& path) {
 }
 
 bool is_inner_path(const Json& value) {
-  return value.is_string() && stays_inside(value.get<std::string>());
+  return stays_inside(string_in(value));
 }
 
 void write_if_changed(const fs::path& path, const std::string& line) {

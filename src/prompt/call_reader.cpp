@@ -34,8 +34,7 @@ void gather_types(const Json& schema, const Json& root, size_t depth,
   if (const Json& target = member(schema, "$ref"); target.is_string()) {
     const std::string& path = target.get_ref<const std::string&>();
     for (const char* key : {"$defs", "definitions"})
-      gather_types(member(member(root, key), path.substr(path.rfind('/') + 1)), root, depth + 1,
-                   types);
+      gather_types(member(root, key, path.substr(path.rfind('/') + 1)), root, depth + 1, types);
   }
 }
 
@@ -158,7 +157,7 @@ class CallReader {
   Json typed(std::string_view text, const Tool* tool, const std::string& key) const {
     const Json none;
     const Json& root = tool != nullptr ? tool->parameters : none;
-    const Json& schema = member(member(root, "properties"), key);
+    const Json& schema = member(root, "properties", key);
     std::string_view rest = text;
     std::optional<Json> value = is_bare_string(schema) ? std::nullopt : take_literal(rest);
     if (!value || !trim(rest).empty()) return text;

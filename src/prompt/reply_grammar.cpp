@@ -21,10 +21,8 @@ using Mode = ToolChoice::Mode;
 
 // For a part of a schema that is compiled by itself, with the whole as its one definition.
 void redirect_references(Json& schema) {
-  if (const Json& target = member(schema, "$ref"); target.is_string()) {
-    const std::string path = target.get<std::string>();
-    if (path.starts_with('#')) schema["$ref"] = "#/$defs/whole" + path.substr(1);
-  }
+  if (const std::string path = string_in(member(schema, "$ref")); path.starts_with('#'))
+    schema["$ref"] = "#/$defs/whole" + path.substr(1);
   if (!schema.is_structured()) return;
   for (Json& inner : schema) redirect_references(inner);
 }
@@ -38,10 +36,8 @@ Json standalone(Json part, Json whole) {
 
 // llguidance has no lookaround, and rounds every number to a double.
 void check_keywords(Json& schema, bool strict) {
-  if (const Json& pattern = member(schema, "pattern"); pattern.is_string() && !strict) {
-    if (contains_any(pattern.get_ref<const std::string&>(), {"(?=", "(?!", "(?<=", "(?<!"}))
-      schema.erase("pattern");
-  }
+  if (!strict && contains_any(string_in(member(schema, "pattern")), {"(?=", "(?!", "(?<=", "(?<!"}))
+    schema.erase("pattern");
   for (const char* key : {"const", "enum"}) {
     for (const Json& value : member(schema, key)) {
       if (is_long_number(value) ||

@@ -193,7 +193,7 @@ Json message_json(Message message, const TemplateTraits& traits) {
 }
 
 void spell_out_defaults(Json& function) {
-  if (!member(member(function, "parameters"), "properties").is_object()) return;
+  if (!member(function, "parameters", "properties").is_object()) return;
   for (Json& property : function["parameters"]["properties"]) {
     if ((property.contains("enum") || property.contains("oneOf")) && property.contains("default") &&
         !property["default"].is_string())

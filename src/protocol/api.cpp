@@ -82,7 +82,7 @@ bool is_billing_header(std::string_view text) {
 
 std::optional<int64_t> marker_seconds(const Json& ttl) {
   for (const auto& [name, seconds] : kMarkerLifetimes) {
-    if (ttl.is_string() && ttl.get_ref<const std::string&>() == name) return seconds;
+    if (string_in(ttl) == name) return seconds;
   }
   return std::nullopt;
 }

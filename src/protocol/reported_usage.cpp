@@ -55,8 +55,7 @@ void gather_usage(const Json& reply, Json& counts) {
     return;
   }
   for (const Json* holder : {&reply_in(reply), &reply}) {
-    if (const Json& reuse = member(member(*holder, "reprise"), "reuse");
-        member(reuse, "kind").is_string())
+    if (const Json& reuse = member(*holder, "reprise", "reuse"); member(reuse, "kind").is_string())
       counts["reuse"] = reuse;
     for (const char* key : {"usage", "usageMetadata", "timings"}) {
       if (!member(*holder, key).is_object()) continue;

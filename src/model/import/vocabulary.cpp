@@ -198,7 +198,7 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
   const Json tokenizer = read_json_file(folder / "tokenizer.json");
   const fs::path settings_file = folder / "tokenizer_config.json";
   const Json settings = fs::exists(settings_file) ? read_json_file(settings_file) : Json();
-  if (!member(member(tokenizer, "model"), "merges").is_array()) {
+  if (!member(tokenizer, "model", "merges").is_array()) {
     throw not_importable("{}: tokenizer.json has no BPE model", folder.string());
   }
   const bool is_sentencepiece = member_or(tokenizer.at("model"), "byte_fallback", false);
@@ -218,8 +218,8 @@ void add_vocabulary(const fs::path& folder, const Json& config, const Json& gene
 
 void add_word_pieces(const fs::path& folder, const Json& config, GgufWriter& writer) {
   const Json tokenizer = read_json_file(folder / "tokenizer.json");
-  if (member(member(tokenizer, "model"), "type") != "WordPiece" ||
-      member(member(tokenizer, "normalizer"), "lowercase") != true)
+  if (member(tokenizer, "model", "type") != "WordPiece" ||
+      member(tokenizer, "normalizer", "lowercase") != true)
     throw Error("cannot import {}: its tokenizer is not an uncased WordPiece", folder.string());
   Vocabulary vocabulary = read_vocabulary(tokenizer, config, false);
   // libllama marks the pieces that start a word, and not those that go on.

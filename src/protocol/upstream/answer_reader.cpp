@@ -62,7 +62,7 @@ void AnswerReader::take_response(const Json& response) {
 }
 
 void AnswerReader::take_gemini(const Json& candidate) {
-  for (const Json& part : member(member(candidate, "content"), "parts")) {
+  for (const Json& part : member(candidate, "content", "parts")) {
     if (member(part, "thought") != true) add(member(part, "text"));
     is_plain_ &= part.contains("text");
   }

@@ -54,12 +54,9 @@ bool takes_marker(Api api, const Json& block, BlockPlace place) {
   if (place.is_tool) return api == Api::kMessages && block.is_object();
   if (!place.is_part || (api != Api::kMessages && place.role == Role::kAssistant)) return false;
   const Json& type = member(block, "type");
-  if (block.is_string() || type == "text" || type == "input_text") {
-    const Json& text = block.is_string() ? block : member(block, "text");
-    return text.is_string() && !trim(text.get_ref<const std::string&>()).empty();
-  }
-  return api == Api::kMessages && type.is_string() &&
-         anthropic_types.contains(type.get_ref<const std::string&>());
+  if (block.is_string() || type == "text" || type == "input_text")
+    return !trim(string_in(block.is_string() ? block : member(block, "text"))).empty();
+  return api == Api::kMessages && anthropic_types.contains(string_in(type));
 }
 
 // Calls `visit` with each block and its place. `Body` is a Json, constant or not.
@@ -150,8 +147,7 @@ class ShapeBuilder {
     constexpr size_t kFramingBytes = 16;
     const Json& type = member(block, "type");
     const Json& text = block.is_string() ? block : member(block, "text");
-    const std::string_view words =
-        text.is_string() ? text.get_ref<const std::string&>() : std::string_view();
+    const std::string_view words = string_in(text);
     if (place.role != Role::kSystem && !std::exchange(in_dialogue_, true) && api_ == Api::kMessages)
       mix_in({"tool_choice", "thinking", "output_config"});
     marked_ = 0;
@@ -223,7 +219,7 @@ class ShapeBuilder {
 }  // namespace
 
 bool continues_thread(const Json& body) {
-  return member(member(body, "thread"), "type") == "continue";
+  return member(body, "thread", "type") == "continue";
 }
 
 bool takes_parts(const Json& item) {
@@ -256,7 +252,7 @@ void sort_listed_tools(Json& body) {
   if (!member(body, "tools").is_array()) return;
   const auto name_of = [](const Json& tool) -> const Json& {
     const Json& type = member(tool, "type");
-    const Json& nested = member(tool, type.is_string() ? type.get_ref<const std::string&>() : "");
+    const Json& nested = member(tool, string_in(type));
     const Json& name = member(nested.is_object() ? nested : tool, "name");
     return name.is_null() ? type : name;
   };

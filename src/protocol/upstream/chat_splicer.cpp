@@ -108,11 +108,11 @@ class ChatSplicer final : public Splicer {
   void show(const std::string& key, const Json& value) {
     if (key == "tool_calls") {
       for (const Json& call : value) {
-        if (!calls_.is_own(member(member(call, "function"), "name"))) visible_[key].push_back(call);
+        if (!calls_.is_own(member(call, "function", "name"))) visible_[key].push_back(call);
       }
     } else if (key == "role" || !member(visible_, key).is_string()) {
       visible_[key] = value;
-    } else if (value.is_string() && !value.get_ref<const std::string&>().empty()) {
+    } else if (!string_in(value).empty()) {
       const bool is_first = visible_[key].get_ref<const std::string&>().empty();
       append_member(visible_, key, (is_first ? "" : "\n\n") + value.get<std::string>());
     }

@@ -9,8 +9,7 @@ namespace {
 constexpr const char* kProxyTool = "call_found_tool";
 
 std::string function_text(const Json& holder, const char* key) {
-  const Json& value = member(member(holder, "function"), key);
-  return value.is_string() ? value.get<std::string>() : "";
+  return string_in(member(holder, "function", key));
 }
 
 }  // namespace

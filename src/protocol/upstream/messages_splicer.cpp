@@ -26,7 +26,7 @@ class MessagesSplicer final : public Splicer {
     gather_usage(event.data, counts_);
     if (type == "message_delta") {
       last_ = event.data;
-      stop_ = member(member(last_, "delta"), "stop_reason");
+      stop_ = member(last_, "delta", "stop_reason");
     }
     if (type == "message_delta" || type == "message_stop") return "";
     if (type == "message_start") return std::exchange(has_started_, true) ? "" : event.text;

@@ -26,14 +26,12 @@ size_t item_index(const Message& message) {
 
 // The provider takes results and the billing header only at the start of a content.
 bool must_lead(const Json& part) {
-  const Json& text = member(part, "text");
-  return is_tool_result(part) ||
-         (text.is_string() && is_billing_header(text.get_ref<const std::string&>()));
+  return is_tool_result(part) || is_billing_header(string_in(member(part, "text")));
 }
 
 void make_list(Api api, Json& content) {
   if (content.is_array()) return;
-  const std::string text = content.is_string() ? content.get<std::string>() : "";
+  const std::string text = string_in(content);
   content = trim(text).empty() ? Json::array() : Json::array({text_part(api, text)});
 }
 
@@ -157,7 +155,7 @@ class ListWriter {
     if (text.empty()) return;
     if (adds_blocks_) make_list(api_, content);
     if (!content.is_array()) {
-      const std::string given = content.is_string() ? content.get<std::string>() : "";
+      const std::string given = string_in(content);
       content = first ? std::string(text) + given : given + std::string(text);
       return;
     }

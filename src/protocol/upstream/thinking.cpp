@@ -25,8 +25,7 @@ std::string_view signature_of(const Json& block) {
   const Json& type = member(block, "type");
   const bool is_redacted = type == "redacted_thinking";
   if (!is_redacted && type != "thinking" && type != "signature_delta") return "";
-  const Json& signature = member(block, is_redacted ? "data" : "signature");
-  return signature.is_string() ? signature.get_ref<const std::string&>() : std::string_view();
+  return string_in(member(block, is_redacted ? "data" : "signature"));
 }
 
 std::vector<std::string> last_signatures(std::string_view text, size_t most) {
