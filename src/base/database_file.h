@@ -16,18 +16,12 @@ namespace reprise {
 class DatabaseFile {
  public:
   /// One thread's turn at the connection.
-  class Turn {
-   public:
-    Database& operator*() const { return database_; }
-    Database* operator->() const { return &database_; }
+  struct Turn {
+    Database& operator*() const { return database; }
+    Database* operator->() const { return &database; }
 
-   private:
-    friend class DatabaseFile;
-    Turn(std::unique_lock<std::mutex> lock, Database& database)
-        : lock_(std::move(lock)), database_(database) {}
-
-    std::unique_lock<std::mutex> lock_;
-    Database& database_;
+    std::unique_lock<std::mutex> lock;
+    Database& database;
   };
 
   /// With an empty path it lives in memory. Each of `formats` is the script that makes that format

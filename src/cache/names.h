@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -36,6 +37,13 @@ inline Name page_name(const Name& parent, TokenSpan tokens) {
 /// `tail` is what follows the last whole page.
 inline Name checkpoint_name(const Name& parent, TokenSpan tail) {
   return sha256({bytes_of("C"), parent, std::as_bytes(tail)});
+}
+
+/// Tokens as the index and Valkey keep them.
+inline Tokens tokens_in(std::string_view bytes) {
+  Tokens tokens(bytes.size() / sizeof(Token));
+  if (!tokens.empty()) std::memcpy(tokens.data(), bytes.data(), tokens.size() * sizeof(Token));
+  return tokens;
 }
 
 /// The root's name, then that of each whole page.

@@ -25,11 +25,9 @@ bool is_reusable(Api api, const Delta& reply, const Usage& usage) {
 }  // namespace
 
 SemanticCache::SemanticCache(const semantic::Options& options,
-                             const std::filesystem::path& cache_folder, Telemetry& telemetry,
-                             insight::Prices prices)
+                             const std::filesystem::path& cache_folder, Telemetry& telemetry)
     : matcher_(options, cache_folder, semantic::Store::path_in(cache_folder), unix_seconds),
-      telemetry_(telemetry),
-      prices_(std::move(prices)) {
+      telemetry_(telemetry) {
   spdlog::info("answers: {} stored, each for {} s; similar questions share one",
                matcher_.store().count(), options.limits.seconds);
 }
@@ -94,7 +92,8 @@ SemanticCache::Result SemanticCache::hit(const HttpRequest& http, const semantic
   record.saved_ms = stored.at("ms").get<double>() - ms;
   const Usage first{.prompt_tokens = stored.at("prompt_tokens"),
                     .completion_tokens = stored.at("output_tokens")};
-  if (const auto costs = prices_.costs(model, first, 0)) record.costs = {0, costs->paid, 0};
+  if (const auto costs = telemetry_.prices().costs(model, first, 0))
+    record.costs = {0, costs->paid, 0};
   RequestStats stats{.tenant = http.tenant,
                      .record = record,
                      .total_ms = ms,

@@ -44,7 +44,7 @@ class SemanticCache {
 
   /// `telemetry` must outlive it. Throws Error.
   SemanticCache(const semantic::Options& options, const std::filesystem::path& cache_folder,
-                Telemetry& telemetry, insight::Prices prices);
+                Telemetry& telemetry);
 
   void add_routes(HttpServer& server, std::function<std::string(const HttpRequest&)> owner_of);
 
@@ -59,7 +59,6 @@ class SemanticCache {
 
   semantic::Matcher matcher_;
   Telemetry& telemetry_;
-  insight::Prices prices_;
 };
 
 /// Writes a reply that is complete already in the writer's API, whole or as a stream.

@@ -12,8 +12,7 @@ Services::Services(const std::filesystem::path& cache_folder, ComposerOptions co
       recorder(telemetry_options.record),
       composer(store, std::move(composer_options)),
       telemetry(cache_folder, telemetry_options, valkey) {
-  if (semantic_options)
-    semantic_cache.emplace(*semantic_options, cache_folder, telemetry, telemetry.prices());
+  if (semantic_options) semantic_cache.emplace(*semantic_options, cache_folder, telemetry);
 }
 
 }  // namespace reprise

@@ -9,6 +9,7 @@
 namespace reprise::store {
 namespace {
 
+using remote::owner_text;
 using remote::Valkey;
 
 constexpr const char* kLogKey = "reprise:2:deletions";
@@ -23,10 +24,6 @@ std::string shared_lifetime() {
 
 std::string valkey_key(const char* what, const std::string& name) {
   return fmt::format("reprise:2:{}:{}", what, name);
-}
-
-std::string holder_name(Owner owner) {
-  return std::to_string(static_cast<int64_t>(owner));
 }
 
 }  // namespace
@@ -126,8 +123,8 @@ void RemoteStore::hold(const Key& key, std::span<const Owner> holders) const {
     commands.push_back({"EXPIRE", set, shared_lifetime()});
   };
   for (const Owner holder : holders) {
-    add(valkey_key("holders", key.name()), holder_name(holder));
-    if (is_deletable(holder)) add(valkey_key("holds", holder_name(holder)), key.name());
+    add(valkey_key("holders", key.name()), owner_text(holder));
+    if (is_deletable(holder)) add(valkey_key("holds", owner_text(holder)), key.name());
   }
   ask(commands);
 }
@@ -136,7 +133,7 @@ std::vector<Key> RemoteStore::renew(std::span<const Key> keys) const {
   Commands commands;
   for (const Key& key : keys) {
     for (std::string name : {valkey_key("item", key.name()), valkey_key("holders", key.name()),
-                             valkey_key("holds", holder_name(owner_for(key.id)))})
+                             valkey_key("holds", owner_text(owner_for(key.id)))})
       commands.push_back({"EXPIRE", std::move(name), shared_lifetime()});
   }
   const std::vector<Valkey::Reply> replies = ask(commands);
@@ -160,7 +157,7 @@ void RemoteStore::drop(const Key& key) const {
   for (std::vector<Key> loose{key}; !loose.empty();) {
     const Key next = std::move(loose.back());
     loose.pop_back();
-    const std::string holder = holder_name(owner_for(next.id));
+    const std::string holder = owner_text(owner_for(next.id));
     const std::vector<Valkey::Reply> links = ask({{"EXISTS", valkey_key("holders", next.name()),
                                                    format_1_key("followed", next.shelf, next.id)},
                                                   {"SMEMBERS", valkey_key("holds", holder)}});

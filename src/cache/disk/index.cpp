@@ -46,12 +46,6 @@ CREATE INDEX deletable ON entries (owner) WHERE owner > 1;
 PRAGMA user_version = 1;
 )";
 
-Tokens tokens_in(std::string_view bytes) {
-  Tokens tokens(bytes.size() / sizeof(Token));
-  if (!tokens.empty()) std::memcpy(tokens.data(), bytes.data(), tokens.size() * sizeof(Token));
-  return tokens;
-}
-
 // Reads a mark from the columns that start at `first`.
 template <int first>
 PageUse mark_in(const Database::Rows& row) {

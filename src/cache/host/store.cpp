@@ -15,6 +15,17 @@ Geometry without_blocks(Geometry geometry) {
   return geometry;
 }
 
+// Calls `copy(offset, part)` for each page's part of a run of `bytes`, until one fails.
+template <class Copy>
+bool copy_by_page(const Slabs& slabs, PageTable pages, size_t bytes, const Copy& copy) {
+  for (size_t offset = 0; PageId page : pages) {
+    const std::span<std::byte> whole = slabs.bytes_of(page);
+    if (!copy(offset, whole.first(std::min(whole.size(), bytes - offset)))) return false;
+    offset += whole.size();
+  }
+  return true;
+}
+
 }  // namespace
 
 // What a lookup has found, until it has been read.
@@ -108,24 +119,12 @@ Checkpoint* Store::store_checkpoint(Lock& lock, Lease& lease, TokenSpan tokens,
 }
 
 bool Store::copy_in(Loan& source, PageTable pages) const {
-  for (size_t offset = 0; PageId page : pages) {
-    const std::span<std::byte> bytes = slabs_->bytes_of(page);
-    if (!source.read(offset, bytes.first(std::min(bytes.size(), source.bytes() - offset))))
-      return false;
-    offset += bytes.size();
-  }
-  return true;
+  return copy_by_page(*slabs_, pages, source.bytes(), std::bind_front(&Loan::read, &source));
 }
 
 bool Store::read(const Address& address, Loan& target) const {
   return address.source->use([&](PageTable pages) {
-    for (size_t offset = 0; PageId page : pages) {
-      const std::span<const std::byte> bytes = slabs_->bytes_of(page);
-      if (!target.write(offset, bytes.first(std::min(bytes.size(), address.bytes - offset))))
-        return false;
-      offset += bytes.size();
-    }
-    return true;
+    return copy_by_page(*slabs_, pages, address.bytes, std::bind_front(&Loan::write, &target));
   });
 }
 

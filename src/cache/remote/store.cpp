@@ -26,10 +26,6 @@ std::string entry_key(const Name& name) {
   return key_for("entry", name);
 }
 
-std::string owner_text(Owner owner) {
-  return std::to_string(static_cast<int64_t>(owner));
-}
-
 Owner owner_in(const Valkey::Reply& reply) {
   return static_cast<Owner>(std::strtoll(reply.text.c_str(), nullptr, 10));
 }
@@ -40,13 +36,6 @@ std::string owned_key(Owner owner) {
 
 std::string member_for(TokenSpan tokens) {
   return std::string(text_of(std::as_bytes(tokens)));
-}
-
-Tokens tokens_in(const std::string& member) {
-  Tokens tokens(member.size() / sizeof(Token));
-  std::ranges::copy(bytes_of(member).first(tokens.size() * sizeof(Token)),
-                    std::as_writable_bytes(std::span(tokens)).begin());
-  return tokens;
 }
 
 // An entry's place, as the set of its owner has it. Those of a set sort by their positions, with

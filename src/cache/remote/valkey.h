@@ -13,12 +13,18 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/owner.h"
 #include "base/url.h"
 #include "cache/log_throttle.h"
 
 struct redisContext;  // NOLINT(readability-identifier-naming): it is hiredis's.
 
 namespace reprise::remote {
+
+/// An owner as Valkey's keys and values have it.
+inline std::string owner_text(Owner owner) {
+  return std::to_string(static_cast<int64_t>(owner));
+}
 
 /// A Valkey or Redis server. Once it has failed, or was silent for a second, nobody waits for it
 /// again until it has answered in the background. Safe to use from any thread.
