@@ -16,7 +16,7 @@
 
 namespace reprise {
 
-enum class Ending : uint8_t {
+enum class FinishReason : uint8_t {
   kStopped,    ///< `Listener::on_token` returned false.
   kLength,     ///< `max_tokens` or the context is used up.
   kCancelled,  ///< By the listener, or because the server stops.
@@ -33,7 +33,7 @@ struct Blended {
 };
 
 struct Outcome {
-  Ending ending = Ending::kStopped;
+  FinishReason finish_reason = FinishReason::kStopped;
   /// Prompt tokens that the cache had when the job first ran.
   size_t cached_tokens = 0;
   /// The length of the prompt's prefix that had pages, which may exceed the last checkpoint.
@@ -93,14 +93,14 @@ struct Job {
   /// Jobs in different namespaces share no state.
   std::string cache_namespace;
   /// The positions at which the client has asked for checkpoints.
-  std::vector<size_t> marked;
+  std::vector<size_t> requested_checkpoints;
   /// The grammar that the reply must follow, or null. No other job may use it.
   std::shared_ptr<Constraint> constraint;
   /// A background job prefills for a request that may come, and runs only while there is no other
   /// job. Newer ones may cancel it.
-  bool ahead = false;
+  bool is_background = false;
   /// If set, allows non-prefix reuse, and is the share of the reused tokens to recompute.
-  std::optional<double> blend;
+  std::optional<double> recompute_ratio;
   /// Tenants get equal shares of the engine and of the queue.
   std::string tenant;
   /// The owner of the pages that the job leaves in the cache.

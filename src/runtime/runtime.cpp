@@ -66,9 +66,9 @@ void Runtime::submit(std::vector<Job> jobs) {
   const std::scoped_lock lock(mutex_);
   for (Job& job : jobs) {
     if (stopping_) {
-      job.listener->on_end({.ending = Ending::kCancelled});
+      job.listener->on_end({.finish_reason = FinishReason::kCancelled});
     } else {
-      if (!job.ahead) ++waiting_[job.tenant];
+      if (!job.is_background) ++waiting_[job.tenant];
       inbox_.push_back(std::move(job));
     }
   }

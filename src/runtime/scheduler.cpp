@@ -20,7 +20,7 @@ Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t 
 
 Scheduler::~Scheduler() {
   for (auto& [arrival, task] : tasks_) {
-    task.task->end(Ending::kCancelled);
+    task.task->end(FinishReason::kCancelled);
     task.task->finish();
   }
 }
@@ -32,7 +32,7 @@ void Scheduler::add(Job job) {
   const void* request = job.request;
   // NOLINTNEXTLINE(misc-const-correctness): `try_emplace` moves it.
   std::unique_ptr<Task> made =
-      job.blend && engine_.info().blends
+      job.recompute_ratio && engine_.info().blends
           ? make_blend_task(std::move(job), engine_, cache_, context_)
           : std::make_unique<Task>(std::move(job), engine_, cache_, context_);
   ScheduledTask& task =
@@ -46,7 +46,7 @@ void Scheduler::add(Job job) {
   constexpr size_t kMostBackground = 16;
   background_.push_back(&task);
   if (background_.size() <= kMostBackground) return;
-  background_.front()->task->end(Ending::kCancelled);
+  background_.front()->task->end(FinishReason::kCancelled);
   retire(*background_.front());
 }
 
@@ -82,7 +82,7 @@ void Scheduler::retire_cancelled() {
   for (const uint64_t arrival : arrivals) {
     const auto task = tasks_.find(arrival);
     if (task == tasks_.end()) continue;
-    task->second.task->end(Ending::kCancelled);
+    task->second.task->end(FinishReason::kCancelled);
     retire(task->second);
   }
 }
@@ -105,7 +105,7 @@ bool Scheduler::attempt(ScheduledTask& task, const Action& action) {
   try {
     action();
   } catch (const std::exception& error) {
-    task.task->end(Ending::kFailed, error.what());
+    task.task->end(FinishReason::kFailed, error.what());
   }
   if (!task.task->ended()) return true;
   retire(task);
@@ -249,7 +249,7 @@ void Scheduler::start_background() {
   ScheduledTask& task = *background_.back();
   const Match match = cache_.match(task.task->reusable());
   if (match.matched == task.task->reusable().tokens.size()) {
-    task.task->end(Ending::kStopped);  // The request that it prefills for has already run.
+    task.task->end(FinishReason::kStopped);  // The request that it prefills for has already run.
     return retire(task);
   }
   background_.pop_back();
@@ -330,7 +330,7 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
     try {
       engine_.sample(draws);
     } catch (const std::exception& error) {
-      for (Task* task : tasks) task->end(Ending::kFailed, error.what());
+      for (Task* task : tasks) task->end(FinishReason::kFailed, error.what());
       return;
     }
     for (size_t i = 0; i < tasks.size(); ++i) tasks[i]->accept(draws[i]);
@@ -342,7 +342,7 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
 // one that fails again ends.
 void Scheduler::isolate(const std::vector<ScheduledTask*>& batch, const char* error) {
   if (ScheduledTask& first = *batch.front(); first.task->computed() < first.isolated_until) {
-    first.task->end(Ending::kFailed, error);
+    first.task->end(FinishReason::kFailed, error);
     return retire(first);
   }
   for (ScheduledTask* task : batch) {

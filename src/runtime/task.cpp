@@ -14,7 +14,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       cache_(cache),
       owner_(job.owner),
       cache_namespace_(std::move(job.cache_namespace)),
-      is_background_(job.ahead),
+      is_background_(job.is_background),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
       sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
@@ -23,7 +23,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       before_tiers_(cache.tiers().size(), SIZE_MAX) {
   if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
   plan_.emplace(engine.info(), tokens_.size(), job.boundaries, job.max_tokens > 0);
-  for (const size_t position : job.marked) plan_->add_fork(position, 0);
+  for (const size_t position : job.requested_checkpoints) plan_->add_fork(position, 0);
 }
 
 size_t Task::prefix_promised_to(const Task& follower, size_t cached) {
@@ -101,17 +101,17 @@ void Task::discard() {
   asked_tiers_ = 0;
 }
 
-void Task::end(Ending ending, std::string error) {
-  outcome_.ending = ending;
+void Task::end(FinishReason finish_reason, std::string error) {
+  outcome_.finish_reason = finish_reason;
   outcome_.error = std::move(error);
   ended_ = true;
 }
 
 void Task::finish() {
   try {
-    if (lease_ && outcome_.ending != Ending::kFailed) save(computed_, 1);
+    if (lease_ && outcome_.finish_reason != FinishReason::kFailed) save(computed_, 1);
   } catch (const std::exception& error) {
-    end(Ending::kFailed, error.what());
+    end(FinishReason::kFailed, error.what());
   }
   if (lease_ && cache_.reuses())
     outcome_.unsaved_tokens = computed_ - std::min(computed_, lease_->resumable_length());
@@ -186,8 +186,8 @@ void Task::accept(const Draw& draw) try {
   const Sample& next = sampler_.accept(draw);
   tokens_.push_back(next.chosen.token);
   ++drawn_;
-  if (!listener_->on_token(next)) return end(Ending::kStopped);
-  if (tokens_.size() == max_length_) end(Ending::kLength);
+  if (!listener_->on_token(next)) return end(FinishReason::kStopped);
+  if (tokens_.size() == max_length_) end(FinishReason::kLength);
 } catch (const std::exception& error) {
   fail(error);
 }
@@ -195,7 +195,7 @@ void Task::accept(const Draw& draw) try {
 // A grammar that fails is the request's fault, and not the server's.
 void Task::fail(const std::exception& error) {
   if (const auto* own = dynamic_cast<const RequestError*>(&error)) outcome_.fault = own->fault();
-  end(Ending::kFailed, error.what());
+  end(FinishReason::kFailed, error.what());
 }
 
 void Task::advance(const Slice& slice, double step_ms) {
@@ -222,7 +222,7 @@ void Task::advance_prefill(const Slice& slice) {
                          std::ranges::count(slice.snapshots, at, &Snapshot::length) > 0;
     save(at, plan_ && is_kept ? plan_->demand_at(at) : 0);
   }
-  if (computed_ == max_length_) end(Ending::kLength);
+  if (computed_ == max_length_) end(FinishReason::kLength);
 }
 
 // Brings the cache up to `length` computed tokens, as far as it has room.

@@ -49,7 +49,7 @@ class Task {
   void preempt();
   /// As `preempt`, but saves nothing: a failed step has left the sequence in an unknown state.
   void discard();
-  void end(Ending ending, std::string error = "");
+  void end(FinishReason finish_reason, std::string error = "");
   /// After `end`: leaves what it has computed in the cache, and tells the listener.
   void finish();
 

@@ -114,8 +114,9 @@ class Generation::Choice final : public Listener {
 
   void on_end(const Outcome& outcome) override {
     const std::scoped_lock lock(shared_->mutex);
-    if (outcome.ending == Ending::kLength) shared_->deltas.push_back(decoder_.cut_off(at_limit_));
-    if (outcome.ending == Ending::kFailed) {
+    if (outcome.finish_reason == FinishReason::kLength)
+      shared_->deltas.push_back(decoder_.cut_off(at_limit_));
+    if (outcome.finish_reason == FinishReason::kFailed) {
       shared_->stats.error = outcome.error;
       shared_->fault = outcome.fault;
     }
@@ -132,8 +133,8 @@ class Generation::Choice final : public Listener {
     engine.preemptions += outcome.preemptions;
     engine.prefill_ms = std::max(engine.prefill_ms, outcome.prefill_ms);
     shared_->usage.reasoning_tokens += decoder_.reasoning_tokens();
-    shared_->cut_off |= outcome.ending == Ending::kLength;
-    shared_->cancelled |= outcome.ending == Ending::kCancelled;
+    shared_->cut_off |= outcome.finish_reason == FinishReason::kLength;
+    shared_->cancelled |= outcome.finish_reason == FinishReason::kCancelled;
     shared_->note_blend(outcome);
     --shared_->unfinished;
     shared_->changed.notify_one();
@@ -168,12 +169,13 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
             .max_tokens = reply_limit(*request_, room),
             .request = shared_.get(),
             .cache_namespace = cache_namespace_,
-            .blend = request_->blend,
+            .recompute_ratio = request_->blend,
             .tenant = origin.tenant,
             .owner = page_owner(*request_)};
     if (served.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
-    for (const MarkedPrefix& prefix : built.marked) job.marked.push_back(prefix.tokens);
+    for (const MarkedPrefix& prefix : built.marked)
+      job.requested_checkpoints.push_back(prefix.tokens);
     if (served.runtime.reuses()) {
       served.pins.mark(origin.tenant, {built.tokens, cache_namespace_}, built.marked,
                        unix_seconds());

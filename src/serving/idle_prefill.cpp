@@ -27,7 +27,7 @@ class EndListener final : public Listener {
 }  // namespace
 
 void prefill_when_idle(Runtime& runtime, Job job, std::function<void(const Outcome&)> on_end) {
-  job.ahead = true;
+  job.is_background = true;
   job.listener = std::make_shared<EndListener>(std::move(on_end));
   std::vector<Job> jobs;
   jobs.push_back(std::move(job));

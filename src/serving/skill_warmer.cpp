@@ -105,7 +105,7 @@ std::optional<size_t> SkillWarmer::compute(Tokens tokens, const std::string& cac
                     {.prompt = std::move(tokens), .cache_namespace = cache_namespace},
                     [ended](const Outcome& outcome) { ended->set_value(outcome); });
   const Outcome outcome = future.get();
-  if (outcome.ending == Ending::kCancelled) return std::nullopt;
+  if (outcome.finish_reason == FinishReason::kCancelled) return std::nullopt;
   return outcome.computed_tokens;
 }
 

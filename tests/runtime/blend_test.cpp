@@ -165,7 +165,7 @@ TEST_F(Blending, InAnyTrafficExactJobsAndThoseThatRecomputeAllHaveTheBitsOfACold
     }
     rig.finish();
     for (const auto& [prompt, share, job] : jobs) {
-      RC_ASSERT(job->outcome->ending == Ending::kLength || job->cancelled());
+      RC_ASSERT(job->outcome->finish_reason == FinishReason::kLength || job->cancelled());
       const std::optional<Blended>& blended = job->outcome->blended;
       RC_ASSERT(share >= 0 || !blended);
       if (share == 1 || !blended)

@@ -52,7 +52,7 @@ TEST(Drafts, ChangeNoBitOfAReplyOrOfWhatIsCached) {
       const auto cold = add(plain, next, 2);
       drafting.finish();
       plain.finish();
-      RC_ASSERT(job->outcome->ending == Ending::kLength);
+      RC_ASSERT(job->outcome->finish_reason == FinishReason::kLength);
       RC_ASSERT(job->tokens == first->tokens);
       RC_ASSERT(job->scores == first->scores);
       RC_ASSERT(warm->scores == cold->scores);

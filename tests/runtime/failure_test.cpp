@@ -43,7 +43,7 @@ class FailingEngine final : public Engine {
 void expect_to_fail_alone(Rig& rig) {
   const auto doomed = rig.add({kResponseTag, 1, 2}, 5);
   rig.finish();
-  EXPECT_EQ(doomed->outcome->ending, Ending::kFailed);
+  EXPECT_EQ(doomed->outcome->finish_reason, FinishReason::kFailed);
   EXPECT_EQ(doomed->outcome->error, "no such luck");
 }
 
@@ -69,7 +69,8 @@ TEST(AFailedStep, LeavesTheOtherJobsOfItsBatchTheirRepliesOnEveryKindOfModel) {
 
     for (size_t i = 0; i < jobs.size(); ++i) {
       const Recorder& job = *jobs[i];
-      ASSERT_EQ(job.outcome->ending, Ending::kLength) << architecture << job.outcome->error;
+      ASSERT_EQ(job.outcome->finish_reason, FinishReason::kLength)
+          << architecture << job.outcome->error;
       EXPECT_EQ(job.outcome->preemptions, 1U) << architecture;
       // The last token's log-probabilities, beside those of a cold run.
       const Tokens before_last(job.tokens.begin(), job.tokens.end() - 1);

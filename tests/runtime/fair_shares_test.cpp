@@ -58,7 +58,7 @@ class Fairness : public ::testing::TestWithParam<bool> {
     rig->finish();
     size_t count = 0;
     for (const auto& job : jobs) {
-      EXPECT_EQ(job->outcome->ending, Ending::kLength) << job->outcome->error;
+      EXPECT_EQ(job->outcome->finish_reason, FinishReason::kLength) << job->outcome->error;
       count += job->outcome->preemptions;
     }
     return count;

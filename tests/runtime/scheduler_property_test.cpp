@@ -72,11 +72,11 @@ class RandomTraffic {
     for (const Sent& job : jobs_) {
       const Outcome& outcome = *job.recorder->outcome;
       const Tokens& reply = job.recorder->tokens;
-      if (outcome.ending == Ending::kCancelled) {
+      if (outcome.finish_reason == FinishReason::kCancelled) {
         RC_ASSERT(job.recorder->cancelled());
         ++coverage.cancellations;
       } else if (job.is_doomed) {
-        RC_ASSERT(outcome.ending == Ending::kFailed);
+        RC_ASSERT(outcome.finish_reason == FinishReason::kFailed);
         ++coverage.failures;
       } else {
         RC_ASSERT(outcome.error == std::string());
@@ -125,7 +125,7 @@ class RandomTraffic {
     rig_.scheduler.add({.prompt = job.prompt + Tokens(3, 1),
                         .listener = std::make_shared<Recorder>(),
                         .cache_namespace = job.tenant,
-                        .ahead = true});
+                        .is_background = true});
     has_work_ahead_ = true;
   }
 

@@ -43,7 +43,7 @@ TEST_F(Scheduling, AnyTrafficInAnyMemoryGivesEachJobTheBitsOfAColdRun) {
     }
     rig.finish();
     for (const auto& [prompt, job] : jobs) {
-      RC_ASSERT(job->outcome->ending == Ending::kLength || job->cancelled());
+      RC_ASSERT(job->outcome->finish_reason == FinishReason::kLength || job->cancelled());
       RC_ASSERT(job->scores == cold(prompt, job->tokens.size())->scores);
       preemptions += job->outcome->preemptions;
       cached += job->outcome->cached_tokens;
@@ -197,7 +197,7 @@ TEST_F(Scheduling, ACancelledPrefillKeepsWhatItComputed) {
   rig.scheduler.step();
   first->cancel();
   const auto retry = rig.run(prompt, 5);
-  EXPECT_EQ(first->outcome->ending, Ending::kCancelled);
+  EXPECT_EQ(first->outcome->finish_reason, FinishReason::kCancelled);
   EXPECT_EQ(retry->outcome->cached_tokens, 2 * engine->info().max_step_tokens);
   EXPECT_EQ(retry->scores, cold(prompt, 5)->scores);
 }
@@ -206,7 +206,7 @@ TEST_F(Scheduling, WorkAheadGivesWayToARequestAndGoesOnAfterIt) {
   Rig rig(*engine, 64);
   const Tokens prompt = random_tokens(1000, 1);
   const auto ahead = std::make_shared<Recorder>();
-  rig.scheduler.add({.prompt = prompt, .listener = ahead, .ahead = true});
+  rig.scheduler.add({.prompt = prompt, .listener = ahead, .is_background = true});
   rig.scheduler.step();
   const auto other = rig.add(random_tokens(600, 2), 10);
   while (!other->outcome) rig.scheduler.step();
@@ -219,7 +219,7 @@ TEST_F(Scheduling, WorkAheadGivesWayToARequestAndGoesOnAfterIt) {
 TEST_F(Scheduling, AReplyEndsWhereTheContextDoes) {
   const auto job = Rig(*engine, 2).run(random_tokens(100, 1), 32000);
   EXPECT_EQ(job->tokens.size(), (2 * kPage) - 100);
-  EXPECT_EQ(job->outcome->ending, Ending::kLength);
+  EXPECT_EQ(job->outcome->finish_reason, FinishReason::kLength);
 }
 
 }  // namespace

@@ -73,7 +73,7 @@ TEST(WaitingQueue, ACancelledJobEndsInTheNextStepWhateverItWaitsFor) {
     EXPECT_FALSE(job->outcome);
     job->cancel();
     rig.scheduler.step();
-    EXPECT_EQ(job->outcome.value_or(Outcome()).ending, Ending::kCancelled);
+    EXPECT_EQ(job->outcome.value_or(Outcome()).finish_reason, FinishReason::kCancelled);
   }
   EXPECT_FALSE(leader->outcome);
 }

@@ -60,7 +60,7 @@ struct Rig {
                    .max_tokens = max_tokens,
                    .listener = recorder,
                    .cache_namespace = std::move(cache_namespace),
-                   .blend = share});
+                   .recompute_ratio = share});
     return recorder;
   }
 

@@ -72,7 +72,7 @@ class BlendTask final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> make_blend_task(Job job, Engine& engine, PrefixCache& cache, size_t context) {
-  const double share = *job.blend;
+  const double share = *job.recompute_ratio;
   return std::make_unique<BlendTask>(share, std::move(job), engine, cache, context);
 }
 
