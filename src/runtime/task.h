@@ -26,8 +26,9 @@ class Task {
   TokenSpan tokens() const { return tokens_; }
   /// The last token is always computed, because the cache holds no logits.
   Prefix reusable() const { return {tokens().first(tokens_.size() - 1), cache_namespace_}; }
-  /// The part of `match` whose pages the task would share, and not copy or compute.
-  virtual PrefixCache::Match shared_part(const PrefixCache::Match& match) const { return match; }
+  /// The part of `match` whose pages the task would share, and not copy or compute. A `start` goes
+  /// by the last answer, so the cache must not change in between.
+  virtual PrefixCache::Match shared_part(const PrefixCache::Match& match) { return match; }
   bool is_background() const { return is_background_; }
   bool ended() const { return ended_; }
   /// The pages that the task holds while it restores or runs, and `Lease::shared_pages` of them.

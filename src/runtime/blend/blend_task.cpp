@@ -11,15 +11,15 @@ class BlendTask final : public Task {
   BlendTask(double share, Job job, Engine& engine, PrefixCache& cache, size_t context)
       : Task(std::move(job), engine, cache, context), share_(share) {}
 
-  PrefixCache::Match shared_part(const PrefixCache::Match& match) const override {
-    const std::optional<std::string> name = blend_namespace(cache_, prompt(), share_);
-    return name ? cache_.match({reusable().tokens, *name}) : match;
+  PrefixCache::Match shared_part(const PrefixCache::Match& match) override {
+    blend_namespace_ = blend_namespace(cache_, prompt(), share_);
+    return blend_namespace_ ? cache_.match({reusable().tokens, *blend_namespace_}) : match;
   }
 
   // Blended pages serve only a job with the same share that repeats or continues this prompt.
   size_t prefix_promised_to(const Task& follower, size_t cached) override {
     const auto* other = dynamic_cast<const BlendTask*>(&follower);
-    if (is_blended_ && !restoring() &&
+    if (blend_namespace_ && !restoring() &&
         (other == nullptr || other->share_ != share_ || !starts_with(other->tokens(), tokens())))
       return 0;
     return Task::prefix_promised_to(follower, cached);
@@ -40,10 +40,9 @@ class BlendTask final : public Task {
 
   size_t acquire(Prefix cached) override {
     blend_.reset();
-    const std::optional<std::string> name = blend_namespace(cache_, prompt(), share_);
-    is_blended_ = name.has_value();
-    if (!name) return Task::acquire(cached);
-    lease_ = cache_.acquire({reusable().tokens, *name}, PrefixCache::Purpose::kBlend, owner_);
+    if (!blend_namespace_) return Task::acquire(cached);
+    lease_ = cache_.acquire({reusable().tokens, *blend_namespace_}, PrefixCache::Purpose::kBlend,
+                            owner_);
     const Blend& blend = blend_.emplace(engine_, cache_, *lease_, prompt(), share_);
     if (!outcome_.blended)
       outcome_.blended = {blend.moved_tokens(), blend.recomputed_tokens(), share_ == 1};
@@ -65,8 +64,8 @@ class BlendTask final : public Task {
   }
 
   double share_;
-  bool is_blended_ = false;     // The last start leased pages in a namespace of blended state.
-  std::optional<Blend> blend_;  // Set until the passages are repaired.
+  std::optional<std::string> blend_namespace_;  // Of its lease, if that has blended state.
+  std::optional<Blend> blend_;                  // Set until the passages are repaired.
 };
 
 }  // namespace
