@@ -2,7 +2,6 @@
 
 #include <ggml.h>
 
-#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <vector>

@@ -5,10 +5,8 @@
 #include <cstdint>
 #include <deque>
 #include <limits>
-#include <map>
 #include <span>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "cache/demand.h"

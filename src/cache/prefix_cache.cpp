@@ -1,7 +1,6 @@
 #include "cache/prefix_cache.h"
 
 #include <algorithm>
-#include <iterator>
 #include <ranges>
 #include <set>
 #include <utility>

@@ -1,7 +1,5 @@
 #include "chat/stored_messages.h"
 
-#include <utility>
-
 #include "base/error.h"
 
 namespace reprise {

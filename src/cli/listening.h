@@ -1,7 +1,6 @@
 // What `serve` and `gateway` have in common.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>

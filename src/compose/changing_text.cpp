@@ -4,8 +4,6 @@
 #include <cctype>
 #include <initializer_list>
 #include <map>
-#include <optional>
-#include <ranges>
 #include <set>
 #include <utility>
 

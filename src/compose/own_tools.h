@@ -1,7 +1,6 @@
 // The tools that the server adds to a conversation, and answers itself.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

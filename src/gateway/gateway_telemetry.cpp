@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/inflate.h"
-#include "base/text.h"
 #include "protocol/events.h"
 #include "protocol/field.h"
 

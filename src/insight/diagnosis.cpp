@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/digest.h"
-#include "base/text.h"
 #include "insight/advice.h"
 #include "insight/difference.h"
 #include "insight/overlap.h"

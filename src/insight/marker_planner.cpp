@@ -1,7 +1,6 @@
 #include "insight/marker_planner.h"
 
 #include <algorithm>
-#include <optional>
 #include <span>
 
 #include "base/digest.h"

@@ -1,7 +1,6 @@
 #include "insight/outline.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/digest.h"

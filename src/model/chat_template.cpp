@@ -3,7 +3,6 @@
 #include <reprise_bridge.h>
 
 #include <ctime>
-#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"

@@ -1,7 +1,5 @@
 #include "model/markers.h"
 
-#include <algorithm>
-
 #include "base/text.h"
 
 namespace reprise {

@@ -1,6 +1,5 @@
 #include "prompt/literal.h"
 
-#include <algorithm>
 #include <string>
 
 #include "base/error.h"

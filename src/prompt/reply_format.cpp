@@ -1,7 +1,6 @@
 #include "prompt/reply_format.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace reprise {
 namespace {

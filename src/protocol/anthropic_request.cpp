@@ -3,7 +3,6 @@
 #include <optional>
 #include <utility>
 
-#include "base/text.h"
 #include "protocol/api.h"
 #include "protocol/builtin_tools.h"
 #include "protocol/conversation_builder.h"

@@ -1,6 +1,5 @@
 #include "protocol/gemini_request.h"
 
-#include <algorithm>
 #include <cctype>
 
 #include "base/text.h"

@@ -7,8 +7,6 @@
 #include <span>
 #include <string_view>
 
-#include "base/text.h"
-
 namespace reprise {
 namespace {
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "base/text.h"
 #include "protocol/api.h"
 #include "protocol/builtin_tools.h"
 

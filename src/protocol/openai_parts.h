@@ -2,7 +2,6 @@
 // name of its type, and the latter does not. Failures throw RequestError.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
 #include "protocol/builtin_tools.h"
 #include "protocol/layout_field.h"
 #include "protocol/openai_parts.h"

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/digest.h"
-#include "base/error.h"
 
 namespace reprise::store {
 namespace {

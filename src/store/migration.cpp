@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "base/database_file.h"
 #include "base/digest.h"
 #include "base/files.h"
 

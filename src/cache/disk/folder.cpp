@@ -1,7 +1,6 @@
 #include "cache/disk/folder.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <system_error>
 

@@ -1,7 +1,6 @@
 #include "cache/disk/index.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace reprise::disk {

@@ -2,11 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
-#include <memory>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "cache/demand.h"
 #include "cache/disk/folder.h"

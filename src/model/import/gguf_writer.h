@@ -3,7 +3,6 @@
 #include <ggml-cpp.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <string>
