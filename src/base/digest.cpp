@@ -10,6 +10,13 @@
 #include "base/error.h"
 
 namespace reprise {
+namespace {
+
+std::string hex_of(XXH128_hash_t hash) {
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace
 
 Sha256 sha256(std::initializer_list<Bytes> parts) {
   // Looking the algorithm up takes longer than hashing a page's tokens.
@@ -33,9 +40,7 @@ uint64_t quick_hash(Bytes bytes, uint64_t seed) {
 }
 
 std::string quick_hash_128_hex(Bytes bytes) {
-  Checksum checksum;
-  checksum.add(bytes);
-  return checksum.hex_128();
+  return hex_of(XXH3_128bits(bytes.data(), bytes.size()));
 }
 
 Checksum::Checksum()
@@ -53,8 +58,7 @@ uint64_t Checksum::value() const {
 
 // XXH3 keeps the same state for both widths.
 std::string Checksum::hex_128() const {
-  const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return hex_of(XXH3_128bits_digest(state_.get()));
 }
 
 uint64_t random_bits() {

@@ -76,9 +76,10 @@ std::vector<Agent> made_up_agents(const AgentsOptions& options, RandomWords& wor
 Agent earlier_conversation(size_t tokens, RandomWords& words) {
   constexpr size_t kShortTurn = 32;
   Agent agent{.is_made_up = true};
-  for (const size_t length : {tokens, kShortTurn})
-    agent.requests.push_back(
-        {{"messages", Json::array({chat_message("user", words.text(length))})}});
+  for (const size_t length : {tokens, kShortTurn}) {
+    const Json user = chat_message("user", words.text(length));
+    agent.requests.push_back({{"messages", Json::array({user})}});
+  }
   return agent;
 }
 

@@ -65,7 +65,7 @@ Json stored_item(ServedModel& served, const std::string& tenant, const Field& re
 
 HttpResponse create_response(ServedModel& served, const HttpRequest& http) {
   Json body = request_body(http);
-  const std::string recorded = body_to_record(served, body);  // Before `read` changes it.
+  const std::string recorded = body_to_record(served, body);  // Before reading changes it.
   const auto request = std::make_shared<Request>(read_responses_request(served, http.tenant, body));
   const std::shared_ptr pending = begin_response(served.services.store, http, body, *request);
   responses::Keep keep;

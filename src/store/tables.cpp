@@ -241,23 +241,20 @@ void Tables::make_room(const Key& newest, int64_t now) {
   const std::string shelf = newest.shelf.name();
   while (std::cmp_greater(database_.run("SELECT bytes FROM shelves WHERE shelf = ?", shelf),
                           policy.tenant_bytes)) {
-    const std::optional<Key> first =
-        database_
-            .query(
-                "SELECT key FROM items WHERE shelf = ? AND expires <= ? AND head NOT NULL "
-                "AND key != ? ORDER BY expires, rowid LIMIT 1",
-                shelf, policy.keeps_promised_time ? now : INT64_MAX, newest.name())
-            .first(key_in);
-    if (!first) return;
-    drop(*first);
+    Database::Rows rows = database_.query(
+        "SELECT key FROM items WHERE shelf = ? AND expires <= ? AND head NOT NULL "
+        "AND key != ? ORDER BY expires, rowid LIMIT 1",
+        shelf, policy.keeps_promised_time ? now : INT64_MAX, newest.name());
+    const std::vector<Key> first = rows.all(key_in);
+    if (first.empty()) return;
+    drop(first.front());
   }
 }
 
 size_t Tables::purge(int64_t time, size_t most) {
-  const std::vector<Key> expired =
-      database_
-          .query("SELECT key FROM items WHERE expires <= ? AND head NOT NULL LIMIT ?", time, most)
-          .all(key_in);
+  Database::Rows rows = database_.query(
+      "SELECT key FROM items WHERE expires <= ? AND head NOT NULL LIMIT ?", time, most);
+  const std::vector<Key> expired = rows.all(key_in);
   for (const Key& key : expired) drop(key);
   if (expired.size() == most) return most;
   database_.run("DELETE FROM tombstones WHERE expires <= ?", time);

@@ -121,12 +121,10 @@ std::optional<Entry> Index::find(Key key) {
 // Blobs sort like a dictionary, so the one that shares most is next to where `tokens` would go.
 std::optional<Entry> Index::closest_page(Key parent, TokenSpan tokens) {
   const std::optional<Entry> before = at_or_before(parent, false, tokens);
-  const std::optional<Entry> after = database_
-                                         .query(
-                                             "SELECT * FROM entries WHERE parent = ? AND "
-                                             "checkpoint = 0 AND tokens > ? ORDER BY tokens",
-                                             parent, std::as_bytes(tokens))
-                                         .first(entry_in);
+  Database::Rows later = database_.query(
+      "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens > ? ORDER BY tokens",
+      parent, std::as_bytes(tokens));
+  const std::optional<Entry> after = later.first(entry_in);
   const auto shared = [&](const std::optional<Entry>& entry) {
     return entry ? common_prefix(entry->tokens, tokens) : 0;
   };
@@ -145,12 +143,11 @@ std::optional<Entry> Index::longest_prefix(Key parent, bool checkpoint, TokenSpa
 }
 
 std::optional<Entry> Index::at_or_before(Key parent, bool checkpoint, TokenSpan tokens) {
-  return database_
-      .query(
-          "SELECT * FROM entries WHERE parent = ? AND checkpoint = ? AND tokens <= ? "
-          "ORDER BY tokens DESC",
-          parent, checkpoint, std::as_bytes(tokens))
-      .first(entry_in);
+  Database::Rows rows = database_.query(
+      "SELECT * FROM entries WHERE parent = ? AND checkpoint = ? AND tokens <= ? "
+      "ORDER BY tokens DESC",
+      parent, checkpoint, std::as_bytes(tokens));
+  return rows.first(entry_in);
 }
 
 std::vector<Entry> Index::checkpoints_after(Key parent) {
@@ -358,14 +355,11 @@ bool Index::set_aside_if_pinned(const Entry& entry) {
     if (entry.checkpoint) {
       needed = entry.tokens == tail;
     } else if (!tail.empty() && starts_with(entry.tokens, tail)) {
-      const std::optional<Entry> other =
-          database_
-              .query(
-                  "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens >= ? AND "
-                  "id != ? "
-                  "ORDER BY tokens",
-                  entry.parent, std::as_bytes(TokenSpan(tail)), entry.id)
-              .first(entry_in);
+      Database::Rows others = database_.query(
+          "SELECT * FROM entries WHERE parent = ? AND checkpoint = 0 AND tokens >= ? AND id != ? "
+          "ORDER BY tokens",
+          entry.parent, std::as_bytes(TokenSpan(tail)), entry.id);
+      const std::optional<Entry> other = others.first(entry_in);
       needed = !other || !starts_with(other->tokens, tail);
     }
   }
