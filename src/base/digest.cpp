@@ -10,6 +10,13 @@
 #include "base/error.h"
 
 namespace reprise {
+namespace {
+
+std::string hex_of(XXH128_hash_t hash) {
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace
 
 Sha256 sha256(std::initializer_list<Bytes> parts) {
   // Looking the algorithm up takes longer than hashing a page's tokens.
@@ -33,11 +40,11 @@ uint64_t quick_hash(Bytes bytes, uint64_t seed) {
 }
 
 std::string quick_hash_128_hex(Bytes bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return hex_of(XXH3_128bits(bytes.data(), bytes.size()));
 }
 
-Checksum::Checksum() : state_(XXH3_createState()) {
+Checksum::Checksum()
+    : state_(XXH3_createState(), [](XXH3_state_s* state) { XXH3_freeState(state); }) {
   if (XXH3_64bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
 }
 
@@ -49,8 +56,9 @@ uint64_t Checksum::value() const {
   return XXH3_64bits_digest(state_.get());
 }
 
-void Checksum::Free::operator()(XXH3_state_s* state) const {
-  XXH3_freeState(state);
+// XXH3 keeps the same state for both widths.
+std::string Checksum::hex_128() const {
+  return hex_of(XXH3_128bits_digest(state_.get()));
 }
 
 uint64_t random_bits() {
