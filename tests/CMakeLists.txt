@@ -11,7 +11,8 @@ target_compile_options(reprise_test_support PRIVATE -O2)  # It writes whole mode
 target_include_directories(reprise_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(reprise_test_support PUBLIC reprise_runtime reprise_prompt)
 target_compile_definitions(reprise_test_support PRIVATE
-                           REPRISE_EMULATOR="${PROJECT_BINARY_DIR}/emulator/libcuda.so.1")
+                           REPRISE_EMULATOR="${PROJECT_BINARY_DIR}/emulator/libcuda.so.1"
+                           REPRISE_TEMPLATES="${PROJECT_SOURCE_DIR}/.env/build/src/llama.cpp/models/templates")
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
 file(GLOB cache_test_sources CONFIGURE_DEPENDS cache/*_test.cpp)

@@ -53,7 +53,8 @@ class Builder {
     using Type = simdjson::ondemand::json_type;
     if (++values_ > max_values_) throw Error("more than {} values", max_values_);
     const Type type = source.type();
-    if (type == Type::string) return std::string_view(source.get_string());
+    // JavaScript's clients cut strings within a surrogate pair. The half becomes U+FFFD.
+    if (type == Type::string) return std::string_view(source.get_string(true));
     if (type == Type::number) return number(source);
     if (type == Type::boolean) return source.get_bool().value();
     if (type == Type::null && source.is_null().value()) return nullptr;
@@ -88,7 +89,7 @@ class Builder {
     std::vector<std::pair<std::string, Json>> members;
     std::unordered_map<std::string_view, size_t> places;
     for (simdjson::ondemand::field field : source) {
-      const std::string_view key = field.unescaped_key();
+      const std::string_view key = field.unescaped_key(true);
       const auto [place, is_new] = places.try_emplace(key, members.size());
       if (is_new) members.emplace_back(key, nullptr);
       members[place->second].second = build(field.value(), depth);

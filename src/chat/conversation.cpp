@@ -13,6 +13,7 @@ std::string_view role_name(Role role) {
 }
 
 std::string ToolCall::text(bool custom) const {
+  if (arguments.is_string()) return arguments.get<std::string>();
   const Json& input = member(arguments, kCustomInput);
   return custom && input.is_string() ? input.get<std::string>() : dump_json(arguments);
 }

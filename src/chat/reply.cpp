@@ -15,6 +15,10 @@ void Delta::add(Part part) {
       return;
     }
   }
+  if (part.kind == Part::Kind::kCall && !parts.empty() && parts.back().is_open) {
+    part.text = std::move(parts.back().text += part.text);
+    parts.pop_back();
+  }
   parts.push_back(std::move(part));
 }
 
@@ -30,6 +34,7 @@ Message Delta::message() const {
   Message message{.role = Role::kAssistant};
   for (const Part& part : parts) {
     if (part.kind == Part::Kind::kCall) message.tool_calls.push_back(part.call);
+    if (part.is_open) message.tool_calls.back().arguments = part.text;
     if (part.is_prose())
       (part.kind == Part::Kind::kReasoning ? message.reasoning : message.content) += part.text;
   }

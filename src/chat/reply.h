@@ -27,19 +27,24 @@ struct TokenScores {
   std::vector<PieceScore> top;
 };
 
-/// Some reasoning, some text, a whole call, or something that the server has done on the way.
+/// Some reasoning, some text, a call or a piece of one, or something that the server has done on
+/// the way.
 struct Part {
   enum class Kind : uint8_t { kReasoning, kText, kCall, kSearch, kFound, kCompaction };
 
   Kind kind = Kind::kText;
-  /// For a compaction, the summary.
+  /// For a compaction, the summary. For a call that comes in pieces, the next of its arguments'
+  /// JSON.
   std::string text;
-  /// Also that of a search and of what it has found.
+  /// Also that of a search and of what it has found. A call that was cut off or broken has as its
+  /// arguments a string: their JSON as far as it came.
   ToolCall call;
   /// The names of the tools found.
   std::vector<std::string> found;
   /// A compaction as `pack_messages` has it.
   std::string packed;
+  /// More of the call follows. Only its last piece has `call.arguments`.
+  bool is_open = false;
 
   bool is_prose() const { return kind == Kind::kReasoning || kind == Kind::kText; }
 };
@@ -55,7 +60,7 @@ struct Delta {
 
   bool empty() const { return parts.empty() && scores.empty() && !finish; }
 
-  /// Text joins the part before it, if that is of its kind.
+  /// Text joins the part before it, if that is of its kind, and a call one that is open.
   void add(Part part);
   void append(const Delta& next);
 

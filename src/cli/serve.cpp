@@ -76,6 +76,24 @@ void log_budget(const ChosenEngine& chosen, const Budget& budget, bool reuses,
   }
 }
 
+void log_template(const ServedModel& served) {
+  const ReplyFormat& format = served.prompts.format();
+  if (served.model.chat_template && !served.prompts.traits().chats) {
+    return spdlog::warn(
+        "the chat template renders no chat; use /v1/completions, or give another --chat-template");
+  }
+  if (!format.reads_calls)
+    spdlog::warn(
+        "the chat template's tool calls cannot be read back, so requests with tools are refused");
+  const ToolCall example{.name = "NAME", .arguments = {{"KEY", "VALUE"}}};
+  spdlog::info(
+      "replies: {}, {}",
+      format.reads_calls
+          ? "tool calls as " + fill(write_calls(format.calls, {&example, 1}), '\n', "")
+          : "no tool calls",
+      format.reasoning.open.empty() ? "no reasoning" : "reasoning in " + format.reasoning.open);
+}
+
 void warn_of_idle_flags(const EngineOptions& options, const EngineInfo& engine) {
   if (engine.device_bytes) return;
   for (const auto& [flag, is_set] :
@@ -192,11 +210,7 @@ void serve(const ServeOptions& options) {
   Services services(options.model.cache_folder(), listening.composing, telemetry, semantic_cache,
                     valkey.get(), service.tenants());
   ServedModel served(services, std::move(loaded), service.tenants());
-  const ReplyFormat& format = served.prompts.format();
-  spdlog::info("replies: tool calls as {}, {}", format.calls.name,
-               format.reasoning.open.empty()
-                   ? "no reasoning"
-                   : fmt::format("reasoning in {}", format.reasoning.open));
+  log_template(served);
   Eraser eraser(services, {&served});
   add_model_routes(server, served, eraser);
   add_worker_routes(server, served, options.public_load);

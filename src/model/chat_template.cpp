@@ -3,6 +3,7 @@
 #include <reprise_bridge.h>
 
 #include <ctime>
+#include <regex>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -27,12 +28,22 @@ void replace_generation_blocks(std::string& source) {
   }
 }
 
+// Kimi's templates keep a queue in a namespace, and minijinja's lists cannot be changed in place.
+void replace_list_changes(std::string& source) {
+  static const std::regex append(R"(set _ = (\w{1,64}\.\w{1,64})\.append\((\w{1,64})\))");
+  static const std::regex pop(R"(set (\w{1,64}) = (\w{1,64}\.\w{1,64})\.pop\(0\))");
+  if (!contains_any(source, {".append("})) return;
+  source = std::regex_replace(source, append, "set $1 = $1 + [$2]");
+  source = std::regex_replace(source, pop, "set $1 = $2[0] %}{% set $2 = $2[1:]");
+}
+
 }  // namespace
 
 // Jinja2 too reads all line ends as line feeds.
 ChatTemplate::ChatTemplate(std::string_view source)
     : source_(with_line_feeds(source)), compiled_(nullptr, reprise_template_free) {
   replace_generation_blocks(source_);
+  replace_list_changes(source_);
   std::string reason;
   compiled_.reset(reprise_template_new(source_.data(), source_.size(), reprise_assign, &reason));
   if (!compiled_) throw Error("the chat template does not compile: {}", reason);

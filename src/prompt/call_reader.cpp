@@ -2,40 +2,22 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 
 #include "base/text.h"
 #include "prompt/literal.h"
+#include "prompt/pattern.h"
+#include "prompt/tagged_arguments.h"
 
 namespace reprise {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+// A noncharacter, which marks where an unfinished text broke off.
+constexpr std::string_view kBreak = "\uFDEF";
 
-const char* schema_type(const Json& value) {
-  return is_number(value) ? "number" : value.type_name();
-}
-
-// The JSON types that a schema names. None means that any will do.
-void gather_types(const Json& schema, const Json& root, size_t depth,
-                  std::set<std::string>& types) {
-  constexpr size_t kDeepest = 3;
-  if (depth > kDeepest) return;
-  for (const Json& type : member(schema, "type")) {
-    if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
-  }
-  for (const Json& value : member(schema, "enum")) types.insert(schema_type(value));
-  if (schema.contains("const")) types.insert(schema_type(member(schema, "const")));
-  for (const char* key : {"anyOf", "oneOf", "allOf"}) {
-    for (const Json& option : member(schema, key)) gather_types(option, root, depth + 1, types);
-  }
-  if (const Json& target = member(schema, "$ref"); target.is_string()) {
-    const std::string& path = target.get_ref<const std::string&>();
-    for (const char* key : {"$defs", "definitions"})
-      gather_types(member(root, key, path.substr(path.rfind('/') + 1)), root, depth + 1, types);
-  }
+bool has_break(const ToolCall& call) {
+  return contains_any(dump_json(call.arguments), {kBreak});
 }
 
 class CallReader {
@@ -44,9 +26,11 @@ class CallReader {
              bool constrained)
       : format_(format), rest_(text), tools_(tools), constrained_(constrained) {}
 
-  std::vector<ToolCall> read() {
+  /// What follows a call with `kBreak` is not read, if the text `is_unfinished`.
+  std::vector<ToolCall> read(bool is_unfinished) {
+    is_unfinished_ = is_unfinished;
     std::vector<ToolCall> calls;
-    const bool is_list = take(format_.lead);
+    if (take(format_.lead)) trail_ = format_.trail;
     // Some models put a list between the tags.
     const bool is_array = format_.style == CallFormat::Style::kObject && take("[");
     do {
@@ -54,48 +38,29 @@ class CallReader {
           format_.style == CallFormat::Style::kObject ? object_call() : named_call();
       if (!call || call->name.empty() || !call->arguments.is_object()) return {};
       calls.push_back(std::move(*call));
-      if (!take(",")) take(";");
+      if (is_unfinished && has_break(calls.back())) break;
       if (is_array) take("]");
-    } while (!ends(is_list ? format_.trail : ""));
+      if (!ends(rest_)) take(format_.join);
+      if (!take(",")) take(";");
+    } while (!ends(rest_));
     return calls;
   }
 
  private:
-  // Models are free with the whitespace around tags. That after the last one is left.
-  static bool take_from(std::string_view& text, std::string_view expected) {
-    std::string_view rest = text;
-    expected = trim(expected);
-    while (!expected.empty()) {
-      const std::string_view tag = trim_end(
-          expected.substr(0, expected.starts_with('<') ? expected.find('<', 1) : kNowhere));
-      rest = trim_start(rest);
-      if (!rest.starts_with(tag)) return false;
-      rest.remove_prefix(tag.size());
-      expected = trim_start(expected.substr(tag.size()));
-    }
-    text = rest;
-    return true;
-  }
+  bool take(std::string_view pattern) { return take_pattern(rest_, pattern); }
 
-  bool take(std::string_view expected) { return take_from(rest_, expected); }
-
-  bool ends(std::string_view last) const {
-    std::string_view rest = rest_;
-    return take_from(rest, last) && trim_start(rest).empty();
-  }
-
-  std::string take_name(std::string_view enders) {
-    const std::string_view name = rest_.substr(0, rest_.find_first_of(enders));
-    rest_.remove_prefix(name.size());
-    return std::string(trim(name));
+  bool ends(std::string_view rest) const {
+    return take_pattern(rest, trail_) && trim_start(rest).empty();
   }
 
   std::optional<ToolCall> object_call() {
     const std::optional<Json> object = take_json(rest_);
-    if (!object || !member(*object, "name").is_string()) return std::nullopt;
-    ToolCall call{
-        .name = member(*object, "name").get<std::string>(),
-        .arguments = member(*object, object->contains("arguments") ? "arguments" : "parameters")};
+    if (!object || !member(*object, format_.name_key).is_string()) return std::nullopt;
+    ToolCall call{.name = member(*object, format_.name_key).get<std::string>()};
+    for (const std::string& key :
+         {std::string("parameters"), std::string("arguments"), format_.arguments_key}) {
+      if (object->contains(key)) call.arguments = member(*object, key);
+    }
     if (call.arguments.is_string()) {
       std::string_view text = call.arguments.get_ref<const std::string&>();
       std::optional<Json> parsed = take_json(text);
@@ -109,84 +74,152 @@ class CallReader {
 
   std::optional<ToolCall> named_call() {
     if (!take(format_.before_name)) return std::nullopt;
-    rest_ = trim_start(rest_);
-    ToolCall call{.name = take_name(" \t\r\n<>[]{}()\"")};
+    ToolCall call;
     std::optional<Json> arguments;
+    std::string_view after = format_.after_arguments;
     if (format_.style == CallFormat::Style::kLiteral) {
+      // The brackets are the literal's.
+      call.name = trim(rest_.substr(0, rest_.find_first_of("{(")));
+      rest_ = trim_start(rest_).substr(call.name.size());
       arguments = take_literal(rest_, format_.quote);
+      after = trim(after).substr(std::min<size_t>(trim(after).size(), 1));
     } else if (format_.style == CallFormat::Style::kTagged) {
-      if (take(format_.after_name)) arguments = tagged_arguments(find_tool(tools_, call.name));
-    } else if (const size_t at = rest_.find(format_.after_name); at != kNowhere) {
-      rest_.remove_prefix(at + format_.after_name.size());
+      call.name = take_name(rest_, format_.after_name);
+      const Tool* tool = find_tool(tools_, call.name);
+      const Json none;
+      arguments = take_tagged_arguments(
+          rest_, format_, tool != nullptr ? tool->parameters : none, constrained_,
+          [&](std::string_view rest) {
+            return take_pattern(rest, after) &&
+                   (ends(rest) || (format_.is_parallel &&
+                                   take_pattern(rest, format_.join + format_.before_name)));
+          });
+    } else {
+      call.name = take_name_before_json();
       arguments = take_json(rest_);
     }
-    if (!arguments) return std::nullopt;
+    if (!arguments || contains_any(call.name, {" ", "\n"})) return std::nullopt;
     call.arguments = std::move(*arguments);
+    if (!take(after) && !(is_unfinished_ && has_break(call))) return std::nullopt;
     return call;
   }
 
-  std::optional<Json> tagged_arguments(const Tool* tool) {
-    Json arguments = Json::object();
-    while (take(format_.before_key)) {
-      const std::string key = take_name("<>");
-      if (!take(format_.after_key)) return std::nullopt;
-      const std::optional<std::string_view> text = take_tagged_value();
-      if (!text) return std::nullopt;
-      arguments[key] = typed(*text, tool, key);
+  std::string_view take_name_before_json() {
+    std::string_view rest = rest_;
+    const std::string_view usual = take_name(rest, format_.note + format_.after_name);
+    if (!usual.empty() && !contains_any(usual, {" ", "["})) {
+      rest_ = rest;
+      return usual;
     }
-    return take(format_.after_arguments) ? std::optional(std::move(arguments)) : std::nullopt;
-  }
-
-  // A value may quote its own closing tag, so it ends at one after which the call goes on.
-  std::optional<std::string_view> take_tagged_value() {
-    const std::string_view tag = trim(format_.after_value);
-    const std::string_view text = rest_;
-    for (size_t end = text.find(tag); end != kNowhere; end = text.find(tag, end + 1)) {
-      rest_ = text.substr(end + tag.size());
-      if (!trim_start(rest_).starts_with(format_.before_key) && !ends(format_.after_arguments))
-        continue;
-      std::string_view value = text.substr(0, end);
-      if (format_.after_key.ends_with('\n') && value.starts_with('\n')) value.remove_prefix(1);
-      if (format_.after_value.starts_with('\n') && value.ends_with('\n')) value.remove_suffix(1);
-      return value;
-    }
-    return std::nullopt;
-  }
-
-  // Only the schema tells whether `12` is a number or a string.
-  Json typed(std::string_view text, const Tool* tool, const std::string& key) const {
-    const Json none;
-    const Json& root = tool != nullptr ? tool->parameters : none;
-    const Json& schema = member(root, "properties", key);
-    std::string_view rest = text;
-    std::optional<Json> value = is_bare_string(schema) ? std::nullopt : take_literal(rest);
-    if (!value || !trim(rest).empty()) return text;
-    if (constrained_) return *value;
-    std::set<std::string> types;
-    gather_types(schema, root, 0, types);
-    const bool is_string = types.contains("string") && !types.contains(schema_type(*value));
-    return is_string || value->is_string() ? Json(text) : *value;
+    rest_ = trim_start(rest_);
+    const std::string_view name = rest_.substr(0, rest_.find_first_of(" \t\r\n<>[]{}()\""));
+    const size_t at = rest_.find(format_.after_name);
+    if (at == std::string_view::npos) return {};
+    rest_.remove_prefix(at + format_.after_name.size());
+    return name;
   }
 
   const CallFormat& format_;
   std::string_view rest_;
+  std::string_view trail_;  // Of a list that has been opened.
   std::span<const Tool> tools_;
   bool constrained_;
+  bool is_unfinished_ = false;
 };
+
+// What closes the string that `text` ends in, and all brackets around it. Empty outside a string.
+std::string closing_of_literal(const CallFormat& format, std::string_view text) {
+  std::string brackets;
+  std::string_view quote;
+  for (; !text.empty(); text.remove_prefix(1)) {
+    if (!format.quote.empty() && text.starts_with(format.quote) &&
+        (quote.empty() || quote == format.quote)) {
+      quote = quote.empty() ? std::string_view(format.quote) : "";
+      text.remove_prefix(format.quote.size() - 1);
+    } else if (quote.size() == 1) {
+      if (text[0] == quote[0]) quote = "";
+      if (text[0] == '\\' && text.size() > 1) text.remove_prefix(1);
+    } else if (!quote.empty()) {
+      continue;
+    } else if (text[0] == '"' || text[0] == '\'') {
+      quote = text.substr(0, 1);
+    } else if (const size_t kind = std::string_view("{[(").find(text[0]); kind != text.npos) {
+      brackets += "}])"[kind];
+    } else if (!brackets.empty() && text[0] == brackets.back()) {
+      brackets.pop_back();
+    }
+  }
+  return quote.empty() ? "" : std::string(quote).append(brackets.rbegin(), brackets.rend());
+}
+
+size_t count_of(std::string_view text, std::string_view tag) {
+  size_t count = 0;
+  for (size_t at = text.find(tag); at != text.npos; at = text.find(tag, at + tag.size())) ++count;
+  return count;
+}
+
+// The same for a tagged value. It is empty too where a slip may yet be mended.
+std::string closing_of_tags(const CallFormat& format, std::string_view text) {
+  const std::string_view opener = trim(format.before_key);
+  const std::string_view closer = trim(format.after_value);
+  if (opener.empty() || closer.empty() || count_of(text, opener) != count_of(text, closer) + 1)
+    return "";
+  std::string_view value = text.substr(text.rfind(opener) + opener.size());
+  if (take_name(value, format.after_key).empty() || value.empty() || contains_any(value, {closer}))
+    return "";
+  return format.after_value + format.after_arguments + format.trail;
+}
+
+// Without what may be the start of a tag, of an escape or of a character.
+std::string_view settled(const CallFormat& format, std::string_view text) {
+  const bool has_escapes = format.style != CallFormat::Style::kTagged && format.quote.empty();
+  const size_t reach = has_escapes ? 12
+                                   : format.after_value.size() + format.before_key.size() +
+                                         format.after_arguments.size() + format.quote.size();
+  const std::string_view starts = has_escapes ? "\\" : "\n<]";
+  size_t end =
+      std::min(text.find_first_of(starts, text.size() - std::min(reach, text.size())), text.size());
+  while (end < text.size() && end > 0 && starts.find(text[end - 1]) != text.npos) --end;
+  return text.substr(0, whole_characters(text.substr(0, end)));
+}
 
 }  // namespace
 
 std::vector<ToolCall> read_calls(const CallFormat& format, std::string_view text,
                                  std::span<const Tool> tools, bool constrained) {
-  return CallReader(format, text, tools, constrained).read();
+  return CallReader(format, text, tools, constrained).read(false);
 }
 
-bool is_bare_string(const Json& schema) {
-  return member(schema, "type") == "string" &&
-         std::ranges::all_of(member(schema, "enum"), &Json::is_string) &&
-         std::ranges::none_of(std::array{"pattern", "format", "minLength", "maxLength", "const",
-                                         "anyOf", "oneOf", "allOf", "not", "$ref"},
-                              [&](const char* key) { return schema.contains(key); });
+std::vector<ToolCall> read_unfinished_calls(const CallFormat& format, std::string_view text,
+                                            std::span<const Tool> tools, bool constrained) {
+  text = settled(format, text);
+  const bool is_tagged = format.style == CallFormat::Style::kTagged;
+  const std::string closing =
+      is_tagged ? closing_of_tags(format, text) : closing_of_literal(format, text);
+  if (closing.empty() || contains_any(text, {kBreak})) return {};
+  const std::string closed = std::string(text).append(kBreak).append(closing);
+  std::vector<ToolCall> calls = CallReader(format, closed, tools, constrained).read(true);
+  const Tool* tool = calls.empty() ? nullptr : find_tool(tools, calls.back().name);
+  if (tool == nullptr || tool->custom || !has_break(calls.back())) return {};
+  Json& arguments = calls.back().arguments;
+  std::string start = dump_json(arguments);
+  start.resize(start.find(kBreak));
+  // Between tags, a value that may be no string has no certain start.
+  if (const auto last = std::prev(arguments.end());
+      is_tagged &&
+      (!is_bare_string(member(tool->parameters, "properties", last.key())) || format.has_cdata))
+    start.resize(dump_json(arguments).size() - dump_json(*last).size() - 1);
+  arguments = std::move(start);
+  return calls;
+}
+
+const Tool* called_tool(const CallFormat& format, std::string_view text,
+                        std::span<const Tool> tools) {
+  take_pattern(text, format.lead);
+  if (!take_pattern(text, format.before_name)) return nullptr;
+  const std::string after = format.note + format.after_name;
+  return find_tool(tools,
+                   std::string(take_name(text, trim(after).empty() ? format.before_key : after)));
 }
 
 }  // namespace reprise

@@ -14,8 +14,14 @@ namespace reprise {
 std::vector<ToolCall> read_calls(const CallFormat& format, std::string_view text,
                                  std::span<const Tool> tools, bool constrained);
 
-/// Whether a schema is for strings alone, and either lists them or allows any. Only such a string
-/// does the grammar leave unquoted.
-bool is_bare_string(const Json& schema);
+/// The same of a text that breaks off. The last call has as its arguments a string: the start of
+/// their JSON, as far as that is certain. None unless the text ends within a string that is one of
+/// a call's arguments.
+std::vector<ToolCall> read_unfinished_calls(const CallFormat& format, std::string_view text,
+                                            std::span<const Tool> tools, bool constrained);
+
+/// The tool whose call the text starts, if it has come past the name.
+const Tool* called_tool(const CallFormat& format, std::string_view text,
+                        std::span<const Tool> tools);
 
 }  // namespace reprise

@@ -1,5 +1,6 @@
 #include "prompt/literal.h"
 
+#include <cctype>
 #include <string>
 
 #include "base/error.h"
@@ -111,6 +112,10 @@ std::optional<Json> take_value(std::string_view& text, std::string_view quote, b
 }
 
 }  // namespace
+
+bool is_word_byte(char byte) {
+  return byte == '_' || static_cast<uint8_t>(byte) >= 0x80 || std::isalnum(byte) != 0;
+}
 
 std::optional<Json> take_literal(std::string_view& text, std::string_view quote) {
   return take_value(text, quote, false);

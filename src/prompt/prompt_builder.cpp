@@ -120,7 +120,7 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   if (conversation.continues) {
     if (std::exchange(built.start, ReplyParser::Start::kInText) == ReplyParser::Start::kInReasoning)
       text += reasoning.close;
-    text += format().calls.text_open;
+    text += format().text.open;
     text += model_.tokenizer.markers().escape(conversation.messages.back().content, true);
   }
   check_bytes(text.size(), "messages");
@@ -142,6 +142,11 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
     throw RequestError(Fault::kUnsupported, "messages",
                        "this model has no chat template that works; use /v1/completions, or give "
                        "the server a --chat-template");
+  }
+  if (!conversation.tools.empty() && !format().reads_calls) {
+    throw RequestError(Fault::kUnsupported, "tools",
+                       "this model's chat template writes tool calls in a way that cannot be read "
+                       "back; send no tools, or give the server another --chat-template");
   }
   const bool for_tools = model_.tool_template && !conversation.tools.empty();
   const ChatTemplate& chosen = for_tools ? *model_.tool_template : *model_.chat_template;

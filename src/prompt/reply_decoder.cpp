@@ -105,9 +105,14 @@ void ReplyDecoder::add_text(std::string text, std::optional<Finish> finish, Delt
   parser_->feed(text, delta);
   if (finish) parser_->finish(*finish != Finish::kStop, delta);
   for (size_t index = 0; index < delta.parts.size(); ++index) {
-    if (delta.parts[index].kind != Part::Kind::kCall) continue;
+    Part& part = delta.parts[index];
+    if (part.kind != Part::Kind::kCall) continue;
+    if (open_call_id_.empty()) open_call_id_ = random_hex(24);
+    part.call.id = open_call_id_;
+    if (part.is_open) continue;
+    open_call_id_.clear();
+    if (finish && *finish != Finish::kStop && !part.call.arguments.is_object()) continue;
     called_ = true;
-    delta.parts[index].call.id = random_hex(24);
     if (request_.tool_choice.parallel) continue;
     delta.parts.resize(index + 1);
     delta.finish = Finish::kStop;

@@ -50,6 +50,7 @@ class ReplyDecoder {
   std::string echo_;
   StopFilter filter_;
   std::optional<ReplyParser> parser_;  // For a conversation.
+  std::string open_call_id_;
   bool called_ = false;
   size_t reasoning_tokens_ = 0;
   Tokens reasoning_close_;  // If there is a budget.

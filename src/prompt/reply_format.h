@@ -1,12 +1,13 @@
-// How each family of models writes its reasoning and its tool calls. One description serves to
-// parse a reply, to constrain it, and to write a call where the template does not.
+// How a model writes its reasoning, its text and its tool calls. One description serves to parse a
+// reply, to constrain it, and to write a call where the template does not.
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chat/conversation.h"
 
@@ -14,11 +15,33 @@ namespace reprise {
 
 /// Empty for a model that does not reason.
 struct ReasoningFormat {
-  std::string_view open;
-  std::string_view close;
+  std::string open;
+  std::string close;
   /// What the model writes next, which is no part of its answer.
-  std::string_view after;
+  std::string after;
 };
+
+/// Empty unless the model has to say that its text is text.
+struct TextFormat {
+  std::string open;
+  std::string close;
+  /// Further tags between the parts of a reply.
+  std::vector<std::string> ignored;
+};
+
+/// In the strings of a `CallFormat`, these bytes stand for what differs from call to call.
+namespace slot {
+constexpr char kName = '\1';
+constexpr char kKey = '\2';
+constexpr char kIndex = '\3';
+constexpr char kId = '\4';
+/// One of `CallFormat::type_words`.
+constexpr char kType = '\5';
+constexpr std::string_view kAll = "\1\2\3\4\5";
+}  // namespace slot
+
+/// `text` with `value` in the place of each `slot`.
+std::string fill(std::string_view text, char slot, std::string_view value);
 
 /// Calls are `open`, `lead`, the calls with `join` between them, `trail` and `close`.
 /// A call is `before_name`, its name, `note`, `after_name`, its arguments and `after_arguments`.
@@ -30,58 +53,60 @@ struct CallFormat {
     kLiteral,  ///< The arguments are literals, as in Python or JavaScript.
   };
 
-  std::string_view name;
-  /// What shows that a template is of this family, in its source or in what it renders.
-  std::array<std::string_view, 2> signs;
   Style style = Style::kObject;
-
-  /// If it is empty, a reply that starts with a brace may be a call.
-  std::string_view open;
+  /// If it is empty, a reply that starts with a brace, or else with a tool's name, may be a call.
+  std::string open;
   /// Further spellings of `open` that the model uses.
-  std::array<std::string_view, 2> other_opens;
-  std::string_view lead;
-  /// Empty where a reply has only one call.
-  std::string_view join;
-  std::string_view trail;
+  std::vector<std::string> other_opens;
+  std::string lead;
+  std::string join;
+  std::string trail;
   /// If it is empty, a call ends where the next one opens, or with the reply.
-  std::string_view close;
+  std::string close;
+  bool is_parallel = true;
+  /// What the first call has for `slot::kIndex`.
+  size_t first_index = 0;
 
-  std::string_view before_name;
+  std::string before_name;
   /// Usual, but the model may write anything here.
-  std::string_view note;
-  std::string_view after_name;
-  std::string_view after_arguments;
+  std::string note;
+  std::string after_name;
+  std::string after_arguments;
+  /// The members of a call that is an object.
+  std::string name_key = "name";
+  std::string arguments_key = "arguments";
 
   // For tagged and literal arguments.
-  std::string_view before_key;
-  std::string_view after_key;
-  std::string_view after_value;
-  std::string_view between;
+  std::string before_key;
+  std::string after_key;
+  std::string after_value;
+  std::string between;
   /// Stands on both sides of a string, which then has no escapes.
-  std::string_view quote;
+  std::string quote;
   bool sorts_keys = false;
+  /// By the name of a JSON type.
+  std::map<std::string, std::string> type_words;
+  /// If it is set, objects and arrays are tagged too, and this is the key of an array's items.
+  std::string item_key;
+  /// A string may be an XML CDATA section.
+  bool has_cdata = false;
 
-  /// Opens a reply's text, where the model has to say that it is text.
-  std::string_view text_open;
-  /// Left out of a reply's text.
-  std::array<std::string_view, 2> ignored;
   /// A token that ends the reply, whether or not the model's file says so.
-  std::string_view end;
+  std::string end;
 };
 
 struct ReplyFormat {
   ReasoningFormat reasoning;
+  TextFormat text;
   CallFormat calls;
+  /// False if the template writes calls in a way that we cannot read back.
+  bool reads_calls = true;
 
+  /// All tags but those of calls. Some may be empty.
+  std::vector<std::string_view> frame() const;
   /// Whether this token's spelling is part of the format, and so does not end a reply.
   bool uses(std::string_view spelling) const;
 };
-
-/// The first is for models whose templates show no other.
-std::span<const CallFormat> call_formats();
-
-/// `evidence` is a template's source and something that it has rendered.
-ReplyFormat choose_reply_format(std::string_view evidence);
 
 /// As the model would write them.
 std::string write_calls(const CallFormat& format, std::span<const ToolCall> calls);

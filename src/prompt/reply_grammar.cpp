@@ -6,13 +6,15 @@
 #include <cmath>
 #include <map>
 #include <ranges>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "prompt/call_reader.h"
 #include "prompt/lark.h"
+#include "prompt/schema.h"
+#include "prompt/tagged_arguments.h"
 
 namespace reprise {
 namespace {
@@ -50,6 +52,15 @@ void check_keywords(Json& schema, bool strict) {
   for (Json& inner : schema) check_keywords(inner, strict);
 }
 
+// In a tool that is not strict, a `$ref` that leads nowhere allows anything.
+void drop_dangling_references(Json& schema, const Json& root) {
+  if (const Json& path = member(schema, "$ref");
+      path.is_string() && find_reference(root, path.get<std::string>()) == nullptr)
+    schema.erase("$ref");
+  if (!schema.is_structured()) return;
+  for (Json& inner : schema) drop_dangling_references(inner, root);
+}
+
 // The schema that lists a tool's parameters, for the formats that write them one by one. If the
 // tool is not strict, its first alternative will do.
 const Json& parameter_list(const Json& whole, bool strict) {
@@ -65,9 +76,8 @@ const Json& parameter_list(const Json& whole, bool strict) {
     const Json& target = member(*schema, "$ref");
     if (target.is_string()) {
       const std::string path = target.get<std::string>();
-      if (!path.starts_with("#/") || !whole.contains(Json::json_pointer(path.substr(1))))
-        throw Error("'$ref' leads nowhere: {}", excerpt(path));
-      schema = &whole.at(Json::json_pointer(path.substr(1)));
+      schema = find_reference(whole, path);
+      if (schema == nullptr) throw Error("'$ref' leads nowhere: {}", excerpt(path));
       continue;
     }
     const Json* first = schema;
@@ -103,7 +113,10 @@ std::vector<const Tool*> allowed_tools(const Request& request) {
 class Grammar {
  public:
   Grammar(const ReplyFormat& format, const Markers& markers)
-      : reasoning_(format.reasoning), format_(format.calls), markers_(markers) {}
+      : reasoning_(format.reasoning),
+        text_(format.text),
+        format_(format.calls),
+        markers_(markers) {}
 
   std::string build(const Request& request, ReplyParser::Start start) {
     if (request.conversation() == nullptr) {
@@ -113,7 +126,9 @@ class Grammar {
     const std::vector<const Tool*> tools = allowed_tools(request);
     const bool is_forced = request.tool_choice.mode == Mode::kRequired;
     const bool is_free = !is_forced && !request.output;
-    const std::string text_open = literal(format_.text_open);
+    const std::string text_open = literal(text_.open);
+    const std::string text_close =
+        text_.close.empty() ? "" : fmt::format(" ({})?", literal(text_.close));
     std::vector<std::string> answers;
     if (!tools.empty()) {
       const bool follows_text = is_free && text_open.empty() && !format_.open.empty();
@@ -121,9 +136,10 @@ class Grammar {
                         calls(tools, request.tool_choice.parallel));
     }
     if (is_free) {
-      answers.push_back(text_open + (format_.open.empty() ? R"( /[^{\s](?s:.*)/?)" : " TEXT?"));
+      answers.push_back(text_open + (format_.open.empty() ? R"( /[^{\s](?s:.*)/?)" : " TEXT?") +
+                        text_close);
     } else if (!is_forced) {
-      answers.push_back(text_open + output(*request.output));
+      answers.push_back(text_open + output(*request.output) + text_close);
     }
     const std::string thought = reasoning(*request.conversation(), start);
     return fmt::format("start:{} ({})\nTEXT: /(?s:.+)/\nGAP: /[ \\n]{{1,4}}/\n{}", thought,
@@ -153,11 +169,25 @@ class Grammar {
     return plain(text);
   }
 
+  // One of the format's strings, in which only numbers and ids are still slots.
+  std::string pattern(std::string_view text) const {
+    const size_t at = text.find_first_of(slot::kAll);
+    if (at == text.npos) return literal(text);
+    return literal(text.substr(0, at)) +
+           (text[at] == slot::kIndex ? " /[0-9]{1,3}/" : " /[a-z0-9]{9}/") +
+           pattern(text.substr(at + 1));
+  }
+
   // Any text, and then the first `tag`.
   std::string until(std::string_view tag) {
     const std::string_view solid = trim(tag);
     const std::string after = plain(tag.substr(trim_end(tag).size()));
     if (markers_.match(solid)) return " TEXT?" + literal(solid) + after;
+    // Text cannot hold a marker, so it ends at the tag's first one.
+    for (size_t at = 1; at < solid.size(); ++at) {
+      if (markers_.match(solid.substr(at)))
+        return rule(" /(?s:.*)/" + plain(solid.substr(0, at))) + literal(solid.substr(at)) + after;
+    }
     return rule(" /(?s:.*)/" + plain(solid), "[lazy]") + after;
   }
 
@@ -211,28 +241,37 @@ class Grammar {
     std::vector<std::string> choices;
     choices.reserve(tools.size());
     for (const Tool* tool : tools) {
-      choices.push_back(literal(fmt::format("{}{}{}{}", format_.before_name, tool->name,
-                                            format_.note, format_.after_name)) +
-                        arguments(*tool));
+      choices.push_back(
+          pattern(fill(slot::kName + format_.note + format_.after_name, slot::kName, tool->name)) +
+          arguments(*tool));
     }
+    // Neighbouring strings go together, since one token may lie across them.
     const std::string call = rule(fmt::format("{}", fmt::join(choices, " |")));
-    const std::string more = parallel && !format_.join.empty()
-                                 ? fmt::format(" ({}{})*", literal(format_.join), call)
-                                 : "";
-    return literal(format_.lead) + call + more + literal(format_.trail) + literal(format_.close);
+    const std::string more =
+        parallel && format_.is_parallel
+            ? fmt::format(" ({}{})*",
+                          pattern(format_.after_arguments + format_.join + format_.before_name),
+                          call)
+            : "";
+    return pattern(format_.lead + format_.before_name) + call + more +
+           pattern(format_.after_arguments + format_.trail + format_.close);
   }
 
   std::string arguments(const Tool& tool) {
     Json schema = tool.parameters.is_object() ? tool.parameters : Json::object();
+    if (!tool.strict) drop_dangling_references(schema, tool.parameters);
     const bool is_composed =
         std::ranges::any_of(std::array{"$ref", "anyOf", "oneOf", "allOf"},
                             [&](const char* key) { return schema.contains(key); });
     schema["type"] = "object";
     if (!is_composed && !schema.contains("additionalProperties"))
       schema["additionalProperties"] = false;
-    const std::string end = literal(format_.after_arguments);
-    if (format_.after_key.empty()) return json(schema, tool.strict) + end;
-    return keyed_arguments(schema, tool.strict) + end;
+    try {
+      return format_.after_key.empty() ? json(schema, tool.strict)
+                                       : keyed_arguments(schema, tool.strict);
+    } catch (const Error& error) {
+      throw Error("in the tool {}, {}", excerpt(tool.name), error.what());
+    }
   }
 
   // Built from the last backwards, as what may follow when none has been written and when one has.
@@ -249,9 +288,7 @@ class Grammar {
     std::string first;
     std::string later;
     for (const auto& [key, property] : std::views::reverse(properties)) {
-      const std::string one =
-          literal(fmt::format("{}{}{}", format_.before_key, key, format_.after_key)) +
-          value(standalone(*property, whole), strict);
+      const std::string one = argument(key, standalone(*property, whole), strict);
       const bool required = std::ranges::count(member(schema, "required"), Json(key)) > 0;
       first = rule(fmt::format("{}{}{}", one, later, required ? "" : " |" + rule(first)));
       later =
@@ -260,19 +297,29 @@ class Grammar {
     return first;
   }
 
-  std::string value(const Json& schema, bool strict) {
+  std::string argument(const std::string& key, const Json& schema, bool strict) {
     const bool is_tagged = format_.style == CallFormat::Style::kTagged;
+    const std::string before = format_.before_key + key;
+    const std::string after = fill(format_.after_value, slot::kKey, key);
+    std::set<std::string> openings = {literal(before + format_.after_key)};
+    if (!format_.type_words.empty()) openings.clear();
+    for (const auto& [type, word] : format_.type_words) {
+      if ((type == "string") == is_bare_string(schema))
+        openings.insert(literal(before + fill(format_.after_key, slot::kType, word)));
+    }
+    const std::string opening = fmt::format(" ({})", fmt::join(openings, " |"));
     if (!is_bare_string(schema) || (!is_tagged && format_.quote.empty()))
-      return json(schema, strict) + literal(format_.after_value);
-    const std::string_view end = is_tagged ? format_.after_value : format_.quote;
+      return opening + json(schema, strict) + literal(after);
+    const std::string_view end = is_tagged ? after : format_.quote;
     std::vector<std::string> options;
     for (const Json& option : member(schema, "enum"))
       options.push_back(literal(option.get<std::string>().append(end)));
-    return literal(format_.quote) +
+    return opening + literal(format_.quote) +
            (options.empty() ? until(end) : fmt::format(" ({})", fmt::join(options, " |")));
   }
 
   const ReasoningFormat& reasoning_;
+  const TextFormat& text_;
   const CallFormat& format_;
   const Markers& markers_;
   std::map<std::string, std::string> names_;  // Of the rules, by their bodies.

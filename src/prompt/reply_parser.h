@@ -2,18 +2,20 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chat/reply.h"
-#include "prompt/reply_format.h"
+#include "prompt/call_stream.h"
 
 namespace reprise {
 
 /// Splits a reply into reasoning, text and calls as it streams. The parts are the same however the
-/// reply is cut. A call is handed on once it is whole, since a broken one must come out as text.
+/// reply is cut. A short call is handed on once it is whole, so that a broken one can come out as
+/// text.
 class ReplyParser {
  public:
   enum class Start : uint8_t { kFresh, kInReasoning, kInText };
@@ -31,15 +33,22 @@ class ReplyParser {
 
  private:
   enum class State : uint8_t { kText, kReasoning, kCall };
+  /// Elsewhere, the model only speaks of a tag.
+  enum class Where : uint8_t { kAnywhere, kFirst, kLineStart };
   struct Tag {
     std::string_view spelling;
     State next;
+    Where where = Where::kAnywhere;
   };
 
   void parse(Delta& delta);
+  bool is_at(size_t at, std::string_view tag) const;
+  bool starts_line(size_t at) const;
+  const Tag* tag_at(size_t at, bool is_first) const;
   bool parse_text(Delta& delta);
   bool parse_reasoning(Delta& delta);
   bool parse_call(Delta& delta);
+  std::string_view body(size_t end) const;
   bool accept_calls(size_t end, size_t closer, Delta& delta);
   void give_up_call(size_t end, Delta& delta);
   void emit(Part::Kind kind, size_t size, Delta& delta);
@@ -48,7 +57,7 @@ class ReplyParser {
   const ReplyFormat& format_;
   std::span<const Tool> tools_;
   bool constrained_;
-  std::vector<Tag> tags_;  // What text is searched for.
+  std::vector<Tag> tags_;  // What text is searched for, the longest first.
 
   State state_;
   std::string held_;
@@ -58,10 +67,14 @@ class ReplyParser {
   bool ended_ = false;
   bool cut_off_ = false;
 
-  // In a call, which `held_` starts with.
+  bool at_line_start_ = true;  // Of `held_`.
+
+  // In a call, which `held_` starts with. One that has no tag of its own must name a tool.
+  bool is_untagged_ = false;
   size_t body_ = 0;
   size_t searched_ = 0;
   size_t tries_ = 0;
+  std::optional<CallStream> stream_;
 };
 
 }  // namespace reprise

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "prompt/schema.h"
 
 namespace reprise {
 namespace {
@@ -168,29 +169,6 @@ Messages fit_roles(Messages messages, const TemplateTraits& traits) {
   return result;
 }
 
-Json message_json(Message message, const TemplateTraits& traits) {
-  constexpr size_t kMostKeys = 6;
-  Json json = Json::object();
-  json.get_ref<Json::object_t&>().reserve(kMostKeys);  // It would copy its members to grow.
-  json["role"] = role_name(message.role);
-  json["content"] = std::move(message.content);
-  const auto add = [&](const char* key, const std::string& text) {
-    if (!text.empty()) json[key] = text;
-  };
-  add("name", message.name);
-  add("tool_call_id", message.tool_call_id);
-  add(traits.reasoning_content ? "reasoning_content" : "reasoning", message.reasoning);
-  if (!traits.reasoning_content) add("thinking", message.reasoning);
-  for (ToolCall& call : message.tool_calls) {
-    Json& entry = json["tool_calls"].emplace_back();
-    entry["id"] = call.id;
-    entry["type"] = "function";
-    entry["function"]["name"] = call.name;
-    entry["function"]["arguments"] = std::move(call.arguments);
-  }
-  return json;
-}
-
 void spell_out_defaults(Json& function) {
   if (!member(function, "parameters", "properties").is_object()) return;
   for (Json& property : function["parameters"]["properties"]) {
@@ -200,13 +178,62 @@ void spell_out_defaults(Json& function) {
   }
 }
 
+// Writes out what each `$ref` leads to, while `budget` lasts. One that leads back into itself
+// stays.
+void inline_references(Json& schema, const Json& root, std::vector<std::string>& open,
+                       size_t& budget) {
+  constexpr size_t kDeepest = 16;
+  const std::string path = string_in(member(schema, "$ref"));
+  const Json* target = find_reference(root, path);
+  const bool inlines = target != nullptr && target->is_object() && open.size() < kDeepest &&
+                       std::ranges::count(open, path) == 0 && budget > 0;
+  if (inlines) {
+    budget -= std::min(budget, dump_json(*target).size());
+    schema.erase("$ref");
+    for (const auto& [key, value] : target->items()) schema.emplace(key, Json(value));
+    open.push_back(path);
+    inline_references(schema, root, open, budget);
+    open.pop_back();
+  } else if (schema.is_structured()) {
+    for (const auto& [key, inner] : schema.items()) {
+      if (key != "$defs" && key != "definitions") inline_references(inner, root, open, budget);
+    }
+  }
+}
+
+// The first type stands for all, and the description names them.
+void spell_out_type_lists(Json& schema) {
+  if (const Json types = member(schema, "type");
+      types.is_array() && !types.empty() && types[0].is_string()) {
+    std::string description = string_in(member(schema, "description"));
+    schema["description"] =
+        description.append(description.empty() ? "" : " ") + "Types: " + dump_json(types);
+    schema["type"] = types[types[0] == "null" ? types.size() - 1 : 0];
+  }
+  if (!schema.is_structured()) return;
+  for (Json& inner : schema) spell_out_type_lists(inner);
+}
+
+void fit_parameters(Json& function, const TemplateTraits& traits) {
+  constexpr size_t kMostInlinedBytes = size_t{256} << 10U;
+  if (!traits.any_defaults) spell_out_defaults(function);
+  if (!member(function, "parameters").is_object()) return;
+  Json& schema = function["parameters"];
+  if (!traits.references && (schema.contains("$defs") || schema.contains("definitions"))) {
+    std::vector<std::string> open;
+    size_t budget = kMostInlinedBytes;
+    inline_references(schema, Json(schema), open, budget);
+  }
+  if (!traits.type_lists) spell_out_type_lists(schema);
+}
+
 Json tools_json(const Conversation& conversation, const TemplateTraits& traits,
                 const Markers& markers) {
   Json tools;
   for (const Tool& tool : conversation.tools) {
     if (!tool.is_up_front()) continue;
     Json& function = tools.emplace_back(escaped(tool_definition(tool), markers))["function"];
-    if (traits.tools && !traits.any_defaults) spell_out_defaults(function);
+    if (traits.tools) fit_parameters(function, traits);
     if (traits.bare_tools || !traits.tools) continue;
     function.emplace("description", "");
     function.emplace("parameters", Json{{"type", "object"}, {"properties", Json::object()}});

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "model/chat_template.h"
-#include "prompt/reply_format.h"
+#include "prompt/known_formats.h"
 
 namespace reprise {
 
@@ -15,8 +15,11 @@ struct TemplateTraits {
   /// `variables` are those that every render gets.
   TemplateTraits(const ChatTemplate& chat_template, const Json& variables);
 
-  ReplyFormat format = choose_reply_format("");
+  ReplyFormat format = known_frame("");
 
+  /// It renders a user's message.
+  bool chats = true;
+  /// Also in the middle of a tool loop.
   bool system = true;
   /// Where it stands, after other messages.
   bool later_system = true;
@@ -28,7 +31,17 @@ struct TemplateTraits {
   bool bare_tools = true;
   /// Other than strings, for a parameter that has a choice of values.
   bool any_defaults = true;
+  /// What a `$ref` in a tool's schema leads to.
+  bool references = true;
+  /// A list as a schema's `type`.
+  bool type_lists = true;
   bool calls = true;
+  /// Otherwise a call's arguments must be JSON text.
+  bool object_arguments = true;
+  /// Otherwise a message with only calls must have null as its content.
+  bool empty_content_with_calls = true;
+  /// Otherwise each of the assistant's messages must have reasoning, if only an empty one.
+  bool no_reasoning = true;
   bool parallel_calls = true;
   bool broken_arguments = true;
   bool text_and_reasoning_with_calls = true;
@@ -42,5 +55,8 @@ struct TemplateTraits {
   /// The values of `reasoning_effort` that it takes.
   std::set<std::string> efforts;
 };
+
+/// A message in the form that the template takes.
+Json message_json(Message message, const TemplateTraits& traits);
 
 }  // namespace reprise

@@ -75,7 +75,7 @@ Json block_json(const Part& part, const char* signature) {
   return {{"type", is_ours ? "server_tool_use" : "tool_use"},
           {"id", (is_ours ? "srvtoolu_" : "toolu_") + part.call.id},
           {"name", part.call.name},
-          {"input", part.call.arguments}};
+          {"input", part.call.arguments.is_object() ? part.call.arguments : Json::object()}};
 }
 
 class Writer final : public ReplyWriter {
@@ -99,7 +99,8 @@ class Writer final : public ReplyWriter {
   std::string stream_delta(const Delta& delta, const Usage& usage) override {
     std::string events = start(usage);
     for (const Part& part : delta.parts) {
-      if (open_ != part.kind) {
+      const bool goes_on = open_ == part.kind;
+      if (!goes_on) {
         events += close_block();
         const Part empty{part.kind, "", {part.call.id, part.call.name, Json::object()}, part.found};
         events += block_event("content_block_start", {{"content_block", block_json(empty, "")}});
@@ -114,9 +115,10 @@ class Writer final : public ReplyWriter {
         all["type"] = "compaction_delta";
         events += block_event("content_block_delta", {{"delta", std::move(all)}});
       } else if (part.kind != Kind::kFound) {
-        events += block_delta("input_json_delta", "partial_json", dump_json(part.call.arguments));
+        events += block_delta("input_json_delta", "partial_json",
+                              goes_on || part.is_open ? part.text : part.call.text(false));
       }
-      if (!part.is_prose()) events += close_block();
+      if (!part.is_prose() && !part.is_open) events += close_block();
     }
     if (delta.finish) stop_ = stop_json(delta);
     return events;

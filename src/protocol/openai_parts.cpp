@@ -128,6 +128,11 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
     const std::string& type = part["type"].text();
     if (type == "text" || type == "input_text" || type == "output_text" || type == "refusal") {
       builder.add_text(part[type == "refusal" ? type : "text"]);
+    } else if (type == "thinking" && part["thinking"].json().is_array()) {
+      // Mistral's clients send reasoning back in this form.
+      for (const Field& thought : part["thinking"].items()) builder.add_reasoning(thought["text"]);
+    } else if (type == "thinking" && part["thinking"]) {
+      builder.add_reasoning(part["thinking"]);
     } else if (const auto kind = attachments.find(type); kind != attachments.end()) {
       builder.add_attachment(part, kind->second);
     } else {

@@ -91,9 +91,10 @@ class Writer final : public ReplyWriter {
       Json content = Json::object();
       if (!message.reasoning.empty()) content["reasoning_content"] = message.reasoning;
       if (!message.content.empty() || delta.parts.empty()) content["content"] = message.content;
-      for (const ToolCall& call : message.tool_calls)
-        content["tool_calls"].emplace_back(call_json(call))["index"] =
-            progress_[delta.choice].calls++;
+      for (const Part& part : delta.parts) {
+        if (part.kind == Part::Kind::kCall)
+          content["tool_calls"].push_back(call_piece(part, progress_[delta.choice]));
+      }
       events += event(choice({.choice = delta.choice, .scores = delta.scores}, "delta", content));
     }
     if (delta.finish)
@@ -125,6 +126,7 @@ class Writer final : public ReplyWriter {
     bool started = false;
     size_t characters = 0;
     size_t calls = 0;
+    bool is_in_call = false;
   };
 
   std::string start(size_t index) {
@@ -140,6 +142,15 @@ class Writer final : public ReplyWriter {
         {"id", "call_" + call.id},
         {"type", type},
         {type, {{"name", call.name}, {is_custom ? "input" : "arguments", call.text(is_custom)}}}};
+  }
+
+  // Only a call's first piece has its id and name.
+  Json call_piece(const Part& part, Progress& progress) const {
+    const bool goes_on = std::exchange(progress.is_in_call, part.is_open);
+    Json json = goes_on ? Json::object() : call_json(part.call);
+    if (goes_on || part.is_open) json["function"]["arguments"] = part.text;
+    json["index"] = goes_on ? progress.calls - 1 : progress.calls++;
+    return json;
   }
 
   Json chat_message(const Message& message) const {

@@ -66,6 +66,10 @@ Json found_json(const Tool& tool) {
           {"tools", Json::array({std::move(json)})}};
 }
 
+const char* status_of(const Part& part) {
+  return part.kind == Kind::kCall && part.call.arguments.is_string() ? "incomplete" : "completed";
+}
+
 Json compaction_item(const std::string& id, const Part& part) {
   return {{"id", id}, {"type", "compaction"}, {"encrypted_content", part.packed}};
 }
@@ -107,8 +111,8 @@ class Writer final : public ReplyWriter {
       if (!goes_on) events += close_item("completed");
       reply_.add(part);
       if (!goes_on) events += open_item();
-      events += text_event("delta", part);
-      if (!part.is_prose()) events += close_item("completed");
+      events += text_event("delta", part, goes_on || part.is_open);
+      if (!part.is_prose() && !part.is_open) events += close_item(status_of(part));
     }
     reply_.finish = delta.finish;
     return events;
@@ -147,7 +151,8 @@ class Writer final : public ReplyWriter {
       response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
     for (size_t index = 0; index < reply_.parts.size(); ++index) {
       const bool may_be_cut = index + 1 == reply_.parts.size() && reply_.parts[index].is_prose();
-      response_["output"].push_back(item_json(index, may_be_cut ? status() : "completed"));
+      response_["output"].push_back(
+          item_json(index, may_be_cut ? status() : status_of(reply_.parts[index])));
     }
     response_["usage"] = usage_json(usage);
     if (usage.comparison)
@@ -243,7 +248,7 @@ class Writer final : public ReplyWriter {
   }
 
   // `stage` is "delta" or "done".
-  std::string text_event(const std::string& stage, const Part& part) {
+  std::string text_event(const std::string& stage, const Part& part, bool is_piece = false) {
     const auto key = [&](const char* when_done) { return stage == "done" ? when_done : "delta"; };
     if (part.kind == Kind::kReasoning)
       return item_event("reasoning_text." + stage, {{key("text"), part.text}});
@@ -254,7 +259,8 @@ class Writer final : public ReplyWriter {
     if (is_custom(part))
       return item_event("custom_tool_call_input." + stage, {{key("input"), part.call.text(true)}});
     return item_event("function_call_arguments." + stage,
-                      {{key("arguments"), part.call.text(false)}, {"name", part.call.name}});
+                      {{key("arguments"), is_piece ? part.text : part.call.text(false)},
+                       {"name", part.call.name}});
   }
 
   std::string start() {

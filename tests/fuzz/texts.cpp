@@ -12,6 +12,7 @@
 #include "protocol/openai_request.h"
 #include "protocol/question.h"
 #include "protocol/responses_request.h"
+#include "support/real_templates.h"
 #include "support/tiny_model.h"
 
 namespace reprise::fuzz {
@@ -122,13 +123,10 @@ std::string parts_of(const ReplyFormat& format, std::string_view reply, size_t p
 }
 
 void run_reply(std::string_view reply) {
-  static const std::array reasonings = {
-      choose_reply_format("</think>"), choose_reply_format("<|channel|>analysis<|message|>"),
-      choose_reply_format("<|channel>thought"), choose_reply_format("[THINK]")};
-  for (const CallFormat& calls : call_formats()) {
-    const ReplyFormat format{reasonings[reply.size() % reasonings.size()].reasoning, calls};
+  for (const std::string& name : testing::varied_template_names()) {
+    const ReplyFormat& format = testing::traits_of_template(name).format;
     if (parts_of(format, reply, reply.size()) != parts_of(format, reply, 1 + (reply.size() % 3)))
-      throw std::logic_error(fmt::format("{} reads it otherwise in pieces", calls.name));
+      throw std::logic_error(fmt::format("{} reads it otherwise in pieces", name));
   }
 }
 
@@ -151,7 +149,8 @@ Target logs() {
 
 Target replies() {
   Target target{run_reply};
-  for (const CallFormat& calls : call_formats()) {
+  for (const std::string& name : testing::varied_template_names()) {
+    const CallFormat& calls = testing::traits_of_template(name).format.calls;
     const ToolCall call{.name = "f",
                         .arguments = parse_json(R"({"a": "x", "b": 1, "c": [null, {"d": true}]})")};
     target.seeds.push_back("<think>Hm.</think> Sure. " + write_calls(calls, {&call, 1}));

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "support/property.h"
+#include "support/real_templates.h"
 
 namespace reprise::testing {
 namespace {
@@ -11,17 +12,23 @@ namespace {
 const std::vector<Tool>& parser_tools() {
   static const std::vector<Tool> tools{{.name = "edit", .parameters = parse_json(R"({"properties": {
       "text": {"type": "string"}, "short": {"type": "string", "minLength": 1},
-      "note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "count": {"type": "integer"}}})")}};
+      "note": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "count": {"type": "integer"}},
+      "required": ["text"]})")}};
   return tools;
 }
 
-ReplyFormat format_named(std::string_view name) {
-  const char* evidence = "</think>";
-  if (name == "gpt-oss") evidence = "<|channel|>analysis<|message|>";
-  if (name == "gemma") evidence = "<|channel>thought";
-  if (name == "mistral") evidence = "[THINK]";
-  return {choose_reply_format(evidence).reasoning,
-          *std::ranges::find(call_formats(), name, &CallFormat::name)};
+const ReplyFormat& format_named(const std::string& family) {
+  static const std::map<std::string, std::string> templates = {
+      {"qwen-json", "Qwen-Qwen3-0.6B"},
+      {"qwen-xml", "Qwen3.5-4B"},
+      {"lfm2", "LFM2.5-8B-A1B"},
+      {"llama3", "meta-llama-Llama-3.3-70B-Instruct"},
+      {"mistral", "mistralai-Ministral-3-14B-Reasoning-2512"},
+      {"mistral-json", "mistralai-Mistral-Nemo-Instruct-2407"},
+      {"gemma", "google-gemma-4-31B-it"},
+      {"gpt-oss", "openai-gpt-oss-120b"},
+      {"glm", "GLM-4.7-Flash"}};
+  return traits_of_template(templates.contains(family) ? templates.at(family) : family).format;
 }
 
 // Reasoning in round brackets, and calls in square ones.
@@ -40,8 +47,9 @@ std::string parsed(const ReplyFormat& format, std::string_view reply, size_t mos
   for (const Part& part : delta.parts) {
     if (part.kind == Part::Kind::kText) text += part.text;
     if (part.kind == Part::Kind::kReasoning) text += fmt::format("({})", part.text);
-    if (part.kind == Part::Kind::kCall)
-      text += fmt::format("[{}{}]", part.call.name, dump_json(part.call.arguments));
+    if (part.kind != Part::Kind::kCall) continue;
+    text += fmt::format("[{}{}]", part.call.name, part.text);
+    EXPECT_EQ(part.text, part.call.text(false));
   }
   return text;
 }
@@ -93,46 +101,98 @@ TEST(ReplyParser, ABrokenCallIsTextAndTheNextOneStillACall) {
       R"(A <tool_call>{"name": edit}</tool_call>[edit{}])");
 }
 
+TEST(ReplyParser, MendsAModelsSlipsAndLeavesWhatItOnlyQuotes) {
+  const auto call = [](const std::string& arguments) {
+    return "<tool_call>\n<function=edit>\n" + arguments + "</function>\n</tool_call>";
+  };
+  const std::string text = "<parameter=text>\na\n</parameter>\n";
+  const std::string twice = call(text + "<parameter=text>\nb\n</parameter>\n");
+  // clang-format off
+  const std::vector<std::array<std::string, 2>> cases{
+    {"Now.\n<function=edit>\n" + text + "</function>\n</tool_call>", R"(Now.[edit{"text":"a"}])"},
+    {"Say <function=edit></function>.\n<function=none></function>", "Say <function=edit></function>.\n<function=none></function>"},
+    {call("<parameter=text>\na\n<parameter=count>\n2\n</parameter>\n"), R"([edit{"text":"a","count":2}])"},
+    {call("<parameter=text>\na\n"), R"([edit{"text":"a"}])"},
+    {call("<parameter=text>\na\n<parameter=count>\n2\n</parameter>\nb\n</parameter>\n"), R"([edit{"text":"a\n<parameter=count>\n2\n</parameter>\nb"}])"},
+    {call("<parameter=text>\na\n<parameter=x>\n</parameter>\n"), R"([edit{"text":"a\n<parameter=x>"}])"},
+    {"<tool_call><function=\"edit\"><parameter='text'>a</parameter></function></tool_call>", R"([edit{"text":"a"}])"},
+    {call("<parameter=text>\n\n</parameter>\n<parameter=count>\n\n</parameter>\n"), R"([edit{"text":""}])"},
+    {twice, twice},
+    {"<think>Hm.\n" + call(text), R"((Hm.)[edit{"text":"a"}])"},
+    {"<think>Hm.\n" + call("") + "\nNo.</think>Yes.", "(Hm.\n" + call("") + "\nNo.)Yes."},
+  };
+  // clang-format on
+  for (const auto& [reply, expected] : cases)
+    EXPECT_EQ(parsed(format_named("qwen-xml"), reply), expected) << reply;
+}
+
+TEST(ReplyParser, HandsOnALongArgumentWhileItIsWritten) {
+  std::string file;
+  for (int line = 0; line < 100; ++line) file += fmt::format("print(\"line {}\")\n", line);
+  const ToolCall call{.name = "edit", .arguments = {{"count", 1}, {"text", file}}};
+  for (const std::string& name : varied_template_names()) {
+    if (name == "MiniMax-M3") continue;  // Its tags do not tell where a value ends.
+    const ReplyFormat& format = format_named(name);
+    const std::string reply = write_calls(format.calls, {&call, 1});
+    ReplyParser parser(format, parser_tools(), ReplyParser::Start::kFresh, false);
+    Delta delta;
+    parser.feed(reply.substr(0, reply.find("line 50")), delta);
+    ASSERT_EQ(delta.parts.size(), 1U) << name;
+    EXPECT_TRUE(delta.parts[0].is_open && contains_any(delta.parts[0].text, {"line 40"})) << name;
+  }
+}
+
 ToolCall any_call() {
   const std::vector<Json> values{
       1, -2.5, true, nullptr, Json::array({1, "a, b"}), {{"k", {{"l", "m"}}}}};
   ToolCall call{.name = "edit", .arguments = Json::object()};
   if (any_in(0, 1) == 0) call.arguments["z"] = any_of(values);
   if (any_in(0, 3) > 0)
-    call.arguments["text"] = any_text(
-        {"a", " ", "\n", "\"", "'", "\\", "}", ")", ",", ":", "é", "1", "</tool_call>"}, 6);
+    call.arguments["text"] =
+        any_text({"a", " ", "\n", "\"", "'", "\\", "}", ")", ",", ":", "é", "1", "</tool_call>",
+                  "\t", "<b>", "😀", "a line of more than thirty bytes\n"},
+                 any_of<size_t>({6, 60}));
   return call;
 }
 
-TEST(ReplyParser, ReadsWhatIsWrittenHoweverItIsCutAndLosesNothingOfALeftOverStart) {
-  for (const CallFormat& calls : call_formats()) {
+TEST(ReplyParser, ReadsWhatIsWrittenHoweverItIsCutAndEndsACutOffCallWithTheStartOfItsArguments) {
+  for (const std::string& name : varied_template_names()) {
+    const ReplyFormat& format = format_named(name);
+    const CallFormat& calls = format.calls;
     EXPECT_TRUE(rc::check([&] {
       std::vector<ToolCall> written{any_call()};
-      if (!calls.join.empty() && any_in(0, 1) == 0) written.push_back(any_call());
+      if (calls.is_parallel && any_in(0, 1) == 0) written.push_back(any_call());
       std::string expected;
       for (const ToolCall& call : written)
         expected += fmt::format("[edit{}]", dump_json(call.arguments));
-      const ReplyFormat format = format_named(calls.name);
       RC_ASSERT(parsed(format, write_calls(calls, written), 7) == expected);
 
       std::string start = write_calls(calls, {written.data(), 1});
       start.resize(any_in(0, start.size() - 1));
-      RC_ASSERT(parsed(format, start, 7, ReplyParser::Start::kFresh, true) == start);
-    })) << calls.name;
+      const std::string cut = parsed(format, start, 7, ReplyParser::Start::kFresh, true);
+      RC_ASSERT(cut == parsed(format, start, 0, ReplyParser::Start::kFresh, true));
+      if (cut.starts_with("[edit")) {
+        RC_ASSERT(expected.substr(0, cut.size() - 1) + "]" == cut);
+      } else {
+        RC_ASSERT(cut == start);
+        RC_ASSERT(!contains_any(start, {"text"}));
+      }
+    })) << name;
   }
 }
 
 TEST(ReplyParser, AnyReplyGivesTheSamePartsHoweverItIsCut) {
-  for (const CallFormat& calls : call_formats()) {
-    const ReplyFormat format = format_named(calls.name);
+  for (const std::string& name : varied_template_names()) {
+    const ReplyFormat& format = format_named(name);
+    const CallFormat& calls = format.calls;
     EXPECT_TRUE(rc::check([&] {
       const ToolCall call = any_call();
       std::vector<std::string> pieces{
           "a", " ", "\n", "{", "}", "<", write_calls(calls, {&call, 1})};
-      for (const std::string_view tag :
-           {format.reasoning.open, format.reasoning.close, format.reasoning.after, calls.open,
-            calls.other_opens[1], calls.close, calls.text_open, calls.ignored[1],
-            calls.after_value}) {
+      std::vector<std::string_view> tags = format.frame();
+      tags.insert(tags.end(), {calls.open, calls.close, calls.before_name, calls.after_value});
+      tags.insert(tags.end(), calls.other_opens.begin(), calls.other_opens.end());
+      for (const std::string_view tag : tags) {
         pieces.emplace_back(tag);
         pieces.emplace_back(tag.substr(0, tag.size() / 2));
       }
@@ -140,7 +200,7 @@ TEST(ReplyParser, AnyReplyGivesTheSamePartsHoweverItIsCut) {
       const auto start = static_cast<ReplyParser::Start>(any_in(0, 2));
       RC_ASSERT(parsed(format, reply, any_of<size_t>({1, 9}), start) ==
                 parsed(format, reply, 0, start));
-    })) << calls.name;
+    })) << name;
   }
 }
 

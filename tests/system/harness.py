@@ -41,6 +41,7 @@ needs_cuda = pytest.mark.skipif(sys.platform != "linux", reason="the cuda engine
 ON_GPU = {"LD_LIBRARY_PATH": str(BUILD / "emulator")}
 OUTSIDE = ROOT / ".env/outside"
 TEMPLATES = OUTSIDE / "python/trl/chat_templates"
+MORE_TEMPLATES = ROOT / ".env/build/src/llama.cpp/models/templates"
 LLAMA_TOOLS = ROOT / ".env/check/bin"
 
 
@@ -74,7 +75,8 @@ def write_tiny(path, kind="dense", context=16384, control_tokens=()):
 
 def template(name):
     """The flags for a real model's template."""
-    return "--chat-template", TEMPLATES / f"{name}.jinja"
+    path = TEMPLATES / f"{name}.jinja"
+    return "--chat-template", path if path.exists() else MORE_TEMPLATES / path.name
 
 
 def logits(engine, model, tokens):

@@ -25,7 +25,6 @@ def refusal(server, path, body, status=400):
         (b"{}\0junk", "NUL"),
         (b"[]", "must be a JSON object"),
         (b'{"messages": [{"role": "user", "content": "\xff"}]}', "UTF-8"),
-        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', "surrogate"),
         (b'{"temperature": 1e999}', "overflow"),
         (b"[" * 1_000_000 + b"]" * 1_000_000, "nesting"),
         (b"[" + b"0," * 3_000_000 + b"0]", "values"),

@@ -10,21 +10,30 @@ import pytest
 from harness import TINY_END, Server, template, user, write_tiny
 from tools import WEATHER, closed, function, named
 
-# A real template for each format, and the tokens that its model has for it.
+# A real template for each format, how its calls start, and the tokens that its model has for it.
 FORMATS = {
-    "qwen3": ("qwen-json", "<tool_call> </tool_call> <think> </think>"),
-    "qwen3_5_think": ("qwen-xml", "<tool_call> </tool_call> <think> </think>"),
-    "llama3_1": ("llama3", "<|start_header_id|> <|python_tag|>"),
-    "mistral_medium_3_5": ("mistral", "[TOOL_CALLS] [ARGS] [THINK] [/THINK]"),
-    "gemma4": ("gemma", '<|tool_call> <tool_call|> <|"|> <|channel> <channel|>'),
-    "gptoss": ("gpt-oss", "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|call|>"),
+    "qwen3": ("<tool_call>{", "<tool_call> </tool_call> <think> </think>"),
+    "qwen3_5_think": ("<tool_call><function=", "<tool_call> </tool_call> <think> </think>"),
+    "llama3_1": ("{", "<|start_header_id|> <|python_tag|>"),
+    "mistral_medium_3_5": ("[TOOL_CALLS]NAME", "[TOOL_CALLS] [ARGS] [THINK] [/THINK]"),
+    "gemma4": ("<|tool_call>call:", '<|tool_call> <tool_call|> <|"|> <|channel> <channel|>'),
+    "gptoss": ("<|channel|>", "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|call|>"),
     "glm4moe": (
-        "glm-4.5",
+        "<tool_call>NAME",
         "<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>",
     ),
-    "glm4_7": ("glm", "<tool_call> </tool_call> <arg_key> </arg_value> <think> </think>"),
-    "lfm2": ("lfm2", "<|tool_call_start|> <|tool_call_end|>"),
-    "gemma3": ("qwen-json", "<start_of_turn>"),
+    "glm4_7": (
+        "<tool_call>NAME",
+        "<tool_call> </tool_call> <arg_key> </arg_value> <think> </think>",
+    ),
+    "lfm2": ("<|tool_call_start|>[", "<|tool_call_start|> <|tool_call_end|>"),
+    "gemma3": ("<tool_call>{", "<start_of_turn>"),
+    "deepseek-ai-DeepSeek-V4": ("<\uff5cDSML", "\uff5cDSML\uff5c <think> </think>"),
+    "Kimi-K2-Instruct": (
+        "<|tool_calls_section_begin|>",
+        "<|tool_calls_section_begin|> <|tool_calls_section_end|> <|tool_call_begin|>",
+    ),
+    "MiniMax-M3": ("]<]minimax[>[", "]<]minimax[>[ <tool_call> </tool_call>"),
 }
 RICH = closed(
     unit=WEATHER["properties"]["unit"],
@@ -47,7 +56,7 @@ def server(request, tmp_path_factory):
     tokens = FORMATS[name][1].split() if has_tokens else []
     model = write_tiny(tmp_path_factory.mktemp("tiny") / "model.gguf", control_tokens=tokens)
     with Server(model, *template(name)) as server:
-        assert f"tool calls as {FORMATS[name][0]}," in server.log
+        assert f"tool calls as {FORMATS[name][0]}" in server.log
         server.bias = {260 + index: 4 for index in range(len(tokens))} | {TINY_END: 3}
         # Without a token for it, noise never closes the reasoning that these templates open.
         server.variables = {} if has_tokens else {"enable_thinking": False}

@@ -144,7 +144,7 @@ def test_a_stream_passes_event_by_event_and_byte_for_byte(upstream, gateway):
 
 
 @pytest.mark.parametrize(
-    "body", [b'{"cache_salt": 5}', b'{"cache_salt": "b"}', b'{"cache_salt": "a", "x": "\\ud83d"}']
+    "body", [b'{"cache_salt": 5}', b'{"cache_salt": "b"}', b'{"cache_salt": "a", "x": NaN}']
 )
 def test_a_salt_that_might_be_lost_is_refused(upstream, gateway, body):
     assert fetch(gateway, "POST", CHAT, body, {"x-request-id-cache-salt": "a"}).status == 400
