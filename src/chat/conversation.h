@@ -44,6 +44,9 @@ struct Tool {
   Loading loading = Loading::kUpFront;
   /// It is the search tool of the Responses API, and the client runs it.
   bool searches = false;
+  /// What a custom tool's text must fit, if anything: a Lark grammar, or a regular expression.
+  std::string grammar;
+  bool is_regex = false;
 
   bool is_up_front() const { return loading == Loading::kUpFront; }
   std::string bare_name() const { return name.substr(space.empty() ? 0 : space.size() + 1); }

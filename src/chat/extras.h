@@ -16,6 +16,8 @@ struct Document {
   std::string id;
   std::string text;
   std::string path;
+  std::string title;
+  std::string url;
 };
 
 /// These come with one message, or with a whole conversation.

@@ -19,7 +19,8 @@ constexpr bool is_cut_off(Finish finish) {
 
 struct PieceScore {
   std::string bytes;
-  float logprob = 0;
+  /// A prompt's first token has none.
+  std::optional<float> logprob;
 };
 
 struct TokenScores {
@@ -81,6 +82,9 @@ struct Usage {
   size_t completion_tokens = 0;
   /// Part of the completion tokens.
   size_t reasoning_tokens = 0;
+  /// The time from the prefill's start to the first token, and from there to the last.
+  double prefill_ms = 0;
+  double decode_ms = 0;
   std::optional<Comparison> comparison;
   /// That of each summary made on the way, which the counts above leave out.
   std::vector<Usage> summaries;
@@ -92,6 +96,21 @@ struct Usage {
 
   /// A round's prompt holds those before it, so the longest counts, and what the first had cached.
   void add_round(const Usage& next);
+};
+
+/// How far the prefill of a request's prompts has come, in tokens.
+struct PrefillProgress {
+  size_t total = 0;
+  size_t cached = 0;
+  /// With the cached ones.
+  size_t processed = 0;
+  /// Since the prefill began.
+  int64_t elapsed_ms = 0;
+
+  /// Under llama-server's names.
+  Json json() const {
+    return {{"total", total}, {"cache", cached}, {"processed", processed}, {"time_ms", elapsed_ms}};
+  }
 };
 
 /// The `reuse` of a request that asked for blending and was not blended.

@@ -39,6 +39,28 @@ struct OutputFormat {
   std::string field;
 };
 
+/// What stands around the text that is to be filled in.
+struct Infill {
+  struct File {
+    std::string name;
+    std::string text;
+  };
+
+  std::string suffix;
+  /// Other files of the project.
+  std::vector<File> files;
+};
+
+/// What the model's makers or the operator have set for requests that say nothing else.
+struct RequestDefaults {
+  Sampling sampling;
+  bool has_seed = false;
+  std::optional<size_t> max_tokens;
+  std::optional<size_t> reasoning_budget;
+  std::string effort;
+  Json template_variables = Json::object();
+};
+
 /// A request for replies, whichever API it came through.
 struct Request {
   std::vector<Prompt> prompts;
@@ -66,10 +88,16 @@ struct Request {
   bool ignore_end_token = false;
   /// A reply to a raw prompt starts with the prompt's own text.
   bool echo = false;
+  /// If set, each prompt is the text before the middle, until `infill_prompt` has made its tokens.
+  std::optional<Infill> infill;
   bool stream = false;
   bool stream_usage = false;
+  /// The stream tells how far the prefill has come.
+  bool stream_progress = false;
   LayoutOptions layout;
 
+  /// Whether the prompt's own tokens get log-probabilities too.
+  bool scores_prompt() const { return echo && sampling.top_logprobs; }
   /// Null if its prompts are raw.
   const Conversation* conversation() const { return std::get_if<Conversation>(&prompts.front()); }
 };

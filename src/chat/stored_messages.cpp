@@ -22,8 +22,11 @@ Json write_message(const Message& message) {
   add("skills", extras.skills);
   add("tools", extras.tools);
   add("volatile", extras.values);
-  for (const Document& document : extras.documents)
-    json["sources"].push_back({{"id", document.id}, {"text", document.text}});
+  for (const Document& document : extras.documents) {
+    Json& source = json["sources"].emplace_back(Json{{"id", document.id}, {"text", document.text}});
+    if (!document.title.empty()) source["title"] = document.title;
+    if (!document.url.empty()) source["url"] = document.url;
+  }
   if (extras.ranked) json["ranked"] = *extras.ranked;
   if (!message.native.is_null()) json["native"] = message.native;
   if (message.is_summary) json["summary"] = true;
@@ -48,7 +51,9 @@ Message read_stored_message(const Json& json, const std::string& path) {
   extras.tools = member_or(json, "tools", extras.tools);
   if (member(json, "volatile").is_object()) extras.values = json.at("volatile");
   for (const Json& document : member(json, "sources"))
-    extras.documents.push_back({document.at("id"), document.at("text"), path});
+    extras.documents.push_back({document.at("id"), document.at("text"), path,
+                                string_in(member(document, "title")),
+                                string_in(member(document, "url"))});
   if (json.contains("ranked")) extras.ranked = json.at("ranked").get<bool>();
   message.path = message.reasoning_path = extras.path = path;
   message.is_summary = member_or(json, "summary", false);

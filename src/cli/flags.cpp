@@ -18,6 +18,21 @@ CLI::Validator between(int least, int most) {
           ""};
 }
 
+CLI::Validator token_count() {
+  return {[](std::string& text) {
+            char* unit = nullptr;
+            const double number = std::strtod(text.c_str(), &unit);
+            for (const auto& [letter, scale] :
+                 {std::pair{"k", 1e3}, {"K", 0x1p10}, {"m", 1e6}, {"M", 0x1p20}}) {
+              if (unit != std::string_view(letter)) continue;
+              text = fmt::format("{:.0f}", number * scale);
+              break;
+            }
+            return between(2, 1 << 24)(text);
+          },
+          ""};
+}
+
 void add_cache_dir(CLI::App& command, ModelOptions& model) {
   command
       .add_option("--cache-dir", model.cache_dir,
@@ -28,6 +43,7 @@ void add_cache_dir(CLI::App& command, ModelOptions& model) {
 
 void add_model(CLI::App& command, ModelOptions& model) {
   command.add_option("MODEL", model.name, kModelHelp)->required();
+  command.add_option("--revision", model.revision, "A branch, tag or commit on the hub [main]");
   add_cache_dir(command, model);
 }
 

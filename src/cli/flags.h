@@ -17,6 +17,8 @@ namespace reprise {
 constexpr const char* kModelHelp = "A GGUF file, folder[:quant] or owner/repo[:quant]";
 
 CLI::Validator between(int least, int most);
+/// As in vLLM, `32k` is 32,000 and `32K` is 32,768.
+CLI::Validator token_count();
 
 /// A whole number, whose default the help shows.
 template <class Count>

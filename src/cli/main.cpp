@@ -12,6 +12,7 @@
 
 #include "cli/commands.h"
 #include "cli/help.h"
+#include "cli/peer_flags.h"
 
 namespace reprise {
 namespace {
@@ -46,7 +47,10 @@ int run(int argc, char** argv) {
     return 0;
   }
   try {
-    app.parse(argc, argv);
+    std::vector<std::string> words(argv + 1, argv + argc);
+    if (!words.empty() && words.front() == "serve")
+      words = translate_peer_flags(*app.get_subcommand("serve"), words);
+    app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::Success& success) {
     return app.exit(success);
   } catch (const CLI::ParseError& error) {

@@ -181,7 +181,7 @@ void add_plan(CLI::App& app) {
   add_size(command, "--memory", options->memory,
            "The memory to fit in, like 80GB [this machine's]");
   command.add_option("--ctx-size", options->context, "Tokens a conversation [the model's context]")
-      ->transform(between(1, 1 << 24));
+      ->transform(token_count());
   add_kv_type(command, options->kv_type);
   command
       .add_option("--engine", options->engine, "With cuda, the memory is an NVIDIA GPU's [auto]")

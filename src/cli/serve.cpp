@@ -10,6 +10,7 @@
 #include "engine/choice.h"
 #include "http/router_guard.h"
 #include "model/source.h"
+#include "protocol/settings.h"
 #include "routes/routes.h"
 #include "routes/worker_routes.h"
 #include "serving/eraser.h"
@@ -173,13 +174,15 @@ LoadedModel load_model(const ServeOptions& options, remote::Valkey* valkey, size
                  sha256_hex(remote.kv_fingerprint).substr(0, 8));
   }
 
-  loaded.name = served_name(options.model.name);
+  loaded.name = options.served_name.empty() ? served_name(options.model.name) : options.served_name;
+  loaded.defaults = read_defaults(options.defaults, model.sampling);
   loaded.engine = std::move(chosen.engine);
   loaded.runtime = std::make_unique<Runtime>(*loaded.engine, budget, reuses, disk, remote);
   if (options.listening.semantic_cache) {
     loaded.identity =
         fmt::format("{} {} {}", model.file.digest(options.model.cache_folder()),
                     sha256_hex(own_template.value_or("")), options.template_time.value_or(0));
+    if (!options.defaults.empty()) loaded.identity += dump_json(options.defaults);
   }
   if (reuses && !options.listening.composing.skills.empty())
     loaded.skill_tokens = budget.cache_pages * engine.page.tokens / 2;
@@ -193,7 +196,7 @@ fs::path ModelOptions::cache_folder() const {
 }
 
 fs::path ModelOptions::locate() const {
-  return ModelSource(name).fetch(cache_folder());
+  return ModelSource(name, revision).fetch(cache_folder());
 }
 
 void serve(const ServeOptions& options) {

@@ -13,6 +13,7 @@ namespace reprise {
 /// A model as a user names it, and the cache folder.
 struct ModelOptions {
   std::string name;
+  std::string revision;
   std::string cache_dir;
 
   std::filesystem::path cache_folder() const;
@@ -22,6 +23,10 @@ struct ModelOptions {
 
 struct ServeOptions {
   ModelOptions model;
+  /// Empty for a name that comes from the model's.
+  std::string served_name;
+  /// For `read_defaults`.
+  Json defaults = Json::object();
   ListenOptions listening;
   bool public_load = false;
   bool allow_bare_router = false;

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/gateway.h"
+#include "protocol/settings.h"
 
 namespace reprise {
 namespace {
@@ -51,6 +52,42 @@ void add_template_date(CLI::App& command, std::optional<int64_t>& time) {
       ->type_name("YYYY-MM-DD");
 }
 
+// Each flag sets the request's field of its name, and is checked as that is.
+void add_defaults(CLI::App& command, Json& fields) {
+  const auto add = [&](const std::string& flag, const char* key, const char* type, auto read) {
+    const auto set = [&fields, flag, key, read](const std::string& text) {
+      try {
+        fields[key] = read(text);
+        read_defaults(fields, {});
+      } catch (const Error& error) {
+        throw CLI::ValidationError(flag, error.what());
+      }
+    };
+    return command.add_option_function<std::string>(flag, set)->type_name(type)->group(
+        "DEFAULTS, for requests that do not say");
+  };
+  const auto as_json = [](const std::string& text) {
+    // A shell's user may write `.7`, which JSON lacks.
+    Json value = json_or_null(text.starts_with('.') ? "0" + text : text);
+    return value.is_null() ? Json(text) : value;
+  };
+  for (const char* key :
+       {"temperature", "top_k", "top_p", "min_p", "repetition_penalty", "repeat_last_n",
+        "presence_penalty", "frequency_penalty", "seed", "max_tokens"}) {
+    std::string flag = fmt::format("--{}", key);
+    std::ranges::replace(flag, '_', '-');
+    add(flag, key, "NUMBER", as_json);
+  }
+  add("--reasoning", "reasoning", "on|off|auto", std::identity())
+      ->description("Whether a model that can think does so");
+  add("--reasoning-effort", "reasoning_effort", "WORD", std::identity())
+      ->description("Such as low or high");
+  add("--reasoning-budget", "reasoning_budget", "TOKENS", as_json)
+      ->description("Reasoning is closed after so many");
+  add("--chat-template-kwargs", "chat_template_kwargs", "JSON", as_json)
+      ->description("Variables for the template");
+}
+
 void add_answer_cache(CLI::App& command, ListenOptions& options) {
   command.add_flag("--semantic-cache", options.semantic_cache,
                    "Give a stored answer to a question that means the same");
@@ -78,6 +115,11 @@ void add_listening(CLI::App& command, ListenOptions& options) {
       ->type_name("KEY");
   command.add_flag("--allow-no-key", options.access.allow_no_key,
                    "Listen beyond loopback with no key");
+  command
+      .add_option("--cors-origin", options.access.cors_origins,
+                  "Let pages from there call the API, like http://localhost:5173; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("ORIGIN");
   add_layout(command, options.composing);
   command
       .add_option("--compact-at", options.composing.compact_at,
@@ -104,8 +146,12 @@ void add_serve(CLI::App& app) {
       *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
   add_model(command, options->model);
   add_listening(command, options->listening);
-  command.add_option("--ctx-size", options->engine.context, "Tokens a request [the most that fit]")
-      ->transform(between(2, 1 << 24));
+  command
+      .add_option("--ctx-size", options->engine.context,
+                  "Tokens a request, like 32K [the most that fit]")
+      ->transform(token_count());
+  command.add_option("--served-model-name", options->served_name, "What replies call the model");
+  add_defaults(command, options->defaults);
   add_size(command, "--cache-vram", options->engine.cache_vram_bytes,
            "GPU memory for KV pages, with the cuda engine [all that is free]");
   add_size(command, "--cache-ram", options->engine.cache_bytes,

@@ -13,10 +13,12 @@ namespace {
 constexpr std::string_view kGap = "\n\n";
 
 // Nothing in the text or the label can close the element.
-std::string element(std::string_view tag, std::string_view text, std::string_view key = "",
-                    const std::string& label = "") {
+std::string element(std::string_view tag, std::string_view text,
+                    std::initializer_list<std::pair<const char*, std::string>> attributes = {}) {
   std::string result = fmt::format("<{}", tag);
-  if (!label.empty()) result += fmt::format(" {}={}", key, dump_json(label));
+  for (const auto& [key, label] : attributes) {
+    if (!label.empty()) result += fmt::format(" {}={}", key, dump_json(label));
+  }
   result += fmt::format(">\n{}\n", text);
   const std::string lower = lowercase(result);
   const std::string closer = fmt::format("</{}", tag);
@@ -189,7 +191,7 @@ class Arranger {
     }
     std::ranges::sort(skills, {}, &Skill::name);
     for (const Skill* skill : skills) {
-      passage.add(element("skill", skill->body, "name", skill->name), extras.path + ".skills");
+      passage.add(element("skill", skill->body, {{"name", skill->name}}), extras.path + ".skills");
       arranged_.shown.skills.push_back(skill->name);
     }
   }
@@ -209,7 +211,10 @@ class Arranger {
         ++arranged_.shown.repeated_documents;
         continue;
       }
-      passage.add(element("source", *text, "id", document->id), document->path);
+      passage.add(
+          element("source", *text,
+                  {{"id", document->id}, {"title", document->title}, {"url", document->url}}),
+          document->path);
       arranged_.shown.documents.push_back(document->id);
     }
   }

@@ -53,6 +53,17 @@ Access::Access(const AccessOptions& options, const std::string& host)
         "mean that",
         host);
   }
+  for (std::string& origin : options_.cors_origins) {
+    origin = lowercase(origin.substr(0, origin.size() - (origin.ends_with('/') ? 1 : 0)));
+    if (origin == "*" && !needs_key_ && !options.allow_no_key) {
+      throw Error(
+          "--cors-origin '*' would let any web page in; add --api-key, or --allow-no-key if you "
+          "mean that");
+    }
+    if (origin != "*" &&
+        (origin.find("://") == origin.npos || std::ranges::count(origin, '/') != 2))
+      throw Error("--cors-origin {} is no origin; write one like http://localhost:5173", origin);
+  }
 }
 
 Access::Tenants Access::read_tenants(bool may_revoke_all) const {
@@ -110,6 +121,13 @@ std::vector<std::string> Access::tenants() const {
   return {names.begin(), names.end()};
 }
 
+bool Access::allows_origin(const std::string& origin) const {
+  return !origin.empty() &&
+         std::ranges::any_of(options_.cors_origins, [&](const std::string& each) {
+           return each == "*" || each == lowercase(origin);
+         });
+}
+
 bool Access::is_admin(const Caller& caller) const {
   return !admin_digest_.empty() &&
          (sha256_hex(bearer_token(caller.authorization)) == admin_digest_ ||
@@ -132,11 +150,12 @@ std::string Access::tenant_of(const Caller& caller) const {
         excerpt(caller.host));
   }
   const std::string origin = lowercase(caller.origin);
-  if (!origin.empty() && origin != "http://" + lowercase(caller.host) &&
+  if (!origin.empty() && !allows_origin(origin) && origin != "http://" + lowercase(caller.host) &&
       origin != "https://" + lowercase(caller.host)) {
-    throw RequestError(Fault::kForbidden, "",
-                       "with no --api-key, this server does not answer pages from {}",
-                       excerpt(caller.origin));
+    throw RequestError(
+        Fault::kForbidden, "",
+        "with no --api-key or --cors-origin, this server does not answer pages from {}",
+        excerpt(caller.origin));
   }
   return "";
 }

@@ -20,6 +20,8 @@ struct AccessOptions {
   std::string admin_key;
   /// Listen beyond loopback, and under any name, with no key.
   bool allow_no_key = false;
+  /// Pages from these origins may call the API and read its replies. `*` is any.
+  std::vector<std::string> cors_origins;
 };
 
 /// The headers that say who is asking. One that is missing is empty.
@@ -46,6 +48,7 @@ class Access {
   /// Throws RequestError if the caller is not let in. With no keys, all callers are one tenant.
   std::string tenant_of(const Caller& caller) const;
 
+  bool allows_origin(const std::string& origin) const;
   bool is_admin(const Caller& caller) const;
 
   /// A cheap test, for one thread, of whether a reload has taken `tenant` from a caller.

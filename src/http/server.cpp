@@ -94,8 +94,7 @@ struct HttpServer::State {
     std::string hint;
     for (const Route& route : routes) {
       if (route.matches(request.path) && route.method == method) return &route;
-      if (route.matches(request.path) || route.matches("/v1" + request.path) ||
-          "/v1" + route.path == request.path) {
+      if (route.matches(request.path)) {
         hint += fmt::format("{} {} {}", hint.empty() ? "; try" : " or", route.method, route.path);
       }
     }
@@ -113,6 +112,35 @@ struct HttpServer::State {
 
   bool is_forwarded(const std::string& path) const {
     return is_open && forward && !has_route(path, [](const Route&) { return true; });
+  }
+
+  // A base URL may have `/v1` or lack it. What a gateway passes on stays as it is.
+  void settle_version(std::string& path) const {
+    const auto exists = [&](const std::string& each) {
+      return has_route(each, [](const Route&) { return true; });
+    };
+    if (!is_open || forward || exists(path)) return;
+    const std::string other = path.starts_with("/v1/") ? path.substr(3) : "/v1" + path;
+    if (other != "/" && exists(other)) path = other;
+  }
+
+  // A browser asks this, with no key, before it lets a page make a request.
+  bool is_allowed_preflight(const HttpRequest& http) const {
+    return http.method == "OPTIONS" && access.allows_origin(header_value(http.headers, "origin"));
+  }
+
+  void add_cors_headers(const HttpRequest& http, Headers& headers) const {
+    const std::string origin = header_value(http.headers, "origin");
+    if (!access.allows_origin(origin)) return;
+    set_header(headers, "access-control-allow-origin", origin);
+    set_header(headers, "access-control-expose-headers", "*");
+    headers.emplace_back("vary", "origin");
+    if (!is_allowed_preflight(http)) return;
+    headers.emplace_back("access-control-allow-methods", "*");
+    // A wildcard would leave `Authorization` out.
+    headers.emplace_back("access-control-allow-headers", "*, authorization");
+    headers.emplace_back("access-control-allow-private-network", "true");
+    headers.emplace_back("access-control-max-age", "600");
   }
 
   void identify(HttpRequest& http) const {
@@ -144,6 +172,8 @@ struct HttpServer::State {
       if (has_envelope(http) && !value.empty() && header_value(http.headers, name).empty())
         set_header(http.headers, name, value);
     }
+    if (is_allowed_preflight(http)) return 0;
+    settle_version(http.path);
     identify(http);
     http.client_gone = [is_revoked = http.is_revoked, is_closed = http.client_gone] {
       return is_revoked() || is_closed();
@@ -152,20 +182,26 @@ struct HttpServer::State {
     return has_envelope(http) ? kMaxEnvelopeBytes : kMaxBodyBytes;
   }
 
+  HttpResponse dispatch(HttpRequest& http) const {
+    if (is_allowed_preflight(http)) return {.status = 204, .relayed = ""};
+    if (!http.body.empty() && !passes_body_on(http)) require_plain_body(http.headers);
+    if (has_envelope(http)) open_envelope(http);
+    const Route* route = find(http);
+    if (screen) screen(http);
+    return route != nullptr ? route->handler(http) : forward(http);
+  }
+
   WireReply answer(HttpRequest& http, const std::exception_ptr& refusal) const {
     WireReply reply;
     try {
       if (refusal) std::rethrow_exception(refusal);
-      if (!http.body.empty() && !passes_body_on(http)) require_plain_body(http.headers);
-      if (has_envelope(http)) open_envelope(http);
-      const Route* route = find(http);
-      if (screen) screen(http);
-      reply = wire_reply(http, route != nullptr ? route->handler(http) : forward(http));
+      reply = wire_reply(http, dispatch(http));
     } catch (const RequestError& error) {
       reply = wire_reply(http, error_response(http, error));
     } catch (const std::exception& error) {
       reply = wire_reply(http, error_response(http, {Fault::kInternal, "", "{}", error.what()}));
     }
+    add_cors_headers(http, reply.headers);
     if (!is_open || !forward) reply.headers.emplace_back("server", "reprise");
     return reply;
   }

@@ -54,14 +54,18 @@ std::string linked_header(const HttpReply& reply, const std::string& linked,
 
 }  // namespace
 
-HubRepository::HubRepository(std::string name, HubSettings settings)
-    : name_(std::move(name)), settings_(std::move(settings)) {
+HubRepository::HubRepository(std::string name, std::string revision, HubSettings settings)
+    : name_(std::move(name)), revision_(std::move(revision)), settings_(std::move(settings)) {
+  if (!stays_inside(revision_)) throw Error("'{}' is no branch, tag or commit", revision_);
   folder_ = settings_.cache / ("models--" + std::string(name_).replace(name_.find('/'), 1, "--"));
 }
 
-HubRepository HubRepository::on_hub(std::string name, HubSettings settings, size_t retries) {
-  HubRepository hub(std::move(name), std::move(settings));
-  const HttpReply reply = hub.send(hub.call("api/models/" + hub.name_ + "/revision/main"), retries);
+HubRepository HubRepository::on_hub(std::string name, std::string revision, HubSettings settings,
+                                    size_t retries) {
+  HubRepository hub(std::move(name), std::move(revision), std::move(settings));
+  HttpCall listing = hub.call("api/models/" + hub.name_ + "/revision/");
+  listing.url += percent_encode(hub.revision_);
+  const HttpReply reply = hub.send(listing, retries);
   const Json info = Json::parse(reply.body, nullptr, false);
   const Json& commit = member(info, "sha");
   if (!is_inner_path(commit))
@@ -74,16 +78,18 @@ HubRepository HubRepository::on_hub(std::string name, HubSettings settings, size
   return hub;
 }
 
-std::optional<HubRepository> HubRepository::in_cache(std::string name, HubSettings settings,
+std::optional<HubRepository> HubRepository::in_cache(std::string name, std::string revision,
+                                                     HubSettings settings,
                                                      const std::string& quant) {
   settings.offline = true;
-  HubRepository cached(std::move(name), std::move(settings));
+  HubRepository cached(std::move(name), std::move(revision), std::move(settings));
   if (cached.read_note(quant) || cached.list_snapshot()) return cached;
   return std::nullopt;
 }
 
 fs::path HubRepository::note_of(const std::string& quant) const {
-  return folder_ / ".reprise" / fmt::format("main-{}.json", percent_encode(lowercase(quant)));
+  return folder_ / ".reprise" /
+         fmt::format("{}-{}.json", percent_encode(revision_), percent_encode(lowercase(quant)));
 }
 
 bool HubRepository::read_note(const std::string& quant) {
@@ -102,9 +108,8 @@ bool HubRepository::read_note(const std::string& quant) {
 }
 
 bool HubRepository::list_snapshot() {
-  if (!(std::ifstream(folder_ / "refs" / "main") >> commit_) || !fs::exists(snapshot())) {
-    return false;
-  }
+  if (!(std::ifstream(folder_ / "refs" / revision_) >> commit_)) commit_ = revision_;
+  if (!fs::exists(snapshot())) return false;
   for (const auto& entry : fs::recursive_directory_iterator(snapshot())) {
     if (entry.is_regular_file()) files_.push_back(entry.path().lexically_relative(snapshot()));
   }
@@ -159,7 +164,7 @@ void HubRepository::keep(const std::string& quant, const std::vector<std::string
   for (const std::string& file : files) fetch(file);
   if (settings_.offline) return;
   try {
-    write_if_changed(folder_ / "refs" / "main", commit_);
+    if (revision_ != commit_) write_if_changed(folder_ / "refs" / revision_, commit_);
     write_if_changed(note_of(quant),
                      dump_json({{"version", kNoteVersion}, {"commit", commit_}, {"files", files}}));
   } catch (const std::exception& error) {
@@ -223,7 +228,7 @@ HttpReply HubRepository::send(const HttpCall& call, size_t retries) const {
   throw Error(
       "{} is no local path, and {} answers {} for it; check the name, and {} if the model is gated "
       "or private",
-      name_, settings_.endpoint, reply.status,
+      revision_ == "main" ? name_ : name_ + "@" + revision_, settings_.endpoint, reply.status,
       settings_.withholds_token ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" : "set HF_TOKEN");
 }
 

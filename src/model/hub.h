@@ -15,13 +15,14 @@ namespace reprise {
 /// failure throws Error, and HubUnavailable if a later try may succeed.
 class HubRepository {
  public:
-  /// The main branch, as the hub has it now. `retries` is for this call alone.
-  static HubRepository on_hub(std::string name, HubSettings settings, size_t retries);
+  /// A branch, tag or commit, as the hub has it now. `retries` is for this call alone.
+  static HubRepository on_hub(std::string name, std::string revision, HubSettings settings,
+                              size_t retries);
 
-  /// The files that were last kept for `quant`, or else all that the cache has of the main branch.
+  /// The files that were last kept for `quant`, or else all that the cache has of `revision`.
   /// It never calls the hub.
-  static std::optional<HubRepository> in_cache(std::string name, HubSettings settings,
-                                               const std::string& quant);
+  static std::optional<HubRepository> in_cache(std::string name, std::string revision,
+                                               HubSettings settings, const std::string& quant);
 
   const std::vector<std::string>& files() const { return files_; }
   Listing listing() const { return listing_; }
@@ -38,7 +39,7 @@ class HubRepository {
   void keep(const std::string& quant, const std::vector<std::string>& files) const;
 
  private:
-  HubRepository(std::string name, HubSettings settings);
+  HubRepository(std::string name, std::string revision, HubSettings settings);
 
   std::filesystem::path note_of(const std::string& quant) const;
   bool read_note(const std::string& quant);
@@ -50,6 +51,7 @@ class HubRepository {
                 const std::filesystem::path& blob) const;
 
   std::string name_;
+  std::string revision_;
   HubSettings settings_;
   std::filesystem::path folder_;
   std::string commit_;

@@ -33,7 +33,12 @@ bool is_hub_name(const std::string& name) {
 
 }  // namespace
 
-ModelSource::ModelSource(const std::string& name) {
+ModelSource::ModelSource(std::string name, std::string revision) {
+  for (const std::string_view hub : {"https://", "hf://", "hf.co/", "huggingface.co/"}) {
+    if (name.starts_with(hub) && !fs::exists(name)) name.erase(0, hub.size());
+  }
+  if (!revision.empty() && fs::exists(name.substr(0, name.rfind(':'))))
+    throw Error("--revision is for a model on the hub, and {} is a local one", name);
   if (fs::is_regular_file(name)) {
     folder_ = fs::path(name).parent_path();
     gguf_ = gguf_parts(fs::path(name).filename());
@@ -52,8 +57,9 @@ ModelSource::ModelSource(const std::string& name) {
       gguf_ = gguf_parts(*gguf);
   } else if (fs::exists(source)) {
     throw Error("{} is a file, and has its weight type already; leave out :{}", source, quant_);
-  } else if (is_hub_name(source)) {
-    *this = on_hub(source, quant_);
+  } else if (const size_t at = source.find('@'); is_hub_name(source.substr(0, at))) {
+    if (revision.empty()) revision = at == std::string::npos ? "main" : source.substr(at + 1);
+    *this = on_hub(source.substr(0, at), revision, quant_);
   } else {
     throw Error("there is no model at '{}'; give a GGUF file, a folder or a name like owner/repo",
                 name);
@@ -71,12 +77,13 @@ ModelSource::ModelSource(const std::string& repository, std::string quant, HubRe
 
 // As in huggingface_hub, a cached copy serves at the hub's first failure, and without one the hub
 // is asked again.
-ModelSource ModelSource::on_hub(const std::string& repository, const std::string& quant) {
+ModelSource ModelSource::on_hub(const std::string& repository, const std::string& revision,
+                                const std::string& quant) {
   const HubSettings settings = HubSettings::from_environment();
   std::optional<ModelSource> cached;
   std::string why_not_cached = "it is not in the cache";
   try {
-    if (auto copy = HubRepository::in_cache(repository, settings, quant)) {
+    if (auto copy = HubRepository::in_cache(repository, revision, settings, quant)) {
       const ModelSource found(repository, quant, *std::move(copy));
       for (const std::string& part : found.gguf_) found.hub_->fetch(part);
       cached = found;
@@ -92,7 +99,7 @@ ModelSource ModelSource::on_hub(const std::string& repository, const std::string
 
   std::optional<HubRepository> hub;
   try {
-    hub = HubRepository::on_hub(repository, settings, cached ? 0 : kHubRetries);
+    hub = HubRepository::on_hub(repository, revision, settings, cached ? 0 : kHubRetries);
   } catch (const Error& error) {
     if (!cached) throw Error("{}; {}", error.what(), why_not_cached);
     spdlog::warn("using the cached copy of {}: {}", repository, error.what());

@@ -11,11 +11,12 @@
 
 namespace reprise {
 
-/// What a user calls a model: a GGUF file, `folder[:quant]` or `owner/repo[:quant]`. Every failure
-/// throws Error.
+/// What a user calls a model: a GGUF file, `folder[:quant]` or
+/// `[hf.co/]owner/repo[@revision][:quant]`. Every failure throws Error.
 class ModelSource {
  public:
-  explicit ModelSource(const std::string& name);
+  /// A `revision` is as one in the name.
+  explicit ModelSource(std::string name, std::string revision = "");
 
   /// Otherwise it is safetensors.
   bool is_gguf() const { return !gguf_.empty(); }
@@ -36,7 +37,8 @@ class ModelSource {
  private:
   ModelSource(const std::string& repository, std::string quant, HubRepository hub);
 
-  static ModelSource on_hub(const std::string& repository, const std::string& quant);
+  static ModelSource on_hub(const std::string& repository, const std::string& revision,
+                            const std::string& quant);
   /// Downloads the files that `needed` names. False if the hub fails and `cached_` is to serve.
   bool download(const std::function<std::vector<std::string>()>& needed) const;
 

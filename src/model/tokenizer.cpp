@@ -170,14 +170,14 @@ Tokens Tokenizer::encode_plain(std::string_view text) const {
   return tokens;
 }
 
-std::string Tokenizer::start_spelling() const {
-  const Token token = llama_vocab_bos(vocab_);
+std::string Tokenizer::spelling(Token token) const {
   return token == LLAMA_TOKEN_NULL ? "" : piece(token);
 }
 
-std::string Tokenizer::end_spelling() const {
-  const Token token = llama_vocab_eos(vocab_);
-  return token == LLAMA_TOKEN_NULL ? "" : piece(token);
+InfillSpellings Tokenizer::infill_spellings() const {
+  return {spelling(llama_vocab_fim_pre(vocab_)), spelling(llama_vocab_fim_suf(vocab_)),
+          spelling(llama_vocab_fim_mid(vocab_)), spelling(llama_vocab_fim_rep(vocab_)),
+          spelling(llama_vocab_fim_sep(vocab_))};
 }
 
 }  // namespace reprise

@@ -31,6 +31,11 @@ struct EncodeOptions {
   std::span<size_t> cuts;
 };
 
+/// The tokens for filling in the middle. Each is empty where the model has no such token.
+struct InfillSpellings {
+  std::string prefix, suffix, middle, repository, file;
+};
+
 /// The model's vocabulary. We find the markers, and libllama tokenises the stretches between them.
 /// Safe to use from any thread.
 class Tokenizer {
@@ -53,12 +58,14 @@ class Tokenizer {
   bool prefixes_space() const { return prefixes_space_; }
 
   /// Empty where the model has no such token.
-  std::string start_spelling() const;
-  std::string end_spelling() const;
+  std::string start_spelling() const { return spelling(llama_vocab_bos(vocab_)); }
+  std::string end_spelling() const { return spelling(llama_vocab_eos(vocab_)); }
+  InfillSpellings infill_spellings() const;
 
  private:
   void append_stretch(std::string_view text, bool is_first, const EncodeOptions& options,
                       Tokens& tokens) const;
+  std::string spelling(Token token) const;
   Tokens encode_plain(std::string_view text) const;
 
   llama_model_ptr model_;

@@ -44,10 +44,12 @@ struct Ends {
 
 }  // namespace
 
-PromptBuilder::PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now)
+PromptBuilder::PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now,
+                             RequestDefaults defaults)
     : model_(model),
       context_(context),
       now_(std::move(now)),
+      defaults_(std::move(defaults)),
       fixed_variables_({{"add_generation_prompt", true},
                         {"bos_token", model.tokenizer.start_spelling()},
                         {"eos_token", model.tokenizer.end_spelling()},
@@ -77,6 +79,33 @@ BuiltPrompt PromptBuilder::build(const Prompt& prompt, std::string_view cache_na
   }
   check_length(built.tokens.size(), field);
   return built;
+}
+
+std::string PromptBuilder::text(const Conversation& conversation) const {
+  std::string text = render(conversation, false, now_());
+  open_reply(conversation, text);
+  return Markers::unescape(text);
+}
+
+// Other files come first, as in the repositories that models are trained on, so they stay cached.
+Tokens PromptBuilder::infill_prompt(const std::string& prefix, const Infill& infill) const {
+  const Tokenizer& tokenizer = model_.tokenizer;
+  const InfillSpellings marks = tokenizer.infill_spellings();
+  if (marks.prefix.empty() || marks.suffix.empty() || marks.middle.empty()) {
+    throw RequestError(Fault::kUnsupported, "suffix",
+                       "this model has no tokens for filling in the middle, so it takes no suffix");
+  }
+  const auto escape = [&](const std::string& text) { return tokenizer.markers().escape(text); };
+  const auto heading = [&](const std::string& name) {
+    return marks.file.empty() ? "\n\n" : marks.file + escape(name.empty() ? "file" : name) + "\n";
+  };
+  std::string text;
+  if (!infill.files.empty() && !marks.repository.empty()) text = marks.repository + "project\n";
+  for (const Infill::File& file : infill.files) text += heading(file.name) + escape(file.text);
+  if (!infill.files.empty()) text += heading("");
+  text += marks.prefix + escape(prefix) + marks.suffix + escape(infill.suffix) + marks.middle;
+  check_bytes(text.size(), "prompt");
+  return tokenizer.encode(text, {.add_start = true, .escaped = true});
 }
 
 size_t PromptBuilder::count(const Conversation& conversation,
@@ -114,15 +143,7 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   BuiltPrompt built{.marked = newest_markers(conversation)};
   std::string text = render(conversation, false, now);
   std::vector<size_t> cuts = place_markers(conversation, built.marked.size(), text.size(), now);
-  const ReasoningFormat& reasoning = format().reasoning;
-  if (!reasoning.open.empty() && trim_end(text).ends_with(reasoning.open))
-    built.start = ReplyParser::Start::kInReasoning;
-  if (conversation.continues) {
-    if (std::exchange(built.start, ReplyParser::Start::kInText) == ReplyParser::Start::kInReasoning)
-      text += reasoning.close;
-    text += format().text.open;
-    text += model_.tokenizer.markers().escape(conversation.messages.back().content, true);
-  }
+  built.start = open_reply(conversation, text);
   check_bytes(text.size(), "messages");
 
   built.tokens = model_.tokenizer.encode(text, {.add_start = true,
@@ -134,6 +155,19 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
     built.marked[index].tokens = std::min(cuts[index], built.tokens.size() - 1);
   std::ranges::reverse(built.marked);
   return built;
+}
+
+// Adds the start of the reply to a rendered `text`, if the conversation has one.
+ReplyParser::Start PromptBuilder::open_reply(const Conversation& conversation,
+                                             std::string& text) const {
+  using Start = ReplyParser::Start;
+  const ReasoningFormat& reasoning = format().reasoning;
+  const bool is_in_reasoning = !reasoning.open.empty() && trim_end(text).ends_with(reasoning.open);
+  if (!conversation.continues) return is_in_reasoning ? Start::kInReasoning : Start::kFresh;
+  if (is_in_reasoning) text += reasoning.close;
+  text += format().text.open;
+  text += model_.tokenizer.markers().escape(conversation.messages.back().content, true);
+  return Start::kInText;
 }
 
 std::string PromptBuilder::render(const Conversation& conversation, bool pointing,
@@ -152,7 +186,7 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
   const ChatTemplate& chosen = for_tools ? *model_.tool_template : *model_.chat_template;
   const TemplateTraits& traits = for_tools ? tool_traits_ : traits_;
   try {
-    return chosen.render(template_input(conversation, fixed_variables_, traits,
+    return chosen.render(template_input(conversation, defaults_, fixed_variables_, traits,
                                         model_.tokenizer.markers(), pointing),
                          now);
   } catch (const Error& error) {

@@ -38,7 +38,8 @@ struct BuiltPrompt {
 class PromptBuilder {
  public:
   /// `now` gives Unix seconds. A prompt must leave room for a reply within `context`.
-  PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now);
+  PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now,
+                RequestDefaults defaults = {});
 
   /// Of the template for conversations with tools.
   const TemplateTraits& traits() const { return tool_traits_; }
@@ -47,6 +48,13 @@ class PromptBuilder {
   /// `cache_namespace` is the request's namespace in the cache. Throws RequestError if the template
   /// refuses the conversation, or if the result is empty or too long.
   BuiltPrompt build(const Prompt& prompt, std::string_view cache_namespace) const;
+
+  /// The text that the tokens of a conversation's prompt are made from.
+  std::string text(const Conversation& conversation) const;
+
+  /// The tokens that ask for the text between `prefix` and a suffix. Throws RequestError if the
+  /// model has no tokens for that.
+  Tokens infill_prompt(const std::string& prefix, const Infill& infill) const;
 
   /// The length of a prompt, even one that is too long for the context.
   size_t count(const Conversation& conversation, std::string_view cache_namespace) const;
@@ -57,6 +65,7 @@ class PromptBuilder {
 
  private:
   BuiltPrompt tokenize(const Conversation& conversation, std::string_view cache_namespace) const;
+  ReplyParser::Start open_reply(const Conversation& conversation, std::string& text) const;
   std::string render(const Conversation& conversation, bool pointing, int64_t now) const;
   std::vector<size_t> place_markers(const Conversation& conversation, size_t count, size_t size,
                                     int64_t now) const;
@@ -66,6 +75,7 @@ class PromptBuilder {
   const Model& model_;
   size_t context_;
   std::function<int64_t()> now_;
+  RequestDefaults defaults_;
   Json fixed_variables_;
   TemplateTraits traits_;
   TemplateTraits tool_traits_;

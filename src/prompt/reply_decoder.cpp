@@ -44,6 +44,13 @@ ReplyDecoder::ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format
   }
 }
 
+// A start token that the tokenizer has added is no part of the text.
+void ReplyDecoder::feed_first_prompt_token(Token token) {
+  const std::string& piece = tokenizer_.piece(token);
+  const bool is_added = tokenizer_.is_control(token) && !echo_.starts_with(piece);
+  echo_scores_.push_back({{is_added ? "" : piece}});
+}
+
 Delta ReplyDecoder::feed(const Sample& sample) {
   const Token token = sample.chosen.token;
   Delta delta = start_delta();
@@ -52,14 +59,7 @@ Delta ReplyDecoder::feed(const Sample& sample) {
     return delta;
   }
 
-  if (request_.sampling.top_logprobs) {
-    TokenScores& scores = delta.scores.emplace_back();
-    scores.top.reserve(sample.top.size());
-    scores.chosen = {tokenizer_.piece(token), sample.chosen.logprob};
-    for (const ScoredToken& top : sample.top) {
-      scores.top.push_back({tokenizer_.piece(top.token), top.logprob});
-    }
-  }
+  if (request_.sampling.top_logprobs) delta.scores.push_back(scores_of(sample));
   forced_ = forced_token() == token ? forced_ + 1 : 0;
   if (parser_ && parser_->in_reasoning()) ++reasoning_tokens_;
   std::string_view piece = tokenizer_.piece(token);
@@ -90,8 +90,16 @@ bool ReplyDecoder::ends_reply(Token token) const {
          (!request_.ignore_end_token && is_end_token(tokenizer_, format_, request_, token));
 }
 
+TokenScores ReplyDecoder::scores_of(const Sample& sample) const {
+  TokenScores scores{{tokenizer_.piece(sample.chosen.token), sample.chosen.logprob}};
+  scores.top.reserve(sample.top.size());
+  for (const ScoredToken& top : sample.top)
+    scores.top.push_back({tokenizer_.piece(top.token), top.logprob});
+  return scores;
+}
+
 Delta ReplyDecoder::start_delta() {
-  Delta delta{.choice = choice_};
+  Delta delta{.choice = choice_, .scores = std::exchange(echo_scores_, {})};
   delta.add({.text = std::exchange(echo_, {})});
   return delta;
 }

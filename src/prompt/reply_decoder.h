@@ -26,6 +26,10 @@ class ReplyDecoder {
   ReplyDecoder(const Tokenizer& tokenizer, const ReplyFormat& format, const Request& request,
                size_t choice, ReplyParser::Start start);
 
+  /// Takes the tokens of a prompt that is scored, which the first delta then has.
+  void feed_first_prompt_token(Token token);
+  void feed_prompt_token(const Sample& sample) { echo_scores_.push_back(scores_of(sample)); }
+
   /// Once the delta has a `finish`, the reply is over.
   Delta feed(const Sample& sample);
 
@@ -39,6 +43,7 @@ class ReplyDecoder {
 
  private:
   bool ends_reply(Token token) const;
+  TokenScores scores_of(const Sample& sample) const;
   Delta start_delta();
   void add_text(std::string text, std::optional<Finish> finish, Delta& delta);
 
@@ -48,6 +53,7 @@ class ReplyDecoder {
   size_t choice_;
   bool drop_space_ = false;
   std::string echo_;
+  std::vector<TokenScores> echo_scores_;
   StopFilter filter_;
   std::optional<ReplyParser> parser_;  // For a conversation.
   std::string open_call_id_;

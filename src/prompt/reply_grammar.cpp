@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "prompt/custom_grammar.h"
 #include "prompt/lark.h"
 #include "prompt/schema.h"
 #include "prompt/tagged_arguments.h"
@@ -267,6 +268,7 @@ class Grammar {
     if (!is_composed && !schema.contains("additionalProperties"))
       schema["additionalProperties"] = false;
     try {
+      if (!tool.grammar.empty()) return custom_arguments(tool);
       return format_.after_key.empty() ? json(schema, tool.strict)
                                        : keyed_arguments(schema, tool.strict);
     } catch (const Error& error) {
@@ -297,25 +299,54 @@ class Grammar {
     return first;
   }
 
-  std::string argument(const std::string& key, const Json& schema, bool strict) {
-    const bool is_tagged = format_.style == CallFormat::Style::kTagged;
+  std::string opening_of(const std::string& key, bool is_string) const {
     const std::string before = format_.before_key + key;
-    const std::string after = fill(format_.after_value, slot::kKey, key);
     std::set<std::string> openings = {literal(before + format_.after_key)};
     if (!format_.type_words.empty()) openings.clear();
     for (const auto& [type, word] : format_.type_words) {
-      if ((type == "string") == is_bare_string(schema))
+      if ((type == "string") == is_string)
         openings.insert(literal(before + fill(format_.after_key, slot::kType, word)));
     }
-    const std::string opening = fmt::format(" ({})", fmt::join(openings, " |"));
-    if (!is_bare_string(schema) || (!is_tagged && format_.quote.empty()))
-      return opening + json(schema, strict) + literal(after);
-    const std::string_view end = is_tagged ? after : format_.quote;
+    return fmt::format(" ({})", fmt::join(openings, " |"));
+  }
+
+  // What ends a string that is written with no escapes. Empty if the format has strings as JSON.
+  std::string bare_string_end(const std::string& key) const {
+    return format_.style == CallFormat::Style::kTagged ? fill(format_.after_value, slot::kKey, key)
+                                                       : format_.quote;
+  }
+
+  std::string argument(const std::string& key, const Json& schema, bool strict) {
+    const std::string opening = opening_of(key, is_bare_string(schema));
+    const std::string end = bare_string_end(key);
+    if (!is_bare_string(schema) || end.empty())
+      return opening + json(schema, strict) + literal(fill(format_.after_value, slot::kKey, key));
     std::vector<std::string> options;
     for (const Json& option : member(schema, "enum"))
       options.push_back(literal(option.get<std::string>().append(end)));
     return opening + literal(format_.quote) +
            (options.empty() ? until(end) : fmt::format(" ({})", fmt::join(options, " |")));
+  }
+
+  std::string custom_arguments(const Tool& tool) {
+    const bool is_keyed = !format_.after_key.empty();
+    std::string end = is_keyed ? bare_string_end(kCustomInput) : "";
+    const bool is_in_json = end.empty();
+    const std::string opening =
+        is_keyed ? opening_of(kCustomInput, true) + literal(is_in_json ? "\"" : format_.quote)
+                 : plain(fmt::format(R"({{"{}": ")", kCustomInput));
+    if (is_in_json)
+      end = is_keyed ? '"' + fill(format_.after_value, slot::kKey, kCustomInput) : "\"}";
+    const auto [rules, terminal] =
+        custom_grammar(tool, is_in_json, fmt::format("CUSTOM{}", names_.size()));
+    if (terminal.empty()) return opening + rule(" %lark {\n" + rules + "}") + literal(end);
+    rules_ += rules;
+    // The text is one lexeme with what ends it, as far as that has no marker.
+    size_t plain_size = 0;
+    while (plain_size < end.size() && !markers_.match(end.substr(plain_size))) ++plain_size;
+    const std::string body = " " + terminal + plain(end.substr(0, plain_size));
+    return opening + rule(body, plain_size == end.size() ? "[lazy]" : "") +
+           literal(end.substr(plain_size));
   }
 
   const ReasoningFormat& reasoning_;
@@ -332,7 +363,9 @@ bool needs_grammar(const Request& request) {
   const std::vector<const Tool*> tools = allowed_tools(request);
   const ToolChoice& choice = request.tool_choice;
   return request.output || choice.mode == Mode::kRequired ||
-         (!tools.empty() && !choice.names.empty()) || std::ranges::any_of(tools, &Tool::strict);
+         (!tools.empty() && !choice.names.empty()) ||
+         std::ranges::any_of(
+             tools, [](const Tool* tool) { return tool->strict || !tool->grammar.empty(); });
 }
 
 std::string reply_grammar(const Request& request, const ReplyFormat& format, const Markers& markers,

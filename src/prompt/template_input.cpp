@@ -243,14 +243,18 @@ Json tools_json(const Conversation& conversation, const TemplateTraits& traits,
 
 }  // namespace
 
-Json template_input(const Conversation& conversation, const Json& fixed_variables,
-                    const TemplateTraits& traits, const Markers& markers, bool pointing) {
-  Json variables = escaped(conversation.template_variables, markers);
-  variables.update(fixed_variables);
-  if (const std::string& effort = conversation.effort; !effort.empty()) {
-    variables.emplace("enable_thinking", effort != "none");
+Json template_input(const Conversation& conversation, const RequestDefaults& defaults,
+                    const Json& fixed_variables, const TemplateTraits& traits,
+                    const Markers& markers, bool pointing) {
+  Json variables = fixed_variables;
+  const auto add_unset = [&](const Json& given, const std::string& effort) {
+    for (const auto& [name, value] : given.items())
+      variables.emplace(name, escaped(value, markers));
+    if (!effort.empty()) variables.emplace("enable_thinking", effort != "none");
     if (traits.efforts.contains(effort)) variables.emplace("reasoning_effort", effort);
-  }
+  };
+  add_unset(conversation.template_variables, conversation.effort);
+  add_unset(defaults.template_variables, defaults.effort);
 
   size_t pointers = 0;
   for (const Message& message : conversation.messages)

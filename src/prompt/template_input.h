@@ -1,6 +1,6 @@
 #pragma once
 
-#include "chat/conversation.h"
+#include "chat/request.h"
 #include "model/markers.h"
 #include "prompt/template_traits.h"
 
@@ -11,7 +11,8 @@ namespace reprise {
 ///
 /// If `pointing`, the conversation's cache markers become `Markers::pointer`s, numbered from the
 /// last one backwards, up to `kMaxCacheMarkers`.
-Json template_input(const Conversation& conversation, const Json& fixed_variables,
-                    const TemplateTraits& traits, const Markers& markers, bool pointing);
+Json template_input(const Conversation& conversation, const RequestDefaults& defaults,
+                    const Json& fixed_variables, const TemplateTraits& traits,
+                    const Markers& markers, bool pointing);
 
 }  // namespace reprise

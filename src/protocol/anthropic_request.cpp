@@ -256,7 +256,7 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
   return conversation;
 }
 
-Request read_request(const Json& json, const Sampling& defaults) {
+Request read_request(const Json& json, const RequestDefaults& defaults) {
   const Field body(json);
   Request request = read_settings(body, "messages", defaults);
   if (!request.handle) require_messages(body["messages"]);
@@ -267,7 +267,7 @@ Request read_request(const Json& json, const Sampling& defaults) {
   apply_thinking_edits(body, conversation);
   request.prompts.emplace_back(std::move(conversation));
   read_provider_layout(body, request.layout);
-  request.max_tokens = read_token_limit(body, "max_tokens");
+  request.max_tokens = read_token_limit(body, "max_tokens", defaults);
   if (const Field budget = body["thinking"]["budget_tokens"])
     request.reasoning_budget = budget.count();
   request.compare_with = read_earlier_id(body["diagnostics"]["previous_message_id"]);

@@ -8,7 +8,7 @@
 namespace reprise::anthropic {
 
 /// `defaults` fills in the sampling fields that the request leaves out. Throws RequestError.
-Request read_request(const Json& body, const Sampling& defaults);
+Request read_request(const Json& body, const RequestDefaults& defaults);
 
 /// Reads only a request's messages and tools.
 Conversation read_conversation(const Field& body, ConversationBuilder& builder);

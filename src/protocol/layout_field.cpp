@@ -33,10 +33,10 @@ void check_keys(const Field& field, std::span<const std::string_view> known) {
 Document read_document(const Field& field) {
   if (field.json().is_string()) return {"", field.text(), field.path()};
   if (!field.json().is_object()) field.expected("a string, or an object with 'id' and 'text'");
-  check_keys(field, std::array<std::string_view, 2>{"id", "text"});
+  check_keys(field, std::array<std::string_view, 4>{"id", "text", "title", "url"});
   const Field id = field["id"];
   return {is_number(id.json()) ? dump_json(id.json()) : id.text_or_empty(), field["text"].text(),
-          field["text"].path()};
+          field["text"].path(), field["title"].text_or_empty(), field["url"].text_or_empty()};
 }
 
 }  // namespace

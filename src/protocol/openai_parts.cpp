@@ -43,8 +43,10 @@ std::optional<Tool> read_own_tool(const Field& field) {
   if (type == "function") return tool;
   Json input = {{"type", "string"}};
   if (const Field format = fields_of(field)["format"]; format && type_of(format) == "grammar") {
-    input["description"] =
-        "Text that follows this grammar:\n" + fields_of(format)["definition"].text();
+    constexpr size_t kMaxGrammarBytes = size_t{256} << 10U;
+    tool.grammar = fields_of(format)["definition"].text(kMaxGrammarBytes);
+    tool.is_regex = fields_of(format)["syntax"].json() == "regex";
+    input["description"] = "Text that follows this grammar:\n" + tool.grammar;
   }
   tool.custom = true;
   tool.parameters = {{"type", "object"},

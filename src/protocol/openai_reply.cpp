@@ -41,9 +41,13 @@ class WrittenArray {
   std::string text_ = "[";
 };
 
+Json logprob_of(const PieceScore& score) {
+  return score.logprob ? Json(*score.logprob) : Json();
+}
+
 Json chat_score(const PieceScore& score) {
   return {{"token", token_text(score.bytes)},
-          {"logprob", score.logprob},
+          {"logprob", logprob_of(score)},
           {"bytes", std::vector<uint8_t>(score.bytes.begin(), score.bytes.end())}};
 }
 
@@ -101,6 +105,15 @@ class Writer final : public ReplyWriter {
       events += event(
           choice({.choice = delta.choice, .finish = delta.finish}, "delta", Json::object()), usage);
     return events;
+  }
+
+  std::string stream_progress(const PrefillProgress& progress) override {
+    Json chunk = envelope(
+        Json::array({is_chat_ ? choice({}, "delta", {{"role", "assistant"}, {"content", nullptr}})
+                              : choice({}, "text", "")}),
+        true);
+    chunk["prompt_progress"] = progress.json();
+    return data_event(chunk);
   }
 
   // A comment resets the timers that count bytes, and only a chunk those that count chunks.
@@ -197,11 +210,12 @@ class Writer final : public ReplyWriter {
     size_t& offset = progress_[delta.choice].characters;
     for (const auto& [chosen, top] : delta.scores) {
       Json alternatives = Json::object();
-      for (const auto& [bytes, logprob] : top) alternatives.emplace(token_text(bytes), logprob);
-      alternatives.emplace(token_text(chosen.bytes), chosen.logprob);
-      top_logprobs.push_back(alternatives);
+      for (const PieceScore& score : top)
+        alternatives.emplace(token_text(score.bytes), logprob_of(score));
+      alternatives.emplace(token_text(chosen.bytes), logprob_of(chosen));
+      top_logprobs.push_back(chosen.logprob ? alternatives : Json());
       json["tokens"].push_back(token_text(chosen.bytes));
-      json["token_logprobs"].push_back(chosen.logprob);
+      json["token_logprobs"].push_back(logprob_of(chosen));
       json["text_offset"].push_back(offset);
       offset += count_characters(chosen.bytes);
     }

@@ -11,7 +11,8 @@ namespace {
 constexpr size_t kMaxChoices = 128;
 constexpr int64_t kMaxTopLogprobs = 20;
 
-Request read_shared_fields(const Field& body, std::string_view shape, const Sampling& defaults) {
+Request read_shared_fields(const Field& body, std::string_view shape,
+                           const RequestDefaults& defaults) {
   Request request = read_settings(body, shape, defaults);
   request.stream_usage = body["stream_options"]["include_usage"].flag();
   if (const Field n = body["n"]) request.choices = n.count(1, kMaxChoices);
@@ -32,6 +33,25 @@ void read_chat_message(const Field& field, const Field& body, ConversationBuilde
   for (const Field& call : field["tool_calls"].items()) read_call(call, call["id"], builder);
   builder.mark(read_cache_control(field));
   builder.add_extras(field);
+}
+
+// Unless the request says, a last message of the assistant's is continued where that can be meant.
+// One with a name is another agent's.
+bool continues_last_message(const Field& body, const Conversation& conversation,
+                            const Request& request) {
+  const Field continues = body["continue_final_message"];
+  const Field opens = body["add_generation_prompt"];
+  const Message* last = conversation.messages.empty() ? nullptr : &conversation.messages.back();
+  const bool is_own = last != nullptr && last->role == Role::kAssistant;
+  if (continues.flag() && !is_own) continues.refuse("needs the last message to be the assistant's");
+  const bool result = continues ? continues.flag()
+                                : is_own && !opens.flag() && !last->content.empty() &&
+                                      last->tool_calls.empty() && last->name.empty() &&
+                                      !last->is_settled && !request.output &&
+                                      request.tool_choice.mode != ToolChoice::Mode::kRequired;
+  if (opens && !opens.flag() && !result)
+    opens.refuse("can be turned off only with 'continue_final_message'", Fault::kUnsupported);
+  return result;
 }
 
 Prompt read_raw_prompt(const Field& field) {
@@ -56,23 +76,17 @@ Conversation read_conversation(const Field& body, ConversationBuilder& builder) 
   return conversation;
 }
 
-Request read_chat_request(const Json& json, const Sampling& defaults) {
+Request read_chat_request(const Json& json, const RequestDefaults& defaults) {
   const Field body(json);
   Request request = read_shared_fields(body, "chat", defaults);
   if (!request.handle) require_messages(body["messages"]);
   ConversationBuilder builder;
   Conversation conversation = read_conversation(body, builder);
-  if (const Field continues = body["continue_final_message"]; continues.flag()) {
-    if (conversation.messages.empty() || conversation.messages.back().role != Role::kAssistant)
-      continues.refuse("needs the last message to be the assistant's");
-    conversation.continues = true;
-  } else if (const Field opens = body["add_generation_prompt"]; opens && !opens.flag()) {
-    opens.refuse("can be turned off only with 'continue_final_message'", Fault::kUnsupported);
-  }
-  request.prompts.emplace_back(std::move(conversation));
   request.tool_choice = read_tool_choice(body);
+  conversation.continues = continues_last_message(body, conversation, request);
+  request.prompts.emplace_back(std::move(conversation));
   request.max_tokens = read_token_limit(
-      body, body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens");
+      body, body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens", defaults);
   const Field top = body["top_logprobs"];
   const size_t alternatives = top ? top.count(0, kMaxTopLogprobs) : 0;
   if (body["logprobs"].flag()) {
@@ -83,16 +97,16 @@ Request read_chat_request(const Json& json, const Sampling& defaults) {
   return request;
 }
 
-Request read_completion_request(const Json& json, const Sampling& defaults) {
-  constexpr size_t kDefaultMaxTokens = 16;
-  const Field body(json);
-  Request request = read_shared_fields(body, "completion", defaults);
+Request read_raw_request(const Field& body, std::string_view shape,
+                         const RequestDefaults& defaults) {
+  Request request = read_shared_fields(body, shape, defaults);
   for (const auto& [key, value] : body["reprise"].json().items()) {
     const bool is_of_reuse = key == "semantic" || key == "reuse" || key == "recompute";
     if (const Field field = body["reprise"][key]; field && !is_of_reuse)
       field.refuse("goes with messages, not with a prompt", Fault::kUnsupported);
   }
   const Field prompt = body["prompt"];
+  if (!prompt && shape == "infill") return request;
   if (prompt.json().is_array() && prompt.size() > 0 && !prompt.at(0).json().is_number()) {
     if (prompt.size() * request.choices > kMaxChoices) {
       prompt.refuse(fmt::format("times 'n' makes {} replies, and the limit is {}",
@@ -102,13 +116,22 @@ Request read_completion_request(const Json& json, const Sampling& defaults) {
   } else {
     request.prompts.push_back(read_raw_prompt(prompt));
   }
-  request.max_tokens = read_token_limit(body, "max_tokens", kDefaultMaxTokens);
+  return request;
+}
+
+Request read_completion_request(const Json& json, const RequestDefaults& defaults) {
+  constexpr size_t kDefaultMaxTokens = 16;
+  const Field body(json);
+  Request request = read_raw_request(body, "completion", defaults);
+  request.max_tokens = read_token_limit(body, "max_tokens", defaults, kDefaultMaxTokens);
   request.echo = body["echo"].flag();
-  if (const Field logprobs = body["logprobs"]) {
+  if (const Field logprobs = body["logprobs"])
     request.sampling.top_logprobs = logprobs.count(0, kMaxTopLogprobs);
-    if (request.echo) {
-      logprobs.refuse("cannot go with 'echo': a cached prompt has no logits", Fault::kUnsupported);
-    }
+  if (request.scores_prompt() && request.blend)
+    body["echo"].refuse("with 'logprobs' cannot go with blending", Fault::kUnsupported);
+  if (const Field suffix = body["suffix"]; !suffix.text_or_empty().empty()) {
+    if (request.echo) suffix.refuse("cannot go with 'echo'", Fault::kUnsupported);
+    request.infill = {suffix.text()};
   }
   if (const Field best_of = body["best_of"]; best_of && best_of.count(1) > request.choices) {
     best_of.refuse("cannot be more than 'n'", Fault::kUnsupported);

@@ -36,6 +36,8 @@ class ReplyWriter {
   virtual Json whole(std::span<const Delta> replies, const Usage& usage) = 0;
 
   virtual std::string stream_delta(const Delta& delta, const Usage& usage) = 0;
+  /// Empty if the API has no event for it.
+  virtual std::string stream_progress(const PrefillProgress& /*progress*/) { return ""; }
   /// Bytes that this API's clients take as a keep-alive. There is no
   /// usage while the request waits for its turn.
   virtual std::string keep_alive(const std::optional<Usage>& usage) = 0;

@@ -120,10 +120,13 @@ class Writer final : public ReplyWriter {
 
   // Codex CLI's timer counts events, and no comment.
   std::string keep_alive(const std::optional<Usage>& /*usage*/) override {
-    if (sequence_ == 0) return start();
-    Json brief = response_;
-    brief.update({{"tools", Json::array()}, {"instructions", nullptr}});
-    return event("in_progress", {{"response", std::move(brief)}});
+    return sequence_ == 0 ? start() : event("in_progress", {{"response", brief()}});
+  }
+
+  std::string stream_progress(const PrefillProgress& progress) override {
+    const std::string events = start();
+    return events +
+           event("in_progress", {{"response", brief()}, {"prompt_progress", progress.json()}});
   }
 
   std::string stream_end(const Usage& usage) override {
@@ -140,6 +143,12 @@ class Writer final : public ReplyWriter {
   }
 
  private:
+  Json brief() const {
+    Json response = response_;
+    response.update({{"tools", Json::array()}, {"instructions", nullptr}});
+    return response;
+  }
+
   const char* status() const {
     const bool only_warms = request_.max_tokens == 0;
     return reply_.finish && is_cut_off(*reply_.finish) && !only_warms ? "incomplete" : "completed";

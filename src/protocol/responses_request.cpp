@@ -175,7 +175,7 @@ Conversation read_conversation(const Field& body, const Json& earlier,
   return conversation;
 }
 
-Request read_request(const Json& json, const Json& earlier, const Sampling& defaults) {
+Request read_request(const Json& json, const Json& earlier, const RequestDefaults& defaults) {
   const Field body(json);
   Request request = read_settings(body, "responses", defaults);
   ConversationBuilder builder;
@@ -192,7 +192,7 @@ Request read_request(const Json& json, const Json& earlier, const Sampling& defa
       most.refuse("cannot limit the server's tool_search", Fault::kUnsupported);
   }
 
-  request.max_tokens = read_token_limit(body, "max_output_tokens");
+  request.max_tokens = read_token_limit(body, "max_output_tokens", defaults);
   if (body["prompt_cache_options"]["prewarm"].flag()) request.max_tokens = 0;
   request.compare_with = read_earlier_id(body["prompt_cache_options"]["comparison_response_id"]);
   request.tool_choice = openai::read_tool_choice(body);

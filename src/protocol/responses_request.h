@@ -12,7 +12,7 @@ Json& input_items(Json& body);
 
 /// `earlier` has the items of the responses that this one follows. `defaults` fills in the sampling
 /// fields that the request leaves out.
-Request read_request(const Json& body, const Json& earlier, const Sampling& defaults);
+Request read_request(const Json& body, const Json& earlier, const RequestDefaults& defaults);
 
 /// Reads only a request's messages and tools.
 Conversation read_conversation(const Field& body, const Json& earlier,

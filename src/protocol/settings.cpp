@@ -37,7 +37,13 @@ void read_logit_bias(const Field& field, Sampling& sampling) {
   }
 }
 
-Sampling read_sampling(const Field& body, Sampling sampling) {
+// To llama-server and vLLM, -1 asks for a random seed.
+bool is_fixed_seed(const Field& seed) {
+  return seed && (seed.json().is_number_unsigned() || seed.json() != -1);
+}
+
+Sampling read_sampling(const Field& body, const RequestDefaults& defaults) {
+  Sampling sampling = defaults.sampling;
   const auto read = [&](const char* key, float& target, double least, double most) {
     if (const Field field = body[key]) target = static_cast<float>(field.number(least, most));
   };
@@ -52,16 +58,15 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
   if (const Field top_k = body["top_k"]) {
     sampling.top_k = static_cast<size_t>(std::max<int64_t>(top_k.integer(-1), 0));
   }
-  sampling.seed = random_bits();
-  // To llama-server and vLLM, -1 asks for a random seed.
-  if (const Field seed = body["seed"];
-      seed && (seed.json().is_number_unsigned() || seed.json() != -1)) {
+  if (const Field seed = body["seed"]; is_fixed_seed(seed)) {
     sampling.seed = seed.json().is_number_unsigned()
                         ? seed.json().get<uint64_t>()
                         : static_cast<uint64_t>(seed.integer(std::numeric_limits<int64_t>::min()));
+  } else if (seed || !defaults.has_seed) {
+    sampling.seed = random_bits();
   }
   read_logit_bias(body["logit_bias"], sampling);
-  sampling.penalty_window = read_limit(body["repeat_last_n"]);
+  if (const Field window = body["repeat_last_n"]) sampling.penalty_window = read_limit(window);
   sampling.min_tokens = read_limit(body["min_tokens"]).value_or(0);
   return sampling;
 }
@@ -111,7 +116,7 @@ void read_guides(const Field& body, Request& request) {
 
 }  // namespace
 
-Request read_settings(const Field& body, std::string_view shape, const Sampling& defaults) {
+Request read_settings(const Field& body, std::string_view shape, const RequestDefaults& defaults) {
   check_fields(shape, body.json());
   Request request;
   body["model"].text_or_empty();
@@ -125,6 +130,8 @@ Request read_settings(const Field& body, std::string_view shape, const Sampling&
   if (const Field store = body["store"]; store && !store.flag()) request.owner = Owner::kUnlisted;
   add_stops(body["stop"], request);
   request.stop_tokens = read_tokens(body["stop_token_ids"], kMaxStops);
+  request.stream_progress = body["return_progress"].flag();
+  request.reasoning_budget = defaults.reasoning_budget;
   for (const char* key :
        {"reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget"}) {
     if (body[key]) request.reasoning_budget = read_limit(body[key]);
@@ -133,12 +140,31 @@ Request read_settings(const Field& body, std::string_view shape, const Sampling&
   return request;
 }
 
-size_t read_token_limit(const Field& body, std::string_view key, size_t usual) {
+RequestDefaults read_defaults(const Json& fields, Sampling recommended) {
+  const Field body(fields);
+  RequestDefaults defaults{.sampling = read_sampling(body, {std::move(recommended)}),
+                           .has_seed = is_fixed_seed(body["seed"]),
+                           .max_tokens = read_limit(body["max_tokens"]),
+                           .reasoning_budget = read_limit(body["reasoning_budget"]),
+                           .effort = body["reasoning_effort"].text_or_empty()};
+  if (const Field variables = body["chat_template_kwargs"])
+    defaults.template_variables = variables.object();
+  if (const Field thinks = body["reasoning"]; thinks && thinks.json() != "auto") {
+    if (thinks.json() != "on" && thinks.json() != "off") thinks.expected("on, off or auto");
+    defaults.template_variables["enable_thinking"] = thinks.json() == "on";
+  }
+  return defaults;
+}
+
+size_t read_token_limit(const Field& body, std::string_view key, const RequestDefaults& defaults,
+                        size_t usual) {
   const Field own = body[key];
-  if (!own && !body["n_predict"]) return usual;
-  const size_t most = read_limit(body["n_predict"]).value_or(SIZE_MAX);
-  if (!own || (is_number(own.json()) && own.json().get<double>() > 1e15)) return most;
-  return std::min(most, own.count());
+  if (!own && !body["n_predict"]) return defaults.max_tokens.value_or(usual);
+  const std::optional<size_t> most = read_limit(body["n_predict"]);
+  if (is_number(own.json()) && own.json().get<double>() > 1e15) return most.value_or(SIZE_MAX);
+  if (const std::optional<size_t> limit = read_limit(own))
+    return std::min(*limit, most.value_or(SIZE_MAX));
+  return most.value_or(defaults.max_tokens.value_or(SIZE_MAX));
 }
 
 void add_stops(const Field& field, Request& request) {

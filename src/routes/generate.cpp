@@ -4,19 +4,28 @@
 #include <utility>
 
 #include "http/request_body.h"
+#include "protocol/anthropic_request.h"
+#include "protocol/llama_server.h"
+#include "protocol/openai_request.h"
+#include "routes/handles.h"
+#include "routes/responses.h"
 #include "serving/local_request.h"
 
 namespace reprise {
 namespace {
 
-void stream_replies(LocalRequest& running, ReplyWriter& writer,
+void stream_replies(LocalRequest& running, ReplyWriter& writer, bool shows_progress,
                     const SemanticCache::StoreReply& store,
                     const std::function<bool()>& client_gone, const HttpResponse::Send& send) {
   constexpr std::chrono::seconds kLongestSilence{2};
   constexpr size_t kBatchBytes = size_t{1} << 20U;
   Clock::time_point last_sent = Clock::now();
+  std::optional<size_t> processed;
   const auto deliver = [&](const std::vector<Delta>& deltas) {
     std::string events;
+    if (const auto progress = shows_progress ? running.progress() : std::nullopt;
+        progress && std::exchange(processed, progress->processed) != progress->processed)
+      events = writer.stream_progress(*progress);
     for (const Delta& delta : deltas) {
       // A slow client finds many deltas waiting.
       if (events.size() > kBatchBytes && !send(std::exchange(events, {}))) return false;
@@ -37,7 +46,34 @@ void stream_replies(LocalRequest& running, ReplyWriter& writer,
   }
 }
 
+Request read_raw_request(const ServedModel& served, std::string_view path, const Json& body) {
+  Request request = path == kCompletionsPath
+                        ? openai::read_completion_request(body, served.defaults)
+                        : llama_server::read_request(body, path == kInfillPath, served.defaults);
+  if (!request.infill) return request;
+  for (Prompt& prompt : request.prompts) {
+    const auto* prefix = std::get_if<std::string>(&prompt);
+    if (prefix == nullptr)
+      throw RequestError(Fault::kInvalid, "prompt", "with a 'suffix', 'prompt' must be text");
+    prompt = served.prompts.infill_prompt(*prefix, *request.infill);
+  }
+  return request;
+}
+
 }  // namespace
+
+Request read_request(ServedModel& served, std::string_view path, const std::string& tenant,
+                     Json& body) {
+  if (path == "/v1/responses") return read_responses_request(served, tenant, body);
+  if (path == kCompletionsPath || path == kLlamaCompletionPath || path == kInfillPath)
+    return read_raw_request(served, path, body);
+  if (path != kChatPath && path != kMessagesPath)
+    throw RequestError(Fault::kInvalid, "path", "'path' must be that of a request for a reply");
+  Request request = path == kChatPath ? openai::read_chat_request(body, served.defaults)
+                                      : anthropic::read_request(body, served.defaults);
+  expand_handle(served, tenant, request);
+  return request;
+}
 
 ReplyHead reply_head(const ServedModel& served, const HttpRequest& http) {
   return {http.id, served.name, unix_seconds()};
@@ -63,9 +99,9 @@ HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& 
     const auto running = std::make_shared<LocalRequest>(served, request, origin_of(http));
     services.recorder.add(unix_milliseconds(), http.path, recorded);
     if (request->stream) {
-      return {.stream = [running, writer, store,
+      return {.stream = [running, writer, store, shows_progress = request->stream_progress,
                          gone = http.client_gone](const HttpResponse::Send& send) {
-        stream_replies(*running, *writer, store, gone, send);
+        stream_replies(*running, *writer, shows_progress, store, gone, send);
       }};
     }
     running->wait(http.client_gone);
@@ -73,10 +109,10 @@ HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& 
     if (store) store(running->replies().front(), running->usage());
     return {std::move(whole)};
   };
-  if (!services.semantic_cache) return run_model(nullptr);
-  const Api api = *api_of(http.path);
+  const std::optional<Api> api = api_of(http.path);
+  if (!services.semantic_cache || !api) return run_model(nullptr);
   const SemanticCache::Result cached = services.semantic_cache->look_up(
-      http, api, request->handle ? Question{"turns"} : read_question(api, body),
+      http, *api, request->handle ? Question{"turns"} : read_question(*api, body),
       {http.tenant, served.name, served.identity + services.composer.digest()});
   HttpResponse response = cached.hit
                               ? write_reply(*writer, request->stream, *cached.hit, cached.usage)

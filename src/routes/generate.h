@@ -11,6 +11,16 @@
 
 namespace reprise {
 
+constexpr const char* kChatPath = "/v1/chat/completions";
+constexpr const char* kCompletionsPath = "/v1/completions";
+constexpr const char* kMessagesPath = "/v1/messages";
+constexpr const char* kLlamaCompletionPath = "/completion";
+constexpr const char* kInfillPath = "/infill";
+
+/// Reads a body that was sent to the route at `path`. Throws RequestError.
+Request read_request(ServedModel& served, std::string_view path, const std::string& tenant,
+                     Json& body);
+
 ReplyHead reply_head(const ServedModel& served, const HttpRequest& http);
 
 RequestOrigin origin_of(const HttpRequest& http);

@@ -138,7 +138,7 @@ Request read_responses_request(ServedModel& served, const std::string& tenant, J
     earlier = conversation_items(served.services.store, response_key(tenant, previous.text()));
     if (!earlier) refuse_response(Fault::kUnknownPrevious, previous.path(), previous.text());
   }
-  Request request = responses::read_request(body, *earlier, served.model.sampling);
+  Request request = responses::read_request(body, *earlier, served.defaults);
   expand_handle(served, tenant, request);
   return request;
 }

@@ -2,27 +2,19 @@
 
 #include <fmt/chrono.h>
 
-#include <functional>
-
 #include "http/request_body.h"
 #include "protocol/anthropic_reply.h"
-#include "protocol/anthropic_request.h"
-#include "protocol/field_rules.h"
+#include "protocol/llama_server.h"
 #include "protocol/openai_reply.h"
-#include "protocol/openai_request.h"
 #include "routes/cache_tree.h"
 #include "routes/generate.h"
 #include "routes/handles.h"
 #include "routes/responses.h"
 #include "routes/telemetry_routes.h"
-#include "serving/local_request.h"
+#include "routes/tokens.h"
 
 namespace reprise {
 namespace {
-
-constexpr const char* kChat = "/v1/chat/completions";
-constexpr const char* kCompletions = "/v1/completions";
-constexpr const char* kMessages = "/v1/messages";
 
 // A model has the fields of both OpenAI's API and Anthropic's.
 void add_models(HttpServer& server, const ServedModel& served) {
@@ -44,68 +36,58 @@ void add_models(HttpServer& server, const ServedModel& served) {
   add("/v1/models/*", model);
 }
 
-Request read_request(ServedModel& served, std::string_view path, const std::string& tenant,
-                     Json& body) {
-  if (path == "/v1/responses") return read_responses_request(served, tenant, body);
-  const Sampling& defaults = served.model.sampling;
-  if (path == kCompletions) return openai::read_completion_request(body, defaults);
-  if (path != kChat && path != kMessages)
-    throw RequestError(Fault::kInvalid, "path", "'path' must be that of a request for a reply");
-  Request request = path == kChat ? openai::read_chat_request(body, defaults)
-                                  : anthropic::read_request(body, defaults);
-  expand_handle(served, tenant, request);
-  return request;
+// What llama-server's clients ask before they start.
+Json properties(const ServedModel& served) {
+  const Sampling& sampling = served.defaults.sampling;
+  const std::optional<size_t>& limit = served.defaults.max_tokens;
+  const Model& model = served.model;
+  const Json params = {{"temperature", sampling.temperature},
+                       {"top_k", sampling.top_k},
+                       {"top_p", sampling.top_p},
+                       {"min_p", sampling.min_p},
+                       {"repeat_penalty", sampling.repetition_penalty},
+                       {"presence_penalty", sampling.presence_penalty},
+                       {"frequency_penalty", sampling.frequency_penalty},
+                       {"n_predict", limit ? Json(*limit) : Json(-1)}};
+  return {
+      {"default_generation_settings", {{"params", params}, {"n_ctx", served.runtime.context()}}},
+      {"total_slots", served.runtime.slots()},
+      {"model_alias", served.name},
+      {"model_path", model.file.path().filename().string()},
+      {"modalities", {{"vision", false}, {"audio", false}}},
+      {"chat_template", model.chat_template ? model.chat_template->source() : ""},
+      {"bos_token", model.tokenizer.start_spelling()},
+      {"eos_token", model.tokenizer.end_spelling()}};
 }
 
-// `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
-HttpResponse tokenize(ServedModel& served, const HttpRequest& http) {
-  const size_t context = served.runtime.context();
-  const Json json = request_body(http);
-  const Field body(json);
-  check_fields("tokenize", json);
-  Tokens tokens;
-  if (body["messages"] || body["path"]) {
-    const std::string path = body["path"] ? body["path"].text() : kChat;
-    Json inner = body["path"] ? body["body"].object() : json;
-    const Request request =
-        read_request(served, path.substr(0, path.find('?')), http.tenant, inner);
-    tokens = served.prompts
-                 .build(first_prompt(served, http.tenant, request),
-                        cache_namespace_of(http.tenant, request.cache_salt))
-                 .tokens;
-  } else {
-    const Field text = body[body["content"] ? "content" : "prompt"];
-    const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
-    if (text.text().size() > max_text_bytes(context)) {
-      text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
-                  Fault::kTooLarge);
-    }
-    tokens = served.model.tokenizer.encode(
-        text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
-  }
-  return {{{"count", tokens.size()}, {"max_model_len", context}, {"tokens", tokens}}};
+std::unique_ptr<ReplyWriter> writer_for(std::string_view path, const Request& request,
+                                        const ReplyHead& head) {
+  if (path == kMessagesPath) return anthropic::make_writer(head);
+  if (path == kChatPath || path == kCompletionsPath) return openai::make_writer(request, head);
+  return llama_server::make_writer(head);
 }
 
 }  // namespace
 
 void add_model_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
-  for (const char* path : {kChat, kCompletions, kMessages}) {
+  for (const char* path :
+       {kChatPath, kCompletionsPath, kMessagesPath, kLlamaCompletionPath, kInfillPath}) {
     server.route("POST", path, [&served](const HttpRequest& http) {
       Json body = request_body(http);
       const auto request =
           std::make_shared<Request>(read_request(served, http.path, http.tenant, body));
-      const ReplyHead head = reply_head(served, http);
       return generate(served, http, body, body_to_record(served, body), request,
-                      http.path == kMessages ? anthropic::make_writer(head)
-                                             : openai::make_writer(*request, head));
+                      writer_for(http.path, *request, reply_head(served, http)));
     });
   }
   server.route("POST", "/v1/messages/count_tokens", [&served](const HttpRequest& http) {
     Json body = request_body(http);
-    const Request request = read_request(served, kMessages, http.tenant, body);
+    const Request request = read_request(served, kMessagesPath, http.tenant, body);
     return HttpResponse{{{"input_tokens", count_tokens(served, http, request)}}};
   });
-  server.route("POST", "/tokenize", std::bind_front(tokenize, std::ref(served)));
+  add_token_routes(server, served);
+  server.route("GET", "/props",
+               [&served](const HttpRequest&) { return HttpResponse{properties(served)}; });
   server.route("GET", "/v1/cache/tree", [&served, &eraser](const HttpRequest& http) {
     served.services.store.catch_up();
     eraser.erase_deleted();

@@ -162,7 +162,9 @@ void add_telemetry_routes(HttpServer& server, Telemetry& telemetry, const Json& 
   add("/v1/cache/requests.csv", export_records);
   add("/v1/cache/requests/*", find_record);
   server.route("GET", "/v1/cache/summary", [&telemetry, about](const HttpRequest& http) {
-    return summarize(telemetry.ledger(), about, http);
+    HttpResponse response = summarize(telemetry.ledger(), about, http);
+    response.body["prefills"] = telemetry.prefills().list(http.tenant);
+    return response;
   });
 }
 

@@ -65,6 +65,10 @@ class Listener {
 
   /// Called once, if the job ever runs, with what the cache had of its prompt.
   virtual void on_start(const Outcome& /*so_far*/) {}
+  /// Called after each step of a prefill, with the length that has been reached.
+  virtual void on_prefill(size_t /*computed*/) {}
+  /// For a job that `scores_prompt`: called for each of the prompt's tokens but the first.
+  virtual void on_prompt_token(const Sample& /*sample*/) {}
   /// Returns whether to go on.
   virtual bool on_token(const Sample& sample) = 0;
   /// Called once, last of all, when the job's pages are already in the cache.
@@ -101,6 +105,9 @@ struct Job {
   bool is_background = false;
   /// If set, allows non-prefix reuse, and is the share of the reused tokens to recompute.
   std::optional<double> recompute_ratio;
+  /// The prompt's tokens get log-probabilities as `sampling` asks. The cache holds no logits, so
+  /// all of them are computed.
+  bool scores_prompt = false;
   /// Tenants get equal shares of the engine and of the queue.
   std::string tenant;
   /// The owner of the pages that the job leaves in the cache.

@@ -46,6 +46,8 @@ class Runtime {
   /// As `Engine::failure`.
   std::optional<std::string> failure() const { return engine_.failure(); }
   bool reuses() const { return cache_.reuses(); }
+  /// How many replies can run at once.
+  size_t slots() const { return engine_.info().max_sequences; }
   bool blends() const { return engine_.info().blends; }
   const Geometry& geometry() const { return cache_.geometry(); }
   /// The pool's name as a tier, and the flag that sets its size.

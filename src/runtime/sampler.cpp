@@ -35,16 +35,21 @@ Draw Sampler::next(size_t row) {
           .forced = settings_.forced_token ? settings_.forced_token() : std::nullopt};
 }
 
-const Sample& Sampler::accept(const Draw& draw) {
+const Sample& Sampler::result_of(const Draw& draw) {
   if (!draw.result) throw Error("the model's output is not a number; is its file damaged?");
-  const Token token = draw.result->chosen.token;
+  return *draw.result;
+}
+
+const Sample& Sampler::accept(const Draw& draw) {
+  const Sample& sample = result_of(draw);
+  const Token token = sample.chosen.token;
   mask_.clear();
   if (constraint_) constraint_->accept(token);
   if (settings_.repetition_penalty != 1 || settings_.presence_penalty != 0 ||
       settings_.frequency_penalty != 0)
     count(token, &Uses::generated);
   ++generated_;
-  return *draw.result;
+  return sample;
 }
 
 void Sampler::count(Token token, size_t Uses::* where) {

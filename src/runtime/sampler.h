@@ -25,7 +25,9 @@ class Sampler {
   /// The next token's draw, which is valid until `accept`. Throws RequestError if the constraint
   /// fails.
   Draw next(size_t row);
-  /// Takes in a draw that has been run. Throws as `next` does, or Error if it has no result.
+  /// Throws Error if a draw that has been run has none.
+  static const Sample& result_of(const Draw& draw);
+  /// Takes in a draw that has been run. Throws as `next` and `result_of` do.
   const Sample& accept(const Draw& draw);
 
  private:

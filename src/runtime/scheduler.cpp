@@ -321,10 +321,10 @@ void Scheduler::draw_tokens(const std::vector<ScheduledTask*>& batch,
     std::vector<Task*> tasks;
     std::vector<Draw> draws;
     for (size_t i = 0, row = 0; i < batch.size(); row += slices[i++].outputs) {
-      std::optional<Draw> draw = batch[i]->task->next_draw(slices[i], row);
-      if (!draw) continue;
-      tasks.push_back(batch[i]->task.get());
-      draws.push_back(std::move(*draw));
+      for (Draw& draw : batch[i]->task->next_draws(slices[i], row)) {
+        tasks.push_back(batch[i]->task.get());
+        draws.push_back(std::move(draw));
+      }
     }
     if (draws.empty()) return;
     try {

@@ -17,6 +17,8 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       is_background_(job.is_background),
       tokens_(std::move(job.prompt)),
       max_length_(tokens_.size() + std::min(job.max_tokens, context - tokens_.size())),
+      unscored_(job.scores_prompt ? tokens_.size() - 1 : 0),
+      scoring_{.temperature = 0, .top_logprobs = job.sampling.top_logprobs},
       sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
                std::move(job.constraint)),
       listener_(std::move(job.listener)),
@@ -120,10 +122,11 @@ void Task::finish() {
 }
 
 size_t Task::longest_slice() const {
+  const size_t most = is_scoring() ? std::min(pending(), kMostScoredTokens) : pending();
   if (plan_ && !engine_.info().saves_past_checkpoints && !engine_.info().takes_snapshots)
-    return std::min(pending(), plan_->next_after(computed_) - computed_);
+    return std::min(most, plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
-  return engine_.info().has_context && pending() > 1 ? pending() - 1 : pending();
+  return engine_.info().has_context && pending() > 1 ? std::min(most, pending() - 1) : most;
 }
 
 // Drafts stay within the page, so they need no memory, and a rejected one is simply overwritten.
@@ -141,11 +144,14 @@ Slice Task::slice(size_t count) {
   plan_snapshots(computed_ + count);
   const bool has_draft = decoding_ && count > 1;
   const bool samples = count == pending() && tokens_.size() < max_length_;
+  // The last token's logits score nothing. Outputs end a slice, so they are there all the same.
+  const size_t end = computed_ + count;
+  const size_t outputs = is_scoring() ? end - std::min(end, first_output()) : size_t{samples};
   return {.sequence = sequence_.get(),
           .pages = lease_->pages(),
           .position = computed_,
           .tokens = has_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
-          .outputs = has_draft ? count : size_t{samples},
+          .outputs = has_draft ? count : outputs,
           .draft_tokens = has_draft ? count - 1 : 0,
           .window_pages = lease_->window_pages()};
 }
@@ -173,16 +179,32 @@ bool Task::add_snapshot(Slice& slice) {
 }
 
 // Each token is drawn exactly as it would be without speculative decoding.
-std::optional<Draw> Task::next_draw(const Slice& slice, size_t first_row) try {
-  if (ended_ || drawn_ == slice.outputs || (drawn_ > 0 && tokens_.back() != draft_[drawn_]))
-    return std::nullopt;
-  return sampler_.next(first_row + drawn_);
+std::vector<Draw> Task::next_draws(const Slice& slice, size_t first_row) try {
+  std::vector<Draw> draws;
+  const size_t used = scored_ + drawn_;
+  if (ended_ || used == slice.outputs) return draws;
+  for (size_t i = 0; i < std::min(unscored_, slice.outputs - used); ++i) {
+    draws.push_back({.row = first_row + used + i,
+                     .settings = &scoring_,
+                     .forced = tokens_[first_output() + i + 1]});
+  }
+  if (!is_scoring() && tokens_.size() < max_length_ &&
+      (drawn_ == 0 || tokens_.back() == draft_[drawn_]))
+    draws.push_back(sampler_.next(first_row + used));
+  return draws;
 } catch (const std::exception& error) {
   fail(error);
-  return std::nullopt;
+  return {};
 }
 
 void Task::accept(const Draw& draw) try {
+  if (ended_) return;
+  if (is_scoring()) {
+    listener_->on_prompt_token(Sampler::result_of(draw));
+    --unscored_;
+    ++scored_;
+    return;
+  }
   const Sample& next = sampler_.accept(draw);
   tokens_.push_back(next.chosen.token);
   ++drawn_;
@@ -200,11 +222,13 @@ void Task::fail(const std::exception& error) {
 
 void Task::advance(const Slice& slice, double step_ms) {
   const size_t drawn = std::exchange(drawn_, 0);
+  scored_ = 0;
   if (!decoding_) {
     outcome_.computed_tokens += full_tokens(slice);
     outcome_.prefill_ms += step_ms;
     decoding_ = drawn > 0;
-    return advance_prefill(slice);
+    advance_prefill(slice);
+    return listener_->on_prefill(computed_);
   }
   if (drawn == 0) return;
   computed_ += drawn;

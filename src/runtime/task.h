@@ -19,13 +19,17 @@ namespace reprise {
 /// One job's sequence, lease and sampler. The scheduler decides when it starts, steps and stops.
 class Task {
  public:
+  /// A step scores at most so many prompt tokens, since each takes a row of logits.
+  static constexpr size_t kMostScoredTokens = 64;
+
   Task(Job job, Engine& engine, PrefixCache& cache, size_t context);
   virtual ~Task() = default;
 
   /// The prompt, then what has been generated.
   TokenSpan tokens() const { return tokens_; }
-  /// The last token is always computed, because the cache holds no logits.
-  Prefix reusable() const { return {tokens().first(tokens_.size() - 1), cache_namespace_}; }
+  /// A token whose logits are needed is always computed, because the cache holds none.
+  Prefix reusable() const { return {tokens().first(first_output()), cache_namespace_}; }
+  bool is_scoring() const { return unscored_ > 0; }
   /// The part of `match` whose pages the task would share, and not copy or compute. A `start` goes
   /// by the last answer, so the cache must not change in between.
   virtual PrefixCache::Match shared_part(const PrefixCache::Match& match) { return match; }
@@ -73,9 +77,10 @@ class Task {
   bool add_snapshot(Slice& slice);
   /// Does the CPU's part of the next draw while the engine computes.
   void prepare_draw() { sampler_.prepare(); }
-  /// The next token's draw, if the slice has logits for it. Those start at `first_row`, and each
-  /// accepted draft token adds a row. This and `accept` end the task if they fail.
-  std::optional<Draw> next_draw(const Slice& slice, size_t first_row);
+  /// The draws that the slice has logits for by now: of the prompt's tokens that are scored, or
+  /// else of the next token. Logits start at `first_row`, and each accepted draft token adds a row.
+  /// This and `accept` end the task if they fail.
+  std::vector<Draw> next_draws(const Slice& slice, size_t first_row);
   void accept(const Draw& draw);
   /// After the draws, takes in what the slice has computed.
   void advance(const Slice& slice, double step_ms);
@@ -96,6 +101,7 @@ class Task {
 
  private:
   const PrefixCache::Lease* lease() const { return restore_ ? &restore_->lease() : lease_.get(); }
+  size_t first_output() const { return tokens_.size() - 1 - unscored_; }
   void plan_snapshots(size_t end);
   void fail(const std::exception& error);
   void release();
@@ -104,6 +110,8 @@ class Task {
   bool is_background_;
   Tokens tokens_;
   size_t max_length_;
+  size_t unscored_;  // The prompt's last tokens that are yet to be scored.
+  Sampling scoring_;
   Sampler sampler_;
   std::optional<CheckpointPlan> plan_;
   std::shared_ptr<Listener> listener_;
@@ -119,8 +127,9 @@ class Task {
   std::unique_ptr<Sequence> sequence_;
   std::vector<size_t> wanted_snapshots_;  // Positions in the current slice, the most wanted last.
   std::vector<Snapshot> snapshots_;
-  Tokens draft_;      // The pending token, then the draft tokens.
-  size_t drawn_ = 0;  // Tokens sampled from the current slice.
+  Tokens draft_;       // The pending token, then the draft tokens.
+  size_t drawn_ = 0;   // Tokens sampled from the current slice.
+  size_t scored_ = 0;  // Prompt tokens scored from it.
   bool decoding_ = false;
 };
 

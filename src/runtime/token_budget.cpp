@@ -79,6 +79,9 @@ void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engi
   if (!decoding.empty() || tasks.front()->task->is_background())
     budget = std::min(budget, engine.efficient_tokens);
   share_prefill(tenants, budget);
+  for (size_t rows = Task::kMostScoredTokens; ScheduledTask* task : tasks) {
+    if (task->task->is_scoring()) rows -= task->chunk = std::min(task->chunk, rows);
+  }
 }
 
 }  // namespace reprise

@@ -13,13 +13,20 @@
 namespace reprise {
 namespace {
 
-// The most tokens for each reply, where the context leaves `room`. Log-probabilities take about 80
-// bytes each in a reply, so their number is bounded too.
-size_t reply_limit(const Request& request, size_t room) {
+// The most tokens for each reply to a prompt of this `length`, where the context leaves `room`.
+// Log-probabilities take about 80 bytes each in a reply, so their number is bounded too.
+size_t reply_limit(const Request& request, size_t length, size_t room) {
   constexpr size_t kMaxLogprobs = 4'000'000;
   if (!request.sampling.top_logprobs) return request.max_tokens;
   const size_t replies = request.prompts.size() * request.choices;
-  const size_t most = kMaxLogprobs / (replies * (*request.sampling.top_logprobs + 1));
+  size_t most = kMaxLogprobs / (replies * (*request.sampling.top_logprobs + 1));
+  if (request.scores_prompt() && length > most) {
+    throw RequestError(Fault::kInvalid, "logprobs",
+                       "a request's replies may hold {} log-probabilities in all, so score fewer "
+                       "prompts at once, or ask for fewer alternatives",
+                       kMaxLogprobs);
+  }
+  if (request.scores_prompt()) most -= length;
   if (std::min(request.max_tokens, room) <= most) return request.max_tokens;
   if (request.max_tokens > room) return most;
   throw RequestError(Fault::kInvalid, "max_tokens",
@@ -55,6 +62,10 @@ struct Generation::Shared {
   Fault fault = Fault::kInternal;
   std::optional<Clock::time_point> first_token;
   Clock::time_point last_token;
+  Clock::time_point prefill_start;
+  size_t prefilled_tokens = 0;
+  bool shows_progress = false;
+  bool has_new_progress = false;
 
   // A job that was preempted may first blend when it resumes.
   void note_blend(const Outcome& outcome) {
@@ -68,13 +79,13 @@ struct Generation::Shared {
 
 class Generation::Choice final : public Listener {
  public:
-  /// Only the first choice of a prompt counts its tokens. `at_limit` is how a reply finishes that
-  /// runs out of tokens.
-  Choice(std::shared_ptr<Shared> shared, ReplyDecoder decoder, bool counts_prompt,
+  /// Only the first choice of a prompt counts it, and the others have 0 `prompt_tokens`. `at_limit`
+  /// is how a reply finishes that runs out of tokens.
+  Choice(std::shared_ptr<Shared> shared, ReplyDecoder decoder, size_t prompt_tokens,
          std::vector<MarkedPrefix> marked, Finish at_limit)
       : shared_(std::move(shared)),
         decoder_(std::move(decoder)),
-        counts_prompt_(counts_prompt),
+        prompt_tokens_(prompt_tokens),
         marked_(std::move(marked)),
         at_limit_(at_limit) {}
 
@@ -87,9 +98,10 @@ class Generation::Choice final : public Listener {
     constexpr int64_t kAnHour = 3600;
     const std::scoped_lock lock(shared_->mutex);
     shared_->note_blend(so_far);
-    if (!counts_prompt_) return;
+    if (prompt_tokens_ == 0) return;
     const size_t cached_tokens = so_far.cached_tokens;
-    shared_->started = true;
+    if (!std::exchange(shared_->started, true)) shared_->prefill_start = Clock::now();
+    note_prefilled(cached_tokens);
     Usage& usage = shared_->usage;
     usage.cached_tokens += cached_tokens;
     for (const auto& [tokens, seconds] : marked_) {
@@ -98,14 +110,26 @@ class Generation::Choice final : public Listener {
     }
   }
 
+  void on_prefill(size_t computed) override {
+    const std::scoped_lock lock(shared_->mutex);
+    note_prefilled(computed);
+  }
+
+  void on_prompt_token(const Sample& sample) override { decoder_.feed_prompt_token(sample); }
+
   bool on_token(const Sample& sample) override {
     sampled_.push_back(sample.chosen.token);
     Delta delta = decoder_.feed(sample);
     const bool goes_on = !delta.finish;
     const std::scoped_lock lock(shared_->mutex);
+    note_prefilled(prompt_tokens_);
     ++shared_->usage.completion_tokens;
     shared_->last_token = Clock::now();
-    if (!shared_->first_token) shared_->first_token = shared_->last_token;
+    if (!shared_->first_token) {
+      shared_->first_token = shared_->last_token;
+      shared_->usage.prefill_ms = milliseconds_since(shared_->prefill_start);
+    }
+    shared_->usage.decode_ms = milliseconds_between(*shared_->first_token, shared_->last_token);
     if (!delta.empty()) shared_->deltas.push_back(std::move(delta));
     // Waking the connection's thread takes a core from the engine, so only a stream does it.
     if (shared_->streaming) shared_->changed.notify_one();
@@ -121,7 +145,7 @@ class Generation::Choice final : public Listener {
       shared_->fault = outcome.fault;
     }
     EngineStats& engine = shared_->stats.engine;
-    if (counts_prompt_) {
+    if (prompt_tokens_ > 0) {
       for (size_t tier = 0; tier < outcome.restored_tokens.size(); ++tier)
         engine.cached[tier + 1].tokens += outcome.restored_tokens[tier];
       engine.matched_tokens += outcome.matched_tokens;
@@ -141,9 +165,20 @@ class Generation::Choice final : public Listener {
   }
 
  private:
+  // Needs the mutex held. A preempted job may fall back, and its progress does not.
+  void note_prefilled(size_t length) {
+    length = std::clamp(length, prefilled_, prompt_tokens_);
+    if (length == prefilled_ && length > 0) return;
+    shared_->prefilled_tokens += length - std::exchange(prefilled_, length);
+    if (!shared_->shows_progress || prompt_tokens_ == 0) return;
+    shared_->has_new_progress = true;
+    shared_->changed.notify_one();
+  }
+
   std::shared_ptr<Shared> shared_;
   ReplyDecoder decoder_;
-  bool counts_prompt_;
+  size_t prompt_tokens_;
+  size_t prefilled_ = 0;
   std::vector<MarkedPrefix> marked_;
   Finish at_limit_;
   Tokens sampled_;
@@ -166,10 +201,11 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
     const std::optional<Constraint> constraint = constraint_for(built.start);
     const size_t room = served.runtime.context() - built.tokens.size();
     Job job{.prompt = built.tokens,
-            .max_tokens = reply_limit(*request_, room),
+            .max_tokens = reply_limit(*request_, built.tokens.size(), room),
             .request = shared_.get(),
             .cache_namespace = cache_namespace_,
             .recompute_ratio = request_->blend,
+            .scores_prompt = request_->scores_prompt(),
             .tenant = origin.tenant,
             .owner = page_owner(*request_)};
     if (served.runtime.geometry().checkpoint.needed())
@@ -184,11 +220,12 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
     }
     const bool fills_context = job.max_tokens > room;
     for (size_t index = 0; index < request_->choices; ++index) {
+      ReplyDecoder decoder(model.tokenizer, served.prompts.format(), *request_, jobs.size(),
+                           built.start);
+      if (job.scores_prompt) decoder.feed_first_prompt_token(built.tokens.front());
       choices_.push_back(std::make_shared<Choice>(
-          shared_,
-          ReplyDecoder(model.tokenizer, served.prompts.format(), *request_, jobs.size(),
-                       built.start),
-          index == 0, built.marked, fills_context ? Finish::kContextFull : Finish::kLength));
+          shared_, std::move(decoder), index == 0 ? built.tokens.size() : 0, built.marked,
+          fills_context ? Finish::kContextFull : Finish::kLength));
       job.listener = choices_.back();
       job.sampling = sampling;
       // Far apart, so that neighbouring seeds share no choices.
@@ -204,7 +241,10 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
   if (request_->blend)
     shared_->usage.reuse = exact_instead(served.runtime.blends() ? "no text in RAM has moved"
                                                                  : "the engine cannot blend");
+  if (request_->scores_prompt())
+    shared_->usage.reuse = {{"kind", "none"}, {"reason", "the cache holds no logits to score by"}};
   replies_.resize(jobs.size());
+  shared_->shows_progress = request_->stream && request_->stream_progress;
   shared_->streaming = request_->stream;
   shared_->unfinished = jobs.size();
   std::vector<TierTokens>& cached = shared_->stats.engine.cached;
@@ -276,10 +316,11 @@ void Generation::conclude() {
   if (std::exchange(concluded_, true)) return;
   const Shared& shared = *shared_;
   RequestStats stats = shared.stats;
+  served_.services.telemetry.prefills().remove(stats.record.id);
   if (shared.first_token) {
     stats.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
     if (shared.usage.completion_tokens > choices_.size())
-      stats.engine.decode_ms = milliseconds_between(*shared.first_token, shared.last_token);
+      stats.engine.decode_ms = shared.usage.decode_ms;
   }
   stats.total_ms = milliseconds_since(received_);
   if (shared.cut_off) stats.ending = "length";
@@ -305,7 +346,7 @@ std::shared_ptr<const PromptTrace> Generation::trace() {
   const size_t cached_tokens = stats.record.usage.cached_tokens;
   // A prompt whose prefill was cut short or blended would make the next seem evicted.
   if (!served_.runtime.reuses() || request_->prompts.size() > 1 || shared_->is_blended ||
-      cached_tokens + stats.engine.computed_tokens < prompt_.size())
+      request_->scores_prompt() || cached_tokens + stats.engine.computed_tokens < prompt_.size())
     return nullptr;
   auto trace = std::make_shared<PromptTrace>();
   trace->request = request_;
@@ -347,7 +388,8 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
   for (bool done = false; !done;) {
     std::unique_lock lock(shared.mutex);
     shared.changed.wait_for(lock, shared.started ? kClientCheck : kQueuedClientCheck, [&] {
-      return shared.unfinished == 0 || (shared.streaming && !shared.deltas.empty());
+      return shared.unfinished == 0 || std::exchange(shared.has_new_progress, false) ||
+             (shared.streaming && !shared.deltas.empty());
     });
     if (!shared.stats.error.empty()) throw RequestError(shared.fault, "", "{}", shared.stats.error);
     if (shared.cancelled) throw RequestError(Fault::kUnavailable, "", "the server is stopping");
@@ -358,6 +400,9 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
       replies_[delta.choice].append(delta);
       if (shared.streaming) replies_[delta.choice].scores.clear();
     }
+    if (const std::optional<PrefillProgress> now = progress())
+      served_.services.telemetry.prefills().update(shared.stats.record.id, shared.stats.tenant,
+                                                   *now);
     if (done) conclude();
     if (!deliver(deltas) || (!done && client_gone())) return false;
   }
@@ -367,6 +412,14 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
 bool Generation::started() const {
   const std::scoped_lock lock(shared_->mutex);
   return shared_->started;
+}
+
+std::optional<PrefillProgress> Generation::progress() const {
+  const Shared& shared = *shared_;
+  const std::scoped_lock lock(shared_->mutex);
+  if (!shared.started) return std::nullopt;
+  return {{shared.usage.prompt_tokens, shared.usage.cached_tokens, shared.prefilled_tokens,
+           static_cast<int64_t>(milliseconds_since(shared.prefill_start))}};
 }
 
 Usage Generation::usage() const {

@@ -51,6 +51,8 @@ class Generation {
 
   /// Whether a job has run, so that the prompt's part of the usage is known.
   bool started() const;
+  /// None until a job has run.
+  std::optional<PrefillProgress> progress() const;
   /// Whether `on_end` has been called.
   bool has_ended() const { return concluded_; }
   /// Complete once all replies have ended.

@@ -30,6 +30,10 @@ class LocalRequest final : ToolLoop::Backend {
   const std::vector<Delta>& replies() const { return loop_ ? replies_ : generation_->replies(); }
   bool started() const { return stats_ || (generation_ && generation_->started()); }
   Usage usage() const;
+  /// Of the current round.
+  std::optional<PrefillProgress> progress() const {
+    return generation_ ? generation_->progress() : std::nullopt;
+  }
 
  private:
   compose::Summarizer summarizer() override;

@@ -21,8 +21,9 @@ ServedModel::ServedModel(Services& its_services, LoadedModel loaded,
                          std::vector<std::string> tenants)
     : loaded_(std::move(loaded)),
       services(its_services),
-      prompts(model, runtime.context(),
-              [time = loaded_.template_time] { return time.value_or(unix_seconds()); }),
+      prompts(
+          model, runtime.context(),
+          [time = loaded_.template_time] { return time.value_or(unix_seconds()); }, defaults),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
       pins(runtime.geometry(), loaded_.pin_pages,
            [this](Pin pin) { runtime.pin(std::move(pin)); }) {

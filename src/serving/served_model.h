@@ -28,6 +28,7 @@ struct LoadedModel {
   std::unique_ptr<Runtime> runtime;
   /// Differs wherever the weights or the template do. Only the semantic cache needs it.
   std::string identity;
+  RequestDefaults defaults;
   /// The Unix seconds that its template reads instead of the clock.
   std::optional<int64_t> template_time;
   /// What each tenant may pin.
@@ -49,6 +50,7 @@ class ServedModel {
   Services& services;
   const std::string& name = loaded_.name;
   const std::string& identity = loaded_.identity;
+  const RequestDefaults& defaults = loaded_.defaults;
   const Model& model = *loaded_.model;
   Runtime& runtime = *loaded_.runtime;
   PromptBuilder prompts;

@@ -14,6 +14,7 @@
 #include "insight/ledger.h"
 #include "store/item.h"
 #include "telemetry/metrics.h"
+#include "telemetry/running_prefills.h"
 
 namespace reprise {
 
@@ -46,6 +47,7 @@ class Telemetry {
   void catch_up();
   insight::Ledger& ledger();
   Metrics& metrics();
+  RunningPrefills& prefills() { return prefills_; }
   /// A record that another worker of the fleet has written.
   std::optional<Json> find_shared(const std::string& tenant, const std::string& id);
   /// As `Ledger::redact`, and takes the records that had the text out of Valkey.
@@ -67,6 +69,7 @@ class Telemetry {
   std::atomic<insight::Ledger*> ledger_ = &in_memory_;
   std::optional<Clock::time_point> failed_to_open_;
   Metrics metrics_;
+  RunningPrefills prefills_;
   remote::Valkey* valkey_;  // Has the fleet's records of the last day.
   Workers worker_{1};
 };

@@ -50,7 +50,8 @@ TEST(ATemplate, OfANewFormatIsLearnedAndOneThatLosesArgumentsIsNotClaimed) {
 }
 
 Json input_for(const std::string& name, const Conversation& conversation) {
-  return template_input(conversation, Json::object(), traits_of_template(name), Markers(), false);
+  return template_input(conversation, {}, Json::object(), traits_of_template(name), Markers(),
+                        false);
 }
 
 TEST(ATemplate, ThatFollowsNoReferenceIsShownItsTargetAndACircleEnds) {

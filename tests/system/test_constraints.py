@@ -96,6 +96,30 @@ def test_parameters_need_not_be_a_plain_list(server, schema):
     jsonschema.validate(json.loads(message.tool_calls[0].function.arguments), schema)
 
 
+PATCH = r"""start: "*** Begin" LF line+ "*** End" LF?  // As an agent's patch tool has it.
+line: "+" /(.{0,3})/ LF -> added
+    | "\"-\\" /[ab"]{1,2}/ LF
+%import common.LF
+"""
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "pattern"),
+    [
+        ("lark", PATCH, r'\*\*\* Begin\n(\+.{0,3}\n|"-\\[ab"]{1,2}\n)+\*\*\* End\n?'),
+        ("lark", 'start: "(" start ")" | "\\"" DIGIT\n%import common.DIGIT', r'\(*"\d\)*'),
+        ("regex", r'^\d{2}\n["\\]\s$', r'\d{2}\n["\\]\s'),
+    ],
+    ids=["regular", "recursive", "regex"],
+)
+def test_a_custom_tools_text_fits_its_grammar(server, syntax, definition, pattern):
+    format = {"type": "grammar", "grammar": {"syntax": syntax, "definition": definition}}
+    tool = {"type": "custom", "custom": {"name": "edit", "format": format}}
+    choice = {"type": "custom", "custom": {"name": "edit"}}
+    for reply in ask(server, tools=[tool], tool_choice=choice, n=8, seed=1):
+        assert re.fullmatch(pattern, reply.message.tool_calls[0].custom.input)
+
+
 def test_text_fits_its_schema(server):
     format = {
         "type": "json_schema",

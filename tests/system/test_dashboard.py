@@ -47,6 +47,17 @@ def miss(server, top=""):
     return reply
 
 
+def test_a_page_from_an_allowed_origin_can_call_the_api(tiny_file, tiny, page):
+    call = """async (url) => (await fetch(url + "/v1/completions", {
+        method: "POST",
+        headers: {"Authorization": "Bearer k", "Content-Type": "application/json", "X-Sdk": "1"},
+        body: JSON.stringify({prompt: "Go", max_tokens: 1}),
+    })).headers.get("x-reprise-id")"""
+    page.goto(tiny.url + "/health")
+    with Server(tiny_file, "--api-key", "k", "--cors-origin", tiny.url) as server:
+        assert len(page.evaluate(call, server.url)) == 24
+
+
 def test_it_starts_empty_follows_requests_and_shows_a_miss_by_keyboard(tiny_file, tmp_path, page):
     (tmp_path / "prices.json").write_text(
         json.dumps({"*": {"input": 1000, "cache_read": 100, "output": 0}})

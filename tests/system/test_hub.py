@@ -18,7 +18,7 @@ class Hub(QuietHandler):
         hub.calls += 1
         if failure := hub.fails(self):
             return self.answer(*failure)
-        if self.path == "/api/models/owner/repo/revision/main":
+        if self.path == f"/api/models/owner/repo/revision/{hub.revision}":
             listing = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
             return self.answer(200, json.dumps(listing).encode())
         name = self.path.removeprefix(f"/owner/repo/resolve/{hub.commit}/")
@@ -57,7 +57,7 @@ class Store(QuietHandler):
 def hub(tiny_file, tmp_path):
     with serving(Hub) as hub, serving(Store) as store:
         hub.store, hub.tokens, store.tokens = store, set(), set()
-        hub.commit, hub.calls = "c" * 40, 0
+        hub.commit, hub.revision, hub.calls = "c" * 40, "main", 0
         hub.fails = store.fails = lambda _: None
         store.downloads, store.cuts, store.takes_ranges, store.change = [], [], True, bytes
         model = tiny_file.read_bytes()
@@ -96,6 +96,19 @@ def test_a_download_lands_where_the_hubs_own_client_finds_it(hub, tmp_path):
     assert os.path.realpath(found) == str(file)
     assert hub.store.downloads == [("m-F16.gguf", 0)]
     assert (hub.tokens, hub.store.tokens) == ({"Bearer secret"}, {None})
+
+
+def test_a_name_may_be_a_url_and_have_a_revision(hub, tmp_path):
+    assert start(hub, "hf.co/owner/repo:F16").file == start(hub, "owner/repo:F16").file
+    hub.commit, hub.revision = "d" * 40, "refs%2Fpr%2F1"
+    file = start(hub, "https://huggingface.co/owner/repo@refs/pr/1").file
+    found = huggingface_hub.try_to_load_from_cache(
+        "owner/repo", "m-Q8_0.gguf", tmp_path / "hf/hub", "refs/pr/1"
+    )
+    assert os.path.realpath(found) == str(file)
+    assert start(hub, REPRISE_REVISION="refs/pr/1", HF_HUB_OFFLINE="1").file == file
+    assert "owner/repo@gone" in last_error(hub, "owner/repo@gone")
+    assert "no branch" in last_error(hub, "owner/repo@../x")
 
 
 def test_a_cached_model_starts_without_the_hub(hub):

@@ -113,6 +113,15 @@ function bar(parts, total) {
   return el("div", { className: "bar" }, ...spans);
 }
 
+function prefills(list) {
+  return list.map(({ id, total, cache, processed, time_ms }) =>
+    el("li", {},
+      el("div", { className: "row" },
+        el("span", {}, id),
+        note(`${count(processed)} of ${counted(total, "token")} · ${duration(time_ms)}`, "span")),
+      bar([["cached", cache], ["new", processed - cache]], total)));
+}
+
 function causes(list) {
   if (list.length === 0) return [note("No misses in this time.", "li")];
   const key = list.every((cause) => cause.lost_cost > 0) ? "lost_cost" : "lost_tokens";
@@ -332,6 +341,8 @@ async function refresh() {
     byId("unreported").textContent =
       `The hit ratio and costs leave out ${counted(unreported, "request")} with unknown usage. ${summary.usage_advice ?? ""}`;
     draw("tiles", summary, tiles);
+    byId("prefills-card").hidden = summary.prefills.length === 0;
+    draw("prefills", summary.prefills, prefills);
     draw("causes", summary.causes, causes);
     draw("tenants", summary.tenants ?? [], tenants);
     showPage(page);

@@ -1,0 +1,92 @@
+#include "routes/tokens.h"
+
+#include <functional>
+
+#include "base/text.h"
+#include "http/request_body.h"
+#include "protocol/field_rules.h"
+#include "protocol/settings.h"
+#include "routes/generate.h"
+#include "serving/local_request.h"
+
+namespace reprise {
+namespace {
+
+// The body is a chat request, or has one of any API as `path` and `body`.
+Request wrapped_request(ServedModel& served, const HttpRequest& http, const Field& body) {
+  const std::string path = body["path"] ? body["path"].text() : kChatPath;
+  Json inner = body["path"] ? body["body"].object() : body.json();
+  return read_request(served, path.substr(0, path.find('?')), http.tenant, inner);
+}
+
+Json with_pieces(const Tokenizer& tokenizer, const Tokens& tokens) {
+  Json list = Json::array();
+  for (const Token token : tokens) {
+    const std::string& piece = tokenizer.piece(token);
+    list.push_back(
+        {{"id", token},
+         {"piece",
+          is_utf8(piece) ? Json(piece) : Json(std::vector<uint8_t>(piece.begin(), piece.end()))}});
+  }
+  return list;
+}
+
+// `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
+HttpResponse tokenize(ServedModel& served, const HttpRequest& http) {
+  const size_t context = served.runtime.context();
+  const Json json = request_body(http);
+  const Field body(json);
+  check_fields("tokenize", json);
+  Tokens tokens;
+  if (body["messages"] || body["path"]) {
+    const Request request = wrapped_request(served, http, body);
+    tokens = served.prompts
+                 .build(first_prompt(served, http.tenant, request),
+                        cache_namespace_of(http.tenant, request.cache_salt))
+                 .tokens;
+  } else {
+    const Field text = body[body["content"] ? "content" : "prompt"];
+    const Field add_start = body[body["content"] ? "add_special" : "add_special_tokens"];
+    if (text.text().size() > max_text_bytes(context)) {
+      text.refuse(fmt::format("is longer than {} bytes", max_text_bytes(context)),
+                  Fault::kTooLarge);
+    }
+    tokens = served.model.tokenizer.encode(
+        text.text(), {.add_start = add_start ? add_start.flag() : !body["content"]});
+  }
+  return {{{"count", tokens.size()},
+           {"max_model_len", context},
+           {"tokens", body["with_pieces"].flag() ? with_pieces(served.model.tokenizer, tokens)
+                                                 : Json(tokens)}}};
+}
+
+// llama-server's clients read `content`, and vLLM's read `prompt`.
+HttpResponse detokenize(ServedModel& served, const HttpRequest& http) {
+  const Json json = request_body(http);
+  const Field tokens = Field(json)["tokens"];
+  if (!tokens) tokens.expected("an array");
+  std::string text;
+  for (const Token token : read_tokens(tokens, max_text_bytes(served.runtime.context()))) {
+    check_token(served.model, token, "tokens");
+    text += served.model.tokenizer.piece(token);
+  }
+  return {{{"content", text}, {"prompt", text}}};
+}
+
+HttpResponse apply_template(ServedModel& served, const HttpRequest& http) {
+  const Json json = request_body(http);
+  const Request request = wrapped_request(served, http, Field(json));
+  if (request.conversation() == nullptr) Field(json)["path"].refuse("must be that of a chat");
+  const Prompt prompt = first_prompt(served, http.tenant, request);
+  return {{{"prompt", served.prompts.text(std::get<Conversation>(prompt))}}};
+}
+
+}  // namespace
+
+void add_token_routes(HttpServer& server, ServedModel& served) {
+  server.route("POST", "/tokenize", std::bind_front(tokenize, std::ref(served)));
+  server.route("POST", "/detokenize", std::bind_front(detokenize, std::ref(served)));
+  server.route("POST", "/apply-template", std::bind_front(apply_template, std::ref(served)));
+}
+
+}  // namespace reprise

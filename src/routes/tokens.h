@@ -1,0 +1,12 @@
+#pragma once
+
+#include "http/server.h"
+#include "serving/served_model.h"
+
+namespace reprise {
+
+/// Adds the routes that show a prompt and compute nothing: /tokenize, /detokenize and
+/// /apply-template.
+void add_token_routes(HttpServer& server, ServedModel& served);
+
+}  // namespace reprise
