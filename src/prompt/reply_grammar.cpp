@@ -179,17 +179,23 @@ class Grammar {
            pattern(text.substr(at + 1));
   }
 
+  // A `terminal`, and then the first `tag`. The lexer is greedy, so they are one lexeme up to the
+  // tag's first marker, which no text can hold.
+  std::string closed_by(const std::string& terminal, std::string_view tag) {
+    size_t size = 0;
+    while (size < tag.size() && !markers_.match(tag.substr(size))) ++size;
+    const std::string body = terminal + plain(tag.substr(0, size));
+    if (size == tag.size()) return rule(body, "[lazy]");
+    const auto [name, is_new] = lexemes_.try_emplace(body, fmt::format("L{}", lexemes_.size()));
+    if (is_new) rules_ += fmt::format("{}:{}\n", name->second, body);
+    return " " + name->second + literal(tag.substr(size));
+  }
+
   // Any text, and then the first `tag`.
   std::string until(std::string_view tag) {
     const std::string_view solid = trim(tag);
-    const std::string after = plain(tag.substr(trim_end(tag).size()));
-    if (markers_.match(solid)) return " TEXT?" + literal(solid) + after;
-    // Text cannot hold a marker, so it ends at the tag's first one.
-    for (size_t at = 1; at < solid.size(); ++at) {
-      if (markers_.match(solid.substr(at)))
-        return rule(" /(?s:.*)/" + plain(solid.substr(0, at))) + literal(solid.substr(at)) + after;
-    }
-    return rule(" /(?s:.*)/" + plain(solid), "[lazy]") + after;
+    return (markers_.match(solid) ? " TEXT?" + literal(solid) : closed_by(" /(?s:.*)/", solid)) +
+           plain(tag.substr(trim_end(tag).size()));
   }
 
   std::string output(const OutputFormat& format) {
@@ -338,15 +344,10 @@ class Grammar {
     if (is_in_json)
       end = is_keyed ? '"' + fill(format_.after_value, slot::kKey, kCustomInput) : "\"}";
     const auto [rules, terminal] =
-        custom_grammar(tool, is_in_json, fmt::format("CUSTOM{}", names_.size()));
+        custom_grammar(tool, is_in_json, fmt::format("CUSTOM{}", rules_.size()));
     if (terminal.empty()) return opening + rule(" %lark {\n" + rules + "}") + literal(end);
     rules_ += rules;
-    // The text is one lexeme with what ends it, as far as that has no marker.
-    size_t plain_size = 0;
-    while (plain_size < end.size() && !markers_.match(end.substr(plain_size))) ++plain_size;
-    const std::string body = " " + terminal + plain(end.substr(0, plain_size));
-    return opening + rule(body, plain_size == end.size() ? "[lazy]" : "") +
-           literal(end.substr(plain_size));
+    return opening + closed_by(" " + terminal, end);
   }
 
   const ReasoningFormat& reasoning_;
@@ -354,6 +355,7 @@ class Grammar {
   const CallFormat& format_;
   const Markers& markers_;
   std::map<std::string, std::string> names_;  // Of the rules, by their bodies.
+  std::map<std::string, std::string> lexemes_;  // The same for terminals.
   std::string rules_;
 };
 

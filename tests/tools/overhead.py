@@ -56,13 +56,14 @@ def responses(turn):
 
 
 def overhead(server, path, body):
-    data = json.dumps(body | {"max_tokens": 1, "max_output_tokens": 1}).encode()
+    data = json.dumps(body | {"n_predict": 1}).encode()
     connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
     start = time.perf_counter()
     connection.request("POST", path, data)
     reply = connection.getresponse()
-    reply.read()
+    text = reply.read()
     total = 1000 * (time.perf_counter() - start)
+    assert reply.status == 200, text
     line = server.await_log(reply.headers["x-reprise-id"] + r" prompt=(\d+).* prefill=([\d.]+)")
     time.sleep(0.2)
     return total - float(line[2]), line[1]
