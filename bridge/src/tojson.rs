@@ -46,7 +46,10 @@ impl Writer {
             ValueKind::Number => self.out += &float(f64::try_from(value.clone())?),
             ValueKind::Bytes => self.out += &value.to_string(),
             ValueKind::Map | ValueKind::Seq | ValueKind::Iterable => self.members(value, depth)?,
-            _ => self.string(&value.to_string())?,
+            _ => match value.as_str() {
+                Some(text) => self.string(text)?,
+                None => self.string(&value.to_string())?,
+            },
         }
         Ok(())
     }
@@ -79,8 +82,13 @@ impl Writer {
     }
 
     fn string(&mut self, text: &str) -> Result<(), Error> {
-        for character in serde_json::to_string(text).map_err(invalid)?.chars() {
-            if self.ensure_ascii && character > '~' {
+        let quoted = serde_json::to_string(text).map_err(invalid)?;
+        if !self.ensure_ascii {
+            self.out += &quoted;
+            return Ok(());
+        }
+        for character in quoted.chars() {
+            if character > '~' {
                 for unit in character.encode_utf16(&mut [0; 2]) {
                     self.out += &format!("\\u{unit:04x}");
                 }

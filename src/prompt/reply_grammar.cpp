@@ -354,7 +354,7 @@ class Grammar {
   const TextFormat& text_;
   const CallFormat& format_;
   const Markers& markers_;
-  std::map<std::string, std::string> names_;  // Of the rules, by their bodies.
+  std::map<std::string, std::string> names_;    // Of the rules, by their bodies.
   std::map<std::string, std::string> lexemes_;  // The same for terminals.
   std::string rules_;
 };

@@ -231,7 +231,9 @@ def test_a_stream_shows_the_prefill_to_those_who_ask(tiny, path):
 
 def test_a_long_prefill_shows_in_the_log_and_the_summary(tmp_path):
     model = tmp_path / "slow.gguf"
-    subprocess.run([BUILD / "reprise", "bench", "shape", "qwen3-0.6b", model, "--layers", "8"], check=True)
+    subprocess.run(
+        [BUILD / "reprise", "bench", "shape", "qwen3-0.6b", model, "--layers", "8"], check=True
+    )
     with ThreadPoolExecutor() as pool, Server(model, "--threads", 1, "--cache-disk", 0) as server:
         pool.submit(server.send, "/completion", {"prompt": [300] * 30_000})
         done = int(server.await_log(r"progress=(\d+)/30000 at \d+tok/s", 120)[1])

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import random
 
 import jinja2
 import pytest
@@ -90,6 +91,24 @@ def on_the_wire(messages):
         for call in message.get("tool_calls", []):
             call["function"] = {"name": "edit", "arguments": json.dumps(ARGUMENTS)}
     return messages
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith(("gemma4", "gptoss"))])
+def test_searches_that_are_cut_short_find_the_same(tiny_file, name):
+    source = (TEMPLATES / f"{name}.jinja").read_text()
+    turns = [loop(1, reasoning_content="Why."), loop(1, content="Sure."), ANSWER + user("Next")]
+    choose = random.Random(1)
+    with Server(tiny_file, *template(name)) as server:
+        for _ in range(8):
+            messages = user("Do") + sum(choose.choices(turns, k=6), [])
+            calls = 0
+            for message in (messages := json.loads(json.dumps(messages))):
+                for call in message.get("tool_calls", []):
+                    call["id"] = f"call{(calls := calls + 1):05}"
+                if message["role"] == "tool":
+                    message["tool_call_id"] = f"call{calls:05}"
+            shown = server.prompt({"messages": on_the_wire(messages), "tools": TOOLS})
+            assert shown == reference(source, messages, TOOLS, {})
 
 
 def test_the_templates_are_at_hand():
