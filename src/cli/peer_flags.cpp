@@ -59,7 +59,7 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
      "--enable-chunked-prefill --trust-remote-code --metrics --enable-metrics --slots --no-slots "
      "--mmap --no-mmap --mlock --swa-full -kvu --kv-unified --no-context-shift --no-webui "
      "--no-warmup --no-mmproj --enable-prompt-tokens-details --enable-cache-report "
-     "--enforce-eager --disable-log-requests --disable-log-stats",
+     "--backend-sampling --enforce-eager --disable-log-requests --disable-log-stats",
      Value::kNone},
     {"-np --parallel -b --batch-size -ub --ubatch-size -tb --threads-batch --threads-http --keep "
      "--cache-reuse --ctx-checkpoints -fit --fit --max-num-seqs --max-num-batched-tokens "
@@ -84,6 +84,7 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
     refused("--override-generation-config --generation-config",
             "use --temperature, --top-p, --top-k and --max-tokens"),
     refused("--slot-save-path", "leave it out: the cache is kept on disk, in --cache-dir"),
+    refused("-r --reverse-prompt", "send 'stop' in the request"),
     refused("--context-shift", "use --compact-at, since no prompt is truncated"),
     refused("-md --model-draft --speculative-config --spec-type",
             "use --draft-tokens, which drafts from earlier text"),

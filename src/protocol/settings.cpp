@@ -27,6 +27,16 @@ std::optional<size_t> read_limit(const Field& field) {
 
 void read_logit_bias(const Field& field, Sampling& sampling) {
   if (!field) return;
+  // llama-server's clients send pairs, in which false bans a token.
+  if (field.json().is_array()) {
+    for (const Field& pair : field.items()) {
+      if (pair.size() != 2) pair.expected("a token id and its bias");
+      sampling.logit_bias.emplace_back(
+          pair.at(0).integer(0, std::numeric_limits<Token>::max()),
+          pair.at(1).json() == false ? -100 : pair.at(1).number(-100, 100));
+    }
+    return;
+  }
   for (const auto& [key, value] : field.object().items()) {
     Token token = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);

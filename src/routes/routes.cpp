@@ -80,11 +80,14 @@ void add_model_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
                       writer_for(http.path, *request, reply_head(served, http)));
     });
   }
-  server.route("POST", "/v1/messages/count_tokens", [&served](const HttpRequest& http) {
-    Json body = request_body(http);
-    const Request request = read_request(served, kMessagesPath, http.tenant, body);
-    return HttpResponse{{{"input_tokens", count_tokens(served, http, request)}}};
-  });
+  for (const auto& [path, route] : {std::pair{kMessagesPath, "/v1/messages/count_tokens"},
+                                    {kChatPath, "/v1/chat/completions/input_tokens"}}) {
+    server.route("POST", route, [&served, path](const HttpRequest& http) {
+      Json body = request_body(http);
+      const Request request = read_request(served, path, http.tenant, body);
+      return HttpResponse{{{"input_tokens", count_tokens(served, http, request)}}};
+    });
+  }
   add_token_routes(server, served);
   server.route("GET", "/props",
                [&served](const HttpRequest&) { return HttpResponse{properties(served)}; });

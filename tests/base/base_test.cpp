@@ -93,6 +93,10 @@ TEST(Json, NamesTheCauseAndPlaceOfAnError) {
               ThrowsMessage<Error>(HasSubstr("more than 3 values")));
 }
 
+TEST(Json, HalfASurrogatePairBecomesTheReplacementCharacter) {
+  EXPECT_EQ(parse_json(R"({"\udc00": "a\ud83d b"})"), Json({{"\uFFFD", "a\uFFFD b"}}));
+}
+
 TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
   const std::vector<std::string> scalars{"0",
                                          "-0",
@@ -114,7 +118,7 @@ TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
                                          "x",
                                          R"("a")",
                                          R"("\ud83d\ude42\n")",
-                                         R"("\ud83d")",
+                                         R"("\ud83")",
                                          "\"\xff\"",
                                          "\"\n\"",
                                          ""};

@@ -29,7 +29,7 @@ def refusal(server, path, body, status=400):
         (b"[" * 1_000_000 + b"]" * 1_000_000, "nesting"),
         (b"[" + b"0," * 3_000_000 + b"0]", "values"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_body_that_is_no_json_object_is_refused_with_the_cause(tiny, body, cause):
     assert cause in refusal(tiny, CHAT, body)["message"]

@@ -129,6 +129,8 @@ def test_tokens_and_templates_can_be_looked_at(tiny):
     text = shown(tiny, user("Grüß"))
     assert text == tiny.prompt({"messages": user("Grüß")})
     assert tiny.send("/v1/detokenize", {"tokens": tiny.tokenize(text)})[1]["content"] == text
+    counted = tiny.send("/chat/completions/input_tokens", {"messages": user("Grüß")})[1]
+    assert counted["input_tokens"] == len(tiny.tokenize(text))
     assert tiny.send("/detokenize", {"tokens": [99999]})[0] == 400
     pieces = tiny.send("/tokenize", {"content": "aü", "with_pieces": True})[1]["tokens"]
     assert [token["piece"] for token in pieces] == ["a", [195], [188]]
@@ -199,6 +201,11 @@ def test_the_middle_is_filled_in(tmp_path, tiny):
         body |= {"n_predict": 3, "ignore_eos": True, "samplers": ["top_k", "infill"], "n_indent": 4}
         reply = server.send("/infill", body)[1]
         assert (reply["tokens_predicted"], reply["stop_type"]) == (3, "limit")
+
+
+def test_a_bias_may_be_a_list_of_pairs(tiny):
+    body = {"prompt": "Go", "n_predict": 2, "logit_bias": [[97, 100], [98, False]]}
+    assert tiny.send("/completion", body)[1]["content"] == "aa"
 
 
 def test_llama_servers_own_completion_is_the_same_whole_and_streamed(tiny):
