@@ -41,7 +41,7 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
     {"-ngl --gpu-layers --n-gpu-layers", Value::kOne, "--gpu-layers={}", "", "-1 all auto"},
     {"-t", Value::kOne, "--threads={}", "", "-1"},
     {"-cmoe", Value::kNone, "--cpu-moe"},
-    {"-cram", Value::kOne, "--cache-ram={}MiB", "", "-1"},
+    {"-cram", Value::kOne, "--cache-ram={}MiB", "", "0 -1"},
     {"-ctk -ctv --cache-type-k --cache-type-v --kv-cache-dtype", Value::kOne, "--kv-type={}", "",
      "auto"},
     {"--no-enable-prefix-caching --disable-radix-cache --no-cache-prompt", Value::kNone,
@@ -53,19 +53,24 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
     {"-s", Value::kOne, "--seed={}"},
     {"-n --predict --n-predict", Value::kOne, "--max-tokens={}"},
     {"-rea", Value::kOne, "--reasoning={}"},
+    {"--draft --draft-max --spec-draft-n-max", Value::kOne, "--draft-tokens={}"},
     {"-v", Value::kNone, "--verbose"},
 
     {"--enable-prefix-caching --cache-prompt --jinja --enable-auto-tool-choice -cb --cont-batching "
      "--enable-chunked-prefill --trust-remote-code --metrics --enable-metrics --slots --no-slots "
      "--mmap --no-mmap --mlock --swa-full -kvu --kv-unified --no-context-shift --no-webui "
      "--no-warmup --no-mmproj --enable-prompt-tokens-details --enable-cache-report "
-     "--backend-sampling --enforce-eager --disable-log-requests --disable-log-stats",
+     "--log-disable --log-prefix --log-timestamps --no-ui --async-scheduling "
+     "--disable-uvicorn-access-log --backend-sampling --enforce-eager --disable-log-requests "
+     "--disable-log-stats",
      Value::kNone},
     {"-np --parallel -b --batch-size -ub --ubatch-size -tb --threads-batch --threads-http --keep "
      "--cache-reuse --ctx-checkpoints -fit --fit --max-num-seqs --max-num-batched-tokens "
      "--chunked-prefill-size --block-size --swap-space --dtype --tool-call-parser "
-     "--reasoning-parser --reasoning-format"},
-    {"-fa --flash-attn", Value::kOnOrOff},
+     "-lv --verbosity --log-verbosity --uvicorn-log-level --log-level --prio --poll --numa -to "
+     "--timeout --tokenizer-mode --load-format --max-logprobs --reasoning-parser "
+     "--reasoning-format"},
+    {"-fa --flash-attn --log-colors", Value::kOnOrOff},
 
     refused("--gpu-memory-utilization --mem-fraction-static", "use --gpu-memory with a size"),
     refused("-ncmoe --n-cpu-moe -ot --override-tensor --cpu-offload-gb",
@@ -85,6 +90,14 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
             "use --temperature, --top-p, --top-k and --max-tokens"),
     refused("--slot-save-path", "leave it out: the cache is kept on disk, in --cache-dir"),
     refused("-r --reverse-prompt", "send 'stop' in the request"),
+    refused("--mirostat --dry-multiplier --xtc-probability --samplers --sampling-seq",
+            "leave it out: the samplers are penalties, temperature, top-k, top-p and min-p",
+            "0 0.0"),
+    refused(
+        "--rope-scaling --rope-scale --rope-freq-base --yarn-orig-ctx --override-kv --hf-overrides",
+        "use a model file that has those settings"),
+    refused("--no-prefill-assistant", "send add_generation_prompt: true"),
+    refused("--log-file", "redirect standard error"),
     refused("--context-shift", "use --compact-at, since no prompt is truncated"),
     refused("-md --model-draft --speculative-config --spec-type",
             "use --draft-tokens, which drafts from earlier text"),

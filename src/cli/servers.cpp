@@ -68,7 +68,7 @@ void add_defaults(CLI::App& command, Json& fields) {
   };
   const auto as_json = [](const std::string& text) {
     // A shell's user may write `.7`, which JSON lacks.
-    Json value = json_or_null(text.starts_with('.') ? "0" + text : text);
+    const Json value = json_or_null(text.starts_with('.') ? "0" + text : text);
     return value.is_null() ? Json(text) : value;
   };
   for (const char* key :

@@ -47,6 +47,7 @@ ModelSource::ModelSource(std::string name, std::string revision) {
   const size_t colon = fs::exists(name) ? std::string::npos : name.rfind(':');
   const std::string source = name.substr(0, colon);
   quant_ = colon == std::string::npos ? "" : name.substr(colon + 1);
+  if (quant_ == "latest") quant_.clear();  // Ollama's tag for the usual one.
   if (fs::is_directory(source)) {
     folder_ = source;
     name_ = fs::canonical(folder_).filename();

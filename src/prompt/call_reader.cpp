@@ -54,7 +54,9 @@ class CallReader {
   }
 
   std::optional<ToolCall> object_call() {
-    const std::optional<Json> object = take_json(rest_);
+    std::optional<Json> object = take_json(rest_);
+    // Small models copy the wrapper that their tools are shown in.
+    if (object && member(*object, "function").is_object()) object = Json(object->at("function"));
     if (!object || !member(*object, format_.name_key).is_string()) return std::nullopt;
     ToolCall call{.name = member(*object, format_.name_key).get<std::string>()};
     for (const std::string& key :
@@ -67,8 +69,13 @@ class CallReader {
       if (parsed && trim(text).empty()) call.arguments = std::move(*parsed);
     }
     if (object->size() == 1) call.arguments = Json::object();
-    // With no tag before it, JSON that names no tool is an answer.
-    if (format_.open.empty() && find_tool(tools_, call.name) == nullptr) return std::nullopt;
+    const Tool* tool = find_tool(tools_, call.name);
+    // With no tag before it, JSON that names no tool is an answer. So is a tool's own definition.
+    if (tool == nullptr
+            ? format_.open.empty()
+            : member(call.arguments, "type") == "object" && call.arguments.contains("properties") &&
+                  !member(tool->parameters, "properties").contains("properties"))
+      return std::nullopt;
     return call;
   }
 
@@ -200,7 +207,7 @@ std::vector<ToolCall> read_unfinished_calls(const CallFormat& format, std::strin
   const std::string closed = std::string(text).append(kBreak).append(closing);
   std::vector<ToolCall> calls = CallReader(format, closed, tools, constrained).read(true);
   const Tool* tool = calls.empty() ? nullptr : find_tool(tools, calls.back().name);
-  if (tool == nullptr || tool->custom || !has_break(calls.back())) return {};
+  if (tool == nullptr || !has_break(calls.back())) return {};
   Json& arguments = calls.back().arguments;
   std::string start = dump_json(arguments);
   start.resize(start.find(kBreak));

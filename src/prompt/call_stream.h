@@ -30,7 +30,7 @@ class CallStream {
   /// Up to this, a broken call can still come out as text.
   static constexpr size_t kFirstBytes = 128;
 
-  void read(std::string_view text, Delta& delta);
+  void read(std::string_view text, bool is_cut_off, Delta& delta);
   void send_whole(ToolCall call, Delta& delta);
   void close_unfinished(Delta& delta);
 

@@ -45,20 +45,33 @@ size_t through(std::string_view text, char closer) {
   throw Error("its grammar does not close {}", excerpt(text));
 }
 
+// The length of the set that `pattern` starts with, which may have others inside.
+size_t set_length(std::string_view pattern) {
+  size_t depth = 0;
+  for (size_t at = 0; at < pattern.size(); at += pattern[at] == '\\' ? 2 : 1) {
+    if (pattern[at] == '[') ++depth;
+    const bool is_first = pattern.substr(0, at) == "[" || pattern.substr(0, at) == "[^";
+    if (pattern[at] == ']' && !is_first && --depth == 0) return at + 1;
+  }
+  throw Error("its grammar does not close {}", excerpt(pattern));
+}
+
 std::string inside_json(const std::string& text) {
   const std::string quoted = dump_json(text);
   return quoted.substr(1, quoted.size() - 2);
 }
 
 // One character of a JSON string, which stands for one of those that `set` matches.
-std::string set_inside_json(const std::string& set) {
+std::string set_inside_json(std::string set) {
   constexpr size_t kLongestSet = 2000;
   if (set.size() > kLongestSet) throw Error("its grammar has too long a set: {}", excerpt(set));
+  if (set.starts_with("[]") || set.starts_with("[^]")) set.insert(set.find(']'), "\\");
   std::string options = fmt::format(R"((?:[{}&&[^"\\\x00-\x1f]])", set);
   try {
     const std::regex matcher(set);
-    for (const std::string each : {"\"", "\\", "\n", "\r", "\t"}) {
-      if (std::regex_match(each, matcher))
+    for (char code = 0; code <= '\\'; ++code) {
+      const std::string each(1, code);
+      if (inside_json(each) != each && std::regex_match(each, matcher))
         options += R"(|\\)" + (each == "\\" ? R"(\\)" : inside_json(each).substr(1));
     }
   } catch (const std::regex_error&) {  // NOLINT(bugprone-empty-catch): as `\p{L}`, it has none.
@@ -70,7 +83,7 @@ std::string regex_inside_json(std::string_view pattern, bool dot_is_all) {
   dot_is_all |= pattern.find("(?s") != pattern.npos;
   std::string result;
   for (size_t size = 0; !pattern.empty(); pattern.remove_prefix(size)) {
-    size = pattern[0] == '[' ? through(pattern, ']') : 1;
+    size = pattern[0] == '[' ? set_length(pattern) : 1;
     if (pattern[0] == '\\' && pattern.size() > 1) {
       const char kind = pattern[1];
       const bool has_braces =
@@ -79,6 +92,7 @@ std::string regex_inside_json(std::string_view pattern, bool dot_is_all) {
       size = std::min(size, pattern.size());
     }
     const std::string atom(pattern.substr(0, size));
+    if (atom == "\\A" || atom == "\\z") continue;  // The whole text must match anyway.
     if (atom == ".") {
       result += set_inside_json(dot_is_all ? R"([\s\S])" : R"([^\n])");
     } else {
@@ -152,7 +166,11 @@ class LarkRewriter {
 
   std::string literal(std::string_view text, std::string_view flags) const {
     if (text[0] == '/') return regex(text.substr(1, text.size() - 2), flags);
-    const auto value = parse_json(text).get<std::string>();
+    std::string json(text);
+    for (size_t at = 0; (at = json.find('\\', at)) != json.npos; at += 2) {
+      if (json[at + 1] == 'x') json.replace(at + 1, 1, "u00");
+    }
+    const auto value = parse_json(json).get<std::string>();
     return lark_string(is_in_json_ ? inside_json(value) : value) + std::string(flags);
   }
 
@@ -168,6 +186,7 @@ class LarkRewriter {
     if (rules_.size() == kMostRules) throw Error("its grammar has over {} rules", kMostRules);
     std::vector<std::string>& body = rules_[*name];
     for (auto word = colon + 1; word != words.end(); ++word) {
+      if (*word == "%") throw Error("its grammar may have no directive within a rule");
       // An alias only names a node of the tree.
       if (*word != "->" && *(word - 1) != "->") body.push_back(*word);
     }

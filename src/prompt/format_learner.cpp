@@ -135,7 +135,7 @@ class Replies {
   /// The tag that follows a call before its result, unless it ends any turn.
   std::string end_of(const ToolCall& call) const {
     const std::string reply = of({call});
-    std::string rest = rendered({call}, true);
+    const std::string rest = rendered({call}, true);
     if (!rest.starts_with(reply)) return "";
     const std::string_view next = trim_start(std::string_view(rest).substr(reply.size()));
     const std::string tag(next.substr(0, tag_size(next)));

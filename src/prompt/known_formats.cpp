@@ -79,9 +79,11 @@ std::optional<CallFormat> known_calls(std::string_view evidence) {
                       .after_name = "<|message|>",
                       .end = "<|call|>"};
   }
-  // Granite 3
+  // Granite 3, which spells a tag of its own when a system prompt has replaced the one that names
+  // it.
   if (contains_any(evidence, {"<|tool_call|> followed by a JSON list"})) {
     return CallFormat{.open = "<|tool_call|>",
+                      .other_opens = {"<tool_call>", "<tool>"},
                       .lead = "[",
                       .join = ", ",
                       .trail = "]",

@@ -164,9 +164,23 @@ ReplyParser::Start PromptBuilder::open_reply(const Conversation& conversation,
   const ReasoningFormat& reasoning = format().reasoning;
   const bool is_in_reasoning = !reasoning.open.empty() && trim_end(text).ends_with(reasoning.open);
   if (!conversation.continues) return is_in_reasoning ? Start::kInReasoning : Start::kFresh;
-  if (is_in_reasoning) text += reasoning.close;
-  text += format().text.open;
-  text += model_.tokenizer.markers().escape(conversation.messages.back().content, true);
+  const Markers& markers = model_.tokenizer.markers();
+  const Message& begun = conversation.messages.back();
+  const bool has_own_tag =
+      !reasoning.open.empty() && trim_start(begun.content).starts_with(reasoning.open);
+  if (is_in_reasoning && has_own_tag) text.resize(text.rfind(reasoning.open));
+  if (has_own_tag) {
+    text += markers.escape(trim_start(begun.content), true);
+    return contains_any(begun.content, {reasoning.close}) ? Start::kInText : Start::kInReasoning;
+  }
+  if (!reasoning.open.empty() && !begun.reasoning.empty()) {
+    text += (is_in_reasoning ? "" : reasoning.open) + markers.escape(begun.reasoning);
+    if (begun.content.empty()) return Start::kInReasoning;
+    text += reasoning.close + reasoning.after;
+  } else if (is_in_reasoning) {
+    text += reasoning.close;
+  }
+  text += format().text.open + markers.escape(begun.content, true);
   return Start::kInText;
 }
 

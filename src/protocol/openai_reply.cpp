@@ -108,12 +108,12 @@ class Writer final : public ReplyWriter {
   }
 
   std::string stream_progress(const PrefillProgress& progress) override {
+    const std::string events = is_chat_ ? start(0) : "";
     Json chunk = envelope(
-        Json::array({is_chat_ ? choice({}, "delta", {{"role", "assistant"}, {"content", nullptr}})
-                              : choice({}, "text", "")}),
+        Json::array({is_chat_ ? choice({}, "delta", Json::object()) : choice({}, "text", "")}),
         true);
     chunk["prompt_progress"] = progress.json();
-    return data_event(chunk);
+    return events + data_event(chunk);
   }
 
   // A comment resets the timers that count bytes, and only a chunk those that count chunks.

@@ -107,6 +107,8 @@ class Writer final : public ReplyWriter {
   std::string stream_delta(const Delta& delta, const Usage& /*usage*/) override {
     std::string events = start();
     for (const Part& part : delta.parts) {
+      // These items have no events for their pieces, and the last piece has the whole call.
+      if (part.is_open && (builtin_of(part) != nullptr || is_search(part))) continue;
       const bool goes_on = is_open_ && reply_.parts.back().kind == part.kind;
       if (!goes_on) events += close_item("completed");
       reply_.add(part);
@@ -179,14 +181,19 @@ class Writer final : public ReplyWriter {
     return part.kind == Kind::kCall && tool_of(part) != nullptr && tool_of(part)->custom;
   }
 
+  // Unfinished arguments fit only the item of a function.
+  const Tool* tool_of_whole_call(const Part& part) const {
+    return part.kind == Kind::kCall && part.call.arguments.is_object() ? tool_of(part) : nullptr;
+  }
+
   const BuiltinTool* builtin_of(const Part& part) const {
-    const Tool* tool = part.kind == Kind::kCall ? tool_of(part) : nullptr;
+    const Tool* tool = tool_of_whole_call(part);
     return tool != nullptr ? builtin_behind(*tool) : nullptr;
   }
 
   bool is_search(const Part& part) const {
     return part.kind == Kind::kSearch || part.kind == Kind::kFound ||
-           (part.kind == Kind::kCall && tool_of(part) != nullptr && tool_of(part)->searches);
+           (tool_of_whole_call(part) != nullptr && tool_of(part)->searches);
   }
 
   Json search_fields(const Part& part) const {

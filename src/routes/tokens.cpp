@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "http/request_body.h"
+#include "protocol/api.h"
 #include "protocol/field_rules.h"
 #include "protocol/settings.h"
 #include "routes/generate.h"
@@ -14,9 +15,11 @@ namespace {
 
 // The body is a chat request, or has one of any API as `path` and `body`.
 Request wrapped_request(ServedModel& served, const HttpRequest& http, const Field& body) {
-  const std::string path = body["path"] ? body["path"].text() : kChatPath;
+  std::string path = body["path"] ? body["path"].text() : kChatPath;
+  path = path.substr(0, path.find('?'));
+  if (api_of(path) && !path.starts_with("/v1/")) path.insert(0, "/v1");
   Json inner = body["path"] ? body["body"].object() : body.json();
-  return read_request(served, path.substr(0, path.find('?')), http.tenant, inner);
+  return read_request(served, path, http.tenant, inner);
 }
 
 Json with_pieces(const Tokenizer& tokenizer, const Tokens& tokens) {

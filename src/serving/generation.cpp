@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "prompt/reply_decoder.h"
 #include "prompt/reply_grammar.h"
 
@@ -33,6 +34,24 @@ size_t reply_limit(const Request& request, size_t length, size_t room) {
                      "'max_tokens' can be at most {} here: a request's replies may hold {} "
                      "log-probabilities in all, so ask for fewer tokens, choices or alternatives",
                      most, kMaxLogprobs);
+}
+
+// The compiler's `complaint` is about the whole grammar, so each tool is tried alone. Returns words
+// that name the first to fail, unless the complaint does.
+std::string tool_at_fault(ServedModel& served, const Request& request, std::string_view complaint) {
+  if (request.conversation() == nullptr || complaint.starts_with("in the tool")) return "";
+  for (const Tool& tool : request.conversation()->tools) {
+    const Request alone{.prompts = {Conversation{.tools = {tool}}},
+                        .tool_choice = {ToolChoice::Mode::kRequired}};
+    try {
+      served.grammars.compile(reply_grammar(alone, served.prompts.format(),
+                                            served.model.tokenizer.markers(),
+                                            ReplyParser::Start::kInText));
+    } catch (const Error&) {
+      return fmt::format("in the tool {}, ", excerpt(tool.name));
+    }
+  }
+  return "";
 }
 
 }  // namespace
@@ -282,7 +301,10 @@ std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {
     return served_.grammars.compile(reply_grammar(*request_, served_.prompts.format(),
                                                   served_.model.tokenizer.markers(), start));
   } catch (const std::exception& error) {
-    throw RequestError(Fault::kInvalid, field, "'{}' cannot be enforced: {}", field, error.what());
+    const std::string tool =
+        request_->output ? "" : tool_at_fault(served_, *request_, error.what());
+    throw RequestError(Fault::kInvalid, field, "'{}' cannot be enforced: {}{}", field, tool,
+                       error.what());
   }
 }
 

@@ -94,7 +94,8 @@ TEST(Json, NamesTheCauseAndPlaceOfAnError) {
 }
 
 TEST(Json, HalfASurrogatePairBecomesTheReplacementCharacter) {
-  EXPECT_EQ(parse_json(R"({"\udc00": "a\ud83d b"})"), Json({{"\uFFFD", "a\uFFFD b"}}));
+  EXPECT_EQ(parse_json(R"({"\udc00": "a\ud83d \ud83d\ude42"})"),
+            Json({{"\uFFFD", "a\uFFFD \U0001F642"}}));
 }
 
 TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
@@ -117,7 +118,7 @@ TEST(Json, AnyTextIsReadOrRefusedAsTheReferenceParserDoes) {
                                          "nul",
                                          "x",
                                          R"("a")",
-                                         R"("\ud83d\ude42\n")",
+                                         R"("\u00e9\n")",
                                          R"("\ud83")",
                                          "\"\xff\"",
                                          "\"\n\"",

@@ -101,6 +101,17 @@ TEST(ReplyParser, ABrokenCallIsTextAndTheNextOneStillACall) {
       R"(A <tool_call>{"name": edit}</tool_call>[edit{}])");
 }
 
+TEST(ReplyParser, ReadsGranitesCallsInTheWrapperOfItsToolsButNotADefinition) {
+  const ReplyFormat& format = format_named("ibm-granite-granite-3.3-2B-Instruct");
+  const auto wrapped = [](const std::string& parameters) {
+    return R"(<tool>{"type": "function", "function": {"name": "edit", "parameters": )" +
+           parameters + "}}";
+  };
+  EXPECT_EQ(parsed(format, wrapped(R"({"text": "a"})")), R"([edit{"text":"a"}])");
+  const std::string definition = wrapped(R"({"type": "object", "properties": {"text": {}}})");
+  EXPECT_EQ(parsed(format, definition), definition);
+}
+
 TEST(ReplyParser, MendsAModelsSlipsAndLeavesWhatItOnlyQuotes) {
   const auto call = [](const std::string& arguments) {
     return "<tool_call>\n<function=edit>\n" + arguments + "</function>\n</tool_call>";
@@ -174,7 +185,7 @@ TEST(ReplyParser, ReadsWhatIsWrittenHoweverItIsCutAndEndsACutOffCallWithTheStart
       if (cut.starts_with("[edit")) {
         RC_ASSERT(expected.substr(0, cut.size() - 1) + "]" == cut);
       } else {
-        RC_ASSERT(cut == start);
+        RC_ASSERT(cut.empty() || cut == start);
         RC_ASSERT(!contains_any(start, {"text"}));
       }
     })) << name;

@@ -47,7 +47,7 @@ def test_a_body_that_is_no_json_object_is_refused_with_the_cause(tiny, body, cau
         ({"messages": user([{"type": "text"}])}, "messages[0].content[0].text"),
         ({"messages": user([{"type": "image_url"}])}, "messages[0].content[0]"),
         ({"model": 3}, "model"),
-        ({"max_tokens": -1}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
         ({"max_tokens": 1.5}, "max_tokens"),
         ({"max_tokens": "9"}, "max_tokens"),
         ({"temperature": 2.5}, "temperature"),
@@ -103,5 +103,5 @@ def test_a_byte_order_mark_nulls_and_unknown_fields_change_nothing(tiny):
 
 
 def test_a_wrong_route_suggests_the_right_one(tiny):
-    assert "POST /v1/chat/completions" in refusal(tiny, "/chat/completions", {}, 404)["message"]
+    assert "POST /v1/chat/completions" in refusal(tiny, "/chat/completions", None, 404)["message"]
     assert "POST /v1/chat/completions" in refusal(tiny, CHAT, None, 404)["message"]

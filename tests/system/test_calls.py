@@ -63,6 +63,24 @@ def test_responses_streams_arguments_in_one_item(server, limit, status):
     assert (item.arguments, item.status, events[-1].response.status) == (text, status, status)
 
 
+def test_a_call_that_is_cut_off_early_or_is_custom_is_no_text(server):
+    format = {"type": "grammar", "syntax": "regex", "definition": '(a"\\n){300}'}
+    fields = {"tools": [{"type": "custom", "name": "patch", "format": format}]}
+    fields |= {"tool_choice": "required", "extra_body": {"seed": 1}}
+    [item] = server.respond("Go", max_output_tokens=300, **fields).output
+    assert (item.type, item.status) == ("custom_tool_call", "incomplete")
+    assert len(item.input) > 50 and ('a"\n' * 300).startswith(item.input)
+    assert server.respond("Go", max_output_tokens=16, **fields).output_text == ""
+
+
+@pytest.mark.parametrize("definition", ["start: none", "start: /(/", "start: %json {}", 'a: "b"'])
+def test_a_wrong_grammar_names_its_tool(server, definition):
+    format = {"type": "grammar", "syntax": "lark", "definition": definition}
+    tools = [flat(WRITE), {"type": "custom", "name": "x_bad", "format": format}]
+    with pytest.raises(openai.BadRequestError, match="in the tool x_bad"):
+        server.respond("Go", tools=tools)
+
+
 def test_a_loose_tool_does_not_fail_a_strict_one(server):
     loose = function("loose", {"type": "object", "properties": {"a": {"$ref": "#/$defs/none"}}})
     assert server.chat(user("Go"), tools=[loose, function("f", strict=True)], max_tokens=1).choices

@@ -125,8 +125,10 @@ line: "+" /(.{0,3})/ LF -> added
         ("lark", PATCH, r'\*\*\* Begin\n(\+.{0,3}\n|"-\\[ab"]{1,2}\n)+\*\*\* End\n?'),
         ("lark", 'start: "(" start ")" | "\\"" DIGIT\n%import common.DIGIT', r'\(*"\d\)*'),
         ("regex", r'^\d{2}\n["\\]\s$', r'\d{2}\n["\\]\s'),
+        ("regex", r'\A[[:upper:]][]"]{2}\x1b\z', r'[A-Z][]"]{2}\x1b'),
+        ("lark", r'start: "\x41"', "A"),
     ],
-    ids=["regular", "recursive", "regex"],
+    ids=["regular", "recursive", "regex", "sets", "hex"],
 )
 def test_a_custom_tools_text_fits_its_grammar(server, syntax, definition, pattern):
     format = {"type": "grammar", "grammar": {"syntax": syntax, "definition": definition}}

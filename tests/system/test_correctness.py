@@ -118,7 +118,7 @@ def test_a_template_renders_as_in_transformers(tmp_path):
             messages,
             tools=tools,
             max_tokens=1,
-            extra_body={"chat_template_kwargs": {"mood": "glad"}},
+            extra_body={"chat_template_kwargs": {"mood": "glad"}, "add_generation_prompt": True},
         )
     assert cached(reply) + 1 == reply.usage.prompt_tokens == len(expected["input_ids"])
 

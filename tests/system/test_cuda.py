@@ -98,7 +98,7 @@ def test_after_a_fault_requests_fail_the_server_is_unhealthy_and_no_wrong_page_i
         ((), {"EMULATED_GPU_CAPABILITY": "75"}, "needs compute capability 8.0"),
         ((), {"EMULATED_GPU_BYTES": "2000000"}, "needs .* and only 1.9 MiB is free"),
         (("--kv-type", "q8_0"), {}, "only f16 pages"),
-        ((), {"EMULATED_GPU_SKIPS": "merge"}, "failed its self-test: .* from the CPU's"),
+        ((), {"EMULATED_GPU_SKIPS": "look_up"}, "failed its self-test: .* from the CPU's"),
         ((), {"EMULATED_GPU_SKIPS": "multiply_8"}, "failed its self-test"),
     ],
 )

@@ -151,7 +151,7 @@ def test_edits_are_noticed_and_a_broken_skill_leaves_the_others(tiny_file, tmp_p
         ({"skill": ["pdf"]}, "reprise.skill", "the keys here are skills, sources"),
         ({"sources": [{"id": "a"}]}, "reprise.sources[0].text", "a string"),
         ({"sources": ["a"] * 10_001}, "reprise.sources", "10000"),
-        ({"sources": [{"text": "a", "url": "b"}]}, "reprise.sources[0].url", "are id, text"),
+        ({"sources": [{"text": "a", "link": "b"}]}, "reprise.sources[0].link", "are id, text"),
         ({"source_order": "score"}, "reprise.source_order", "id or given"),
         ({"compact_at": 10}, "reprise.compact_at", "512"),
     ],

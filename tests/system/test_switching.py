@@ -148,6 +148,27 @@ def test_a_last_message_of_the_assistants_is_continued_where_that_can_be_meant(t
         assert shown(tiny, [*user("Go"), last], **fields).endswith("<|im_start|>assistant\n")
 
 
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think"])
+def test_a_reply_that_is_begun_keeps_its_reasoning(tiny_file, name):
+    with Server(tiny_file, *template(name)) as server:
+        begun = [*user("Go"), {"role": "assistant", "content": "<think>\nHm"}]
+        assert shown(server, begun).endswith("assistant\n<think>\nHm")
+        reply = server.chat(begun, max_tokens=1, logit_bias={97: 100}).choices[0].message
+        assert (reply.reasoning_content, reply.content) == ("a", "")
+        begun[-1] |= {"content": "It is", "reasoning_content": "Why"}
+        text = shown(server, begun)
+        assert text.endswith("Why</think>It is") and text.count("<think>") == 1
+
+
+def test_the_official_client_joins_a_stream_with_progress(tiny):
+    fields = {"max_tokens": 1, "extra_body": {"return_progress": True}}
+    with tiny.client.chat.completions.stream(
+        model="any", messages=user(prose(900, 2)), **fields
+    ) as stream:
+        stream.until_done()
+        assert stream.current_completion_snapshot.choices[0].message.role == "assistant"
+
+
 def test_a_source_shows_its_title_and_url(tiny):
     source = {"id": 1, "text": "Body", "title": 'A "b"', "url": "https://a.example/"}
     prompt = shown(tiny, user("Go"), reprise={"sources": [source]})
