@@ -40,7 +40,7 @@ reprise_library(semantic_cache FOLDERS base chat model engine protocol insight h
                 PRIVATE spdlog::spdlog)
 set(below_serving base chat cache model runtime prompt compose protocol insight store http telemetry
     semantic_cache)
-reprise_library(serving FOLDERS ${below_serving} PRIVATE spdlog::spdlog)
+reprise_library(serving FOLDERS ${below_serving} engine PRIVATE spdlog::spdlog)
 reprise_library(routes FOLDERS ${below_serving} serving PRIVATE prometheus-cpp::core spdlog::spdlog)
 reprise_library(gateway FOLDERS ${below_serving} serving PRIVATE spdlog::spdlog)
 reprise_library(bench FOLDERS base cache chat model engine protocol semantic_cache

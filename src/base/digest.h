@@ -26,6 +26,8 @@ Sha256 sha256(std::initializer_list<Bytes> parts);
 
 std::string sha256_hex(std::string_view bytes);
 
+std::string base64(Bytes bytes);
+
 /// XXH3, which finds accidents at the speed of memory, and is no defence against an adversary.
 uint64_t quick_hash(Bytes bytes, uint64_t seed = 0);
 std::string quick_hash_128_hex(Bytes bytes);

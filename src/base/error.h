@@ -26,6 +26,7 @@ enum class Fault : uint8_t {
   kUnauthenticated,
   kForbidden,
   kNotFound,
+  kUnknownModel,
   kUnknownHandle,
   kUnknownResponse,
   kUnknownPrevious,

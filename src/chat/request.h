@@ -61,6 +61,15 @@ struct RequestDefaults {
   Json template_variables = Json::object();
 };
 
+/// A request for the embeddings of texts, or with a query for their relevance to that.
+struct EncodeRequest {
+  std::vector<std::string> texts;
+  std::optional<std::string> query;
+  /// A text that is too long loses its end, and is not refused.
+  bool truncates = false;
+  std::string cache_salt;
+};
+
 /// A request for replies, whichever API it came through.
 struct Request {
   std::vector<Prompt> prompts;

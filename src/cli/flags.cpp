@@ -41,10 +41,14 @@ void add_cache_dir(CLI::App& command, ModelOptions& model) {
       ->type_name("DIR");
 }
 
-void add_model(CLI::App& command, ModelOptions& model) {
-  command.add_option("MODEL", model.name, kModelHelp)->required();
+void add_model_settings(CLI::App& command, ModelOptions& model) {
   command.add_option("--revision", model.revision, "A branch, tag or commit on the hub [main]");
   add_cache_dir(command, model);
+}
+
+void add_model(CLI::App& command, ModelOptions& model) {
+  command.add_option("MODEL", model.name, kModelHelp)->required();
+  add_model_settings(command, model);
 }
 
 void add_size(CLI::App& command, const char* flag, std::optional<size_t>& bytes, const char* help) {

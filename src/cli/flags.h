@@ -31,7 +31,9 @@ CLI::Option* add_count(CLI::App& command, const char* flag, Count& count, const 
 
 void add_size(CLI::App& command, const char* flag, std::optional<size_t>& bytes, const char* help);
 void add_cache_dir(CLI::App& command, ModelOptions& model);
-/// With its cache folder.
+/// Its revision and its cache folder.
+void add_model_settings(CLI::App& command, ModelOptions& model);
+/// With those.
 void add_model(CLI::App& command, ModelOptions& model);
 void add_engine(CLI::App& command, std::string& name);
 void add_threads(CLI::App& command, size_t& threads);

@@ -60,7 +60,8 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
      "--enable-chunked-prefill --trust-remote-code --metrics --enable-metrics --slots --no-slots "
      "--mmap --no-mmap --mlock --swa-full -kvu --kv-unified --no-context-shift --no-webui "
      "--no-warmup --no-mmproj --enable-prompt-tokens-details --enable-cache-report "
-     "--log-disable --log-prefix --log-timestamps --no-ui --async-scheduling "
+     "--embedding --embeddings --rerank --reranking --log-disable --log-prefix --log-timestamps "
+     "--no-ui --async-scheduling "
      "--disable-uvicorn-access-log --backend-sampling --enforce-eager --disable-log-requests "
      "--disable-log-stats",
      Value::kNone},
@@ -103,8 +104,7 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
             "use --draft-tokens, which drafts from earlier text"),
     refused("--lora --lora-scaled --enable-lora --lora-modules",
             "merge the adapter into the model"),
-    refused("--mmproj --embedding --embeddings --rerank --reranking",
-            "leave it out: this server has only text generation"),
+    refused("--mmproj", "leave it out: this server reads no images"),
     refused("--ssl-key-file --ssl-cert-file --ssl-keyfile --ssl-certfile",
             "put a proxy with TLS in front"),
 });

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/listening.h"
 #include "engine/options.h"
@@ -22,7 +23,14 @@ struct ModelOptions {
 };
 
 struct ServeOptions {
+  /// Each is `[NAME,...=]MODEL`.
+  std::vector<std::string> models;
+  /// Its name is that of the model that is being loaded.
   ModelOptions model;
+  /// For all models' weights and caches.
+  std::optional<size_t> memory;
+  /// Of the chat models.
+  std::optional<size_t> most_loaded;
   /// Empty for a name that comes from the model's.
   std::string served_name;
   /// For `read_defaults`.

@@ -144,7 +144,11 @@ void add_serve(CLI::App& app) {
   auto options = std::make_shared<ServeOptions>();
   CLI::App& command =
       *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's APIs");
-  add_model(command, options->model);
+  command
+      .add_option("MODEL", options->models,
+                  fmt::format("{}; or several, as NAME=MODEL", kModelHelp))
+      ->required();
+  add_model_settings(command, options->model);
   add_listening(command, options->listening);
   command
       .add_option("--ctx-size", options->engine.context,
@@ -156,6 +160,12 @@ void add_serve(CLI::App& app) {
            "GPU memory for KV pages, with the cuda engine [all that is free]");
   add_size(command, "--cache-ram", options->engine.cache_bytes,
            "Main memory for KV pages, like 512MiB [a quarter of all]");
+  add_size(command, "--memory", options->memory,
+           "Main memory for all models' weights and caches [all]");
+  command
+      .add_option("--models-max", options->most_loaded,
+                  "Chat models that are loaded at once [all that fit, or 1 on a GPU]")
+      ->transform(between(1, 1000));
   add_size(command, "--cache-disk", options->disk_bytes,
            "Disk for KV pages, or 0 for none [a quarter of what is free, up to 20GiB]");
   add_size(command, "--cache-weights", options->weight_file_bytes,

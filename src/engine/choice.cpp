@@ -24,10 +24,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool uses_gpu(const EngineOptions& options) {
-  return options.gpu_layers != 0U && !llama::Library::get().gpus.empty();
-}
-
 std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
   if (options.kv_type == GGML_TYPE_I16) return std::nullopt;
   if (uses_gpu(options)) return "there is a GPU";
@@ -108,6 +104,10 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
 }
 
 }  // namespace
+
+bool uses_gpu(const EngineOptions& options) {
+  return options.gpu_layers != 0U && !llama::Library::get().gpus.empty();
+}
 
 ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
                            const EngineOptions& options, const fs::path& cache_folder) {

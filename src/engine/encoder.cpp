@@ -1,8 +1,10 @@
 #include "engine/encoder.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
+#include <functional>
+#include <optional>
 
 #include "base/error.h"
 #include "base/page_store.h"
@@ -29,43 +31,65 @@ native::KvLayout encoder_layout(const GgufFile& file) {
 
 class Encoder::Pass {
  public:
-  Pass(const GgufFile& file, size_t threads)
+  Pass(const GgufFile& file, size_t threads, Pooling pooling)
       : layout_(encoder_layout(file)),
         epsilon_(static_cast<float>(file.number("bert.layer_norm_eps").value_or(0))),
         labels_(file.texts("bert.labels").size()),
+        reads_first_only_(labels_ > 0 || pooling == Pooling::kFirstToken),
         ops_(native::make_backend(layout_, kMaxTokens, threads,
                                   native::Weights(*native::supported_kernels().front()))) {
     load(file);
-    for (size_t page = 0; page < layout_.page().pages_for(kMaxTokens); ++page)
-      pages_.push_back(store_.page(page));
-    std::iota(position_ids_.begin(), position_ids_.end(), 0);
+    for (size_t page = 0; page < kPages; ++page) pages_.push_back(store_.page(page));
   }
 
-  std::vector<float> run(TokenSpan tokens) {
+  std::vector<std::vector<float>> run(std::span<const Input* const> inputs) {
     const size_t size = labels_ > 0 ? labels_ : state_.size;
-    std::vector<float> results(tokens.size() * size);
+    results_.resize(kMaxTokens * size);
     std::vector<layers::StepToken> step;
-    step.reserve(tokens.size());
-    for (size_t t = 0; t < tokens.size(); ++t) {
-      step.push_back(
-          {.place = {pages_, t}, .horizon = tokens.size() - 1, .logits = &results[t * size]});
+    Tokens ids;
+    Tokens positions;
+    Tokens types;
+    firsts_.clear();
+    for (PageTable free = pages_; const Input* input : inputs) {
+      const size_t length = input->tokens.size();
+      const PageTable pages = free.first(layout_.page().pages_for(length));
+      free = free.subspan(pages.size());
+      firsts_.push_back(step.size());
+      for (size_t t = 0; t < length; ++t) {
+        step.push_back(
+            {.place = {pages, t}, .horizon = length - 1, .logits = &results_[step.size() * size]});
+        ids.push_back(input->tokens[t]);
+        positions.push_back(static_cast<Token>(t));
+        types.push_back(t < input->second ? 0 : 1);
+      }
     }
     ops_->begin(step);
-    ops_->look_up(words_, tokens, state_);
-    ops_->look_up(positions_, position_ids_, update_);
+    ops_->look_up(words_, ids, state_);
+    if (types_) {
+      ops_->look_up(*types_, types, update_);
+      ops_->add(state_, update_, 1);
+    }
+    ops_->look_up(positions_, positions, update_);
     add_and_normalize(first_norm_);
     for (const Layer& layer : layers_) run(layer);
     ops_->emit(labels_ > 0 ? classify() : state_);
     ops_->finish();
 
-    if (labels_ == 0) {
-      for (size_t at = size; at < results.size(); ++at) results[at % size] += results[at];
-      for (float& sum : std::span(results).first(size)) sum /= static_cast<float>(tokens.size());
+    std::vector<std::vector<float>> pooled(inputs.size(), std::vector<float>(size));
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const size_t rows = reads_first_only_ ? 1 : inputs[index]->tokens.size();
+      for (size_t row = firsts_[index]; row < firsts_[index] + rows; ++row)
+        std::ranges::transform(pooled[index], std::span(results_).subspan(row * size, size),
+                               pooled[index].begin(), std::plus());
+      for (float& sum : pooled[index]) sum /= static_cast<float>(rows);
     }
-    return {results.data(), results.data() + size};
+    return pooled;
   }
 
  private:
+  // Each text starts a page.
+  static constexpr size_t kPages = layers::kMostSequences + (kMaxTokens / layers::kPageTokens);
+
   struct LayerNorm {
     layers::VectorId weight, bias;
   };
@@ -85,6 +109,7 @@ class Encoder::Pass {
     words_ = loader.table("embeddings.word_embeddings.weight",
                           file.texts("tokenizer.ggml.tokens").size(), hidden_size);
     positions_ = loader.table("positions", kMaxTokens, hidden_size);
+    if (loader.has("types")) types_ = loader.table("types", 2, hidden_size);
     first_norm_ = norm("embeddings");
     for (size_t index = 0; index < encoder_count(file, "num_hidden_layers"); ++index) {
       const std::string name = fmt::format("encoder.layer.{}.", index);
@@ -117,9 +142,8 @@ class Encoder::Pass {
   void run(const Layer& layer) {
     ops_->project(state_, {{layer.query, queries_}, {layer.key, keys_}, {layer.value, values_}});
     ops_->store({}, keys_, values_);
-    // The classifier reads only the first token.
-    if (labels_ > 0 && &layer == &layers_.back())
-      ops_->narrow(std::array<size_t, 1>{0}, std::array{state_, queries_});
+    if (reads_first_only_ && &layer == &layers_.back())
+      ops_->narrow(firsts_, std::array{state_, queries_});
     ops_->attend({.scoring = {std::sqrt(static_cast<float>(layout_.full.head_size))}}, queries_,
                  attended_);
     ops_->project(attended_, {{layer.output, update_}});
@@ -141,28 +165,41 @@ class Encoder::Pass {
   native::KvLayout layout_;
   float epsilon_;
   size_t labels_;
+  bool reads_first_only_;
   std::unique_ptr<layers::Backend> ops_;
   layers::TableId words_, positions_;
+  std::optional<layers::TableId> types_;
   LayerNorm first_norm_;
   std::vector<Layer> layers_;
   layers::Linear pooler_, classifier_;
   layers::Tensor state_, update_, queries_, keys_, values_, attended_, inner_, scores_;
 
-  HostPages store_{layout_.page().bytes, layout_.page().pages_for(kMaxTokens)};
+  HostPages store_{layout_.page().bytes, kPages};
   std::vector<PageId> pages_;
-  Tokens position_ids_ = Tokens(kMaxTokens);
+
+  // Of the step: the row of each text's first token, and each row's result.
+  std::vector<size_t> firsts_;
+  std::vector<float> results_;
 };
 
-Encoder::Encoder(const GgufFile& file, size_t threads) {
+Encoder::Encoder(const GgufFile& file, size_t threads, Pooling pooling) {
   file.check_unchanged();
-  pass_ = std::make_unique<Pass>(file, threads);
+  pass_ = std::make_unique<Pass>(file, threads, pooling);
   file.check_unchanged();
 }
 
 Encoder::~Encoder() = default;
 
-std::vector<float> Encoder::run(TokenSpan tokens) {
-  return pass_->run(tokens);
+std::vector<std::vector<float>> Encoder::run(std::span<const Input* const> inputs) {
+  return pass_->run(inputs);
+}
+
+size_t Encoder::fitting(std::span<const Input* const> inputs) {
+  const size_t most = std::min(inputs.size(), layers::kMostSequences);
+  size_t count = 0;
+  for (size_t tokens = 0; count < most && (tokens += inputs[count]->tokens.size()) <= kMaxTokens;)
+    ++count;
+  return count;
 }
 
 }  // namespace reprise

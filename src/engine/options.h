@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "base/machine.h"
 #include "engine/weight_files/folder.h"
 
 namespace reprise {
@@ -15,6 +16,8 @@ struct EngineOptions {
   std::optional<ggml_type> kv_type;
   std::optional<size_t> gpu_layers;
   std::optional<size_t> context;
+  /// The main memory that there is for the model and its cache.
+  size_t memory = usable_memory();
   /// Main memory to leave for the cache.
   std::optional<size_t> cache_bytes;
   /// For the cuda engine: the most GPU memory to take in all, and how much of it to leave for

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <fstream>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -20,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Files = std::vector<std::string>;
+
+constexpr const char* kPoolingFile = "1_Pooling/config.json";
 
 bool is_hub_name(const std::string& name) {
   const auto is_allowed = [](unsigned char c) {
@@ -132,11 +135,33 @@ fs::path ModelSource::fetch(const fs::path& cache_folder) const {
   return is_gguf() ? folder_ / gguf_.front() : import_model(folder_, name_, quant_, cache_folder);
 }
 
+bool ModelSource::is_encoder() const {
+  if (is_gguf()) return false;
+  try {
+    if (hub_) hub_->fetch("config.json");
+  } catch (const HubUnavailable&) {
+    if (!cached_) throw;
+    return cached_->is_encoder();
+  }
+  // The import names the fault of a configuration that cannot be read.
+  const Json config = Json::parse(std::ifstream(folder_ / "config.json"), nullptr, false);
+  return contains_any(string_in(member(config, "model_type")), {"bert", "mpnet"});
+}
+
+Json ModelSource::pooling() const {
+  if (fs::exists(folder_ / kPoolingFile)) return read_json_file(folder_ / kPoolingFile);
+  return cached_ ? cached_->pooling() : Json();
+}
+
 fs::path ModelSource::fetch_encoder(const fs::path& cache_folder) const {
   if (is_gguf() || !quant_.empty())
     throw Error("an encoder is read from safetensors, so name a folder or owner/repo alone");
-  if (!download([] { return Files(kEncoderFiles.begin(), kEncoderFiles.end()); }))
-    return cached_->fetch_encoder(cache_folder);
+  const auto needed = [&] {
+    Files files(kEncoderFiles.begin(), kEncoderFiles.end());
+    if (std::ranges::count(hub_->files(), kPoolingFile) > 0) files.emplace_back(kPoolingFile);
+    return files;
+  };
+  if (!download(needed)) return cached_->fetch_encoder(cache_folder);
   return import_encoder(folder_, name_, cache_folder);
 }
 

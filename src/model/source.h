@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "model/hub.h"
 
 namespace reprise {
@@ -26,7 +27,11 @@ class ModelSource {
   /// been done yet.
   std::filesystem::path fetch(const std::filesystem::path& cache_folder) const;
 
-  /// The same for a model that an `Encoder` runs.
+  /// Whether it is a BERT or the like, in safetensors.
+  bool is_encoder() const;
+  /// After `fetch_encoder`: how sentence-transformers pools its tokens, or null if it does not say.
+  Json pooling() const;
+  /// As `fetch`, for a model that an `Encoder` runs.
   std::filesystem::path fetch_encoder(const std::filesystem::path& cache_folder) const;
 
   /// For GGUF: writes a copy without weights into `folder`, and returns it. Reads headers only.

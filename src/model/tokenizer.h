@@ -8,16 +8,19 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text_cache.h"
 #include "base/tokens.h"
 #include "model/gguf_file.h"
 #include "model/markers.h"
-#include "model/stretch_cache.h"
 
 namespace reprise {
 
 /// Marks a SentencePiece vocabulary that puts a space before a prompt's first text only, and only
 /// if it has none. GGUF has no key for that, and libllama puts one after every control token.
 constexpr const char* kSpaceFirstOnlyKey = "reprise.tokenizer.space_first_only";
+
+/// The tokens of recent stretches of text, so that a warm prompt is tokenised only where it is new.
+using StretchCache = TextCache<Token>;
 
 struct EncodeOptions {
   /// Open with the model's start token, if it uses one and the text does not have it already.

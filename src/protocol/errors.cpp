@@ -24,6 +24,7 @@ ErrorKind kind_of(Fault fault) {
     case Fault::kUnauthenticated: return {401, "invalid_api_key", "authentication_error"};
     case Fault::kForbidden: return {403, "forbidden_origin", "permission_error"};
     case Fault::kNotFound: return {404, "unknown_url", "not_found_error"};
+    case Fault::kUnknownModel: return {404, "model_not_found", "not_found_error"};
     case Fault::kUnknownHandle: return {404, "cache_not_found", "not_found_error"};
     case Fault::kUnknownResponse: return {404, "response_not_found"};
     case Fault::kUnknownPrevious: return {400, "previous_response_not_found"};

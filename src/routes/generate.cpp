@@ -60,7 +60,37 @@ Request read_raw_request(const ServedModel& served, std::string_view path, const
   return request;
 }
 
+// The stream is destroyed first.
+struct LeasedStream {
+  ModelRegistry::Lease lease;
+  std::function<void(const HttpResponse::Send&)> stream;
+
+  void operator()(const HttpResponse::Send& send) const { stream(send); }
+};
+
+// /tokenize and /apply-template may have a whole request as `body`.
+std::string model_named(const HttpRequest& http, const Json& json) {
+  const Field body(member(json, "body").is_object() ? json.at("body") : json);
+  if (body["model"]) return body["model"].text();
+  const auto given = http.query.find("model");
+  return given == http.query.end() ? "" : given->second;
+}
+
 }  // namespace
+
+HttpServer::Handler with_model(
+    ModelRegistry& models,
+    std::function<HttpResponse(ServedModel&, const HttpRequest&, Json&)> handler) {
+  return [&models, handler = std::move(handler)](const HttpRequest& http) {
+    Json body = http.method == "GET" || http.method == "HEAD" ? Json::object() : request_body(http);
+    ModelRegistry::Lease lease =
+        models.acquire(model_named(http, body), ModelKind::kChat, http.client_gone);
+    HttpResponse response = handler(*lease->chat, http, body);
+    if (response.stream)
+      response.stream = LeasedStream{std::move(lease), std::move(response.stream)};
+    return response;
+  };
+}
 
 Request read_request(ServedModel& served, std::string_view path, const std::string& tenant,
                      Json& body) {

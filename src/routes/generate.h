@@ -1,6 +1,7 @@
 // What the routes that run a model share.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -8,6 +9,7 @@
 #include "http/server.h"
 #include "protocol/reply_writer.h"
 #include "serving/generation.h"
+#include "serving/model_registry.h"
 
 namespace reprise {
 
@@ -16,6 +18,12 @@ constexpr const char* kCompletionsPath = "/v1/completions";
 constexpr const char* kMessagesPath = "/v1/messages";
 constexpr const char* kLlamaCompletionPath = "/completion";
 constexpr const char* kInfillPath = "/infill";
+
+/// A route's handler that gets the request's JSON, and the chat model that it or the query names.
+/// That model stays loaded until the reply has ended.
+HttpServer::Handler with_model(
+    ModelRegistry& models,
+    std::function<HttpResponse(ServedModel& served, const HttpRequest& http, Json& body)> handler);
 
 /// Reads a body that was sent to the route at `path`. Throws RequestError.
 Request read_request(ServedModel& served, std::string_view path, const std::string& tenant,

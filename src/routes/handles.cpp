@@ -91,9 +91,8 @@ void keep_pinned(ServedModel& served, const std::string& tenant, const store::It
     spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
 }
 
-HttpResponse create_handle(ServedModel& served, const HttpRequest& http) {
+HttpResponse create_handle(ServedModel& served, const HttpRequest& http, const Json& json) {
   constexpr int64_t kDefaultLifetime = 3600;
-  const Json json = request_body(http);
   const Field body(json);
   const int64_t lifetime = body["ttl"] ? caches::read_lifetime(body["ttl"]) : kDefaultLifetime;
   const std::string name = caches::read_name(body);
@@ -132,7 +131,7 @@ HttpResponse create_handle(ServedModel& served, const HttpRequest& http) {
   return {described(handle)};
 }
 
-HttpResponse list_handles(ServedModel& served, const HttpRequest& http) {
+HttpResponse list_handles(ServedModel& served, const HttpRequest& http, const Json& /*body*/) {
   Json data = Json::array();
   size_t pages = 0;
   for (const store::Item& handle :
@@ -147,15 +146,16 @@ HttpResponse list_handles(ServedModel& served, const HttpRequest& http) {
            {"quota_bytes", served.pins.quota_pages() * page_bytes}}};
 }
 
-HttpResponse get_handle(ServedModel& served, const HttpRequest& http) {
-  return {described(
-      known(served.services.store.find(handle_key(http.tenant, id_in(http))), id_in(http)))};
+HttpResponse get_handle(store::Store& store, const HttpRequest& http) {
+  return {described(known(store.find(handle_key(http.tenant, id_in(http))), id_in(http)))};
 }
 
-HttpResponse extend_handle(ServedModel& served, const HttpRequest& http) {
-  const Json json = parse_body(http.body);
+HttpResponse extend_handle(ServedModel& served, const HttpRequest& http, const Json& json) {
   for (const char* key : {"name", "system", "messages", "tools", "cache_salt"}) {
-    if (const Field field = Field(json)[key]) field.refuse("cannot be changed; only 'ttl' can");
+    if (const Field field = Field(json)[key];
+        field &&
+        !(field.path() == "cache_salt" && !header_value(http.headers, kSaltHeader).empty()))
+      field.refuse("cannot be changed; only 'ttl' can");
   }
   const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
   const store::Item handle = known(
@@ -172,12 +172,13 @@ HttpResponse delete_handle(Eraser& eraser, const HttpRequest& http) {
 
 }  // namespace
 
-void add_handle_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
-  server.route("POST", "/v1/caches", std::bind_front(create_handle, std::ref(served)));
-  server.route("GET", "/v1/caches", std::bind_front(list_handles, std::ref(served)));
-  server.route("GET", "/v1/caches/*", std::bind_front(get_handle, std::ref(served)));
+void add_handle_routes(HttpServer& server, Services& services, ModelRegistry& models,
+                       Eraser& eraser) {
+  server.route("POST", "/v1/caches", with_model(models, create_handle));
+  server.route("GET", "/v1/caches", with_model(models, list_handles));
+  server.route("GET", "/v1/caches/*", std::bind_front(get_handle, std::ref(services.store)));
   for (const char* method : {"POST", "PATCH"})
-    server.route(method, "/v1/caches/*", std::bind_front(extend_handle, std::ref(served)));
+    server.route(method, "/v1/caches/*", with_model(models, extend_handle));
   server.route("DELETE", "/v1/caches/*", std::bind_front(delete_handle, std::ref(eraser)));
 }
 

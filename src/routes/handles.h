@@ -8,7 +8,8 @@
 
 namespace reprise {
 
-void add_handle_routes(HttpServer& server, ServedModel& served, Eraser& eraser);
+void add_handle_routes(HttpServer& server, Services& services, ModelRegistry& models,
+                       Eraser& eraser);
 
 /// Puts the handle that a request names, if any, before its conversation. Throws RequestError.
 void expand_handle(ServedModel& served, const std::string& tenant, Request& request);

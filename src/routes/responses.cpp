@@ -63,8 +63,7 @@ Json stored_item(ServedModel& served, const std::string& tenant, const Field& re
   reference.refuse("is not an item of a stored response");
 }
 
-HttpResponse create_response(ServedModel& served, const HttpRequest& http) {
-  Json body = request_body(http);
+HttpResponse create_response(ServedModel& served, const HttpRequest& http, Json& body) {
   const std::string recorded = body_to_record(served, body);  // Before reading changes it.
   const auto request = std::make_shared<Request>(read_responses_request(served, http.tenant, body));
   const std::shared_ptr pending = begin_response(served.services.store, http, body, *request);
@@ -84,8 +83,7 @@ HttpResponse create_response(ServedModel& served, const HttpRequest& http) {
   return response;
 }
 
-HttpResponse compact_input(ServedModel& served, const HttpRequest& http) {
-  Json body = request_body(http);
+HttpResponse compact_input(ServedModel& served, const HttpRequest& http, Json& body) {
   const auto request = std::make_shared<Request>(read_responses_request(served, http.tenant, body));
   request->layout.compaction = {Compaction::Mode::kNow};
   const std::shared_ptr pending = begin_response(served.services.store, http, body, *request);
@@ -95,11 +93,17 @@ HttpResponse compact_input(ServedModel& served, const HttpRequest& http) {
                                running.usage())};
 }
 
-HttpResponse get_response(ServedModel& served, const HttpRequest& http) {
+HttpResponse count_response_input(ServedModel& served, const HttpRequest& http, Json& body) {
+  const Request request = read_responses_request(served, http.tenant, body);
+  return {
+      {{"object", "response.input_tokens"}, {"input_tokens", count_tokens(served, http, request)}}};
+}
+
+HttpResponse get_response(store::Store& store, const HttpRequest& http) {
   const std::string id = http.path.substr(kOneResponse.size());
   if (id.find('/') != std::string::npos)
     throw RequestError(Fault::kNotFound, "", "there is no route GET {}", excerpt(http.path));
-  std::optional<store::Item> stored = served.services.store.find(response_key(http.tenant, id));
+  std::optional<store::Item> stored = store.find(response_key(http.tenant, id));
   if (!stored) refuse_response(Fault::kUnknownResponse, "", id);
   return {std::move(stored->head)};
 }
@@ -113,16 +117,12 @@ HttpResponse delete_response(Eraser& eraser, const HttpRequest& http) {
 
 }  // namespace
 
-void add_response_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
-  server.route("POST", "/v1/responses", std::bind_front(create_response, std::ref(served)));
-  server.route("POST", "/v1/responses/input_tokens", [&served](const HttpRequest& http) {
-    Json body = request_body(http);
-    const Request request = read_responses_request(served, http.tenant, body);
-    return HttpResponse{{{"object", "response.input_tokens"},
-                         {"input_tokens", count_tokens(served, http, request)}}};
-  });
-  server.route("POST", "/v1/responses/compact", std::bind_front(compact_input, std::ref(served)));
-  server.route("GET", "/v1/responses/*", std::bind_front(get_response, std::ref(served)));
+void add_response_routes(HttpServer& server, Services& services, ModelRegistry& models,
+                         Eraser& eraser) {
+  server.route("POST", "/v1/responses", with_model(models, create_response));
+  server.route("POST", "/v1/responses/input_tokens", with_model(models, count_response_input));
+  server.route("POST", "/v1/responses/compact", with_model(models, compact_input));
+  server.route("GET", "/v1/responses/*", std::bind_front(get_response, std::ref(services.store)));
   server.route("DELETE", "/v1/responses/*", std::bind_front(delete_response, std::ref(eraser)));
 }
 

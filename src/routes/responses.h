@@ -8,7 +8,8 @@
 
 namespace reprise {
 
-void add_response_routes(HttpServer& server, ServedModel& served, Eraser& eraser);
+void add_response_routes(HttpServer& server, Services& services, ModelRegistry& models,
+                         Eraser& eraser);
 
 /// Reads a request with all that it refers to, and leaves its own items in the body's `input`.
 /// Throws RequestError.

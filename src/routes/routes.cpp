@@ -2,11 +2,13 @@
 
 #include <fmt/chrono.h>
 
-#include "http/request_body.h"
+#include <functional>
+
 #include "protocol/anthropic_reply.h"
 #include "protocol/llama_server.h"
 #include "protocol/openai_reply.h"
 #include "routes/cache_tree.h"
+#include "routes/embeddings.h"
 #include "routes/generate.h"
 #include "routes/handles.h"
 #include "routes/responses.h"
@@ -17,27 +19,38 @@ namespace reprise {
 namespace {
 
 // A model has the fields of both OpenAI's API and Anthropic's.
-void add_models(HttpServer& server, const ServedModel& served) {
-  const auto add = [&](const char* path, const Json& body) {
-    server.route("GET", path, [body](const HttpRequest&) { return HttpResponse{body}; });
-  };
+Json model_json(const ModelRegistry::Listing& model, const std::string& name, int64_t created) {
+  Json json = {{"id", name},
+               {"object", "model"},
+               {"created", created},
+               {"owned_by", "reprise"},
+               {"type", "model"},
+               {"display_name", name},
+               {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(created))},
+               {"lifecycle", "active"},
+               {"loaded", model.is_loaded}};
+  if (model.context > 0)
+    json.update({{"max_model_len", model.context}, {"max_input_tokens", model.context - 1}});
+  return json;
+}
+
+void add_models(HttpServer& server, const ModelRegistry& models) {
   const int64_t now = unix_seconds();
-  const Json model = {{"id", served.name},
-                      {"object", "model"},
-                      {"created", now},
-                      {"owned_by", "reprise"},
-                      {"max_model_len", served.runtime.context()},
-                      {"type", "model"},
-                      {"display_name", served.name},
-                      {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(now))},
-                      {"lifecycle", "active"},
-                      {"max_input_tokens", served.runtime.context() - 1}};
-  add("/v1/models", {{"object", "list"}, {"data", Json::array({model})}, {"has_more", false}});
-  add("/v1/models/*", model);
+  server.route("GET", "/v1/models", [&models, now](const HttpRequest&) {
+    Json data = Json::array();
+    for (const ModelRegistry::Listing& model : models.list()) {
+      for (const std::string& name : model.names) data.push_back(model_json(model, name, now));
+    }
+    return HttpResponse{{{"object", "list"}, {"data", std::move(data)}, {"has_more", false}}};
+  });
+  server.route("GET", "/v1/models/*", [&models, now](const HttpRequest& http) {
+    const ModelRegistry::Listing model = models.describe(http.path.substr(sizeof "/v1/models"));
+    return HttpResponse{model_json(model, model.names.front(), now)};
+  });
 }
 
 // What llama-server's clients ask before they start.
-Json properties(const ServedModel& served) {
+HttpResponse properties(ServedModel& served, const HttpRequest& /*http*/, const Json& /*body*/) {
   const Sampling& sampling = served.defaults.sampling;
   const std::optional<size_t>& limit = served.defaults.max_tokens;
   const Model& model = served.model;
@@ -50,14 +63,14 @@ Json properties(const ServedModel& served) {
                        {"frequency_penalty", sampling.frequency_penalty},
                        {"n_predict", limit ? Json(*limit) : Json(-1)}};
   return {
-      {"default_generation_settings", {{"params", params}, {"n_ctx", served.runtime.context()}}},
-      {"total_slots", served.runtime.slots()},
-      {"model_alias", served.name},
-      {"model_path", model.file.path().filename().string()},
-      {"modalities", {{"vision", false}, {"audio", false}}},
-      {"chat_template", model.chat_template ? model.chat_template->source() : ""},
-      {"bos_token", model.tokenizer.start_spelling()},
-      {"eos_token", model.tokenizer.end_spelling()}};
+      {{"default_generation_settings", {{"params", params}, {"n_ctx", served.runtime.context()}}},
+       {"total_slots", served.runtime.slots()},
+       {"model_alias", served.name},
+       {"model_path", model.file.path().filename().string()},
+       {"modalities", {{"vision", false}, {"audio", false}}},
+       {"chat_template", model.chat_template ? model.chat_template->source() : ""},
+       {"bos_token", model.tokenizer.start_spelling()},
+       {"eos_token", model.tokenizer.end_spelling()}}};
 }
 
 std::unique_ptr<ReplyWriter> writer_for(std::string_view path, const Request& request,
@@ -67,45 +80,59 @@ std::unique_ptr<ReplyWriter> writer_for(std::string_view path, const Request& re
   return llama_server::make_writer(head);
 }
 
+HttpResponse reply(ServedModel& served, const HttpRequest& http, Json& body) {
+  const auto request =
+      std::make_shared<Request>(read_request(served, http.path, http.tenant, body));
+  return generate(served, http, body, body_to_record(served, body), request,
+                  writer_for(http.path, *request, reply_head(served, http)));
+}
+
+HttpResponse count_input(const char* path, ServedModel& served, const HttpRequest& http,
+                         Json& body) {
+  const Request request = read_request(served, path, http.tenant, body);
+  return {{{"input_tokens", count_tokens(served, http, request)}}};
+}
+
+// The dashboard asks again and again, so this loads nothing.
+HttpResponse tree_of_latest_model(const ModelRegistry& models, const HttpRequest& http) {
+  HttpResponse response{{{"spans", Json::array()}, {"truncated", false}}};
+  models.with_loaded([&](auto loaded) {
+    if (!loaded.empty()) response.body = cache_tree(*loaded.front(), http.tenant);
+  });
+  return response;
+}
+
+HttpResponse health(const ModelRegistry& models, const HttpRequest& /*http*/) {
+  if (const std::optional<std::string> failure = models.failure())
+    throw RequestError(Fault::kUnavailable, "", "{}", *failure);
+  return {{{"status", "ok"}}};
+}
+
 }  // namespace
 
-void add_model_routes(HttpServer& server, ServedModel& served, Eraser& eraser) {
+void add_model_routes(HttpServer& server, Services& services, ModelRegistry& models,
+                      Eraser& eraser) {
   for (const char* path :
-       {kChatPath, kCompletionsPath, kMessagesPath, kLlamaCompletionPath, kInfillPath}) {
-    server.route("POST", path, [&served](const HttpRequest& http) {
-      Json body = request_body(http);
-      const auto request =
-          std::make_shared<Request>(read_request(served, http.path, http.tenant, body));
-      return generate(served, http, body, body_to_record(served, body), request,
-                      writer_for(http.path, *request, reply_head(served, http)));
-    });
-  }
-  for (const auto& [path, route] : {std::pair{kMessagesPath, "/v1/messages/count_tokens"},
-                                    {kChatPath, "/v1/chat/completions/input_tokens"}}) {
-    server.route("POST", route, [&served, path](const HttpRequest& http) {
-      Json body = request_body(http);
-      const Request request = read_request(served, path, http.tenant, body);
-      return HttpResponse{{{"input_tokens", count_tokens(served, http, request)}}};
-    });
-  }
-  add_token_routes(server, served);
-  server.route("GET", "/props",
-               [&served](const HttpRequest&) { return HttpResponse{properties(served)}; });
-  server.route("GET", "/v1/cache/tree", [&served, &eraser](const HttpRequest& http) {
-    served.services.store.catch_up();
+       {kChatPath, kCompletionsPath, kMessagesPath, kLlamaCompletionPath, kInfillPath})
+    server.route("POST", path, with_model(models, reply));
+  server.route("POST", "/v1/messages/count_tokens",
+               with_model(models, std::bind_front(count_input, kMessagesPath)));
+  server.route("POST", "/v1/chat/completions/input_tokens",
+               with_model(models, std::bind_front(count_input, kChatPath)));
+  server.route("GET", "/props", with_model(models, properties));
+  server.route("GET", "/v1/cache/tree", [&](const HttpRequest& http) {
+    services.store.catch_up();
     eraser.erase_deleted();
-    return HttpResponse{cache_tree(served, http.tenant)};
+    return tree_of_latest_model(models, http);
   });
-  add_response_routes(server, served, eraser);
-  add_handle_routes(server, served, eraser);
-  if (auto& cache = served.services.semantic_cache) cache->add_routes(server, &HttpRequest::tenant);
-  add_models(server, served);
-  server.route("GET", "/health", [&served](const HttpRequest&) {
-    if (const auto failure = served.runtime.failure())
-      throw RequestError(Fault::kUnavailable, "", "{}", *failure);
-    return HttpResponse{{{"status", "ok"}}};
-  });
-  add_telemetry_routes(server, served.services.telemetry, {{"model", served.name}});
+  server.route("GET", "/health", std::bind_front(health, std::cref(models)));
+  add_token_routes(server, models);
+  add_embedding_routes(server, models);
+  add_response_routes(server, services, models, eraser);
+  add_handle_routes(server, services, models, eraser);
+  if (auto& cache = services.semantic_cache) cache->add_routes(server, &HttpRequest::tenant);
+  add_models(server, models);
+  add_telemetry_routes(server, services.telemetry, {{"model", models.title()}});
 }
 
 }  // namespace reprise

@@ -1,9 +1,6 @@
 #include "routes/tokens.h"
 
-#include <functional>
-
 #include "base/text.h"
-#include "http/request_body.h"
 #include "protocol/api.h"
 #include "protocol/field_rules.h"
 #include "protocol/settings.h"
@@ -35,9 +32,8 @@ Json with_pieces(const Tokenizer& tokenizer, const Tokens& tokens) {
 }
 
 // `prompt` and `messages` are vLLM's spellings, and `content` is llama-server's.
-HttpResponse tokenize(ServedModel& served, const HttpRequest& http) {
+HttpResponse tokenize(ServedModel& served, const HttpRequest& http, const Json& json) {
   const size_t context = served.runtime.context();
-  const Json json = request_body(http);
   const Field body(json);
   check_fields("tokenize", json);
   Tokens tokens;
@@ -64,8 +60,7 @@ HttpResponse tokenize(ServedModel& served, const HttpRequest& http) {
 }
 
 // llama-server's clients read `content`, and vLLM's read `prompt`.
-HttpResponse detokenize(ServedModel& served, const HttpRequest& http) {
-  const Json json = request_body(http);
+HttpResponse detokenize(ServedModel& served, const HttpRequest& /*http*/, const Json& json) {
   const Field tokens = Field(json)["tokens"];
   if (!tokens) tokens.expected("an array");
   std::string text;
@@ -76,8 +71,7 @@ HttpResponse detokenize(ServedModel& served, const HttpRequest& http) {
   return {{{"content", text}, {"prompt", text}}};
 }
 
-HttpResponse apply_template(ServedModel& served, const HttpRequest& http) {
-  const Json json = request_body(http);
+HttpResponse apply_template(ServedModel& served, const HttpRequest& http, const Json& json) {
   const Request request = wrapped_request(served, http, Field(json));
   if (request.conversation() == nullptr) Field(json)["path"].refuse("must be that of a chat");
   const Prompt prompt = first_prompt(served, http.tenant, request);
@@ -86,10 +80,10 @@ HttpResponse apply_template(ServedModel& served, const HttpRequest& http) {
 
 }  // namespace
 
-void add_token_routes(HttpServer& server, ServedModel& served) {
-  server.route("POST", "/tokenize", std::bind_front(tokenize, std::ref(served)));
-  server.route("POST", "/detokenize", std::bind_front(detokenize, std::ref(served)));
-  server.route("POST", "/apply-template", std::bind_front(apply_template, std::ref(served)));
+void add_token_routes(HttpServer& server, ModelRegistry& models) {
+  server.route("POST", "/tokenize", with_model(models, tokenize));
+  server.route("POST", "/detokenize", with_model(models, detokenize));
+  server.route("POST", "/apply-template", with_model(models, apply_template));
 }
 
 }  // namespace reprise

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "http/server.h"
-#include "serving/served_model.h"
+#include "serving/model_registry.h"
 
 namespace reprise {
 
 /// Adds the routes that show a prompt and compute nothing: /tokenize, /detokenize and
 /// /apply-template.
-void add_token_routes(HttpServer& server, ServedModel& served);
+void add_token_routes(HttpServer& server, ModelRegistry& models);
 
 }  // namespace reprise

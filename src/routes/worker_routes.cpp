@@ -10,14 +10,14 @@
 namespace reprise {
 namespace {
 
-// A model's load as it is now, under our names and under vLLM's, which llm-d reads.
-std::string load_metrics(ServedModel& served) {
+// Adds a model's load as it is now: to the totals under our names, and by itself under vLLM's,
+// which llm-d reads.
+void add_load(ServedModel& served, prometheus::Registry& registry) {
   const Runtime::Load load = served.runtime.load();
   const PageShape& page = served.runtime.geometry().page;
-  prometheus::Registry registry;
   const auto gauge = [&](const char* name, const char* help, auto value,
                          const prometheus::Labels& labels = {}) {
-    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
+    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Increment(
         static_cast<double>(value));
   };
   gauge("reprise_requests_waiting", "Replies that wait for their turn", load.waiting);
@@ -56,32 +56,43 @@ std::string load_metrics(ServedModel& served) {
   gauge("vllm:cache_config_info", "The tokens of a page, and the pages of the pool", 1,
         {{"block_size", std::to_string(page.tokens)},
          {"num_gpu_blocks", std::to_string(load.capacity_pages)}});
-  return prometheus::TextSerializer().Serialize(registry.Collect());
 }
 
 }  // namespace
 
-void add_worker_routes(HttpServer& server, ServedModel& served, bool public_load) {
+void add_worker_routes(HttpServer& server, Telemetry& telemetry, const ModelRegistry& models,
+                       bool public_load) {
   const auto add = [&](const char* path, HttpServer::Handler handler) {
     server.route("GET", path, std::move(handler), public_load);
   };
-  add("/metrics", [&served](const HttpRequest& http) {
-    std::string text = load_metrics(served);
-    if (!http.is_stranger) text += request_metrics(served.services.telemetry, http);
+  add("/metrics", [&](const HttpRequest& http) {
+    prometheus::Registry registry;
+    models.with_loaded([&](auto loaded) {
+      for (ServedModel* served : loaded) add_load(*served, registry);
+    });
+    std::string text = prometheus::TextSerializer().Serialize(registry.Collect());
+    if (!http.is_stranger) text += request_metrics(telemetry, http);
     return HttpResponse::text(std::move(text), kMetricsType);
   });
   // The routes below are SGLang's. Given a `model_path`, its router would download a tokenizer.
-  add("/get_load", [&served](const HttpRequest&) {
-    const Runtime::Load load = served.runtime.load();
-    return HttpResponse{Json::array({{{"num_reqs", load.running + load.waiting},
-                                      {"num_waiting_reqs", load.waiting},
-                                      {"num_tokens", load.tokens}}})};
+  add("/get_load", [&models](const HttpRequest&) {
+    Json loads = Json::array();
+    models.with_loaded([&](auto loaded) {
+      for (ServedModel* served : loaded) {
+        const Runtime::Load load = served->runtime.load();
+        loads.push_back({{"num_reqs", load.running + load.waiting},
+                         {"num_waiting_reqs", load.waiting},
+                         {"num_tokens", load.tokens}});
+      }
+    });
+    return HttpResponse{std::move(loads)};
   });
   for (const char* path : {"/server_info", "/get_server_info", "/model_info", "/get_model_info"}) {
-    add(path, [&served](const HttpRequest&) {
-      return HttpResponse{{{"served_model_name", served.name},
-                           {"context_length", served.runtime.context()},
-                           {"is_generation", true}}};
+    add(path, [&models](const HttpRequest&) {
+      const ModelRegistry::Listing first = models.list().front();
+      return HttpResponse{{{"served_model_name", first.names.front()},
+                           {"context_length", first.context},
+                           {"is_generation", first.kind == ModelKind::kChat}}};
     });
   }
 }

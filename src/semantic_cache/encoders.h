@@ -3,34 +3,14 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "engine/encoder.h"
-#include "model/tokenizer.h"
+#include "engine/text_encoder.h"
 #include "semantic_cache/embedding.h"
 
 namespace reprise::semantic {
-
-/// A BERT model with its tokenizer. The constructor throws Error.
-class TextEncoder {
- public:
-  /// `name` is a folder or a Hugging Face name.
-  TextEncoder(const std::string& name, const std::filesystem::path& cache_folder);
-
-  const GgufFile& file() const { return file_; }
-  /// Tokenises one text or a pair, in valid UTF-8, with the model's special tokens around them.
-  Tokens tokenize(std::initializer_list<std::string_view> texts) const;
-  std::vector<float> run(TokenSpan tokens);
-
- private:
-  GgufFile file_;
-  Tokenizer tokenizer_;
-  std::mutex mutex_;
-  Encoder encoder_;
-};
 
 class Embedder {
  public:

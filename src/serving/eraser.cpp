@@ -22,29 +22,44 @@ std::vector<Owner> owners_erased_by(const store::Deletion& deletion) {
   return owners;
 }
 
+void try_to(const std::function<void()>& erase) try {
+  erase();
+} catch (const std::exception& error) {
+  spdlog::debug("store: {}", error.what());
+}
+
 }  // namespace
 
-Eraser::Eraser(Services& services, std::vector<ServedModel*> models)
-    : services_(services), models_(std::move(models)), thread_([this] {
+Eraser::Eraser(Services& services, ModelRegistry& models)
+    : services_(services), models_(models), thread_([this] {
         if (Clock::now() >= orphans_due_) {
           orphans_due_ = Clock::now() + std::chrono::hours(1);
-          try_to(&Eraser::erase_orphans);
+          try_to([&] { models_.with_loaded(std::bind_front(&Eraser::erase_orphans, this)); });
         }
-        try_to(&Eraser::erase_deleted);
+        try_to([&] { erase_deleted(); });
         return std::chrono::milliseconds(200);
       }) {}
 
 void Eraser::erase_deleted() {
-  services_.store.drain_deletions(places(), std::bind_front(&Eraser::erase_text_of, this));
+  models_.with_loaded([&](Loaded models) {
+    services_.store.drain_deletions(places(models),
+                                    std::bind_front(&Eraser::erase_text_of, this, models));
+  });
 }
 
 bool Eraser::remove(const store::Key& key) {
   const bool was_there = services_.store.remove(key);
-  try_to(&Eraser::erase_deleted);
+  // The tiers are reached through a chat model, and any one erases the pages of all.
+  bool reaches_tiers = false;
+  models_.with_loaded([&](Loaded models) { reaches_tiers = !models.empty(); });
+  ModelRegistry::Lease lease;
+  if (was_there && !reaches_tiers)
+    try_to([&] { lease = models_.acquire("", ModelKind::kChat, [] { return false; }); });
+  try_to([&] { erase_deleted(); });
   return was_there;
 }
 
-void Eraser::erase_text_of(std::span<const store::Deletion> all) {
+void Eraser::erase_text_of(Loaded models, std::span<const store::Deletion> all) {
   auto deletions = all | std::views::filter([](const store::Deletion& deletion) {
                      return !deletion.key.policy().is_dependent;
                    });
@@ -52,16 +67,16 @@ void Eraser::erase_text_of(std::span<const store::Deletion> all) {
   for (const store::Deletion& deletion : deletions)
     std::ranges::copy(owners_erased_by(deletion), std::back_inserter(owners));
   if (owners.empty()) return;
-  for (ServedModel* served : models_) served->telemetry.forget(owners);
+  for (ServedModel* served : models) served->telemetry.forget(owners);
   for (const store::Deletion& deletion : deletions) {
     const store::Key& key = deletion.key;
     if (key.shelf.kind == store::Kind::kHandle) {
-      for (ServedModel* served : models_) served->pins.unpin_handle(key.id);
+      for (ServedModel* served : models) served->pins.unpin_handle(key.id);
     }
     services_.telemetry.redact(key.shelf, record_id(key.id), owners_erased_by(deletion));
     if (services_.semantic_cache) services_.semantic_cache->forget(record_id(key.id));
   }
-  for (ServedModel* served : models_) {
+  for (ServedModel* served : models) {
     if (served->runtime.erase(owners)) continue;
     throw RequestError(Fault::kUnavailable, "",
                        "the pages of a deleted response or handle are still to be erased from the "
@@ -70,9 +85,9 @@ void Eraser::erase_text_of(std::span<const store::Deletion> all) {
 }
 
 // Where this process erases. Another, started with other flags, may reach more.
-std::vector<std::string> Eraser::places() const {
+std::vector<std::string> Eraser::places(Loaded models) const {
   std::vector<std::string> places{"ram"};  // All of this process's memory, a GPU's too.
-  for (const ServedModel* served : models_) {
+  for (const ServedModel* served : models) {
     for (const Tier* tier : served->runtime.tiers()) {
       if (std::ranges::count(places, tier->name()) == 0) places.emplace_back(tier->name());
     }
@@ -83,25 +98,19 @@ std::vector<std::string> Eraser::places() const {
 }
 
 // A request that is still running has no item either. It offers its pages again when it ends.
-void Eraser::erase_orphans() {
+void Eraser::erase_orphans(Loaded models) {
   insight::Ledger& ledger = services_.telemetry.ledger();
   if (const std::vector<Owner> orphans = services_.store.orphans(ledger.deletable_owners());
       !orphans.empty()) {
-    for (ServedModel* served : models_) served->telemetry.forget(orphans);
+    for (ServedModel* served : models) served->telemetry.forget(orphans);
     ledger.redact("", orphans);
   }
-  for (const ServedModel* served : models_) {
+  for (const ServedModel* served : models) {
     for (Tier* tier : served->runtime.tiers()) {
       std::vector<Owner> orphans = services_.store.orphans(tier->deletable_owners());
       if (!orphans.empty()) tier->erase(std::move(orphans));
     }
   }
-}
-
-void Eraser::try_to(void (Eraser::*erase)()) try {
-  (this->*erase)();
-} catch (const std::exception& error) {
-  spdlog::debug("store: {}", error.what());
 }
 
 }  // namespace reprise

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/periodic.h"
-#include "serving/served_model.h"
+#include "serving/model_registry.h"
 
 namespace reprise {
 
@@ -15,8 +15,8 @@ namespace reprise {
 /// ledger of owners that the store has dropped or never got. Safe to use from any thread.
 class Eraser {
  public:
-  /// `models` are all that the process serves. They and `services` must outlive this.
-  Eraser(Services& services, std::vector<ServedModel*> models);
+  /// Both must outlive this.
+  Eraser(Services& services, ModelRegistry& models);
 
   /// Catches up with all deletions so far, whichever server or command has made them. Throws
   /// RequestError if a tier cannot erase now.
@@ -25,13 +25,14 @@ class Eraser {
   bool remove(const store::Key& key);
 
  private:
-  std::vector<std::string> places() const;
-  void erase_text_of(std::span<const store::Deletion> all);
-  void erase_orphans();
-  void try_to(void (Eraser::*erase)());
+  using Loaded = std::span<ServedModel* const>;
+
+  std::vector<std::string> places(Loaded models) const;
+  void erase_text_of(Loaded models, std::span<const store::Deletion> all);
+  void erase_orphans(Loaded models);
 
   Services& services_;
-  std::vector<ServedModel*> models_;
+  ModelRegistry& models_;
   Clock::time_point orphans_due_;
   Periodic thread_;
 };

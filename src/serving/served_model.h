@@ -31,6 +31,8 @@ struct LoadedModel {
   RequestDefaults defaults;
   /// The Unix seconds that its template reads instead of the clock.
   std::optional<int64_t> template_time;
+  /// What the engine and the cache may take of main memory.
+  size_t host_bytes = 0;
   /// What each tenant may pin.
   size_t pin_pages = 0;
   /// How much of the cache Skills may fill before any request comes.

@@ -205,8 +205,7 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& o
     throw Error("--kv-type i16 is for the native engine; with llama, give f16 or q8_0");
   file.check_unchanged();
   const Footprint footprint = measure(file.path(), kv_type_of(options));
-  const Placement placement =
-      Placement::choose(footprint, options, Library::get(), usable_memory());
+  const Placement placement = Placement::choose(footprint, options, Library::get(), options.memory);
   return std::make_unique<LlamaEngine>(file, footprint, placement, LongRope(file, placement),
                                        options, tuning);
 }

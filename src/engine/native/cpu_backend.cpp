@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/machine.h"
 #include "engine/build.h"
 #include "engine/layers/blend_ops.h"
 #include "engine/native/attention.h"
@@ -33,11 +32,13 @@ float softplus(float x) {
 // several tokens. So a token's row goes through all of them while it is in the processor's cache.
 class CpuBackend final : public layers::Backend, layers::BlendOps {
  public:
-  CpuBackend(const KvLayout& layout, size_t most_tokens, size_t threads, Weights weights)
+  CpuBackend(const KvLayout& layout, size_t most_tokens, size_t threads, Weights weights,
+             size_t memory)
       : kernels_(weights.kernels()),
         layout_(layout),
         most_tokens_(most_tokens),
-        pool_(threads),
+        memory_(memory),
+        shared_pool_(ThreadPool::shared(threads)),
         weights_(std::move(weights)) {
     if (layout.full.layers > 0) full_.emplace(layout_.full, kernels_, pool_);
     if (layout.sliding.layers > 0) sliding_.emplace(layout_.sliding, kernels_, pool_);
@@ -57,7 +58,7 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     info.host_bytes = info.weight_bytes + info.context_bytes;
   }
 
-  size_t memory() const override { return usable_memory(); }
+  size_t memory() const override { return memory_; }
   layers::BlendOps* blend_ops() override { return this; }
 
   layers::MatrixId matrix(const TensorView& source, layers::MatrixKind /*kind*/) override {
@@ -383,7 +384,9 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
   const Kernels& kernels_;
   KvLayout layout_;
   size_t most_tokens_;
-  ThreadPool pool_;
+  size_t memory_;
+  std::shared_ptr<ThreadPool> shared_pool_;
+  ThreadPool& pool_ = *shared_pool_;
   Weights weights_;
   std::optional<Attention> full_, sliding_;
   Recurrence recurrence_{layout_.page().bytes, pool_};
@@ -400,8 +403,8 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
 }  // namespace
 
 std::unique_ptr<layers::Backend> make_backend(const KvLayout& layout, size_t most_tokens,
-                                              size_t threads, Weights weights) {
-  return std::make_unique<CpuBackend>(layout, most_tokens, threads, std::move(weights));
+                                              size_t threads, Weights weights, size_t memory) {
+  return std::make_unique<CpuBackend>(layout, most_tokens, threads, std::move(weights), memory);
 }
 
 }  // namespace reprise::native

@@ -10,11 +10,12 @@ namespace reprise::native {
 namespace {
 
 std::unique_ptr<Engine> make_with(Weights weights, const GgufFile& file, arch::ModelSpec spec,
-                                  size_t threads, std::optional<ggml_type> kv_type) {
+                                  size_t threads, std::optional<ggml_type> kv_type,
+                                  size_t memory = usable_memory()) {
   const Kernels& kernels = weights.kernels();
   file.check_unchanged();
   auto backend = make_backend(KvLayout::of(spec, kv_type.value_or(kernels.kv_type)),
-                              step_tokens(spec.experts), threads, std::move(weights));
+                              step_tokens(spec.experts), threads, std::move(weights), memory);
   auto engine = layers::make_decoder(std::move(spec), file, std::move(backend));
   file.check_unchanged();
   return engine;
@@ -42,9 +43,9 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec, 
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const Kernels& kernels) {
-  if (!options.weight_files) return make_engine(file, options.threads, options.kv_type, kernels);
-  return make_with(Weights(kernels, file, *options.weight_files), file, arch::ModelSpec::read(file),
-                   options.threads, options.kv_type);
+  return make_with(
+      options.weight_files ? Weights(kernels, file, *options.weight_files) : Weights(kernels), file,
+      arch::ModelSpec::read(file), options.threads, options.kv_type, options.memory);
 }
 
 }  // namespace reprise::native

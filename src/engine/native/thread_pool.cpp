@@ -2,6 +2,8 @@
 
 #include <hwy/cache_control.h>
 
+#include <map>
+
 #include "base/clock.h"
 
 namespace reprise::native {
@@ -26,6 +28,15 @@ bool spin_until(Done done) {
 
 }  // namespace
 
+std::shared_ptr<ThreadPool> ThreadPool::shared(size_t threads) {
+  static std::mutex mutex;
+  static std::map<size_t, std::weak_ptr<ThreadPool>> pools;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<ThreadPool> pool = pools[threads].lock();
+  if (!pool) pools[threads] = pool = std::make_shared<ThreadPool>(threads);
+  return pool;
+}
+
 ThreadPool::ThreadPool(size_t threads) {
   for (size_t thread = 1; thread < threads; ++thread) {
     workers_.emplace_back([this, thread] { work(thread); });
@@ -40,15 +51,16 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::dispatch(size_t tasks, const void* body, Call call) {
-  if (tasks <= 1 || workers_.empty()) {
-    for (size_t task = 0; task < tasks; ++task) call(body, task, 0);
-    return;
-  }
+  std::unique_lock lock(loop_mutex_, std::defer_lock);
+  size_t done = 0;
+  while (done < tasks && (done + 1 == tasks || workers_.empty() || !lock.try_lock()))
+    call(body, done++, 0);
+  if (!lock) return;
   body_ = body;
   call_ = call;
   tasks_ = tasks;
-  finished_ = 0;
-  unclaimed_ = static_cast<int64_t>(tasks);
+  finished_ = done;
+  unclaimed_ = static_cast<int64_t>(tasks - done);
   ++epoch_;
   epoch_.notify_all();
   drain(0);

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -10,8 +12,13 @@ namespace reprise::native {
 
 /// Runs the hundreds of short parallel loops of a step. Workers spin briefly between loops, then
 /// sleep. A loop never waits for a worker that has not joined in, so a busy machine only slows it.
+///
+/// Any thread may run a loop. While another's loop has the workers, it takes its own tasks alone.
 class ThreadPool {
  public:
+  /// The one of this size that all of the process's engines use.
+  static std::shared_ptr<ThreadPool> shared(size_t threads);
+
   /// `threads` counts the caller.
   explicit ThreadPool(size_t threads);
   ThreadPool(const ThreadPool&) = delete;
@@ -35,6 +42,8 @@ class ThreadPool {
   void dispatch(size_t tasks, const void* body, Call call);
   void drain(size_t thread);
   void work(size_t thread);
+
+  std::mutex loop_mutex_;  // Held by the thread whose loop the workers run.
 
   // Read only by a thread that holds an unfinished task, so they cannot change meanwhile.
   const void* body_ = nullptr;

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cli/serve.h"
+#include "serving/model_registry.h"
+
+namespace reprise {
+
+/// One of the models on the command line.
+struct ModelArgument {
+  /// Reads `[NAME,...=]MODEL`.
+  static ModelArgument parse(const std::string& text);
+
+  std::string source;
+  /// The aliases, or else the name that comes from the source.
+  std::vector<std::string> names;
+};
+
+/// Starts the engine and the cache of the chat model that `options` name, whose file is `path`, and
+/// logs their budgets. Throws Error.
+ResidentModel load_chat_model(const ServeOptions& options, const ModelArgument& argument,
+                              const std::filesystem::path& path, Services& services,
+                              remote::Valkey* valkey, const std::vector<std::string>& tenants);
+
+}  // namespace reprise
