@@ -113,8 +113,7 @@ class ModelFinder {
     constexpr size_t kHeadroom = size_t{1} << 30U;
     const size_t memory =
         options_.memory.value_or(usable_memory() - std::min(kHeadroom, usable_memory() / 4));
-    const bool is_on_gpu = options_.engine_name == "cuda" ||
-                           (options_.engine_name != "native" && uses_gpu(options_.engine));
+    const bool is_on_gpu = may_use_gpu(options_.engine_name, options_.engine);
     limits_ = {memory, options_.most_loaded.value_or(is_on_gpu ? 1 : SIZE_MAX)};
     const size_t cache = options_.engine.cache_bytes.value_or(memory / 4);
     std::vector<size_t> sizes;

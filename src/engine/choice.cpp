@@ -24,6 +24,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool uses_gpu(const EngineOptions& options) {
+  return options.gpu_layers != 0U && !llama::Library::get().gpus.empty();
+}
+
 std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
   if (options.kv_type == GGML_TYPE_I16) return std::nullopt;
   if (uses_gpu(options)) return "there is a GPU";
@@ -73,6 +77,21 @@ std::unique_ptr<Engine> start_cuda(const GgufFile& file, const EngineOptions& op
   return cuda::make_engine(file, arch::ModelSpec::read(file), options);
 }
 
+// Null, with a line in the log, if there is a GPU and another engine has to run the model on it.
+std::unique_ptr<Engine> try_cuda(const GgufFile& file, const EngineOptions& options,
+                                 const fs::path& cache_folder) {
+  if (options.gpu_layers == 0U || options.kv_type == GGML_TYPE_I16 || !cuda::is_available())
+    return nullptr;
+  try {
+    if (options.gpu_layers.value_or(SIZE_MAX) < arch::ModelSpec::read(file).layers.size())
+      throw Error("--gpu-layers leaves layers on the CPU");
+    return start_cuda(file, options, cache_folder);
+  } catch (const Error& error) {
+    spdlog::warn("the cuda engine is not used: {}", error.what());
+    return nullptr;
+  }
+}
+
 ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
                          const fs::path& cache_folder) {
   ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
@@ -105,8 +124,9 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
 
 }  // namespace
 
-bool uses_gpu(const EngineOptions& options) {
-  return options.gpu_layers != 0U && !llama::Library::get().gpus.empty();
+bool may_use_gpu(const std::string& name, const EngineOptions& options) {
+  if (name == "auto" && options.gpu_layers != 0U && cuda::is_available()) return true;
+  return name == "cuda" || (name != "native" && uses_gpu(options));
 }
 
 ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
@@ -117,6 +137,9 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
       spdlog::warn("--gpu-layers has no effect: the cuda engine runs all layers");
     return {start_cuda(file, options, cache_folder), asked};
   }
+  if (std::unique_ptr<Engine> engine =
+          name == "auto" ? try_cuda(file, options, cache_folder) : nullptr)
+    return {std::move(engine), "it runs this model on the GPU, and has passed its self-test"};
   if (options.gpu_layers > 0U && !uses_gpu(options))
     spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
   if (name == "native") return {native::make_engine(file, options), asked};

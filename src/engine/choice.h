@@ -18,8 +18,8 @@ struct ChosenEngine {
   bool restores = true;
 };
 
-/// Whether libllama would put layers on a GPU.
-bool uses_gpu(const EngineOptions& options);
+/// Whether `choose_engine` would put a model on a GPU, if it can.
+bool may_use_gpu(const std::string& name, const EngineOptions& options);
 
 /// `name` is auto, native, cuda or llama. The first time that libllama or the cuda engine runs a
 /// file, it is self-tested, and the verdict kept in `cache_folder`. `file` must outlive the engine.

@@ -107,11 +107,26 @@ def test_what_cannot_run_is_refused_with_its_cause(dense, tmp_path, flags, env, 
         Server(dense, *CUDA, *flags, env=ON_GPU | env, folder=tmp_path)
 
 
-def test_without_a_gpu_the_engine_says_so_and_auto_never_takes_it(dense):
+def test_without_a_gpu_the_engine_says_so(dense):
     with pytest.raises(AssertionError, match=r"reprise: .*(NVIDIA's driver|no CUDA-capable)"):
         Server(dense, *CUDA, env={"CUDA_VISIBLE_DEVICES": ""})
-    with Server(dense, env=ON_GPU | {"CUDA_VISIBLE_DEVICES": ""}) as server:
-        assert "engine: cuda" not in server.log
+
+
+@pytest.mark.parametrize(
+    ("layers", "env", "line"),
+    [
+        (99, {}, "engine: cuda"),
+        (0, {}, "engine: native"),
+        (1, {}, "not used: --gpu-layers"),
+        (99, {"EMULATED_GPU_SKIPS": "look_up"}, "not used: .* failed its self-test"),
+        (99, {"EMULATED_GPU_BYTES": "2000000"}, "not used: the model needs"),
+    ],
+)
+def test_auto_takes_the_engine_only_if_it_fits_and_passes(dense, tmp_path, layers, env, line):
+    with Server(dense, "-ngl", layers, env=ON_GPU | env, folder=tmp_path) as server:
+        assert re.search(line, server.log)
+        assert ("engine: cuda" in server.log) == (line == "engine: cuda")
+        assert server.complete("Go", max_tokens=1).choices
 
 
 def test_plan_sizes_a_gpu_that_is_not_there_and_the_one_that_is(hybrid):

@@ -13,6 +13,10 @@ namespace {
 
 }  // namespace
 
+bool is_available() {
+  return false;
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps it.
 std::unique_ptr<Engine> make_engine(const GgufFile& /*file*/, arch::ModelSpec /*spec*/,
                                     const EngineOptions& /*options*/, const Tuning& /*tuning*/) {

@@ -13,16 +13,18 @@ struct AttentionKernel {
   size_t warps;
   const char* name;
   const char* hopper_name = nullptr;
+  /// Takes its place where no tile has more than 16 rows.
+  const char* narrow_name = nullptr;
 };
 
 // The first that fits is taken.
 constexpr std::array kAttentionKernels = {
     AttentionKernel{64, 128, 4, "attend_64_128", "hopper_attend_64"},
-    AttentionKernel{64, 64, 4, "attend_64_64"},
+    AttentionKernel{64, 64, 4, "attend_64_64", nullptr, "attend_64_16"},
     AttentionKernel{128, 128, 4, "attend_128_128", "hopper_attend_128"},
-    AttentionKernel{128, 64, 4, "attend_128_64"},
+    AttentionKernel{128, 64, 4, "attend_128_64", nullptr, "attend_128_16"},
     AttentionKernel{256, 128, 8, "attend_256_128", "hopper_attend_256"},
-    AttentionKernel{256, 64, 4, "attend_256_64"},
+    AttentionKernel{256, 64, 4, "attend_256_64", nullptr, "attend_256_16"},
     AttentionKernel{512, 64, 4, "attend_512_64"}};
 
 // The more blocks it takes to keep a GPU busy, the more sums wait for their merge. A window has few
@@ -82,7 +84,9 @@ Attention::Kernel Attention::kernel_for(const DeviceInfo& device, size_t most_ro
            kernel.warps * kWarpLanes},
           shape,
           rows,
-          warp_rows};
+          warp_rows,
+          0,
+          kernel.narrow_name};
 }
 
 size_t Attention::plan_bytes(const DeviceInfo& device, const layers::KvGroup& group,
@@ -108,6 +112,10 @@ Attention::Tiles Attention::upload(std::vector<AttentionTile>& tiles, const Kern
   launch.blocks.y = tiles.size();
   const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), kernel.warp_rows);
   if (kernel.stages == 0) launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
+  if (rows == 16 && kernel.narrow_name != nullptr) {
+    launch.kernel = kernel.narrow_name;
+    launch.shared_bytes += AttentionShape::kExchangeBytes;
+  }
   return {launch, tiles.empty() ? nullptr : recorder_.upload(tiles)};
 }
 

@@ -37,6 +37,7 @@ class Attention {
     size_t warp_rows = 0;
     /// Of Hopper's ring.
     int stages = 0;
+    const char* narrow_name = nullptr;
   };
   struct Tiles {
     Launch launch;

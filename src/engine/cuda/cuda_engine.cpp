@@ -1,5 +1,7 @@
 #include "engine/cuda/cuda_engine.h"
 
+#include <spdlog/spdlog.h>
+
 #include <utility>
 
 #include "base/error.h"
@@ -55,6 +57,14 @@ std::unique_ptr<Engine> make_for(Target target, const GgufFile& file, arch::Mode
 }
 
 }  // namespace
+
+bool is_available() try {
+  Device::get();
+  return true;
+} catch (const Error& error) {
+  spdlog::debug("{}", error.what());
+  return false;
+}
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec,
                                     const EngineOptions& options, const Tuning& tuning) {

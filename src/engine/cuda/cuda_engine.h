@@ -18,6 +18,9 @@ struct Tuning {
   std::optional<int> processors;
 };
 
+/// Whether this build has the engine, and the machine a GPU that it can start on.
+bool is_available();
+
 /// Runs a decoder on an NVIDIA GPU, straight over pages in its memory. A token's logits have the
 /// same bits whatever the batch, the chunks, or the place of the experts.
 ///

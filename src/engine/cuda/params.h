@@ -365,6 +365,9 @@ struct AttendParams {
 
 /// Of the attention kernel for heads of up to `size` dimensions.
 struct AttentionShape {
+  /// Where warps share 16 rows, the scores that they exchange come after the queries.
+  static constexpr int kExchangeBytes = 16 * kPageTokens * 4;
+
   int size;
 
   constexpr int positions() const { return size > 256 ? 32 : kPageTokens; }

@@ -54,6 +54,12 @@ void Recorder::set_rows(size_t rows) {
   rows_ = rows;
 }
 
+Launch Recorder::spread(Launch launch) const {
+  const size_t share = ceil_div(launch.blocks.x * launch.blocks.y, device_.processors);
+  launch.shared_bytes = std::max(launch.shared_bytes, (device_.shared_bytes / (share + 1)) + 1024);
+  return launch;
+}
+
 void Recorder::append(const Launch& launch, std::span<const std::byte> params) {
   if (launch.blocks.x * launch.blocks.y * launch.blocks.z == 0) return;
   const size_t size = params.size();

@@ -39,6 +39,9 @@ class Recorder {
   /// Row operations wait, so that as many as possible are one launch.
   void for_each_row(const row::AnyOperation& operation);
 
+  /// The same launch, with so much shared memory that no processor takes more than its share of the
+  /// blocks. Blocks that start early would otherwise crowd onto those that are free first.
+  Launch spread(Launch launch) const;
   /// A launch without blocks is left out.
   template <class Params>
   void launch(const Launch& launch, const Params& params) {

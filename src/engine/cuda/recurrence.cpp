@@ -190,11 +190,12 @@ void Recurrence::launch(const ConvolveParams& params) {
 
 void Recurrence::launch(const DeltaRuleParams& params) {
   constexpr size_t kColumns = DeltaRuleParams::kColumns;
-  recorder_.launch({"delta_rule",
-                    {rule_.values() / kColumns, run_count_},
-                    kColumns * DeltaRuleParams::kColumnLanes,
-                    DeltaRuleParams::kSharedBytes},
-                   params);
+  const Launch launch{"delta_rule",
+                      {rule_.values() / kColumns, run_count_},
+                      kColumns * DeltaRuleParams::kColumnLanes,
+                      DeltaRuleParams::kSharedBytes};
+  const bool is_long = recorder_.rows() > run_count_ * DeltaRuleParams::kBatch;
+  recorder_.launch(is_long ? recorder_.spread(launch) : launch, params);
 }
 
 // A step of its own, with nothing but the recurrent operations.

@@ -7,16 +7,20 @@
 // small.
 namespace reprise::cuda {
 
-template <int Size, int Tiles>
-class AttendingWarp : public SoftmaxWarp<Size, Tiles> {
+/// With several `Parts`, each warp scores a part of the positions, and they exchange the scores.
+/// One warp alone would take longer over a page than memory does.
+template <int Size, int Tiles, int Parts>
+class AttendingWarp : public SoftmaxWarp<Size, Tiles, false, Parts> {
  public:
-  using Base = SoftmaxWarp<Size, Tiles>;
+  using Base = SoftmaxWarp<Size, Tiles, false, Parts>;
   using Base::Base, Base::kOctets, Base::kPositions, Base::kValues;
+  using Values = SharedRows<Parts * kValues>;
 
   REPRISE_DEVICE void score(SharedRows<Size> queries, SharedRows<Size> keys) {
     const int lane = lane_index();
+    const int first = Parts > 1 ? this->part() * kOwnOctets : 0;
 #pragma unroll
-    for (int i = 0; i < Tiles * kOctets; ++i) this->scores_[i / kOctets][i % kOctets] = {};
+    for (int i = 0; i < Tiles * kOwnOctets; ++i) this->scores_[i / kOwnOctets][i % kOwnOctets] = {};
 #pragma unroll
     for (int step = 0; step < Size / 16; ++step) {
       Word4 query[Tiles];
@@ -26,9 +30,9 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles> {
             queries.at(this->first_row() + (16 * tile) + (lane % 16), (2 * step) + (lane / 16)));
       }
 #pragma unroll
-      for (int octet = 0; octet < kOctets; octet += 2) {
+      for (int octet = 0; octet < kOwnOctets; octet += 2) {
         const Word4 key = load_matrices<false>(
-            keys.at((8 * (octet + (lane / 16))) + (lane % 8), (2 * step) + (lane / 8 % 2)));
+            keys.at((8 * (first + octet + (lane / 16))) + (lane % 8), (2 * step) + (lane / 8 % 2)));
 #pragma unroll
         for (int tile = 0; tile < Tiles; ++tile) {
           mma(this->scores_[tile][octet], query[tile], key.x, key.y);
@@ -38,8 +42,27 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles> {
     }
   }
 
-  REPRISE_DEVICE void add(SharedRows<kValues> values) {
+  // A barrier comes between these two.
+
+  REPRISE_DEVICE void give_scores(std::byte* exchange) const {
+#pragma unroll
+    for (int octet = 0; Parts > 1 && octet < kOwnOctets; ++octet) {
+      const Sums& own = this->scores_[0][octet];
+      store(exchanged(exchange, (this->part() * kOwnOctets) + octet),
+            Float4{own[0], own[1], own[2], own[3]});
+    }
+  }
+  REPRISE_DEVICE void take_scores(std::byte* exchange) {
+#pragma unroll
+    for (int octet = 0; Parts > 1 && octet < kOctets; ++octet) {
+      const auto all = load<Float4>(exchanged(exchange, octet));
+      this->scores_[0][octet] = {all.x, all.y, all.z, all.w};
+    }
+  }
+
+  REPRISE_DEVICE void add(Values values) {
     const int lane = lane_index();
+    const int first = Parts > 1 ? this->part() * (kValues / 8) : 0;
 #pragma unroll
     for (int step = 0; step < kPositions / 16; ++step) {
       Word4 weights[Tiles];
@@ -48,7 +71,7 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles> {
 #pragma unroll
       for (int octet = 0; octet < kValues / 8; octet += 2) {
         const Word4 value =
-            load_matrices<true>(values.at((16 * step) + (lane % 16), octet + (lane / 16)));
+            load_matrices<true>(values.at((16 * step) + (lane % 16), first + octet + (lane / 16)));
 #pragma unroll
         for (int tile = 0; tile < Tiles; ++tile) {
           mma(this->sums_[tile][octet], weights[tile], value.x, value.y);
@@ -56,6 +79,13 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles> {
         }
       }
     }
+  }
+
+ private:
+  static constexpr int kOwnOctets = kOctets / Parts;
+
+  REPRISE_DEVICE static std::byte* exchanged(std::byte* exchange, int octet) {
+    return exchange + (16 * ((octet * kWarpLanes) + lane_index()));
   }
 };
 
@@ -68,9 +98,9 @@ REPRISE_DEVICE void prefetch_page(const AttendParams& params, const AttentionTil
 }
 
 /// Values are copied while keys are multiplied, and the next keys while values are.
-template <int Size, int Tiles, int Threads>
+template <int Size, int Tiles, int Threads, int Parts = 1>
 REPRISE_DEVICE void attend(const AttendParams& params) {
-  using Warp = AttendingWarp<Size, Tiles>;
+  using Warp = AttendingWarp<Size, Tiles, Parts>;
   constexpr int kPositions = Warp::kPositions;
   const AttentionTile tile = params.tiles[block_y()];
   if (thread_index() < params.prefetch_pages)
@@ -78,7 +108,7 @@ REPRISE_DEVICE void attend(const AttendParams& params) {
   if (tile.count == 0) return wait_for_earlier_kernels();
   const int size = params.kv.head_size;
   const SharedRows<Size> keys{shared_memory()};
-  const SharedRows<Warp::kValues> values{keys.at(kPositions, 0)};
+  const typename Warp::Values values{keys.at(kPositions, 0)};
   const SharedRows<Size> queries{values.at(kPositions, 0)};
   const auto fetch = [&](auto target, const HalfBits* source, int first, int columns) {
     target.template fetch<kPositions, Threads>(source, size, tile.end - first, columns);
@@ -108,11 +138,13 @@ REPRISE_DEVICE void attend(const AttendParams& params) {
       const int first_value = block_z() * Warp::kValues;
       fetch(values, page + params.kv.values_offset() + first_value, first, size - first_value);
       if (warp.has_rows()) warp.score(queries, keys);
+      warp.give_scores(queries.at(16, 0));
       wait_for_copies<0>();
       __syncthreads();
       page = next_page;
       if (next < tile.end) fetch(keys, page, next, size);
       if (!warp.has_rows()) continue;
+      warp.take_scores(queries.at(16, 0));
       warp.mask(first);
       warp.weigh();
       warp.fade();
@@ -123,6 +155,15 @@ REPRISE_DEVICE void attend(const AttendParams& params) {
 }
 
 // By the largest head, and the rows of a block.
+REPRISE_EARLY_KERNEL(attend_64_16, 128, AttendParams) {
+  attend<64, 1, 128, 4>(params);
+}
+REPRISE_EARLY_KERNEL(attend_128_16, 128, AttendParams) {
+  attend<128, 1, 128, 4>(params);
+}
+REPRISE_EARLY_KERNEL(attend_256_16, 128, AttendParams) {
+  attend<256, 1, 128, 4>(params);
+}
 REPRISE_EARLY_KERNEL(attend_64_64, 128, AttendParams) {
   attend<64, 1, 128>(params);
 }

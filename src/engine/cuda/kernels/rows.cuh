@@ -117,7 +117,8 @@ REPRISE_DEVICE void apply(const Map& operation, int row) {
 #pragma nounroll
         for (int first = 4 * ((block_y() * thread_count()) + thread_index());
              first < operation.size; first += kBatch * stride) {
-          Float4 x[kBatch];
+          // Left undefined, these would each hold registers throughout the program.
+          Float4 x[kBatch] = {};
           Float4 y[kBatch] = {};
 #pragma unroll
           for (int i = 0; i < kBatch; ++i) {

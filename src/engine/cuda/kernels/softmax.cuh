@@ -72,12 +72,13 @@ struct SharedRows {
 
 /// One warp's rows, in so many `Tiles` of 16, on their way through a segment. A lane has the rows
 /// `lane / 4` and eight further of each tile. The sums of earlier segments wait in registers if
-/// it `Keeps` them, and otherwise in the rows' slots.
-template <int Size, int Tiles, bool Keeps = false>
+/// it `Keeps` them, and otherwise in the rows' slots. With several `Parts`, all warps have the same
+/// rows, and each a part of the values' columns.
+template <int Size, int Tiles, bool Keeps = false, int Parts = 1>
 class SoftmaxWarp {
  public:
   static constexpr int kPositions = AttentionShape{Size}.positions();
-  static constexpr int kValues = AttentionShape{Size}.values();
+  static constexpr int kValues = AttentionShape{Size}.values() / Parts;
 
   REPRISE_DEVICE SoftmaxWarp(const AttendParams& params, const AttentionTile& tile)
       : params_(params), tile_(tile), group_(params.heads / params.kv_heads) {}
@@ -169,7 +170,8 @@ class SoftmaxWarp {
  protected:
   static constexpr int kOctets = kPositions / 8;
 
-  REPRISE_DEVICE int first_row() const { return 16 * Tiles * warp_; }
+  REPRISE_DEVICE int first_row() const { return Parts > 1 ? 0 : 16 * Tiles * warp_; }
+  REPRISE_DEVICE int part() const { return Parts > 1 ? warp_ : block_z(); }
 
   /// The results of two `mma` lie as the first operand of one does.
   REPRISE_DEVICE Word4 weights(int tile, int step) const {
@@ -194,8 +196,8 @@ class SoftmaxWarp {
   REPRISE_DEVICE const Attender& attender_of(int own) const {
     return params_.attenders[tile_.first + min(row_of(own) / group_, tile_.count - 1)];
   }
-  REPRISE_DEVICE static int column_of(int octet) {
-    return (block_z() * kValues) + (8 * octet) + (2 * (lane_index() % 4));
+  REPRISE_DEVICE int column_of(int octet) const {
+    return (part() * kValues) + (8 * octet) + (2 * (lane_index() % 4));
   }
   REPRISE_DEVICE Float2 sum(int own, int octet) const {
     const Sums& both = sums_[own / 2][octet];
@@ -208,7 +210,7 @@ class SoftmaxWarp {
     const int slot = attender.first_slot +
                      max(0, min(segment - (attender.begin / kSegmentTokens), attender.slots - 1));
     const int head = (slot * params_.heads) + head_of(own);
-    if (lane_index() % 4 == 0 && block_z() == 0) store(&params_.sums.statistics[head], statistics);
+    if (lane_index() % 4 == 0 && part() == 0) store(&params_.sums.statistics[head], statistics);
     float* target = params_.sums.values + (head * params_.sums.stride) + column_of(0);
 #pragma unroll
     for (int first = 0; first < kValues / 8; first += kBatch) {
