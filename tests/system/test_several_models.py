@@ -44,7 +44,7 @@ def test_each_name_gets_its_model_which_is_loaded_when_it_is_asked_for(two, tiny
 
 
 @pytest.mark.parametrize(
-    "limit", [("--models-max", 1), ("--memory", "30MiB", "--cache-ram", "20MiB")]
+    "limit", [("--models-max", 1), ("--memory", "100MiB", "--cache-ram", "93.6MiB")]
 )
 def test_a_model_that_was_swapped_out_returns_warm(two, limit):
     with Server(*two, *limit) as server:

@@ -41,6 +41,7 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
                      const layers::KvGroup& group, size_t most_tokens)
     : recorder_(recorder),
       group_(group),
+      shared_bytes_(device.shared_bytes),
       whole_(kernel_for(device, 128)),
       split_(kernel_for(device, 64)),
       queries_(arena.take<HalfBits>(most_tokens * group.heads * group.head_size)) {
@@ -49,7 +50,7 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
   limits_ = {
       .whole_tokens = whole_.rows / shared,
       .split_tokens = split_.rows / shared,
-      .enough_tiles = ceil_div(device.processors, 2 * group.kv_heads * whole_.launch.blocks.z),
+      .enough_tiles = ceil_div(device.processors, 4 * group.kv_heads * whole_.launch.blocks.z),
       .spare_slots = spare_slots(device, group)};
   const size_t slots = most_tokens + limits_.spare_slots;
   sums_ = {arena.take<float>(slots * slot_floats),
@@ -112,11 +113,20 @@ Attention::Tiles Attention::upload(std::vector<AttentionTile>& tiles, const Kern
   launch.blocks.y = tiles.size();
   const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), kernel.warp_rows);
   if (kernel.stages == 0) launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
-  if (rows == 16 && kernel.narrow_name != nullptr) {
-    launch.kernel = kernel.narrow_name;
-    launch.shared_bytes += AttentionShape::kExchangeBytes;
-  }
-  return {launch, tiles.empty() ? nullptr : recorder_.upload(tiles)};
+  const AttentionTile* uploaded = tiles.empty() ? nullptr : recorder_.upload(tiles);
+  if (&kernel != &split_ || rows > AttentionShape::kNarrowRows || kernel.narrow_name == nullptr)
+    return {launch, uploaded, kernel.stages};
+  // Two blocks share a processor if each then has a ring.
+  const int fixed = AttentionShape::kExchangeBytes +
+                    (AttentionShape::kNarrowRows * AttentionShape::row_bytes(kernel.shape.size));
+  const int page = kernel.shape.shared_bytes(0);
+  const int room = (shared_bytes_ / 2) - 1024 - fixed;
+  const int stages = std::min((room >= 2 * page ? room : shared_bytes_ - fixed) / page,
+                              AttentionShape::kMostNarrowStages);
+  if (stages < 2) return {launch, uploaded};
+  launch.kernel = kernel.narrow_name;
+  launch.shared_bytes = fixed + (stages * page);
+  return {launch, uploaded, stages};
 }
 
 void Attention::plan(std::span<const layers::StepToken> tokens) {
@@ -146,7 +156,6 @@ void Attention::store(size_t layer, Rows keys, Rows values) {
 
 void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* sinks, Rows queries,
                        Rows output) {
-  constexpr int kPrefetchPages = 2;
   constexpr size_t kMergeThreads = 64;
   const size_t width = group_.heads * group_.head_size;
   const auto heads = static_cast<int>(group_.heads);
@@ -163,11 +172,11 @@ void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* 
                         .output = {output, sinks},
                         .heads = heads,
                         .kv_heads = static_cast<int>(group_.kv_heads),
-                        .stages = whole_.stages};
+                        .stages = wave.whole.stages};
     recorder_.launch(wave.whole.launch, params);
     params.tiles = wave.split.tiles;
     params.output = {};
-    params.prefetch_pages = kPrefetchPages;
+    params.stages = wave.split.stages;
     recorder_.launch(wave.split.launch, params);
     recorder_.launch({"merge_segments",
                       {wave.count - wave.whole_count, ceil_div(width, 4 * kMergeThreads)},

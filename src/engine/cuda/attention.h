@@ -42,6 +42,7 @@ class Attention {
   struct Tiles {
     Launch launch;
     const AttentionTile* tiles;
+    int stages = 0;
   };
   struct Wave {
     const Attender* attenders;
@@ -56,6 +57,7 @@ class Attention {
 
   Recorder& recorder_;
   layers::KvGroup group_;
+  int shared_bytes_;
   Kernel whole_, split_;
   AttentionLimits limits_;
   HalfBits* queries_;

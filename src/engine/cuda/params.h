@@ -303,9 +303,6 @@ struct MultiplyParams {
   int tiles = 0;
   int row_blocks = 0;
   RingShape ring;
-  /// While the kernels before it run, a streaming warp has the L2 cache fetch so much more.
-  int prefetch_bytes = 0;
-  int unused = 0;
 };
 
 /// Attention is summed in segments of so many positions, whose sums are then merged in order.
@@ -357,16 +354,17 @@ struct AttendParams {
   /// Only whole tiles write results. The sums of split ones are merged afterwards.
   AttentionOutput output;
   int heads, kv_heads;
-  /// The L2 cache fetches so many pages ahead.
-  int prefetch_pages;
-  /// Of the keys and values in Hopper's ring.
-  int stages;
+  /// Of the ring of keys and values, in the kernels that have one.
+  int64_t stages;
 };
 
 /// Of the attention kernel for heads of up to `size` dimensions.
 struct AttentionShape {
-  /// Where warps share 16 rows, the scores that they exchange come after the queries.
-  static constexpr int kExchangeBytes = 16 * kPageTokens * 4;
+  /// The narrow kernels take tiles of so many rows. Their warps exchange scores, and have a ring of
+  /// whole pages.
+  static constexpr int kNarrowRows = 16;
+  static constexpr int kExchangeBytes = kNarrowRows * kPageTokens * 4;
+  static constexpr int kMostNarrowStages = 4;
 
   int size;
 

@@ -114,11 +114,10 @@ void Products::launch(const MultiplyParams& params) {
 
 void Products::launch_streaming(MultiplyParams params) {
   constexpr int kFewestStages = 3;
-  constexpr int kRingBytes = 96 * 1024;
-  constexpr int kPrefetchBytes = 8 << 20;
+  constexpr int kRingBytes = 64 * 1024;
   // Warps share the input, which counts with many tokens, but small blocks spread more evenly.
   const int size = params.tile_rows > 4 ? 2 : 1;
-  int warps = size * streaming::kMostWarps / 2;
+  int warps = streaming::kMostWarps / (params.tile_rows > 16 ? 1 : 2);
   const int input_bytes = streaming::kStageChunks * params.tile_rows * kInputBytes;
   const int weight_bytes = most_bytes(
       params, [](const Format& format) { return format.staged_bytes(streaming::kStageChunks); });
@@ -134,17 +133,15 @@ void Products::launch_streaming(MultiplyParams params) {
   const int stages = std::min(std::clamp(room / stage_bytes, kFewestStages, streaming::kMostStages),
                               device_.shared_bytes / stage_bytes);
   params.ring = {stages, stage_bytes};
-  if (params.routing.choices == nullptr && params.tiles == 1)
-    params.prefetch_bytes = kPrefetchBytes / blocks() / warps / 16 * 16;
 
   const int tokens = std::max(params.tile_rows, 8);
   const int sums_bytes = warps * kPanelRows * tokens * 4;
-  recorder_.launch(
-      {tokens == 8 ? "multiply_8" : (tokens == 16 ? "multiply_16" : "multiply_32"),
-       {static_cast<size_t>(params.tiles), static_cast<size_t>(blocks() / params.tiles)},
-       static_cast<size_t>(warps) * kWarpLanes,
-       static_cast<size_t>(std::max(stages * stage_bytes, sums_bytes))},
-      params);
+  const Launch launch{
+      tokens == 8 ? "multiply_8" : (tokens == 16 ? "multiply_16" : "multiply_32"),
+      {static_cast<size_t>(params.tiles), static_cast<size_t>(blocks() / params.tiles)},
+      static_cast<size_t>(warps) * kWarpLanes,
+      static_cast<size_t>(std::max(stages * stage_bytes, sums_bytes))};
+  recorder_.launch(recorder_.spread(launch), params);
 }
 
 void Products::launch_tiled(const MultiplyParams& params) {

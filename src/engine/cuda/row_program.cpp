@@ -189,7 +189,7 @@ std::pair<Launch, RowProgram> plan_rows(const DeviceInfo& device, size_t rows,
   }
   const size_t threads = is_crowded
                              ? std::clamp<size_t>(std::bit_floor(bytes / kThreadBytes), 64, 512)
-                             : std::clamp<size_t>(std::bit_ceil(widest / 4), 64, 1024);
+                             : std::clamp<size_t>(std::bit_ceil(widest / 4), 64, 512);
   const size_t parts = std::max<size_t>(ceil_div(shared_columns, 16 * threads), 1);
   return {{"run_rows", {rows, parts}, threads, bytes}, program};
 }

@@ -46,7 +46,7 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles, false, Parts> {
 
   REPRISE_DEVICE void give_scores(std::byte* exchange) const {
 #pragma unroll
-    for (int octet = 0; Parts > 1 && octet < kOwnOctets; ++octet) {
+    for (int octet = 0; octet < kOwnOctets; ++octet) {
       const Sums& own = this->scores_[0][octet];
       store(exchanged(exchange, (this->part() * kOwnOctets) + octet),
             Float4{own[0], own[1], own[2], own[3]});
@@ -54,7 +54,7 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles, false, Parts> {
   }
   REPRISE_DEVICE void take_scores(std::byte* exchange) {
 #pragma unroll
-    for (int octet = 0; Parts > 1 && octet < kOctets; ++octet) {
+    for (int octet = 0; octet < kOctets; ++octet) {
       const auto all = load<Float4>(exchanged(exchange, octet));
       this->scores_[0][octet] = {all.x, all.y, all.z, all.w};
     }
@@ -89,22 +89,12 @@ class AttendingWarp : public SoftmaxWarp<Size, Tiles, false, Parts> {
   }
 };
 
-/// Has the L2 cache fetch the keys and values of the page that is so many `ahead` of `position`.
-REPRISE_DEVICE void prefetch_page(const AttendParams& params, const AttentionTile& tile,
-                                  int position, int ahead) {
-  const int first = (position / kPageTokens + ahead) * kPageTokens;
-  if (first < tile.end)
-    prefetch(params.kv.keys(tile.table, block_x(), first), 4 * params.kv.values_offset());
-}
-
 /// Values are copied while keys are multiplied, and the next keys while values are.
-template <int Size, int Tiles, int Threads, int Parts = 1>
+template <int Size, int Tiles, int Threads>
 REPRISE_DEVICE void attend(const AttendParams& params) {
-  using Warp = AttendingWarp<Size, Tiles, Parts>;
+  using Warp = AttendingWarp<Size, Tiles, 1>;
   constexpr int kPositions = Warp::kPositions;
   const AttentionTile tile = params.tiles[block_y()];
-  if (thread_index() < params.prefetch_pages)
-    prefetch_page(params, tile, tile.begin, thread_index());
   if (tile.count == 0) return wait_for_earlier_kernels();
   const int size = params.kv.head_size;
   const SharedRows<Size> keys{shared_memory()};
@@ -132,19 +122,15 @@ REPRISE_DEVICE void attend(const AttendParams& params) {
           params.kv.keys(tile.table, block_x(), next < tile.end ? next : first);
       wait_for_copies<0>();
       __syncthreads();
-      if (thread_index() == Threads - 1 && params.prefetch_pages > 0 && first % kPageTokens == 0)
-        prefetch_page(params, tile, first, params.prefetch_pages);
       if (next + kPositions >= tile.end) let_next_kernel_start();
       const int first_value = block_z() * Warp::kValues;
       fetch(values, page + params.kv.values_offset() + first_value, first, size - first_value);
       if (warp.has_rows()) warp.score(queries, keys);
-      warp.give_scores(queries.at(16, 0));
       wait_for_copies<0>();
       __syncthreads();
       page = next_page;
       if (next < tile.end) fetch(keys, page, next, size);
       if (!warp.has_rows()) continue;
-      warp.take_scores(queries.at(16, 0));
       warp.mask(first);
       warp.weigh();
       warp.fade();
@@ -154,15 +140,71 @@ REPRISE_DEVICE void attend(const AttendParams& params) {
   }
 }
 
+/// For decoding, where a tile is one segment of a few rows, and the time goes into waiting for
+/// pages.
+template <int Size>
+REPRISE_DEVICE void attend_narrow(const AttendParams& params) {
+  constexpr int kWarps = 4;
+  using Shared = SharedRows<Size>;
+  const AttentionTile tile = params.tiles[block_y()];
+  if (tile.count == 0) return wait_for_earlier_kernels();
+  const int size = params.kv.head_size;
+  const auto stages = static_cast<int>(params.stages);
+  const Shared queries{shared_memory() + AttentionShape::kExchangeBytes};
+  const auto keys_in = [&](int slot) {
+    return Shared{queries.at(AttentionShape::kNarrowRows + (2 * slot * kPageTokens), 0)};
+  };
+  const int begin = tile.begin / kPageTokens * kPageTokens;
+  // Each lane looks up one of the pages.
+  const HalfBits* own_page = params.kv.keys(
+      tile.table, block_x(), min(begin + (lane_index() * kPageTokens), tile.end - 1));
+  const auto fetch = [&](int index, int slot) {
+    const HalfBits* page = shuffle(own_page, index);
+    if (const int rows = tile.end - begin - (index * kPageTokens); rows > 0) {
+      keys_in(slot).template fetch<kPageTokens, kWarps * kWarpLanes>(page, size, rows, size);
+      Shared{keys_in(slot).at(kPageTokens, 0)}.template fetch<kPageTokens, kWarps * kWarpLanes>(
+          page + params.kv.values_offset(), size, rows, size);
+    }
+    commit_copies();
+  };
+
+  wait_for_earlier_kernels();
+  fetch_queries<kWarps * kWarpLanes>(params, tile, AttentionShape::kNarrowRows, queries);
+#pragma nounroll
+  for (int index = 0; index + 1 < stages; ++index) fetch(index, index);
+  AttendingWarp<Size, 1, kWarps> warp(params, tile);
+  warp.begin_segment();
+#pragma nounroll
+  for (int index = 0, slot = 0, spent = stages - 1; begin + (index * kPageTokens) < tile.end;
+       ++index) {
+    dispatch<AttentionShape::kMostNarrowStages - 1>(
+        stages - 2, []<size_t Pending>() { wait_for_copies<Pending>(); });
+    __syncthreads();
+    fetch(index + stages - 1, spent);
+    if (begin + ((index + 2) * kPageTokens) >= tile.end) let_next_kernel_start();
+    warp.score(queries, keys_in(slot));
+    warp.give_scores(shared_memory());
+    __syncthreads();
+    warp.take_scores(shared_memory());
+    warp.mask(begin + (index * kPageTokens));
+    warp.weigh();
+    warp.fade();
+    warp.add({keys_in(slot).at(kPageTokens, 0)});
+    spent = slot;
+    slot = slot + 1 == stages ? 0 : slot + 1;
+  }
+  warp.end_segment(begin / kSegmentTokens);
+}
+
 // By the largest head, and the rows of a block.
 REPRISE_EARLY_KERNEL(attend_64_16, 128, AttendParams) {
-  attend<64, 1, 128, 4>(params);
+  attend_narrow<64>(params);
 }
 REPRISE_EARLY_KERNEL(attend_128_16, 128, AttendParams) {
-  attend<128, 1, 128, 4>(params);
+  attend_narrow<128>(params);
 }
 REPRISE_EARLY_KERNEL(attend_256_16, 128, AttendParams) {
-  attend<256, 1, 128, 4>(params);
+  attend_narrow<256>(params);
 }
 REPRISE_EARLY_KERNEL(attend_64_64, 128, AttendParams) {
   attend<64, 1, 128>(params);

@@ -97,13 +97,9 @@ class StreamingWarp {
   // Weights need not wait for earlier kernels, so memory stays busy between two products.
   template <Format F>
   REPRISE_DEVICE void fill_ring() const {
-    int stage = 0;
 #pragma nounroll
-    for (; stage + 1 < params_.ring.stages && has_stage(stage); ++stage)
+    for (int stage = 0; stage + 1 < params_.ring.stages && has_stage(stage); ++stage)
       fetch_weights<F>(stage, stage);
-    const int next = begin_ + (stage * kChunks);
-    const int bytes = min((end_ - next) * F.chunk_bytes(), params_.prefetch_bytes);
-    if (lane_index() == 0 && bytes > 0) prefetch(panel_ + (next * F.chunk_bytes()), bytes);
   }
 
   template <Format F>

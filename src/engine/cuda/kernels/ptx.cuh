@@ -84,7 +84,7 @@ REPRISE_DEVICE void wait_for_copies() {
 }
 
 // From compute capability 9.0, a kernel starts while those before it still run. Before that, these
-// three do nothing.
+// two do nothing.
 
 /// Until the kernels before this one have ended. Each block must call it, and may till then read
 /// only what they do not write: weights, plans, and its own recurrent state.
@@ -98,13 +98,6 @@ REPRISE_DEVICE void wait_for_earlier_kernels() {
 REPRISE_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-/// Has the L2 cache fetch a multiple of 16 bytes. It reads nothing, so it may come at any time.
-REPRISE_DEVICE void prefetch([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }
 

@@ -234,7 +234,8 @@ class DeltaRuleBlock {
   Float4 state_[kQuads];
 };
 
-REPRISE_EARLY_KERNEL(delta_rule, 128, DeltaRuleParams) {
+// The bound is that of three blocks, so that they have registers for sharing a processor.
+REPRISE_EARLY_KERNEL(delta_rule, 384, DeltaRuleParams) {
   let_next_kernel_start();
   DeltaRuleBlock(params).run();
 }

@@ -199,7 +199,7 @@ REPRISE_DEVICE void apply(const Store& operation, int row) {
 }
 
 REPRISE_DEVICE void apply(const PrepareQueries& prepare, int row) {
-  const int spans = prepare.places[row].position / prepare.span;
+  const int spans = prepare.temperature != 0 ? prepare.places[row].position / prepare.span : 0;
   const float sharpness = 1 + (prepare.temperature * kLn2 * log2(static_cast<float>(1 + spans)));
   HalfBits* output = prepare.output + (static_cast<int64_t>(row) * prepare.size);
   for_each_quad(prepare.size, [&](int column) {

@@ -108,7 +108,7 @@ REPRISE_DEVICE void attend_on_wgmma(const AttendParams& params) {
   const int begin = shuffle(tile.begin, 0) / kPageTokens * kPageTokens;
   const int end = shuffle(tile.end, 0);
   const Shared queries{shared_memory()};
-  Ring ring(queries.at(kRows, 0), {params.stages, 2 * Size * kPageTokens});
+  Ring ring(queries.at(kRows, 0), {static_cast<int>(params.stages), 2 * Size * kPageTokens});
   const auto copy = [&] {
     // The queries arrive with the first keys.
     fetch_queries<hopper::kGroupThreads>(params, tile, kRows, queries);

@@ -40,10 +40,6 @@ inline uint32_t opaque(uint32_t value) {
 }
 
 inline void let_next_kernel_start() {}
-inline void prefetch(const void* from, int bytes) {
-  if ((reinterpret_cast<uintptr_t>(from) | bytes) % 16 != 0)
-    emulator::fault("a prefetch is misaligned");
-}
 
 inline uint32_t shuffle_word(uint32_t value, int lane) {
   emulator::Operands& own = emulator::operands();
