@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "bench/token_work.h"
+#include "engine/choice.h"
 
 namespace reprise::bench {
 namespace {
@@ -98,7 +99,7 @@ Json peer_report(const PeerOptions& options, const MachineLimits& limits, const 
                      {"bytes_per_second", limits.bytes}}}};
     add_speeds(i, ours, baselines, report);
     // The limits are the CPU's.
-    if (work && options.launch.engine != "cuda") {
+    if (work && !may_use_gpu(options.launch.engine, {})) {
       const Json speeds = report.at("tokens_per_second").at(ours.contender.name);
       report["shares"] = shares_of(options, options.depths[i], *work, limits, speeds);
     }

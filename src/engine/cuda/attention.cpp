@@ -41,7 +41,6 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
                      const layers::KvGroup& group, size_t most_tokens)
     : recorder_(recorder),
       group_(group),
-      shared_bytes_(device.shared_bytes),
       whole_(kernel_for(device, 128)),
       split_(kernel_for(device, 64)),
       queries_(arena.take<HalfBits>(most_tokens * group.heads * group.head_size)) {
@@ -87,7 +86,7 @@ Attention::Kernel Attention::kernel_for(const DeviceInfo& device, size_t most_ro
           rows,
           warp_rows,
           0,
-          kernel.narrow_name};
+          shape.narrow_shared_bytes() <= device.shared_bytes ? kernel.narrow_name : nullptr};
 }
 
 size_t Attention::plan_bytes(const DeviceInfo& device, const layers::KvGroup& group,
@@ -113,20 +112,11 @@ Attention::Tiles Attention::upload(std::vector<AttentionTile>& tiles, const Kern
   launch.blocks.y = tiles.size();
   const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), kernel.warp_rows);
   if (kernel.stages == 0) launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
-  const AttentionTile* uploaded = tiles.empty() ? nullptr : recorder_.upload(tiles);
-  if (&kernel != &split_ || rows > AttentionShape::kNarrowRows || kernel.narrow_name == nullptr)
-    return {launch, uploaded, kernel.stages};
-  // Two blocks share a processor if each then has a ring.
-  const int fixed = AttentionShape::kExchangeBytes +
-                    (AttentionShape::kNarrowRows * AttentionShape::row_bytes(kernel.shape.size));
-  const int page = kernel.shape.shared_bytes(0);
-  const int room = (shared_bytes_ / 2) - 1024 - fixed;
-  const int stages = std::min((room >= 2 * page ? room : shared_bytes_ - fixed) / page,
-                              AttentionShape::kMostNarrowStages);
-  if (stages < 2) return {launch, uploaded};
-  launch.kernel = kernel.narrow_name;
-  launch.shared_bytes = fixed + (stages * page);
-  return {launch, uploaded, stages};
+  if (&kernel == &split_ && rows <= AttentionShape::kNarrowRows && kernel.narrow_name != nullptr) {
+    launch.kernel = kernel.narrow_name;
+    launch.shared_bytes = kernel.shape.narrow_shared_bytes();
+  }
+  return {launch, tiles.empty() ? nullptr : recorder_.upload(tiles)};
 }
 
 void Attention::plan(std::span<const layers::StepToken> tokens) {
@@ -172,11 +162,10 @@ void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* 
                         .output = {output, sinks},
                         .heads = heads,
                         .kv_heads = static_cast<int>(group_.kv_heads),
-                        .stages = wave.whole.stages};
+                        .stages = whole_.stages};
     recorder_.launch(wave.whole.launch, params);
     params.tiles = wave.split.tiles;
     params.output = {};
-    params.stages = wave.split.stages;
     recorder_.launch(wave.split.launch, params);
     recorder_.launch({"merge_segments",
                       {wave.count - wave.whole_count, ceil_div(width, 4 * kMergeThreads)},

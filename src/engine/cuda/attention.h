@@ -42,7 +42,6 @@ class Attention {
   struct Tiles {
     Launch launch;
     const AttentionTile* tiles;
-    int stages = 0;
   };
   struct Wave {
     const Attender* attenders;
@@ -57,7 +56,6 @@ class Attention {
 
   Recorder& recorder_;
   layers::KvGroup group_;
-  int shared_bytes_;
   Kernel whole_, split_;
   AttentionLimits limits_;
   HalfBits* queries_;

@@ -354,17 +354,16 @@ struct AttendParams {
   /// Only whole tiles write results. The sums of split ones are merged afterwards.
   AttentionOutput output;
   int heads, kv_heads;
-  /// Of the ring of keys and values, in the kernels that have one.
+  /// Of the keys and values in Hopper's ring.
   int64_t stages;
 };
 
 /// Of the attention kernel for heads of up to `size` dimensions.
 struct AttentionShape {
-  /// The narrow kernels take tiles of so many rows. Their warps exchange scores, and have a ring of
-  /// whole pages.
+  /// The narrow kernels take tiles of so many rows. Their warps exchange scores, and they copy one
+  /// page while they compute on another.
   static constexpr int kNarrowRows = 16;
   static constexpr int kExchangeBytes = kNarrowRows * kPageTokens * 4;
-  static constexpr int kMostNarrowStages = 4;
 
   int size;
 
@@ -375,6 +374,9 @@ struct AttentionShape {
   static constexpr int row_bytes(int columns) { return (2 * columns) + 16; }
   constexpr int shared_bytes(int rows) const {
     return ((rows + positions()) * row_bytes(size)) + (positions() * row_bytes(values()));
+  }
+  constexpr int narrow_shared_bytes() const {
+    return kExchangeBytes + shared_bytes(kNarrowRows) + shared_bytes(0);
   }
 };
 

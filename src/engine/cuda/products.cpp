@@ -114,7 +114,7 @@ void Products::launch(const MultiplyParams& params) {
 
 void Products::launch_streaming(MultiplyParams params) {
   constexpr int kFewestStages = 3;
-  constexpr int kRingBytes = 64 * 1024;
+  constexpr int kRingBytes = 48 * 1024;
   // Warps share the input, which counts with many tokens, but small blocks spread more evenly.
   const int size = params.tile_rows > 4 ? 2 : 1;
   int warps = streaming::kMostWarps / (params.tile_rows > 16 ? 1 : 2);

@@ -149,20 +149,19 @@ REPRISE_DEVICE void attend_narrow(const AttendParams& params) {
   const AttentionTile tile = params.tiles[block_y()];
   if (tile.count == 0) return wait_for_earlier_kernels();
   const int size = params.kv.head_size;
-  const auto stages = static_cast<int>(params.stages);
   const Shared queries{shared_memory() + AttentionShape::kExchangeBytes};
-  const auto keys_in = [&](int slot) {
-    return Shared{queries.at(AttentionShape::kNarrowRows + (2 * slot * kPageTokens), 0)};
+  const auto keys_of = [&](int index) {
+    return Shared{queries.at(AttentionShape::kNarrowRows + (index % 2 * 2 * kPageTokens), 0)};
   };
   const int begin = tile.begin / kPageTokens * kPageTokens;
   // Each lane looks up one of the pages.
   const HalfBits* own_page = params.kv.keys(
       tile.table, block_x(), min(begin + (lane_index() * kPageTokens), tile.end - 1));
-  const auto fetch = [&](int index, int slot) {
+  const auto fetch = [&](int index) {
     const HalfBits* page = shuffle(own_page, index);
     if (const int rows = tile.end - begin - (index * kPageTokens); rows > 0) {
-      keys_in(slot).template fetch<kPageTokens, kWarps * kWarpLanes>(page, size, rows, size);
-      Shared{keys_in(slot).at(kPageTokens, 0)}.template fetch<kPageTokens, kWarps * kWarpLanes>(
+      keys_of(index).template fetch<kPageTokens, kWarps * kWarpLanes>(page, size, rows, size);
+      Shared{keys_of(index).at(kPageTokens, 0)}.template fetch<kPageTokens, kWarps * kWarpLanes>(
           page + params.kv.values_offset(), size, rows, size);
     }
     commit_copies();
@@ -170,28 +169,23 @@ REPRISE_DEVICE void attend_narrow(const AttendParams& params) {
 
   wait_for_earlier_kernels();
   fetch_queries<kWarps * kWarpLanes>(params, tile, AttentionShape::kNarrowRows, queries);
-#pragma nounroll
-  for (int index = 0; index + 1 < stages; ++index) fetch(index, index);
+  fetch(0);
   AttendingWarp<Size, 1, kWarps> warp(params, tile);
   warp.begin_segment();
 #pragma nounroll
-  for (int index = 0, slot = 0, spent = stages - 1; begin + (index * kPageTokens) < tile.end;
-       ++index) {
-    dispatch<AttentionShape::kMostNarrowStages - 1>(
-        stages - 2, []<size_t Pending>() { wait_for_copies<Pending>(); });
+  for (int index = 0; begin + (index * kPageTokens) < tile.end; ++index) {
+    wait_for_copies<0>();
     __syncthreads();
-    fetch(index + stages - 1, spent);
+    fetch(index + 1);
     if (begin + ((index + 2) * kPageTokens) >= tile.end) let_next_kernel_start();
-    warp.score(queries, keys_in(slot));
+    warp.score(queries, keys_of(index));
     warp.give_scores(shared_memory());
     __syncthreads();
     warp.take_scores(shared_memory());
     warp.mask(begin + (index * kPageTokens));
     warp.weigh();
     warp.fade();
-    warp.add({keys_in(slot).at(kPageTokens, 0)});
-    spent = slot;
-    slot = slot + 1 == stages ? 0 : slot + 1;
+    warp.add({keys_of(index).at(kPageTokens, 0)});
   }
   warp.end_segment(begin / kSegmentTokens);
 }

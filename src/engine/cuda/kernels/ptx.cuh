@@ -38,6 +38,11 @@ REPRISE_DEVICE uint32_t shuffle_word(uint32_t value, int lane) {
   return __nvvm_shfl_sync_idx_i32(~0U, value, lane, 31);
 }
 
+/// Orders the lanes' accesses to memory. All of them must call it.
+REPRISE_DEVICE void sync_warp() {
+  __nvvm_bar_warp_sync(~0U);
+}
+
 /// sums += a * b, for 16 by 16 and 16 by 8 F16 numbers.
 REPRISE_DEVICE void mma(Sums& sums, Word4 a, uint32_t b0, uint32_t b1) {
   asm volatile(

@@ -53,6 +53,7 @@ class Ring {
 
   /// The warp has finished with the oldest stage that it took.
   REPRISE_DEVICE void release() {
+    sync_warp();
     if (lane_index() == 0) arrive(is_empty(oldest_));
     oldest_ = oldest_ + 1 == shape_.stages ? 0 : oldest_ + 1;
   }

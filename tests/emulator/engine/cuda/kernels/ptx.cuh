@@ -48,6 +48,10 @@ inline uint32_t shuffle_word(uint32_t value, int lane) {
   return own.result[0];
 }
 
+inline void sync_warp() {
+  shuffle_word(0, 0);
+}
+
 inline void mma(Sums& sums, Word4 a, uint32_t b0, uint32_t b1) {
   emulator::Operands& own = emulator::operands();
   own.words = {a.x, a.y, a.z, a.w, b0, b1};
