@@ -51,6 +51,14 @@ bool reprise_matcher_mask(RepriseMatcher* matcher, uint32_t* words, size_t count
 bool reprise_matcher_accept(RepriseMatcher* matcher, uint32_t token, RepriseSink sink, void* user);
 void reprise_matcher_free(RepriseMatcher* matcher);
 
+/// Reads the width and height of an image, as it is shown, from a file in base64 with no padding.
+/// It decodes no pixel. This and the next give `sink` the reason and return false on failure.
+bool reprise_image_size(const char* base64, size_t size, uint32_t* sides, RepriseSink sink,
+                        void* user);
+/// Fills `rgb`, which has three bytes for each of those pixels, row by row.
+bool reprise_image_decode(const char* base64, size_t size, uint8_t* rgb, size_t rgb_size,
+                          RepriseSink sink, void* user);
+
 /// A sink whose `user` is a std::string.
 inline void reprise_assign(void* user, const char* text, size_t size) {
   static_cast<std::string*>(user)->assign(text, size);

@@ -35,7 +35,8 @@ endif()
 # Our build of libllama comes along, with ggml's plug-ins. A user's own stays where it is.
 install(FILES ${llama_headers} DESTINATION include)
 if(NOT REPRISE_LLAMA)
-  file(GLOB llama_libraries ${llama_folder}/libllama.* ${llama_folder}/libggml*)
+  file(GLOB llama_libraries ${llama_folder}/libllama.* ${llama_folder}/libmtmd.*
+       ${llama_folder}/libggml*)
   install(PROGRAMS ${llama_libraries} DESTINATION lib)
 endif()
 

@@ -1,4 +1,4 @@
-# The target `llama`: libllama from the environment, or from where REPRISE_LLAMA says.
+# The target `llama`: libllama and libmtmd from the environment, or from where REPRISE_LLAMA says.
 set(REPRISE_LLAMA "" CACHE PATH "The install prefix of a llama.cpp to use in place of our build")
 
 if(REPRISE_LLAMA)
@@ -8,7 +8,7 @@ endif()
 
 # Nothing is cached, so that changing the prefix takes effect.
 add_library(llama INTERFACE)
-foreach(name llama ggml ggml-base)
+foreach(name llama mtmd ggml ggml-base)
   find_library(${name}_file ${name} ${where} NO_CACHE)
   if(NOT ${name}_file)
     message(FATAL_ERROR "There is no shared lib${name} in ${REPRISE_LLAMA}; see docs/engines.md")
@@ -18,7 +18,8 @@ endforeach()
 find_path(llama_include llama.h ${where} NO_CACHE REQUIRED)
 cmake_path(GET llama_file PARENT_PATH llama_folder)
 # Only the headers of llama.cpp are taken, since a prefix such as /usr has many others.
-file(GLOB llama_headers ${llama_include}/llama*.h ${llama_include}/ggml*.h ${llama_include}/gguf.h)
+file(GLOB llama_headers ${llama_include}/llama*.h ${llama_include}/ggml*.h ${llama_include}/gguf.h
+     ${llama_include}/mtmd.h)
 
 if(REPRISE_LLAMA)
   # These must come before the environment's own folders, which have our build.

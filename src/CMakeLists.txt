@@ -89,6 +89,7 @@ reprise_fingerprint(NATIVE SOURCES engine/arch/* engine/layers/* engine/native/*
 reprise_fingerprint(CUDA SOURCES engine/arch/* engine/layers/* engine/cuda/* engine/quants/*
                     USES "${PTXAS_VERSION}")
 reprise_fingerprint(LLAMA SOURCES engine/llama/*)
+reprise_fingerprint(VISION SOURCES engine/vision_tower.* ../bridge/Cargo.toml ../bridge/src/picture.rs)
 reprise_fingerprint(PACKING SOURCES engine/native/packing.* engine/native/weight_image.*
                                     engine/quants/* model/tensor.*)
 set_source_files_properties(engine/build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -9,7 +9,9 @@ dependencies:
   - jsonschema=4
   - llama.cpp=9222  # For llama-server as a peer and a provider, and llama-gguf-split.
   - pip
+  - pillow
   - pytorch-cpu=2.13
+  - torchvision
   - transformers=5.17
 
   - clang=21.1  # For the headers that clang-tidy needs.

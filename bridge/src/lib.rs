@@ -1,7 +1,8 @@
-//! The C face of minijinja and llguidance.
+//! The C face of minijinja, llguidance and image.
 //! `reprise_bridge.h` states the contract of each exported function.
 
 mod grammar;
+mod picture;
 mod python;
 mod template;
 mod tojson;

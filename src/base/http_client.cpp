@@ -34,7 +34,9 @@ size_t on_body(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
     if (transfer->call.on_body && reply.ok()) {
       transfer->call.on_body(reply.status, {data, size});
     } else {
-      reply.body.append(data, size);
+      // Of an error in place of a download, the start says enough.
+      constexpr size_t kEnough = size_t{1} << 20U;
+      if (!transfer->call.on_body || reply.body.size() < kEnough) reply.body.append(data, size);
     }
     return size;
   } catch (...) {
@@ -57,7 +59,8 @@ HttpReply http_call(const HttpCall& call) {
   set_curl_defaults(curl, call.url);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "reprise/" REPRISE_VERSION);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, call.follows_redirects ? 1L : 0L);
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT, call.most_seconds);
   curl_easy_setopt(curl, CURLOPT_NOBODY, call.head ? 1L : 0L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, call.stall_seconds);

@@ -22,6 +22,9 @@ struct HttpCall {
   bool head = false;
   /// How long the server may stay silent. 0 is no limit.
   long stall_seconds = 0;
+  /// How long the whole call may take. 0 is no limit.
+  long most_seconds = 0;
+  bool follows_redirects = true;
   /// Takes a successful reply's body as it arrives, in place of `HttpReply::body`. May throw.
   std::function<void(long status, std::string_view bytes)> on_body;
 };
@@ -41,7 +44,7 @@ class NetworkError : public Error {
   using Error::Error;
 };
 
-/// Follows redirects. Throws NetworkError, but not for an error status.
+/// Throws NetworkError, but not for an error status.
 HttpReply http_call(const HttpCall& call);
 
 /// Percent-encodes all but the slashes.

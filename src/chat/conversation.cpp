@@ -1,5 +1,7 @@
 #include "chat/conversation.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <tuple>
@@ -16,6 +18,13 @@ std::string ToolCall::text(bool custom) const {
   if (arguments.is_string()) return arguments.get<std::string>();
   const Json& input = member(arguments, kCustomInput);
   return custom && input.is_string() ? input.get<std::string>() : dump_json(arguments);
+}
+
+std::string Conversation::brief_left_out() const {
+  const size_t shown = std::min<size_t>(left_out.size(), 8);
+  return fmt::format(
+      "{}{}", fmt::join(std::span(left_out).first(shown), ", "),
+      shown < left_out.size() ? fmt::format(", and {} more", left_out.size() - shown) : "");
 }
 
 std::string Conversation::drop_volatile_suffix() {

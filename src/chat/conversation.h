@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "base/json.h"
 #include "chat/extras.h"
+#include "chat/image.h"
 
 namespace reprise {
 
@@ -117,6 +119,8 @@ struct Message {
   /// Of a provider's reply that a gateway keeps: the items that a request has it as, with all their
   /// signatures. Otherwise null.
   Json native;
+  /// In the order of their tags in the content.
+  std::vector<std::shared_ptr<const Image>> images;
 
   /// It is in a list of the request's, unlike `system` and `instructions`.
   bool is_item() const { return path.ends_with(']'); }
@@ -138,6 +142,11 @@ struct Conversation {
   std::optional<size_t> handle_messages;
   /// The bytes of volatile values that end the last whole message, and that the next request lacks.
   size_t volatile_suffix = 0;
+  /// The paths of the images, sounds and files that the model cannot read, and gets a note for.
+  std::vector<std::string> left_out;
+
+  /// The first of those paths, for a header or a record.
+  std::string brief_left_out() const;
 
   /// Removes those bytes, and returns them.
   std::string drop_volatile_suffix();

@@ -22,6 +22,7 @@ enum class Reason : uint8_t {
   kHistoryEdited,
   kHistoryTruncated,
   kCompacted,
+  kImageChanged,
   // The server's side.
   kTemplate,
   kEvicted,
@@ -33,11 +34,11 @@ enum class Reason : uint8_t {
   kUpstream,
 };
 
-constexpr std::array<std::string_view, 17> kReasonNames = {
+constexpr std::array<std::string_view, 18> kReasonNames = {
     "timestamp",     "identifier",      "whitespace",     "reordered",         "text_changed",
     "tools_changed", "setting_changed", "history_edited", "history_truncated", "compacted",
-    "template",      "evicted",         "expired",        "no_checkpoint",     "too_short",
-    "no_marker",     "upstream"};
+    "image_changed", "template",        "evicted",        "expired",           "no_checkpoint",
+    "too_short",     "no_marker",       "upstream"};
 
 constexpr std::string_view reason_name(Reason reason) {
   return kReasonNames[static_cast<size_t>(reason)];

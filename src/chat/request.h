@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/owner.h"
+#include "base/prompt_image.h"
 #include "base/sampling.h"
 #include "chat/conversation.h"
 
@@ -59,6 +60,7 @@ struct RequestDefaults {
   std::optional<size_t> reasoning_budget;
   std::string effort;
   Json template_variables = Json::object();
+  ImagePolicy images;
 };
 
 /// A request for the embeddings of texts, or with a query for their relevance to that.
@@ -104,6 +106,8 @@ struct Request {
   /// The stream tells how far the prefill has come.
   bool stream_progress = false;
   LayoutOptions layout;
+  /// If the prompt is tokens that the server has made, the images among them.
+  std::vector<PromptImage> images;
 
   /// Whether the prompt's own tokens get log-probabilities too.
   bool scores_prompt() const { return echo && sampling.top_logprobs; }

@@ -18,6 +18,7 @@ Json write_message(const Message& message) {
   add("call_id", message.tool_call_id);
   for (const ToolCall& call : message.tool_calls)
     json["calls"].push_back({{"id", call.id}, {"name", call.name}, {"arguments", call.arguments}});
+  for (const auto& image : message.images) json["images"].push_back(image->base64);
   const Extras& extras = message.extras;
   add("skills", extras.skills);
   add("tools", extras.tools);
@@ -46,6 +47,8 @@ Message read_stored_message(const Json& json, const std::string& path) {
   message.tool_call_id = text("call_id");
   for (const Json& call : member(json, "calls"))
     message.tool_calls.push_back({call.at("id"), call.at("name"), call.at("arguments"), path});
+  for (const Json& image : member(json, "images"))
+    message.images.push_back(std::make_shared<Image>(image.get_ref<const std::string&>(), path));
   Extras& extras = message.extras;
   extras.skills = member_or(json, "skills", extras.skills);
   extras.tools = member_or(json, "tools", extras.tools);

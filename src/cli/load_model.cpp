@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <functional>
 #include <sstream>
 
 #include "base/error.h"
@@ -10,6 +11,7 @@
 #include "base/text.h"
 #include "engine/choice.h"
 #include "protocol/settings.h"
+#include "serving/image_fetcher.h"
 
 namespace reprise {
 namespace {
@@ -115,9 +117,51 @@ disk::Claim claim_disk(const ServeOptions& options) {
   return disk::Claim::of(folder, options.disk_bytes, weight_files::total_bytes(folder));
 }
 
-ChosenEngine start_engine(const ServeOptions& options, const Model& model, disk::Claim pages) {
+// A tower that the user has not named only costs the images if it cannot be used.
+void lose_vision(const ServeOptions& options, const std::string& cause) {
+  if (!options.vision.projector.empty()) throw Error("--mmproj cannot be used: {}", cause);
+  spdlog::warn("images are not read: {}", cause);
+}
+
+// It comes before the engine, which takes what is left of a GPU.
+std::unique_ptr<VisionTower> load_tower(const ServeOptions& options, const fs::path& projector,
+                                        const Model& model) try {
+  const bool may_use_gpu = options.engine_name != "native" && options.engine.gpu_layers != 0U;
+  auto tower = std::make_unique<VisionTower>(
+      GgufFile(projector), model.file,
+      VisionTower::Options{options.engine.threads, may_use_gpu, options.vision.min_tokens,
+                           options.vision.max_tokens});
+  tower->longest_uncut();  // This fails if the tower is another model's.
+  return tower;
+} catch (const Error& error) {
+  lose_vision(options, error.what());
+  return nullptr;
+}
+
+void add_vision(const ServeOptions& options, const fs::path& projector,
+                std::unique_ptr<VisionTower> tower, LoadedModel& loaded) {
+  if (tower->needs_any_image() && !loaded.engine->info().takes_any_image) {
+    return lose_vision(options,
+                       "the llama engine cannot cache this model's images; try --engine native");
+  }
+  spdlog::info("vision: {}, of {} on {}", projector.string(), format_size(tower->weight_bytes()),
+               tower->device());
+  loaded.host_bytes += tower->weight_bytes() + ImageEncoder::kCacheBytes;
+  loaded.defaults.images.are_read = true;
+  if (!options.vision.hosts.empty())
+    loaded.defaults.images.fetch = std::bind_front(fetch_image, options.vision.hosts);
+  std::string identity =
+      GgufFile(projector).digest(options.model.cache_folder()) + tower->fingerprint();
+  if (!loaded.identity.empty()) loaded.identity += identity;
+  loaded.images =
+      std::make_unique<ImageEncoder>(std::move(tower), std::move(identity), *loaded.runtime);
+}
+
+ChosenEngine start_engine(const ServeOptions& options, const Model& model, disk::Claim pages,
+                          const VisionTower* tower) {
   const fs::path folder = options.model.cache_folder();
   EngineOptions engine = options.engine;
+  if (tower != nullptr) engine.longest_uncut = tower->longest_uncut();
   engine.weight_files = {.cache_folder = folder,
                          .budget = options.weight_file_bytes,
                          .reserved_bytes = pages.unfilled,
@@ -142,14 +186,16 @@ std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model
                         .budget_grows = !options.disk_bytes};
 }
 
-LoadedModel load_model(const ServeOptions& options, const fs::path& path, remote::Valkey* valkey,
+LoadedModel load_model(const ServeOptions& options, const ChatFiles& files, remote::Valkey* valkey,
                        size_t tenants) {
   const std::optional<std::string> own_template = read_template(options.chat_template);
-  LoadedModel loaded{.model = std::make_unique<Model>(path, own_template),
+  LoadedModel loaded{.model = std::make_unique<Model>(files.model, own_template),
                      .template_time = options.template_time};
   const Model& model = *loaded.model;
   const disk::Claim pages = claim_disk(options);
-  ChosenEngine chosen = start_engine(options, model, pages);
+  std::unique_ptr<VisionTower> tower =
+      files.projector ? load_tower(options, *files.projector, model) : nullptr;
+  ChosenEngine chosen = start_engine(options, model, pages, tower.get());
   warn_of_idle_flags(options.engine, chosen.engine->info());
   Budget budget =
       Budget::plan(chosen.engine->info(), options.engine.memory, options.engine.cache_bytes,
@@ -184,6 +230,7 @@ LoadedModel load_model(const ServeOptions& options, const fs::path& path, remote
                     sha256_hex(own_template.value_or("")), options.template_time.value_or(0));
     if (!options.defaults.empty()) loaded.identity += dump_json(options.defaults);
   }
+  if (tower) add_vision(options, *files.projector, std::move(tower), loaded);
   if (reuses && !options.listening.composing.skills.empty())
     loaded.skill_tokens = budget.cache_pages * engine.page.tokens / 2;
   return loaded;
@@ -204,9 +251,9 @@ ModelArgument ModelArgument::parse(const std::string& text) {
 }
 
 ResidentModel load_chat_model(const ServeOptions& options, const ModelArgument& argument,
-                              const fs::path& path, Services& services, remote::Valkey* valkey,
+                              const ChatFiles& files, Services& services, remote::Valkey* valkey,
                               const std::vector<std::string>& tenants) {
-  LoadedModel loaded = load_model(options, path, valkey, tenants.size());
+  LoadedModel loaded = load_model(options, files, valkey, tenants.size());
   loaded.name = argument.names.front();
   const size_t bytes = loaded.host_bytes;
   auto served = std::make_unique<ServedModel>(services, std::move(loaded), tenants);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,10 +21,16 @@ struct ModelArgument {
   std::vector<std::string> names;
 };
 
-/// Starts the engine and the cache of the chat model that `options` name, whose file is `path`, and
-/// logs their budgets. Throws Error.
+struct ChatFiles {
+  std::filesystem::path model;
+  /// Its vision tower.
+  std::optional<std::filesystem::path> projector;
+};
+
+/// Starts the engine and the cache of the chat model that `options` name, and logs their budgets.
+/// Throws Error.
 ResidentModel load_chat_model(const ServeOptions& options, const ModelArgument& argument,
-                              const std::filesystem::path& path, Services& services,
-                              remote::Valkey* valkey, const std::vector<std::string>& tenants);
+                              const ChatFiles& files, Services& services, remote::Valkey* valkey,
+                              const std::vector<std::string>& tenants);
 
 }  // namespace reprise

@@ -54,12 +54,15 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
     {"-n --predict --n-predict", Value::kOne, "--max-tokens={}"},
     {"-rea", Value::kOne, "--reasoning={}"},
     {"--draft --draft-max --spec-draft-n-max", Value::kOne, "--draft-tokens={}"},
+    {"-mm", Value::kOne, "--mmproj={}"},
+    {"--no-mmproj-auto --language-model-only", Value::kNone, "--no-mmproj"},
+    {"--allowed-media-domains", Value::kOne, "--image-host={}"},
     {"-v", Value::kNone, "--verbose"},
 
     {"--enable-prefix-caching --cache-prompt --jinja --enable-auto-tool-choice -cb --cont-batching "
      "--enable-chunked-prefill --trust-remote-code --metrics --enable-metrics --slots --no-slots "
      "--mmap --no-mmap --mlock --swa-full -kvu --kv-unified --no-context-shift --no-webui "
-     "--no-warmup --no-mmproj --enable-prompt-tokens-details --enable-cache-report "
+     "--no-warmup --mmproj-auto --enable-prompt-tokens-details --enable-cache-report "
      "--embedding --embeddings --rerank --reranking --log-disable --log-prefix --log-timestamps "
      "--no-ui --async-scheduling "
      "--disable-uvicorn-access-log --backend-sampling --enforce-eager --disable-log-requests "
@@ -70,7 +73,7 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
      "--chunked-prefill-size --block-size --swap-space --dtype --tool-call-parser "
      "-lv --verbosity --log-verbosity --uvicorn-log-level --log-level --prio --poll --numa -to "
      "--timeout --tokenizer-mode --load-format --max-logprobs --reasoning-parser "
-     "--reasoning-format"},
+     "--reasoning-format --limit-mm-per-prompt"},
     {"-fa --flash-attn --log-colors", Value::kOnOrOff},
 
     refused("--gpu-memory-utilization --mem-fraction-static", "use --gpu-memory with a size"),
@@ -104,7 +107,8 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
             "use --draft-tokens, which drafts from earlier text"),
     refused("--lora --lora-scaled --enable-lora --lora-modules",
             "merge the adapter into the model"),
-    refused("--mmproj", "leave it out: this server reads no images"),
+    refused("-mmu --mmproj-url", "download the file, and give it to --mmproj"),
+    refused("--allowed-local-media-path --media-path", "send images in base64"),
     refused("--ssl-key-file --ssl-cert-file --ssl-keyfile --ssl-certfile",
             "put a proxy with TLS in front"),
 });

@@ -31,7 +31,8 @@ std::vector<ModelArgument> read_models(const ServeOptions& options) {
   }
   for (const auto& [flag, value] : {std::pair{"--served-model-name", options.served_name},
                                     {"--revision", options.model.revision},
-                                    {"--chat-template", options.chat_template}}) {
+                                    {"--chat-template", options.chat_template},
+                                    {"--mmproj", options.vision.projector}}) {
     if (models.size() > 1 && !value.empty())
       throw Error("{} is for one model, and there are {}; write NAME=MODEL, and MODEL@REVISION",
                   flag, models.size());
@@ -42,15 +43,24 @@ std::vector<ModelArgument> read_models(const ServeOptions& options) {
 
 // A model that has been downloaded and imported.
 struct ModelFile {
-  ModelFile(const ModelArgument& argument, const ModelOptions& options) {
-    const ModelSource source(argument.source, options.revision);
+  ModelFile(const ModelArgument& argument, const ServeOptions& options) {
+    const ModelSource source(argument.source, options.model.revision);
     is_encoder = source.is_encoder();
-    const fs::path folder = options.cache_folder();
+    const fs::path folder = options.model.cache_folder();
     path = is_encoder ? source.fetch_encoder(folder) : source.fetch(folder);
-    if (is_encoder) pooling = source.pooling();
+    if (is_encoder) {
+      pooling = source.pooling();
+    } else if (!options.vision.projector.empty()) {
+      projector = options.vision.projector;
+    } else if (!options.vision.is_off) {
+      projector = source.fetch_projector(folder);
+    }
   }
 
+  size_t bytes() const { return fs::file_size(path) + (projector ? fs::file_size(*projector) : 0); }
+
   fs::path path;
+  std::optional<fs::path> projector;
   bool is_encoder = false;
   Json pooling;
 };
@@ -65,7 +75,7 @@ class ModelFinder {
         arguments_(read_models(options)) {
     for (const ModelArgument& argument : arguments_) {
       try {
-        files_.emplace_back(std::in_place, argument, options.model);
+        files_.emplace_back(std::in_place, argument, options);
       } catch (const Error& error) {
         if (!has_several()) throw;
         spdlog::warn("{} cannot be loaded: {}", argument.names.front(), error.what());
@@ -77,6 +87,9 @@ class ModelFinder {
   }
 
   ModelRegistry::Limits limits() const { return limits_; }
+  bool has_vision() const {
+    return std::ranges::any_of(files_, [](const auto& file) { return file && file->projector; });
+  }
 
   // Loads the first model that can be. This, and `services`, must outlive `models`.
   void fill(ModelRegistry& models, Services& services) {
@@ -118,7 +131,7 @@ class ModelFinder {
     const size_t cache = options_.engine.cache_bytes.value_or(memory / 4);
     std::vector<size_t> sizes;
     for (const std::optional<ModelFile>& file : files_) {
-      if (!file || !file->is_encoder) sizes.push_back(file ? fs::file_size(file->path) : 0);
+      if (!file || !file->is_encoder) sizes.push_back(file ? file->bytes() : 0);
     }
     std::ranges::sort(sizes);
     size_t together = 0;
@@ -130,7 +143,7 @@ class ModelFinder {
   FoundModel find(size_t index, Services& services) {
     const ModelArgument& argument = arguments_[index];
     std::optional<ModelFile>& known = files_[index];
-    if (!known || !fs::exists(known->path)) known = ModelFile(argument, options_.model);
+    if (!known || !fs::exists(known->path)) known = ModelFile(argument, options_);
     const ModelFile file = *known;
     const GgufFile gguf(file.path);
     size_t bytes = 0;
@@ -149,6 +162,7 @@ class ModelFinder {
     if (contains_any(architecture, {"bert"}))
       throw Error("{} is an encoder in GGUF; give its repository or folder with safetensors",
                   argument.source);
+    if (file.projector) bytes += fs::file_size(*file.projector) + ImageEncoder::kCacheBytes;
     ServeOptions own = options_;
     own.model.name = argument.source;
     auto context = static_cast<size_t>(
@@ -157,7 +171,8 @@ class ModelFinder {
       asked = context = std::min(*asked, context);
     return {ModelKind::kChat, context, bytes + own.engine.cache_bytes.value_or(0),
             [=, this, &services] {
-              return load_chat_model(own, argument, file.path, services, valkey_, tenants_);
+              return load_chat_model(own, argument, {file.path, file.projector}, services, valkey_,
+                                     tenants_);
             }};
   }
 
@@ -194,6 +209,7 @@ void serve(const ServeOptions& options) {
                     valkey.get(), service.tenants());
   ModelRegistry models(finder.limits());
   finder.fill(models, services);
+  if (finder.has_vision()) server.take_bodies_of(kMaxImageBodyBytes);
   Eraser eraser(services, models);
   add_model_routes(server, services, models, eraser);
   add_worker_routes(server, services.telemetry, models, options.public_load);

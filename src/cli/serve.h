@@ -22,6 +22,16 @@ struct ModelOptions {
   std::filesystem::path locate() const;
 };
 
+struct VisionOptions {
+  /// The path of the vision tower's file, or empty for the one that comes with the model.
+  std::string projector;
+  bool is_off = false;
+  size_t min_tokens = 0;
+  size_t max_tokens = 0;
+  /// Those that images may be fetched from.
+  std::vector<std::string> hosts;
+};
+
 struct ServeOptions {
   /// Each is `[NAME,...=]MODEL`.
   std::vector<std::string> models;
@@ -40,6 +50,7 @@ struct ServeOptions {
   bool allow_bare_router = false;
   std::string engine_name = "auto";
   EngineOptions engine;
+  VisionOptions vision;
   std::optional<size_t> disk_bytes;
   std::optional<size_t> weight_file_bytes;
   /// What each tenant may pin.

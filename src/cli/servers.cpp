@@ -88,6 +88,27 @@ void add_defaults(CLI::App& command, Json& fields) {
       ->description("Variables for the template");
 }
 
+void add_vision(CLI::App& command, VisionOptions& options) {
+  CLI::Option* projector =
+      command
+          .add_option("--mmproj", options.projector,
+                      "The vision tower's GGUF file [the one that comes with the model]")
+          ->check(CLI::ExistingFile);
+  command.add_flag("--no-mmproj", options.is_off, "Load no vision tower, and read text only")
+      ->excludes(projector);
+  for (const auto& [flag, tokens, help] :
+       {std::tuple{"--image-min-tokens", &options.min_tokens, "Smaller images are scaled up"},
+        {"--image-max-tokens", &options.max_tokens, "Larger images are scaled down"}}) {
+    command.add_option(flag, *tokens, fmt::format("{} [as the model says]", help))
+        ->transform(between(1, 16384));
+  }
+  command
+      .add_option("--image-host", options.hosts,
+                  "Fetch images whose URL has this host, like example.com; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("HOST[:PORT]");
+}
+
 void add_answer_cache(CLI::App& command, ListenOptions& options) {
   command.add_flag("--semantic-cache", options.semantic_cache,
                    "Give a stored answer to a question that means the same");
@@ -187,6 +208,7 @@ void add_serve(CLI::App& app) {
                   "A Jinja file to use instead of the model's template")
       ->check(CLI::ExistingFile);
   add_template_date(command, options->template_time);
+  add_vision(command, options->vision);
   add_engine(command, options->engine_name);
   add_kv_type(command, options->engine.kv_type);
   command.add_option("--gpu-layers", options->engine.gpu_layers, "Layers to put on the GPU [all]")

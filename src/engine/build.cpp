@@ -2,6 +2,10 @@
 
 namespace reprise {
 
+std::string_view vision_build() {
+  return REPRISE_VISION_BUILD;
+}
+
 std::string_view native::engine_build() {
   return REPRISE_NATIVE_BUILD;
 }

@@ -4,6 +4,13 @@
 
 #include <string_view>
 
+namespace reprise {
+
+/// Covers the code that decodes images and calls libmtmd.
+std::string_view vision_build();
+
+}  // namespace reprise
+
 namespace reprise::native {
 
 /// Covers the code that computes the native engine's pages.

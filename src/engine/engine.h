@@ -35,6 +35,8 @@ struct EngineInfo {
   bool blends = false;
   /// The engine supports `Slice::draft_tokens`, and those change no logits.
   bool verifies_drafts = false;
+  /// The engine supports `Slice::coordinates`, and `EmbeddedTokens` that are not causal.
+  bool takes_any_image = false;
   /// The weights that steps keep in memory. A mapped table is read by the row, and does not count.
   size_t weight_bytes = 0;
   /// The size of the file that the weights are mapped from, or 0 if they are in private memory.
@@ -93,6 +95,19 @@ struct Snapshot {
   PageTable pages;
 };
 
+/// Tokens of a slice that bring their own embeddings, as those of an image do.
+struct EmbeddedTokens {
+  /// In the sequence.
+  size_t position = 0;
+  size_t count = 0;
+  /// A row for each, which enters the first layer in place of the token's own.
+  std::span<const float> rows;
+  /// If false, each also attends to the later ones, as within an image of Gemma's.
+  bool is_causal = true;
+
+  const float* row(size_t index) const { return &rows[index * (rows.size() / count)]; }
+};
+
 /// One sequence's part of a step.
 struct Slice {
   Sequence* sequence = nullptr;
@@ -114,12 +129,10 @@ struct Slice {
   PageTable window_pages;
   /// Checkpoints to save within the slice, which then has no draft tokens.
   std::span<const Snapshot> snapshots;
-  /// If not empty, a row for each token, which enters the first layer in place of the token's own.
-  std::span<const float> embeddings;
+  /// In ascending order.
+  std::span<const EmbeddedTokens> embedded;
   /// If not empty, each token's rotary position. Otherwise that is its place in the sequence.
   std::span<const Coordinates> coordinates;
-  /// If false, each token also attends to the slice's later ones, as within an image of Gemma's.
-  bool is_causal = true;
   /// Null except in non-prefix reuse.
   const BlendPass* blend = nullptr;
 };

@@ -25,6 +25,8 @@ struct EngineOptions {
   std::optional<size_t> gpu_bytes, cache_vram_bytes;
   /// The most draft tokens that a step verifies.
   size_t draft_tokens = 7;
+  /// Our own engines make their steps hold so many prompt tokens, beside all replies.
+  size_t longest_uncut = 0;
   /// All experts stay in main memory, also those that would fit on the GPU.
   bool cpu_moe = false;
   /// A sequence may resume on state that is still in the engine's context, in place of its pages.

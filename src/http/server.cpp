@@ -179,7 +179,7 @@ struct HttpServer::State {
       return is_revoked() || is_closed();
     };
     if (passes_body_on(http)) return kMaxForwardedBytes;
-    return has_envelope(http) ? kMaxEnvelopeBytes : kMaxBodyBytes;
+    return has_envelope(http) ? kMaxEnvelopeBytes : most_body_bytes.load();
   }
 
   HttpResponse dispatch(HttpRequest& http) const {
@@ -212,6 +212,7 @@ struct HttpServer::State {
   std::function<HttpResponse(HttpRequest&)> forward;
   std::function<void(const HttpRequest&)> screen;
   bool shares_keys = false;
+  std::atomic<size_t> most_body_bytes = kMaxBodyBytes;
   std::atomic<bool> is_open = false;
   std::atomic<bool> is_draining = false;
   std::optional<HttpListener> listener;
@@ -252,6 +253,10 @@ void HttpServer::drain() {
 
 size_t HttpServer::open_requests() const {
   return state_->listener ? state_->listener->open_requests() : 0;
+}
+
+void HttpServer::take_bodies_of(size_t bytes) {
+  state_->most_body_bytes = bytes;
 }
 
 void HttpServer::open() {

@@ -16,6 +16,8 @@
 namespace reprise {
 
 constexpr size_t kMaxBodyBytes = size_t{32} << 20U;
+/// Where a model reads images.
+constexpr size_t kMaxImageBodyBytes = size_t{256} << 20U;
 /// Of a body that a gateway only passes on, such as a file.
 constexpr size_t kMaxForwardedBytes = size_t{512} << 20U;
 
@@ -86,6 +88,8 @@ class HttpServer {
   /// `shares_keys` with us, ours counts only in its own header.
   void forward_the_rest(std::function<HttpResponse(HttpRequest& request)> handler,
                         bool shares_keys);
+  /// In place of `kMaxBodyBytes`.
+  void take_bodies_of(size_t bytes);
   /// Until this is called, every request is answered 503.
   void open();
   /// From now on too, while those that are open go on.

@@ -33,6 +33,9 @@ const char* usual_fix(Reason reason) {
     case Reason::kCompacted:
       return "A summary replaced earlier messages, which costs one miss. Compact seldom, and keep "
              "the tools and system prompt.";
+    case Reason::kImageChanged:
+      return "Keep each image's bytes, and send them again as they were. To free the context, drop "
+             "many old images at once, and seldom.";
     case Reason::kTemplate:
       return "The chat template renders this place differently now that the conversation has "
              "grown. If "

@@ -160,6 +160,8 @@ class Difference {
 
     if (gap_ == 0 && is_swap()) {
       miss_.reason = Reason::kReordered;
+    } else if (gap_ == 0 && removed > 0 && inserted > 0 && describe_image()) {
+      miss_.reason = Reason::kImageChanged;
     } else if (a.is_dialogue() && inserted == 1 && lost_messages >= 2 && marks_gap(b.text)) {
       miss_.reason = Reason::kHistoryTruncated;
     } else if (has_summary_in_system()) {
@@ -178,6 +180,39 @@ class Difference {
     } else {
       describe_text(a.text);
     }
+  }
+
+  // False unless the texts part at an image of the earlier one, and the rest of the turn is there.
+  bool describe_image() {
+    const Piece& a = *was_[0].piece;
+    const Piece& b = *now_[0].piece;
+    const auto same_role = [](const Slot& x, const Slot& y) { return x->role == y->role; };
+    if (a.images == 0 || a.role != b.role || a.kind != b.kind || now_.size() < was_.size() ||
+        !std::ranges::equal(was_, now_.first(was_.size()), same_role))
+      return false;
+    const size_t at = common_prefix_size(a.text, b.text);
+    // The line break that parts a tag from the text before it goes with the tag.
+    const auto is_there = [&](const ImageTag& tag) {
+      return tag.offset <= at + 1 && at < tag.offset + tag.text.size();
+    };
+    const std::vector<ImageTag> had = find_image_tags(a.text);
+    const std::vector<ImageTag> has = find_image_tags(b.text);
+    const auto old = std::ranges::find_if(had, is_there);
+    const auto next = std::ranges::find_if(has, is_there);
+    if (old == had.end() || b.text.find(old->text) != std::string::npos) return false;
+    locate(conversation_, now_[0], std::min(old->offset, b.text.size()), miss_);
+    miss_.was = old->text;
+    miss_.now =
+        excerpt_at(std::string_view(b.text).substr(std::min(old->offset, b.text.size())), 0);
+    if (next == has.end() || a.text.find(next->text) != std::string::npos) {
+      miss_.advice = "An image was dropped here.";
+    } else if (next->format != old->format) {
+      miss_.advice =
+          fmt::format("This image was re-encoded, from {} to {}.", old->format, next->format);
+    } else {
+      miss_.advice = "This image has other bytes: it was changed, or encoded again.";
+    }
+    return true;
   }
 
   void describe_removal(size_t messages) {

@@ -87,7 +87,8 @@ std::shared_ptr<const Piece> PiecePool::intern(Piece::Kind kind, Role role, std:
   std::weak_ptr<const Piece>& known = pieces_[hash];
   if (auto piece = known.lock(); piece && piece->text == text && piece->name == name) return piece;
   const std::shared_ptr<const Piece> piece(
-      new Piece{kind, role, std::string(name), std::string(text), hash, cut_into_chunks(text)},
+      new Piece{kind, role, std::string(name), std::string(text), hash, cut_into_chunks(text),
+                find_image_tags(text).size()},
       [this](const Piece* old) {
         bytes_ -= bytes_of_piece(*old);
         pieces_.erase(old->hash);

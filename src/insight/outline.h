@@ -23,8 +23,8 @@ struct Piece {
     uint32_t end;
   };
 
-  /// Its bytes, with about what a template puts around it.
-  size_t weight() const { return text.size() + 16; }
+  /// Its bytes, with about what a template puts around it. An image counts as some 750 tokens.
+  size_t weight() const { return text.size() + 16 + (3000 * images); }
   bool is_tool() const { return kind == Kind::kTool; }
   /// Neither a tool nor of a system message.
   bool is_dialogue() const { return role != Role::kSystem; }
@@ -37,6 +37,7 @@ struct Piece {
   /// Hashes the fields above, and the scope in which the piece was seen.
   uint64_t hash = 0;
   std::vector<Chunk> chunks;
+  size_t images = 0;
 };
 
 struct Slot {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <regex>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -63,13 +64,24 @@ bool has_safetensors(const FileNames& files) {
   });
 }
 
+bool is_gguf_name(const std::string& file) {
+  return lowercase(file).ends_with(".gguf");
+}
+
+// What the files of one model have in common: a name without weight type, part or punctuation.
+std::string model_stem(const std::string& file) {
+  static const std::regex varying(
+      R"(mmproj|\bmodel\b|-\d{5}-of-\d{5}|(ud-)?(\b|_)([it]?q\d\w*|b?fp?(16|32)|mxfp4\w*)\b|[^a-z0-9])");
+  return std::regex_replace(lowercase(std::filesystem::path(file).stem().string()), varying, "");
+}
+
 }  // namespace
 
 std::optional<std::string> choose_gguf(const std::string& source, const FileNames& files,
                                        Listing listing, const std::string& quant) {
   FileNames ggufs;
   std::ranges::copy_if(files, std::back_inserter(ggufs), [](const std::string& file) {
-    return lowercase(file).ends_with(".gguf") && !is_sidecar(file);
+    return is_gguf_name(file) && !is_sidecar(file);
   });
   std::ranges::sort(ggufs);
   const bool is_complete = listing == Listing::kComplete;
@@ -95,6 +107,26 @@ std::optional<std::string> choose_gguf(const std::string& source, const FileName
   if (ggufs.empty()) throw Error("{} has no .gguf or .safetensors file of a model", source);
   throw Error("add :QUANT, or more of a file's name, to {} to choose among {}", source,
               fmt::join(ggufs, ", "));
+}
+
+std::optional<std::string> choose_projector(const std::string& model, const FileNames& files) {
+  const std::string stem = model_stem(model);
+  const bool is_alone = std::ranges::all_of(files, [&](const std::string& file) {
+    return !is_gguf_name(file) || is_sidecar(file) || model_stem(file) == stem;
+  });
+  FileNames own;
+  std::ranges::copy_if(files, std::back_inserter(own), [&](const std::string& file) {
+    if (!is_gguf_name(file) || !contains_any(lowercase(file), {"mmproj"})) return false;
+    // A folder of its own may leave out the name, or its end, such as "-qat".
+    return is_alone ? stem.starts_with(model_stem(file)) : model_stem(file) == stem;
+  });
+  std::ranges::sort(own);
+  for (const char* quant : {"F16", "BF16", "Q8_0"}) {
+    const auto found =
+        std::ranges::find_if(own, [&](auto& file) { return has_quant(file, quant); });
+    if (found != own.end()) return *found;
+  }
+  return own.empty() ? std::nullopt : std::optional(own.front());
 }
 
 }  // namespace reprise

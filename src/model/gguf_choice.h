@@ -20,4 +20,9 @@ std::optional<std::string> choose_gguf(const std::string& source,
                                        const std::vector<std::string>& files, Listing listing,
                                        const std::string& quant);
 
+/// The file with the vision tower of the model in the file `model`, if `files` have one that is
+/// surely its own: by its name, or because they have no other model.
+std::optional<std::string> choose_projector(const std::string& model,
+                                            const std::vector<std::string>& files);
+
 }  // namespace reprise

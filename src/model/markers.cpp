@@ -1,14 +1,20 @@
 #include "model/markers.h"
 
+#include <fmt/format.h>
+
+#include <charconv>
+
 #include "base/text.h"
 
 namespace reprise {
 namespace {
 
-// Unicode keeps these two for a program's private use. They pass unchanged through `trim`,
+// Unicode keeps these three for a program's private use. They pass unchanged through `trim`,
 // `tojson` and the like. A client's own U+FDD0 is doubled, so escaping loses nothing.
 constexpr std::string_view kEscape = "\xEF\xB7\x90";
 constexpr std::string_view kBreak = "\xEF\xB7\x91";
+constexpr std::string_view kImage = "\xEF\xB7\x92";  // The digits of its number follow.
+constexpr size_t kImageDigits = 4;
 // And these sixteen, which differ in their last byte.
 constexpr std::string_view kFirstPointer = "\xEF\xB7\xA0";
 constexpr size_t kPointers = 16;
@@ -103,6 +109,23 @@ std::map<size_t, size_t> Markers::take_pointers(std::string& text) {
     }
   }
   return places;
+}
+
+std::string Markers::image(size_t number) {
+  return fmt::format("{}{}{:0{}}", kEscape, kImage, number, kImageDigits);
+}
+
+Markers::ImagePlace Markers::find_image(std::string_view text, size_t from) {
+  constexpr size_t kPair = 2 * kEscape.size();
+  for (size_t at = text.find(kEscape, from); at != std::string_view::npos;
+       at = text.find(kEscape, at + kPair)) {
+    ImagePlace place{at, at + kPair + kImageDigits};
+    if (place.end > text.size() || text.substr(at + kEscape.size(), kImage.size()) != kImage)
+      continue;
+    std::from_chars(text.data() + at + kPair, text.data() + place.end, place.number);
+    return place;
+  }
+  return {};
 }
 
 }  // namespace reprise

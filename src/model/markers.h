@@ -45,6 +45,18 @@ class Markers {
   /// Removes the pointers from a text. Returns the first place of each, by number, in what is left.
   static std::map<size_t, size_t> take_pointers(std::string& text);
 
+  /// Put into escaped text, this stands for the image of that `number`, which is below 10,000.
+  static std::string image(size_t number);
+  struct ImagePlace {
+    size_t begin = std::string_view::npos;
+    size_t end = 0;
+    size_t number = 0;
+
+    explicit operator bool() const { return begin != std::string_view::npos; }
+  };
+  /// The first of those in `text` that begins at `from` or later.
+  static ImagePlace find_image(std::string_view text, size_t from = 0);
+
  private:
   static size_t edge(size_t node, char byte) { return (node << 8U) | static_cast<uint8_t>(byte); }
 

@@ -34,6 +34,13 @@ bool is_hub_name(const std::string& name) {
          !lowercase(name).ends_with(".gguf");
 }
 
+Files files_in(const fs::path& folder) {
+  Files files;
+  for (const auto& entry : fs::directory_iterator(folder / "."))
+    files.push_back(entry.path().filename());
+  return files;
+}
+
 }  // namespace
 
 ModelSource::ModelSource(std::string name, std::string revision) {
@@ -54,10 +61,7 @@ ModelSource::ModelSource(std::string name, std::string revision) {
   if (fs::is_directory(source)) {
     folder_ = source;
     name_ = fs::canonical(folder_).filename();
-    Files files;
-    for (const auto& entry : fs::directory_iterator(folder_))
-      files.push_back(entry.path().filename());
-    if (const auto gguf = choose_gguf(source, files, Listing::kComplete, quant_))
+    if (const auto gguf = choose_gguf(source, files_in(folder_), Listing::kComplete, quant_))
       gguf_ = gguf_parts(*gguf);
   } else if (fs::exists(source)) {
     throw Error("{} is a file, and has its weight type already; leave out :{}", source, quant_);
@@ -123,16 +127,28 @@ fs::path ModelSource::description() const {
   return folder_;
 }
 
+Files ModelSource::needed_files() const {
+  if (is_gguf()) return gguf_;
+  // An unsupported model is refused here, before its weights are downloaded.
+  Files files = importable_weights(description(), quant_);
+  std::ranges::copy_if(hub_->files(), std::back_inserter(files), describes_model);
+  return files;
+}
+
 fs::path ModelSource::fetch(const fs::path& cache_folder) const {
-  const bool is_fetched = download([&] {
-    if (is_gguf()) return gguf_;
-    // An unsupported model is refused here, before its weights are downloaded.
-    Files files = importable_weights(description(), quant_);
-    std::ranges::copy_if(hub_->files(), std::back_inserter(files), describes_model);
-    return files;
-  });
-  if (!is_fetched) return cached_->fetch(cache_folder);
+  if (!download([&] { return needed_files(); })) return cached_->fetch(cache_folder);
   return is_gguf() ? folder_ / gguf_.front() : import_model(folder_, name_, quant_, cache_folder);
+}
+
+std::optional<fs::path> ModelSource::fetch_projector(const fs::path& cache_folder) const {
+  if (!download([&] { return needed_files(); })) return cached_->fetch_projector(cache_folder);
+  if (!is_gguf()) return import_projector(folder_, name_, cache_folder);
+  const auto file = choose_projector(gguf_.front(), hub_ ? hub_->files() : files_in(folder_));
+  if (!file) return std::nullopt;
+  Files needed = gguf_;
+  needed.push_back(*file);
+  return download([&] { return needed; }) ? folder_ / *file
+                                          : cached_->fetch_projector(cache_folder);
 }
 
 bool ModelSource::is_encoder() const {

@@ -27,6 +27,10 @@ class ModelSource {
   /// been done yet.
   std::filesystem::path fetch(const std::filesystem::path& cache_folder) const;
 
+  /// After `fetch`, the same for the file of its vision tower, if it has one.
+  std::optional<std::filesystem::path> fetch_projector(
+      const std::filesystem::path& cache_folder) const;
+
   /// Whether it is a BERT or the like, in safetensors.
   bool is_encoder() const;
   /// After `fetch_encoder`: how sentence-transformers pools its tokens, or null if it does not say.
@@ -44,6 +48,8 @@ class ModelSource {
 
   static ModelSource on_hub(const std::string& repository, const std::string& revision,
                             const std::string& quant);
+  /// Of a model on the hub, without a vision tower that has a file of its own.
+  std::vector<std::string> needed_files() const;
   /// Downloads the files that `needed` names. False if the hub fails and `cached_` is to serve.
   bool download(const std::function<std::vector<std::string>()>& needed) const;
 

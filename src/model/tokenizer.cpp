@@ -112,7 +112,16 @@ Tokens Tokenizer::encode(std::string_view text, const EncodeOptions& options) co
       counts[index] = before + common_prefix(head, TokenSpan(tokens).subspan(before));
     }
   };
+  Markers::ImagePlace image =
+      options.append_image ? Markers::find_image(text) : Markers::ImagePlace();
   for (size_t at = markers_.skip(text, 0); at < text.size(); at = markers_.skip(text, at)) {
+    if (at == image.begin) {
+      append(text.substr(start, at - start));
+      options.append_image(image.number, tokens);
+      start = at = image.end;
+      image = Markers::find_image(text, at);
+      continue;
+    }
     const std::optional<Marker> marker = markers_.match(text.substr(at));
     if (!marker) {
       ++at;

@@ -3,11 +3,13 @@
 #include <llama-cpp.h>
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/prompt_image.h"
 #include "base/text_cache.h"
 #include "base/tokens.h"
 #include "model/gguf_file.h"
@@ -32,6 +34,8 @@ struct EncodeOptions {
   std::string_view cache_namespace;
   /// Places in the text. Each is replaced by the number of tokens that lie wholly before it.
   std::span<size_t> cuts;
+  /// If set, it appends the tokens for each `Markers::image` in the text.
+  std::function<void(size_t number, Tokens& tokens)> append_image;
 };
 
 /// The tokens for filling in the middle. Each is empty where the model has no such token.
@@ -50,9 +54,15 @@ class Tokenizer {
   /// its size.
   Tokens encode(std::string_view text, const EncodeOptions& options = {}) const;
 
-  /// A token's bytes, which need not be whole characters. A control token's are its spelling.
-  const std::string& piece(Token token) const { return pieces_[static_cast<size_t>(token)]; }
-  bool is_control(Token token) const { return is_control_[static_cast<size_t>(token)]; }
+  /// A token's bytes, which need not be whole characters. A control token's are its spelling, and
+  /// an image's tokens have none.
+  const std::string& piece(Token token) const {
+    static const std::string none;
+    return is_image_token(token) ? none : pieces_[static_cast<size_t>(token)];
+  }
+  bool is_control(Token token) const {
+    return !is_image_token(token) && is_control_[static_cast<size_t>(token)];
+  }
   bool ends_reply(Token token) const { return llama_vocab_is_eog(vocab_, token); }
 
   size_t size() const { return pieces_.size(); }

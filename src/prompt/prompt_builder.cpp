@@ -42,14 +42,35 @@ struct Ends {
   size_t tail_markers = 0;
 };
 
+// In the order in which `template_input` numbers them.
+std::vector<std::shared_ptr<const Image>> images_of(const Conversation& conversation) {
+  std::vector<std::shared_ptr<const Image>> images;
+  for (const Message& message : conversation.messages)
+    images.insert(images.end(), message.images.begin(), message.images.end());
+  return images;
+}
+
+void check_all_shown(std::span<const std::shared_ptr<const Image>> images, std::string_view text) {
+  if (images.empty()) return;
+  std::vector<bool> is_shown(images.size());
+  for (auto image = Markers::find_image(text); image; image = Markers::find_image(text, image.end))
+    is_shown.at(image.number) = true;
+  for (size_t number = 0; number < images.size(); ++number) {
+    if (const std::string& path = images[number]->path; !is_shown[number])
+      throw RequestError(Fault::kUnsupported, path,
+                         "'{}' is an image, and the model's chat template shows none there", path);
+  }
+}
+
 }  // namespace
 
 PromptBuilder::PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now,
-                             RequestDefaults defaults)
+                             RequestDefaults defaults, AppendImage append_image)
     : model_(model),
       context_(context),
       now_(std::move(now)),
       defaults_(std::move(defaults)),
+      append_image_(std::move(append_image)),
       fixed_variables_({{"add_generation_prompt", true},
                         {"bos_token", model.tokenizer.start_spelling()},
                         {"eos_token", model.tokenizer.end_spelling()},
@@ -84,6 +105,10 @@ BuiltPrompt PromptBuilder::build(const Prompt& prompt, std::string_view cache_na
 std::string PromptBuilder::text(const Conversation& conversation) const {
   std::string text = render(conversation, false, now_());
   open_reply(conversation, text);
+  const auto images = images_of(conversation);
+  for (auto image = Markers::find_image(text); image;
+       image = Markers::find_image(text, image.begin))
+    text.replace(image.begin, image.end - image.begin, images.at(image.number)->tag);
   return Markers::unescape(text);
 }
 
@@ -115,7 +140,8 @@ size_t PromptBuilder::count(const Conversation& conversation,
 
 // Templates refuse some openings by themselves, and render others differently once more follows.
 // So this is what two continuations have in common.
-Tokens PromptBuilder::build_opening(Conversation opening, std::string_view cache_namespace) const {
+BuiltPrompt PromptBuilder::build_opening(Conversation opening,
+                                         std::string_view cache_namespace) const {
   Message next;
   if (!opening.messages.empty() && !opening.messages.back().tool_calls.empty())
     next = {.role = Role::kTool, .tool_call_id = opening.messages.back().tool_calls.front().id};
@@ -123,12 +149,14 @@ Tokens PromptBuilder::build_opening(Conversation opening, std::string_view cache
   opening.messages.push_back(next);
   const auto continued = [&](const char* text) {
     opening.messages.back().content = text;
-    return tokenize(opening, cache_namespace).tokens;
+    return tokenize(opening, cache_namespace);
   };
-  Tokens tokens = continued("a");
-  check_length(tokens.size(), "messages");
-  tokens.resize(common_prefix(tokens, continued("1")));
-  return tokens;
+  BuiltPrompt built = continued("a");
+  check_length(built.tokens.size(), "messages");
+  built.tokens.resize(common_prefix(built.tokens, continued("1").tokens));
+  std::erase_if(built.images,
+                [&](const PromptImage& image) { return image.position >= built.tokens.size(); });
+  return built;
 }
 
 BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
@@ -146,11 +174,27 @@ BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,
   built.start = open_reply(conversation, text);
   check_bytes(text.size(), "messages");
 
-  built.tokens = model_.tokenizer.encode(text, {.add_start = true,
-                                                .escaped = true,
-                                                .cache = &stretches_,
-                                                .cache_namespace = cache_namespace,
-                                                .cuts = cuts});
+  EncodeOptions options{.add_start = true,
+                        .escaped = true,
+                        .cache = &stretches_,
+                        .cache_namespace = cache_namespace,
+                        .cuts = cuts};
+  const auto images = images_of(conversation);
+  if (!images.empty()) {
+    // A compaction may come from a model that reads images.
+    if (!append_image_ || images.size() > 2 * kMaxImages)
+      throw RequestError(Fault::kUnsupported, images.back()->path,
+                         "'{}' has more images than this model reads", images.back()->path);
+    options.append_image = [&](size_t number, Tokens& tokens) {
+      built.images.push_back(append_image_(images.at(number), cache_namespace, tokens));
+    };
+  }
+  built.tokens = model_.tokenizer.encode(text, options);
+  check_all_shown(images, text);
+  // The tokenizer may have put a start token before them.
+  if (!built.images.empty() && !is_image_token(built.tokens[built.images.front().position])) {
+    for (PromptImage& image : built.images) ++image.position;
+  }
   for (size_t index = 0; index < cuts.size(); ++index)
     built.marked[index].tokens = std::min(cuts[index], built.tokens.size() - 1);
   std::ranges::reverse(built.marked);
@@ -200,9 +244,10 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
   const ChatTemplate& chosen = for_tools ? *model_.tool_template : *model_.chat_template;
   const TemplateTraits& traits = for_tools ? tool_traits_ : traits_;
   try {
-    return chosen.render(template_input(conversation, defaults_, fixed_variables_, traits,
-                                        model_.tokenizer.markers(), pointing),
-                         now);
+    std::string text = chosen.render(template_input(conversation, defaults_, fixed_variables_,
+                                                    traits, model_.tokenizer.markers(), pointing),
+                                     now);
+    return append_image_ ? replace_image_spellings(text, traits.image_spelling) : text;
   } catch (const Error& error) {
     throw RequestError(Fault::kInvalid, "messages",
                        "the model's chat template refuses these messages: {}", error.what());

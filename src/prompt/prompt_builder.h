@@ -31,7 +31,12 @@ struct BuiltPrompt {
   /// The shortest first. Each leaves at least one token.
   std::vector<MarkedPrefix> marked;
   ReplyParser::Start start = ReplyParser::Start::kFresh;
+  std::vector<PromptImage> images;
 };
+
+/// Appends an image's tokens to a prompt's. Throws RequestError.
+using AppendImage = std::function<PromptImage(const std::shared_ptr<const Image>& image,
+                                              std::string_view cache_namespace, Tokens& tokens)>;
 
 /// Makes the tokens that the model sees. They depend on the prompt and the model alone, and on the
 /// clock where the template prints a date. Safe to use from any thread.
@@ -39,7 +44,7 @@ class PromptBuilder {
  public:
   /// `now` gives Unix seconds. A prompt must leave room for a reply within `context`.
   PromptBuilder(const Model& model, size_t context, std::function<int64_t()> now,
-                RequestDefaults defaults = {});
+                RequestDefaults defaults = {}, AppendImage append_image = nullptr);
 
   /// Of the template for conversations with tools.
   const TemplateTraits& traits() const { return tool_traits_; }
@@ -49,7 +54,7 @@ class PromptBuilder {
   /// refuses the conversation, or if the result is empty or too long.
   BuiltPrompt build(const Prompt& prompt, std::string_view cache_namespace) const;
 
-  /// The text that the tokens of a conversation's prompt are made from.
+  /// The text that the tokens of a conversation's prompt are made from, with a tag for each image.
   std::string text(const Conversation& conversation) const;
 
   /// The tokens that ask for the text between `prefix` and a suffix. Throws RequestError if the
@@ -61,7 +66,7 @@ class PromptBuilder {
 
   /// The tokens that a conversation starts with if it starts with `opening`, whatever the next
   /// message says. Throws as `build` does.
-  Tokens build_opening(Conversation opening, std::string_view cache_namespace) const;
+  BuiltPrompt build_opening(Conversation opening, std::string_view cache_namespace) const;
 
  private:
   BuiltPrompt tokenize(const Conversation& conversation, std::string_view cache_namespace) const;
@@ -76,6 +81,7 @@ class PromptBuilder {
   size_t context_;
   std::function<int64_t()> now_;
   RequestDefaults defaults_;
+  AppendImage append_image_;
   Json fixed_variables_;
   TemplateTraits traits_;
   TemplateTraits tool_traits_;

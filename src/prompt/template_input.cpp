@@ -32,23 +32,64 @@ Json escaped(const Json& value, const Markers& markers) {
   return Json::object_t(std::move_iterator(members.begin()), std::move_iterator(members.end()));
 }
 
-// `pointers` is how many may still be placed, counted down. Whitespace at either end stays outside
-// them, where the template can trim it.
-std::string escaped_content(const Message& message, const Markers& markers, size_t& pointers) {
+// What has been put into the messages so far.
+struct Placed {
+  /// How many pointers may still be placed.
+  size_t pointers_left = 0;
+  size_t images = 0;
+};
+
+// Whitespace at either end stays outside the pointers, where the template can trim it. An image
+// takes the place of its tag, and of the line breaks that part that from the text.
+std::string escaped_content(const Message& message, const Markers& markers, Placed& placed) {
   // The model's own turns keep their tags: templates look for `</think>` there.
   const bool keep_tags = message.role == Role::kAssistant;
   const std::string_view text = message.content;
   std::string content;
   size_t done = 0;
-  for (const CacheMarker& marker : message.markers) {
-    if (pointers == 0) break;
-    if (--pointers >= kMaxCacheMarkers) continue;
-    const size_t end = trim_end(text).size();
-    const size_t at = std::clamp(marker.offset, end - trim(text).size(), end);
-    content += markers.escape(text.substr(done, at - done), keep_tags) + Markers::pointer(pointers);
-    done = at;
+  auto marker = message.markers.begin();
+  const auto copy_until = [&](size_t until) {
+    for (; marker != message.markers.end() && placed.pointers_left > 0 &&
+           (marker->offset <= until || until == text.size());
+         ++marker) {
+      if (--placed.pointers_left >= kMaxCacheMarkers) continue;
+      const size_t end = trim_end(text).size();
+      const size_t at =
+          std::clamp(std::clamp(marker->offset, end - trim(text).size(), end), done, until);
+      content += markers.escape(text.substr(done, at - done), keep_tags) +
+                 Markers::pointer(placed.pointers_left);
+      done = at;
+    }
+    content += markers.escape(text.substr(done, until - done), keep_tags);
+  };
+  for (const auto& image : message.images) {
+    const size_t at = text.find(image->tag, done);
+    const size_t number = placed.images++;
+    if (at == std::string_view::npos) continue;
+    copy_until(at > done && text[at - 1] == '\n' ? at - 1 : at);
+    content += Markers::image(number);
+    done = at + image->tag.size();
+    if (text.substr(done).starts_with('\n')) ++done;
   }
-  return content.append(markers.escape(text.substr(done), keep_tags));
+  copy_until(text.size());
+  return content;
+}
+
+// Each image is a part, as the template expects, and its place starts the text after it.
+Json as_parts(std::string_view content) {
+  Json parts = Json::array();
+  size_t done = 0;
+  const auto add_text = [&](size_t end) {
+    if (end > done) parts.push_back({{"type", "text"}, {"text", content.substr(done, end - done)}});
+    done = end;
+  };
+  for (auto image = Markers::find_image(content); image;
+       image = Markers::find_image(content, image.end)) {
+    add_text(image.begin);
+    parts.push_back({{"type", "image"}});
+  }
+  add_text(content.size());
+  return parts;
 }
 
 // Ids differ between clients and sessions, so calls are numbered instead. Mistral's templates want
@@ -59,9 +100,10 @@ Messages escaped_messages(std::span<const Message> originals, const Markers& mar
   messages.reserve(originals.size());
   std::multimap<std::string_view, ToolCall> unanswered;
   size_t calls = 0;
+  Placed placed{pointers};
   for (const Message& original : originals) {
     Message& message =
-        messages.emplace_back(original.role, escaped_content(original, markers, pointers),
+        messages.emplace_back(original.role, escaped_content(original, markers, placed),
                               markers.escape(original.name), markers.escape(original.reasoning));
     if (!original.tool_calls.empty()) unanswered.clear();
     for (const ToolCall& call : original.tool_calls) {
@@ -269,11 +311,35 @@ Json template_input(const Conversation& conversation, const RequestDefaults& def
   if (traits.calls && !traits.parallel_calls) messages = one_call_at_a_time(std::move(messages));
 
   Json list = Json::array();
-  for (Message& message : fit_roles(std::move(messages), traits))
-    list.push_back(message_json(std::move(message), traits));
+  for (Message& message : fit_roles(std::move(messages), traits)) {
+    const bool has_parts = message.role == Role::kUser && !traits.image_spelling.empty() &&
+                           Markers::find_image(message.content);
+    Json& json = list.emplace_back(message_json(std::move(message), traits));
+    if (has_parts) json["content"] = as_parts(string_in(json["content"]));
+  }
   variables["tools"] = std::move(tools);
   variables["messages"] = std::move(list);
   return variables;
+}
+
+std::string replace_image_spellings(std::string_view rendered, std::string_view spelling) {
+  std::string text;
+  size_t done = 0;
+  for (auto image = Markers::find_image(rendered); image;
+       image = Markers::find_image(rendered, done)) {
+    const std::string_view before = rendered.substr(done, image.begin - done);
+    const std::string_view solid = trim_end(before);
+    const std::string_view place = rendered.substr(image.begin, image.end - image.begin);
+    if (!spelling.empty() && solid.ends_with(spelling)) {
+      text.append(solid, 0, solid.size() - spelling.size())
+          .append(place)
+          .append(before, solid.size());
+    } else {
+      text.append(before).append(place);
+    }
+    done = image.end;
+  }
+  return text.append(rendered, done);
 }
 
 }  // namespace reprise

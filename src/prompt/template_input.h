@@ -15,4 +15,8 @@ Json template_input(const Conversation& conversation, const RequestDefaults& def
                     const Json& fixed_variables, const TemplateTraits& traits,
                     const Markers& markers, bool pointing);
 
+/// A template writes its own `spelling` of an image just before that image's `Markers::image`. This
+/// moves the latter into the place of the former.
+std::string replace_image_spellings(std::string_view rendered, std::string_view spelling);
+
 }  // namespace reprise

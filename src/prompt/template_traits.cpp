@@ -58,6 +58,21 @@ class TemplateTrial {
     }
   }
 
+  void try_images() {
+    const Json parts = {{{"type", "text"}, {"text", "probe_before"}},
+                        {{"type", "image"}},
+                        {{"type", "text"}, {"text", kProbe}}};
+    const std::string text =
+        render({}, {}, {{"messages", Json::array({{{"role", "user"}, {"content", parts}}})}});
+    const size_t before = text.find("probe_before");
+    const size_t after = text.find(kProbe);
+    if (before == std::string::npos || after == std::string::npos || after < before) return;
+    const size_t first = before + std::string_view("probe_before").size();
+    const std::string_view between = trim(std::string_view(text).substr(first, after - first));
+    // A template that takes only strings may print the list itself.
+    if (!contains_any(between, {"type"})) traits_.image_spelling = between;
+  }
+
   void try_tools() {
     const auto declares = [&](const Tool& tool) {
       return contains_any(render({user_}, {&tool, 1}), {kProbe});
@@ -166,6 +181,7 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Json& va
     : reasoning_content(chat_template.mentions("reasoning_content")) {
   TemplateTrial trial(chat_template, variables, *this);
   trial.try_roles();
+  trial.try_images();
   trial.try_tools();
   trial.try_calls();
   format = trial.learn_format();

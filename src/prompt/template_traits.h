@@ -54,6 +54,9 @@ struct TemplateTraits {
   bool reasoning_content = true;
   /// The values of `reasoning_effort` that it takes.
   std::set<std::string> efforts;
+  /// What it writes for an image among the parts of a user's message. Empty if it takes no such
+  /// part.
+  std::string image_spelling;
 };
 
 /// A message in the form that the template takes.

@@ -91,7 +91,14 @@ void read_block(const Field& block, ConversationBuilder& builder) {
     builder.add_text(block["source"]["data"]);
   } else if (type == "document" && block["source"]["content"]) {
     read_blocks(block["source"]["content"], builder);
-  } else if (type == "image" || type == "document" || type == "audio") {
+  } else if (type == "image") {
+    builder.add_image(block, [source = block["source"]] {
+      if (source["type"].json() == "file")
+        source.refuse("names a file, and this server stores none; send it in base64",
+                      Fault::kUnsupported);
+      return source[source["type"].json() == "url" ? "url" : "data"];
+    });
+  } else if (type == "document" || type == "audio") {
     builder.add_attachment(block, type);
   } else if (!read_tool_block(block, type, builder) && !is_left_out(type, builder)) {
     builder.add_unknown(block);
@@ -260,7 +267,7 @@ Request read_request(const Json& json, const RequestDefaults& defaults) {
   const Field body(json);
   Request request = read_settings(body, "messages", defaults);
   if (!request.handle) require_messages(body["messages"]);
-  ConversationBuilder builder;
+  ConversationBuilder builder(defaults.images);
   Conversation conversation = read_conversation(body, builder);
   if (conversation.messages.empty() && !request.handle)
     body["messages"].refuse("must have at least one message with content");

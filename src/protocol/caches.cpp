@@ -26,9 +26,9 @@ Json content_of(const Json& body) {
   return content;
 }
 
-Opening read_opening(const Json& content, std::string path) {
+Opening read_opening(const Json& content, const ImagePolicy& images, std::string path) {
   const Field body(content, std::move(path));
-  ConversationBuilder builder;
+  ConversationBuilder builder(images);
   if (const Field system = body["system"]) {
     builder.add_message(Role::kSystem, system);
     openai::read_content(system, body, builder);
@@ -96,6 +96,7 @@ void prepend(Opening opening, Conversation& rest, std::string& cache_salt) {
   start.effort = rest.effort;
   start.effort_path = rest.effort_path;
   start.continues = rest.continues;
+  std::ranges::move(rest.left_out, std::back_inserter(start.left_out));
   rest = std::move(start);
 }
 

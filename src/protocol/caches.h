@@ -21,7 +21,7 @@ struct Opening {
 
 /// The fields of a request for a handle that `read_opening` reads.
 Json content_of(const Json& body);
-Opening read_opening(const Json& content, std::string path = "");
+Opening read_opening(const Json& content, const ImagePolicy& images, std::string path = "");
 std::string read_name(const Field& body);
 /// A handle's `ttl`, in seconds.
 int64_t read_lifetime(const Field& ttl);

@@ -67,12 +67,47 @@ void ConversationBuilder::add_call(std::string id, std::string name, Json argume
       {std::move(id), std::move(name), std::move(arguments), field.path()});
 }
 
+void ConversationBuilder::add_image(const Field& part, const std::function<Field()>& source) {
+  if (!images_.are_read) return add_attachment(part, "image");
+  if (++image_count_ > kMaxImages)
+    part.refuse(fmt::format("is past the limit of {} images in a request", kMaxImages));
+  add_text(conversation_.messages.back().images.emplace_back(read_image(part, source()))->tag,
+           part);
+}
+
+std::shared_ptr<const Image> ConversationBuilder::read_image(const Field& part,
+                                                             const Field& source) const {
+  constexpr size_t kLongestHead = 256;
+  const std::string_view text = trim_start(source.text());
+  const std::string head = lowercase(text.substr(0, kLongestHead));
+  if (head.starts_with("data:")) {
+    const size_t comma = head.find(',');
+    if (comma == std::string::npos || !head.substr(0, comma).ends_with("base64"))
+      source.expected("a URL like data:image/png;base64,DATA");
+    return std::make_shared<Image>(text.substr(comma + 1), part.path());
+  }
+  if (head.find(':') == std::string::npos) return std::make_shared<Image>(text, part.path());
+  if (!images_.fetch) {
+    source.refuse(
+        "is a URL, and this server fetches none; send the image in base64, or start the server "
+        "with --image-host",
+        Fault::kUnsupported);
+  }
+  try {
+    return std::make_shared<Image>(base64(bytes_of(images_.fetch(std::string(text)))), part.path());
+  } catch (const Error& error) {
+    source.refuse(fmt::format("cannot be fetched: {}", error.what()));
+  }
+}
+
 void ConversationBuilder::add_attachment(const Field& part, std::string_view kind) {
   if (target_ == Target::kUpstream) {
     add_unknown(part);
     return;
   }
-  add_text(fmt::format("[This {} is left out, because the model reads text only.]", kind), part);
+  add_text(fmt::format("[This {} is left out, because the model reads {} only.]", kind, readable()),
+           part);
+  conversation_.left_out.push_back(part.path());
   // Where a result cannot hold an image, clients send it in a user message just after.
   const std::vector<Message>& messages = conversation_.messages;
   const bool follows_result = messages.size() > 1 && messages.rbegin()[1].role == Role::kTool;
@@ -84,15 +119,13 @@ void ConversationBuilder::add_unknown(const Field& part) {
   const std::string type =
       excerpt(target_ == Target::kLocal ? part["type"].text() : part["type"].text_or_empty());
   if (target_ == Target::kLocal)
-    part.refuse(fmt::format("is of type {}, and this model reads text only", type),
+    part.refuse(fmt::format("is of type {}, and this model reads {} only", type, readable()),
                 Fault::kUnsupported);
   Json content = part.object();
   for (const char* key : {"id", "cache_control", "prompt_cache_breakpoint"}) content.erase(key);
   if (conversation_.messages.empty()) add_message(Role::kUser, part);
-  // The digest is in letters alone, so that it is not taken for an id.
-  std::string digest = fmt::format("{:o}", quick_hash(bytes_of(dump_json(content))));
-  for (char& digit : digest) digit = static_cast<char>(digit - '0' + 'k');
-  add_text(fmt::format("[{} {}]", type, digest), part);
+  add_text(fmt::format("[{} {}]", type, in_letters(quick_hash(bytes_of(dump_json(content))))),
+           part);
 }
 
 void ConversationBuilder::mark(int64_t seconds) {
@@ -162,6 +195,7 @@ void ConversationBuilder::replace_dialogue(std::vector<Message> kept) {
                          : kept.begin();
   std::move(first, kept.end(), std::back_inserter(messages));
   attachment_.reset();
+  conversation_.left_out.clear();
   parts_ = 0;
 }
 
@@ -207,7 +241,7 @@ void ConversationBuilder::check_attachment() const {
   const auto later = std::span(conversation_.messages).subspan(attachment_->message + 1);
   if (std::ranges::all_of(later, [](const Message& next) { return next.role == Role::kSystem; })) {
     attachment_->part.refuse(
-        fmt::format("cannot be read: this model reads text only, so leave the {} out",
+        fmt::format("cannot be read: this model reads {} only, so leave the {} out", readable(),
                     attachment_->kind),
         Fault::kUnsupported);
   }

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "chat/conversation.h"
@@ -22,7 +24,9 @@ class ConversationBuilder {
   /// The model that the conversation is for. An upstream's may read what a local one cannot.
   enum class Target : uint8_t { kLocal, kUpstream };
 
-  explicit ConversationBuilder(Target target = Target::kLocal) : target_(target) {}
+  explicit ConversationBuilder(Target target) : target_(target) {}
+  /// For a local model.
+  explicit ConversationBuilder(ImagePolicy images) : images_(std::move(images)) {}
 
   /// What an upstream would do to a conversation is left to that upstream.
   bool is_local() const { return target_ == Target::kLocal; }
@@ -40,6 +44,9 @@ class ConversationBuilder {
   void add_text(std::string_view text, const Field& field);
   void add_reasoning(const Field& field);
   void add_call(std::string id, std::string name, Json arguments, const Field& field);
+  /// `source` is a URL, as a rule a `data:` one, or else base64. For a model that reads text only,
+  /// this is `add_attachment`.
+  void add_image(const Field& part, const std::function<Field()>& source);
   /// An image, a sound or a file, as `kind` says. It becomes a note that the model cannot read it,
   /// unless it turns out to be in the newest user message.
   void add_attachment(const Field& part, std::string_view kind);
@@ -71,11 +78,15 @@ class ConversationBuilder {
     std::string kind;
   };
 
+  std::shared_ptr<const Image> read_image(const Field& part, const Field& source) const;
+  const char* readable() const { return images_.are_read ? "text and images" : "text"; }
   void check_attachment() const;
   void replace_dialogue(std::vector<Message> kept);
   void drop_unused();
 
-  Target target_;
+  Target target_ = Target::kLocal;
+  ImagePolicy images_;
+  size_t image_count_ = 0;
   Conversation conversation_;
   size_t parts_ = 0;                      // The parts of the last message's text.
   std::optional<Attachment> attachment_;  // The last one that a user sent.

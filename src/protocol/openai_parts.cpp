@@ -99,6 +99,14 @@ std::string chosen_name(const Field& field) {
   return full_name(field["namespace"].text_or_empty(), fields_of(field)["name"].text());
 }
 
+// Chat has the URL in an object and Responses has it bare, and clients mix the two up.
+Field image_source(const Field& part) {
+  if (part["file_id"] && !part["image_url"])
+    part["file_id"].refuse("names a file, and this server stores none; send 'image_url'",
+                           Fault::kUnsupported);
+  return part["image_url"].json().is_object() ? part["image_url"]["url"] : part["image_url"];
+}
+
 ToolChoice::Mode read_mode(const Field& field) {
   if (!field || field.text() == "auto") return ToolChoice::Mode::kAuto;
   if (field.text() == "none") return ToolChoice::Mode::kNone;
@@ -117,10 +125,11 @@ Role read_role(const Field& field) {
 }
 
 void read_content(const Field& content, const Field& body, ConversationBuilder& builder) {
-  static const std::map<std::string_view, std::string_view> attachments{
-      {"image_url", "image"},   {"input_image", "image"}, {"audio_url", "audio"},
-      {"input_audio", "audio"}, {"video_url", "video"},   {"file", "file"},
-      {"input_file", "file"}};
+  static const std::map<std::string_view, std::string_view> attachments{{"audio_url", "audio"},
+                                                                        {"input_audio", "audio"},
+                                                                        {"video_url", "video"},
+                                                                        {"file", "file"},
+                                                                        {"input_file", "file"}};
   if (content.json().is_string()) {
     builder.add_text(content);
     return;
@@ -135,6 +144,8 @@ void read_content(const Field& content, const Field& body, ConversationBuilder& 
       for (const Field& thought : part["thinking"].items()) builder.add_reasoning(thought["text"]);
     } else if (type == "thinking" && part["thinking"]) {
       builder.add_reasoning(part["thinking"]);
+    } else if (type == "image_url" || type == "input_image") {
+      builder.add_image(part, [&] { return image_source(part); });
     } else if (const auto kind = attachments.find(type); kind != attachments.end()) {
       builder.add_attachment(part, kind->second);
     } else {

@@ -80,7 +80,7 @@ Request read_chat_request(const Json& json, const RequestDefaults& defaults) {
   const Field body(json);
   Request request = read_shared_fields(body, "chat", defaults);
   if (!request.handle) require_messages(body["messages"]);
-  ConversationBuilder builder;
+  ConversationBuilder builder(defaults.images);
   Conversation conversation = read_conversation(body, builder);
   request.tool_choice = read_tool_choice(body);
   conversation.continues = continues_last_message(body, conversation, request);

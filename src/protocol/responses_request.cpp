@@ -178,7 +178,7 @@ Conversation read_conversation(const Field& body, const Json& earlier,
 Request read_request(const Json& json, const Json& earlier, const RequestDefaults& defaults) {
   const Field body(json);
   Request request = read_settings(body, "responses", defaults);
-  ConversationBuilder builder;
+  ConversationBuilder builder(defaults.images);
   Conversation conversation = read_conversation(body, earlier, builder);
   if (conversation.messages.empty() && !request.handle)
     body["input"].refuse("must have at least one message");

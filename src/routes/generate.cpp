@@ -60,6 +60,12 @@ Request read_raw_request(const ServedModel& served, std::string_view path, const
   return request;
 }
 
+HttpResponse with_left_out(HttpResponse response, const Request& request) {
+  if (const Conversation* given = request.conversation(); given && !given->left_out.empty())
+    set_header(response.headers, "x-reprise-left-out", given->brief_left_out());
+  return response;
+}
+
 // The stream is destroyed first.
 struct LeasedStream {
   ModelRegistry::Lease lease;
@@ -127,6 +133,7 @@ HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& 
   Services& services = served.services;
   const auto run_model = [&](const SemanticCache::StoreReply& store) -> HttpResponse {
     const auto running = std::make_shared<LocalRequest>(served, request, origin_of(http));
+    running->check_images();
     services.recorder.add(unix_milliseconds(), http.path, recorded);
     if (request->stream) {
       return {.stream = [running, writer, store, shows_progress = request->stream_progress,
@@ -140,7 +147,7 @@ HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& 
     return {std::move(whole)};
   };
   const std::optional<Api> api = api_of(http.path);
-  if (!services.semantic_cache || !api) return run_model(nullptr);
+  if (!services.semantic_cache || !api) return with_left_out(run_model(nullptr), *request);
   const SemanticCache::Result cached = services.semantic_cache->look_up(
       http, *api, request->handle ? Question{"turns"} : read_question(*api, body),
       {http.tenant, served.name, served.identity + services.composer.digest()});
@@ -148,7 +155,7 @@ HttpResponse generate(ServedModel& served, const HttpRequest& http, const Json& 
                               ? write_reply(*writer, request->stream, *cached.hit, cached.usage)
                               : run_model(cached.store);
   set_header(response.headers, SemanticCache::kHeader, cached.verdict);
-  return response;
+  return with_left_out(std::move(response), *request);
 }
 
 size_t count_tokens(ServedModel& served, const HttpRequest& http, const Request& request) {

@@ -70,7 +70,8 @@ void check_quota(const ServedModel& served, std::span<const store::Item> others,
                      size(served.pins.quota_pages()), served.runtime.pool_flag());
 }
 
-Tokens tokens_of(ServedModel& served, const std::string& tenant, const caches::Opening& opening) {
+BuiltPrompt prompt_of(ServedModel& served, const std::string& tenant,
+                      const caches::Opening& opening) {
   Conversation conversation = opening.conversation;
   conversation.handle_messages = conversation.messages.size();
   const Request request{.prompts = {std::move(conversation)}, .cache_salt = opening.cache_salt};
@@ -83,9 +84,9 @@ Tokens tokens_of(ServedModel& served, const std::string& tenant, const caches::O
 // A handle from before a restart, or from another server, is pinned when it is first used here.
 void keep_pinned(ServedModel& served, const std::string& tenant, const store::Item& handle) {
   if (served.pins.knows_handle(tenant, handle.key.id, handle.expires)) return;
-  const caches::Opening opening = caches::read_opening(handle.body);
+  const caches::Opening opening = caches::read_opening(handle.body, served.defaults.images);
   Pin pin{handle.key.id, cache_namespace_of(tenant, opening.cache_salt),
-          tokens_of(served, tenant, opening), handle.expires};
+          prompt_of(served, tenant, opening).tokens, handle.expires};
   // It may have been made under a larger quota, or on a smaller model.
   if (!served.pins.pin_handle(tenant, std::move(pin), unix_seconds()))
     spdlog::warn("handles: {} is over --cache-pins here, so it is not pinned", handle.key.id);
@@ -100,11 +101,15 @@ HttpResponse create_handle(ServedModel& served, const HttpRequest& http, const J
   store::Item handle{.key = handle_key(http.tenant, "cache_" + http.id),
                      .body = caches::content_of(json)};
   const std::string id = handle.key.id;
-  const caches::Opening opening = caches::read_opening(handle.body);
+  const caches::Opening opening = caches::read_opening(handle.body, served.defaults.images);
   served.runtime.check_queue(http.tenant);
-  const Tokens tokens = tokens_of(served, http.tenant, opening);
+  const BuiltPrompt built = prompt_of(served, http.tenant, opening);
+  const Tokens& tokens = built.tokens;
   handle.head = {{"name", name}, {"created_at", unix_seconds()}, {"tokens", tokens.size()}};
-  if (const size_t most = 2 * max_text_bytes(tokens.size()); dump_json(handle.body).size() > most) {
+  constexpr size_t kImageBytes = size_t{16} << 20U;
+  if (const size_t most =
+          (2 * max_text_bytes(tokens.size())) + (built.images.empty() ? 0 : kImageBytes);
+      dump_json(handle.body).size() > most) {
     throw RequestError(Fault::kTooLarge, "", "a handle of {} tokens may hold {} of JSON",
                        tokens.size(), format_size(most));
   }
@@ -118,7 +123,8 @@ HttpResponse create_handle(ServedModel& served, const HttpRequest& http, const J
     const Request request{.prompts = {tokens},
                           .max_tokens = 0,
                           .cache_salt = opening.cache_salt,
-                          .owner = owner_for(id)};
+                          .owner = owner_for(id),
+                          .images = built.images};
     LocalRequest(served, std::make_shared<Request>(request), origin_of(http))
         .wait(http.client_gone);
     handle = known(served.services.store.set_expiry(handle.key, expiry_after(lifetime)), id);
@@ -153,8 +159,7 @@ HttpResponse get_handle(store::Store& store, const HttpRequest& http) {
 HttpResponse extend_handle(ServedModel& served, const HttpRequest& http, const Json& json) {
   for (const char* key : {"name", "system", "messages", "tools", "cache_salt"}) {
     if (const Field field = Field(json)[key];
-        field &&
-        !(field.path() == "cache_salt" && !header_value(http.headers, kSaltHeader).empty()))
+        field && (field.path() != "cache_salt" || header_value(http.headers, kSaltHeader).empty()))
       field.refuse("cannot be changed; only 'ttl' can");
   }
   const int64_t expiry = expiry_after(caches::read_lifetime(Field(json)["ttl"]));
@@ -186,7 +191,7 @@ void expand_handle(ServedModel& served, const std::string& tenant, Request& requ
   if (!request.handle) return;
   const store::Item handle = known(served.services.store.find(handle_key(tenant, *request.handle)),
                                    *request.handle, "reprise.cache");
-  caches::prepend(caches::read_opening(handle.body, "reprise.cache"),
+  caches::prepend(caches::read_opening(handle.body, served.defaults.images, "reprise.cache"),
                   std::get<Conversation>(request.prompts.front()), request.cache_salt);
   keep_pinned(served, tenant, handle);
 }

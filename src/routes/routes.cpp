@@ -67,7 +67,7 @@ HttpResponse properties(ServedModel& served, const HttpRequest& /*http*/, const 
        {"total_slots", served.runtime.slots()},
        {"model_alias", served.name},
        {"model_path", model.file.path().filename().string()},
-       {"modalities", {{"vision", false}, {"audio", false}}},
+       {"modalities", {{"vision", served.defaults.images.are_read}, {"audio", false}}},
        {"chat_template", model.chat_template ? model.chat_template->source() : ""},
        {"bos_token", model.tokenizer.start_spelling()},
        {"eos_token", model.tokenizer.end_spelling()}}};

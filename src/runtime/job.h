@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/owner.h"
+#include "base/prompt_image.h"
 #include "base/sampling.h"
 #include "runtime/constraint.h"
 
@@ -84,7 +85,7 @@ class Listener {
 };
 
 struct Job {
-  /// Not empty, within the vocabulary, and no longer than the context.
+  /// Not empty, within the vocabulary but for its `images`, and no longer than the context.
   Tokens prompt;
   Sampling sampling;
   /// Clamped to what the context leaves. With 0, the prompt is computed and cached only.
@@ -112,6 +113,8 @@ struct Job {
   std::string tenant;
   /// The owner of the pages that the job leaves in the cache.
   Owner owner = Owner::kListed;
+  /// In ascending order. A job that has any is not blended.
+  std::vector<PromptImage> images;
 };
 
 }  // namespace reprise

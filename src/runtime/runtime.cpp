@@ -29,11 +29,7 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
 std::vector<Tier*> Runtime::open_tiers(bool reuse_prefixes, std::optional<disk::Settings> disk,
                                        const RemoteSettings& remote) {
   const Geometry geometry = geometry_of(engine_.info());
-  const auto wake = [this] {
-    const std::scoped_lock lock(mutex_);
-    tier_answered_ = true;
-    wake_.notify_one();
-  };
+  const auto wake = [this] { this->wake(); };
   std::vector<Tier*> tiers;
   const auto add = [&](auto tier) {
     tiers.insert(tiers.begin(), tier.get());
@@ -72,6 +68,12 @@ void Runtime::submit(std::vector<Job> jobs) {
       inbox_.push_back(std::move(job));
     }
   }
+  wake_.notify_one();
+}
+
+void Runtime::wake() {
+  const std::scoped_lock lock(mutex_);
+  is_woken_ = true;
   wake_.notify_one();
 }
 
@@ -155,7 +157,7 @@ void Runtime::run() {
     std::unique_lock lock(mutex_);
     publish_load(scheduler);
     const auto has_work = [&] {
-      return stopping_ || tier_answered_ || !inbox_.empty() || !posted_.empty();
+      return stopping_ || is_woken_ || !inbox_.empty() || !posted_.empty();
     };
     if (scheduler.idle()) {
       for (bool prepares = true; prepares && !has_work();) {
@@ -168,7 +170,7 @@ void Runtime::run() {
       // Neither a job's cancellation nor a tier's deadline wakes the thread.
       wake_.wait_for(lock, std::chrono::milliseconds(20), has_work);
     }
-    tier_answered_ = false;
+    is_woken_ = false;
     std::vector<Job> arrived = std::exchange(inbox_, {});
     std::vector<std::packaged_task<void()>> posted = std::exchange(posted_, {});
     arriving_ = arrived.size();

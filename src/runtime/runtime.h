@@ -61,6 +61,9 @@ class Runtime {
   /// The jobs arrive together, in this order.
   void submit(std::vector<Job> jobs);
 
+  /// Says that something has ended which a job may be waiting for, such as an image's encoding.
+  void wake();
+
   /// Takes effect before any job that is submitted later.
   void pin(Pin pin);
   /// Removes what deleted owners have in every tier, and waits for that. False if a tier has failed
@@ -105,7 +108,7 @@ class Runtime {
   size_t arriving_ = 0;  // Jobs of the step under way that `load_` lacks.
   // Each tenant's jobs that have no slot, those in the inbox too. No entry is 0.
   std::map<std::string, ptrdiff_t> waiting_;
-  bool tier_answered_ = false;
+  bool is_woken_ = false;
   bool stopping_ = false;
   std::shared_ptr<PageStore> pages_;
   std::forward_list<std::unique_ptr<Tier>> tiers_;  // The nearest is first, and is destroyed first.

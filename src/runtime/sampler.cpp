@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/prompt_image.h"
 
 namespace reprise {
 
@@ -10,7 +11,9 @@ Sampler::Sampler(Sampling settings, TokenSpan prompt, size_t vocabulary,
                  std::shared_ptr<Constraint> constraint)
     : settings_(std::move(settings)), vocabulary_(vocabulary), constraint_(std::move(constraint)) {
   if (settings_.repetition_penalty == 1) return;
-  for (const Token token : prompt) count(token, &Uses::in_prompt);
+  for (const Token token : prompt) {
+    if (!is_image_token(token)) count(token, &Uses::in_prompt);
+  }
 }
 
 void Sampler::prepare() try {

@@ -32,7 +32,7 @@ void Scheduler::add(Job job) {
   const void* request = job.request;
   // NOLINTNEXTLINE(misc-const-correctness): `try_emplace` moves it.
   std::unique_ptr<Task> made =
-      job.recompute_ratio && engine_.info().blends
+      job.recompute_ratio && job.images.empty() && engine_.info().blends
           ? make_blend_task(std::move(job), engine_, cache_, context_)
           : std::make_unique<Task>(std::move(job), engine_, cache_, context_);
   ScheduledTask& task =
@@ -259,6 +259,9 @@ void Scheduler::start_background() {
 
 // Returns whether there was anything to compute.
 bool Scheduler::compute() {
+  for (ScheduledTask* task : std::vector(running_.tasks())) {
+    if (!task->task->restoring()) attempt(*task, [&] { task->task->prepare_images(); });
+  }
   assign_chunks(running_.tasks(), engine_.info(), draft_tokens_);
   std::vector<ScheduledTask*> batch;
   std::vector<ScheduledTask*> isolated;

@@ -21,6 +21,7 @@ Task::Task(Job job, Engine& engine, PrefixCache& cache, size_t context)
       scoring_{.temperature = 0, .top_logprobs = job.sampling.top_logprobs},
       sampler_(std::move(job.sampling), tokens_, engine.info().vocabulary,
                std::move(job.constraint)),
+      images_(std::move(job.images)),
       listener_(std::move(job.listener)),
       before_tiers_(cache.tiers().size(), SIZE_MAX) {
   if (!engine.info().checkpoint.needed() || !cache.reuses()) return;
@@ -46,7 +47,10 @@ bool Task::begin_restore(const PrefixCache::Match& match) {
   const size_t lacking = reusable().tokens.size() - match.tokens;
   while (lacking > 0 && asked_tiers_ < cache_.tiers().size()) {
     Tier& tier = *cache_.tiers()[asked_tiers_++];
-    if (!tier.is_worth_asking(cache_.prefill_pace().ms() * static_cast<double>(lacking))) continue;
+    // Encoding an image takes longer than any tier.
+    if (!images_.any_after(match.tokens) &&
+        !tier.is_worth_asking(cache_.prefill_pace().ms() * static_cast<double>(lacking)))
+      continue;
     size_t& before = before_tiers_[asked_tiers_ - 1];
     before = std::min(before, match.tokens);
     restore_ = std::make_unique<Restore>(cache_, tier, reusable(), owner_);
@@ -121,8 +125,15 @@ void Task::finish() {
   listener_->on_end(outcome_);
 }
 
+void Task::prepare_images() try {
+  images_.prepare(computed_);
+} catch (const std::exception& error) {
+  fail(error);
+}
+
 size_t Task::longest_slice() const {
-  const size_t most = is_scoring() ? std::min(pending(), kMostScoredTokens) : pending();
+  const size_t most = std::min(
+      {pending(), is_scoring() ? kMostScoredTokens : SIZE_MAX, images_.ready_until() - computed_});
   if (plan_ && !engine_.info().saves_past_checkpoints && !engine_.info().takes_snapshots)
     return std::min(most, plan_->next_after(computed_) - computed_);
   // Where rounding depends on the batch, the last token goes alone, as it does in a repeat.
@@ -133,7 +144,8 @@ size_t Task::longest_slice() const {
 size_t Task::draft(size_t most) {
   const size_t page = cache_.shape().tokens;
   most = std::min({most, page - 1 - (computed_ % page), max_length_ - tokens_.size() - 1});
-  const TokenSpan drafted = most > 0 ? draft_after(tokens_, most) : TokenSpan();
+  TokenSpan drafted = most > 0 ? draft_after(tokens_, most) : TokenSpan();
+  drafted = {drafted.begin(), std::ranges::find_if(drafted, is_image_token)};
   draft_.assign(1, tokens_.back());
   draft_.insert(draft_.end(), drafted.begin(), drafted.end());
   return drafted.size();
@@ -147,13 +159,15 @@ Slice Task::slice(size_t count) {
   // The last token's logits score nothing. Outputs end a slice, so they are there all the same.
   const size_t end = computed_ + count;
   const size_t outputs = is_scoring() ? end - std::min(end, first_output()) : size_t{samples};
-  return {.sequence = sequence_.get(),
-          .pages = lease_->pages(),
-          .position = computed_,
-          .tokens = has_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
-          .outputs = has_draft ? count : outputs,
-          .draft_tokens = has_draft ? count - 1 : 0,
-          .window_pages = lease_->window_pages()};
+  Slice slice{.sequence = sequence_.get(),
+              .pages = lease_->pages(),
+              .position = computed_,
+              .tokens = has_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
+              .outputs = has_draft ? count : outputs,
+              .draft_tokens = has_draft ? count - 1 : 0,
+              .window_pages = lease_->window_pages()};
+  images_.fill(slice);
+  return slice;
 }
 
 // Forks are wanted most, then the turn, then the other boundaries, and of those the last.
@@ -214,7 +228,7 @@ void Task::accept(const Draw& draw) try {
   fail(error);
 }
 
-// A grammar that fails is the request's fault, and not the server's.
+// A grammar or an image that fails is the request's fault, and not the server's.
 void Task::fail(const std::exception& error) {
   if (const auto* own = dynamic_cast<const RequestError*>(&error)) outcome_.fault = own->fault();
   end(FinishReason::kFailed, error.what());
@@ -269,6 +283,7 @@ void Task::release() {
   restore_.reset();
   sequence_.reset();
   lease_.reset();
+  images_.release();
 }
 
 }  // namespace reprise

@@ -13,6 +13,7 @@
 #include "runtime/checkpoint_plan.h"
 #include "runtime/job.h"
 #include "runtime/sampler.h"
+#include "runtime/task_images.h"
 
 namespace reprise {
 
@@ -63,7 +64,10 @@ class Task {
   bool decoding() const { return decoding_; }
   size_t computed() const { return computed_; }
   size_t pending() const { return tokens_.size() - computed_; }
-  /// How many tokens its next slice may have.
+  /// Has the images encoded that it will soon need. It ends the task if one has failed.
+  void prepare_images();
+  const TaskImages& images() const { return images_; }
+  /// How many tokens its next slice may have, which is none while it waits for an image.
   virtual size_t longest_slice() const;
 
   /// Drafts up to `most` tokens for a decoding task's next slice. Returns how many.
@@ -113,6 +117,7 @@ class Task {
   size_t unscored_;  // The prompt's last tokens that are yet to be scored.
   Sampling scoring_;
   Sampler sampler_;
+  TaskImages images_;
   std::optional<CheckpointPlan> plan_;
   std::shared_ptr<Listener> listener_;
   bool ended_ = false;

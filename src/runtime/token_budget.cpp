@@ -43,6 +43,27 @@ void share_prefill(std::vector<Prefills>& tenants, size_t budget) {
   }
 }
 
+// A chunk that would end within a tile that is not causal ends before it. Of the tasks that then
+// have none, the oldest gets its whole tile, and other prompts make way as far as `room` demands.
+void keep_tiles_whole(std::span<ScheduledTask* const> tasks, size_t room) {
+  ScheduledTask* whole = nullptr;
+  for (ScheduledTask* task : tasks) {
+    if (task->chunk == 0 || task->task->decoding()) continue;
+    const size_t computed = task->task->computed();
+    const auto tile = task->task->images().tile_across(computed + task->chunk);
+    if (!tile) continue;
+    task->chunk = tile->first - std::min(tile->first, computed);
+    if (task->chunk > 0 || whole != nullptr) continue;
+    whole = task;
+    room -= task->chunk = tile->second - computed;
+  }
+  for (ScheduledTask* task : whole != nullptr ? tasks : tasks.first(0)) {
+    if (task == whole || task->chunk == 0 || task->task->decoding()) continue;
+    if (task->chunk > room) task->chunk = 0;
+    room -= task->chunk;
+  }
+}
+
 // A step of few tokens waits for memory, so drafts ride along for little. More replies leave less.
 void share_drafts(const std::vector<ScheduledTask*>& decoding, size_t draft_tokens) {
   size_t spare = draft_tokens + 1 - std::min(decoding.size(), draft_tokens + 1);
@@ -68,6 +89,7 @@ void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engi
       decoding.push_back(task);
       continue;
     }
+    if (task->task->longest_slice() == 0) continue;
     auto tenant = std::ranges::find(tenants, task->tenant, &Prefills::tenant);
     if (tenant == tenants.end()) tenant = tenants.insert(tenant, {task->tenant});
     tenant->tasks.push_back(task);
@@ -79,6 +101,7 @@ void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engi
   if (!decoding.empty() || tasks.front()->task->is_background())
     budget = std::min(budget, engine.efficient_tokens);
   share_prefill(tenants, budget);
+  keep_tiles_whole(tasks, engine.max_step_tokens - decoding.size());
   for (size_t rows = Task::kMostScoredTokens; ScheduledTask* task : tasks) {
     if (task->task->is_scoring()) rows -= task->chunk = std::min(task->chunk, rows);
   }

@@ -71,6 +71,7 @@ struct Generation::Shared {
   std::condition_variable changed;
   bool streaming = false;
   bool started = false;
+  bool awaits_start = false;
   std::vector<Delta> deltas;
   size_t unfinished = 0;
   RequestStats stats;
@@ -121,6 +122,7 @@ class Generation::Choice final : public Listener {
     const size_t cached_tokens = so_far.cached_tokens;
     if (!std::exchange(shared_->started, true)) shared_->prefill_start = Clock::now();
     note_prefilled(cached_tokens);
+    if (shared_->awaits_start) shared_->changed.notify_one();
     Usage& usage = shared_->usage;
     usage.cached_tokens += cached_tokens;
     for (const auto& [tokens, seconds] : marked_) {
@@ -216,7 +218,9 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
   const Sampling sampling = checked_sampling();
   std::vector<Job> jobs;
   for (const Prompt& prompt : request_->prompts) {
-    BuiltPrompt built = served.prompts.build(prompt, cache_namespace_);
+    BuiltPrompt built = request_->images.empty() ? served.prompts.build(prompt, cache_namespace_)
+                                                 : BuiltPrompt{.tokens = std::get<Tokens>(prompt),
+                                                               .images = request_->images};
     const std::optional<Constraint> constraint = constraint_for(built.start);
     const size_t room = served.runtime.context() - built.tokens.size();
     Job job{.prompt = built.tokens,
@@ -226,7 +230,8 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
             .recompute_ratio = request_->blend,
             .scores_prompt = request_->scores_prompt(),
             .tenant = origin.tenant,
-            .owner = page_owner(*request_)};
+            .owner = page_owner(*request_),
+            .images = built.images};
     if (served.runtime.geometry().checkpoint.needed())
       job.boundaries = message_boundaries(model, built.tokens);
     for (const MarkedPrefix& prefix : built.marked)
@@ -256,10 +261,13 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
     }
     shared_->usage.prompt_tokens += built.tokens.size();
     prompt_ = std::move(built.tokens);
+    images_ = std::move(built.images);
   }
-  if (request_->blend)
-    shared_->usage.reuse = exact_instead(served.runtime.blends() ? "no text in RAM has moved"
-                                                                 : "the engine cannot blend");
+  if (request_->blend) {
+    const char* reason = images_.empty() ? "no text in RAM has moved" : "the prompt has images";
+    shared_->usage.reuse =
+        exact_instead(served.runtime.blends() ? reason : "the engine cannot blend");
+  }
   if (request_->scores_prompt())
     shared_->usage.reuse = {{"kind", "none"}, {"reason", "the cache holds no logits to score by"}};
   replies_.resize(jobs.size());
@@ -283,6 +291,21 @@ Generation::~Generation() {
   shared_->changed.wait(lock, [&] { return shared_->unfinished == 0; });
   lock.unlock();
   conclude();
+}
+
+// Only the start says which images are cached, and those need no decoding. Behind a long queue, a
+// damaged image is found when it is encoded.
+void Generation::check_images() {
+  if (images_.empty()) return;
+  std::unique_lock lock(shared_->mutex);
+  shared_->awaits_start = true;
+  if (!shared_->changed.wait_for(lock, std::chrono::seconds(2), [&] { return shared_->started; }))
+    return;
+  const size_t cached_tokens = shared_->usage.cached_tokens;
+  lock.unlock();
+  for (const PromptImage& image : images_) {
+    if (image.position >= cached_tokens) image.check();
+  }
 }
 
 std::optional<Constraint> Generation::constraint_for(ReplyParser::Start start) {

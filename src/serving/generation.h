@@ -41,6 +41,10 @@ class Generation {
   Generation& operator=(const Generation&) = delete;
   ~Generation();
 
+  /// Throws RequestError if an image that has to be computed is damaged, so that a stream need not
+  /// begin.
+  void check_images();
+
   /// Delivers deltas as they come, or an empty list every 50 ms, until all replies have ended.
   /// Gives up and returns false once `deliver` returns false or `client_gone` true. Throws
   /// RequestError if a reply fails.
@@ -77,6 +81,7 @@ class Generation {
   std::vector<Delta> replies_;
   bool concluded_ = false;
   Tokens prompt_;  // The request's last prompt.
+  std::vector<PromptImage> images_;
 };
 
 }  // namespace reprise

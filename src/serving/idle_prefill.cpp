@@ -45,12 +45,13 @@ void NextTurnPrefill::prepare(std::string id, std::shared_ptr<const PromptTrace>
       Conversation conversation = *trace->request->conversation();
       conversation.drop_volatile_suffix();
       conversation.messages.push_back(*trace->reply);
-      Tokens next = prompts_.build_opening(std::move(conversation), trace->cache_namespace);
-      if (next.empty() || starts_with(next, trace->tokens())) return;
-      Job job{.boundaries = message_boundaries(model_, next),
+      BuiltPrompt next = prompts_.build_opening(std::move(conversation), trace->cache_namespace);
+      if (next.tokens.empty() || starts_with(next.tokens, trace->tokens())) return;
+      Job job{.boundaries = message_boundaries(model_, next.tokens),
               .cache_namespace = trace->cache_namespace,
-              .owner = page_owner(*trace->request)};
-      job.prompt = std::move(next);
+              .owner = page_owner(*trace->request),
+              .images = std::move(next.images)};
+      job.prompt = std::move(next.tokens);
       prefill_when_idle(runtime_, std::move(job), [id](const Outcome& outcome) {
         if (outcome.computed_tokens > 0) spdlog::info("{} idle={}", id, outcome.computed_tokens);
       });

@@ -169,9 +169,15 @@ std::vector<Delta> LocalRequest::last_deltas(ToolLoop::End end) {
 void LocalRequest::report() {
   if (std::exchange(is_reported_, true)) return;
   if (loop_) stats_->record.layout = insight::brief_layout(loop_->composition().report());
+  if (const Conversation* given = request_->conversation(); given && !given->left_out.empty())
+    stats_->record.layout["left_out"] = given->brief_left_out();
   const std::shared_ptr<const PromptTrace> last = traces_.empty() ? nullptr : traces_.back();
   served_.telemetry.report(*stats_, std::move(traces_));
   if (last && last->reply && request_->choices == 1) served_.next_turn.prepare(origin_.id, last);
+}
+
+void LocalRequest::check_images() {
+  if (generation_) generation_->check_images();
 }
 
 void LocalRequest::wait(const std::function<bool()>& client_gone) {

@@ -26,6 +26,7 @@ class LocalRequest final : ToolLoop::Backend {
   void wait(const std::function<bool()>& client_gone);
 
   // These are as a `Generation`'s, over all rounds.
+  void check_images();
   bool run(const Generation::Deliver& deliver, const std::function<bool()>& client_gone);
   const std::vector<Delta>& replies() const { return loop_ ? replies_ : generation_->replies(); }
   bool started() const { return stats_ || (generation_ && generation_->started()); }

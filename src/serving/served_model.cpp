@@ -1,5 +1,6 @@
 #include "serving/served_model.h"
 
+#include <functional>
 #include <utility>
 
 #include "prompt/reply_decoder.h"
@@ -23,7 +24,9 @@ ServedModel::ServedModel(Services& its_services, LoadedModel loaded,
       services(its_services),
       prompts(
           model, runtime.context(),
-          [time = loaded_.template_time] { return time.value_or(unix_seconds()); }, defaults),
+          [time = loaded_.template_time] { return time.value_or(unix_seconds()); }, defaults,
+          loaded_.images ? AppendImage(std::bind_front(&ImageEncoder::append, loaded_.images.get()))
+                         : nullptr),
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
       pins(runtime.geometry(), loaded_.pin_pages,
            [this](Pin pin) { runtime.pin(std::move(pin)); }) {

@@ -13,6 +13,7 @@
 #include "runtime/runtime.h"
 #include "serving/cache_namespace.h"
 #include "serving/idle_prefill.h"
+#include "serving/image_encoder.h"
 #include "serving/pin_keeper.h"
 #include "serving/services.h"
 #include "serving/skill_warmer.h"
@@ -20,12 +21,14 @@
 
 namespace reprise {
 
-/// A model that is ready to run. Each of its three parts uses the one before it.
+/// A model that is ready to run. Each of its parts uses those before it.
 struct LoadedModel {
   std::string name;
   std::unique_ptr<const Model> model;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<Runtime> runtime;
+  /// Null if the model reads text only.
+  std::unique_ptr<ImageEncoder> images;
   /// Differs wherever the weights or the template do. Only the semantic cache needs it.
   std::string identity;
   RequestDefaults defaults;

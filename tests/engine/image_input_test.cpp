@@ -49,14 +49,12 @@ float error_of(const char* architecture, const Image& image, const Image& expect
   std::fill_n(&tokens[kBefore], image.tokens, 0);
   const auto engine = AnImage::GetParam().open(GgufFile(model.path()));
   Driver driver(*engine, tokens);
+  const EmbeddedTokens embedded{kBefore, image.tokens, image.embeddings, image.is_causal};
   for (const size_t count : {kBefore, image.tokens, kAfter}) {
     Slice slice = driver.take(count);
     if (!image.coordinates.empty())
       slice.coordinates = std::span(image.coordinates).subspan(slice.position, count);
-    if (slice.position == kBefore) {
-      slice.embeddings = image.embeddings;
-      slice.is_causal = image.is_causal;
-    }
+    if (slice.position == kBefore) slice.embedded = {&embedded, 1};
     engine->step({&slice, 1});
   }
   return largest_difference(driver.logits(), libllama_logits(model.path(), tokens, expected));

@@ -8,6 +8,7 @@ import torch
 import transformers
 from families import TINY_SHAPE
 from harness import ROOT
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 SOURCE = ROOT / ".env/build/src/llama.cpp"
 VOCABULARY = 256
@@ -15,10 +16,14 @@ SHAPE = TINY_SHAPE | {"vocab_size": VOCABULARY}
 
 
 def random_model(model_type, **settings):
+    config = transformers.AutoConfig.for_model(model_type, **SHAPE | settings)
+    return randomized(transformers.AutoModelForCausalLM, config)
+
+
+def randomized(kind, config):
     """Everything that the model stores is random, so that nothing can be left out unnoticed."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **SHAPE | settings)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model = kind.from_config(config).eval()
     for name, tensor in model.state_dict().items():
         if name.endswith("A_log"):
             tensor.normal_(-3.0, 1.5)  # Some heads remember for hundreds of tokens.
@@ -29,18 +34,25 @@ def random_model(model_type, **settings):
         else:
             # Around its initial value, since some norms multiply by w and others by 1 + w.
             tensor.add_(0.2 * torch.randn_like(tensor))
-            if model_type == "gemma4_text" and name.endswith("q_norm.weight"):
+            if config.model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
                 tensor.mul_(0.2)  # Nothing else scales its scores down.
     return model
 
 
-def convert(model, folder, add_keys=lambda writer: None):
-    """Returns the path of the model in F32. It has no tokenizer."""
+def modules():
     if str(SOURCE) not in sys.path:
         sys.path += [str(SOURCE), str(SOURCE / "gguf-py")]
-    conversion, gguf = map(importlib.import_module, ("conversion", "gguf"))
+    return map(importlib.import_module, ("conversion", "gguf"))
+
+
+def convert(model, folder, add_keys=lambda writer: None, controls=()):
+    """Returns the path of the model in F32. With `controls`, its tokens are the bytes and then
+    those. Otherwise it has no tokenizer."""
+    conversion, gguf = modules()
     model.save_pretrained(folder)
     tokens = [str(token) for token in range(VOCABULARY)]
+    if controls:
+        tokens = [bytes_to_unicode()[byte] for byte in range(VOCABULARY)] + list(controls)
     # Gemma's embeddings are cut to the tokens that are listed here.
     listing = {"model": {"vocab": tokens}, "added_tokens": []}
     (folder / "tokenizer.json").write_text(json.dumps(listing))
@@ -53,11 +65,23 @@ def convert(model, folder, add_keys=lambda writer: None):
 
     # The converter knows real tokenizers by their checksums, and refuses others.
     def set_vocab():
-        converter.gguf_writer.add_tokenizer_model("none")
-        converter.gguf_writer.add_vocab_size(VOCABULARY)
-        converter.gguf_writer.add_token_list(tokens)
-        add_keys(converter.gguf_writer)
+        writer = converter.gguf_writer
+        writer.add_tokenizer_model("gpt2" if controls else "none")
+        writer.add_vocab_size(len(tokens))
+        writer.add_token_list(tokens)
+        if controls:
+            writer.add_tokenizer_pre("gpt-2")
+            writer.add_token_merges(["\u0100 \u0100"])
+            writer.add_token_types([1] * VOCABULARY + [3] * len(controls))
+        add_keys(writer)
 
     converter.set_vocab = set_vocab
     converter.write()
     return path
+
+
+def convert_tower(model, folder):
+    """After `convert`, writes the vision tower beside the model."""
+    conversion, gguf = modules()
+    kind = conversion.get_model_class(type(model).__name__, mmproj=True)
+    kind(folder, gguf.LlamaFileType.ALL_F32, folder / "mmproj-F32.gguf", eager=True).write()

@@ -44,10 +44,11 @@ def test_each_name_gets_its_model_which_is_loaded_when_it_is_asked_for(two, tiny
 
 
 @pytest.mark.parametrize(
-    "limit", [("--models-max", 1), ("--memory", "100MiB", "--cache-ram", "93.6MiB")]
+    ("kind", "limit"),
+    [("hybrid", ("--models-max", 1)), ("dense", ("--memory", "100MiB", "--cache-ram", "99MiB"))],
 )
-def test_a_model_that_was_swapped_out_returns_warm(two, limit):
-    with Server(*two, *limit) as server:
+def test_a_model_that_was_swapped_out_returns_warm(tiny_files, kind, limit):
+    with Server(f"a={tiny_files['dense']}", f"b={tiny_files[kind]}", *limit) as server:
         first = {name: ask(server, name, user(prose(1500, 0))) for name in "ab"}
         for name in "ab":
             again = ask(server, name, user(prose(1500, 0)))

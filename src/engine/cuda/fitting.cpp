@@ -1,6 +1,7 @@
 #include "engine/cuda/fitting.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "base/size.h"
@@ -28,6 +29,8 @@ Fit fit_with(Needs& needs, const DeviceInfo& device, size_t allowed, size_t most
     return Workspace(nullptr, device, needs, tokens).arena.device_bytes();
   };
   while (tokens > kFewestStepTokens && working_bytes() > most_working_bytes) tokens /= 2;
+  if (options.longest_uncut > 0)
+    tokens = std::max(tokens, std::bit_ceil(layers::least_step_tokens(options.longest_uncut)));
   const size_t working = working_bytes();
   const size_t left = allowed - std::min(allowed, working + std::min(kHeadroom, allowed / 16));
 

@@ -22,6 +22,11 @@ namespace reprise::layers {
 /// The most sequences that exist at once, and so the most in a step.
 constexpr size_t kMostSequences = 64;
 
+/// What a step has to hold, so that so many tokens of one prompt fit beside a token of each reply.
+constexpr size_t least_step_tokens(size_t uncut) {
+  return (ceil_div(uncut, kMostSequences) + 1) * kMostSequences;
+}
+
 struct MatrixId {
   size_t index = 0;
 };

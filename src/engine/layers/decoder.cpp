@@ -36,6 +36,7 @@ class Decoder final : public Engine {
     info_.saves_past_checkpoints = state_bytes == 0;
     info_.takes_snapshots = true;
     info_.verifies_drafts = true;
+    info_.takes_any_image = true;
     info_.max_sequences = most_sequences(state_bytes, backend_->memory() - info_.weight_bytes);
     info_.context_bytes = info_.max_sequences * state_bytes;
     backend_->reserve(info_.max_sequences);

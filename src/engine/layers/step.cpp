@@ -25,7 +25,6 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
   for (const Slice& slice : slices) {
     const size_t silent = slice.tokens.size() - slice.outputs;
     const size_t first = tokens_.size();
-    const size_t hidden_size = slice.embeddings.size() / slice.tokens.size();
     for (size_t i = 0; i < slice.tokens.size(); ++i) {
       const size_t position =
           slice.blend != nullptr ? slice.blend->positions[i] : slice.position + i;
@@ -35,14 +34,20 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
           .window_pages = slice.window_pages,
           .coordinates = slice.coordinates.empty() ? Coordinates{position, position, position}
                                                    : slice.coordinates[i],
-          .embedding = hidden_size == 0 ? nullptr : &slice.embeddings[i * hidden_size],
-          .horizon = slice.is_causal ? position : slice.position + slice.tokens.size() - 1,
+          .horizon = position,
           .sequence = slice.sequence,
           .is_draft = i + slice.draft_tokens >= slice.tokens.size(),
           .is_output = i >= silent,
           .logits = i < silent || slice.logits.empty() ? nullptr
                                                        : &slice.logits[(i - silent) * vocabulary],
       });
+    }
+    for (const EmbeddedTokens& run : slice.embedded) {
+      for (size_t i = 0; i < run.count; ++i) {
+        StepToken& token = tokens_[first + (run.position - slice.position) + i];
+        token.embedding = run.row(i);
+        if (!run.is_causal) token.horizon = run.position + run.count - 1;
+      }
     }
     if (slice.blend != nullptr) blends_.push_back(&slice);
     for (const Snapshot& snapshot : slice.snapshots)

@@ -6,9 +6,16 @@
 namespace reprise::llama {
 
 void Batch::add(llama_seq_id sequence, size_t position, std::span<const Token> tokens,
-                size_t outputs) {
+                size_t outputs, std::span<const EmbeddedTokens> embedded) {
   for (size_t i = 0; i < tokens.size(); ++i) {
-    const int32_t index = llama_batch_ext_add_token(batch_.get(), sequence, tokens[i]);
+    if (!embedded.empty() && position + i == embedded[0].position + embedded[0].count)
+      embedded = embedded.subspan(1);
+    const int32_t index =
+        embedded.empty() || position + i < embedded[0].position
+            ? llama_batch_ext_add_token(batch_.get(), sequence, tokens[i])
+            : llama_batch_ext_add_embd(batch_.get(), sequence,
+                                       {embedded[0].row(position + i - embedded[0].position), 1,
+                                        embedded[0].rows.size() / embedded[0].count});
     if (index < 0) throw Error("libllama refused the token {} with status {}", tokens[i], index);
     const auto place = static_cast<llama_pos>(position + i);
     llama_batch_ext_set_pos(batch_.get(), index, &place);

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/tokens.h"
+#include "engine/engine.h"
 
 namespace reprise::llama {
 
@@ -17,7 +17,8 @@ class Batch {
 
   /// Adds tokens of `sequence` that start at `position`. The last `outputs` of them get logits.
   /// Throws Error if the context has no room for them, or no such token.
-  void add(llama_seq_id sequence, size_t position, std::span<const Token> tokens, size_t outputs);
+  void add(llama_seq_id sequence, size_t position, std::span<const Token> tokens, size_t outputs,
+           std::span<const EmbeddedTokens> embedded = {});
   /// Computes the tokens. Throws Error if libllama fails.
   void decode();
 

@@ -153,7 +153,8 @@ class LlamaEngine final : public Engine {
   void submit(std::span<const Slice> slices) override {
     Batch batch(context_);
     for (const Slice& slice : slices)
-      batch.add(CellKeeper::id_of(slice), slice.position, slice.tokens, slice.outputs);
+      batch.add(CellKeeper::id_of(slice), slice.position, slice.tokens, slice.outputs,
+                slice.embedded);
     keeper_.begin_step(slices);
     batch.decode();
     keeper_.end_step(slices);

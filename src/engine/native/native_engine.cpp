@@ -11,11 +11,12 @@ namespace {
 
 std::unique_ptr<Engine> make_with(Weights weights, const GgufFile& file, arch::ModelSpec spec,
                                   size_t threads, std::optional<ggml_type> kv_type,
-                                  size_t memory = usable_memory()) {
+                                  size_t memory = usable_memory(), size_t least_step = 0) {
   const Kernels& kernels = weights.kernels();
   file.check_unchanged();
   auto backend = make_backend(KvLayout::of(spec, kv_type.value_or(kernels.kv_type)),
-                              step_tokens(spec.experts), threads, std::move(weights), memory);
+                              std::max(step_tokens(spec.experts), least_step), threads,
+                              std::move(weights), memory);
   auto engine = layers::make_decoder(std::move(spec), file, std::move(backend));
   file.check_unchanged();
   return engine;
@@ -45,7 +46,8 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& o
                                     const Kernels& kernels) {
   return make_with(
       options.weight_files ? Weights(kernels, file, *options.weight_files) : Weights(kernels), file,
-      arch::ModelSpec::read(file), options.threads, options.kv_type, options.memory);
+      arch::ModelSpec::read(file), options.threads, options.kv_type, options.memory,
+      layers::least_step_tokens(options.longest_uncut));
 }
 
 }  // namespace reprise::native

@@ -8,6 +8,17 @@
 #include "model/progress_bar.h"
 
 namespace reprise {
+namespace {
+
+GgufWriter::EncodedSource encoding(ggml_type type, size_t columns, GgufWriter::RowSource source) {
+  return [type, columns, source = std::move(source)](size_t row, char* out) {
+    std::vector<float> values(columns);
+    source(row, values.data());
+    ggml_quantize_chunk(type, values.data(), out, 0, 1, static_cast<int64_t>(columns), nullptr);
+  };
+}
+
+}  // namespace
 
 void GgufWriter::set_text(const std::string& key, const std::string& value) {
   gguf_set_val_str(metadata(), key.c_str(), value.c_str());
@@ -34,24 +45,31 @@ void GgufWriter::set_flag(const std::string& key, bool value) {
 
 void GgufWriter::add_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
                             RowSource source, size_t experts) {
-  const auto encode = [type, columns, source = std::move(source)](size_t row, char* out) {
-    std::vector<float> values(columns);
-    source(row, values.data());
-    ggml_quantize_chunk(type, values.data(), out, 0, 1, static_cast<int64_t>(columns), nullptr);
-  };
-  add_encoded_tensor(name, type, rows, columns, encode, experts);
+  add_encoded_tensor(name, type, rows, columns, encoding(type, columns, std::move(source)),
+                     experts);
 }
 
 void GgufWriter::add_encoded_tensor(const std::string& name, ggml_type type, size_t rows,
                                     size_t columns, EncodedSource source, size_t experts) {
+  add(name, type, {columns, rows / experts, experts, 1}, std::move(source));
+}
+
+void GgufWriter::add_kernels(const std::string& name, ggml_type type, size_t count, size_t side,
+                             RowSource source) {
+  add(name, type, {side, side, 3, count}, encoding(type, side, std::move(source)));
+}
+
+void GgufWriter::add(const std::string& name, ggml_type type, std::array<size_t, 4> shape,
+                     EncodedSource source) {
   if (gguf_find_tensor(metadata(), name.c_str()) >= 0) throw Error("tensor {} comes twice", name);
   const ggml_context_ptr context(ggml_init({.mem_size = ggml_tensor_overhead(), .no_alloc = true}));
-  ggml_tensor* shape =
-      ggml_new_tensor_3d(context.get(), type, static_cast<int64_t>(columns),
-                         static_cast<int64_t>(rows / experts), static_cast<int64_t>(experts));
-  gguf_add_tensor(metadata(), ggml_set_name(shape, name.c_str()));
-  tensors_.push_back({rows, ggml_row_size(type, shape->ne[0]), std::move(source)});
-  data_bytes_ += GGML_PAD(ggml_nbytes(shape), GGUF_DEFAULT_ALIGNMENT);
+  std::array<int64_t, 4> extents{};
+  std::ranges::copy(shape, extents.begin());
+  ggml_tensor* tensor = ggml_new_tensor(context.get(), type, extents.size(), extents.data());
+  gguf_add_tensor(metadata(), ggml_set_name(tensor, name.c_str()));
+  tensors_.push_back(
+      {shape[1] * shape[2] * shape[3], ggml_row_size(type, extents[0]), std::move(source)});
+  data_bytes_ += GGML_PAD(ggml_nbytes(tensor), GGUF_DEFAULT_ALIGNMENT);
 }
 
 void GgufWriter::write(const std::filesystem::path& path, const std::string& label,

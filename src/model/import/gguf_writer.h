@@ -2,6 +2,7 @@
 
 #include <ggml-cpp.h>
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
@@ -31,6 +32,9 @@ class GgufWriter {
                   RowSource source, size_t experts = 1);
   void add_encoded_tensor(const std::string& name, ggml_type type, size_t rows, size_t columns,
                           EncodedSource source, size_t experts = 1);
+  /// The kernels of a convolution over red, green and blue. A row is `side` pixels of one colour.
+  void add_kernels(const std::string& name, ggml_type type, size_t count, size_t side,
+                   RowSource source);
 
   /// The file appears whole or not at all. `label` names a progress bar, or is empty for none.
   /// `verify` runs once all rows are read, and may throw to keep the file from appearing.
@@ -44,6 +48,10 @@ class GgufWriter {
     size_t row_bytes;
     EncodedSource source;
   };
+
+  /// `shape` starts with the columns.
+  void add(const std::string& name, ggml_type type, std::array<size_t, 4> shape,
+           EncodedSource source);
 
   gguf_context_ptr metadata_{gguf_init_empty()};
   std::vector<Tensor> tensors_;

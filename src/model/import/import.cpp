@@ -13,6 +13,7 @@
 #include "model/import/architecture.h"
 #include "model/import/encoder.h"
 #include "model/import/gguf_writer.h"
+#include "model/import/projector.h"
 #include "model/import/safetensors.h"
 #include "model/import/vocabulary.h"
 #include "model/import/whole_number.h"
@@ -28,7 +29,7 @@ constexpr int kImportVersion = 2;
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr std::array kDescriptions = {
     "config.json",     "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-    kChatTemplateFile, kToolTemplateFile,        kIndex,
+    kChatTemplateFile, kToolTemplateFile,        kIndex,           kPreprocessorFile,
 };
 
 std::optional<ggml_type> weight_type(const std::string& quant) {
@@ -120,7 +121,7 @@ void add_sampling(const Json& generation, GgufWriter& writer) {
 
 void add_decoder(const fs::path& folder, std::span<const StableFile> weights,
                  const std::string& name, std::optional<ggml_type> type, GgufWriter& writer) {
-  const Json config = read_json_file(folder / "config.json");
+  const Json config = text_config(read_json_file(folder / "config.json"));
   const fs::path generation_file = folder / "generation_config.json";
   const Json generation = fs::exists(generation_file) ? read_json_file(generation_file) : Json();
 
@@ -131,8 +132,10 @@ void add_decoder(const fs::path& folder, std::span<const StableFile> weights,
   add_vocabulary(folder, config, generation, writer);
 
   for (const StableFile& file : weights) {
-    for (const auto& [tensor_name, tensor] : read_safetensors(file))
-      architecture.add_tensor(tensor_name, tensor, type, writer);
+    for (const auto& [tensor_name, tensor] : read_safetensors(file)) {
+      if (const auto own = text_tensor_name(tensor_name))
+        architecture.add_tensor(*own, tensor, type, writer);
+    }
   }
 }
 
@@ -146,7 +149,7 @@ std::vector<std::string> importable_weights(const fs::path& folder, const std::s
   weight_type(quant);
   return reading(folder, [&]() -> std::vector<std::string> {
     GgufWriter unused;
-    Architecture(read_json_file(folder / "config.json")).describe(unused);
+    Architecture(text_config(read_json_file(folder / "config.json"))).describe(unused);
     if (!fs::exists(folder / kIndex)) return {"model.safetensors"};
     const Json index = read_json_file(folder / kIndex);
     std::set<std::string> shards;
@@ -159,7 +162,7 @@ std::vector<std::string> importable_weights(const fs::path& folder, const std::s
 
 Footprint imported_footprint(const fs::path& folder, const std::string& quant, ggml_type kv_type) {
   return reading(folder, [&] {
-    return Architecture(read_json_file(folder / "config.json"))
+    return Architecture(text_config(read_json_file(folder / "config.json")))
         .footprint(weight_type(quant), kv_type);
   });
 }
@@ -173,6 +176,16 @@ fs::path import_model(const fs::path& folder, const std::string& name, const std
                      [&](GgufWriter& writer) {
                        add_decoder(folder, sources.weights(), name, weight_type(quant), writer);
                      });
+}
+
+std::optional<fs::path> import_projector(const fs::path& folder, const std::string& name,
+                                         const fs::path& cache_folder) {
+  if (!has_vision_tower(read_json_file(folder / "config.json"))) return std::nullopt;
+  const ImportSources sources(folder, importable_weights(folder, ""));
+  const std::string file =
+      fmt::format("{}-mmproj-{}.gguf", name, sources.fingerprint("mmproj", cache_folder));
+  return import_once(folder, sources, name + "'s vision tower", cache_folder / "models" / file,
+                     [&](GgufWriter& writer) { add_projector(folder, sources.weights(), writer); });
 }
 
 fs::path import_encoder(const fs::path& folder, const std::string& name,

@@ -4,6 +4,7 @@
 #include <ggml.h>
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,11 @@ Footprint imported_footprint(const std::filesystem::path& folder, const std::str
 std::filesystem::path import_model(const std::filesystem::path& folder, const std::string& name,
                                    const std::string& quant,
                                    const std::filesystem::path& cache_folder);
+
+/// The same for the model's vision tower, if it has one.
+std::optional<std::filesystem::path> import_projector(const std::filesystem::path& folder,
+                                                      const std::string& name,
+                                                      const std::filesystem::path& cache_folder);
 
 /// The same for a model that an `Encoder` runs.
 std::filesystem::path import_encoder(const std::filesystem::path& folder, const std::string& name,

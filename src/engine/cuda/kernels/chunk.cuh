@@ -35,7 +35,7 @@ class Chunk {
   /// The first operands of the two `mma` that take a block. Within one, the lane's two rows take
   /// turns.
   REPRISE_DEVICE void widen(int block, Word4 table, Word4 (&operands)[2]) const {
-    Half2 scales[2] = {};
+    Half2 scales[2] = {};  // NOLINT(misc-const-correctness): most layouts write it.
     if constexpr (F.scales != Scales::kNone) scales[0] = scales_of(block, 0);
     if constexpr (F.has_minimum || F.has_half_blocks) scales[1] = scales_of(block, 1);
 #pragma unroll
