@@ -7,8 +7,8 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -E env "CARGO_ENCODED_RUSTFLAGS=-Clinker=${CMAKE_CXX_COMPILER}"
           ${CARGO} build --release --quiet --target-dir ${CMAKE_CURRENT_BINARY_DIR}
   COMMAND ${CMAKE_COMMAND} -E touch ${archive}
-  DEPENDS Cargo.toml src/grammar.rs src/lib.rs src/picture.rs src/python.rs src/template.rs
-          src/tojson.rs
+  DEPENDS Cargo.toml src/cl100k.rs src/grammar.rs src/lib.rs src/picture.rs src/python.rs
+          src/template.rs src/tojson.rs
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   COMMENT "Building the Rust bridge"
   VERBATIM)

@@ -59,6 +59,9 @@ bool reprise_image_size(const char* base64, size_t size, uint32_t* sides, Repris
 bool reprise_image_decode(const char* base64, size_t size, uint8_t* rgb, size_t rgb_size,
                           RepriseSink sink, void* user);
 
+/// Gives `sink` the text of at least one token of OpenAI's cl100k_base. Fails as a template does.
+bool reprise_cl100k_text(const uint32_t* ids, size_t count, RepriseSink sink, void* user);
+
 /// A sink whose `user` is a std::string.
 inline void reprise_assign(void* user, const char* text, size_t size) {
   static_cast<std::string*>(user)->assign(text, size);

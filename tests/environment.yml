@@ -22,6 +22,8 @@ dependencies:
   - pip:
       - anthropic==2.25.*
       - google-genai==3.*
+      - langchain-openai==1.*
       - openai==3.76.*
       - playwright==1.*
       - prometheus-client==0.*
+      - sentence-transformers==6.*

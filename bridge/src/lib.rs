@@ -1,6 +1,7 @@
-//! The C face of minijinja, llguidance and image.
+//! The C face of minijinja, llguidance, image and tiktoken-rs.
 //! `reprise_bridge.h` states the contract of each exported function.
 
+mod cl100k;
 mod grammar;
 mod picture;
 mod python;

@@ -65,7 +65,8 @@ struct RequestDefaults {
 
 /// A request for the embeddings of texts, or with a query for their relevance to that.
 struct EncodeRequest {
-  std::vector<std::string> texts;
+  /// Only those for embeddings may be token ids.
+  std::vector<std::variant<std::string, Tokens>> texts;
   std::optional<std::string> query;
   /// A text that is too long loses its end, and is not refused.
   bool truncates = false;

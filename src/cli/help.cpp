@@ -11,6 +11,7 @@ namespace {
 constexpr std::array kExamples = {
     "serve HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0",
     "serve model.gguf --cache-ram 8GiB --port 9000",
+    "serve large=big.gguf small=little.gguf sentence-transformers/all-MiniLM-L6-v2",
     "serve model.gguf --host 0.0.0.0 --keys-file keys.txt",
     "gateway --upstream https://api.anthropic.com --optimize",
     "gateway --upstream https://api.openai.com --record requests.jsonl",

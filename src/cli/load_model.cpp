@@ -261,4 +261,21 @@ ResidentModel load_chat_model(const ServeOptions& options, const ModelArgument& 
   return {.chat = std::move(served), .bytes = bytes};
 }
 
+ResidentModel load_embedding_decoder(const ServeOptions& options, const ModelArgument& argument,
+                                     const fs::path& path, size_t context) {
+  auto model = std::make_unique<const Model>(path);
+  ChosenEngine chosen = start_engine(options, *model, claim_disk(options), nullptr);
+  const EngineInfo& engine = chosen.engine->info();
+  const size_t pool_bytes = engine.pages_to_reach(context) * engine.page.bytes;
+  spdlog::info("model: {}", path.string());
+  spdlog::info("engine: {}, because {}", engine.description, chosen.reason);
+  spdlog::info("context: {} tokens a text, in {}", context, format_size(pool_bytes));
+  const size_t bytes =
+      engine.host_bytes + (engine.device_bytes ? 0 : pool_bytes) + ServedEncoder::kCacheBytes;
+  return {.encoder = std::make_unique<ServedEncoder>(
+              argument.names.front(),
+              make_last_token_model(std::move(model), std::move(chosen.engine), context)),
+          .bytes = bytes};
+}
+
 }  // namespace reprise

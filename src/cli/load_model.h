@@ -33,4 +33,8 @@ ResidentModel load_chat_model(const ServeOptions& options, const ModelArgument& 
                               const ChatFiles& files, Services& services, remote::Valkey* valkey,
                               const std::vector<std::string>& tenants);
 
+/// The same for a decoder that embeds texts of up to `context` tokens.
+ResidentModel load_embedding_decoder(const ServeOptions& options, const ModelArgument& argument,
+                                     const std::filesystem::path& path, size_t context);
+
 }  // namespace reprise

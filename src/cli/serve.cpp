@@ -104,6 +104,7 @@ class ModelFinder {
       models.add(arguments_[index].names, found,
                  [this, index, &services] { return find(index, services); });
     }
+    search_with_an_embedder(models, services);
     for (const ModelRegistry::Listing& model : models.list()) {
       try {
         if (!model.kind) continue;
@@ -119,6 +120,24 @@ class ModelFinder {
 
  private:
   bool has_several() const { return arguments_.size() > 1; }
+
+  // A request that searches holds its chat model, and so could not wait for room. So the embedder
+  // stays loaded, if it is small.
+  void search_with_an_embedder(ModelRegistry& models, Services& services) {
+    const std::vector<ModelRegistry::Listing> all = models.list();
+    if (std::ranges::count(all, ModelKind::kChat, &ModelRegistry::Listing::kind) == 0) return;
+    for (size_t index = 0; index < all.size(); ++index) {
+      if (all[index].kind != ModelKind::kEmbedder || files_[index]->bytes() > limits_.bytes / 8)
+        continue;
+      const std::string& name = all[index].names.front();
+      try {
+        services.composer.search_with(*models.pin(name, ModelKind::kEmbedder).encoder);
+        return spdlog::info("tools: deferred ones are found with {} too", name);
+      } catch (const Error& error) {
+        spdlog::warn("{}", error.what());
+      }
+    }
+  }
 
   // The cache is divided among as many chat models as can be loaded at once. On a GPU, each takes
   // all that is free.
@@ -153,9 +172,10 @@ class ModelFinder {
       return {gguf.texts("bert.labels").empty() ? ModelKind::kEmbedder : ModelKind::kReranker,
               Encoder::kMaxTokens, bytes, [=, threads = options_.engine.threads] {
                 spdlog::info("model: {}", file.path.string());
-                return ResidentModel{.encoder = std::make_unique<ServedEncoder>(
-                                         argument.names.front(), file.path, file.pooling, threads),
-                                     .bytes = bytes};
+                return ResidentModel{
+                    .encoder = std::make_unique<ServedEncoder>(
+                        argument.names.front(), make_bert(file.path, file.pooling, threads)),
+                    .bytes = bytes};
               }};
     }
     const std::string architecture = gguf.text("general.architecture").value_or("");
@@ -169,6 +189,14 @@ class ModelFinder {
         std::clamp(gguf.number(architecture + ".context_length").value_or(0), 0.0, 1e9));
     if (std::optional<size_t>& asked = own.engine.context; asked && has_several() && context > 0)
       asked = context = std::min(*asked, context);
+    if (embeds_last_token(gguf)) {
+      constexpr size_t kUsualContext = 8192;
+      context = std::min(own.engine.context.value_or(kUsualContext), context);
+      // A chat model takes all of a GPU.
+      if (has_several() && own.engine_name == "auto") own.engine_name = "native";
+      return {ModelKind::kEmbedder, context, bytes + ServedEncoder::kCacheBytes,
+              [=] { return load_embedding_decoder(own, argument, file.path, context); }};
+    }
     return {ModelKind::kChat, context, bytes + own.engine.cache_bytes.value_or(0),
             [=, this, &services] {
               return load_chat_model(own, argument, {file.path, file.projector}, services, valkey_,

@@ -65,7 +65,7 @@ Composition::Composition(const Request& request, Settings settings, Memory memor
   for (const Moved& moved : moved_) closing_.statements.push_back(moved.text);
 
   own_ = add_own_tools(request.layout, frame_.has_router ? &frame_.skills : nullptr, opening.tools);
-  index_.emplace(opening.tools);
+  index_.emplace(opening.tools, settings_.embed);
   restore(std::move(dialogue));
 }
 

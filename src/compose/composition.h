@@ -25,6 +25,8 @@ struct Settings {
   /// Defaults for the requests that do not set these.
   bool stabilize = false;
   size_t compact_at = 0;
+  /// If set, deferred tools are found by meaning too.
+  Embed embed;
 };
 
 /// One request's conversation, laid out from what is stable to what changes, while its reply is

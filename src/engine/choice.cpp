@@ -29,7 +29,7 @@ bool uses_gpu(const EngineOptions& options) {
 }
 
 std::optional<std::string> reason_for_llama(const GgufFile& file, const EngineOptions& options) {
-  if (options.kv_type == GGML_TYPE_I16) return std::nullopt;
+  if (options.kv_type == GGML_TYPE_I16 || embeds_last_token(file)) return std::nullopt;
   if (uses_gpu(options)) return "there is a GPU";
   for (const std::string& name : file.tensor_names()) {
     const ggml_type type = file.tensor(name)->type;
@@ -94,6 +94,7 @@ std::unique_ptr<Engine> try_cuda(const GgufFile& file, const EngineOptions& opti
 
 ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions options,
                          const fs::path& cache_folder) {
+  if (embeds_last_token(file)) throw Error("the llama engine gives no embeddings");
   ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
   const PassMark mark(
       file,

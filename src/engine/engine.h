@@ -48,6 +48,9 @@ struct EngineInfo {
   /// If set, the pages are in a device's memory, of which so many bytes are free for them.
   std::optional<size_t> device_bytes;
   size_t vocabulary = 0;
+  /// If not zero, the model embeds texts. An output's row then has so many floats of its last
+  /// hidden state in place of logits, and cannot be sampled.
+  size_t embedding_size = 0;
   size_t max_context = 0;
   /// How many sequences may exist at once.
   size_t max_sequences = 0;

@@ -1,6 +1,6 @@
 #include "engine/text_encoder.h"
 
-#include <algorithm>
+#include <exception>
 #include <utility>
 
 namespace reprise {
@@ -28,19 +28,54 @@ Encoder::Input TextEncoder::tokenize(std::initializer_list<std::string_view> tex
 
 std::vector<std::vector<float>> TextEncoder::run(std::span<const Encoder::Input> inputs,
                                                  const std::function<void()>& before_step) {
-  std::vector<const Encoder::Input*> all;
-  for (const Encoder::Input& input : inputs) all.push_back(&input);
-  std::vector<std::vector<float>> results;
-  for (std::span rest(all); !rest.empty();) {
-    before_step();
-    const size_t count = Encoder::fitting(rest);
-    std::unique_lock turn(turn_mutex_);
-    const std::scoped_lock lock(mutex_);
-    turn.unlock();
-    std::ranges::move(encoder_.run(rest.first(count)), std::back_inserter(results));
-    rest = rest.subspan(count);
+  Call call{inputs};
+  std::unique_lock lock(mutex_);
+  calls_.push_back(&call);
+  try {
+    while (true) {
+      stepped_.wait(lock, [&] { return !is_stepping_ || call.results.size() == inputs.size(); });
+      if (call.results.size() == inputs.size()) break;
+      before_step();
+      step(lock);
+    }
+  } catch (...) {
+    calls_.remove(&call);
+    throw;
   }
-  return results;
+  calls_.remove(&call);
+  return std::move(call.results);
+}
+
+void TextEncoder::step(std::unique_lock<std::mutex>& lock) {
+  std::vector<const Encoder::Input*> inputs;
+  std::vector<Call*> owners;
+  for (size_t round = 0, before = SIZE_MAX; std::exchange(before, inputs.size()) != inputs.size() &&
+                                            Encoder::fitting(inputs) == inputs.size();
+       ++round) {
+    for (Call* call : calls_) {
+      if (call->results.size() + round >= call->inputs.size()) continue;
+      inputs.push_back(&call->inputs[call->results.size() + round]);
+      owners.push_back(call);
+    }
+  }
+  inputs.resize(Encoder::fitting(inputs));
+  // A long text may fill a step, so another call goes first in the next.
+  calls_.splice(calls_.end(), calls_, calls_.begin());
+
+  is_stepping_ = true;
+  lock.unlock();
+  std::vector<std::vector<float>> results;
+  std::exception_ptr failure;
+  try {
+    results = encoder_.run(inputs);
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  is_stepping_ = false;
+  for (size_t i = 0; i < results.size(); ++i) owners[i]->results.push_back(std::move(results[i]));
+  stepped_.notify_all();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace reprise

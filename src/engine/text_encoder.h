@@ -1,7 +1,9 @@
 #pragma once
 
+#include <condition_variable>
 #include <filesystem>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <string_view>
 #include <vector>
@@ -22,16 +24,26 @@ class TextEncoder {
   /// Tokenises one text or a pair, in valid UTF-8, with the model's special tokens around them.
   Encoder::Input tokenize(std::initializer_list<std::string_view> texts) const;
 
-  /// Runs any number of inputs, in steps between which other callers have theirs. `before_step` may
-  /// throw.
+  /// Runs any number of inputs, in steps that it shares equally with other callers. `before_step`
+  /// may throw.
   std::vector<std::vector<float>> run(
       std::span<const Encoder::Input> inputs, const std::function<void()>& before_step = [] {});
 
  private:
+  struct Call {
+    std::span<const Encoder::Input> inputs;
+    std::vector<std::vector<float>> results;
+  };
+
+  /// Runs one step for all calls, and has `lock` released meanwhile.
+  void step(std::unique_lock<std::mutex>& lock);
+
   GgufFile file_;
   Tokenizer tokenizer_;
-  std::mutex turn_mutex_;  // Held while waiting for `mutex_`, so that callers take turns.
   std::mutex mutex_;
+  std::condition_variable stepped_;
+  std::list<Call*> calls_;
+  bool is_stepping_ = false;
   Encoder encoder_;
 };
 

@@ -34,6 +34,10 @@ bool is_tile(const mtmd_input_chunk* chunk) {
 
 VisionTower::VisionTower(const GgufFile& projector, const GgufFile& model, const Options& options) {
   start_libllama();
+  ggml_log_callback log = nullptr;
+  void* user = nullptr;
+  llama_log_get(&log, &user);
+  mtmd_log_set(log, user);
   if (projector.number("clip.has_vision_encoder").value_or(0) == 0)
     throw Error("{} holds no vision tower", projector.path().string());
   llama_model_params shell = params_without_weights();

@@ -187,4 +187,8 @@ void GgufFile::wrong_type(const std::string& key) const {
   throw Error("{}: the value of {} has an unsupported type", path().string(), key);
 }
 
+bool embeds_last_token(const GgufFile& file) {
+  return file.number("qwen3.pooling_type") == double{LLAMA_POOLING_TYPE_LAST};
+}
+
 }  // namespace reprise

@@ -63,4 +63,7 @@ class GgufFile {
   std::vector<Part> parts_;
 };
 
+/// Whether the file is of a Qwen3 whose state after a text's last token is the text's embedding.
+bool embeds_last_token(const GgufFile& file);
+
 }  // namespace reprise

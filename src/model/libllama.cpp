@@ -1,7 +1,6 @@
 #include "model/libllama.h"
 
 #include <dlfcn.h>
-#include <mtmd.h>
 #include <spdlog/spdlog.h>
 
 #include <mutex>
@@ -42,10 +41,7 @@ void load_plug_ins() {
 
 void capture_ggml_log() {
   static std::once_flag once;
-  std::call_once(once, [] {
-    llama_log_set(on_log, nullptr);
-    mtmd_log_set(on_log, nullptr);
-  });
+  std::call_once(once, [] { llama_log_set(on_log, nullptr); });
   first_error.clear();
 }
 

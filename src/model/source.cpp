@@ -22,8 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 using Files = std::vector<std::string>;
 
-constexpr const char* kPoolingFile = "1_Pooling/config.json";
-
 bool is_hub_name(const std::string& name) {
   const auto is_allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
@@ -165,8 +163,13 @@ bool ModelSource::is_encoder() const {
 }
 
 Json ModelSource::pooling() const {
-  if (fs::exists(folder_ / kPoolingFile)) return read_json_file(folder_ / kPoolingFile);
-  return cached_ ? cached_->pooling() : Json();
+  Json settings = Json::object();
+  for (const char* name : {kPoolingFile, kSentenceFile}) {
+    if (!fs::exists(folder_ / name)) continue;
+    const Json file = read_json_file(folder_ / name);
+    if (file.is_object()) settings.update(file);
+  }
+  return settings.empty() && cached_ ? cached_->pooling() : settings;
 }
 
 fs::path ModelSource::fetch_encoder(const fs::path& cache_folder) const {
@@ -174,7 +177,9 @@ fs::path ModelSource::fetch_encoder(const fs::path& cache_folder) const {
     throw Error("an encoder is read from safetensors, so name a folder or owner/repo alone");
   const auto needed = [&] {
     Files files(kEncoderFiles.begin(), kEncoderFiles.end());
-    if (std::ranges::count(hub_->files(), kPoolingFile) > 0) files.emplace_back(kPoolingFile);
+    for (const char* name : {kPoolingFile, kSentenceFile}) {
+      if (std::ranges::count(hub_->files(), name) > 0) files.emplace_back(name);
+    }
     return files;
   };
   if (!download(needed)) return cached_->fetch_encoder(cache_folder);

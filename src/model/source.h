@@ -33,7 +33,7 @@ class ModelSource {
 
   /// Whether it is a BERT or the like, in safetensors.
   bool is_encoder() const;
-  /// After `fetch_encoder`: how sentence-transformers pools its tokens, or null if it does not say.
+  /// After `fetch_encoder`: the settings by which sentence-transformers cuts and pools its tokens.
   Json pooling() const;
   /// As `fetch`, for a model that an `Encoder` runs.
   std::filesystem::path fetch_encoder(const std::filesystem::path& cache_folder) const;

@@ -12,6 +12,7 @@ namespace reprise::embeddings {
 namespace {
 
 constexpr size_t kMaxTexts = 2048;
+constexpr size_t kMaxIds = size_t{1} << 15U;
 
 // `truncate_prompt_tokens` is vLLM's, where -1 is the model's limit.
 EncodeRequest read_common(const Field& body) {
@@ -26,16 +27,17 @@ EncodeRequest read_common(const Field& body) {
 EncodeRequest read_request(const Field& body) {
   EncodeRequest request = read_common(body);
   const auto add = [&](const Field& text) {
-    if (text.json().is_number() || text.json().is_array()) {
-      text.refuse(
-          "must be text, since token ids may be another model's; in LangChain, pass "
-          "check_embedding_ctx_length=False",
-          Fault::kUnsupported);
+    if (!text.json().is_array()) {
+      request.texts.emplace_back(text.text());
+      return;
     }
-    request.texts.push_back(text.text());
+    Tokens ids;
+    for (const Field& id : text.items(kMaxIds))
+      ids.push_back(static_cast<Token>(id.integer(0, INT32_MAX)));
+    request.texts.emplace_back(std::move(ids));
   };
   const Field input = body["input"];
-  if (!input.json().is_array()) {
+  if (!input.json().is_array() || (input.size() > 0 && input.at(0).json().is_number())) {
     add(input);
   } else if (input.size() == 0) {
     input.refuse("must have at least one text");
@@ -72,7 +74,7 @@ EncodeRequest read_rerank_request(const Field& body) {
   request.query = body["query"].text();
   if (!body["documents"]) body["documents"].expected("an array");
   for (const Field& document : body["documents"].items(kMaxTexts))
-    request.texts.push_back((document.json().is_object() ? document["text"] : document).text());
+    request.texts.emplace_back((document.json().is_object() ? document["text"] : document).text());
   if (const Field most = body["top_n"]) most.count();
   body["return_documents"].flag();
   return request;
@@ -89,7 +91,8 @@ Json write_rerank_reply(const Field& body, const EncodeRequest& request,
   for (const size_t index : order) {
     Json& result = results.emplace_back(
         Json{{"index", index}, {"relevance_score", 1 / (1 + std::exp(-double{logits[index][0]}))}});
-    if (body["return_documents"].flag()) result["document"] = {{"text", request.texts[index]}};
+    if (body["return_documents"].flag())
+      result["document"] = {{"text", std::get<std::string>(request.texts[index])}};
   }
   return {{"object", "list"}, {"results", std::move(results)}};
 }

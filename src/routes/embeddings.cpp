@@ -19,8 +19,9 @@ HttpResponse encode(ModelRegistry& models, ModelKind kind, const HttpRequest& ht
   const ModelRegistry::Lease lease =
       models.acquire(body["model"].text_or_empty(), kind, http.client_gone);
   ServedEncoder& encoder = *lease->encoder;
-  auto [values, tokens, cached] =
-      encoder.run(request, cache_namespace_of(http.tenant, request.cache_salt), http.client_gone);
+  auto [values, tokens, cached] = encoder.run(
+      request,
+      {http.tenant, cache_namespace_of(http.tenant, request.cache_salt), http.client_gone});
   Json reply = ranks ? embeddings::write_rerank_reply(body, request, values)
                      : embeddings::write_reply(body, values);
   spdlog::info("{} texts={} prompt={} cached={} total={:.1f}ms", http.id, values.size(), tokens,

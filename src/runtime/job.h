@@ -52,6 +52,8 @@ struct Outcome {
   size_t preemptions = 0;
   /// The job's last tokens, for which the cache had no room.
   size_t unsaved_tokens = 0;
+  /// For a model that embeds, its state after the prompt.
+  std::vector<float> embedding;
   std::string error;
   Fault fault = Fault::kInternal;
 };
@@ -88,7 +90,8 @@ struct Job {
   /// Not empty, within the vocabulary but for its `images`, and no longer than the context.
   Tokens prompt;
   Sampling sampling;
-  /// Clamped to what the context leaves. With 0, the prompt is computed and cached only.
+  /// Clamped to what the context leaves. With 0, the prompt is computed and cached only. It
+  /// must be 0 for a model that embeds.
   size_t max_tokens = 0;
   std::shared_ptr<Listener> listener;
   /// Where the prompt's messages begin, in ascending order. Later prompts tend to leave it there.

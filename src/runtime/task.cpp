@@ -167,6 +167,11 @@ Slice Task::slice(size_t count) {
               .draft_tokens = has_draft ? count - 1 : 0,
               .window_pages = lease_->window_pages()};
   images_.fill(slice);
+  if (const size_t size = engine_.info().embedding_size; size > 0 && count == pending()) {
+    outcome_.embedding.resize(size);
+    slice.outputs = 1;
+    slice.logits = outcome_.embedding;
+  }
   return slice;
 }
 

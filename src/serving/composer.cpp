@@ -31,6 +31,15 @@ compose::Settings Composer::settings() {
   return {set, options_.stabilize, options_.compact_at};
 }
 
+compose::Embed Composer::embed_for(const std::string& tenant,
+                                   const std::string& cache_namespace) const {
+  if (embedder_ == nullptr) return nullptr;
+  return [embedder = embedder_, tenant, cache_namespace](std::vector<std::string> texts) {
+    const EncodeRequest request{.texts = {texts.begin(), texts.end()}, .truncates = true};
+    return embedder->run(request, {tenant, cache_namespace}).values;
+  };
+}
+
 std::string Composer::digest() {
   settings();
   const std::scoped_lock lock(mutex_);

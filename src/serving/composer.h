@@ -8,6 +8,7 @@
 #include <string>
 
 #include "compose/composition.h"
+#include "serving/served_encoder.h"
 #include "store/store.h"
 
 namespace reprise {
@@ -29,6 +30,11 @@ class Composer {
   /// The settings, with the Skills as their files are now. Logs the Skills when they have changed.
   compose::Settings settings();
 
+  /// Has deferred tools found with this model too. It is called before any request comes.
+  void search_with(ServedEncoder& embedder) { embedder_ = &embedder; }
+  /// For `compose::Settings`, and null if there is no such model.
+  compose::Embed embed_for(const std::string& tenant, const std::string& cache_namespace) const;
+
   /// Differs wherever a request could be laid out differently.
   std::string digest();
 
@@ -44,6 +50,7 @@ class Composer {
 
   ComposerOptions options_;
   compose::SkillFolder folder_;
+  ServedEncoder* embedder_ = nullptr;
   std::mutex mutex_;
   std::shared_ptr<const compose::SkillSet> logged_;
   std::string digest_;

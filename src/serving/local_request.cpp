@@ -40,10 +40,10 @@ LocalRequest::LocalRequest(ServedModel& served, std::shared_ptr<const Request> r
     return;
   }
   for (size_t choice = 0; choice < request_->choices; ++choice) replies_.push_back({choice});
-  loop_.emplace(
-      static_cast<Backend&>(*this), *request_, std::move(settings),
-      composer.memory(origin_.tenant, cache_namespace_of(origin_.tenant, request_->cache_salt),
-                      page_owner(*request_)));
+  const std::string cache_namespace = cache_namespace_of(origin_.tenant, request_->cache_salt);
+  settings.embed = composer.embed_for(origin_.tenant, cache_namespace);
+  loop_.emplace(static_cast<Backend&>(*this), *request_, std::move(settings),
+                composer.memory(origin_.tenant, cache_namespace, page_owner(*request_)));
   loop_->start_unless_summary_is_due();
 }
 
@@ -196,6 +196,7 @@ Prompt first_prompt(ServedModel& served, const std::string& tenant, const Reques
   compose::Settings settings = served.services.composer.settings();
   if (!compose::Composition::is_needed(request, settings)) return request.prompts.front();
   const std::string cache_namespace = cache_namespace_of(tenant, request.cache_salt);
+  settings.embed = served.services.composer.embed_for(tenant, cache_namespace);
   compose::Composition composition(
       request, std::move(settings),
       served.services.composer.memory(tenant, cache_namespace, std::nullopt));

@@ -91,6 +91,13 @@ ModelRegistry::Lease ModelRegistry::acquire(const std::string& name, ModelKind k
   return lease;
 }
 
+ResidentModel& ModelRegistry::pin(const std::string& name, ModelKind kind) {
+  const Lease lease = acquire(name, kind, [] { return false; });
+  const std::scoped_lock lock(mutex_);
+  choose(name, kind).is_pinned = true;
+  return *lease;
+}
+
 // The file is checked first, so that no model goes for one that is missing or damaged.
 void ModelRegistry::load(Entry& entry, Lock& lock, const std::function<bool()>& client_gone) {
   if (is_stopped_) throw RequestError(Fault::kUnavailable, "", "the server is stopping");
@@ -141,7 +148,7 @@ ModelRegistry::Entry* ModelRegistry::victim_for(const Entry& entry, size_t bytes
   for (Entry& other : entries_) {
     const bool helps =
         bytes > limits_.bytes || (chat_models > limits_.chat_models && other.resident.chat);
-    if (other.state == State::kLoaded && helps &&
+    if (other.state == State::kLoaded && helps && !other.is_pinned &&
         (victim == nullptr || rank(other) < rank(*victim)))
       victim = &other;
   }

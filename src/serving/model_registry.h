@@ -69,6 +69,9 @@ class ModelRegistry {
   /// loading, and for the replies of a model that has to go. Throws RequestError.
   Lease acquire(const std::string& name, ModelKind kind, const std::function<bool()>& client_gone);
 
+  /// Loads a model, and keeps it for good. Throws RequestError.
+  ResidentModel& pin(const std::string& name, ModelKind kind);
+
   std::vector<Listing> list() const;
   /// The first names of all, for people to read.
   std::string title() const;
@@ -96,6 +99,7 @@ class ModelRegistry {
     /// Leases, and requests that wait for it to load.
     size_t users = 0;
     uint64_t last_use = 0;
+    bool is_pinned = false;
     std::string failure;
   };
 

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/text_cache.h"
 #include "chat/request.h"
-#include "engine/text_encoder.h"
+#include "serving/pooling_model.h"
 
 namespace reprise {
 
@@ -22,24 +23,25 @@ class ServedEncoder {
     size_t cached_tokens = 0;
   };
 
-  /// `pooling` is from `ModelSource::pooling`. Throws Error.
-  ServedEncoder(std::string name, const std::filesystem::path& path, const Json& pooling,
-                size_t threads);
+  ServedEncoder(std::string name, std::unique_ptr<PoolingModel> model)
+      : name_(std::move(name)), model_(std::move(model)) {}
 
   const std::string& name() const { return name_; }
-  bool ranks() const { return labels_ > 0; }
 
   /// A text that the namespace has sent lately is not computed again. Throws RequestError.
-  Results run(const EncodeRequest& request, const std::string& cache_namespace,
-              const std::function<bool()>& client_gone);
+  Results run(const EncodeRequest& request, const PoolingModel::Caller& caller);
 
  private:
-  Encoder::Input tokenize(const EncodeRequest& request, size_t index) const;
+  /// The inputs whose mean stands for one text. As a rule, that is one.
+  std::vector<Encoder::Input> tokenize(const EncodeRequest& request, size_t index) const;
+  Encoder::Input tokenize_text(const EncodeRequest& request, const std::string& text,
+                               const std::string& field) const;
+  std::vector<Encoder::Input> tokenize_ids(const Tokens& ids, const std::string& field) const;
 
   std::string name_;
-  TextEncoder encoder_;
-  size_t labels_;
-  TextCache<float> cache_{kCacheBytes};
+  std::unique_ptr<PoolingModel> model_;
+  Tokens frame_ = model_->tokenize({""}).tokens;  // The special tokens around any text.
+  TextCache<float> cache_{kCacheBytes};  // Each result is followed by its number of tokens.
 };
 
 }  // namespace reprise

@@ -48,5 +48,20 @@ TEST(GgufChoice, APartialListingServesOnlyWhatAWholeOneWould) {
   EXPECT_EQ(chosen({"model.safetensors"}, "", Listing::kPartial), "safetensors");
 }
 
+TEST(GgufChoice, AVisionTowerIsTakenOnlyIfItIsTheModelsOwn) {
+  const auto tower = [](const std::vector<std::string>& files) {
+    return choose_projector(files.front(), files).value_or("none");
+  };
+  EXPECT_EQ(tower({"Qwen3.5-9B-UD-Q4_K_XL.gguf", "BF16/Qwen3.5-9B-BF16-00001-of-00002.gguf",
+                   "mmproj-BF16.gguf", "mmproj-F16.gguf", "imatrix_unsloth.gguf"}),
+            "mmproj-F16.gguf");
+  EXPECT_EQ(tower({"gemma-3-4b-it-q4_0.gguf", "mmproj-model-f16.gguf"}), "mmproj-model-f16.gguf");
+  EXPECT_EQ(
+      tower({"a-9B.Q8_0.gguf", "b-9B.Q8_0.gguf", "a-9B.mmproj-f16.gguf", "mmproj-b-9B-f16.gguf"}),
+      "a-9B.mmproj-f16.gguf");
+  EXPECT_EQ(tower({"a-Q8_0.gguf", "b-Q8_0.gguf", "mmproj-F16.gguf"}), "none");
+  EXPECT_EQ(tower({"a-Q8_0.gguf", "mmproj-b-F16.gguf"}), "none");
+}
+
 }  // namespace
 }  // namespace reprise

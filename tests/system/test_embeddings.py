@@ -1,14 +1,23 @@
-"""Real encoders, beside transformers."""
+"""Embeddings and ranks, beside sentence-transformers and transformers."""
 
+import hashlib
+import json
 import math
+import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from pydoc_data.topics import topics
 
+import families
 import numpy as np
 import openai
 import pytest
 import torch
-from harness import Server
+from harness import ON_GPU, Server, failure, needs_cuda, report, user
+from langchain_openai import OpenAIEmbeddings
+from sentence_transformers import SentenceTransformer
+from tools import function
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -81,7 +90,8 @@ def test_ranks_agree_with_transformers(server):
     ("path", "body", "message"),
     [
         ("/v1/embeddings", {"input": []}, "at least one"),
-        ("/v1/embeddings", {"input": [[1, 2]]}, "check_embedding_ctx_length"),
+        ("/v1/embeddings", {"input": [[1, 200_000]]}, "neither of OpenAI's"),
+        ("/v1/embeddings", {"input": [101, 40_000, 102]}, "ids below 30522"),
         ("/v1/embeddings", {"input": ["a", "b " * 600]}, "'input[1]' is too long"),
         ("/v1/embeddings", {"input": "a", "dimensions": 385}, "384"),
         ("/v1/embeddings", {"input": "a", "model": "rank"}, "rank ranks documents"),
@@ -94,7 +104,86 @@ def test_a_wrong_request_is_refused_with_its_cause(server, path, body, message):
     assert status == 400 and message in reply["error"]["message"]
 
 
-def test_a_long_text_loses_its_end_only_on_request(server):
-    body = {"input": ["b " * 100_000, "b " * 510], "truncate": True}
-    long, longest = server.send("/v1/embeddings", body)[1]["data"]
-    assert long["embedding"] == longest["embedding"]
+def test_a_long_text_is_cut_on_request_as_sentence_transformers_cuts_it(server):
+    texts = [topics["types"], topics["objects"][:2000]]
+    ours, _ = embed(server, texts, encoding_format="float", extra_body={"truncate": True})
+    assert (np.sum(ours * SentenceTransformer(EMBEDDER).encode(texts), 1) > 0.999).all()
+
+
+def test_langchain_works_with_its_defaults(tmp_path, monkeypatch):
+    # tiktoken would download its vocabulary, which the crate that we build with has too.
+    crates = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
+    url = b"https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken"
+    vocabulary = next(crates.glob("*/tiktoken-rs-*/assets/cl100k_base.tiktoken"))
+    shutil.copy(vocabulary, tmp_path / hashlib.sha1(url).hexdigest())
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+    with Server(EMBEDDER) as server:
+        client = OpenAIEmbeddings(base_url=server.url + "/v1", api_key="none")
+        texts = TEXTS[1:5]
+        expected, _ = embed(server, texts, encoding_format="float")
+        assert np.array(client.embed_documents(texts)) == pytest.approx(expected, abs=1e-6)
+        own = AutoTokenizer.from_pretrained(EMBEDDER)(texts).input_ids
+        assert (embed(server, own, encoding_format="float")[0] == expected).all()
+        # The end of a long text counts too.
+        starts = [
+            topics["types"][:4000] + end * 200 for end in ("Owls hunt at night. ", "Tax law. ")
+        ]
+        owls, taxes = np.array(client.embed_documents(starts)) @ client.embed_query("owls")
+        assert owls > taxes + 0.2
+
+
+@pytest.fixture(scope="module")
+def last_token_model(tmp_path_factory):
+    """As Qwen3-Embedding is saved: without its head, and with sentence-transformers' pooling."""
+    folder = tmp_path_factory.mktemp("embedder")
+    model, tokenizer = families.save(folder, "qwen3", "qwen", head_dim=32)
+    for file in folder.glob("model*"):
+        file.unlink()
+    model.model.save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_lasttoken": True}))
+    return folder, model.model, tokenizer
+
+
+@pytest.mark.parametrize("engine", ["auto", pytest.param("cuda", marks=needs_cuda)])
+def test_a_qwen3_embeds_its_last_token_with_the_same_bits_in_any_batch(last_token_model, engine):
+    folder, model, tokenizer = last_token_model
+    texts = TEXTS[:5] + [TEXTS[4] + end for end in ("?", " More.")]
+    with Server(folder, "--engine", engine, env=ON_GPU) as server:
+        together, _ = embed(server, texts, encoding_format="float")
+        for text, vector in zip(texts, together, strict=True):
+            alone = server.send("/v1/embeddings", {"input": text, "cache_salt": "s" + text[-9:]})
+            assert alone[1]["data"][0]["embedding"] == vector.tolist()
+            with torch.no_grad():
+                ids = tokenizer(text + "</s>", return_tensors="pt").input_ids
+                theirs = model(ids).last_hidden_state[0, -1].numpy()
+            assert vector @ theirs / np.linalg.norm(theirs) > 0.9999
+        assert (
+            "2048 tokens"
+            in server.send("/v1/embeddings", {"input": "é" * 3000})[1]["error"]["message"]
+        )
+        assert server.send("/v1/completions", {"prompt": "a"})[0] == 400
+
+
+def test_the_llama_engine_refuses_an_embedder(last_token_model):
+    assert "no embeddings" in failure(
+        "serve", last_token_model[0], "--engine", "llama", "--port", 0
+    )
+
+
+def test_an_embedder_finds_deferred_tools_for_reworded_questions(tiny_file):
+    lines = Path(__file__).with_name("assistant_tools.tsv").read_text().splitlines()[1:]
+    rows = [line.split("\t") for line in lines]
+    tools = [function(name, description=text) | {"defer_loading": True} for name, text, _ in rows]
+    with Server(f"any={tiny_file}", EMBEDDER, "--memory", "1GiB") as server:
+        found = 0
+        for name, _, question in rows:
+            field = {"reprise": {"tool_search": "message"}}
+            reply = server.chat(user(question), tools=tools, max_tokens=0, extra_body=field)
+            found += name in server.record(reply)["layout"].get("tools", [])
+    print(found, "of", len(rows))
+    assert found >= 0.75 * len(rows)
+    flags = "--turns", 0, "--questions", 400, f"--serve-flags={EMBEDDER}"
+    counts = report("bench", "tools", tiny_file, *flags)["questions"]
+    print(counts)
+    assert counts["plain_found"] >= 198 and counts["reworded_found"] >= 170

@@ -12,6 +12,8 @@ ModelSpec read_qwen2(Settings& settings) {
 ModelSpec read_qwen3(Settings& settings) {
   ModelSpec spec = read_qwen2(settings);
   spec.attention.normalizes = true;
+  spec.embeds = embeds_last_token(settings.file());
+  if (spec.embeds) settings.ignore({"pooling_type"});
   return spec;
 }
 

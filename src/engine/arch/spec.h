@@ -144,6 +144,8 @@ struct ModelSpec {
   // Tensors whose names differ between architectures.
   std::string feed_forward_norm = "ffn_norm";
   std::string final_norm = "output_norm";
+  /// An output is the token's last hidden state, and no logits.
+  bool embeds = false;
 };
 
 }  // namespace reprise::arch

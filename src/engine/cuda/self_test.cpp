@@ -31,6 +31,7 @@ arch::ModelSpec first_layers(arch::ModelSpec spec) {
   count = std::min(count, spec.layers.size());
   spec.draft_layers += spec.layers.size() - count;
   spec.layers.resize(count);
+  spec.embeds = false;
   return spec;
 }
 

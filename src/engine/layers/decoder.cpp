@@ -60,7 +60,7 @@ class Decoder final : public Engine {
 
   void submit(std::span<const Slice> slices) override {
     Backend& ops = *backend_;
-    Step step(ops, slices, info_.vocabulary, stateful_layers_,
+    Step step(ops, slices, logits_.size, stateful_layers_,
               {residual_, angles_, sliding_angles_, inputs_ ? inputs_->tensor() : Tensor()});
     ops.look_up(embedding_, step.ids(), residual_);
     ops.scale(residual_, spec_.embedding_scale);
@@ -73,7 +73,8 @@ class Decoder final : public Engine {
       for (const NormedBlock& block : layers_[index].blocks) run(block, step);
       ops.scale(residual_, layers_[index].scale);
     }
-    ops.rms_norm(residual_, final_norm_, spec_.norm_epsilon, normed_);
+    ops.rms_norm(residual_, final_norm_, spec_.norm_epsilon, spec_.embeds ? logits_ : normed_);
+    if (spec_.embeds) return ops.emit(logits_);
     ops.project(normed_, {{unembedding_, logits_}});
     ops.scale(logits_, spec_.logit_scale);
     if (spec_.logit_cap != 0) {
@@ -114,12 +115,18 @@ class Decoder final : public Engine {
     angles_ = loader.buffer("angles", spec_.attention.rope.size());
     sliding_angles_ = loader.buffer("sliding angles", spec_.sliding.rope.size());
     if (spec_.layer_input_size > 0) inputs_.emplace(loader, spec_, info_.vocabulary);
-    logits_ = loader.buffer("logits", info_.vocabulary, BufferRows::kOutputs);
+    logits_ = loader.buffer("logits", spec_.embeds ? hidden_size : info_.vocabulary,
+                            BufferRows::kOutputs);
     load_layers(loader);
     final_norm_ = loader.vector(spec_.final_norm + ".weight", hidden_size);
-    unembedding_.matrix =
-        loader.matrix(loader.has("output.weight") ? "output.weight" : "token_embd.weight",
-                      info_.vocabulary, hidden_size);
+    if (spec_.embeds) {
+      info_.embedding_size = hidden_size;
+      loader.ignore("output.weight");
+    } else {
+      unembedding_.matrix =
+          loader.matrix(loader.has("output.weight") ? "output.weight" : "token_embd.weight",
+                        info_.vocabulary, hidden_size);
+    }
     loader.ignore("rope_freqs.weight");
     for (size_t extra = 0; extra < spec_.draft_layers; ++extra)
       loader.ignore(fmt::format("blk.{}.", layers_.size() + extra));

@@ -1,5 +1,7 @@
 #include "model/import/import.h"
 
+#include <llama.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
@@ -30,6 +32,7 @@ constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr std::array kDescriptions = {
     "config.json",     "generation_config.json", "tokenizer.json", "tokenizer_config.json",
     kChatTemplateFile, kToolTemplateFile,        kIndex,           kPreprocessorFile,
+    kPoolingFile,
 };
 
 std::optional<ggml_type> weight_type(const std::string& quant) {
@@ -119,6 +122,18 @@ void add_sampling(const Json& generation, GgufWriter& writer) {
   }
 }
 
+bool pools_last_token(const fs::path& folder, const Json& config) {
+  if (!fs::exists(folder / kPoolingFile)) return false;
+  const Json pooling = read_json_file(folder / kPoolingFile);
+  if (member(config, "model_type") != "qwen3" ||
+      (member(pooling, "pooling_mode_lasttoken") != true &&
+       member(pooling, "pooling_mode") != "lasttoken"))
+    throw Error(
+        "cannot import {}: of decoders, only a Qwen3 that pools its last token gives embeddings",
+        folder.string());
+  return true;
+}
+
 void add_decoder(const fs::path& folder, std::span<const StableFile> weights,
                  const std::string& name, std::optional<ggml_type> type, GgufWriter& writer) {
   const Json config = text_config(read_json_file(folder / "config.json"));
@@ -129,11 +144,16 @@ void add_decoder(const fs::path& folder, std::span<const StableFile> weights,
   architecture.describe(writer);
   writer.set_text("general.name", name);
   add_sampling(generation, writer);
+  const bool embeds = pools_last_token(folder, config);
+  if (embeds) writer.set_count("qwen3.pooling_type", LLAMA_POOLING_TYPE_LAST);
   add_vocabulary(folder, config, generation, writer);
 
   for (const StableFile& file : weights) {
     for (const auto& [tensor_name, tensor] : read_safetensors(file)) {
-      if (const auto own = text_tensor_name(tensor_name))
+      // A model that is saved without its head has no prefix on its tensors.
+      const bool is_bare =
+          embeds && !tensor_name.starts_with("model.") && !tensor_name.starts_with("lm_head.");
+      if (const auto own = text_tensor_name(is_bare ? "model." + tensor_name : tensor_name))
         architecture.add_tensor(*own, tensor, type, writer);
     }
   }

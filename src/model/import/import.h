@@ -12,6 +12,10 @@
 
 namespace reprise {
 
+/// How sentence-transformers pools a model's tokens, and how many it reads.
+constexpr const char* kPoolingFile = "1_Pooling/config.json";
+constexpr const char* kSentenceFile = "sentence_bert_config.json";
+
 /// Whether an import reads this file, weights apart.
 bool describes_model(const std::string& file);
 
