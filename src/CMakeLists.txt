@@ -18,7 +18,8 @@ reprise_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threa
                         SQLite3::SQLite3 utf8proc::utf8proc ${XXHASH_LIBRARY} ZLIB::ZLIB)
 reprise_library(chat FOLDERS base)
 reprise_library(cache FOLDERS base PRIVATE hiredis::hiredis spdlog::spdlog)
-reprise_library(model FOLDERS base PUBLIC llama PRIVATE reprise_bridge spdlog::spdlog)
+reprise_library(model FOLDERS base PUBLIC llama
+                PRIVATE reprise_bridge spdlog::spdlog utf8proc::utf8proc)
 reprise_library(engine FOLDERS base model PRIVATE hwy::hwy spdlog::spdlog ${CMAKE_DL_LIBS})
 set(cuda_sources ${CMAKE_CURRENT_SOURCE_DIR}/engine/cuda/absent.cpp)
 if(REPRISE_CUDA)

@@ -197,9 +197,17 @@ LoadedModel load_model(const ServeOptions& options, const ChatFiles& files, remo
       files.projector ? load_tower(options, *files.projector, model) : nullptr;
   ChosenEngine chosen = start_engine(options, model, pages, tower.get());
   warn_of_idle_flags(options.engine, chosen.engine->info());
-  Budget budget =
-      Budget::plan(chosen.engine->info(), options.engine.memory, options.engine.cache_bytes,
-                   options.engine.context, options.engine.cache_vram_bytes);
+  const size_t tower_bytes = tower && tower->device() == "CPU" ? tower->weight_bytes() : 0;
+  if (tower && chosen.engine->info().host_bytes + tower_bytes > options.engine.memory) {
+    throw Error(
+        "the model takes {} and its vision tower {}, of {}; raise --memory, or use "
+        "--no-mmproj",
+        format_size(chosen.engine->info().host_bytes), format_size(tower_bytes),
+        format_size(options.engine.memory));
+  }
+  Budget budget = Budget::plan(chosen.engine->info(), options.engine.memory - tower_bytes,
+                               options.engine.cache_bytes, options.engine.context,
+                               options.engine.cache_vram_bytes);
   budget.draft_tokens = options.engine.draft_tokens;
   budget.max_queue = options.most_waiting;
   const bool reuses = chosen.restores && !options.no_prefix_cache;

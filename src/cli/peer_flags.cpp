@@ -37,7 +37,7 @@ constexpr std::array kPeerFlags = std::to_array<PeerFlag>({
     {"-m --model --model-path -hf -hfr --hf-repo", Value::kOne, "{}"},
     {"-c --ctx-size --max-model-len --context-length", Value::kOne, "--ctx-size={}", "",
      "0 -1 auto"},
-    {"-a --alias", Value::kOne, "--served-model-name={}"},
+    {"-a", Value::kOne, "--alias={}"},
     {"-ngl --gpu-layers --n-gpu-layers", Value::kOne, "--gpu-layers={}", "", "-1 all auto"},
     {"-t", Value::kOne, "--threads={}", "", "-1"},
     {"-cmoe", Value::kNone, "--cpu-moe"},

@@ -20,24 +20,45 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A name alone is llama-server's spelling, where replies have it too.
+void add_alias(const std::string& alias, std::vector<ModelArgument>& models) {
+  const size_t equals = alias.find('=');
+  if (equals == std::string::npos && models.size() == 1) {
+    std::vector<std::string>& names = models.front().names;
+    std::erase(names, alias);
+    names.insert(names.begin(), alias);
+    return;
+  }
+  const std::string target = equals == std::string::npos ? "" : alias.substr(equals + 1);
+  const auto model = std::ranges::find_if(models, [&](const ModelArgument& each) {
+    return each.source == target || std::ranges::count(each.names, target) > 0;
+  });
+  if (model == models.end() || equals == 0)
+    throw Error("--alias {} must be NAME=MODEL, with one of the models that are served", alias);
+  model->names.push_back(alias.substr(0, equals));
+}
+
 std::vector<ModelArgument> read_models(const ServeOptions& options) {
   std::vector<ModelArgument> models;
+  for (const std::string& text : options.models) models.push_back(ModelArgument::parse(text));
+  if (!options.served_name.empty()) models.front().names = {options.served_name};
+  for (const std::string& alias : options.aliases) add_alias(alias, models);
   std::set<std::string> taken;
-  for (const std::string& text : options.models) {
-    for (const std::string& name : models.emplace_back(ModelArgument::parse(text)).names) {
+  for (const ModelArgument& model : models) {
+    for (const std::string& name : model.names) {
       if (!taken.insert(name).second)
         throw Error("two models are called {}; name them, as in small=MODEL", name);
     }
   }
-  for (const auto& [flag, value] : {std::pair{"--served-model-name", options.served_name},
-                                    {"--revision", options.model.revision},
-                                    {"--chat-template", options.chat_template},
-                                    {"--mmproj", options.vision.projector}}) {
+  for (const auto& [flag, value, advice] :
+       {std::tuple{"--served-model-name", options.served_name, "write NAME=MODEL"},
+        {"--revision", options.model.revision, "write MODEL@REVISION"},
+        {"--chat-template", options.chat_template, "serve that model by itself"},
+        {"--mmproj", options.vision.projector,
+         "put the tower in its model's folder, as mmproj-MODEL.gguf"}}) {
     if (models.size() > 1 && !value.empty())
-      throw Error("{} is for one model, and there are {}; write NAME=MODEL, and MODEL@REVISION",
-                  flag, models.size());
+      throw Error("{} is for one model, and there are {}; {}", flag, models.size(), advice);
   }
-  if (!options.served_name.empty()) models.front().names = {options.served_name};
   return models;
 }
 
@@ -147,6 +168,7 @@ class ModelFinder {
         options_.memory.value_or(usable_memory() - std::min(kHeadroom, usable_memory() / 4));
     const bool is_on_gpu = may_use_gpu(options_.engine_name, options_.engine);
     limits_ = {memory, options_.most_loaded.value_or(is_on_gpu ? 1 : SIZE_MAX)};
+    is_cache_chosen_ = options_.engine.cache_bytes.has_value();
     const size_t cache = options_.engine.cache_bytes.value_or(memory / 4);
     std::vector<size_t> sizes;
     for (const std::optional<ModelFile>& file : files_) {
@@ -197,6 +219,9 @@ class ModelFinder {
       return {ModelKind::kEmbedder, context, bytes + ServedEncoder::kCacheBytes,
               [=] { return load_embedding_decoder(own, argument, file.path, context); }};
     }
+    // A model that has no room for its share of the cache gets what it would have by itself.
+    if (!is_cache_chosen_ && bytes + own.engine.cache_bytes.value_or(0) > limits_.bytes)
+      own.engine.cache_bytes.reset();
     return {ModelKind::kChat, context, bytes + own.engine.cache_bytes.value_or(0),
             [=, this, &services] {
               return load_chat_model(own, argument, {file.path, file.projector}, services, valkey_,
@@ -210,6 +235,7 @@ class ModelFinder {
   std::vector<ModelArgument> arguments_;
   std::vector<std::optional<ModelFile>> files_;  // The registry loads one model at a time.
   ModelRegistry::Limits limits_;
+  bool is_cache_chosen_ = false;
 };
 
 }  // namespace
@@ -223,6 +249,8 @@ fs::path ModelOptions::locate() const {
 }
 
 void serve(const ServeOptions& options) {
+  if (options.vision.max_tokens > 0 && options.vision.min_tokens > options.vision.max_tokens)
+    throw Error("--image-min-tokens must not be above --image-max-tokens");
   // First, so that a port in use or a bad flag is reported before a long download.
   const ListenOptions& listening = options.listening;
   Service service(listening);

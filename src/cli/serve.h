@@ -43,6 +43,7 @@ struct ServeOptions {
   std::optional<size_t> most_loaded;
   /// Empty for a name that comes from the model's.
   std::string served_name;
+  std::vector<std::string> aliases;
   /// For `read_defaults`.
   Json defaults = Json::object();
   ListenOptions listening;

@@ -176,6 +176,9 @@ void add_serve(CLI::App& app) {
                   "Tokens a request, like 32K [the most that fit]")
       ->transform(token_count());
   command.add_option("--served-model-name", options->served_name, "What replies call the model");
+  command.add_option("--alias", options->aliases, "A further name for a model; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("NAME=MODEL");
   add_defaults(command, options->defaults);
   add_size(command, "--cache-vram", options->engine.cache_vram_bytes,
            "GPU memory for KV pages, with the cuda engine [all that is free]");

@@ -4,24 +4,39 @@
 #include <utility>
 
 namespace reprise {
+namespace {
+
+std::variant<WordPieces, Tokenizer> tokenizer_of(const GgufFile& file) {
+  if (file.text("tokenizer.ggml.model") == "bert") return WordPieces(file);
+  return Tokenizer(file, "");
+}
+
+}  // namespace
 
 TextEncoder::TextEncoder(const std::filesystem::path& path, size_t threads,
                          Encoder::Pooling pooling)
-    : file_(path), tokenizer_(file_, ""), encoder_(file_, threads, pooling) {}
+    : file_(path),
+      tokenizer_(tokenizer_of(file_)),
+      start_(static_cast<Token>(file_.number("tokenizer.ggml.bos_token_id").value_or(0))),
+      end_(static_cast<Token>(file_.number("tokenizer.ggml.eos_token_id").value_or(0))),
+      encoder_(file_, threads, pooling) {}
 
 // RoBERTa parts a pair with two separators. BERT has one, and a type for each text.
 Encoder::Input TextEncoder::tokenize(std::initializer_list<std::string_view> texts) const {
   const bool has_types = file_.tensor("types").has_value();
-  Encoder::Input input;
+  Encoder::Input input{{start_}};
   for (const std::string_view text : texts) {
-    std::string framed = tokenizer_.start_spelling();
-    if (!input.tokens.empty()) {
+    if (input.tokens.size() > 1) {
       input.second = input.tokens.size();
-      framed = has_types ? "" : tokenizer_.end_spelling();
+      if (!has_types) input.tokens.push_back(end_);
     }
-    framed += tokenizer_.markers().escape(text) + tokenizer_.end_spelling();
-    const Tokens tokens = tokenizer_.encode(framed, {.escaped = true});
-    input.tokens.insert(input.tokens.end(), tokens.begin(), tokens.end());
+    if (const auto* bytes = std::get_if<Tokenizer>(&tokenizer_)) {
+      const Tokens tokens = bytes->encode(bytes->markers().escape(text), {.escaped = true});
+      input.tokens.insert(input.tokens.end(), tokens.begin(), tokens.end());
+    } else {
+      std::get<WordPieces>(tokenizer_).append(text, input.tokens);
+    }
+    input.tokens.push_back(end_);
   }
   return input;
 }

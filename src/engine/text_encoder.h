@@ -6,10 +6,12 @@
 #include <list>
 #include <mutex>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "engine/encoder.h"
 #include "model/tokenizer.h"
+#include "model/word_pieces.h"
 
 namespace reprise {
 
@@ -39,7 +41,9 @@ class TextEncoder {
   void step(std::unique_lock<std::mutex>& lock);
 
   GgufFile file_;
-  Tokenizer tokenizer_;
+  std::variant<WordPieces, Tokenizer> tokenizer_;
+  Token start_;
+  Token end_;
   std::mutex mutex_;
   std::condition_variable stepped_;
   std::list<Call*> calls_;

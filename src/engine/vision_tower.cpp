@@ -52,13 +52,24 @@ VisionTower::VisionTower(const GgufFile& projector, const GgufFile& model, const
   params.use_gpu = options.may_use_gpu && !llama::Library::get().gpus.empty();
   params.n_threads = static_cast<int>(options.threads);
   params.print_timings = false;
+  const auto load = [&] {
+    context_.reset();
+    capture_ggml_log();
+    context_.reset(mtmd_init_from_file(projector.path().c_str(), shell_.get(), params));
+    projector.check_unchanged();
+    if (!context_)
+      throw Error("libmtmd cannot load {}: {}", projector.path().string(), first_ggml_error());
+  };
+  size_t most_tokens = options.max_tokens;
+  // libmtmd refuses a least size unless the tower's own limit is above it, and some state none.
+  if (options.min_tokens > 0 && most_tokens == 0) {
+    load();
+    for (const ImageLayout::Tile& tile : layout(kHugeImage).tiles) most_tokens += tile.tokens;
+    most_tokens = std::max(most_tokens, options.min_tokens);
+  }
   if (options.min_tokens > 0) params.image_min_tokens = static_cast<int>(options.min_tokens);
-  if (options.max_tokens > 0) params.image_max_tokens = static_cast<int>(options.max_tokens);
-  capture_ggml_log();
-  context_.reset(mtmd_init_from_file(projector.path().c_str(), shell_.get(), params));
-  projector.check_unchanged();
-  if (!context_)
-    throw Error("libmtmd cannot load {}: {}", projector.path().string(), first_ggml_error());
+  if (most_tokens > 0) params.image_max_tokens = static_cast<int>(most_tokens);
+  load();
 
   for (const std::string& name : projector.tensor_names())
     weight_bytes_ += projector.tensor(name)->bytes();

@@ -202,9 +202,11 @@ class Difference {
     if (old == had.end() || b.text.find(old->text) != std::string::npos) return false;
     locate(conversation_, now_[0], std::min(old->offset, b.text.size()), miss_);
     miss_.was = old->text;
-    miss_.now =
-        excerpt_at(std::string_view(b.text).substr(std::min(old->offset, b.text.size())), 0);
-    if (next == has.end() || a.text.find(next->text) != std::string::npos) {
+    const bool is_dropped = next == has.end() || a.text.find(next->text) != std::string::npos;
+    const std::string_view rest =
+        std::string_view(b.text).substr(std::min(old->offset, b.text.size()));
+    miss_.now = is_dropped ? excerpt_at(rest, 0) : next->text;
+    if (is_dropped) {
       miss_.advice = "An image was dropped here.";
     } else if (next->format != old->format) {
       miss_.advice =

@@ -180,7 +180,15 @@ HttpResponse delete_handle(Eraser& eraser, const HttpRequest& http) {
 void add_handle_routes(HttpServer& server, Services& services, ModelRegistry& models,
                        Eraser& eraser) {
   server.route("POST", "/v1/caches", with_model(models, create_handle));
-  server.route("GET", "/v1/caches", with_model(models, list_handles));
+  // All models have the same handles, so listing them takes no model's place.
+  server.route("GET", "/v1/caches", [&models](const HttpRequest& http) {
+    std::optional<HttpResponse> listed;
+    models.with_loaded([&](auto loaded) {
+      if (!loaded.empty() && !http.query.contains("model"))
+        listed = list_handles(*loaded.front(), http, {});
+    });
+    return listed ? std::move(*listed) : with_model(models, list_handles)(http);
+  });
   server.route("GET", "/v1/caches/*", std::bind_front(get_handle, std::ref(services.store)));
   for (const char* method : {"POST", "PATCH"})
     server.route(method, "/v1/caches/*", with_model(models, extend_handle));

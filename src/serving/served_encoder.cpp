@@ -61,10 +61,18 @@ Encoder::Input ServedEncoder::tokenize_text(const EncodeRequest& request, const 
   };
   Encoder::Input input = request.query ? model_->tokenize({start(*request.query), start(text)})
                                        : model_->tokenize({start(text)});
-  if (request.query && (request.query->size() > most_bytes || input.second > most / 2))
-    throw RequestError(Fault::kContextExceeded, "query", "'query' has more than {} tokens",
-                       most / 2);
   Tokens& tokens = input.tokens;
+  if (request.query && (request.query->size() > most_bytes || input.second > most / 2)) {
+    if (!request.truncates) {
+      throw RequestError(Fault::kContextExceeded, "query",
+                         "'query' has more than {} tokens; shorten it, or send 'truncate': true",
+                         most / 2);
+    }
+    const size_t kept = std::min(input.second, most / 2);
+    tokens.erase(tokens.begin() + static_cast<ptrdiff_t>(kept) - 1,
+                 tokens.begin() + static_cast<ptrdiff_t>(input.second) - 1);
+    input.second = kept;
+  }
   if ((tokens.size() > most || text.size() > most_bytes) && !request.truncates) {
     throw RequestError(
         Fault::kContextExceeded, field,

@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import os
+import random
 import shutil
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -52,6 +54,19 @@ def test_embeddings_agree_with_transformers(server):
     assert floats == pytest.approx(ours[:, :64] / np.linalg.norm(ours[:, :64], axis=1)[:, None])
 
 
+def test_text_of_any_script_has_the_tokens_of_berts_own_tokenizer(server):
+    blocks = [(0, 0x250), (0x370, 0x500), (0x600, 0x6FF), (0x900, 0x97F), (0x2000, 0x2060)]
+    blocks += [(0x3000, 0x3100), (0x4E00, 0x4F00), (0xAC00, 0xAD00), (0x1F600, 0x1F640)]
+    draw = random.Random(1)
+    texts = ["한국어", "नमस्ते दुनिया", "İSTANBUL ΟΔΟΣ ß", "x" * 100, "x" * 101, "a\u200bb\x85c\ufffd"]
+    for block in blocks * 8:
+        letters = [chr(point) for point in range(*block) if unicodedata.name(chr(point), "")]
+        texts.append("".join(draw.choice(draw.choice([letters, "a B\t"])) for _ in range(40)))
+    ids = AutoTokenizer.from_pretrained(EMBEDDER)(texts).input_ids
+    ours, theirs = (server.send("/v1/embeddings", {"input": x})[1]["data"] for x in (texts, ids))
+    assert [text for text, a, b in zip(texts, ours, theirs, strict=True) if a != b] == []
+
+
 def test_an_embedding_has_the_same_bits_in_any_batch_and_is_computed_once(server):
     texts = [topics["types"][at : at + 5 + at % 300] for at in range(1, 3000, 23)]
 
@@ -84,6 +99,8 @@ def test_ranks_agree_with_transformers(server):
         assert math.log(score / (1 - score)) == pytest.approx(logit.logits.item(), abs=0.2)
     [best] = server.send("/v1/rerank", body | {"top_n": 1, "return_documents": True})[1]["results"]
     assert best["document"]["text"] == documents[1]
+    cut = body | {"query": query + " Tell me." * 100, "truncate": True}
+    assert server.send("/v1/rerank", cut)[1]["results"][0]["index"] == 1
 
 
 @pytest.mark.parametrize(

@@ -359,3 +359,13 @@ def test_smolvlm_describes_pictures(engine):
                 reply = server.chat(message(picture, question), max_tokens=12, temperature=0)
                 assert answer in reply.choices[0].message.content.lower()
             assert cached(reply) == reply.usage.prompt_tokens - 1
+
+
+def test_a_towers_flags_and_memory_are_checked():
+    model = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    with Server(model, "--image-min-tokens", 64) as server:
+        assert server.send("/props")[1]["modalities"]["vision"]
+    reversed_range = "--image-min-tokens", 900, "--image-max-tokens", 64
+    assert "must not be above" in failure("serve", model, *reversed_range, "--port", 0)
+    flags = "--memory", "400MiB", "--cache-weights", 0, "--port", 0
+    assert "its vision tower" in failure("serve", model, *flags)

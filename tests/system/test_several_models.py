@@ -93,3 +93,12 @@ def test_names_must_differ(tiny_file):
     assert "two models are called dense" in failure("serve", tiny_file, tiny_file, "--port", 0)
     flags = "--served-model-name", "x", "--port", 0
     assert "is for one model" in failure("serve", tiny_file, f"b={tiny_file}", *flags)
+
+
+def test_an_alias_is_a_further_name_and_listing_handles_unloads_nothing(two, tiny_files):
+    aliases = "--alias", "small=b", "--alias", f"large={tiny_files['dense']}"
+    with Server(*two, *aliases, "--models-max", 1) as server:
+        assert [ask(server, name, user("Go")).model for name in ("large", "small")] == ["a", "b"]
+        assert server.send("/v1/caches")[0] == 200 and loaded(server) == ["b", "small"]
+    for alias in "small", "small=c":
+        assert "must be NAME=MODEL" in failure("serve", *two, "--alias", alias, "--port", 0)

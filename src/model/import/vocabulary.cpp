@@ -222,7 +222,7 @@ void add_word_pieces(const fs::path& folder, const Json& config, GgufWriter& wri
       member(tokenizer, "normalizer", "lowercase") != true)
     throw Error("cannot import {}: its tokenizer is not an uncased WordPiece", folder.string());
   Vocabulary vocabulary = read_vocabulary(tokenizer, config, false);
-  // libllama marks the pieces that start a word, and not those that go on.
+  // GGUF marks the pieces that start a word, and not those that go on.
   for (size_t id = 0; id < vocabulary.types.size(); ++id) {
     std::string& piece = vocabulary.spellings[id];
     if (vocabulary.types[id] == LLAMA_TOKEN_TYPE_NORMAL)
