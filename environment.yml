@@ -41,6 +41,7 @@ dependencies:
   - xxhash=0.8
   - yaml-cpp=0.8
   - zlib=1
+  - zstd=1.5
   # cuda: cuda-cudart=12.9
   # cuda: libcublas=12.9
   # vulkan: libvulkan-loader=1.4

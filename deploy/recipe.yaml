@@ -19,7 +19,7 @@ build:
     - >-
       cmake -G Ninja -B package -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=clang++
       -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX" -DREPRISE_TESTS=OFF
-      -DHNSWLIB_INCLUDE_DIR="$PWD/sources/include"
+      -DHNSWLIB_INCLUDE_DIR="$PWD/sources/include" -DPRICE_LIST="$PWD/sources/share/prices.json"
     - cmake --build package --target install --parallel "$CPU_COUNT"
 
 requirements:
@@ -52,6 +52,7 @@ requirements:
     - xxhash 0.8.*
     - yaml-cpp 0.8.*
     - zlib 1.*
+    - zstd 1.5.*
   run:
     - if: linux
       then: [libgcc, libstdcxx]

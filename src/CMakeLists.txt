@@ -33,6 +33,8 @@ reprise_library(prompt FOLDERS base chat model)
 reprise_library(compose FOLDERS base chat PRIVATE yaml-cpp::yaml-cpp)
 reprise_library(protocol FOLDERS base chat)
 reprise_library(insight FOLDERS base chat)
+reprise_library(logs FOLDERS base chat protocol insight PRIVATE ZLIB::ZLIB zstd::libzstd_shared)
+reprise_library(dashboard FOLDERS base chat insight)
 reprise_library(store FOLDERS base chat cache PRIVATE spdlog::spdlog)
 reprise_library(http FOLDERS base chat protocol PRIVATE Boost::headers spdlog::spdlog)
 reprise_library(telemetry FOLDERS base chat cache insight store
@@ -42,10 +44,11 @@ reprise_library(semantic_cache FOLDERS base chat model engine protocol insight h
 set(below_serving base chat cache model runtime prompt compose protocol insight store http telemetry
     semantic_cache)
 reprise_library(serving FOLDERS ${below_serving} engine PRIVATE spdlog::spdlog)
-reprise_library(routes FOLDERS ${below_serving} serving PRIVATE prometheus-cpp::core spdlog::spdlog)
+reprise_library(routes FOLDERS ${below_serving} serving dashboard
+                PRIVATE prometheus-cpp::core spdlog::spdlog)
 reprise_library(gateway FOLDERS ${below_serving} serving PRIVATE spdlog::spdlog)
-reprise_library(bench FOLDERS base cache chat model engine protocol semantic_cache
-                PRIVATE hwy::hwy ZLIB::ZLIB)
+reprise_library(bench FOLDERS base cache chat model engine protocol semantic_cache logs
+                PRIVATE hwy::hwy)
 
 # Makes a text file the string literal that `#include <NAME.inc>` gives.
 function(reprise_embed target path)
@@ -55,11 +58,12 @@ function(reprise_embed target path)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 endfunction()
-reprise_embed(reprise_insight insight/prices.json)
+reprise_embed(reprise_insight ${PRICE_LIST})
 reprise_embed(reprise_insight insight/providers.json)
 reprise_embed(reprise_protocol protocol/field_rules.json)
-foreach(type html css js)
-  reprise_embed(reprise_routes routes/dashboard/dashboard.${type})
+file(GLOB page_files CONFIGURE_DEPENDS dashboard/*.html dashboard/*.css dashboard/*.js)
+foreach(file IN LISTS page_files)
+  reprise_embed(reprise_dashboard ${file})
 endforeach()
 
 # Highway includes these files again for each instruction set.

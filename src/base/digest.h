@@ -27,6 +27,8 @@ Sha256 sha256(std::initializer_list<Bytes> parts);
 std::string sha256_hex(std::string_view bytes);
 
 std::string base64(Bytes bytes);
+/// Empty if the text is not base64.
+std::string from_base64(std::string_view text);
 
 /// XXH3, which finds accidents at the speed of memory, and is no defence against an adversary.
 uint64_t quick_hash(Bytes bytes, uint64_t seed = 0);

@@ -24,6 +24,16 @@ constexpr bool is_digit(char c) {
   return c >= '0' && c <= '9';
 }
 
+/// A letter, a digit, or a byte of any character beyond ASCII.
+constexpr bool is_word_byte(char c) {
+  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') ||
+         static_cast<unsigned char>(c) >= 0x80;
+}
+
+constexpr bool is_identifier_byte(char c) {
+  return c == '_' || is_word_byte(c);
+}
+
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
 
 size_t common_prefix_size(std::string_view a, std::string_view b);

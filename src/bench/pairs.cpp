@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "bench/lines.h"
+#include "logs/lines.h"
 
 namespace reprise::bench {
 namespace {
@@ -77,9 +77,9 @@ std::vector<Pair> read_pairs(const std::string& file) {
   std::vector<Pair> pairs;
   std::optional<Columns> columns;
   std::string array;
-  read_lines(file, [&](const Line& line) {
+  logs::read_lines(file, [&](const logs::Line& line) {
     try {
-      if (line.too_long) throw Error("it is too long");
+      if (!line.fault.empty()) throw Error("{}", line.fault);
       if (!is_utf8(line.text)) throw Error("it is not UTF-8; save the file as that");
       if (columns) {
         pairs.push_back(columns->read(line.text));

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "base/json.h"
-#include "bench/lines.h"
 
 namespace reprise::bench {
 
@@ -13,16 +12,10 @@ struct LoggedRequest {
   size_t line = 0;
   std::string path;
   Json body;
-  /// Null where the line has none.
-  Json time;
-  Json response;
 };
 
-/// Throws Error if it is no request.
-LoggedRequest read_logged_request(const Line& line);
-
-/// Reads JSON Lines, plain or gzipped, one line at a time. A line is a request body, or an object
-/// with `path` and `body`. Throws Error, naming the line, at one that is neither.
+/// Reads JSON Lines, plain or compressed, one line at a time. A line is a request body, or an
+/// object with `path` and `body`. Throws Error, naming the line, at one that is neither.
 void read_request_log(const std::string& file, const std::function<void(LoggedRequest)>& take);
 
 }  // namespace reprise::bench

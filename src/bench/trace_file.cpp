@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "bench/lines.h"
+#include "logs/lines.h"
 
 namespace reprise::bench {
 namespace {
@@ -121,7 +121,7 @@ std::vector<Trace::Block> Trace::blocks_of(const Prompt& prompt) const {
 
 Trace read_trace(const std::string& file, size_t at_once) {
   TraceReader reader(at_once);
-  read_lines(file, [&](const Line& line) {
+  logs::read_lines(file, [&](const logs::Line& line) {
     try {
       reader.add(parse_line(line));
     } catch (const std::exception& error) {

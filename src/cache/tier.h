@@ -106,12 +106,12 @@ struct Found {
   std::shared_ptr<void> hold;
 };
 
-/// For metrics.
+/// For metrics and the dashboard.
 struct TierLoad {
   const char* name = "";
   /// Pages and checkpoints evicted so far.
   size_t evictions = 0;
-  /// What the tier takes of this process's memory, or 0 for one that is elsewhere.
+  /// Both are 0 for a tier that is not this server's alone to fill.
   size_t used_bytes = 0;
   size_t capacity_bytes = 0;
 };

@@ -23,6 +23,8 @@ enum class Reason : uint8_t {
   kHistoryTruncated,
   kCompacted,
   kImageChanged,
+  // It has changed once, for the better.
+  kFixApplied,
   // The server's side.
   kTemplate,
   kEvicted,
@@ -32,13 +34,15 @@ enum class Reason : uint8_t {
   kTooShort,
   kNoMarker,
   kUpstream,
+  // A transcript shows the loss, and not its cause.
+  kUnknown,
 };
 
-constexpr std::array<std::string_view, 18> kReasonNames = {
+constexpr std::array<std::string_view, 20> kReasonNames = {
     "timestamp",     "identifier",      "whitespace",     "reordered",         "text_changed",
     "tools_changed", "setting_changed", "history_edited", "history_truncated", "compacted",
-    "image_changed", "template",        "evicted",        "expired",           "no_checkpoint",
-    "too_short",     "no_marker",       "upstream"};
+    "image_changed", "fix_applied",     "template",       "evicted",           "expired",
+    "no_checkpoint", "too_short",       "no_marker",      "upstream",          "unknown"};
 
 constexpr std::string_view reason_name(Reason reason) {
   return kReasonNames[static_cast<size_t>(reason)];

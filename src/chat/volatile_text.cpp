@@ -67,8 +67,9 @@ bool is_day_or_year(std::string_view word) {
           (rest.empty() || rest == "st" || rest == "nd" || rest == "rd" || rest == "th"));
 }
 
-// As in 2026-12-30T23:58:01Z, 30.12.2026, 12/30/26, 23:58, 20261230 or 1798675080.
-bool is_numeric_time(std::string_view word) {
+// As in 2026-12-30T23:58:01Z, 30.12.2026, 12/30/26, 23:58, 20261230 or 1798675080. Without
+// `counts_seconds`, the last kind is a number like any other.
+bool is_numeric_time(std::string_view word, bool counts_seconds) {
   std::string shape = " ";
   for (const char c : word) {
     const bool separates = c == '/' || c == '.';
@@ -94,8 +95,8 @@ bool is_numeric_time(std::string_view word) {
         (is_year && any({"9999-99-99", "9999-9-99", "9999-99-9", "9999-9-9"})) ||
         (is_alone && digits.starts_with("20") && any({"99999999", "99999999999999"}) &&
          digits[2] < '5' && digits[4] < '2' && digits[6] < '4') ||
-        (is_alone && digits[0] == '1' && any({"9999999999", "9999999999999", "9999999999999999"}) &&
-         digits[1] >= '5'))
+        (counts_seconds && is_alone && digits[0] == '1' &&
+         any({"9999999999", "9999999999999", "9999999999999999"}) && digits[1] >= '5'))
       return true;
   }
   return false;
@@ -135,17 +136,60 @@ bool has_time_unit(const Word& word) {
          word.after.starts_with(" o'clock") || word.next().next().text == "ago";
 }
 
+// As in "John 3:16": two figures straight after a name, with no word of time on either side.
+bool is_citation(const Word& figures) {
+  constexpr std::array<std::string_view, 12> kOfTime = {
+      "at", "by", "from", "since", "until", "it", "is", "local", "updated", "sent", "utc", "gmt"};
+  const std::string_view name = figures.previous().text;
+  const std::string next = lowercase(figures.next().text);
+  return std::ranges::count(figures.text, ':') == 1 && is_digit(figures.text[0]) &&
+         figures.text[0] != '0' && figures.text.find(':') <= 2 && name.size() > 2 &&
+         figures.before.ends_with(std::string(name) + ' ') && name[0] >= 'A' && name[0] <= 'Z' &&
+         !is_calendar_name(name) && !has_time_label(figures) &&
+         std::ranges::count(kOfTime, lowercase(name)) + std::ranges::count(kOfTime, next) == 0 &&
+         !is_half_of_day(next);
+}
+
+// As in "$1500000000", "balance: 1700000000" or "1800000000 euros".
+bool is_amount(const Word& figures) {
+  const std::string_view before = trim_end(figures.before);
+  const std::string label =
+      lowercase(before.substr(before.size() - std::min<size_t>(before.size(), 24)));
+  if (contains_any(label, {"time", "date", "now", "epoch", "clock", "_at", "unix"})) return false;
+  return before.ends_with('$') || before.ends_with("€") || before.ends_with("£") ||
+         contains_any(label, {"amount", "balance", "total", "sum", "price", "cost", "budget",
+                              "revenue", "limit", "count", "size", "number", "phone", "pay", "owe",
+                              "transfer", "worth", "value", "population"}) ||
+         contains_any(lowercase(figures.next().text),
+                      {"usd", "eur", "dollar", "yen", "cent", "byte", "won", "rupee", "pound"});
+}
+
+// People are called April, May and June too.
+bool may_be_a_name(const Word& word) {
+  constexpr std::array<std::string_view, 7> kNames = {"april", "may", "june", "august",
+                                                      "jan",   "mar", "sun"};
+  constexpr std::array<std::string_view, 6> kOfTime = {"in",   "since", "until",
+                                                       "last", "next",  "this"};
+  return std::ranges::count(kNames, lowercase(word.text)) > 0 && !has_time_label(word) &&
+         std::ranges::count(kOfTime, lowercase(word.previous().text)) == 0;
+}
+
 }  // namespace
 
 bool is_time_at(std::string_view text, size_t at) {
   if (is_id_label(Word(text, at, "-_").previous().text)) return false;
-  if (is_numeric_time(Word(text, at, "-/.:+").text)) return true;
+  const Word figures(text, at, "-/.:+");
+  if (is_numeric_time(figures.text, true))
+    return !is_citation(figures) && (!is_amount(figures) || is_numeric_time(figures.text, false));
   const Word word(text, at);
   const Word previous = word.previous();
   const Word next = word.next();
   if (is_calendar_name(word.text)) {
-    return word.text.size() > 5 || std::isupper(static_cast<unsigned char>(word.text[0])) != 0 ||
-           is_day_or_year(previous.text) || is_day_or_year(next.text);
+    if (is_day_or_year(previous.text) || is_day_or_year(next.text) ||
+        (previous.text == "of" && is_day_or_year(previous.previous().text)))
+      return true;
+    return !may_be_a_name(word) &&
+           (word.text.size() > 5 || std::isupper(static_cast<unsigned char>(word.text[0])) != 0);
   }
   if (is_half_of_day(word.text)) return is_digit(word.text[0]) || is_day_or_year(previous.text);
   if (has_time_unit(word)) return true;

@@ -14,6 +14,7 @@
 #include "engine/weight_files/folder.h"
 #include "semantic_cache/store.h"
 #include "store/store.h"
+#include "telemetry/history_file.h"
 #include "telemetry/telemetry.h"
 
 namespace reprise {
@@ -185,6 +186,7 @@ Json clear_cache(const fs::path& cache_folder, const AlsoClear& also) {
     }
     folder.wipe();
   }
+  HistoryFile::remove_all(cache_folder);
   Json report = {{"folder", cache_folder.string()}, {"freed_bytes", bytes}};
   store::Store store(cache_folder);
   const std::array kinds{std::pair(store::Kind::kHandle, also.handles),

@@ -1,130 +1,208 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdio>
-#include <cstring>
-#include <ctime>
 #include <filesystem>
-#include <system_error>
+#include <iostream>
 #include <utility>
 
 #include "base/error.h"
+#include "base/size.h"
 #include "base/text.h"
-#include "bench/request_log.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "cli/repricing.h"
+#include "cli/log_explainer.h"
+#include "dashboard/page.h"
 #include "insight/report.h"
+#include "logs/log_reader.h"
 #include "model/progress_bar.h"
 
 namespace reprise {
 namespace {
 
 struct ExplainOptions {
-  std::string log;
+  std::vector<std::string> logs;
   std::string prices;
-  // Stands for each request's own.
   std::string model;
-  // If set, usage is what its rules give.
   std::string provider;
+  std::string html;
   double least_hit_ratio = 0;
   bool json = false;
+  bool no_excerpts = false;
 };
 
-// From Unix seconds or milliseconds, or from ISO 8601, which is taken as UTC unless it says
-// otherwise.
-std::optional<int64_t> logged_time(const Json& time) {
-  if (const double number = is_number(time) ? time.get<double>() : 0; number > 0 && number < 1e13)
-    return static_cast<int64_t>(number * (number > 1e11 ? 1 : 1000));
-  std::tm parts{};
-  const char* rest = strptime(string_in(time).c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
-  if (rest == nullptr) return std::nullopt;
-  std::tm zone{};
-  strptime(rest + std::strspn(rest, ".0123456789"), "%z", &zone);
-  return 1000 * (timegm(&parts) - zone.tm_gmtoff);
+size_t total_bytes(const std::vector<logs::LogPath>& files) {
+  size_t bytes = 0;
+  for (const logs::LogPath& file : files) bytes += file.bytes;
+  return bytes;
 }
 
-CompletedRequest completed_request(bench::LoggedRequest request, const std::string& model) {
-  const std::optional<Api> api = api_of(request.path);
-  if (!api) throw Error("{} is not the path of a request for a reply", excerpt(request.path));
-  CompletedRequest completed{std::to_string(request.line), *api,
-                             model.empty() ? model_of(request.path, request.body) : model};
-  completed.body = std::move(request.body);
-  completed.reported = read_reported_usage(request.response);
-  completed.provider = likely_provider(*api, completed.model);
-  completed.started_ms = logged_time(request.time);
-  completed.answered_ms = completed.started_ms.value_or(0);
-  return completed;
+// Lists the agents' transcripts, and returns their folders if the user wants them explained.
+std::vector<std::string> offer_transcripts() {
+  std::vector<std::string> folders;
+  std::string list;
+  for (const std::string& folder : logs::transcript_folders()) {
+    const std::vector<logs::LogPath> files = logs::find_logs({folder});
+    if (files.empty()) continue;
+    folders.push_back(folder);
+    list += fmt::format("  {}  ({} file{}, {})\n", folder, files.size(),
+                        files.size() == 1 ? "" : "s", format_size(total_bytes(files)));
+  }
+  if (folders.empty())
+    throw Error(
+        "name a log or a folder of logs; there are no transcripts in the usual folders of Claude "
+        "Code, Codex CLI and pi");
+  if (isatty(STDIN_FILENO) == 0) {
+    fmt::print(
+        "Agents' transcripts are in:\n{}Name any of those folders to explain it: reprise explain "
+        "FOLDER...\n",
+        list);
+    return {};
+  }
+  fmt::print(stderr,
+             "Agents' transcripts are in:\n{}Explain them? Nothing leaves this machine. [Y/n] ",
+             list);
+  std::string answer;
+  if (!std::getline(std::cin, answer) ||
+      !(trim(answer).empty() || lowercase(trim(answer)).starts_with('y')))
+    return {};
+  return folders;
 }
 
-// Prints the report as it reads the log.
-void explain(const ExplainOptions& options) {
-  constexpr size_t kMostListed = 1000;
-  constexpr size_t kQuickBytes = size_t{8} << 20U;
-  MissExplainer explainer(insight::Prices(options.prices), size_t{192} << 20U);
-  std::optional<Repricing> repricing;
-  if (!options.provider.empty()) repricing.emplace(options.provider, explainer.prices());
-  insight::Report report;
-  Json bad_lines = Json::array();
-  size_t bad = 0;
-  std::error_code no_size;
-  const size_t size = std::filesystem::file_size(options.log, no_size);
-  std::optional<ProgressBar> progress;
-  if (!no_size && size > kQuickBytes) progress.emplace("Reading " + options.log, size);
-
-  const auto take = [&](const bench::Line& line) {
-    if (progress && line.file_bytes < size) progress->show(line.file_bytes);
-    try {
-      CompletedRequest completed =
-          completed_request(bench::read_logged_request(line), options.model);
-      if (repricing) repricing->take(completed);
-      insight::Record record = explainer.explain(std::move(completed));
-      record.estimated |= repricing.has_value();
-      if (options.json) {
-        Json json = record_json(record);
-        json["line"] = line.number;
-        fmt::print("{}\n  {}", report.requests() == 0 ? "{\"requests\": [" : ",", dump_json(json));
-      }
-      report.add(record);
-    } catch (const Error& error) {
-      fmt::println(stderr, "{} line {} is left out: {}", options.log, line.number, error.what());
-      if (++bad <= kMostListed)
-        bad_lines.push_back({{"line", line.number}, {"error", error.what()}});
+// One run over some logs. It prints and writes each record as it comes.
+class Explanation {
+ public:
+  Explanation(const ExplainOptions& options, std::vector<logs::LogPath> files)
+      : options_(options),
+        files_(std::move(files)),
+        explainer_(insight::Prices(options.prices), options.model, options.provider) {
+    if (options.html.empty()) return;
+    for (const logs::LogPath& file : files_) {
+      if (std::error_code is_new; std::filesystem::equivalent(file.path, options.html, is_new))
+        throw Error("--html would overwrite the log {}", file.path);
     }
-  };
-  try {
-    bench::read_lines(options.log, take);
-  } catch (const Error& error) {
-    if (report.requests() == 0) throw;
-    fmt::println(stderr, "{}; the rest is left out", error.what());
-    bad_lines.push_back({{"line", nullptr}, {"error", error.what()}});
+    page_.emplace(options.html);
   }
-  if (progress) progress->show(size);
-  progress.reset();
-  if (report.requests() == 0) throw Error("{} has no requests", options.log);
 
-  if (options.json) {
-    Json rest = report.json();
-    if (repricing) rest["provider"] = repricing->json();
-    rest["bad_lines"] = std::move(bad_lines);
-    fmt::println("\n],{}", dump_json(rest, 2).substr(1));
-  } else {
-    fmt::println("{}", report.text());
-    if (repricing) fmt::println("\n{}", repricing->text());
-    if (bad > 0) fmt::println("\n{} line{} could not be read.", bad, bad == 1 ? "" : "s");
+  void read() {
+    constexpr size_t kQuickBytes = size_t{64} << 20U;
+    const size_t size = total_bytes(files_);
+    std::optional<ProgressBar> progress;
+    if (size > kQuickBytes) progress.emplace("Reading", size);
+    logs::read_logs(files_, {[&](logs::Entry entry) { take(std::move(entry)); },
+                             [&](auto&&... fault) { leave_out(fault...); },
+                             [&](size_t bytes) {
+                               if (progress && bytes < size) progress->show(bytes);
+                             }});
+    if (progress) progress->show(size);
+    if (report_.requests() == 0) throw Error("there is no request that can be read");
   }
-  if (report.hit_ratio() < options.least_hit_ratio || std::isnan(options.least_hit_ratio))
-    throw Error("the hit ratio of {:.3f} is below --min-hit-ratio {}", report.hit_ratio(),
-                options.least_hit_ratio);
+
+  void conclude() {
+    std::vector<std::string> notes = explainer_.notes();
+    const std::optional<Repricing>& repricing = explainer_.repricing();
+    if (options_.json) {
+      Json rest = report_.json();
+      if (repricing) rest["provider"] = repricing->json();
+      rest["notes"] = notes;
+      rest["bad_lines"] = std::move(bad_lines_);
+      fmt::println("\n],{}", dump_json(rest, 2).substr(1));
+    } else {
+      fmt::println("{}", report_.text(notes));
+      if (repricing) fmt::println("\n{}", repricing->text());
+      if (bad_ > 0) fmt::println("\n{} line{} could not be read.", bad_, bad_ == 1 ? "" : "s");
+    }
+    if (page_) {
+      for (std::string& note : report_.notes()) notes.push_back(std::move(note));
+      const bool is_named = files_.size() == 1 && !options_.no_excerpts;
+      page_->finish(is_named
+                        ? file_name(0)
+                        : fmt::format("{} log{}", files_.size(), files_.size() == 1 ? "" : "s"),
+                    std::move(notes));
+      fmt::println(stderr, "Wrote {}{}", options_.html,
+                   options_.no_excerpts
+                       ? ""
+                       : ". It has excerpts of prompts, which --no-excerpts leaves out");
+    }
+    if (report_.hit_ratio() < options_.least_hit_ratio || std::isnan(options_.least_hit_ratio))
+      throw Error("the hit ratio of {:.3f} is below --min-hit-ratio {}", report_.hit_ratio(),
+                  options_.least_hit_ratio);
+  }
+
+ private:
+  std::string file_name(size_t file) const {
+    return std::filesystem::path(files_[file].path).filename().string();
+  }
+
+  // A record's id is its line, after its file's number if there are several.
+  void take(logs::Entry entry) {
+    const size_t file = entry.file;
+    const size_t line = entry.line;
+    const bool is_alone = files_.size() == 1;
+    const std::string within = entry.in_line == 0 ? "" : fmt::format(".{}", entry.in_line + 1);
+    const std::string place = fmt::format("line {}{}", line, within);
+    insight::Record record;
+    try {
+      record = explainer_.explain(
+          fmt::format("{}{}{}", is_alone ? "" : fmt::format("{}-", file + 1), line, within),
+          std::move(entry));
+    } catch (const Error& error) {
+      return leave_out(file, line, error.what());
+    }
+    if (options_.no_excerpts) remove_excerpts(record);
+    if (options_.json) {
+      Json json = record_json(record);
+      json["file"] = files_[file].path;
+      json["line"] = line;
+      fmt::print("{}\n  {}", report_.requests() == 0 ? "{\"requests\": [" : ",", dump_json(json));
+    }
+    report_.add(record, is_alone ? place : files_[file].path + ' ' + place);
+    if (!page_) return;
+    const std::string name =
+        options_.no_excerpts ? fmt::format("log {}", file + 1) : file_name(file);
+    page_->add(record, is_alone ? place : name + ' ' + place);
+  }
+
+  void leave_out(size_t file, std::optional<size_t> line, const std::string& why) {
+    constexpr size_t kMostListed = 1000;
+    const std::string& path = files_[file].path;
+    if (++bad_ > kMostListed) return;
+    fmt::println(stderr, "{}",
+                 line ? fmt::format("{} line {} is left out: {}", path, *line, why)
+                      : why + "; the rest of it is left out");
+    bad_lines_.push_back({{"file", path}, {"line", line ? Json(*line) : Json()}, {"error", why}});
+  }
+
+  const ExplainOptions& options_;
+  std::vector<logs::LogPath> files_;
+  LogExplainer explainer_;
+  insight::Report report_;
+  std::optional<dashboard::LogPage> page_;
+  Json bad_lines_ = Json::array();
+  size_t bad_ = 0;
+};
+
+void explain(const ExplainOptions& options) {
+  const std::vector<std::string> paths = options.logs.empty() ? offer_transcripts() : options.logs;
+  if (paths.empty() && options.least_hit_ratio > 0) throw Error("--min-hit-ratio needs a log");
+  if (paths.empty()) return;
+  Explanation explanation(options, logs::find_logs(paths));
+  explanation.read();
+  explanation.conclude();
 }
 
 }  // namespace
 
 void add_explain(CLI::App& app) {
   auto options = std::make_shared<ExplainOptions>();
-  CLI::App& command =
-      *app.add_subcommand("explain", "Explain the cache misses in a log of requests");
-  command.add_option("LOG", options->log, "JSON Lines, plain or gzipped")->required();
+  CLI::App& command = *app.add_subcommand(
+      "explain", "Explain the cache misses in agents' transcripts and in logs of requests");
+  command.add_option("LOG", options->logs,
+                     "Files or folders: transcripts of Claude Code, Codex CLI or pi, LiteLLM's "
+                     "logs, Langfuse's exports, "
+                     "OpenTelemetry spans, HAR, batch files, or request bodies. With none, agents' "
+                     "transcripts are offered");
   command
       .add_option("--min-hit-ratio", options->least_hit_ratio,
                   "Fail below this share of cached prompt tokens")
@@ -134,6 +212,9 @@ void add_explain(CLI::App& app) {
                "Price the log by this provider's rules, as sent and as optimised");
   add_prices(command, options->prices);
   command.add_flag("--json", options->json, "Report as JSON");
+  command.add_option("--html", options->html, "Also write the dashboard for the logs, as one file")
+      ->type_name("FILE");
+  command.add_flag("--no-excerpts", options->no_excerpts, "Leave all text of the prompts out");
   command.callback([options] { explain(*options); });
 }
 

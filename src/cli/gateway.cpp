@@ -11,13 +11,14 @@ void run_gateway(const ListenOptions& listening, const GatewayOptions& options,
                  const ModelOptions& model) {
   Service service(listening);
   HttpServer& server = service.server();
-  Services services(model.cache_folder(), listening.composing, listening.observing(),
-                    listening.answering());
+  TelemetryOptions telemetry = listening.observing();
+  telemetry.is_gateway = true;
+  Services services(model.cache_folder(), listening.composing, telemetry, listening.answering());
   Gateway gateway(server, services, options, listening.composing);
   // This key is shown the excerpts of all providers' keys, and lasts as long as the process.
   const std::string operator_key = random_hex(32);
   add_telemetry_routes(server, services.telemetry,
-                       {{"model", gateway.upstream_url()}, {"gateway", true}}, operator_key);
+                       {.title = gateway.upstream_url(), .operator_key = operator_key});
   server.route("GET", "/health",
                [](const HttpRequest&) { return HttpResponse{{{"status", "ok"}}}; });
   server.route("GET", "/metrics", [&services](const HttpRequest& http) {

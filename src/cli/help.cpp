@@ -16,6 +16,7 @@ constexpr std::array kExamples = {
     "gateway --upstream https://api.anthropic.com --optimize",
     "gateway --upstream https://api.openai.com --record requests.jsonl",
     "explain requests.jsonl",
+    "explain ~/.claude/projects --html report.html",
     "explain requests.jsonl --min-hit-ratio 0.9 --json",
     "compose request.json --skills skills/",
     "lint skills/ system-prompt.md",

@@ -37,6 +37,9 @@ TelemetryOptions ListenOptions::observing() const {
   options.ledger_bytes = ledger_bytes.value_or(options.ledger_bytes);
   if (options.ledger_bytes > 0 && options.ledger_bytes < 1U << 20U)
     throw Error("--ledger-size must be at least 1MiB, or 0 to keep the ledger in memory");
+  for (size_t number = 0; const std::string& key : access.keys)
+    options.tenant_names[insight::tenant_label(tenant_of_key(key))] =
+        fmt::format("--api-key no. {}", ++number);
   return options;
 }
 

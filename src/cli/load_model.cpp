@@ -219,6 +219,7 @@ LoadedModel load_model(const ServeOptions& options, const ChatFiles& files, remo
   log_budget(chosen, budget, reuses, options.model.cache_folder());
   if (disk)
     spdlog::info("disk: up to {} in {}", format_size(disk->budget), disk->cache_folder.string());
+  if (disk) loaded.history.emplace(disk->cache_folder, disk->model, disk->kv_fingerprint);
   RemoteSettings remote;
   if (valkey != nullptr) {
     remote = {valkey, kv_fingerprint_of(options, model, engine)};

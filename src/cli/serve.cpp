@@ -20,13 +20,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A name alone is llama-server's spelling, where replies have it too.
+// A name alone is llama-server's spelling, which renames the model.
 void add_alias(const std::string& alias, std::vector<ModelArgument>& models) {
   const size_t equals = alias.find('=');
   if (equals == std::string::npos && models.size() == 1) {
-    std::vector<std::string>& names = models.front().names;
-    std::erase(names, alias);
-    names.insert(names.begin(), alias);
+    models.front().names = {alias};
     return;
   }
   const std::string target = equals == std::string::npos ? "" : alias.substr(equals + 1);

@@ -27,7 +27,7 @@ Owner record_owner(const CallReport& call) {
   // A summary for a stored response looks the same, and is not a first round.
   const bool only_continues = stats.record.first_round.empty() && member(body, "store") == false &&
                               member(body, "previous_response_id").is_string();
-  if (call.api == Api::kResponses && (only_continues || stats.ending != std::string_view("stop")))
+  if (call.api == Api::kResponses && (only_continues || stats.record.outcome != "stop"))
     return unstored_owner(stats.tenant, stats.record.sender);
   return call.handle.empty() ? Owner::kListed : handle_owner(stats.tenant, call.handle);
 }
@@ -92,6 +92,7 @@ GatewayTelemetry::GatewayTelemetry(const Upstream& upstream, Telemetry& telemetr
 
 void GatewayTelemetry::report(CallReport call) {
   std::string id = call.stats.record.id;
+  running().remove(id);
   telemetry_.report(std::move(id), std::chrono::milliseconds(1),
                     [this, own = std::move(call)]() mutable { return complete(own); });
 }
@@ -167,7 +168,7 @@ RequestStats GatewayTelemetry::complete(CallReport& call) {
     record.upstream["advice"] =
         "The upstream does not report cached tokens. Start vLLM with "
         "--enable-prompt-tokens-details, or SGLang with --enable-cache-report.";
-  } else if (!reported && stats.ending == std::string_view("stop")) {
+  } else if (!reported && stats.record.outcome == "stop") {
     record.upstream["advice"] =
         "The reply has no usage. For a stream, send stream_options.include_usage, or start the "
         "gateway with --optimize.";

@@ -53,6 +53,7 @@ class GatewayTelemetry {
   GatewayTelemetry& operator=(const GatewayTelemetry&) = delete;
   ~GatewayTelemetry() { telemetry_.catch_up(); }
 
+  RunningRequests& running() { return telemetry_.running(); }
   void report(CallReport call);
   /// Takes the text of a deleted response out of the records and the diagnosis, and waits for that.
   /// Returns the records of its rounds. Given a `sender`, it leaves those of other senders.

@@ -66,13 +66,16 @@ insight::Record MissExplainer::explain(CompletedRequest completed, insight::Reco
   insight::Diagnosis diagnosis = diagnoser_.estimate(
       {record.id, scope, foreign.prompt, foreign.settings, std::nullopt, completed.owner},
       std::move(logged));
-  record.conversation = std::move(diagnosis.conversation);
-  record.earlier = std::move(diagnosis.earlier);
-  record.miss = std::move(diagnosis.miss);
   Usage& usage = record.usage = reported ? reported->usage : Usage{diagnosis.prompt_tokens};
   if (record.estimated)
     usage.cached_tokens =
         std::min(diagnosis.cached_tokens, usage.prompt_tokens - usage.written_tokens);
+  std::move(diagnosis).fill(record);
+  if (!foreign.cache_salt.empty()) record.title.clear();
+  for (const Usage& summary : usage.summaries) {
+    record.upstream["compactions"].push_back(
+        {{"prompt_tokens", summary.prompt_tokens}, {"output_tokens", summary.completion_tokens}});
+  }
   if (record.miss) {
     record.miss->lost_tokens =
         std::min(record.miss->lost_tokens, usage.prompt_tokens - usage.cached_tokens);

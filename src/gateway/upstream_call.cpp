@@ -15,7 +15,7 @@ auto UpstreamCall::guarded(Step step) {
   try {
     return step();
   } catch (const NetworkError& error) {
-    report_.stats.ending = "failed";
+    report_.stats.record.outcome = "failed";
     report_.stats.error = error.what();
     report();
     throw upstream_failure(error);
@@ -31,9 +31,11 @@ UpstreamCall::UpstreamCall(Upstream& upstream, GatewayTelemetry* telemetry, cons
       body_(std::exchange(report.body, {})),
       report_(std::move(report)),
       is_head_(http.method == "HEAD") {
-  report_.stats.ending = "cancelled";
+  report_.stats.record.outcome = "cancelled";
   report_.stats.record.time = unix_milliseconds();
+  if (telemetry != nullptr) telemetry->running().add(report_.stats);
   stream_ = guarded([&] { return upstream.send(http, body_, envelope_); });
+  if (telemetry != nullptr) telemetry->running().mark_answered(report_.stats.record.id);
   report_.answered_ms = unix_milliseconds();
   report_.status = stream_->status();
   const std::string coding = lowercase(header_value(stream_->headers(), "content-encoding"));
@@ -133,7 +135,7 @@ void UpstreamCall::take(const Json& data, bool is_last) {
 }
 
 void UpstreamCall::end() {
-  report_.stats.ending = is_ok() && report_.stats.error.empty() ? "stop" : "failed";
+  report_.stats.record.outcome = is_ok() && report_.stats.error.empty() ? "stop" : "failed";
   report();
 }
 

@@ -66,6 +66,10 @@ Access::Access(const AccessOptions& options, const std::string& host)
   }
 }
 
+std::string tenant_of_key(std::string_view key) {
+  return "key " + sha256_hex(trim(key));
+}
+
 Access::Tenants Access::read_tenants(bool may_revoke_all) const {
   Tenants tenants;
   const auto add = [&](std::string_view key, const std::string& tenant, const std::string& where) {
@@ -74,8 +78,7 @@ Access::Tenants Access::read_tenants(bool may_revoke_all) const {
     if (tenants.try_emplace(sha256_hex(key), tenant).first->second != tenant)
       throw Error("{}: a key there belongs to another tenant already", where);
   };
-  for (const std::string& key : options_.keys)
-    add(trim(key), "key " + sha256_hex(trim(key)), "--api-key");
+  for (const std::string& key : options_.keys) add(trim(key), tenant_of_key(key), "--api-key");
   if (!options_.keys_file.empty()) {
     const std::vector<KeyEntry> entries = read_keys_file(options_.keys_file);
     if (entries.empty() && !may_revoke_all) throw Error("{} has no keys", options_.keys_file);

@@ -24,6 +24,9 @@ struct AccessOptions {
   std::vector<std::string> cors_origins;
 };
 
+/// The tenant that one of `AccessOptions::keys` is.
+std::string tenant_of_key(std::string_view key);
+
 /// The headers that say who is asking. One that is missing is empty.
 struct Caller {
   std::string authorization;

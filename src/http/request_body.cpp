@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/url.h"
+#include "protocol/api.h"
 #include "protocol/field.h"
 
 namespace reprise {
@@ -43,11 +44,7 @@ Json request_body(const HttpRequest& http) {
 }
 
 std::string client_name(const HttpRequest& http) {
-  constexpr size_t kLongest = 60;
-  std::string name = header_value(http.headers, "user-agent");
-  name.resize(std::min({name.size(), name.find(" ("), kLongest}));
-  std::ranges::replace_if(name, [](char c) { return c < ' ' || c > '~'; }, '?');
-  return name;
+  return client_name(header_value(http.headers, "user-agent"));
 }
 
 }  // namespace reprise

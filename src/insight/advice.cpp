@@ -36,6 +36,12 @@ const char* usual_fix(Reason reason) {
     case Reason::kImageChanged:
       return "Keep each image's bytes, and send them again as they were. To free the context, drop "
              "many old images at once, and seldom.";
+    case Reason::kFixApplied:
+      return "The time or id that stood here is gone. This is the one-time cost of that fix, and "
+             "there is nothing more to do.";
+    case Reason::kUnknown:
+      return "A transcript lacks the whole prompt. To see what changes, run the agent through "
+             "reprise gateway.";
     case Reason::kTemplate:
       return "The chat template renders this place differently now that the conversation has "
              "grown. If "
@@ -67,7 +73,7 @@ const char* usual_fix(Reason reason) {
 
 void add_advice(Miss& miss, size_t in_a_row) {
   if (!miss.advice.empty()) miss.advice += ' ';
-  if (in_a_row > 1 && miss.reason < Reason::kTemplate)
+  if (in_a_row > 1 && miss.reason < Reason::kFixApplied)
     miss.advice += fmt::format("It changes on every turn ({} in a row). ", in_a_row);
   miss.advice += usual_fix(miss.reason);
 }

@@ -9,9 +9,11 @@
 #include "base/digest.h"
 #include "insight/advice.h"
 #include "insight/difference.h"
+#include "insight/history_format.h"
 #include "insight/overlap.h"
-#include "insight/record.h"
+#include "insight/subagent.h"
 #include "insight/text_change.h"
+#include "insight/title.h"
 
 namespace reprise::insight {
 namespace {
@@ -55,7 +57,8 @@ bool is_notable(Reason reason, bool in_question, size_t lost_bytes, size_t total
   constexpr size_t kLine = 64;
   constexpr size_t kParagraph = 256;
   constexpr size_t kPage = 2000;
-  if (!in_question && (reason == Reason::kTimestamp || reason == Reason::kIdentifier))
+  if (!in_question && (reason == Reason::kTimestamp || reason == Reason::kIdentifier ||
+                       reason == Reason::kFixApplied))
     return lost_bytes >= kLine;
   return lost_bytes >= std::clamp(total_bytes / 10, kParagraph, kPage);
 }
@@ -94,6 +97,13 @@ class Diagnoser::Case {
       if (branch->root == own.root)
         known_bytes = std::max(known_bytes, common_start(branch->slots, own.slots).bytes);
     }
+    const auto is_reply = [](const Slot& slot) { return slot->role == Role::kAssistant; };
+    if (relatives.continued != nullptr || std::ranges::any_of(own.slots, is_reply)) return;
+    for (const auto has_started : {delegates_to, has_subagents_tools}) {
+      if (parent_ != nullptr) break;
+      parent_ = history_.find_recent(
+          own.scope, [&](const Branch& branch) { return has_started(branch.slots, own.slots); });
+    }
   }
 
   Change find_change() const {
@@ -119,6 +129,10 @@ class Diagnoser::Case {
         earlier != nullptr && (change.same_conversation || miss || cached_tokens > 0);
     Diagnosis diagnosis{own.conversation, is_related ? earlier->last().id : "", prompt_tokens,
                         cached_tokens};
+    diagnosis.compared = earlier != nullptr;
+    if (!change.same_conversation && !std::holds_alternative<Tokens>(sighting_.prompt))
+      diagnosis.title = title_of(conversation);
+    if (!change.same_conversation && parent_ != nullptr) diagnosis.parent = parent_->conversation;
     if (miss) {
       own.missed_at = fmt::format("{} {}", reason_name(miss->reason), miss->path);
       own.misses =
@@ -199,7 +213,8 @@ class Diagnoser::Case {
         total_bytes < weight_of(was))
       change.same_conversation = true;
     if (!change.same_conversation &&
-        (has_fewer_tools(was, own.slots) ||
+        (has_subagents_tools(was, own.slots) ||
+         (parent_ != nullptr && change.miss->reason == Reason::kToolsChanged) ||
          !is_notable(change.miss->reason, start.pieces + 1 == own.slots.size(),
                      change.repeated_bytes, total_bytes)))
       change.miss.reset();
@@ -208,7 +223,17 @@ class Diagnoser::Case {
 
   History& history_;
   const Sighting& sighting_;
+  const Branch* parent_ = nullptr;
 };
+
+void Diagnosis::fill(Record& record) && {
+  record.conversation = std::move(conversation);
+  record.earlier = std::move(earlier);
+  record.miss = std::move(miss);
+  record.compared = compared;
+  record.title = std::move(title);
+  record.parent = std::move(parent);
+}
 
 Diagnoser::Diagnoser(size_t most_bytes) : secret_(random_bits()), history_(most_bytes) {}
 
@@ -219,7 +244,10 @@ Diagnosis Diagnoser::estimate(const Sighting& sighting, Logged logged) {
     return bytes * total / std::max<size_t>(seen.total_bytes, 1);
   };
   Case::Change change = seen.find_change();
-  if (change.miss) change.miss->lost_tokens = std::max<size_t>(tokens_in(change.repeated_bytes), 1);
+  if (change.miss) {
+    change.miss->lost_tokens = std::max<size_t>(
+        std::min(tokens_in(change.repeated_bytes), change.earlier->last().prompt_tokens), 1);
+  }
   if (!change.miss) change.miss = std::move(logged.unused);
   if (change.miss && change.miss->path.empty())
     locate_owner(seen.conversation, seen.own.slots.front(), *change.miss);
@@ -243,7 +271,7 @@ Diagnosis Diagnoser::diagnose(const Sighting& sighting, CacheFacts facts) {
                                                            : earlier->last().prompt_tokens;
     const size_t new_bytes =
         seen.total_bytes - std::min(seen.total_bytes, seen.known_bytes + change.repeated_bytes);
-    const size_t lost = served.lost_tokens(new_bytes);
+    const size_t lost = std::min(served.lost_tokens(new_bytes), had);
     if (common_prefix(earlier->tokens, facts.prompt()) < had &&
         facts.cached_tokens + 1 < facts.prompt_tokens) {
       miss = change.miss;
@@ -271,6 +299,25 @@ Diagnosis Diagnoser::diagnose(const Sighting& sighting, CacheFacts facts) {
   facts.tokens.resize(std::min(facts.tokens.size(), facts.lasting_tokens));
   seen.own.tokens = std::move(facts.tokens);
   return seen.conclude(change, std::move(miss), prompt_tokens, cached_tokens);
+}
+
+std::vector<Owner> Diagnoser::deletable_owners() const {
+  std::vector<Owner> owners;
+  history_.for_each([&](const Branch& branch) {
+    if (is_deletable(branch.owner)) owners.push_back(branch.owner);
+  });
+  return owners;
+}
+
+Json Diagnoser::save() const {
+  Json saved = encode_history(history_);
+  saved["secret"] = secret_;
+  return saved;
+}
+
+void Diagnoser::restore(const Json& saved) {
+  secret_ = saved.at("secret");
+  decode_history(saved, history_);
 }
 
 Comparison Diagnoser::compare(const Sighting& sighting, TokenSpan prompt,

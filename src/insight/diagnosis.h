@@ -9,6 +9,7 @@
 #include "chat/request.h"
 #include "insight/cache_facts.h"
 #include "insight/history.h"
+#include "insight/record.h"
 
 namespace reprise::insight {
 
@@ -42,6 +43,14 @@ struct Diagnosis {
   size_t prompt_tokens = 0;
   size_t cached_tokens = 0;
   std::optional<Miss> miss;
+  /// There was an earlier request in its scope.
+  bool compared = false;
+  /// Of a conversation's first request: its title, and the conversation that it is a subagent of.
+  std::string title;
+  std::string parent;
+
+  /// Moves all but the estimates into `record`.
+  void fill(Record& record) &&;
 };
 
 /// Finds the request that each one was meant to continue or share with, and says why it did not.
@@ -67,6 +76,13 @@ class Diagnoser {
   void forget(const ErasedOwners& owners) {
     history_.forget([&](const Branch& branch) { return owners.contains(branch.owner); });
   }
+  /// The owners that `forget` could still erase something of.
+  std::vector<Owner> deletable_owners() const;
+
+  /// All that it remembers, but for requests of unlisted owners.
+  Json save() const;
+  /// Takes that up again, before any diagnosis. Throws Json::exception.
+  void restore(const Json& saved);
 
  private:
   class Case;

@@ -134,6 +134,7 @@ class Difference {
     }
     miss_.reason = is_same_json(was_[0]->text, now_[0]->text) ? Reason::kReordered : change.reason;
     if (miss_.reason == Reason::kTextChanged) miss_.reason = Reason::kToolsChanged;
+    if (change.drops_value) miss_.reason = Reason::kFixApplied;
     miss_.advice = fmt::format("The {} of the tool {} changed.",
                                in_schema ? "schema" : "description", excerpt(tool.name));
   }
@@ -221,7 +222,8 @@ class Difference {
     const bool starts_message =
         before_.empty() || before_.back()->is_tool() || before_.back().owner != was_[0].owner;
     if (!was_[0]->is_dialogue() && is_opening()) {
-      miss_.reason = Reason::kTextChanged;
+      miss_.reason = describe_change(was_[0]->text, "").drops_value ? Reason::kFixApplied
+                                                                    : Reason::kTextChanged;
       miss_.area = Miss::Area::kSystem;
     } else if (messages > 0 && starts_message &&
                (is_opening() || messages >= (replies_before() == 1 ? 2 : 4))) {
@@ -242,13 +244,13 @@ class Difference {
     if (slot->kind == Piece::Kind::kCall && slot->name != was_[0]->name) return;
     if (slot->kind == Piece::Kind::kCall && is_same_json(was_[0]->text, slot->text)) {
       miss_.reason = Reason::kReordered;
+    } else if (change.drops_value && (!was_[0]->is_dialogue() || !has_reply())) {
+      miss_.reason = Reason::kFixApplied;
     } else if (describe_move(trim(change.removed))) {
       return;
     } else if (change.reason != Reason::kTextChanged) {
       miss_.reason = change.reason;
-    } else if (std::ranges::none_of(
-                   now_, [](const Slot& later) { return later->role == Role::kAssistant; }) &&
-               is_opening()) {
+    } else if (!has_reply()) {
       miss_.reason = Reason::kTextChanged;
     }
   }
@@ -301,6 +303,12 @@ class Difference {
   }
 
   bool is_opening() const { return replies_before() == 0; }
+
+  bool has_reply() const {
+    return !is_opening() || std::ranges::any_of(now_, [](const Slot& slot) {
+      return slot->role == Role::kAssistant;
+    });
+  }
 
   // Whether both requests start with the same pieces, in another order.
   bool is_swap() const {
@@ -368,12 +376,6 @@ std::optional<Miss> first_difference(const Json& earlier, const Json& later) {
     }
   }
   return std::nullopt;
-}
-
-bool has_fewer_tools(Outline earlier, Outline later) {
-  const std::set<std::string_view> had = tool_names(earlier);
-  const std::set<std::string_view> has = tool_names(later);
-  return has.size() < had.size() && std::ranges::includes(had, has);
 }
 
 }  // namespace reprise::insight

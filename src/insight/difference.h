@@ -16,7 +16,4 @@ std::optional<Miss> first_difference(Outline earlier, Outline later,
 /// The first difference between two objects of settings, which are strings.
 std::optional<Miss> first_difference(const Json& earlier, const Json& later);
 
-/// Whether `later` has only some of the tools, as a subagent does.
-bool has_fewer_tools(Outline earlier, Outline later);
-
 }  // namespace reprise::insight

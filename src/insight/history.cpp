@@ -128,6 +128,20 @@ void History::forget(const std::function<bool(const Branch&)>& is_deleted) {
   }
 }
 
+const Branch* History::find_recent(uint64_t scope,
+                                   const std::function<bool(const Branch&)>& test) const {
+  constexpr size_t kMost = 64;
+  size_t seen = 0;
+  for (auto entry = entries_.rbegin(); entry != entries_.rend() && seen++ < kMost; ++entry) {
+    if (entry->branch.scope == scope && test(entry->branch)) return &entry->branch;
+  }
+  return nullptr;
+}
+
+void History::for_each(const std::function<void(const Branch&)>& visit) const {
+  for (const Entry& entry : entries_) visit(entry.branch);
+}
+
 void History::remove(Entries::iterator entry) {
   for (const uint64_t key : entry->keys) {
     if (const auto found = index_.find(key); found != index_.end() && found->second == entry)

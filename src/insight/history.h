@@ -71,6 +71,11 @@ class History {
   void add(Branch branch);
   void forget(const std::function<bool(const Branch&)>& is_deleted);
 
+  /// The newest branch of the scope for which `test` holds, among the last few of all.
+  const Branch* find_recent(uint64_t scope, const std::function<bool(const Branch&)>& test) const;
+  /// The oldest comes first.
+  void for_each(const std::function<void(const Branch&)>& visit) const;
+
  private:
   struct Entry {
     Branch branch;

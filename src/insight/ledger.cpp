@@ -1,106 +1,16 @@
 #include "insight/ledger.h"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <map>
 #include <set>
 #include <utility>
 
 #include "base/digest.h"
-#include "insight/report.h"
+#include "insight/ledger_format.h"
 
 namespace reprise::insight {
 namespace {
 
-constexpr int64_t kMinute = 60;
-constexpr int64_t kHour = 3600;
-constexpr int64_t kDay = 86'400;
-
-constexpr const char* kLedgerSchema = R"(
-  CREATE TABLE requests (
-    number INTEGER PRIMARY KEY, id TEXT, time INTEGER, tenant TEXT, model TEXT, client TEXT,
-    conversation TEXT, earlier TEXT, input INTEGER, cache_read INTEGER, cache_write INTEGER,
-    output INTEGER, tier TEXT, ttft_ms REAL, saved_ms REAL, cost REAL, saved_cost REAL,
-    lost_cost REAL, reason TEXT, lost_tokens INTEGER, miss TEXT);
-  CREATE INDEX by_id ON requests (id);
-  CREATE INDEX by_tenant ON requests (tenant);
-  CREATE INDEX misses ON requests (tenant) WHERE reason != '';
-  CREATE INDEX by_reason ON requests (tenant, reason) WHERE reason != '';
-  CREATE TABLE sums (
-    span INTEGER, start INTEGER, tenant TEXT, reason TEXT, requests INTEGER, priced INTEGER,
-    input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER, lost_tokens INTEGER,
-    saved_ms REAL, cost REAL, saved_cost REAL, lost_cost REAL,
-    PRIMARY KEY (span, start, tenant, reason)) WITHOUT ROWID;
-)";
-
-// A prompt of which the cached share is unknown stays out of the sums, and so of the hit ratio.
-constexpr const char* kLedgerFormat2 = R"(
-  ALTER TABLE requests ADD COLUMN layout TEXT;
-  ALTER TABLE requests ADD COLUMN upstream TEXT;
-  ALTER TABLE sums ADD COLUMN unreported INTEGER DEFAULT 0;
-  CREATE INDEX unreported ON requests (tenant) WHERE upstream LIKE '%"advice"%';
-  DROP TRIGGER IF EXISTS summed;
-  CREATE TRIGGER summed AFTER INSERT ON requests BEGIN
-    INSERT INTO sums
-    SELECT span, new.time / 1000 / span * span, new.tenant, new.reason, 1, new.cost NOT NULL,
-      iif(new.cache_read NOT NULL, new.input, 0), ifnull(new.cache_read, 0), new.cache_write,
-      new.output, new.lost_tokens, ifnull(new.saved_ms, 0), ifnull(new.cost, 0),
-      ifnull(new.saved_cost, 0), ifnull(new.lost_cost, 0), new.upstream LIKE '%"advice"%'
-    FROM (SELECT 60 AS span UNION ALL SELECT 3600 UNION ALL SELECT 86400) WHERE true
-    ON CONFLICT DO UPDATE SET requests = requests + 1, priced = priced + excluded.priced,
-      input = input + excluded.input, cache_read = cache_read + excluded.cache_read,
-      cache_write = cache_write + excluded.cache_write, output = output + excluded.output,
-      lost_tokens = lost_tokens + excluded.lost_tokens, saved_ms = saved_ms + excluded.saved_ms,
-      cost = cost + excluded.cost, saved_cost = saved_cost + excluded.saved_cost,
-      lost_cost = lost_cost + excluded.lost_cost, unreported = unreported + excluded.unreported;
-  END;
-)";
-
-constexpr const char* kLedgerFormat3 = "ALTER TABLE requests ADD COLUMN reuse TEXT;";
-
-// No reader's key is known to match a gateway's earlier records.
-constexpr const char* kLedgerFormat4 = R"(
-  ALTER TABLE requests ADD COLUMN sender TEXT;
-  UPDATE requests SET sender = 'unknown' WHERE tenant = '' AND upstream != '';
-  ALTER TABLE requests ADD COLUMN response TEXT;
-  ALTER TABLE requests ADD COLUMN first_round TEXT;
-  ALTER TABLE requests ADD COLUMN owner INTEGER;
-  CREATE INDEX by_owner ON requests (owner) WHERE owner > 1;
-  CREATE INDEX by_response ON requests (response) WHERE response != '';
-  CREATE INDEX by_first_round ON requests (first_round) WHERE first_round != '';
-  CREATE INDEX by_earlier ON requests (earlier) WHERE reason != '';
-)";
-
-constexpr const char* kLedgerFormat5 = R"(
-  ALTER TABLE requests ADD COLUMN reply TEXT;
-  CREATE INDEX by_reply ON requests (reply) WHERE reply != '';
-)";
-
 std::string text_or_empty(const Json& json) {
   return json.is_null() ? "" : dump_json(json);
-}
-
-Record record_in(const Database::Rows& row) {
-  Record record{row.text(1), row.integer(2), row.text(4), row.text(5), row.text(6), row.text(7)};
-  record.usage = {.prompt_tokens = row.count(8) + row.count(9) + row.count(10),
-                  .cached_tokens = row.count(9),
-                  .written_tokens = row.count(10),
-                  .completion_tokens = row.count(11)};
-  record.tier = row.text(12);
-  record.ttft_ms = row.real_or_null(13);
-  record.saved_ms = row.real_or_null(14);
-  if (row.real_or_null(15)) record.costs = {row.real(15), row.real(16), row.real(17)};
-  if (!row.bytes(20).empty()) record.miss = read_miss(parse_json(row.bytes(20)));
-  if (!row.bytes(21).empty()) record.layout = parse_json(row.bytes(21));
-  if (!row.bytes(22).empty()) record.upstream = parse_json(row.bytes(22));
-  if (!row.bytes(23).empty()) record.usage.reuse = parse_json(row.bytes(23));
-  record.sender = row.text(24);
-  record.response = row.text(25);
-  record.first_round = row.text(26);
-  if (!row.real_or_null(9))
-    record.counts = row.real_or_null(8) ? Record::Counts::kNoCache : Record::Counts::kNone;
-  return record;
 }
 
 // Adds the ids of the records that it changes to `changed`.
@@ -121,46 +31,10 @@ void redact_one(Database& database, const std::string& id, std::vector<std::stri
   }
   for (const Record& record : records) {
     changed.push_back(record.id);
-    database.run("UPDATE requests SET miss = ?, layout = ? WHERE id = ?",
+    database.run("UPDATE requests SET miss = ?, layout = ?, title = ? WHERE id = ?",
                  record.miss ? dump_json(miss_json(*record.miss)) : "",
-                 text_or_empty(record.layout), record.id);
+                 text_or_empty(record.layout), record.title, record.id);
   }
-}
-
-struct Sums {
-  void add(const Database::Rows& row) {
-    for (size_t index = 0; index < values.size(); ++index)
-      values[index] += row.real(static_cast<int>(index) + 3);
-    misses += row.bytes(2).empty() ? 0 : row.count(3);
-    unreported += row.count(14);
-  }
-
-  // A cost that no request has is unknown.
-  Json json() const {
-    constexpr std::array kKeys = {"requests",      "priced_requests",    "input_tokens",
-                                  "cached_tokens", "cache_write_tokens", "output_tokens",
-                                  "lost_tokens",   "saved_ms",           "cost",
-                                  "saved_cost",    "lost_cost"};
-    constexpr size_t kFirstCost = 8;
-    Json fields = {{"misses", misses}, {"unreported_requests", unreported}};
-    for (size_t index = 0; index < values.size(); ++index) {
-      Json& field = fields[kKeys[index]];
-      if (index < kFirstCost) field = std::llround(values[index]);
-      if (index >= kFirstCost && values[1] > 0) field = values[index];
-    }
-    return fields;
-  }
-
-  std::array<double, 11> values{};
-  size_t misses = 0;
-  size_t unreported = 0;
-};
-
-template <class Key>
-Json listed(const std::map<Key, Sums>& groups, const char* name) {
-  Json list = Json::array();
-  for (const auto& [key, sums] : groups) list.emplace_back(sums.json())[name] = key;
-  return list;
 }
 
 }  // namespace
@@ -170,11 +44,12 @@ std::string tenant_label(const std::string& tenant) {
   return tenant.starts_with("key ") ? "key " + sha256_hex(tenant).substr(0, kDigits) : tenant;
 }
 
-Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes)
-    : file_(path, {kLedgerSchema, kLedgerFormat2, kLedgerFormat3, kLedgerFormat4, kLedgerFormat5},
+Ledger::Ledger(const std::filesystem::path& path, size_t most_bytes, bool is_gateways)
+    : file_(path, ledger_formats(),
             // The journal would otherwise take 4 MiB beyond the ledger's size.
             [](Database& database) { database.script("PRAGMA wal_autocheckpoint = 128"); }),
-      most_bytes_(most_bytes) {
+      most_bytes_(most_bytes),
+      prefix_(is_gateways ? kGatewayPrefix : "") {
   file_.use();
 }
 
@@ -191,15 +66,16 @@ void Ledger::add(const std::string& tenant, const Record& record) {
   const DatabaseFile::Turn database = file_.use();
   const int64_t number = database->run(
       "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
-      record.id, time, tenant, record.model, record.client, record.conversation, record.earlier,
-      known(usage.plain_tokens(), Record::Counts::kNoCache),
+      "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+      record.id, time, prefix_ + tenant, record.model, record.client, record.conversation,
+      record.earlier, known(usage.plain_tokens(), Record::Counts::kNoCache),
       known(usage.cached_tokens, Record::Counts::kAll), usage.written_tokens,
       usage.completion_tokens, record.tier, record.ttft_ms, record.saved_ms, cost(&Costs::paid),
       cost(&Costs::saved), cost(&Costs::lost), std::string(miss ? reason_name(miss->reason) : ""),
       miss ? miss->lost_tokens : 0, miss ? dump_json(miss_json(*miss)) : "",
       text_or_empty(record.layout), text_or_empty(record.upstream), text_or_empty(usage.reuse),
-      record.sender, record.response, record.first_round, record.owner, record.reply);
+      record.sender, record.response, record.first_round, record.owner, record.reply,
+      record.outcome, record.uncomputed_tokens, record.compared, record.title, record.parent);
   constexpr int64_t kEvery = 32;
   if (number % kEvery == 1) make_room(*database);
 }
@@ -231,7 +107,7 @@ std::vector<Record> Ledger::rounds_of(const std::string& tenant, const std::stri
         WHERE response = ? AND response != '' AND tenant = ?)
       SELECT * FROM requests WHERE id IN first UNION
       SELECT * FROM requests WHERE first_round IN first AND first_round != '')",
-                                        response, tenant);
+                                        response, prefix_ + tenant);
   return rows.all(record_in);
 }
 
@@ -267,7 +143,9 @@ std::vector<std::string> Ledger::redact(const std::string& id, std::span<const O
 
 std::vector<Owner> Ledger::deletable_owners() {
   const DatabaseFile::Turn database = file_.use();
-  return database->query("SELECT DISTINCT owner FROM requests WHERE owner > 1")
+  return database
+      ->query("SELECT DISTINCT owner FROM requests WHERE owner > 1 AND tenant NOT GLOB ? || '*'",
+              std::string(kGatewayPrefix))
       .all(first_column<Owner>);
 }
 
@@ -283,74 +161,8 @@ std::optional<Record> Ledger::find(const std::string& tenant, const std::string&
       R"(
       SELECT * FROM requests INDEXED BY by_id WHERE id = ?1 AND tenant = ?2 UNION ALL
       SELECT * FROM requests INDEXED BY by_reply WHERE reply = ?1 AND reply != '' AND tenant = ?2)",
-      id, tenant);
+      id, prefix_ + tenant);
   return row.first(record_in);
-}
-
-Ledger::Page Ledger::list(const std::string& tenant, const Filter& filter) {
-  const char* sql =
-      "SELECT * FROM requests INDEXED BY by_reason WHERE tenant = ?1 AND number < ?2 AND reason != "
-      "'' "
-      "AND reason = ?3 ORDER BY number DESC LIMIT ?4";
-  if (filter.reason.empty()) {
-    sql =
-        "SELECT * FROM requests INDEXED BY by_tenant WHERE tenant = ?1 AND number < ?2 ORDER BY "
-        "number DESC LIMIT ?4";
-  } else if (filter.reason == "any") {
-    sql =
-        "SELECT * FROM requests INDEXED BY misses WHERE tenant = ?1 AND number < ?2 AND reason != "
-        "'' ORDER BY number DESC LIMIT ?4";
-  }
-  const DatabaseFile::Turn database = file_.use();
-  Database::Rows rows = database->query(sql, tenant, filter.before, filter.reason, filter.most);
-  Page page;
-  while (rows.next()) {
-    page.records.push_back(record_in(rows));
-    if (page.records.size() == filter.most) page.before = rows.integer(0);
-  }
-  return page;
-}
-
-// The advice of the newest request whose usage was not reported.
-Json Ledger::usage_advice(const std::string& tenant) {
-  const DatabaseFile::Turn database = file_.use();
-  Database::Rows row = database->query(R"(
-      SELECT upstream FROM requests INDEXED BY unreported
-      WHERE tenant = ? AND upstream LIKE '%"advice"%' ORDER BY number DESC LIMIT 1)",
-                                       tenant);
-  return row.next() ? member(parse_json(row.bytes(0)), "advice") : Json();
-}
-
-Json Ledger::summary(const std::optional<std::string>& tenant, int64_t since, int64_t step) {
-  const int64_t span = step % kDay == 0 ? kDay : (step % kHour == 0 ? kHour : kMinute);
-  Sums all;
-  std::map<int64_t, Sums> steps;
-  std::map<std::string, Sums> reasons;
-  std::map<std::string, Sums> tenants;
-  {
-    const DatabaseFile::Turn database = file_.use();
-    Database::Rows rows = database->query(R"(
-        SELECT start, tenant, reason, requests, priced, input, cache_read, cache_write, output,
-               lost_tokens, saved_ms, cost, saved_cost, lost_cost, unreported
-        FROM sums WHERE span = ? AND start >= ? AND (? OR tenant = ?))",
-                                          span, since, !tenant, tenant.value_or(""));
-    while (rows.next()) {
-      all.add(rows);
-      steps[rows.integer(0) / step * step].add(rows);
-      tenants[rows.text(1)].add(rows);
-      if (!rows.bytes(2).empty()) reasons[rows.text(2)].add(rows);
-    }
-  }
-  Json causes = listed(reasons, "reason");
-  rank_causes(causes.get_ref<Json::array_t&>(), all.values[0] == all.values[1]);
-  Json result = {{"since", since},
-                 {"step", step},
-                 {"totals", all.json()},
-                 {"steps", listed(steps, "start")},
-                 {"causes", std::move(causes)}};
-  if (tenant && all.unreported > 0) result["usage_advice"] = usage_advice(*tenant);
-  if (!tenant) result["tenants"] = listed(tenants, "tenant");
-  return result;
 }
 
 }  // namespace reprise::insight

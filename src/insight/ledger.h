@@ -21,7 +21,8 @@ std::string tenant_label(const std::string& tenant);
 class Ledger {
  public:
   /// An empty path means memory. Past `most_bytes` the oldest rows go, and their sums stay.
-  Ledger(const std::filesystem::path& path, size_t most_bytes);
+  /// Gateways see only what gateways have written, and servers of models only the rest.
+  Ledger(const std::filesystem::path& path, size_t most_bytes, bool is_gateways = false);
 
   /// `record.time` must be set.
   void add(const std::string& tenant, const Record& record);
@@ -32,39 +33,54 @@ class Ledger {
   /// Takes the text of a deleted request, and of all requests of `owners`, out of their records and
   /// out of those that were compared with them. Returns the ids of those that it has changed.
   std::vector<std::string> redact(const std::string& id, std::span<const Owner> owners = {});
-  /// The owners of the records that have not been redacted.
+  /// The owners of the models' records that have not been redacted.
   std::vector<Owner> deletable_owners();
   void clear();
 
   /// Finds a record by its `id` or its `reply`.
   std::optional<Record> find(const std::string& tenant, const std::string& id);
 
+  /// Which of a tenant's requests are meant. An empty text allows any.
   struct Filter {
-    /// Only rows before the one with this number.
-    int64_t before = INT64_MAX;
-    size_t most = 100;
-    /// A reason's name, "any" for all misses, or empty for all requests.
+    /// In Unix seconds.
+    int64_t since = 0;
+    /// A reason's name, or "any" for all misses.
     std::string reason;
+    std::string model;
+    std::string client;
+    std::string outcome;
+    std::string conversation;
+    /// The conversations that are subagents of this one.
+    std::string parent;
+    /// The start of a request's or a conversation's id, or a part of a title.
+    std::string search;
+    /// If set, titles of other senders are neither searched nor shown.
+    std::optional<std::string> sender;
   };
+
   struct Page {
     /// The newest first.
     std::vector<Record> records;
-    /// The filter's `before` for the next page, if there may be one.
+    /// The `before` of the next page, if there is one.
     std::optional<int64_t> before;
   };
-  Page list(const std::string& tenant, const Filter& filter);
+  /// Up to `most` records, which have started before the one with the number `before`.
+  Page list(const std::string& tenant, const Filter& filter, size_t most,
+            std::optional<int64_t> before = {});
 
-  /// The sums from `since` on, in Unix seconds: in all, for each `step` of time, and for each
-  /// reason. With no tenant they are those of all, and for each tenant too. The time that this
-  /// takes does not depend on the number of requests.
-  Json summary(const std::optional<std::string>& tenant, int64_t since, int64_t step);
+  /// Up to `most` conversations: those whose misses have cost the most, and then the newest.
+  Json conversations(const std::string& tenant, const Filter& filter, size_t most);
+
+  /// The sums in all, for each `step` of seconds, and for each reason. With `of_all`, they are
+  /// those of all tenants, and for each of them too, unless the filter names requests.
+  Json summary(const std::string& tenant, const Filter& filter, int64_t step, bool of_all = false);
 
  private:
   void make_room(Database& database) const;
-  Json usage_advice(const std::string& tenant);
 
   DatabaseFile file_;
   size_t most_bytes_;
+  std::string prefix_;  // Before each tenant's label.
 };
 
 }  // namespace reprise::insight

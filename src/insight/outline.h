@@ -61,12 +61,12 @@ class PiecePool {
   std::vector<Slot> outline(const Conversation& conversation, uint64_t scope, bool as_sent);
   void add_message(const Message& message, size_t index, uint64_t scope, std::vector<Slot>& slots);
 
-  size_t bytes() const { return bytes_; }
-
- private:
   std::shared_ptr<const Piece> intern(Piece::Kind kind, Role role, std::string_view name,
                                       std::string_view text, uint64_t scope);
 
+  size_t bytes() const { return bytes_; }
+
+ private:
   std::unordered_map<uint64_t, std::weak_ptr<const Piece>> pieces_;
   size_t bytes_ = 0;
 };

@@ -14,8 +14,24 @@ bool are_alike(const Piece& a, const Piece& b) {
   return a.kind == b.kind && a.role == b.role;
 }
 
+// Unrelated texts are padded alike, with long runs of dots, dashes or spaces.
+size_t unpadded_size(std::string_view text) {
+  constexpr size_t kLongestRun = 8;
+  size_t size = 0;
+  for (size_t run = 0; const char c : text) {
+    run = is_word_byte(c) ? 0 : run + 1;
+    size += run <= kLongestRun ? 1 : 0;
+  }
+  return size;
+}
+
 void add_chunks(const Piece& piece, ChunkSet& chunks) {
-  for (const Piece::Chunk& chunk : piece.chunks) chunks.insert(chunk.hash);
+  for (size_t start = 0; const Piece::Chunk& chunk : piece.chunks) {
+    if (std::ranges::any_of(std::string_view(piece.text).substr(start, chunk.end - start),
+                            is_word_byte))
+      chunks.insert(chunk.hash);
+    start = chunk.end;
+  }
 }
 
 // The bytes from `from` on that lie in known chunks.
@@ -55,8 +71,11 @@ bool are_similar(const Piece& a, const Piece& b) {
   const size_t prefix = common_prefix_size(a.text, b.text);
   const size_t suffix = common_suffix_size(std::string_view(a.text).substr(prefix),
                                            std::string_view(b.text).substr(prefix));
-  const size_t shorter = std::min(a.text.size(), b.text.size());
-  if (2 * (prefix + suffix) > shorter) return true;
+  const std::string_view text = a.text;
+  const size_t shorter = std::min(unpadded_size(a.text), unpadded_size(b.text));
+  const size_t ends =
+      unpadded_size(text.substr(0, prefix)) + unpadded_size(text.substr(text.size() - suffix));
+  if (2 * ends > shorter) return true;
   ChunkSet chunks;
   add_chunks(a, chunks);
   return 2 * known_bytes(b, chunks, 0) > shorter;
@@ -105,6 +124,9 @@ Overlap overlap(Outline earlier, Outline later, size_t cached) {
         slot->role == Role::kAssistant && (slot.owner > later[0].owner || later[0]->is_tool());
     position += slot->weight();
   }
+
+  // The later may have many times what the earlier had once.
+  result.repeated = std::min(result.repeated, weight_of(earlier));
 
   constexpr size_t kMoreThanAPhrase = 128;
   const bool has_newest = earlier.back()->is_dialogue() && after.contains(earlier.back()->hash);

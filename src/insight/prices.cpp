@@ -9,7 +9,7 @@
 namespace reprise::insight {
 namespace {
 
-constexpr std::string_view kOwnPrices =
+constexpr std::string_view kListedPrices =
 #include <prices.json.inc>
     ;
 
@@ -19,19 +19,26 @@ std::string plain_name(std::string_view model) {
   return name;
 }
 
-// A model's name without a provider before it, or a date after it.
-std::string family_name(const std::string& name) {
-  const std::string family = name.substr(name.rfind('/') + 1);
-  const size_t date = family.rfind("-20");
-  const bool is_dated = date != std::string::npos && family.size() - date >= 9 &&
-                        family.find_first_not_of("-0123456789", date) == std::string::npos;
-  return is_dated ? family.substr(0, date) : family;
+// A model's name without a host's words around it, or a date after it. Bedrock's names are like
+// us.anthropic.NAME-v1:0, Vertex's like NAME@20250929, and Claude Code's like NAME[1m].
+std::string family_name(std::string name) {
+  name.erase(0, name.rfind('/') + 1);
+  if (const size_t maker = name.find("anthropic-claude"); maker != std::string::npos) {
+    name.erase(0, name.find("claude", maker));
+    name.resize(std::min(name.rfind("-v"), name.size()));
+  }
+  name.resize(std::min(name.find_first_of("@["), name.size()));
+  if (name.ends_with("-latest")) name.resize(name.rfind('-'));
+  const size_t date = name.rfind("-20", name.size() - std::min<size_t>(name.size(), 9));
+  const bool is_dated = date != std::string::npos && name.size() - date >= 9 &&
+                        name.find_first_not_of("-0123456789", date) == std::string::npos;
+  return is_dated ? name.substr(0, date) : name;
 }
 
 }  // namespace
 
 Prices::Prices(const std::string& file) {
-  read(parse_json(kOwnPrices), "");
+  read(parse_json(kListedPrices), "");
   if (!file.empty()) read(read_json_file(file), file);
 }
 
@@ -86,8 +93,14 @@ std::optional<Costs> Prices::costs(std::string_view model, const Usage& usage,
   const double paid_again = usage.long_written_tokens > 0
                                 ? price.cache_write_long
                                 : (usage.written_tokens > 0 ? price.cache_write : price.input);
-  return Costs{prompt + output, input(usage.prompt_tokens, price.input) - prompt,
-               input(lost_tokens, paid_again - price.cache_read)};
+  Costs all{prompt + output, input(usage.prompt_tokens, price.input) - prompt,
+            input(lost_tokens, paid_again - price.cache_read)};
+  for (const Usage& summary : usage.summaries) {
+    const Costs more = costs(model, summary, 0).value_or(Costs());
+    all.paid += more.paid;
+    all.saved += more.saved;
+  }
+  return all;
 }
 
 }  // namespace reprise::insight

@@ -38,15 +38,20 @@ Json csv_fields(const Record& record) {
   fields.erase("estimated");
   Json miss = miss_json(record.miss.value_or(Miss()));
   for (const auto& [key, value] : miss.items()) fields[key] = record.miss ? value : Json();
-  for (const char* key : {"layout", "upstream", "reuse"}) {
+  for (const char* key : {"layout", "upstream", "reuse", "outcome", "uncomputed_tokens", "compared",
+                          "title", "parent"}) {
     const Json value = fields[key];
     fields.erase(key);
-    fields[key] = value.is_null() ? value : Json(dump_json(value));
+    fields[key] = value.is_structured() ? Json(dump_json(value)) : value;
   }
   return fields;
 }
 
 }  // namespace
+
+std::string time_text(int64_t unix_ms) {
+  return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(unix_ms / 1000), unix_ms % 1000);
+}
 
 void remove_earlier_text(Miss& miss) {
   miss.was.clear();
@@ -56,7 +61,8 @@ void remove_earlier_text(Miss& miss) {
 }
 
 bool remove_excerpts(Record& record) {
-  bool had_text = record.miss.has_value();
+  bool had_text = record.miss || !record.title.empty();
+  record.title.clear();
   if (record.miss) {
     remove_earlier_text(*record.miss);
     record.miss->now.clear();
@@ -109,12 +115,8 @@ Json record_json(const Record& record) {
   const auto known = [&](size_t count, Record::Counts least) {
     return record.counts <= least ? Json(count) : Json();
   };
-  const Json time = record.time
-                        ? Json(fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(*record.time / 1000),
-                                           *record.time % 1000))
-                        : Json();
   return {{"id", record.id},
-          {"time", time},
+          {"time", record.time ? Json(time_text(*record.time)) : Json()},
           {"model", record.model},
           {"client", text_or_null(record.client)},
           {"conversation", record.conversation},
@@ -134,7 +136,12 @@ Json record_json(const Record& record) {
           {"miss", record.miss ? miss_json(*record.miss) : Json()},
           {"layout", record.layout},
           {"upstream", record.upstream},
-          {"reuse", usage.reuse}};
+          {"reuse", usage.reuse},
+          {"outcome", text_or_null(record.outcome)},
+          {"uncomputed_tokens", record.uncomputed_tokens},
+          {"compared", record.compared},
+          {"title", text_or_null(record.title)},
+          {"parent", text_or_null(record.parent)}};
 }
 
 std::string csv_header() {

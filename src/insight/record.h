@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -50,7 +51,21 @@ struct Record {
   std::string reply;
   /// Its excerpts are erased with this owner.
   Owner owner = Owner::kListed;
+  /// One of `kOutcomes`, or empty if that is not known.
+  std::string outcome = "stop";
+  /// The rest of a prompt whose prefill was cut short, which `usage` leaves out.
+  size_t uncomputed_tokens = 0;
+  /// There was an earlier request to compare it with, so the lack of a miss means that it had none.
+  bool compared = false;
+  /// Of a conversation's first request: an excerpt, and the conversation that it is a subagent of.
+  std::string title;
+  std::string parent;
 };
+
+constexpr std::array<std::string_view, 4> kOutcomes = {"stop", "length", "cancelled", "failed"};
+
+/// In RFC 3339.
+std::string time_text(int64_t unix_ms);
 
 /// Leaves a miss with no text of the request that it was compared with.
 void remove_earlier_text(Miss& miss);

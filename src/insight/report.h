@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "insight/record.h"
 
@@ -15,13 +16,16 @@ void rank_causes(Json::array_t& causes, bool all_priced);
 /// The sums of any number of records, and their misses ranked by cost, in bounded memory.
 class Report {
  public:
-  void add(const Record& record);
+  /// `source` says where its request stands in the log.
+  void add(const Record& record, const std::string& source);
 
   size_t requests() const { return all_.requests; }
   double hit_ratio() const;
 
   Json json() const;
-  std::string text() const;
+  std::string text(const std::vector<std::string>& more_notes) const;
+  /// What the figures leave out or guess.
+  std::vector<std::string> notes() const;
 
  private:
   struct Tally {
@@ -32,6 +36,8 @@ class Report {
     size_t priced = 0;
     size_t prompt_tokens = 0;
     size_t cached_tokens = 0;
+    size_t written_tokens = 0;
+    size_t output_tokens = 0;
     size_t lost_tokens = 0;
     Costs costs;
   };
@@ -40,9 +46,17 @@ class Report {
     /// The costliest miss of this cause.
     Miss example;
     std::string example_id;
+    std::string example_source;
   };
 
+  /// `tokens` as a share of the prompts of which the cached part is known.
+  double share(size_t tokens) const;
+
   Tally all_;
+  /// The requests of which the cached part is unknown.
+  Tally unreported_;
+  size_t failed_ = 0;
+  bool has_comparison_ = false;
   bool estimated_ = false;
   std::map<std::pair<Reason, std::string>, Cause> causes_;
 };

@@ -1,7 +1,6 @@
 #include "insight/text_change.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/digest.h"
 #include "base/text.h"
@@ -11,10 +10,6 @@ namespace reprise::insight {
 namespace {
 
 constexpr size_t kAbsent = std::string_view::npos;
-
-bool is_word_byte(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || static_cast<unsigned char>(c) >= 0x80;
-}
 
 size_t character_start(std::string_view text, size_t at) {
   while (at > 0 && at < text.size() && (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80) --at;
@@ -101,7 +96,12 @@ TextChange describe_change(std::string_view was, std::string_view now) {
     if (removed == added && sum_of_words(was) == sum_of_words(now)) return Reason::kReordered;
     return is(is_identifier_at) ? Reason::kIdentifier : Reason::kTextChanged;
   };
-  return {reason(), at, added == 0 ? old_rest.substr(0, removed) : ""};
+  TextChange change{reason(), at, added == 0 ? old_rest.substr(0, removed) : ""};
+  if (change.reason == Reason::kTimestamp || change.reason == Reason::kIdentifier) {
+    const auto is_at = change.reason == Reason::kTimestamp ? is_time_at : is_identifier_at;
+    change.drops_value = !(is_at(was, at) && is_at(now, at)) && !has_word(now, was, at, is_at);
+  }
+  return change;
 }
 
 std::string excerpt_at(std::string_view text, size_t at) {

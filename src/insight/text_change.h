@@ -15,6 +15,8 @@ struct TextChange {
   size_t at = 0;
   /// What is no longer there, if it is the only change.
   std::string_view removed;
+  /// The time or id is not in this place of the new text.
+  bool drops_value = false;
 };
 
 /// Names the first difference between two versions of a text.

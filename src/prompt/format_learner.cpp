@@ -37,7 +37,7 @@ Atoms atoms_of(std::string_view text) {
   Atoms atoms;
   while (!text.empty()) {
     const auto word =
-        static_cast<size_t>(std::ranges::find_if_not(text, is_word_byte) - text.begin());
+        static_cast<size_t>(std::ranges::find_if_not(text, is_identifier_byte) - text.begin());
     atoms.push_back(text.substr(0, std::max({tag_size(text), word, size_t{1}})));
     text.remove_prefix(atoms.back().size());
   }

@@ -113,10 +113,6 @@ std::optional<Json> take_value(std::string_view& text, std::string_view quote, b
 
 }  // namespace
 
-bool is_word_byte(char byte) {
-  return byte == '_' || static_cast<uint8_t>(byte) >= 0x80 || std::isalnum(byte) != 0;
-}
-
 std::optional<Json> take_literal(std::string_view& text, std::string_view quote) {
   return take_value(text, quote, false);
 }

@@ -7,9 +7,6 @@
 
 namespace reprise {
 
-/// Of a word in any script.
-bool is_word_byte(char byte);
-
 /// Reads the value at the start of `text`, and moves past it. Beyond JSON, this knows Python's
 /// strings and constants, bare keys, strings between two `quote`s, and `(key=value)` as an object.
 std::optional<Json> take_literal(std::string_view& text, std::string_view quote = {});

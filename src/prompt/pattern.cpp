@@ -12,7 +12,8 @@ namespace reprise {
 bool take_pattern(std::string_view& text, std::string_view pattern, std::string_view* word) {
   std::string_view rest = text;
   for (char last = ' '; const char byte : pattern) {
-    const bool is_within_word = is_word_byte(std::exchange(last, byte)) && is_word_byte(byte);
+    const bool is_within_word =
+        is_identifier_byte(std::exchange(last, byte)) && is_identifier_byte(byte);
     if (kWhitespace.find(byte) != kWhitespace.npos) continue;
     if (!is_within_word) rest = trim_start(rest);
     if (slot::kAll.find(byte) != slot::kAll.npos) {

@@ -21,7 +21,7 @@ ReplyParser::ReplyParser(const ReplyFormat& format, std::span<const Tool> tools,
   const auto add = [&](std::string_view spelling, State next, Where where = Where::kAnywhere) {
     if (spelling.empty()) return;
     // What looks like a word is a tag only where a part of the reply starts.
-    if (where == Where::kAnywhere && is_word_byte(spelling[0]))
+    if (where == Where::kAnywhere && is_identifier_byte(spelling[0]))
       where = next == State::kCall ? Where::kLineStart : Where::kFirst;
     tags_.push_back({spelling, next, where});
   };

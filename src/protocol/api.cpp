@@ -1,5 +1,7 @@
 #include "protocol/api.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace reprise {
@@ -65,6 +67,13 @@ std::string model_of(std::string_view path, const Json& body) {
   path = path.substr(0, path.find('?'));
   path.remove_prefix(path.rfind('/') + 1);
   return path.find(':') == std::string_view::npos ? "" : excerpt(path.substr(0, path.find(':')));
+}
+
+std::string client_name(std::string user_agent) {
+  constexpr size_t kLongest = 60;
+  user_agent.resize(std::min({user_agent.size(), user_agent.find(" ("), kLongest}));
+  std::ranges::replace_if(user_agent, [](char c) { return c < ' ' || c > '~'; }, '?');
+  return user_agent;
 }
 
 Json text_part(Api api, std::string_view text) {

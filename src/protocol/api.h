@@ -35,6 +35,9 @@ std::string record_id(std::string_view id);
 /// The model that a request names in its body or its path, or empty.
 std::string model_of(std::string_view path, const Json& body);
 
+/// The start of a `User-Agent`, in ASCII.
+std::string client_name(std::string user_agent);
+
 /// A part of a message's content that has only this text.
 Json text_part(Api api, std::string_view text);
 

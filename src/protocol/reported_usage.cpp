@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "protocol/events.h"
+#include "protocol/field.h"
 
 namespace reprise {
 namespace {
 
 size_t count_in(const Json& holder, const char* key) {
-  const Json& value = member(holder, key);
-  return value.is_number_unsigned() ? std::min<size_t>(value.get<size_t>(), UINT32_MAX) : 0;
+  return token_count(member(holder, key)).value_or(0);
 }
 
 // Gemini leaves out a count of 0. A new `cachedContents` has only its total, all of it written.
@@ -19,6 +19,7 @@ ReportedUsage gemini_usage(const Json& fields) {
       count_in(fields, "candidatesTokenCount") + count_in(fields, "thoughtsTokenCount");
   if (usage.prompt_tokens + usage.completion_tokens == 0)
     usage.prompt_tokens = usage.written_tokens = count_in(fields, "totalTokenCount");
+  usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens - usage.written_tokens);
   return {usage, true};
 }
 
@@ -28,16 +29,20 @@ ReportedUsage usual_usage(const Json& fields) {
   // Only Messages counts what it read and wrote apart from its input.
   const size_t read = count_in(fields, "cache_read_input_tokens");
   const size_t written = count_in(fields, "cache_creation_input_tokens");
-  const Usage usage{
-      is_chat ? count_in(fields, "prompt_tokens")
-              : count_in(fields, "input_tokens") + read + written,
-      std::max(read, count_in(details, "cached_tokens")),
-      std::max(written, count_in(details, "cache_write_tokens")),
-      count_in(member(fields, "cache_creation"), "ephemeral_1h_input_tokens") +
-          count_in(member(details, "cache_write_tokens_details"), "ttl_12h_tokens"),
-      std::max(count_in(fields, "completion_tokens"), count_in(fields, "output_tokens"))};
-  return {usage, member(fields, "cache_read_input_tokens").is_number() ||
-                     member(details, "cached_tokens").is_number()};
+  const Json& hits = fields.contains("prompt_cache_hit_tokens")  // DeepSeek's.
+                         ? member(fields, "prompt_cache_hit_tokens")
+                         : member(details, "cached_tokens");
+  Usage usage{is_chat ? count_in(fields, "prompt_tokens")
+                      : count_in(fields, "input_tokens") + read + written,
+              std::max(read, token_count(hits).value_or(0)),
+              std::max(written, count_in(details, "cache_write_tokens")),
+              count_in(member(fields, "cache_creation"), "ephemeral_1h_input_tokens") +
+                  count_in(member(details, "cache_write_tokens_details"), "ttl_12h_tokens"),
+              std::max(count_in(fields, "completion_tokens"), count_in(fields, "output_tokens"))};
+  usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens);
+  usage.written_tokens = std::min(usage.written_tokens, usage.prompt_tokens - usage.cached_tokens);
+  usage.long_written_tokens = std::min(usage.long_written_tokens, usage.written_tokens);
+  return {usage, token_count(member(fields, "cache_read_input_tokens")) || token_count(hits)};
 }
 
 // llama-server ends a stream with these, even if it was not asked for usage.
@@ -48,6 +53,12 @@ ReportedUsage llama_usage(const Json& timings) {
 }
 
 }  // namespace
+
+std::optional<size_t> token_count(const Json& value) {
+  const Json number = value.is_string() ? json_or_null(string_in(value)) : value;
+  if (!is_number(number) || number.get<double>() < 0) return std::nullopt;
+  return static_cast<size_t>(std::min<double>(number.get<double>(), UINT32_MAX));
+}
 
 void gather_usage(const Json& reply, Json& counts) {
   if (reply.is_array()) {
@@ -72,10 +83,11 @@ std::optional<ReportedUsage> read_reported_usage(const Json& reply) {
     reported = llama_usage(reply.at("timings"));
   if (reply.contains("usageMetadata")) reported = gemini_usage(reply.at("usageMetadata"));
   Usage& usage = reported.usage;
-  if (usage.prompt_tokens == 0) return std::nullopt;
-  usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens);
-  usage.written_tokens = std::min(usage.written_tokens, usage.prompt_tokens - usage.cached_tokens);
-  usage.long_written_tokens = std::min(usage.long_written_tokens, usage.written_tokens);
+  // Anthropic bills a compaction beside the counts of its reply.
+  for (const Json& step : member(reply, "usage", "iterations")) {
+    if (member(step, "type") == "compaction") usage.summaries.push_back(usual_usage(step).usage);
+  }
+  if (usage.prompt_tokens == 0 && usage.summaries.empty()) return std::nullopt;
   return reported;
 }
 

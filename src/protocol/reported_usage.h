@@ -13,6 +13,9 @@ struct ReportedUsage {
   bool has_cached = false;
 };
 
+/// Reads a count as logs write it: 12, 12.0 or "12".
+std::optional<size_t> token_count(const Json& value);
+
 /// Copies the fields that count tokens, and a worker's `reuse`, from a whole reply, or from each
 /// event of a stream in turn, into `counts`. That then reads like a whole reply.
 void gather_usage(const Json& reply, Json& counts);

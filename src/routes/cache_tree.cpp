@@ -56,7 +56,12 @@ class MergedTree {
       nodes_[node.parent].is_shown |= node.is_shown;
     }
     for (const auto& [cache_namespace, root] : roots_) add_children(root, 0);
-    return {{"spans", std::move(spans_)}, {"truncated", is_cut_}};
+    size_t tokens = 0;
+    for (const auto& [cache_namespace, root] : roots_) tokens += nodes_[root].total;
+    return {{"spans", std::move(spans_)},
+            {"truncated", is_cut_},
+            {"tokens", tokens},
+            {"bytes", (nodes_.size() - roots_.size()) * page_bytes_}};
   }
 
  private:
@@ -107,13 +112,22 @@ class MergedTree {
       if (nodes_[next].tiers != start.tiers || nodes_[next].is_shown != start.is_shown) break;
       last = next;
     }
+    // Roots that open alike are told apart by where they part, after their common start.
+    std::string opening;
+    if (depth == 0 && shared > kLead) {
+      constexpr size_t kOpeningBytes = 32;
+      for (const Token token : TokenSpan(start.tokens).first(shared - kLead))
+        opening += tokenizer_.piece(token);
+      if (opening.size() <= kOpeningBytes) text.insert(0, std::exchange(opening, ""));
+      if (!opening.empty()) opening = insight::excerpt_at(opening, 0) + " ... ";
+    }
     spans_.push_back({{"depth", depth},
                       {"tokens", tokens},
                       {"bytes", pages * page_bytes_},
                       {"tokens_below", start.total - tokens},
                       {"tiers", start.tiers},
                       {"text_withheld", !start.is_shown},
-                      {"text", start.is_shown ? insight::excerpt_at(text, 0) : ""}});
+                      {"text", start.is_shown ? opening + insight::excerpt_at(text, 0) : ""}});
     add_children(last, depth + 1);
   }
 

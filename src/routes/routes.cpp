@@ -95,11 +95,29 @@ HttpResponse count_input(const char* path, ServedModel& served, const HttpReques
 
 // The dashboard asks again and again, so this loads nothing.
 HttpResponse tree_of_latest_model(const ModelRegistry& models, const HttpRequest& http) {
-  HttpResponse response{{{"spans", Json::array()}, {"truncated", false}}};
+  HttpResponse response{
+      {{"spans", Json::array()}, {"truncated", false}, {"tokens", 0}, {"bytes", 0}}};
   models.with_loaded([&](auto loaded) {
     if (!loaded.empty()) response.body = cache_tree(*loaded.front(), http.tenant);
   });
   return response;
+}
+
+Json tier_loads(const ModelRegistry& models) {
+  Json list = Json::array();
+  models.with_loaded([&](auto loaded) {
+    for (ServedModel* served : loaded) {
+      std::vector<TierLoad> loads{served->runtime.load().pool};
+      for (const Tier* tier : served->runtime.tiers()) loads.push_back(tier->load());
+      for (const TierLoad& load : loads) {
+        list.push_back({{"model", served->name},
+                        {"tier", load.name},
+                        {"used_bytes", load.used_bytes},
+                        {"capacity_bytes", load.capacity_bytes}});
+      }
+    }
+  });
+  return list;
 }
 
 HttpResponse health(const ModelRegistry& models, const HttpRequest& /*http*/) {
@@ -132,7 +150,9 @@ void add_model_routes(HttpServer& server, Services& services, ModelRegistry& mod
   add_handle_routes(server, services, models, eraser);
   if (auto& cache = services.semantic_cache) cache->add_routes(server, &HttpRequest::tenant);
   add_models(server, models);
-  add_telemetry_routes(server, services.telemetry, {{"model", models.title()}});
+  add_telemetry_routes(
+      server, services.telemetry,
+      {.title = models.title(), .tiers = std::bind_front(tier_loads, std::cref(models))});
 }
 
 }  // namespace reprise

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "dashboard/page.h"
 #include "http/sender.h"
 #include "protocol/api.h"
 
@@ -12,16 +13,6 @@ namespace reprise {
 namespace {
 
 constexpr std::string_view kOneRecord = "/v1/cache/requests/";
-
-constexpr const char* kPage =
-#include <dashboard.html.inc>
-    ;
-constexpr const char* kStyle =
-#include <dashboard.css.inc>
-    ;
-constexpr const char* kScript =
-#include <dashboard.js.inc>
-    ;
 
 std::string parameter(const HttpRequest& http, const char* name, const char* fallback = "") {
   const auto found = http.query.find(name);
@@ -40,18 +31,37 @@ int64_t number_parameter(const HttpRequest& http, const char* name, int64_t fall
   return value;
 }
 
-insight::Ledger::Filter read_filter(const HttpRequest& http) {
-  constexpr int64_t kDefaultRows = 100;
+size_t limit_of(const HttpRequest& http, int64_t usual) {
   constexpr int64_t kMostRows = 1000;
-  insight::Ledger::Filter filter{
-      number_parameter(http, "before", INT64_MAX, INT64_MAX),
-      static_cast<size_t>(number_parameter(http, "limit", kDefaultRows, kMostRows)),
-      parameter(http, "reason")};
-  if (!filter.reason.empty() && filter.reason != "any" &&
-      std::ranges::count(kReasonNames, filter.reason) == 0)
-    throw RequestError(Fault::kInvalid, "reason", "'reason' must be that of a miss, or any");
-  return filter;
+  return static_cast<size_t>(number_parameter(http, "limit", usual, kMostRows));
 }
+
+std::optional<int64_t> cursor_of(const HttpRequest& http) {
+  const int64_t before = number_parameter(http, "before", 0, INT64_MAX);
+  return before > 0 ? std::optional(before) : std::nullopt;
+}
+
+// Whole steps of seconds, of which the last is under way.
+struct Range {
+  explicit Range(const std::string& name) {
+    static const std::map<std::string, std::pair<int64_t, int64_t>> ranges{{"hour", {60, 60}},
+                                                                           {"day", {1800, 48}},
+                                                                           {"week", {10'800, 56}},
+                                                                           {"month", {86'400, 30}},
+                                                                           {"year", {604'800, 53}}};
+    const auto range = ranges.find(name);
+    if (range == ranges.end())
+      throw RequestError(Fault::kInvalid, "range",
+                         "'range' must be hour, day, week, month or year");
+    step = range->second.first;
+    until = ((unix_seconds() / step) + 1) * step;
+    since = until - (range->second.second * step);
+  }
+
+  int64_t step;
+  int64_t since;
+  int64_t until;
+};
 
 // Who asks for records. A record that another key has sent is shown without its excerpts.
 class Reader {
@@ -59,6 +69,29 @@ class Reader {
   Reader(const HttpRequest& http, const std::string& operator_key)
       : sender_(sender_of(http)),
         is_operator_(!operator_key.empty() && sender_ == sender_with_key(operator_key)) {}
+
+  insight::Ledger::Filter filter(const HttpRequest& http) const {
+    constexpr size_t kLongestSearch = 200;
+    const std::string range = parameter(http, "range");
+    insight::Ledger::Filter filter{.since = range.empty() ? 0 : Range(range).since,
+                                   .reason = parameter(http, "reason"),
+                                   .model = parameter(http, "model"),
+                                   .client = parameter(http, "client"),
+                                   .outcome = parameter(http, "outcome"),
+                                   .conversation = parameter(http, "conversation"),
+                                   .parent = parameter(http, "parent"),
+                                   .search = std::string(trim(parameter(http, "search"))),
+                                   .sender = is_operator_ ? std::nullopt : std::optional(sender_)};
+    if (!filter.reason.empty() && filter.reason != "any" &&
+        std::ranges::count(kReasonNames, filter.reason) == 0)
+      throw RequestError(Fault::kInvalid, "reason", "'reason' must be that of a miss, or any");
+    if (!filter.outcome.empty() && std::ranges::count(insight::kOutcomes, filter.outcome) == 0)
+      throw RequestError(Fault::kInvalid, "outcome",
+                         "'outcome' must be stop, length, cancelled or failed");
+    if (filter.search.size() > kLongestSearch)
+      throw RequestError(Fault::kInvalid, "search", "'search' may have {} bytes", kLongestSearch);
+    return filter;
+  }
 
   // Returns whether any excerpt was taken out.
   bool withhold(insight::Record& record) const {
@@ -80,29 +113,37 @@ class Reader {
 
 HttpResponse list_records(Telemetry& telemetry, const HttpRequest& http, const Reader& reader) {
   const insight::Ledger::Page page =
-      telemetry.ledger().list(insight::tenant_label(http.tenant), read_filter(http));
+      telemetry.ledger().list(insight::tenant_label(http.tenant), reader.filter(http),
+                              limit_of(http, 100), cursor_of(http));
   Json data = Json::array();
-  for (const insight::Record& record : page.records) data.push_back(reader.json(record));
+  Json titles = Json::object();
+  for (const insight::Record& record : page.records) {
+    data.push_back(reader.json(record));
+    if (titles.contains(record.conversation)) continue;
+    std::optional<insight::Record> first =
+        telemetry.ledger().find(insight::tenant_label(http.tenant), record.conversation);
+    titles[record.conversation] = first ? reader.json(std::move(*first)).at("title") : Json();
+  }
   return {{{"object", "list"},
            {"data", std::move(data)},
+           {"titles", std::move(titles)},
            {"before", page.before ? Json(*page.before) : Json()}}};
 }
 
 HttpResponse export_records(Telemetry& telemetry, const HttpRequest& http, const Reader& reader) {
   const auto write = [&ledger = telemetry.ledger(), reader,
-                      tenant = insight::tenant_label(http.tenant),
-                      first = read_filter(http)](const HttpResponse::Send& send) {
-    insight::Ledger::Filter filter = first;
-    filter.most = 1000;
+                      tenant = insight::tenant_label(http.tenant), filter = reader.filter(http),
+                      first = cursor_of(http)](const HttpResponse::Send& send) {
+    std::optional<int64_t> before = first;
     // With a byte order mark, spreadsheets read it as UTF-8.
     for (std::string lines = "\xEF\xBB\xBF" + insight::csv_header();; lines.clear()) {
-      insight::Ledger::Page page = ledger.list(tenant, filter);
+      insight::Ledger::Page page = ledger.list(tenant, filter, 4096, before);
       for (insight::Record& record : page.records) {
         reader.withhold(record);
         lines += csv_line(record);
       }
       if (!send(lines) || !page.before) return;
-      filter.before = *page.before;
+      before = page.before;
     }
   };
   return {{}, write, "text/csv; charset=utf-8"};
@@ -119,53 +160,66 @@ HttpResponse find_record(Telemetry& telemetry, const HttpRequest& http, const Re
   return {std::move(*record)};
 }
 
-HttpResponse summarize(insight::Ledger& ledger, const Json& about, const HttpRequest& http) {
-  struct Range {
-    int64_t step;
-    int64_t steps;
-  };
-  static const std::map<std::string, Range> ranges{{"hour", {60, 60}},
-                                                   {"day", {1800, 48}},
-                                                   {"week", {10'800, 56}},
-                                                   {"month", {86'400, 30}},
-                                                   {"year", {604'800, 53}}};
-  const auto range = ranges.find(parameter(http, "range", "hour"));
-  if (range == ranges.end())
-    throw RequestError(Fault::kInvalid, "range", "'range' must be hour, day, week, month or year");
-  const auto [step, steps] = range->second;
-  Json summary = ledger.summary(
-      http.is_admin ? std::nullopt : std::optional(insight::tenant_label(http.tenant)),
-      ((unix_seconds() / step) + 1 - steps) * step, step);
-  summary["until"] = ((unix_seconds() / step) + 1) * step;
-  summary.update(about);
+HttpResponse list_conversations(Telemetry& telemetry, const HttpRequest& http,
+                                const Reader& reader) {
+  return {{{"object", "list"},
+           {"data", telemetry.ledger().conversations(insight::tenant_label(http.tenant),
+                                                     reader.filter(http), limit_of(http, 20))}}};
+}
+
+std::string tenant_name(const Telemetry& telemetry, const std::string& label) {
+  const std::map<std::string, std::string>& names = telemetry.options().tenant_names;
+  if (const auto known = names.find(label); known != names.end()) return known->second;
+  if (label.starts_with("key ")) return "a former " + label;
+  if (label.starts_with("name ")) return label.substr(label.find(' ') + 1);
+  return label.empty() ? "no key" : "--admin-key";
+}
+
+HttpResponse summarize(Telemetry& telemetry, const HttpRequest& http, const Reader& reader) {
+  const Range range(parameter(http, "range", "hour"));
+  insight::Ledger::Filter filter = reader.filter(http);
+  filter.since = range.since;
+  Json summary = telemetry.ledger().summary(insight::tenant_label(http.tenant), filter, range.step,
+                                            http.is_admin);
+  summary["until"] = range.until;
+  if (telemetry.options().is_gateway) summary["gateway"] = true;
+  if (http.is_admin) {
+    for (Json& tenant : summary["tenants"])
+      tenant["name"] = tenant_name(telemetry, tenant["tenant"]);
+  }
   return {std::move(summary)};
 }
 
 }  // namespace
 
-void add_telemetry_routes(HttpServer& server, Telemetry& telemetry, const Json& about,
-                          const std::string& operator_key) {
-  const auto add_file = [&](const char* path, const char* content, const char* type) {
+void add_telemetry_routes(HttpServer& server, Telemetry& telemetry,
+                          const DashboardOptions& options) {
+  for (const dashboard::File& file : dashboard::served_files()) {
     server.route(
-        "GET", path, [=](const HttpRequest&) { return HttpResponse::text(content, type); }, true);
-  };
-  add_file("/", kPage, "text/html; charset=utf-8");
-  add_file("/dashboard.css", kStyle, "text/css; charset=utf-8");
-  add_file("/dashboard.js", kScript, "text/javascript; charset=utf-8");
-
+        "GET", file.path,
+        [=](const HttpRequest&) { return HttpResponse::text(file.text, file.type); }, true);
+  }
   const auto add = [&](const char* path, auto handler) {
-    server.route("GET", path, [&telemetry, operator_key, handler](const HttpRequest& http) {
-      return handler(telemetry, http, Reader(http, operator_key));
-    });
+    server.route("GET", path,
+                 [&telemetry, key = options.operator_key, handler](const HttpRequest& http) {
+                   return handler(telemetry, http, Reader(http, key));
+                 });
   };
   add("/v1/cache/requests", list_records);
   add("/v1/cache/requests.csv", export_records);
   add("/v1/cache/requests/*", find_record);
-  server.route("GET", "/v1/cache/summary", [&telemetry, about](const HttpRequest& http) {
-    HttpResponse response = summarize(telemetry.ledger(), about, http);
-    response.body["prefills"] = telemetry.prefills().list(http.tenant);
+  add("/v1/cache/conversations", list_conversations);
+  add("/v1/cache/summary", [title = options.title](auto&&... arguments) {
+    HttpResponse response = summarize(arguments...);
+    response.body["model"] = title;
     return response;
   });
+  server.route("GET", "/v1/cache/live",
+               [&telemetry, tiers = options.tiers](const HttpRequest& http) {
+                 Json live = telemetry.running().list(http.tenant);
+                 live["tiers"] = tiers();
+                 return HttpResponse{std::move(live)};
+               });
 }
 
 std::string request_metrics(Telemetry& telemetry, const HttpRequest& http) {

@@ -40,10 +40,9 @@ void add_load(ServedModel& served, prometheus::Registry& registry) {
     if (tier.evictions > 0 || tier.capacity_bytes > 0)
       evictions.Add(labels).Increment(static_cast<double>(tier.evictions));
     if (tier.capacity_bytes == 0) continue;
-    gauge("reprise_tier_used_bytes", "Pages and checkpoints in GPU memory or RAM", tier.used_bytes,
-          labels);
-    gauge("reprise_tier_capacity_bytes", "--cache-vram or --cache-ram", tier.capacity_bytes,
-          labels);
+    gauge("reprise_tier_used_bytes", "Pages and checkpoints in a tier", tier.used_bytes, labels);
+    gauge("reprise_tier_capacity_bytes", "--cache-vram, --cache-ram or --cache-disk",
+          tier.capacity_bytes, labels);
   }
 
   const prometheus::Labels model{{"model_name", served.name}};

@@ -68,6 +68,7 @@ void Eraser::erase_text_of(Loaded models, std::span<const store::Deletion> all) 
     std::ranges::copy(owners_erased_by(deletion), std::back_inserter(owners));
   if (owners.empty()) return;
   for (ServedModel* served : models) served->telemetry.forget(owners);
+  services_.telemetry.remove_histories();
   for (const store::Deletion& deletion : deletions) {
     const store::Key& key = deletion.key;
     if (key.shelf.kind == store::Kind::kHandle) {
@@ -103,6 +104,7 @@ void Eraser::erase_orphans(Loaded models) {
   if (const std::vector<Owner> orphans = services_.store.orphans(ledger.deletable_owners());
       !orphans.empty()) {
     for (ServedModel* served : models) served->telemetry.forget(orphans);
+    services_.telemetry.remove_histories();
     ledger.redact("", orphans);
   }
   for (const ServedModel* served : models) {

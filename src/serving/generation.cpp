@@ -277,7 +277,9 @@ Generation::Generation(ServedModel& served, std::shared_ptr<const Request> reque
   std::vector<TierTokens>& cached = shared_->stats.engine.cached;
   cached.push_back({served.runtime.pool_name()});
   for (const Tier* tier : served.runtime.tiers()) cached.push_back({tier->name()});
+  const RequestStats submitted = shared_->stats;
   served.runtime.submit(std::move(jobs));
+  served.services.telemetry.running().add(submitted);
   if (!request_->compare_with) return;
   Comparison comparison = served.telemetry.compare(cache_namespace_, request_->prompts.front(),
                                                    prompt_, *request_->compare_with);
@@ -361,17 +363,26 @@ void Generation::conclude() {
   if (std::exchange(concluded_, true)) return;
   const Shared& shared = *shared_;
   RequestStats stats = shared.stats;
-  served_.services.telemetry.prefills().remove(stats.record.id);
+  served_.services.telemetry.running().remove(stats.record.id);
   if (shared.first_token) {
     stats.record.ttft_ms = milliseconds_between(received_, *shared.first_token);
     if (shared.usage.completion_tokens > choices_.size())
       stats.engine.decode_ms = shared.usage.decode_ms;
   }
   stats.total_ms = milliseconds_since(received_);
-  if (shared.cut_off) stats.ending = "length";
-  if (shared.cancelled) stats.ending = "cancelled";
-  if (!stats.error.empty()) stats.ending = "failed";
+  if (shared.cut_off) stats.record.outcome = "length";
+  if (shared.cancelled) stats.record.outcome = "cancelled";
+  if (!stats.error.empty()) stats.record.outcome = "failed";
   stats.log_fields = local_log_fields(stats);
+  if (!shared.first_token && (shared.cancelled || !stats.error.empty())) {
+    Usage& usage = stats.record.usage;
+    const size_t reached =
+        std::clamp(shared.prefilled_tokens, usage.cached_tokens, usage.prompt_tokens);
+    stats.record.uncomputed_tokens = usage.prompt_tokens - reached;
+    usage.prompt_tokens = reached;
+    usage.written_tokens = std::min(usage.written_tokens, reached - usage.cached_tokens);
+    usage.long_written_tokens = std::min(usage.long_written_tokens, usage.written_tokens);
+  }
 
   // The pool has given what no tier has. A blend may use less than was restored for it.
   size_t rest = shared.usage.cached_tokens;
@@ -440,14 +451,14 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
     if (shared.cancelled) throw RequestError(Fault::kUnavailable, "", "the server is stopping");
     const std::vector<Delta> deltas = std::exchange(shared.deltas, {});
     done = shared.unfinished == 0;
+    const size_t output_tokens = shared.usage.completion_tokens;
     lock.unlock();
     for (const Delta& delta : deltas) {
       replies_[delta.choice].append(delta);
       if (shared.streaming) replies_[delta.choice].scores.clear();
     }
     if (const std::optional<PrefillProgress> now = progress())
-      served_.services.telemetry.prefills().update(shared.stats.record.id, shared.stats.tenant,
-                                                   *now);
+      served_.services.telemetry.running().update(shared.stats.record.id, *now, output_tokens);
     if (done) conclude();
     if (!deliver(deltas) || (!done && client_gone())) return false;
   }

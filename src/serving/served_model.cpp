@@ -30,6 +30,9 @@ ServedModel::ServedModel(Services& its_services, LoadedModel loaded,
       grammars(model.tokenizer, turn_ends(model.tokenizer, prompts.format())),
       pins(runtime.geometry(), loaded_.pin_pages,
            [this](Pin pin) { runtime.pin(std::move(pin)); }) {
+  // Responses and handles may have gone while the model was not loaded.
+  if (const std::vector<Owner> owners = telemetry.deletable_owners(); !owners.empty())
+    telemetry.forget(services.store.orphans(owners));
   if (loaded_.skill_tokens > 0)
     skill_warmer_.emplace(*this, std::move(tenants), loaded_.skill_tokens);
 }

@@ -40,6 +40,8 @@ struct LoadedModel {
   size_t pin_pages = 0;
   /// How much of the cache Skills may fill before any request comes.
   size_t skill_tokens = 0;
+  /// Set if its prompts are on the disk anyway, as pages.
+  std::optional<HistoryFile> history;
 };
 
 /// One model that this process serves, with what its requests share. Each public member is safe to
@@ -62,7 +64,8 @@ class ServedModel {
   GrammarCompiler grammars;
   PinKeeper pins;
   NextTurnPrefill next_turn{model, prompts, runtime};
-  LocalTelemetry telemetry{services.telemetry};  // After those that its reports use.
+  LocalTelemetry telemetry{services.telemetry,
+                           loaded_.history};  // After those that its reports use.
 
  private:
   std::optional<SkillWarmer> skill_warmer_;

@@ -17,6 +17,25 @@ std::chrono::milliseconds PromptTrace::delay() const {
   return std::chrono::milliseconds(prompt.size() > kLongPrompt ? 5 : 1);
 }
 
+LocalTelemetry::LocalTelemetry(Telemetry& telemetry, std::optional<HistoryFile> history)
+    : telemetry_(telemetry) {
+  if (telemetry.uses_disk()) history_ = std::move(history);
+  if (history_) history_->restore(diagnoser_);
+}
+
+LocalTelemetry::~LocalTelemetry() {
+  telemetry_.post("history", [this] { save_history(false); });
+  telemetry_.catch_up();
+}
+
+void LocalTelemetry::save_history(bool only_if_due) {
+  if (!history_ || (only_if_due && !history_->is_due())) return;
+  std::unique_lock lock(diagnoser_mutex_);
+  const Json saved = diagnoser_.save();
+  lock.unlock();
+  history_->write(saved);
+}
+
 void LocalTelemetry::report(RequestStats stats,
                             std::vector<std::shared_ptr<const PromptTrace>> rounds) {
   const auto delay =
@@ -32,14 +51,15 @@ void LocalTelemetry::report(RequestStats stats,
                         // the last.
                         insight::Diagnosis diagnosis = diagnose(record, *rounds[round]);
                         if (round > 0) continue;
-                        record.conversation = std::move(diagnosis.conversation);
-                        record.earlier = std::move(diagnosis.earlier);
-                        record.miss = std::move(diagnosis.miss);
+                        std::move(diagnosis).fill(record);
+                        // A salt keeps the users of one key apart.
+                        if (!rounds[0]->request->cache_salt.empty()) record.title.clear();
                       }
                       if (!may_quote(record.owner)) remove_excerpts(record);
                       record.costs = telemetry_.prices().costs(
                           record.model, record.usage, record.miss ? record.miss->lost_tokens : 0);
                       estimate_time_saved(stats);
+                      save_history(true);
                       return std::move(stats);
                     });
 }
@@ -85,6 +105,11 @@ void LocalTelemetry::forget(std::span<const Owner> owners) {
   const std::scoped_lock lock(diagnoser_mutex_);
   erased_.add(owners);
   diagnoser_.forget(erased_);
+}
+
+std::vector<Owner> LocalTelemetry::deletable_owners() {
+  const std::scoped_lock lock(diagnoser_mutex_);
+  return diagnoser_.deletable_owners();
 }
 
 Comparison LocalTelemetry::compare(const std::string& cache_namespace, const Prompt& prompt,

@@ -11,6 +11,7 @@
 
 #include "chat/request.h"
 #include "insight/diagnosis.h"
+#include "telemetry/history_file.h"
 #include "telemetry/telemetry.h"
 
 namespace reprise {
@@ -38,11 +39,11 @@ struct PromptTrace {
 /// Safe to use from any thread.
 class LocalTelemetry {
  public:
-  /// `telemetry` must outlive this.
-  explicit LocalTelemetry(Telemetry& telemetry) : telemetry_(telemetry) {}
+  /// `telemetry` must outlive this. Diagnosis goes on from `history`, and is saved there.
+  LocalTelemetry(Telemetry& telemetry, std::optional<HistoryFile> history);
   LocalTelemetry(const LocalTelemetry&) = delete;
   LocalTelemetry& operator=(const LocalTelemetry&) = delete;
-  ~LocalTelemetry() { telemetry_.catch_up(); }
+  ~LocalTelemetry();
 
   /// Returns at once. `rounds` has each round's trace, or null for one that cannot be diagnosed.
   void report(RequestStats stats, std::vector<std::shared_ptr<const PromptTrace>> rounds);
@@ -53,13 +54,16 @@ class LocalTelemetry {
 
   /// No later record quotes these owners' requests, not even those that are still running.
   void forget(std::span<const Owner> owners);
+  std::vector<Owner> deletable_owners();
 
  private:
   bool may_quote(Owner owner);
   insight::Diagnosis diagnose(const insight::Record& record, const PromptTrace& trace);
   void estimate_time_saved(RequestStats& stats);
+  void save_history(bool only_if_due);
 
   Telemetry& telemetry_;
+  std::optional<HistoryFile> history_;  // For telemetry's thread.
   std::mutex diagnoser_mutex_;
   insight::Diagnoser diagnoser_{size_t{64} << 20U};
   ErasedOwners erased_;  // Under that mutex too.

@@ -27,8 +27,8 @@ class Metrics::Meter {
   Meter() {
     count_tokens({});
     for (const char* tier : {"vram", "disk", "remote"}) prompt_.Add({{"tier", tier}});
-    for (const char* ending : {"stop", "length", "cancelled", "failed"})
-      requests_.Add({{"end", ending}});
+    for (const std::string_view outcome : insight::kOutcomes)
+      requests_.Add({{"end", std::string(outcome)}});
     for (const char* kind : {"semantic", "blend"}) approximate_.Add({{"kind", kind}});
     for (const std::string_view reason : kReasonNames) {
       misses_.Add({{"reason", std::string(reason)}});
@@ -38,7 +38,7 @@ class Metrics::Meter {
 
   void add(const RequestStats& stats) {
     const insight::Record& record = stats.record;
-    requests_.Add({{"end", stats.ending}}).Increment();
+    requests_.Add({{"end", stats.record.outcome}}).Increment();
     if (record.counts == insight::Record::Counts::kAll) count_tokens(stats);
     if (const Json& reuse = record.usage.reuse; member(reuse, "approximate") == true)
       approximate_.Add({{"kind", reuse.at("kind")}}).Increment();

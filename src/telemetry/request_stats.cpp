@@ -11,7 +11,7 @@ void RequestStats::add_round(const RequestStats& next) {
   engine.computed_tokens += next.engine.computed_tokens;
   engine.prefill_ms += next.engine.prefill_ms;
   total_ms = next.total_ms;
-  ending = next.ending;
+  record.outcome = next.record.outcome;
   error = next.error;
   log_fields += " then " + next.log_fields;
 }

@@ -37,8 +37,6 @@ struct RequestStats {
   /// The part that the ledger keeps.
   insight::Record record;
   double total_ms = 0;
-  /// "stop", "length", "cancelled" or "failed".
-  const char* ending = "stop";
   std::string error;
   /// The `key=value` pairs of its line in the log.
   std::string log_fields;

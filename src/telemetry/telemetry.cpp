@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "telemetry/history_file.h"
 
 namespace reprise {
 namespace {
@@ -32,22 +33,22 @@ std::filesystem::path ledger_path(const std::filesystem::path& cache_folder) {
   return cache_folder / "ledger" / "ledger.db";
 }
 
-Telemetry::Telemetry(const std::filesystem::path& cache_folder, const TelemetryOptions& options,
+Telemetry::Telemetry(std::filesystem::path cache_folder, TelemetryOptions options,
                      remote::Valkey* valkey)
-    : ledger_path_(ledger_path(cache_folder)),
-      ledger_bytes_(options.ledger_bytes),
-      prices_(options.prices),
+    : cache_folder_(std::move(cache_folder)),
+      options_(std::move(options)),
       in_memory_("", kLedgerBytesInMemory),
       valkey_(valkey) {
   open_ledger();
 }
 
 void Telemetry::open_ledger() {
-  if (on_disk_ || ledger_bytes_ == 0 ||
+  if (on_disk_ || !uses_disk() ||
       (failed_to_open_ && Clock::now() - *failed_to_open_ < std::chrono::seconds(1)))
     return;
   try {
-    ledger_ = &on_disk_.emplace(ledger_path_, ledger_bytes_);
+    ledger_ =
+        &on_disk_.emplace(ledger_path(cache_folder_), options_.ledger_bytes, options_.is_gateway);
   } catch (const std::exception& error) {
     if (!std::exchange(failed_to_open_, Clock::now()))
       spdlog::warn("ledger: it is kept in memory, because {}", error.what());
@@ -82,9 +83,9 @@ void Telemetry::write(const RequestStats& stats) {
     line += fmt::format(" miss={} at={}:{} lost={}", reason_name(miss->reason), miss->path,
                         miss->offset, miss->lost_tokens);
   if (stats.error.empty()) {
-    spdlog::info("{} end={}", line, stats.ending);
+    spdlog::info("{} end={}", line, stats.record.outcome);
   } else {
-    spdlog::error("{} end={}: {}", line, stats.ending, stats.error);
+    spdlog::error("{} end={}: {}", line, stats.record.outcome, stats.error);
   }
   metrics_.add(stats);
   if (shares()) {
@@ -126,6 +127,11 @@ std::optional<Json> Telemetry::find_shared(const std::string& tenant, const std:
     }
   }
   return std::nullopt;
+}
+
+void Telemetry::remove_histories() {
+  catch_up();  // One may be being written.
+  HistoryFile::remove_all(cache_folder_);
 }
 
 void Telemetry::redact(const store::Shelf& tenant, const std::string& id,

@@ -1,10 +1,13 @@
 // The targets that read what clients and models say.
+#include <fstream>
 #include <stdexcept>
 
-#include "bench/request_log.h"
+#include "base/files.h"
 #include "compose/composition.h"
 #include "fuzz/targets.h"
 #include "gateway/miss_explainer.h"
+#include "logs/log_reader.h"
+#include "logs/turn_explainer.h"
 #include "prompt/prompt_builder.h"
 #include "prompt/reply_grammar.h"
 #include "protocol/anthropic_request.h"
@@ -53,6 +56,26 @@ constexpr std::array kBodies = {
         {"name": "f", "response": {}}}]}], "tools": [{"functionDeclarations": [{"name": "f"}]}]})",
     R"({"prompt": [[1, 2, 3], "text"], "echo": true, "logprobs": 1, "max_tokens": 2})"};
 
+constexpr std::array kLogs = {
+    R"([{"type": "user", "sessionId": "s", "uuid": "1", "timestamp": "2026-12-31T09:41:00Z", "message": {"content": "Hi"}},
+      {"type": "assistant", "sessionId": "s", "isSidechain": true, "parentUuid": "1", "message": {"id": "m", "model": "claude",
+        "usage": {"input_tokens": 900, "cache_read_input_tokens": 5}}}, {"type": "system", "sessionId": "s", "subtype": "compact_boundary"}])",
+    R"([{"type": "session_meta", "payload": {"id": "s", "forked_from_id": "t"}}, {"type": "turn_context", "payload": {"model": "gpt-5"}},
+      {"type": "event_msg", "payload": {"type": "token_count", "info": {"last_token_usage": {"input_tokens": 900}}}}])",
+    R"([{"type": "session", "id": "s"}, {"type": "message", "id": "1", "message": {"role": "assistant", "timestamp": 1e12,
+      "usage": {"input": 900, "cacheRead": 5}}}, {"type": "compaction", "parentId": "1"}])",
+    R"({"data": [{"call_type": "acompletion", "request_id": "1", "startTime": 1e9, "messages": [{"role": "user", "content": "Hi"}],
+      "metadata": {"usage_object": {"prompt_tokens": 9}}}, {"type": "GENERATION", "id": "1", "input": [{"role": "user", "content": "Hi"}],
+      "usageDetails": {"input": 9, "input_cached_tokens": 5}}]})",
+    R"({"resourceSpans": [{"scopeSpans": [{"spans": [{"spanId": "1", "attributes": [{"key": "gen_ai.usage.input_tokens", "value":
+      {"intValue": "9"}}, {"key": "gen_ai.prompt.0.content", "value": {"arrayValue": {"values": [{"stringValue": "Hi"}]}}}]},
+      {"name": "chat", "attributes": {"gen_ai.tool.definitions": [{"name": "f"}], "gen_ai.input.messages": [{"role": "user",
+        "parts": [{"type": "text", "content": "Hi"}, {"type": "tool_call", "name": "f"}, {"type": "tool_call_response"}]}]}}]}]}]})",
+    R"({"log": {"entries": [{"request": {"method": "POST", "url": "/v1/completions", "headers": [{"name": "User-Agent", "value": "a"}],
+      "postData": {"text": "{\"prompt\": \"Hi\"}"}}, "response": {"status": 200, "content": {"encoding": "base64", "text": "e30="}}}]}})",
+    R"([{"custom_id": "1", "params": {"messages": []}}, {"custom_id": "1", "result": {"type": "succeeded", "message":
+      {"usage": {"input_tokens": 9}}}}, {"custom_id": "2", "response": {"body": {"created": 1e9}}}])"};
+
 Request read_as(Api api, Json& body) {
   if (api == Api::kChat) return openai::read_chat_request(body, {});
   if (api == Api::kMessages) return anthropic::read_request(body, {});
@@ -93,17 +116,20 @@ void run_request(std::string_view input) {
 
 void run_log(std::string_view input) {
   static const insight::Prices prices("");
-  MissExplainer explainer(prices, 1 << 20);
-  for (const Json& entry : parse_json(input)) {
-    const std::string line = dump_json(entry);
-    bench::LoggedRequest request = bench::read_logged_request({1, line});
-    const std::optional<Api> api = api_of(request.path);
-    if (!api) return;
-    const std::string model = model_of(request.path, request.body);
-    record_json(
-        explainer.explain({"1", *api, model, std::move(request.body),
-                           read_reported_usage(request.response), likely_provider(*api, model)}));
-  }
+  static const TemporaryFolder folder;
+  const std::string path = folder.path() / "log";
+  std::ofstream(path) << input;
+  MissExplainer prompts(prices, 1 << 20);
+  logs::TurnExplainer turns;
+  const auto take = [&](logs::Entry entry) {
+    insight::Record record{.time = entry.time, .model = entry.model};
+    if (entry.reported) record.usage = entry.reported->usage;
+    if (entry.turn) turns.explain(entry.key, *entry.turn, record);
+    if (entry.body.is_null()) return;
+    record_json(prompts.explain({"1", entry.api, entry.model, std::move(entry.body), entry.reported,
+                                 likely_provider(entry.api, entry.model)}));
+  };
+  logs::read_logs({{path}}, {take, [](auto&&...) {}, [](size_t) {}});
 }
 
 std::string parts_of(const ReplyFormat& format, std::string_view reply, size_t piece) {
@@ -137,7 +163,7 @@ Target requests() {
 }
 
 Target logs() {
-  Target target{run_log};
+  Target target{run_log, {kLogs.begin(), kLogs.end()}};
   const Json usage = parse_json(R"({"usage": {"prompt_tokens": 2000, "input_tokens": 2000,
       "cache_read_input_tokens": 0, "prompt_tokens_details": {"cached_tokens": 0}}})");
   for (size_t i = 0; i < kPaths.size(); ++i) {

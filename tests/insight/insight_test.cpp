@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "insight/diagnosis.h"
 #include "insight/ledger.h"
+#include "insight/ledger_format.h"
 #include "insight/text_change.h"
 #include "support/property.h"
 
@@ -30,6 +33,17 @@ TEST(TextChange, NamesWhatChanged) {
       {"userId=ada", "userId=bob", "identifier"},
       {"a\nb", "a\r\nb", "whitespace"},
       {R"({"a": 1, "b": 2})", R"({"b": 2, "a": 1})", "reordered"},
+      {"Read John 3:16 aloud.", "Read John 3:17 aloud.", "text_changed"},
+      {"Mon 9:15", "Mon 9:16", "timestamp"},
+      {"Time 9:15", "Time 9:16", "timestamp"},
+      {"Berlin 9:15 pm", "Berlin 9:16 pm", "timestamp"},
+      {"The balance is 1700000000.", "The balance is 1700000500.", "text_changed"},
+      {"You owe $1800000000", "You owe $1800000001", "text_changed"},
+      {"Account created_at: 1800000000", "Account created_at: 1800000001", "timestamp"},
+      {"The user is April.", "The user is June.", "text_changed"},
+      {"Hello. Be kind.", "Hello April. Be kind.", "text_changed"},
+      {"Month: April", "Month: May", "timestamp"},
+      {"on the 3rd of April", "on the 3rd of May", "timestamp"},
       {"You may go.", "You must go.", "text_changed"},
       {"version 1.2.3", "version 1.2.4", "text_changed"},
       {"Refunds take 30 days.", "Refunds take 60 days.", "text_changed"},
@@ -109,7 +123,7 @@ TEST(Ledger, StaysWithinItsSizeAndKeepsTheSumsOfWhatItDrops) {
     }
     EXPECT_FALSE(ledger.find("", "0"));
     EXPECT_TRUE(ledger.find("", std::to_string(kRows - 1000)));
-    EXPECT_EQ(ledger.summary("", 0, 60).at("totals").at("cached_tokens"), 7 * kRows);
+    EXPECT_EQ(ledger.summary("", {}, 60).at("totals").at("cached_tokens"), 7 * kRows);
   }
   EXPECT_LE(std::filesystem::file_size(path), kBytes);
 }
@@ -136,35 +150,87 @@ TEST(Ledger, OneOfFormat1OpensWhole) {
     INSERT INTO sums VALUES (60, 0, '', '', 1, 0, 3, 7, 0, 2, 0, 0, 0, 0, 0);
     PRAGMA user_version = 1)");
   Ledger ledger(path, 1 << 20);
-  EXPECT_EQ(ledger.summary("", 0, 60).at("totals").at("cached_tokens"), 7);
+  EXPECT_EQ(ledger.summary("", {}, 60).at("totals").at("cached_tokens"), 7);
   ledger.add("", {.id = "new", .time = 1000, .layout = {{"router", 2}}});
-  const Record old{"old", 1000, "m", "", "old", "", {10, 7, 0, 0, 2}, "ram", 1.5};
+  Record old{"old", 1000, "m", "", "old", "", {10, 7, 0, 0, 2}, "ram", 1.5};
+  old.outcome.clear();
   EXPECT_EQ(record_json(ledger.find("", "old").value_or(Record())), record_json(old));
   EXPECT_EQ(ledger.find("", "new").value_or(Record()).layout.at("router"), 2);
 }
 
-TEST(Ledger, OneOfFormat2OpensWhole) {
-  const TemporaryFolder folder;
-  const std::filesystem::path path = folder.path() / "ledger.db";
-  const Record old{.id = "old", .time = 1000, .usage = {10, 7}, .layout = {{"router", 2}}};
-  Ledger(path, 1 << 20).add("", old);
-  Database(path, 0).script(R"(
-    ALTER TABLE requests DROP COLUMN reuse;
-    ALTER TABLE requests DROP COLUMN sender;
-    DROP INDEX by_response;
-    DROP INDEX by_first_round;
-    ALTER TABLE requests DROP COLUMN response;
-    ALTER TABLE requests DROP COLUMN first_round;
-    DROP INDEX by_earlier;
-    DROP INDEX by_owner;
-    ALTER TABLE requests DROP COLUMN owner;
-    DROP INDEX by_reply;
-    ALTER TABLE requests DROP COLUMN reply;
-    PRAGMA user_version = 2)");
-  Ledger ledger(path, 1 << 20);
-  ledger.add("", {.id = "new", .time = 1000, .usage = {.reuse = {{"kind", "blend"}}}});
-  EXPECT_EQ(record_json(ledger.find("", "old").value_or(Record())), record_json(old));
-  EXPECT_EQ(ledger.find("", "new").value_or(Record()).usage.reuse.at("kind"), "blend");
+TEST(Ledger, OneOfAnyLaterFormatOpensWholeAndPartsAGatewaysRowsFromAServers) {
+  const std::vector<const char*> formats = ledger_formats();
+  for (ptrdiff_t format = 2; format < std::ssize(formats); ++format) {
+    const TemporaryFolder folder;
+    const std::filesystem::path path = folder.path() / "ledger.db";
+    DatabaseFile(path, {formats.begin(), formats.begin() + format}).use()->script(R"(
+      INSERT INTO requests (id, time, tenant, model, client, conversation, input, cache_read,
+                            cache_write, output, reason, lost_tokens, cost, layout, upstream)
+      VALUES ('gone', 1000, '', 'a', '', 'gone', 1, 100, 0, 0, '', 0, NULL, '', ''),
+             ('own', 2000, '', 'a', '', 'own', 3, 7, 0, 0, '', 0, NULL, '{"router": 2}', ''),
+             ('sent', 3000, '', 'b', '', 'sent', 1, 20, 0, 0, '', 0, 0.5, '', '{"status": 200}');
+      DELETE FROM requests WHERE id = 'gone')");
+    Ledger server(path, 1 << 20);
+    Ledger gateway(path, 1 << 20, true);
+    for (const int64_t step : {kMinute, kHour, kDay}) {
+      EXPECT_EQ(server.summary("", {}, step, true).at("totals").at("cached_tokens"), 107);
+      EXPECT_EQ(server.summary("", {.model = "a"}, step).at("totals").at("cached_tokens"), 7);
+      EXPECT_EQ(server.summary("", {}, step).at("totals").at("cost"), Json());
+      EXPECT_EQ(gateway.summary("", {}, step, true).at("totals").at("cached_tokens"), 20);
+    }
+    EXPECT_EQ(server.find("", "own").value_or(Record()).layout.at("router"), 2);
+    EXPECT_TRUE(gateway.find("", "sent") && !server.find("", "sent") && !gateway.find("", "own"));
+  }
+}
+
+TEST(Ledger, ItsSumsPagesAndConversationsAgreeUnderAnyFilter) {
+  EXPECT_TRUE(rc::check([] {
+    const auto name = [](bool may_be_empty) {
+      return may_be_empty && any_in(0, 2) > 0 ? "" : any_of<std::string>({"a", "b"});
+    };
+    const Ledger::Filter filter{.since = 60 * static_cast<int64_t>(any_in(0, 2)),
+                                .reason = any_of<std::string>({"", "", "any", "evicted"}),
+                                .model = name(true),
+                                .client = name(true),
+                                .outcome = any_of<std::string>({"", "", "failed"}),
+                                .conversation = name(true)};
+    const auto allows = [](const std::string& wanted, std::string_view value) {
+      return wanted.empty() || wanted == value || (wanted == "any" && !value.empty());
+    };
+    Ledger ledger("", SIZE_MAX);
+    std::set<std::string> expected;
+    size_t lost = 0;
+    for (size_t row = any_in(0, 40); row > 0; --row) {
+      Record record{std::to_string(row), 50'000 * any_in(0, 4), name(false), name(false),
+                    name(false)};
+      record.outcome = any_of<std::string>({"stop", "failed"});
+      if (any_in(0, 1) == 0)
+        record.miss = {.reason = any_of<Reason>({Reason::kEvicted, Reason::kExpired}),
+                       .lost_tokens = row};
+      const std::string tenant = name(true);
+      ledger.add(tenant, record);
+      if (!tenant.empty() || record.time < 1000 * filter.since ||
+          !allows(filter.reason, record.miss ? reason_name(record.miss->reason) : "") ||
+          !allows(filter.model, record.model) || !allows(filter.client, record.client) ||
+          !allows(filter.outcome, record.outcome) ||
+          !allows(filter.conversation, record.conversation))
+        continue;
+      expected.insert(record.id);
+      lost += record.miss ? row : 0;
+    }
+    const Json totals = ledger.summary("", filter, 60).at("totals");
+    RC_ASSERT(totals.at("requests").get<size_t>() == expected.size());
+    RC_ASSERT(totals.at("lost_tokens").get<size_t>() == lost);
+    for (const Json& each : ledger.conversations("", filter, 9))
+      lost -= each.at("lost_tokens").get<size_t>();
+    RC_ASSERT(lost == 0U);
+    Ledger::Page page;
+    do {
+      page = ledger.list("", filter, 3, page.before);
+      for (const Record& record : page.records) RC_ASSERT(expected.erase(record.id) == 1U);
+      RC_ASSERT(page.before.has_value() == !expected.empty());
+    } while (page.before);
+  }));
 }
 
 }  // namespace

@@ -161,6 +161,7 @@ def run_agent(agent, folder):
             "output": result.stdout,
             "errors": result.stderr,
             "log": server.log,
+            "totals": server.send("/v1/cache/summary")[1]["totals"],
             "steps": [[int(count) for count in step] for step in usage],
         }
 

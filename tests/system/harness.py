@@ -260,7 +260,7 @@ class Gateway(Server):
     def send(self, path, body=None, headers=None, method=None):
         """Records are read as by the link in the log, unless there are other headers."""
         link = re.search(r"#key=(\w+)", self.log)
-        if link and headers is None and path.startswith("/v1/cache/requests"):
+        if link and headers is None and path.startswith("/v1/cache/"):
             headers = {"x-api-key": link[1]}
         return super().send(path, body, headers, method)
 

@@ -4,6 +4,7 @@ import sys
 
 import agents
 import pytest
+from harness import report
 
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
@@ -18,3 +19,9 @@ def test_a_real_agent_completes_a_tool_loop_and_hits_the_cache(name, tmp_path):
     assert (tmp_path / "project/proof.txt").read_text() == "proof_42\n"
     (first, _), (_, cached) = result["steps"]
     assert cached >= first and "refused" not in result["log"]
+    if not name.startswith("opencode"):
+        folder = ".codex/sessions" if name == "codex" else ".pi/agent/sessions"
+        explained = report("explain", tmp_path / "home" / folder)
+        assert explained["count"] == 2 and explained["bad_lines"] == explained["causes"] == []
+        for key in "input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens":
+            assert sum(record[key] for record in explained["requests"]) == result["totals"][key]

@@ -39,7 +39,6 @@ def test_they_go_only_to_the_providers_key_that_sent_them(tiny_file, folder, hea
         ids = miss(gateway, "sk-a", "apples"), miss(gateway, "sk-b", "pears")
         assert [seen(gateway, route, headers) for route in ROUTES] == [words] * 2
         assert set().union(*(seen(gateway, f"requests/{id}", headers) for id in ids)) == words
-    # It shares the ledger.
     with Server(tiny_file, folder=folder) as server:
-        assert seen(server, "requests", headers) == words
+        assert server.send("/v1/cache/requests", headers=headers)[1]["data"] == []
     assert all(b"sk-a" not in path.read_bytes() for path in folder.glob("ledger/*"))

@@ -64,7 +64,8 @@ def assert_all_is_there(server):
 
     messages = [*user("Go"), {"role": "assistant", "content": ""}, *user("On")]
     assert "Skill pdf is loaded" in shown(server, {"messages": messages}, "/v1/chat/completions")
-    assert get(server, "/v1/cache/requests/" + OLD["record"]["id"]) == (200, OLD["record"])
+    record = get(server, "/v1/cache/requests/" + OLD["record"]["id"])[1]
+    assert OLD["record"].items() <= record.items()
 
 
 def test_its_folder_opens_whole_and_its_files_then_go(tiny_file, old_folder, flags):

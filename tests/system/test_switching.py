@@ -257,7 +257,7 @@ def test_a_stream_shows_the_prefill_to_those_who_ask(tiny, path):
     assert progress() == []
 
 
-def test_a_long_prefill_shows_in_the_log_and_the_summary(tmp_path):
+def test_a_long_prefill_shows_in_the_log_and_among_the_live_requests(tmp_path):
     model = tmp_path / "slow.gguf"
     subprocess.run(
         [BUILD / "reprise", "bench", "shape", "qwen3-0.6b", model, "--layers", "8"], check=True
@@ -265,5 +265,5 @@ def test_a_long_prefill_shows_in_the_log_and_the_summary(tmp_path):
     with ThreadPoolExecutor() as pool, Server(model, "--threads", 1, "--cache-disk", 0) as server:
         pool.submit(server.send, "/completion", {"prompt": [300] * 30_000})
         done = int(server.await_log(r"progress=(\d+)/30000 at \d+tok/s", 120)[1])
-        [prefill] = server.send("/v1/cache/summary")[1]["prefills"]
-        assert done <= prefill["processed"] < prefill["total"] == 30_000
+        [prefill] = server.send("/v1/cache/live")[1]["requests"]
+        assert done <= prefill["processed_tokens"] < prefill["prompt_tokens"] == 30_000

@@ -1,9 +1,13 @@
-"""Time and memory with logs of 1 GB, a ledger of a million rows, and a million pages. For Linux."""
+"""large_stores.py [ledger] [logs] [disk], for Linux.
+
+Time and memory with a ledger of a million rows, logs of 1 GB, and a million pages.
+"""
 
 import contextlib
 import itertools
 import json
 import os
+import shutil
 import sqlite3
 import statistics
 import subprocess
@@ -14,7 +18,9 @@ import urllib.request
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "system"))
+import log_formats  # noqa: E402
 from harness import BUILD, Server, cached, new_cache_folder, user, write_tiny  # noqa: E402
+from playwright.sync_api import sync_playwright  # noqa: E402
 from workloads import prose, system  # noqa: E402
 
 MILLION = 1_000_000
@@ -35,12 +41,24 @@ def requests(system_words, turns):
             history.append({"role": "assistant", "content": f"Done with {number}."})
 
 
-def explain(log, bodies, size):
+def write_plain(log, bodies, size):
     with open(log, "w") as file:
-        count = written = 0
-        while written < size:
-            written += file.write(json.dumps(next(bodies)) + "\n")
-            count += 1
+        while file.tell() < size:
+            file.write(json.dumps(next(bodies)) + "\n")
+    return log
+
+
+def write_format(log, format, size):
+    def calls(count):
+        for number in range(count):
+            yield from log_formats.conversation(3 * number, f"Mend part {number}.")
+
+    return log_formats.write(
+        log, format, calls(size * 100 // log_formats.write(log, format, calls(100)).stat().st_size)
+    )
+
+
+def explain(name, log):
     start = time.monotonic()
     command = [BUILD / "reprise", "explain", log]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -52,10 +70,13 @@ def explain(log, bodies, size):
             time.sleep(0.05)
     assert process.returncode == 0
     seconds = time.monotonic() - start
-    print(f"explain, {size / 1e9} GB of {count} requests: {seconds:.1f} s, {peak // 1024} MiB")
+    print(
+        f"explain, {log.stat().st_size / 1e9:.2f} GB of {name}: {seconds:.1f} s, {peak // 1024} MiB"
+    )
 
 
-def ledger(model):
+def fill_ledger(model):
+    """10,000 conversations of 100 turns, in the last 23 days. A fifth of the turns are misses."""
     folder = new_cache_folder()
     with Server(model, folder=folder) as server:
         for top in "9:01", "9:01", "9:01", "9:01", "9:02":
@@ -64,20 +85,58 @@ def ledger(model):
             )
     file = folder / "ledger/ledger.db"
     with contextlib.closing(sqlite3.connect(file)) as database, database:
-        names = [row[1] for row in database.execute("PRAGMA table_info(requests)")][3:]
+        columns = {row[1]: row[1] for row in database.execute("PRAGMA table_info(requests)")}
+        columns |= {
+            "number": "NULL",
+            "id": "printf('%024x', i * 2654435761)",
+            "time": f"time - ({MILLION} - i) * 2000",
+            # A hundred conversations go on at a time.
+            "conversation": "printf('%024x', (i / 10000 * 10000 + i % 100) * 2654435761)",
+            "title": "iif(i % 10000 < 100, 'Mend part ' || i, '')",
+            "lost_tokens": "lost_tokens * iif(i / 10000 * 10000 + i % 100 = 370042, 2, 1)",
+        }
         database.execute(
-            "WITH RECURSIVE n(i) AS (SELECT ? UNION ALL SELECT i - 1 FROM n WHERE i > 1)"
-            " INSERT INTO requests SELECT NULL, hex(randomblob(12)), time - i * 10000,"
-            f" {', '.join(names)} FROM n CROSS JOIN (SELECT * FROM requests LIMIT 5)",
-            [MILLION // 5],
+            "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)"
+            f" INSERT INTO requests SELECT {', '.join(columns.values())}"
+            " FROM n CROSS JOIN requests ON number = 1 + i / 100 % 5",
+            [MILLION],
         )
     print(f"a ledger of a million rows: {file.stat().st_size >> 20} MiB")
-    with Server(model, "--ledger-size", "2GiB", folder=folder) as server:
-        for route in "summary", "requests", "requests?reason=timestamp", "requests.csv":
+    return folder
+
+
+def time_clicks(url):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        worst = page.locator("#conversations a").first
+        for name, act, place, text in (
+            ("opening", lambda: page.goto(url), worst, "Mend part"),
+            ("a month", lambda: page.get_by_label("Last").select_option("month"), worst, "370042"),
+            ("the worst", worst.click, page.locator("#detail"), "timestamp"),
+            ("a search", lambda: page.get_by_role("searchbox").fill("part 99001"), worst, "99001"),
+        ):
+            start = time.monotonic()
+            act()
+            place.filter(has_text=text).wait_for()
+            print(f"  dashboard, {name}: {1000 * (time.monotonic() - start):.0f} ms")
+
+
+def ledger(model):
+    with Server(model, "--ledger-size", "2GiB", folder=fill_ledger(model)) as server:
+        time_clicks(server.url)
+        for route in "summary", "conversations", "requests?outcome=failed", "requests.csv":
             start = time.monotonic()
             with urllib.request.urlopen(f"{server.url}/v1/cache/{route}") as reply:
                 size = sum(map(len, iter(lambda: reply.read(1 << 20), b"")))
             print(f"  {route}: {size} bytes in {1000 * (time.monotonic() - start):.0f} ms")
+
+
+def logs(log):
+    for size in 25 * 10**7, 10**9:
+        for name, shape in ("long bodies", (3000, 20)), ("short bodies", (120, 3)):
+            explain(name, write_plain(log, requests(*shape), size))
+        for format in log_formats.FORMATS:
+            explain(format.__name__, write_format(log, format, size))
 
 
 def disk(model, pages):
@@ -99,8 +158,10 @@ def disk(model, pages):
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["REPRISE_CACHE_DIR"] = scratch
     tiny = write_tiny(Path(scratch) / "tiny.gguf")
-    ledger(tiny)
-    for shape, size in itertools.product([(3000, 20), (120, 3)], [25 * 10**7, 10**9]):
-        explain(Path(scratch) / "log.jsonl", requests(*shape), size)
-    for pages in 0, MILLION:
+    parts = sys.argv[1:] or ["ledger", "logs", "disk"]
+    if "ledger" in parts:
+        ledger(tiny)
+    if "logs" in parts:
+        logs(Path(scratch) / "log")
+    for pages in [0, MILLION] * ("disk" in parts):
         disk(tiny, pages)

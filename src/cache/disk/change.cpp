@@ -13,11 +13,10 @@
 
 namespace reprise::disk {
 
-Change::Change(const Folder& folder, Demand& demand, const Settings& settings,
-               std::atomic<size_t>& evictions)
+Change::Change(const Folder& folder, Demand& demand, const Settings& settings, Totals& totals)
     : folder_(folder),
       demand_(demand),
-      evictions_(evictions),
+      totals_(totals),
       index_(Index::write(folder)),
       budget_(settings.budget) {
   const std::filesystem::space_info disk = std::filesystem::space(folder.path());
@@ -38,6 +37,12 @@ bool Change::make_room(size_t bytes) {
   return true;
 }
 
+void Change::commit() {
+  totals_.used_bytes = index_.footprint();
+  totals_.budget = budget_;
+  index_.commit(demand_.now());
+}
+
 bool Change::evict() {
   std::optional<Entry> victim = std::exchange(next_, {});
   if (!victim || protected_.contains(victim->id) || index_.has_pages_after(victim->key))
@@ -47,7 +52,7 @@ bool Change::evict() {
   if (!victim) return false;
   for (const Entry& checkpoint : index_.checkpoints_after(victim->key)) remove(checkpoint);
   remove(*victim);
-  ++evictions_;
+  ++totals_.evictions;
   if (victim->checkpoint) return true;
   for (const PageUse& mark : index_.add_ghost(*victim)) demand_.forget(mark);
   next_ = index_.find(victim->parent);

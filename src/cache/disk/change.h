@@ -17,12 +17,18 @@ namespace reprise::disk {
 /// caller holds the folder's lock.
 class Change {
  public:
+  /// What the changes so far have done. Any thread may read it.
+  struct Totals {
+    std::atomic<size_t> evictions = 0;
+    std::atomic<size_t> used_bytes = 0;
+    std::atomic<size_t> budget = 0;
+  };
+
   /// The budget is lowered where it would leave the disk no room.
-  Change(const Folder& folder, Demand& demand, const Settings& settings,
-         std::atomic<size_t>& evictions);
+  Change(const Folder& folder, Demand& demand, const Settings& settings, Totals& totals);
 
   Index& index() { return index_; }
-  void commit() { index_.commit(demand_.now()); }
+  void commit();
 
   /// Keeps this change from evicting the entry.
   void protect(const Entry& entry) { protected_.insert(entry.id); }
@@ -40,7 +46,7 @@ class Change {
 
   const Folder& folder_;
   Demand& demand_;
-  std::atomic<size_t>& evictions_;
+  Totals& totals_;
   Index index_;
   size_t budget_;
   std::unordered_set<int64_t> protected_;

@@ -136,7 +136,7 @@ Store::Result Store::store(Deposit& deposit) {
   Result result = Result::kStored;
   std::vector<Write> writes;
   {
-    Change change(folder_, demand_, settings_, evictions_);
+    Change change(folder_, demand_, settings_, totals_);
     Placement placement(change, demand_, settings_, deposit);
     for (Deposit::Item& item : deposit.items) {
       if (!placement.place(std::move(item))) result = Result::kNoRoom;
@@ -149,7 +149,7 @@ Store::Result Store::store(Deposit& deposit) {
 
   size_t written = 0;
   const auto withdraw_the_rest = [&] {
-    Change change(folder_, demand_, settings_, evictions_);
+    Change change(folder_, demand_, settings_, totals_);
     for (const Write& write : std::views::reverse(std::span(writes).subspan(written))) {
       if (write.is_new) change.remove(write.entry);
     }
@@ -174,7 +174,7 @@ Store::Result Store::store(Deposit& deposit) {
 
 void Store::pin(const Pin& pin) {
   const FolderLock lock = folder_.lock();
-  Change change(folder_, demand_, settings_, evictions_);
+  Change change(folder_, demand_, settings_, totals_);
   if (pin.until == 0) {
     change.index().unpin(pin.id);
   } else {
@@ -195,14 +195,14 @@ void Store::pin(const Pin& pin) {
 void Store::erase(std::span<const Owner> owners) {
   if (!folder_.has_entries()) return;
   const FolderLock lock = folder_.lock();
-  Change change(folder_, demand_, settings_, evictions_);
+  Change change(folder_, demand_, settings_, totals_);
   for (const Owner owner : owners) change.erase(owner);
   change.commit();
 }
 
 size_t Store::remove_damaged(std::span<const Address> suspects) {
   const FolderLock lock = folder_.lock();
-  Change change(folder_, demand_, settings_, evictions_);
+  Change change(folder_, demand_, settings_, totals_);
   size_t damaged = 0;
   for (const Address& suspect : suspects) {
     const std::optional<Entry> entry = change.index().find(key_of(suspect.name));
@@ -226,7 +226,7 @@ void Store::verify() {
   // In small transactions, since each is held in memory and stops readers while it commits.
   for (bool more = true; more;) {
     constexpr size_t kAtOnce = 1024;
-    Change change(folder_, demand_, settings_, evictions_);
+    Change change(folder_, demand_, settings_, totals_);
     for (size_t count = 0; more && count < kAtOnce; ++count)
       more = !change.fits(0) && change.evict();
     change.commit();

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <span>
 
 #include "cache/demand.h"
+#include "cache/disk/change.h"
 #include "cache/disk/folder.h"
 #include "cache/disk/lookup.h"
 #include "cache/disk/settings.h"
@@ -33,14 +33,13 @@ class Store {
   /// Starts again from nothing.
   void reset();
 
-  /// Entries evicted so far. Any thread may ask.
-  size_t evictions() const { return evictions_; }
+  const Change::Totals& totals() const { return totals_; }
 
  private:
   const Settings& settings_;
   Folder folder_;
   Demand demand_;
-  std::atomic<size_t> evictions_ = 0;
+  Change::Totals totals_;
 };
 
 }  // namespace reprise::disk

@@ -18,7 +18,10 @@ class Tier final : public reprise::Tier {
   const char* name() const override { return "disk"; }
   bool has_entries() const override { return folder_.has_entries(); }
   std::vector<Owner> deletable_owners() const override;
-  TierLoad load() const override { return {name(), store_.evictions()}; }
+  TierLoad load() const override {
+    const Change::Totals& totals = store_.totals();
+    return {name(), totals.evictions, totals.used_bytes, totals.budget};
+  }
   PageList list(std::string_view suffix, size_t most) const override;
   void pin(Pin pin) override;
   void deposit(Deposit deposit) override;
