@@ -49,6 +49,8 @@ RepriseMatcher* reprise_matcher_copy(const RepriseMatcher* matcher);
 bool reprise_matcher_mask(RepriseMatcher* matcher, uint32_t* words, size_t count, RepriseSink sink,
                           void* user);
 bool reprise_matcher_accept(RepriseMatcher* matcher, uint32_t token, RepriseSink sink, void* user);
+/// Writes up to `most` tokens that spell the bytes which the grammar forces, and returns how many.
+size_t reprise_matcher_forced(const RepriseMatcher* matcher, uint32_t* tokens, size_t most);
 void reprise_matcher_free(RepriseMatcher* matcher);
 
 /// Reads the width and height of an image, as it is shown, from a file in base64 with no padding.

@@ -102,4 +102,21 @@ unsafe extern "C" fn reprise_matcher_accept(
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn reprise_matcher_forced(
+    matcher: &Matcher,
+    tokens: *mut u32,
+    most: usize,
+) -> usize {
+    // Forcing moves a parser on, and drafts must leave the reply's own as it is.
+    let bytes = matcher.clone().compute_ff_bytes();
+    let Ok(vocabulary) = matcher.tok_env() else {
+        return 0;
+    };
+    let (forced, _) = vocabulary.tokenize_bytes_marker(&bytes);
+    let count = forced.len().min(most);
+    unsafe { from_raw_parts_mut(tokens, count) }.copy_from_slice(&forced[..count]);
+    count
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn reprise_matcher_free(_matcher: Option<Box<Matcher>>) {}

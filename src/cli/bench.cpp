@@ -232,6 +232,8 @@ void add_bench_drafts(CLI::App& bench, const std::string& program) {
                     bench::run_drafts, bench::drafts_table);
   add_count(command, "--rounds", options.rounds, "Replies to each task", 1, 100);
   add_count(command, "--depth", options.depth, "Tokens before each task", 0, 1 << 17);
+  command.add_option("--draft-model", options.draft_model, "A small model that drafts too")
+      ->type_name("MODEL");
 }
 
 void add_bench_disk(CLI::App& bench, const std::string& program) {

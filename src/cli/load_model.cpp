@@ -157,7 +157,7 @@ void add_vision(const ServeOptions& options, const fs::path& projector,
       std::make_unique<ImageEncoder>(std::move(tower), std::move(identity), *loaded.runtime);
 }
 
-ChosenEngine start_engine(const ServeOptions& options, const Model& model, disk::Claim pages,
+ChosenEngine start_engine(const ServeOptions& options, const GgufFile& file, disk::Claim pages,
                           const VisionTower* tower) {
   const fs::path folder = options.model.cache_folder();
   EngineOptions engine = options.engine;
@@ -166,7 +166,40 @@ ChosenEngine start_engine(const ServeOptions& options, const Model& model, disk:
                          .budget = options.weight_file_bytes,
                          .reserved_bytes = pages.unfilled,
                          .model = served_name(options.model.name)};
-  return choose_engine(model.file, options.engine_name, engine, folder);
+  return choose_engine(file, options.engine_name, engine, folder);
+}
+
+// Models of one family differ in a few control tokens, and in the padding at the end.
+void check_draft_vocabulary(const GgufFile& draft, const GgufFile& model) {
+  const auto drafted = draft.texts("tokenizer.ggml.tokens");
+  const auto served = model.texts("tokenizer.ggml.tokens");
+  size_t shared = 0;
+  for (size_t i = 0; i < std::min(drafted.size(), served.size()); ++i)
+    shared += drafted[i] == served[i] ? 1 : 0;
+  if (10 * shared < 9 * served.size()) {
+    throw Error("--draft-model has only {} of the model's {} tokens; choose one of the same family",
+                shared, served.size());
+  }
+}
+
+// It comes before the engine, which takes what is left of a GPU. Returns its bytes of main memory.
+size_t add_draft_model(ServeOptions options, const fs::path& path, disk::Claim pages,
+                       LoadedModel& loaded) {
+  if (options.engine.draft_tokens == 0) throw Error("--draft-model needs --draft-tokens above 0");
+  loaded.draft_file = std::make_unique<const GgufFile>(path);
+  check_draft_vocabulary(*loaded.draft_file, loaded.model->file);
+  options.model.name = options.draft_model;
+  options.engine.context.reset();
+  ChosenEngine chosen = start_engine(options, *loaded.draft_file, pages, nullptr);
+  const EngineInfo& engine = chosen.engine->info();
+  if (!engine.verifies_drafts)
+    throw Error("--draft-model cannot run on the llama engine, which is in use because {}",
+                chosen.reason);
+  loaded.draft_model = std::make_unique<draft::DraftModel>(std::move(chosen.engine));
+  const size_t page_bytes = loaded.draft_model->page_bytes();
+  spdlog::info("drafts: {}, of {} with its pages", path.string(),
+               format_size(engine.weight_bytes + page_bytes));
+  return engine.host_bytes + (engine.device_bytes ? 0 : page_bytes);
 }
 
 std::optional<disk::Settings> plan_disk(const ServeOptions& options, const Model& model,
@@ -195,19 +228,29 @@ LoadedModel load_model(const ServeOptions& options, const ChatFiles& files, remo
   const disk::Claim pages = claim_disk(options);
   std::unique_ptr<VisionTower> tower =
       files.projector ? load_tower(options, *files.projector, model) : nullptr;
-  ChosenEngine chosen = start_engine(options, model, pages, tower.get());
+  const size_t draft_bytes =
+      files.draft ? add_draft_model(options, *files.draft, pages, loaded) : 0;
+  ChosenEngine chosen = start_engine(options, model.file, pages, tower.get());
+  if (files.draft && !chosen.engine->info().verifies_drafts)
+    throw Error("--draft-model cannot serve the llama engine, which is in use because {}",
+                chosen.reason);
   warn_of_idle_flags(options.engine, chosen.engine->info());
   const size_t tower_bytes = tower && tower->device() == "CPU" ? tower->weight_bytes() : 0;
-  if (tower && chosen.engine->info().host_bytes + tower_bytes > options.engine.memory) {
-    throw Error(
-        "the model takes {} and its vision tower {}, of {}; raise --memory, or use "
-        "--no-mmproj",
-        format_size(chosen.engine->info().host_bytes), format_size(tower_bytes),
-        format_size(options.engine.memory));
+  for (size_t left = options.engine.memory -
+                     std::min(options.engine.memory, chosen.engine->info().host_bytes);
+       const auto& [part, bytes, advice] :
+       {std::tuple{"vision tower", tower_bytes, "use --no-mmproj"},
+        {"draft model", draft_bytes, "leave out --draft-model"}}) {
+    if (bytes > left) {
+      throw Error("the model takes {} and its {} {}, of {}; raise --memory, or {}",
+                  format_size(chosen.engine->info().host_bytes), part, format_size(bytes),
+                  format_size(options.engine.memory), advice);
+    }
+    left -= bytes;
   }
-  Budget budget = Budget::plan(chosen.engine->info(), options.engine.memory - tower_bytes,
-                               options.engine.cache_bytes, options.engine.context,
-                               options.engine.cache_vram_bytes);
+  Budget budget = Budget::plan(
+      chosen.engine->info(), options.engine.memory - tower_bytes - draft_bytes,
+      options.engine.cache_bytes, options.engine.context, options.engine.cache_vram_bytes);
   budget.draft_tokens = options.engine.draft_tokens;
   budget.max_queue = options.most_waiting;
   const bool reuses = chosen.restores && !options.no_prefix_cache;
@@ -228,11 +271,12 @@ LoadedModel load_model(const ServeOptions& options, const ChatFiles& files, remo
   }
 
   loaded.host_bytes =
-      engine.host_bytes +
+      engine.host_bytes + draft_bytes +
       (engine.page.bytes * (engine.device_bytes ? budget.host_pages : budget.cache_pages));
   loaded.defaults = read_defaults(options.defaults, model.sampling);
   loaded.engine = std::move(chosen.engine);
-  loaded.runtime = std::make_unique<Runtime>(*loaded.engine, budget, reuses, disk, remote);
+  loaded.runtime = std::make_unique<Runtime>(*loaded.engine, budget, reuses, disk, remote,
+                                             loaded.draft_model.get());
   if (options.listening.semantic_cache) {
     loaded.identity =
         fmt::format("{} {} {}", model.file.digest(options.model.cache_folder()),
@@ -273,7 +317,7 @@ ResidentModel load_chat_model(const ServeOptions& options, const ModelArgument& 
 ResidentModel load_embedding_decoder(const ServeOptions& options, const ModelArgument& argument,
                                      const fs::path& path, size_t context) {
   auto model = std::make_unique<const Model>(path);
-  ChosenEngine chosen = start_engine(options, *model, claim_disk(options), nullptr);
+  ChosenEngine chosen = start_engine(options, model->file, claim_disk(options), nullptr);
   const EngineInfo& engine = chosen.engine->info();
   const size_t pool_bytes = engine.pages_to_reach(context) * engine.page.bytes;
   spdlog::info("model: {}", path.string());

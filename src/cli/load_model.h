@@ -25,6 +25,8 @@ struct ChatFiles {
   std::filesystem::path model;
   /// Its vision tower.
   std::optional<std::filesystem::path> projector;
+  /// Its draft model.
+  std::optional<std::filesystem::path> draft;
 };
 
 /// Starts the engine and the cache of the chat model that `options` name, and logs their budgets.

@@ -52,6 +52,7 @@ std::vector<ModelArgument> read_models(const ServeOptions& options) {
        {std::tuple{"--served-model-name", options.served_name, "write NAME=MODEL"},
         {"--revision", options.model.revision, "write MODEL@REVISION"},
         {"--chat-template", options.chat_template, "serve that model by itself"},
+        {"--draft-model", options.draft_model, "serve that model by itself"},
         {"--mmproj", options.vision.projector,
          "put the tower in its model's folder, as mmproj-MODEL.gguf"}}) {
     if (models.size() > 1 && !value.empty())
@@ -74,12 +75,13 @@ struct ModelFile {
     } else if (!options.vision.is_off) {
       projector = source.fetch_projector(folder);
     }
+    if (!options.draft_model.empty()) draft = ModelSource(options.draft_model, "").fetch(folder);
   }
 
   size_t bytes() const { return fs::file_size(path) + (projector ? fs::file_size(*projector) : 0); }
 
   fs::path path;
-  std::optional<fs::path> projector;
+  std::optional<fs::path> projector, draft;
   bool is_encoder = false;
   Json pooling;
 };
@@ -222,8 +224,8 @@ class ModelFinder {
       own.engine.cache_bytes.reset();
     return {ModelKind::kChat, context, bytes + own.engine.cache_bytes.value_or(0),
             [=, this, &services] {
-              return load_chat_model(own, argument, {file.path, file.projector}, services, valkey_,
-                                     tenants_);
+              return load_chat_model(own, argument, {file.path, file.projector, file.draft},
+                                     services, valkey_, tenants_);
             }};
   }
 

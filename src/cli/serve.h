@@ -52,6 +52,8 @@ struct ServeOptions {
   std::string engine_name = "auto";
   EngineOptions engine;
   VisionOptions vision;
+  /// A small model that drafts tokens, named as the served one is, or empty.
+  std::string draft_model;
   std::optional<size_t> disk_bytes;
   std::optional<size_t> weight_file_bytes;
   /// What each tenant may pin.

@@ -222,7 +222,11 @@ void add_serve(CLI::App& app) {
                    "Have the cuda engine keep all experts in main memory");
   add_threads(command, options->engine.threads);
   add_count(command, "--draft-tokens", options->engine.draft_tokens,
-            "Tokens to draft from earlier text, from 0 to 32", 0, 32);
+            "The most draft tokens that a step verifies, from 0 to 32", 0, 32);
+  command
+      .add_option("--draft-model", options->draft_model,
+                  "A much smaller model with the same vocabulary, which drafts tokens")
+      ->type_name("MODEL");
   command
       .add_option("--max-queue", options->most_waiting,
                   "Replies that may wait before further requests get a 429; at least 1")

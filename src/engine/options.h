@@ -24,7 +24,7 @@ struct EngineOptions {
   /// pages.
   std::optional<size_t> gpu_bytes, cache_vram_bytes;
   /// The most draft tokens that a step verifies.
-  size_t draft_tokens = 7;
+  size_t draft_tokens = 23;
   /// Our own engines make their steps hold so many prompt tokens, beside all replies.
   size_t longest_uncut = 0;
   /// All experts stay in main memory, also those that would fit on the GPU.

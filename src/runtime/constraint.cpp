@@ -2,6 +2,7 @@
 
 #include <reprise_bridge.h>
 
+#include <array>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -51,6 +52,13 @@ void Constraint::accept(Token token) {
   if (!reprise_matcher_accept(matcher_.get(), static_cast<uint32_t>(token), reprise_assign,
                               &reason))
     refuse_schema(reason);
+}
+
+Tokens Constraint::forced_tokens() const {
+  constexpr size_t kMost = 32;
+  std::array<uint32_t, kMost> tokens{};
+  return {tokens.data(),
+          tokens.data() + reprise_matcher_forced(matcher_.get(), tokens.data(), kMost)};
 }
 
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, Tokens ends)

@@ -22,6 +22,8 @@ class Constraint {
   /// The tokens that may come next, as `Draw::mask`.
   std::vector<uint32_t> mask(size_t vocabulary);
   void accept(Token token);
+  /// The longest tokens that spell the text which must come next. It never throws.
+  Tokens forced_tokens() const;
 
  private:
   friend class GrammarCompiler;

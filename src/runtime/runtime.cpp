@@ -13,13 +13,15 @@ Geometry geometry_of(const EngineInfo& engine) {
 }
 
 Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
-                 std::optional<disk::Settings> disk, const RemoteSettings& remote)
+                 std::optional<disk::Settings> disk, const RemoteSettings& remote,
+                 draft::DraftModel* draft_model)
     : engine_(engine),
       budget_(budget),
       pages_(engine.make_pages(budget.cache_pages)),
       cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes,
              open_tiers(reuse_prefixes, std::move(disk), remote), pages_,
-             engine.info().device_bytes.has_value()) {
+             engine.info().device_bytes.has_value()),
+      speculator_(engine.info(), budget.draft_tokens, reuse_prefixes, draft_model) {
   if (std::ranges::any_of(tiers(), &Tier::has_entries)) cache_.prepare_for_restore();
   load_.pool = cache_.load();
   thread_ = std::thread([this] { run(); });
@@ -89,7 +91,10 @@ void Runtime::pin(Pin pin) {
 
 bool Runtime::erase(const std::vector<Owner>& owners) {
   constexpr std::chrono::seconds kTimeout{10};
-  std::future<void> has_left_pool = post([&] { cache_.erase(owners); });
+  std::future<void> has_left_pool = post([&] {
+    cache_.erase(owners);
+    speculator_.erase(owners);
+  });
   if (!has_left_pool.valid()) return false;
   has_left_pool.get();
   std::vector<std::future<bool>> answers;
@@ -152,7 +157,7 @@ void Runtime::publish_load(Scheduler& scheduler) {
 }
 
 void Runtime::run() {
-  Scheduler scheduler(engine_, cache_, budget_.context, budget_.draft_tokens);
+  Scheduler scheduler(engine_, cache_, budget_.context, speculator_);
   for (bool computed = false;;) {
     std::unique_lock lock(mutex_);
     publish_load(scheduler);

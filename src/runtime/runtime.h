@@ -17,6 +17,7 @@
 #include "cache/remote/tier.h"
 #include "engine/engine.h"
 #include "runtime/budget.h"
+#include "runtime/draft/speculator.h"
 #include "runtime/job.h"
 
 namespace reprise {
@@ -34,9 +35,11 @@ struct RemoteSettings {
 /// The one thread that owns the cache and drives the engine. Any thread may hand it jobs.
 class Runtime {
  public:
-  /// `engine` must outlive the runtime, and nothing else may use it meanwhile.
+  /// `engine`, and any `draft_model`, must outlive the runtime, and nothing else may use them
+  /// meanwhile.
   Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
-          std::optional<disk::Settings> disk, const RemoteSettings& remote = {});
+          std::optional<disk::Settings> disk, const RemoteSettings& remote = {},
+          draft::DraftModel* draft_model = nullptr);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
@@ -66,8 +69,8 @@ class Runtime {
 
   /// Takes effect before any job that is submitted later.
   void pin(Pin pin);
-  /// Removes what deleted owners have in every tier, and waits for that. False if a tier has failed
-  /// or is slow, or the runtime has stopped.
+  /// Removes what deleted owners have in every tier and among the drafts, and waits for that. False
+  /// if a tier has failed or is slow, or the runtime has stopped.
   bool erase(const std::vector<Owner>& owners);
 
   /// The load after the last step. Newer jobs count as running while the engine has slots for them.
@@ -113,6 +116,7 @@ class Runtime {
   std::shared_ptr<PageStore> pages_;
   std::forward_list<std::unique_ptr<Tier>> tiers_;  // The nearest is first, and is destroyed first.
   PrefixCache cache_;
+  draft::Speculator speculator_;
   std::thread thread_;
 };
 

@@ -9,7 +9,15 @@ namespace reprise {
 
 Sampler::Sampler(Sampling settings, TokenSpan prompt, size_t vocabulary,
                  std::shared_ptr<Constraint> constraint)
-    : settings_(std::move(settings)), vocabulary_(vocabulary), constraint_(std::move(constraint)) {
+    : settings_(std::move(settings)),
+      draft_settings_{.temperature = settings_.temperature,
+                      .top_k = settings_.top_k,
+                      .top_p = settings_.top_p,
+                      .min_p = settings_.min_p,
+                      .seed = settings_.seed,
+                      .top_logprobs = 0},
+      vocabulary_(vocabulary),
+      constraint_(std::move(constraint)) {
   if (settings_.repetition_penalty == 1) return;
   for (const Token token : prompt) {
     if (!is_image_token(token)) count(token, &Uses::in_prompt);

@@ -30,6 +30,15 @@ class Sampler {
   /// Takes in a draw that has been run. Throws as `next` and `result_of` do.
   const Sample& accept(const Draw& draw);
 
+  size_t generated() const { return generated_; }
+  /// The next tokens as far as the constraint leaves only one text, in one way to cut that.
+  Tokens forced_tokens() const { return constraint_ ? constraint_->forced_tokens() : Tokens(); }
+  /// A draw for a draft model, of the token that is `ahead` of the next. It has that token's random
+  /// number, so that a model with the same logits would draw the same.
+  Draw draw_for_draft(size_t ahead) const {
+    return {.settings = &draft_settings_, .counter = generated_ + ahead};
+  }
+
  private:
   struct Uses {
     size_t in_prompt = 0;
@@ -39,6 +48,7 @@ class Sampler {
   void count(Token token, size_t Uses::* where);
 
   Sampling settings_;
+  Sampling draft_settings_;
   size_t vocabulary_;
   std::shared_ptr<Constraint> constraint_;
   size_t generated_ = 0;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "runtime/draft/speculator.h"
 #include "runtime/task.h"
 
 namespace reprise {
@@ -62,6 +63,8 @@ struct ScheduledTask {
   bool was_preempted = false;
   /// The task's length when its batch failed. It is stepped alone until that much is computed.
   size_t isolated_until = 0;
+  /// Null except while it decodes.
+  std::unique_ptr<draft::ReplyState> drafts;
 };
 
 }  // namespace reprise

@@ -10,11 +10,12 @@
 
 namespace reprise {
 
-Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t draft_tokens)
+Scheduler::Scheduler(Engine& engine, PrefixCache& cache, size_t context,
+                     draft::Speculator& speculator)
     : engine_(engine),
       cache_(cache),
       context_(context),
-      draft_tokens_(engine.info().verifies_drafts ? draft_tokens : 0),
+      speculator_(speculator),
       queue_(cache, work_, ceil_div(engine.info().max_sequences, 2)),
       running_(engine, cache) {}
 
@@ -90,6 +91,7 @@ void Scheduler::retire_cancelled() {
 // Tells the listener of a task that has ended, and destroys the task.
 void Scheduler::retire(ScheduledTask& task) {
   task.task->finish();
+  speculator_.remember(*task.task);
   if (task.state == ScheduledTask::State::kActive) running_.release(task);
   if (task.task->is_background()) {
     std::erase(background_, &task);
@@ -129,6 +131,7 @@ void Scheduler::preempt(ScheduledTask& task) {
 }
 
 void Scheduler::requeue(ScheduledTask& task) {
+  task.drafts.reset();
   running_.release(task);
   if (task.task->is_background()) {
     task.state = ScheduledTask::State::kBackground;
@@ -262,7 +265,7 @@ bool Scheduler::compute() {
   for (ScheduledTask* task : std::vector(running_.tasks())) {
     if (!task->task->restoring()) attempt(*task, [&] { task->task->prepare_images(); });
   }
-  assign_chunks(running_.tasks(), engine_.info(), draft_tokens_);
+  assign_chunks(running_.tasks(), engine_.info(), speculator_);
   std::vector<ScheduledTask*> batch;
   std::vector<ScheduledTask*> isolated;
   for (ScheduledTask* task : running_.tasks()) {
@@ -308,6 +311,7 @@ void Scheduler::run_batch(const std::vector<ScheduledTask*>& batch) {
   size_t tokens = 0;
   for (size_t i = 0; i < tasks.size(); ++i) tokens += tasks[i]->task->full_tokens(slices[i]);
   if (tokens > 0 && prefills) cache_.prefill_pace().add(tokens, step_ms);
+  if (!prefills) speculator_.add_step(tasks.size(), tokens, step_ms);
 
   draw_tokens(tasks, slices);
   for (size_t i = 0; i < tasks.size(); ++i) {

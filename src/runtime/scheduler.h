@@ -28,9 +28,8 @@ namespace reprise {
 class Scheduler {
  public:
   /// Where the engine computes, in its context or on the cache's pages, there must be room for
-  /// `context` tokens, so that any one job can finish. `draft_tokens` is as in `Budget`, and counts
-  /// only for an engine without a context, whose logits do not depend on the batch.
-  Scheduler(Engine& engine, PrefixCache& cache, size_t context, size_t draft_tokens = 0);
+  /// `context` tokens, so that any one job can finish. `speculator` must outlive it.
+  Scheduler(Engine& engine, PrefixCache& cache, size_t context, draft::Speculator& speculator);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   /// Cancels the jobs that remain.
@@ -81,7 +80,7 @@ class Scheduler {
   Engine& engine_;
   PrefixCache& cache_;
   size_t context_;
-  size_t draft_tokens_;
+  draft::Speculator& speculator_;
 
   // Listeners report here, from any thread, so that no step has to ask each of them.
   std::mutex cancelled_mutex_;

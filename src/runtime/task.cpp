@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/draft.h"
 
 namespace reprise {
 
@@ -141,14 +140,14 @@ size_t Task::longest_slice() const {
 }
 
 // Drafts stay within the page, so they need no memory, and a rejected one is simply overwritten.
-size_t Task::draft(size_t most) {
+size_t Task::draft_room() const {
   const size_t page = cache_.shape().tokens;
-  most = std::min({most, page - 1 - (computed_ % page), max_length_ - tokens_.size() - 1});
-  TokenSpan drafted = most > 0 ? draft_after(tokens_, most) : TokenSpan();
-  drafted = {drafted.begin(), std::ranges::find_if(drafted, is_image_token)};
+  return std::min(page - 1 - (computed_ % page), max_length_ - tokens_.size() - 1);
+}
+
+void Task::set_draft(TokenSpan tokens) {
   draft_.assign(1, tokens_.back());
-  draft_.insert(draft_.end(), drafted.begin(), drafted.end());
-  return drafted.size();
+  draft_.insert(draft_.end(), tokens.begin(), tokens.end());
 }
 
 Slice Task::slice(size_t count) {

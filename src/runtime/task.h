@@ -28,6 +28,10 @@ class Task {
 
   /// The prompt, then what has been generated.
   TokenSpan tokens() const { return tokens_; }
+  Prefix sequence() const { return {tokens_, cache_namespace_}; }
+  size_t generated() const { return sampler_.generated(); }
+  const Sampler& sampler() const { return sampler_; }
+  Owner owner() const { return owner_; }
   /// A token whose logits are needed is always computed, because the cache holds none.
   Prefix reusable() const { return {tokens().first(first_output()), cache_namespace_}; }
   bool is_scoring() const { return unscored_ > 0; }
@@ -70,9 +74,12 @@ class Task {
   /// How many tokens its next slice may have, which is none while it waits for an image.
   virtual size_t longest_slice() const;
 
-  /// Drafts up to `most` tokens for a decoding task's next slice. Returns how many.
-  size_t draft(size_t most);
-  /// The task's next `count` tokens, with pages reserved for them.
+  /// How many draft tokens a decoding task's next slice can have.
+  size_t draft_room() const;
+  void set_draft(TokenSpan tokens);
+  size_t draft_size() const { return draft_.size() - 1; }
+  /// The task's next `count` tokens, with pages reserved for them. If it is decoding, all but the
+  /// first are its draft's.
   virtual Slice slice(size_t count);
   /// How many of a slice's tokens count as computed, for usage and for the prefill speed.
   virtual size_t full_tokens(const Slice& slice) const { return slice.tokens.size(); }
@@ -132,7 +139,7 @@ class Task {
   std::unique_ptr<Sequence> sequence_;
   std::vector<size_t> wanted_snapshots_;  // Positions in the current slice, the most wanted last.
   std::vector<Snapshot> snapshots_;
-  Tokens draft_;       // The pending token, then the draft tokens.
+  Tokens draft_{0};    // The pending token, then the draft tokens.
   size_t drawn_ = 0;   // Tokens sampled from the current slice.
   size_t scored_ = 0;  // Prompt tokens scored from it.
   bool decoding_ = false;

@@ -64,21 +64,20 @@ void keep_tiles_whole(std::span<ScheduledTask* const> tasks, size_t room) {
   }
 }
 
-// A step of few tokens waits for memory, so drafts ride along for little. More replies leave less.
-void share_drafts(const std::vector<ScheduledTask*>& decoding, size_t draft_tokens) {
-  size_t spare = draft_tokens + 1 - std::min(decoding.size(), draft_tokens + 1);
-  for (size_t takers = decoding.size(); ScheduledTask* task : decoding) {
-    if (spare == 0) return;
-    const size_t drafted = task->task->draft(ceil_div(spare, takers--));
-    task->chunk += drafted;
-    spare -= drafted;
+void share_drafts(const std::vector<ScheduledTask*>& decoding, draft::Speculator& speculator) {
+  std::vector<draft::Speculator::Reply> replies;
+  for (ScheduledTask* task : decoding) {
+    if (!task->drafts) task->drafts = std::make_unique<draft::ReplyState>();
+    replies.push_back({task->task.get(), task->drafts.get()});
   }
+  speculator.plan(replies);
+  for (ScheduledTask* task : decoding) task->chunk += task->task->draft_size();
 }
 
 }  // namespace
 
 void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
-                   size_t draft_tokens) {
+                   draft::Speculator& speculator) {
   std::vector<ScheduledTask*> decoding;
   std::vector<Prefills> tenants;
   for (ScheduledTask* task : tasks) {
@@ -95,7 +94,7 @@ void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engi
     tenant->tasks.push_back(task);
     tenant->wanted += task->task->longest_slice();
   }
-  if (tenants.empty()) return share_drafts(decoding, draft_tokens);
+  if (tenants.empty()) return share_drafts(decoding, speculator);
 
   size_t budget = engine.max_step_tokens - decoding.size();
   if (!decoding.empty() || tasks.front()->task->is_background())

@@ -12,8 +12,8 @@ namespace reprise {
 /// `chunk`.
 ///
 /// Each decoding task gets its token, and beside them the prefill is kept short. Tenants get equal
-/// parts of the prefill. With no prefill, up to `draft_tokens` go to speculative decoding.
+/// parts of the prefill. With no prefill, `speculator` adds draft tokens.
 void assign_chunks(std::span<ScheduledTask* const> tasks, const EngineInfo& engine,
-                   size_t draft_tokens);
+                   draft::Speculator& speculator);
 
 }  // namespace reprise

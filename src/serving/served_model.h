@@ -26,6 +26,9 @@ struct LoadedModel {
   std::string name;
   std::unique_ptr<const Model> model;
   std::unique_ptr<Engine> engine;
+  /// Both are null if there is no draft model.
+  std::unique_ptr<const GgufFile> draft_file;
+  std::unique_ptr<draft::DraftModel> draft_model;
   std::unique_ptr<Runtime> runtime;
   /// Null if the model reads text only.
   std::unique_ptr<ImageEncoder> images;

@@ -33,13 +33,15 @@ struct Recorder : Listener {
 struct Rig {
   /// `store` is for a tier that needs it first, and is otherwise made here.
   Rig(Engine& engine, size_t pages, bool reuse = true, std::vector<Tier*> tiers = {},
-      size_t draft_tokens = 0, const std::shared_ptr<PageStore>& store = nullptr)
+      size_t draft_tokens = 0, const std::shared_ptr<PageStore>& store = nullptr,
+      draft::DraftModel* draft_model = nullptr)
       : cache(geometry_of(engine.info()), pages, reuse, std::move(tiers),
               store ? store : engine.make_pages(pages), engine.info().device_bytes.has_value()),
+        speculator(engine.info(), draft_tokens, reuse, draft_model),
         scheduler(
             engine, cache,
             engine.info().has_context ? engine.info().max_context : engine.info().longest_in(pages),
-            draft_tokens) {}
+            speculator) {}
 
   std::shared_ptr<Recorder> add(Tokens prompt, size_t max_tokens, const void* request = nullptr) {
     auto recorder = std::make_shared<Recorder>();
@@ -89,6 +91,7 @@ struct Rig {
   }
 
   PrefixCache cache;
+  draft::Speculator speculator;
   Scheduler scheduler;
 };
 

@@ -292,7 +292,7 @@ def test_agents_share_their_system_prompt_and_only_the_peer_loses_it_in_a_restar
 
 def test_the_draft_benchmark_times_each_task_both_ways(tiny_file):
     tasks = report("bench", "drafts", tiny_file, "--rounds", 1)["tasks"]
-    assert list(tasks) == ["edit", "tests", "prose"]
+    assert list(tasks) == ["edit", "rewrite", "tests", "prose"]
     assert all(t["ratio"] == pytest.approx(t["guessing"] / t["plain"]) for t in tasks.values())
 
 

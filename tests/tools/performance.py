@@ -123,6 +123,9 @@ def agents():
 def drafts():
     for tokens in 0, 4000:
         bench(f"drafts-{tokens}", "drafts", SMALL, "--depth", tokens)
+    larger = SMALL.replace("135M", "1.7B")
+    bench("drafts-larger", "drafts", larger)
+    bench("drafts-model", "drafts", larger, "--draft-model", SMALL)
 
 
 def llama():
@@ -140,6 +143,7 @@ def layouts():
 
 def disk():
     bench("disk", "disk", SMALL, "--rounds", 20)
+    record("tiers", sys.executable, Path(__file__).with_name("tiers.py"))
 
 
 def blend():

@@ -69,6 +69,8 @@ struct DraftsOptions {
   size_t rounds = 3;
   /// Tokens of a system prompt before each task.
   size_t depth = 0;
+  /// For `serve --draft-model`, or empty.
+  std::string draft_model;
 };
 
 /// The model edits code and writes prose, with and without drafts.

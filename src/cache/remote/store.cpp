@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
@@ -61,6 +63,48 @@ Valkey::Command neighbour(const Name& parent, TokenSpan tokens, bool before) {
   if (before) return {"ZREVRANGEBYLEX", key, '(' + member_for(tokens), "-", "LIMIT", "0", "1"};
   return {"ZRANGEBYLEX", key, '[' + member_for(tokens), "+", "LIMIT", "0", "1"};
 }
+
+// Takes an entry's header, payload and checksum in parts of any size.
+class EntryReader {
+ public:
+  EntryReader(const Address& address, Loan& target)
+      : expected_{.payload = address.bytes, .name = address.name}, target_(target) {}
+
+  void take(Bytes part) {
+    const size_t checked = sizeof header_ + expected_.payload;
+    const size_t start = std::exchange(length_, length_ + part.size());
+    // The bytes of `part` within a range of the entry, and their offset in that range.
+    const auto within = [&](size_t begin, size_t end) {
+      const size_t from = std::clamp(start, begin, end);
+      const size_t count = std::clamp(length_, begin, end) - from;
+      return std::pair(count > 0 ? part.subspan(from - start, count) : Bytes(), from - begin);
+    };
+    const auto [head, head_at] = within(0, sizeof header_);
+    const auto [payload, payload_at] = within(sizeof header_, checked);
+    const auto [sum, sum_at] = within(checked, checked + sizeof sum_);
+    std::ranges::copy(head, header_.begin() + head_at);
+    std::ranges::copy(sum, sum_.begin() + sum_at);
+    checksum_.add(within(0, checked).first);
+    is_written_ = is_written_ && (payload.empty() || target_.write(payload_at, payload));
+  }
+
+  bool is_empty() const { return length_ == 0; }
+  bool is_intact() const {
+    return length_ == sizeof header_ + expected_.payload + sizeof sum_ &&
+           std::memcmp(header_.data(), &expected_, sizeof header_) == 0 &&
+           std::bit_cast<uint64_t>(sum_) == checksum_.value();
+  }
+  bool is_written() const { return is_written_; }
+
+ private:
+  EntryHeader expected_;
+  Loan& target_;
+  size_t length_ = 0;
+  std::array<std::byte, sizeof(EntryHeader)> header_{};
+  std::array<std::byte, sizeof(uint64_t)> sum_{};
+  Checksum checksum_;
+  bool is_written_ = true;
+};
 
 }  // namespace
 
@@ -150,18 +194,12 @@ void Store::find_checkpoint(const Query& query, std::span<const Name> names, Fou
 }
 
 bool Store::read(const Address& address, Loan& target) const {
-  auto replies = valkey_.run({Valkey::get_value(entry_key(address.name))});
-  if (!replies || replies->front().items.empty()) return false;
-  const std::string text = replies->front().take_value();
-  const Bytes value = bytes_of(text);
-  const EntryHeader header{.payload = address.bytes, .name = address.name};
-  const size_t checked = sizeof header + address.bytes;
-  if (value.size() == checked + sizeof(uint64_t) &&
-      std::memcmp(value.data(), &header, sizeof header) == 0) {
-    const uint64_t sum = quick_hash(value.first(checked));
-    if (std::memcmp(&value[checked], &sum, sizeof sum) == 0)
-      return target.write(0, value.subspan(sizeof header, address.bytes));
-  }
+  EntryReader entry(address, target);
+  if (!valkey_.stream_value(entry_key(address.name),
+                            [&](std::string_view part) { entry.take(bytes_of(part)); }) ||
+      entry.is_empty())
+    return false;
+  if (entry.is_intact()) return entry.is_written();
   spdlog::warn("remote: a damaged entry will be computed again");
   valkey_.run({{"DEL", entry_key(address.name)}});
   return false;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "cache/parallel_reads.h"
+
 namespace reprise::remote {
 
 Tier::Tier(Valkey& valkey, const Geometry& geometry, std::string kv_fingerprint,
@@ -52,18 +54,17 @@ std::future<Found> Tier::look_up(Query query) {
   });
 }
 
-// In order, so that what has come before a failure can be used.
 std::future<std::vector<bool>> Tier::read(std::vector<Read> reads) {
-  return answer_on(readers_, [this, own = std::move(reads)] {
-    std::vector<bool> whole(own.size());
-    for (size_t i = 0; i < own.size(); ++i) {
-      const Clock::time_point start = Clock::now();
-      whole[i] = store_.read(own[i].address, *own[i].target);
-      if (!whole[i]) break;
-      transfers_.add(own[i].address.bytes, milliseconds_since(start));
-    }
-    return whole;
-  });
+  return read_in_parallel(
+      readers_, std::move(reads),
+      [this](const Read& read) { return store_.read(read.address, *read.target); },
+      [this](const FinishedReads& done) {
+        if (std::ranges::count(done.whole, false) > 0) return;
+        // Each entry counts as one transfer, as a written one does.
+        for (const Read& read : done.reads)
+          transfers_.add(read.address.bytes, done.ms / static_cast<double>(done.reads.size()));
+      },
+      on_answer_);
 }
 
 }  // namespace reprise::remote

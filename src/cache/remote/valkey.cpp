@@ -30,25 +30,69 @@ void flatten(const redisReply& array, std::vector<std::string>& items, std::stri
   }
 }
 
+void append(redisContext& context, const Valkey::Command& command) {
+  std::vector<const char*> words;
+  std::vector<size_t> sizes;
+  for (const std::string& word : command) {
+    words.push_back(word.data());
+    sizes.push_back(word.size());
+  }
+  redisAppendCommandArgv(&context, static_cast<int>(words.size()), words.data(), sizes.data());
+}
+
+void* await_reply(redisContext& context) {
+  void* reply = nullptr;
+  if (redisGetReply(&context, &reply) != REDIS_OK)
+    throw Error("{}", errno == EAGAIN ? "it was silent for a second" : context.errstr);
+  return reply;
+}
+
+// Takes the place of hiredis's builder of replies, which would allocate and copy each string.
+class PartStream {
+ public:
+  PartStream(redisContext& context, std::function<void(std::string_view)> take)
+      : reader_(*context.reader),
+        usual_(std::exchange(reader_.fn, &functions_)),
+        take_(std::move(take)) {
+    reader_.privdata = this;
+    // The reader would otherwise free its buffer after each reply.
+    reader_.maxbuf = size_t{4} << 20U;
+  }
+  PartStream(const PartStream&) = delete;
+  PartStream& operator=(const PartStream&) = delete;
+  ~PartStream() {
+    reader_.fn = usual_;
+    reader_.reply = nullptr;  // What a broken stream leaves is not hiredis's to free.
+  }
+
+  std::string refusal;
+
+ private:
+  static void* take_string(const redisReadTask* task, char* data, size_t size) {
+    auto& stream = *static_cast<PartStream*>(task->privdata);
+    if (task->type == REDIS_REPLY_ERROR) {
+      stream.refusal.assign(data, size);
+    } else {
+      stream.take_({data, size});
+    }
+    return &stream;
+  }
+
+  // For a type that has no function, hiredis makes a placeholder.
+  redisReplyObjectFunctions functions_{.createString = take_string, .freeObject = [](void*) {}};
+  redisReader& reader_;
+  redisReplyObjectFunctions* usual_;
+  std::function<void(std::string_view)> take_;
+};
+
 std::vector<Valkey::Reply> converse(redisContext& context,
                                     std::span<const Valkey::Command> commands) {
-  for (const Valkey::Command& command : commands) {
-    std::vector<const char*> words;
-    std::vector<size_t> sizes;
-    for (const std::string& word : command) {
-      words.push_back(word.data());
-      sizes.push_back(word.size());
-    }
-    redisAppendCommandArgv(&context, static_cast<int>(words.size()), words.data(), sizes.data());
-  }
+  for (const Valkey::Command& command : commands) append(context, command);
   std::vector<Valkey::Reply> replies(commands.size());
   std::string refusal;
   for (Valkey::Reply& reply : replies) {
-    void* untyped = nullptr;
-    if (redisGetReply(&context, &untyped) != REDIS_OK)
-      throw Error("{}", errno == EAGAIN ? "it was silent for a second" : context.errstr);
-    const std::unique_ptr<redisReply, void (*)(void*)> raw(static_cast<redisReply*>(untyped),
-                                                           freeReplyObject);
+    const std::unique_ptr<redisReply, void (*)(void*)> raw(
+        static_cast<redisReply*>(await_reply(context)), freeReplyObject);
     reply.number = raw->integer;
     reply.text = std::string_view(raw->str, raw->len);
     // The first refusal in a transaction is the cause of those after it.
@@ -132,6 +176,8 @@ Valkey::Connection Valkey::connect() const {
     throw Error("{}", connection ? connection->errstr : "out of memory");
   redisSetTimeout(connection.get(), kSilence);
   redisEnableKeepAlive(connection.get());
+  // RESP2 has no pushes, and looking for one would misread a `PartStream`'s placeholder.
+  redisSetPushCallback(connection.get(), nullptr);
   try {
     if (!url_.password.empty())
       ask_one(*connection, {"AUTH", url_.user.empty() ? "default" : url_.user, url_.password});
@@ -145,26 +191,42 @@ Valkey::Connection Valkey::connect() const {
 }
 
 std::optional<std::vector<Valkey::Reply>> Valkey::run(const std::vector<Command>& commands) {
+  std::optional<std::vector<Reply>> replies;
+  with_connection([&](redisContext& context) { replies = converse(context, commands); });
+  return replies;
+}
+
+bool Valkey::stream_value(const std::string& key, std::function<void(std::string_view)> take) {
+  return with_connection([&](redisContext& context) {
+    append(context, get_value(key));
+    PartStream stream(context, std::move(take));
+    await_reply(context);
+    if (!stream.refusal.empty()) throw Refused("{}", stream.refusal);
+  });
+}
+
+bool Valkey::with_connection(const std::function<void(redisContext&)>& use) {
   constexpr size_t kMostIdle = 16;
-  if (!is_up_) return std::nullopt;
+  if (!is_up_) return false;
   Connection connection(nullptr, redisFree);
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
     connection = std::move(idle_.back());
     idle_.pop_back();
   }
-  std::optional<std::vector<Reply>> replies;
+  bool has_succeeded = false;
   try {
     if (!connection) connection = connect();
-    replies = converse(*connection, commands);
+    use(*connection);
+    has_succeeded = true;
   } catch (const Refused& refusal) {
     if (warnings_.allows()) spdlog::warn("remote: {} answers: {}", address(), refusal.what());
   } catch (const Error& error) {
     fail(error.what());
-    return std::nullopt;
+    return false;
   }
   const std::scoped_lock lock(mutex_);
   if (connection && idle_.size() < kMostIdle) idle_.push_back(std::move(connection));
-  return replies;
+  return has_succeeded;
 }
 
 void Valkey::fail(const std::string& cause) {

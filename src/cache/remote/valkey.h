@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -55,11 +56,15 @@ class Valkey {
 
   /// Runs the commands in one round trip. Nothing if any of them failed, which is logged.
   std::optional<std::vector<Reply>> run(const std::vector<Command>& commands);
+  /// Hands a value's parts to `take` as they come, with no copy. A missing value has none. `take`
+  /// must not throw. False if that failed, as `run` may.
+  bool stream_value(const std::string& key, std::function<void(std::string_view)> take);
 
  private:
   using Connection = std::unique_ptr<redisContext, void (*)(redisContext*)>;
 
   Connection connect() const;
+  bool with_connection(const std::function<void(redisContext&)>& use);
   void fail(const std::string& cause);
   void watch(const std::stop_token& stop);
   void recover();
