@@ -33,7 +33,7 @@ def read_directly(path):
 
 
 def device_rate(folder):
-    files = [path for path in (folder / "pages-1").glob("*/*") if path.is_file()]
+    files = [path for path in (folder / "pages-1").glob("*/**/*") if path.is_file()]
     with ThreadPoolExecutor(4) as pool:
         took = seconds(lambda: list(pool.map(read_directly, files)))
     return sum(path.stat().st_size for path in files) / took
