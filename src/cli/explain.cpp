@@ -110,7 +110,7 @@ class Explanation {
       fmt::println("\n],{}", dump_json(rest, 2).substr(1));
     } else {
       fmt::println("{}", report_.text(notes));
-      if (repricing) fmt::println("\n{}", repricing->text());
+      if (repricing && repricing->has_bill()) fmt::println("\n{}", repricing->text());
       if (bad_ > 0) fmt::println("\n{} line{} could not be read.", bad_, bad_ == 1 ? "" : "s");
     }
     if (page_) {
@@ -200,9 +200,8 @@ void add_explain(CLI::App& app) {
       "explain", "Explain the cache misses in agents' transcripts and in logs of requests");
   command.add_option("LOG", options->logs,
                      "Files or folders: transcripts of Claude Code, Codex CLI or pi, LiteLLM's "
-                     "logs, Langfuse's exports, "
-                     "OpenTelemetry spans, HAR, batch files, or request bodies. With none, agents' "
-                     "transcripts are offered");
+                     "logs, Langfuse's exports, OpenTelemetry spans, HAR, batch files, or request "
+                     "bodies. With none, agents' transcripts are offered");
   command
       .add_option("--min-hit-ratio", options->least_hit_ratio,
                   "Fail below this share of cached prompt tokens")

@@ -63,10 +63,8 @@ std::vector<std::string> LogExplainer::notes() const {
   if (has_transcript_) {
     notes.emplace_back(
         "A transcript has each reply's usage, and not its whole prompt. So a loss is the shorter "
-        "of "
-        "two prompts, less what was read; a cause comes from the counts, pauses and events; and "
-        "the "
-        "text that changed cannot be known.");
+        "of two prompts, less what was read; a cause comes from the counts, pauses and events; and "
+        "the text that changed cannot be known.");
   }
   if (uncompared_ > 0) {
     notes.push_back(fmt::format(

@@ -17,6 +17,7 @@ class Repricing {
   /// Gives the request this provider, a model that has a price, and its usage as sent.
   void take(CompletedRequest& request);
 
+  bool has_bill() const { return as_sent_.usage.prompt_tokens > 0; }
   Json json() const;
   std::string text() const;
 

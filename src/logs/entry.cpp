@@ -64,7 +64,8 @@ void Entry::set_response(const Json& response) {
     events.feed(string_in(whole) + "\n\n");
     while (const std::optional<Event> event = events.next()) take(event->data);
   }
-  whole.is_array() ? static_cast<void>(std::ranges::for_each(whole, take)) : take(whole);
+  if (whole.is_array()) std::ranges::for_each(whole, take);
+  take(whole);
   if (std::optional<ReportedUsage> usage = read_reported_usage(counts)) reported = std::move(usage);
 }
 

@@ -66,8 +66,7 @@ std::optional<Miss> TurnExplainer::find_miss(const Earlier& earlier, const Turn&
     miss.reason = Reason::kHistoryEdited;
     miss.advice = fmt::format(
         "Only {} of the {} tokens sent before were read, so the prompt was rewritten after those, "
-        "or "
-        "the server lost the rest. A transcript does not show which.",
+        "or the server lost the rest. A transcript does not show which.",
         usage.cached_tokens, known);
   } else {
     miss.advice = fmt::format(

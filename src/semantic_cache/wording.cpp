@@ -16,8 +16,7 @@ using Words = std::vector<Word>;
 bool is_english(const Words& words) {
   constexpr std::string_view kCommon =
       "the what whats how why which who when where of to for from with about and you your my this "
-      "that "
-      "it is are can does should";
+      "that it is are can does should";
   return std::ranges::any_of(words, [&](const Word& word) { return is_among(word.text, kCommon); });
 }
 

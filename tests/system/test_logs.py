@@ -118,6 +118,12 @@ def test_a_prompt_that_litellm_has_cut_short_is_counted_and_not_compared(tmp_pat
     assert "3 of the requests could be counted and not compared" in result["notes"][0]
 
 
+def test_a_transcript_gets_no_bill_by_a_providers_rules_and_is_told_why(tmp_path):
+    log = write(tmp_path / "log", claude_code, conversation())
+    text = run("explain", log, "--provider", "anthropic").stdout
+    assert "--provider prices only" in text and "as sent" not in text
+
+
 @pytest.mark.parametrize(
     "data", [b"a,b\n1,2\n" * 5000, b'{"theme": "dark"}', bytes(range(256)) * 9]
 )
