@@ -27,6 +27,7 @@ enum class Reason : uint8_t {
   kFixApplied,
   // The server's side.
   kTemplate,
+  kRetokenized,
   kEvicted,
   kExpired,
   kNoCheckpoint,
@@ -38,10 +39,10 @@ enum class Reason : uint8_t {
   kUnknown,
 };
 
-constexpr std::array<std::string_view, 20> kReasonNames = {
+constexpr std::array<std::string_view, 21> kReasonNames = {
     "timestamp",     "identifier",      "whitespace",     "reordered",         "text_changed",
     "tools_changed", "setting_changed", "history_edited", "history_truncated", "compacted",
-    "image_changed", "fix_applied",     "template",       "evicted",           "expired",
+    "image_changed", "fix_applied",     "template", "retokenized",     "evicted",           "expired",
     "no_checkpoint", "too_short",       "no_marker",      "upstream",          "unknown"};
 
 constexpr std::string_view reason_name(Reason reason) {

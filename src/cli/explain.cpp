@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -78,6 +79,8 @@ class Explanation {
         files_(std::move(files)),
         explainer_(insight::Prices(options.prices), options.model, options.provider) {
     if (options.html.empty()) return;
+    if (logs::has_log_name(options.html))
+      throw Error("--html takes the page to write, and {} is named like a log", options.html);
     for (const logs::LogPath& file : files_) {
       if (std::error_code is_new; std::filesystem::equivalent(file.path, options.html, is_new))
         throw Error("--html would overwrite the log {}", file.path);
@@ -118,7 +121,7 @@ class Explanation {
       const bool is_named = files_.size() == 1 && !options_.no_excerpts;
       page_->finish(is_named
                         ? file_name(0)
-                        : fmt::format("{} log{}", files_.size(), files_.size() == 1 ? "" : "s"),
+                        : fmt::format("{} log{}", used_.size(), used_.size() == 1 ? "" : "s"),
                     std::move(notes));
       fmt::println(stderr, "Wrote {}{}", options_.html,
                    options_.no_excerpts
@@ -150,6 +153,7 @@ class Explanation {
     } catch (const Error& error) {
       return leave_out(file, line, error.what());
     }
+    used_.insert(file);
     if (options_.no_excerpts) remove_excerpts(record);
     if (options_.json) {
       Json json = record_json(record);
@@ -176,6 +180,7 @@ class Explanation {
 
   const ExplainOptions& options_;
   std::vector<logs::LogPath> files_;
+  std::set<size_t> used_;  // The files that have given a request.
   LogExplainer explainer_;
   insight::Report report_;
   std::optional<dashboard::LogPage> page_;
@@ -199,9 +204,9 @@ void add_explain(CLI::App& app) {
   CLI::App& command = *app.add_subcommand(
       "explain", "Explain the cache misses in agents' transcripts and in logs of requests");
   command.add_option("LOG", options->logs,
-                     "Files or folders: transcripts of Claude Code, Codex CLI or pi, LiteLLM's "
-                     "logs, Langfuse's exports, OpenTelemetry spans, HAR, batch files, or request "
-                     "bodies. With none, agents' transcripts are offered");
+                     "Files, folders, or - for standard input: transcripts of Claude Code, Codex "
+                     "CLI or pi, LiteLLM's logs, Langfuse's exports, OpenTelemetry spans, HAR, "
+                     "batch files, or request bodies. With none, agents' transcripts are offered");
   command
       .add_option("--min-hit-ratio", options->least_hit_ratio,
                   "Fail below this share of cached prompt tokens")

@@ -38,7 +38,7 @@ void add_alias(const std::string& alias, std::vector<ModelArgument>& models) {
 
 std::vector<ModelArgument> read_models(const ServeOptions& options) {
   std::vector<ModelArgument> models;
-  for (const std::string& text : options.models) models.push_back(ModelArgument::parse(text));
+  std::ranges::transform(options.models, std::back_inserter(models), ModelArgument::parse);
   if (!options.served_name.empty()) models.front().names = {options.served_name};
   for (const std::string& alias : options.aliases) add_alias(alias, models);
   std::set<std::string> taken;

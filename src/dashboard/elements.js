@@ -113,6 +113,6 @@ const sentTokens = (record) => record.prompt_tokens + record.uncomputed_tokens;
 function legend(parts) {
   const entries = parts.map(([className, tokens]) =>
     el("span", {}, el("i", { className }), `${count(tokens)} ${PART_NAMES[className]}`));
-  return el("p", { className: "legend" }, ...entries);
+  return el("p", { className: "legend", hidden: entries.length === 0 }, ...entries);
 }
 

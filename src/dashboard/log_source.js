@@ -18,8 +18,12 @@ const firstOf = (record) => BY_CONVERSATION.get(record.conversation)[0];
 function select({ reason, search, parent, ...filter }) {
   const words = search?.trim().toLowerCase();
   const equal = ["model", "client", "outcome"].filter((key) => filter[key]);
+  const isInTitle = (title) => {
+    let end = 0;
+    return words.split(" ").every((word) => (end = title.indexOf(word, end) + word.length) >= word.length);
+  };
   const isFound = (record) =>
-    record.id === words || record.conversation === words || firstOf(record).title?.toLowerCase().includes(words);
+    record.id === words || record.conversation === words || isInTitle(firstOf(record).title?.toLowerCase() ?? "");
   return (filter.conversation ? BY_CONVERSATION.get(filter.conversation) ?? [] : RECORDS).filter((record) =>
     equal.every((key) => record[key] === filter[key]) &&
     (!reason || (record.miss && (reason === "any" || reason === record.miss.reason))) &&

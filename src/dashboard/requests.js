@@ -17,7 +17,7 @@ function requests({ records, titles, chosen }) {
     return el("button", { id: `open-${row.id}`, className: "link", onclick }, moment(row.time) || row.place);
   };
   const conversation = (row) =>
-    conversationLink(row.conversation, titles[row.conversation] ?? row.conversation.slice(0, 8), row.id);
+    conversationLink(row.conversation, titles[row.conversation] ?? joined(row.client?.split("/")[0], row.conversation.slice(0, 8)), row.id);
   const ifAny = (key, column) => (records.some((row) => row[key] !== null) ? [column] : []);
   return table([
     ["Time", opener],

@@ -79,7 +79,9 @@ insight::Record MissExplainer::explain(CompletedRequest completed, insight::Reco
   if (record.miss) {
     record.miss->lost_tokens =
         std::min(record.miss->lost_tokens, usage.prompt_tokens - usage.cached_tokens);
-    if (record.miss->lost_tokens == 0) record.miss.reset();
+    // A full hit still computes its last token.
+    if (record.miss->lost_tokens == 0 || usage.cached_tokens + 1 == usage.prompt_tokens)
+      record.miss.reset();
   }
   record.costs = prices_.costs(record.model, usage, record.miss ? record.miss->lost_tokens : 0);
   return record;

@@ -44,9 +44,12 @@ const char* usual_fix(Reason reason) {
              "reprise gateway.";
     case Reason::kTemplate:
       return "The chat template renders this place differently now that the conversation has "
-             "grown. If "
-             "it drops reasoning, see whether a chat_template_kwargs option keeps it. If it prints "
-             "the date, serve with --template-date.";
+             "grown. If it drops reasoning, see whether a chat_template_kwargs option keeps it. If "
+             "it prints the date, serve with --template-date.";
+    case Reason::kRetokenized:
+      return "The text is the same, but the model wrote it in other tokens than a prompt has for "
+             "it, and reusing those would change the answer. That costs once for such a reply, and "
+             "is rarer at a lower temperature.";
     case Reason::kEvicted:
       return "The cache had no room to keep this prefix. Raise --cache-ram or --cache-disk, or pin "
              "it with a cache marker or a handle.";

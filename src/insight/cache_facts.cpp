@@ -116,6 +116,7 @@ std::optional<Miss> Served::rewrite(const Branch& earlier, bool continues) const
   const std::string was = spell_around(facts, earlier.tokens, same, before);
   Miss miss = miss_at(Reason::kTemplate, same, lost, std::string_view(was).substr(before));
   miss.was = excerpt_at(was, before);
+  if (miss.was == miss.now) miss.reason = Reason::kRetokenized;
   return miss;
 }
 

@@ -102,7 +102,7 @@ class Selection {
   Ids with_title() {
     std::string pattern = "%";
     for (const char c : filter_.search)
-      pattern.append(c == '%' || c == '_' || c == '\\' ? "\\" : "") += c;
+      pattern.append(c == '%' || c == '_' || c == '\\' ? "\\" : "") += c == ' ' ? '%' : c;
     return ids_of(database_.query(R"(
         SELECT id FROM requests INDEXED BY titles
         WHERE tenant = ?1 AND title != '' AND title LIKE ?2 ESCAPE '\'

@@ -50,10 +50,12 @@ void Entry::set_request(std::string_view path, Json request) {
 
 void Entry::set_response(const Json& response) {
   Json counts;
+  std::string id;
   const auto take = [&](const Json& data) {
     if (!data.is_object()) return;
     gather_usage(data, counts);
     if (model.empty()) model = model_of("", reply_in(data));
+    if (id.empty()) id = string_in(any_member(reply_in(data), {"id", "responseId"}));
     if (outcome.empty()) outcome = "stop";
     if (is_at_limit(data)) outcome = "length";
     if (is_error_reply(data)) outcome = "failed";
@@ -67,6 +69,14 @@ void Entry::set_response(const Json& response) {
   if (whole.is_array()) std::ranges::for_each(whole, take);
   take(whole);
   if (std::optional<ReportedUsage> usage = read_reported_usage(counts)) reported = std::move(usage);
+  set_reply_id(id);
+}
+
+// Some servers' ids have only three digits, so the counts are a part of the key.
+void Entry::set_reply_id(const std::string& id) {
+  if (!key.empty() || id.empty() || !reported) return;
+  key = fmt::format("reply {} {} {}", id, reported->usage.prompt_tokens,
+                    reported->usage.completion_tokens);
 }
 
 std::string path_for(const Json& body) {

@@ -56,6 +56,8 @@ struct Entry {
   /// Takes the usage and outcome of a whole reply, a list of a stream's events, or the text of
   /// either.
   void set_response(const Json& response);
+  /// Makes a reply's id the key, unless there is one. It comes after the usage.
+  void set_reply_id(const std::string& id);
 };
 
 /// The path that a body was meant for, by its fields. Empty if it has no prompt.

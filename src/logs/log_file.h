@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name.
 struct ZSTD_DCtx_s;
 
 namespace reprise::logs {

@@ -24,12 +24,6 @@ constexpr const char* kKnownFormats =
     "OpenTelemetry's GenAI spans, HAR, OpenAI's and Anthropic's batch files, and JSON Lines or a "
     "JSON array of request bodies or of {\"request\", \"response\"}";
 
-bool has_log_name(fs::path path) {
-  if (path.extension() == ".gz" || path.extension() == ".zst") path = path.stem();
-  const std::string type = lowercase(path.extension().string());
-  return type == ".jsonl" || type == ".json" || type == ".ndjson" || type == ".har";
-}
-
 // The records of one file, each read by the first format that knows it.
 class FileReader {
  public:
@@ -50,8 +44,9 @@ class FileReader {
       is_parsed = true;
       for (; format < readers_.size(); ++format) {
         // A transcript has lines of many kinds, and more with each version.
-        if (format == kTranscripts && is_transcript_ && record.contains("type")) return;
-        if ((reading = readers_[format](record))) break;
+        if (is_plain(format) && is_transcript_ && record.contains("type")) return;
+        reading = readers_[format](record);
+        if (reading) break;
       }
     } catch (const Error& error) {
       if (is_parsed) know(format);
@@ -65,7 +60,7 @@ class FileReader {
     entry.file = file_;
     entry.line = line.number;
     entry.in_line = in_line_;
-    take_(std::move(entry), format + 1 == readers_.size());
+    take_(std::move(entry), is_plain(format));
   }
 
  private:
@@ -75,6 +70,8 @@ class FileReader {
     bool is_json;
   };
   static constexpr size_t kTranscripts = 3;
+
+  bool is_plain(size_t format) const { return format + 1 == readers_.size(); }
 
   // Until a record shows the file to be a log, complaints wait.
   void leave_out(size_t line, const std::string& why, bool is_json) {
@@ -136,6 +133,15 @@ std::string read_file(const std::string& path, FileReader& reader,
 
 }  // namespace
 
+bool has_log_name(fs::path path) {
+  // Claude Code keeps its own calls in calls.jsonl.record.
+  for (const char* ending : {".gz", ".zst", ".record"}) {
+    if (path.extension() == ending) path = path.stem();
+  }
+  const std::string type = lowercase(path.extension().string());
+  return type == ".jsonl" || type == ".json" || type == ".ndjson" || type == ".har";
+}
+
 std::vector<LogPath> find_logs(const std::vector<std::string>& paths) {
   std::vector<LogPath> files;
   std::set<fs::path> seen;
@@ -145,7 +151,8 @@ std::vector<LogPath> find_logs(const std::vector<std::string>& paths) {
     if (is_no_file || seen.insert(fs::canonical(path)).second)
       files.push_back({path.string(), is_no_file ? 0 : bytes, is_found});
   };
-  for (const std::string& path : paths) {
+  for (const std::string& given : paths) {
+    const std::string path = given == "-" ? "/dev/stdin" : given;
     std::error_code error;
     const fs::file_status status = fs::status(path, error);
     if (error) throw Error("cannot read {}: {}", path, error.message());
@@ -185,7 +192,7 @@ void read_logs(const std::vector<LogPath>& files, const LogHandlers& handlers) {
   bool is_spooling = files.size() > 1;
   const auto take = [&](Entry entry, bool is_plain) {
     ++count;
-    is_spooling |= !is_plain;
+    is_spooling |= !is_plain || !entry.key.empty();
     is_spooling ? spool.add(entry) : handlers.take(std::move(entry));
   };
   bool has_log = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -19,8 +20,10 @@ struct LogPath {
   bool is_found = false;
 };
 
+bool has_log_name(std::filesystem::path path);
+
 /// The files at these paths, and those in and below folders there whose names are like a log's.
-/// Throws Error.
+/// The path `-` is standard input. Throws Error.
 std::vector<LogPath> find_logs(const std::vector<std::string>& paths);
 
 /// Those of the agents' usual folders of transcripts that exist.
@@ -34,8 +37,8 @@ struct LogHandlers {
   std::function<void(size_t bytes)> progress;
 };
 
-/// Hands on each request once, in the order of their times. Those of a single plain log come in its
-/// own order. Throws Error if no file has a request.
+/// Hands on each request once, in the order of their times. Those of a single plain log with no
+/// replies' ids come in its own order. Throws Error if no file has a request.
 void read_logs(const std::vector<LogPath>& files, const LogHandlers& handlers);
 
 }  // namespace reprise::logs

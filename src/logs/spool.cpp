@@ -10,7 +10,8 @@ constexpr const char* kTables = R"(
   PRAGMA temp.page_size = 16384;
   PRAGMA temp.cache_size = -32768;
   PRAGMA temp.journal_mode = OFF;
-  CREATE TEMP TABLE entries (key TEXT UNIQUE, time INTEGER, output INTEGER, reply TEXT, request TEXT);
+  CREATE TEMP TABLE entries (
+      key TEXT UNIQUE, time INTEGER, output INTEGER, has_body INTEGER, reply TEXT, request TEXT);
   CREATE INDEX temp.by_time ON entries (time);
   CREATE TEMP TABLE results (key TEXT, reply TEXT, request TEXT);
   CREATE INDEX temp.by_key ON results (key);
@@ -94,12 +95,15 @@ void Spool::add(const Entry& entry) {
   last_time_ = entry.time.value_or(last_time_);
   // Two batches may have the same ids, for other requests.
   const bool is_unique = !entry.key.empty() && entry.batch == Entry::Batch::kNone;
-  // A reply that is logged in parts has its final count in the last.
+  // A reply that is logged in parts has its final count in the last, and one part may have the prompt.
   database_.run(R"(
-      INSERT INTO entries VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-      SET output = excluded.output, reply = excluded.reply WHERE excluded.output > output)",
+      INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+      SET output = max(output, excluded.output), has_body = max(has_body, excluded.has_body),
+          reply = iif(excluded.output > output, excluded.reply, reply),
+          request = iif(excluded.has_body > has_body, excluded.request, request)
+      WHERE excluded.output > output OR excluded.has_body > has_body)",
                 is_unique ? std::optional(entry.key) : std::nullopt, last_time_,
-                entry.reported ? entry.reported->usage.completion_tokens : 0, reply_text(entry),
+                entry.reported ? entry.reported->usage.completion_tokens : 0, entry.body.is_null() ? 0 : 1, reply_text(entry),
                 request_text(entry));
 }
 

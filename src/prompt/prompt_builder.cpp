@@ -247,7 +247,8 @@ std::string PromptBuilder::render(const Conversation& conversation, bool pointin
     std::string text = chosen.render(template_input(conversation, defaults_, fixed_variables_,
                                                     traits, model_.tokenizer.markers(), pointing),
                                      now);
-    return append_image_ ? replace_image_spellings(text, traits.image_spelling) : text;
+    if (append_image_) text = replace_image_spellings(text, traits.image_spelling);
+    return text;
   } catch (const Error& error) {
     throw RequestError(Fault::kInvalid, "messages",
                        "the model's chat template refuses these messages: {}", error.what());

@@ -201,8 +201,8 @@ void add_telemetry_routes(HttpServer& server, Telemetry& telemetry,
   }
   const auto add = [&](const char* path, auto handler) {
     server.route("GET", path,
-                 [&telemetry, key = options.operator_key, handler](const HttpRequest& http) {
-                   return handler(telemetry, http, Reader(http, key));
+                 [&telemetry, key = options.operator_key, handle = std::move(handler)](const HttpRequest& http) {
+                   return handle(telemetry, http, Reader(http, key));
                  });
   };
   add("/v1/cache/requests", list_records);

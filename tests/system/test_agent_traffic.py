@@ -135,7 +135,7 @@ def test_the_chat_clients_stream_helper_gathers_parallel_calls(tiny):
     single = tiny.client.chat.completions.create(**fields, parallel_tool_calls=False).choices[0]
     assert (len(single.message.tool_calls), single.finish_reason) == (1, "tool_calls")
     cut = tiny.client.chat.completions.create(**fields, max_tokens=30).choices[0]
-    assert cut.message.content.startswith("<tool_call>") and cut.finish_reason == "length"
+    assert (cut.message.content, cut.message.tool_calls, cut.finish_reason) == ("", None, "length")
 
 
 @pytest.mark.parametrize("kind", ["dense", "hybrid"])

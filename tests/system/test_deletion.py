@@ -148,7 +148,8 @@ def test_a_cancelled_response_and_a_compaction_are_deleted_by_their_ids(tiny_fil
     with Server(tiny_file, folder=folder) as server:
         stream, id = begin(server, secret_text())
         cancel(server, stream, id)
-        assert server.send("/v1/responses/" + id)[0] == 404 and SECRET not in shown(server)
+        assert server.send("/v1/responses/" + id)[0] == 404
+        assert SECRET not in json.dumps(server.send("/v1/cache/tree")[1])
         assert [delete(server, id), delete(server, id)] == [200, 404] and is_gone(server)
 
         history = [*user(secret_text()), {"role": "assistant", "content": "Yes"}, *user("On")]

@@ -27,7 +27,7 @@ def prefix(tmp_path_factory):
     # These stand in for the environment that `make install` makes there.
     for pattern in "*.so*", "*.dylib":
         for library in TOOLS.parent.glob(f"lib/{pattern}"):
-            if not library.name.startswith(("libllama", "libggml")):
+            if not library.name.startswith(("libllama", "libmtmd", "libggml")):
                 (folder / "lib" / library.name).symlink_to(library)
     return folder
 

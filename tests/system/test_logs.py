@@ -109,6 +109,62 @@ def test_a_subagent_is_a_conversation_of_its_own_and_no_break(tmp_path):
     assert (sub["parent"], sub["title"], sub["conversation"]) == (main["id"], "Look", sub["id"])
 
 
+def test_claude_codes_own_calls_count_and_are_no_turns(tmp_path):
+    first, second, _ = conversation()
+    head = {"type": "attachment", "sessionId": "s0", "isSidechain": True, "timestamp": second.time}
+    call = {"type": "model_call", "source": "compact"}
+    halves = {"sent": {"model": second.model}}, {"came": {"usage": second.reply["usage"]}}
+    (tmp_path / "s0").mkdir()
+    (tmp_path / "s0/calls.jsonl.record").write_text(
+        lines(head | {"uuid": str(n), "attachment": call | half} for n, half in enumerate(halves))
+    )
+    write(tmp_path / "s0.jsonl", claude_code, [first])
+    result = report("explain", tmp_path)
+    assert counts(result) == [(3, 0, 2000, 9), (3, 2000, 40, 9)]
+    turn, own = result["requests"]
+    assert (own["parent"], own["model"], own["miss"]) == (turn["id"], second.model, None)
+
+
+@pytest.mark.parametrize(("part", "reason"), [("tools", "tools_changed"), ("system", "text_changed")])
+def test_claude_codes_record_of_its_tools_and_system_prompt_names_a_change(tmp_path, part, reason):
+    records = []
+    for call in conversation():
+        name = "new" if call.number == 2 else "old"
+        head = {"sessionId": "s0", "shapeHash": name}
+        if call.number != 1:
+            records.append(head | {"type": "api-request-shape", "shape": {part: [{"name": name}]}})
+        records.append(head | {"type": "api-request", "id": str(call.number)})
+        records += [line | {"requestRef": str(call.number)} for line in claude_code(call)]
+    assert reasons(explain_lines(tmp_path, records)) == [None, None, reason]
+
+
+def test_two_spans_of_one_call_count_once_and_keep_its_prompt(tmp_path):
+    records = []
+    for call in conversation():
+        whole = log_formats.span_attributes(call) | {"gen_ai.response.id": call.reply["id"]}
+        bare = {key: value for key, value in whole.items() if key != "gen_ai.input.messages"}
+        for name, attributes in ("sdk", bare), ("instrument", whole):
+            span = {"name": name, "spanId": name + str(call.number), "start_time": call.time}
+            records.append(span | {"attributes": attributes})
+    assert reasons(explain_lines(tmp_path, records)) == [None, None, "timestamp"]
+
+
+@each_of([format for format in FORMATS if "batch" not in format.__name__])
+def test_joined_logs_on_standard_input_give_each_request_once(tmp_path, format):
+    text = write(tmp_path / "log", format, conversation()).read_text()
+    before = write(tmp_path / "other", claude_code, conversation(first=10)).read_text()
+    command = [BUILD / "reprise", "explain", "--json", "-"]
+    for joined, requests in (text + text, 3), (before + text, 6):
+        result = subprocess.run(command, input=joined.encode(), capture_output=True, check=True)
+        assert len(json.loads(result.stdout)["requests"]) == requests
+
+
+def test_a_full_hit_is_no_miss_whatever_has_changed(tmp_path):
+    *calls, last = conversation()
+    calls.append(replace(last, fresh=1, read=2082, written=0))
+    assert reasons(report("explain", write(tmp_path / "log", log_formats.pair, calls))) == [None] * 3
+
+
 def test_a_prompt_that_litellm_has_cut_short_is_counted_and_not_compared(tmp_path):
     cut = "Rules... (litellm_truncated skipped 9000 chars) ...end"
     result = report(
@@ -160,6 +216,8 @@ def test_no_excerpts_leaves_every_text_out_and_html_spares_the_log(tmp_path):
         page = (tmp_path / "page.html").read_text()
         assert [word in page for word in ("apples", "pears", "09:41")] == [is_quoted] * 3
         assert ("09:41" in result.stdout) == is_quoted
+    assert "named like a log" in failure("explain", "--html", log, tmp_path / "page.html")
+    log = log.rename(tmp_path / "apples")
     assert "would overwrite" in failure("explain", log, "--html", log)
     assert len(json.loads(log.read_text())) == 3 and len([*tmp_path.iterdir()]) == 2
 

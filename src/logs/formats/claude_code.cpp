@@ -1,6 +1,7 @@
 // Claude Code's transcripts. A reply has a line for each of its blocks, and a resumed session may
 // repeat the lines of an earlier one.
 #include "base/digest.h"
+#include "base/text.h"
 #include "insight/recent.h"
 #include "logs/formats.h"
 #include "logs/thread.h"
@@ -15,6 +16,8 @@ class ClaudeCode {
     if (!type.is_string() || !(record.contains("sessionId") || record.contains("leafUuid")) ||
         record.contains("traceId"))
       return std::nullopt;
+    if (member(record, "attachment", "type") == "model_call") return read_own_call(record);
+    if (type == "api-request-shape" || type == "api-request") note_shape(record);
     Thread& thread = thread_of(record);
     const Json& message = member(record, "message");
     const std::optional<int64_t> time = logged_time(member(record, "timestamp"));
@@ -38,6 +41,10 @@ class ClaudeCode {
                 .api = Api::kMessages};
     entry.set_response(message);
     if (!entry.reported) return Reading();
+    if (const Shape* shape = shapes_.find(hash(string_in(member(record, "requestRef"))))) {
+      thread.set("tools", shape->tools, Reason::kToolsChanged);
+      thread.set("system", shape->system, Reason::kTextChanged);
+    }
     thread.set("speed", member(message, "usage", "speed"));
     thread.set("effort", member(record, "effort"));
     thread.set("version", member(record, "version"), Reason::kTextChanged);
@@ -45,7 +52,49 @@ class ClaudeCode {
   }
 
  private:
+  // What a request had before its messages, in brief.
+  struct Shape {
+    std::string tools;
+    std::string system;
+  };
+
   static uint64_t hash(const std::string& text) { return quick_hash(bytes_of(text)); }
+
+  // Newer versions write each shape once. A request names its shape, and a reply its request.
+  void note_shape(const Json& record) {
+    const uint64_t name = hash(string_in(member(record, "shapeHash")));
+    if (const Json& shape = member(record, "shape"); shape.is_object()) {
+      const auto digest = [&](const char* part) {
+        return fmt::format("digest {:08x}", hash(dump_json(member(shape, part))) >> 32U);
+      };
+      std::string tools = digest("tools");
+      for (const Json& tool : member(shape, "tools")) tools += ", " + string_in(member(tool, "name"));
+      shapes_[name] = {excerpt(tools), digest("system")};
+    } else if (const Shape* known = shapes_.find(name)) {
+      Shape copy = *known;
+      shapes_[hash(string_in(member(record, "id")))] = std::move(copy);
+    }
+  }
+
+  // A call that is no turn, such as for a summary, has a line for what was sent and one for what came.
+  Reading read_own_call(const Json& record) {
+    const Json& call = member(record, "attachment");
+    const std::string source = excerpt(string_in(member(call, "source")));
+    const std::string session = "claude " + string_in(member(record, "sessionId"));
+    Entry& entry = own_calls_[hash(session + source)];
+    if (call.contains("sent")) {
+      entry = {.time = logged_time(member(record, "timestamp")),
+               .model = model_of("", member(call, "sent"))};
+    }
+    const Json& came = member(call, "came");
+    entry.set_response(came);
+    if (!entry.reported) return {};
+    entry.key = "claude call " + string_in(member(record, "uuid"));
+    entry.client = "claude-cli";
+    entry.api = Api::kMessages;
+    entry.turn = {.thread = session + source, .parent = session, .title = "Claude Code: " + source};
+    return {std::exchange(entry, {})};
+  }
 
   // A subagent has an id. Older versions gave it none, and only its chain of parents tells it
   // apart.
@@ -66,6 +115,8 @@ class ClaudeCode {
 
   insight::Recent<Thread> threads_{size_t{1} << 14U};
   insight::Recent<std::string> roots_{size_t{1} << 14U};
+  insight::Recent<Shape> shapes_{size_t{1} << 16U};
+  insight::Recent<Entry> own_calls_{size_t{1} << 10U};
 };
 
 }  // namespace

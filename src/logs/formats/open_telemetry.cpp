@@ -36,7 +36,7 @@ void add_message(Json message, Json& messages) {
   if (!message.contains("parts")) return messages.push_back(std::move(message));
   Json chat = {{"role", member(message, "role")}, {"content", Json::array()}};
   if (chat["role"] == "tool") chat["role"] = "user";
-  for (Json& part : message["parts"]) {
+  for (const Json& part : message["parts"]) {
     const Json type = member(part, "type");
     const std::string id = string_in(member(part, "id"));
     if (type == "tool_call") {
@@ -137,12 +137,14 @@ std::optional<Reading> read_open_telemetry(Json& record) {
       operation != "generate_content")
     return Reading();
 
-  Entry entry{.key = string_in(id).empty() ? "" : "span " + string_in(id),
-              .time = logged_time(
+  Entry entry{.time = logged_time(
                   any_member(record, {"startTimeUnixNano", "start_time_unix_nano", "start_time"})),
               .model = excerpt(string_in(
                   any_member(attributes, {"gen_ai.request.model", "gen_ai.response.model"}))),
               .reported = span_usage(attributes)};
+  // An SDK and an instrument around it may each have a span for one call.
+  entry.set_reply_id(string_in(member(attributes, "gen_ai.response.id")));
+  if (entry.key.empty() && !string_in(id).empty()) entry.key = "span " + string_in(id);
   entry.body = span_request(attributes, entry.model);
   const Json& status = any_member(member(record, "status"), {"code", "status_code"});
   const bool has_failed =

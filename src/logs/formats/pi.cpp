@@ -46,6 +46,7 @@ class Pi {
                 .outcome = stop == "length" ? "length" : "stop"};
     if (stop == "error") entry.outcome = "failed";
     if (stop == "aborted") entry.outcome = "cancelled";
+    for (const char* key : {"provider", "api"}) thread_.set(key, member(message, key));
     return Reading{thread_.reply(std::move(entry))};
   }
 
