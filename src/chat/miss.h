@@ -42,8 +42,9 @@ enum class Reason : uint8_t {
 constexpr std::array<std::string_view, 21> kReasonNames = {
     "timestamp",     "identifier",      "whitespace",     "reordered",         "text_changed",
     "tools_changed", "setting_changed", "history_edited", "history_truncated", "compacted",
-    "image_changed", "fix_applied",     "template", "retokenized",     "evicted",           "expired",
-    "no_checkpoint", "too_short",       "no_marker",      "upstream",          "unknown"};
+    "image_changed", "fix_applied",     "template",       "retokenized",       "evicted",
+    "expired",       "no_checkpoint",   "too_short",      "no_marker",         "upstream",
+    "unknown"};
 
 constexpr std::string_view reason_name(Reason reason) {
   return kReasonNames[static_cast<size_t>(reason)];

@@ -119,9 +119,8 @@ class Explanation {
     if (page_) {
       for (std::string& note : report_.notes()) notes.push_back(std::move(note));
       const bool is_named = files_.size() == 1 && !options_.no_excerpts;
-      page_->finish(is_named
-                        ? file_name(0)
-                        : fmt::format("{} log{}", used_.size(), used_.size() == 1 ? "" : "s"),
+      page_->finish(is_named ? file_name(0)
+                             : fmt::format("{} log{}", used_.size(), used_.size() == 1 ? "" : "s"),
                     std::move(notes));
       fmt::println(stderr, "Wrote {}{}", options_.html,
                    options_.no_excerpts

@@ -95,7 +95,8 @@ void Spool::add(const Entry& entry) {
   last_time_ = entry.time.value_or(last_time_);
   // Two batches may have the same ids, for other requests.
   const bool is_unique = !entry.key.empty() && entry.batch == Entry::Batch::kNone;
-  // A reply that is logged in parts has its final count in the last, and one part may have the prompt.
+  // A reply that is logged in parts has its final count in the last, and one part may have the
+  // prompt.
   database_.run(R"(
       INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
       SET output = max(output, excluded.output), has_body = max(has_body, excluded.has_body),
@@ -103,8 +104,8 @@ void Spool::add(const Entry& entry) {
           request = iif(excluded.has_body > has_body, excluded.request, request)
       WHERE excluded.output > output OR excluded.has_body > has_body)",
                 is_unique ? std::optional(entry.key) : std::nullopt, last_time_,
-                entry.reported ? entry.reported->usage.completion_tokens : 0, entry.body.is_null() ? 0 : 1, reply_text(entry),
-                request_text(entry));
+                entry.reported ? entry.reported->usage.completion_tokens : 0,
+                entry.body.is_null() ? 0 : 1, reply_text(entry), request_text(entry));
 }
 
 size_t Spool::size() {

@@ -200,10 +200,10 @@ void add_telemetry_routes(HttpServer& server, Telemetry& telemetry,
         [=](const HttpRequest&) { return HttpResponse::text(file.text, file.type); }, true);
   }
   const auto add = [&](const char* path, auto handler) {
-    server.route("GET", path,
-                 [&telemetry, key = options.operator_key, handle = std::move(handler)](const HttpRequest& http) {
-                   return handle(telemetry, http, Reader(http, key));
-                 });
+    server.route(
+        "GET", path,
+        [&telemetry, key = options.operator_key, handle = std::move(handler)](
+            const HttpRequest& http) { return handle(telemetry, http, Reader(http, key)); });
   };
   add("/v1/cache/requests", list_records);
   add("/v1/cache/requests.csv", export_records);

@@ -100,7 +100,7 @@ TEST(NativeEngine, PagesInQ8AreAboutHalfTheSizeAndGiveNearlyTheSameLogits) {
     for (const native::Kernels* kernels : native::supported_kernels()) {
       const auto f16 = native::make_engine(file, 2, GGML_TYPE_F16, *kernels);
       const auto q8 = native::make_engine(file, 2, GGML_TYPE_Q8_0, *kernels);
-      EXPECT_EQ(q8->info().page.bytes * 32, f16->info().page.bytes * 17);
+      EXPECT_EQ(q8->info().page.bytes * 2 * head_size, f16->info().page.bytes * (head_size + 4));
       EXPECT_LT(largest_difference(Driver(*q8, tokens).finish(), Driver(*f16, tokens).finish()),
                 0.25F)
           << kernels->name;

@@ -108,6 +108,30 @@ TEST(Diagnoser, ALostPrefixHasExpiredOnlyIfItsMarkerHas) {
   }
 }
 
+TEST(Diagnoser, AReplyThatComesBackInOtherTokensIsNotTheTemplatesFault) {
+  constexpr Token kTwice = 256;  // Spells "aa".
+  const auto spell = [](TokenSpan tokens) {
+    std::string text;
+    for (const Token token : tokens) text += token == kTwice ? "aa" : std::string(1, token);
+    return text;
+  };
+  for (const auto& [token, reason] :
+       {std::pair(kTwice, Reason::kRetokenized), {'b', Reason::kTemplate}}) {
+    Diagnoser diagnoser(1 << 20);
+    const Message question{.role = Role::kUser, .content = std::string(100, 'q')};
+    const Message reply{.role = Role::kAssistant, .content = std::string(400, 'a')};
+    Tokens tokens(100, 'q');
+    tokens.resize(500, 'a');
+    diagnoser.diagnose({"1", "", Conversation{{question}}, Json::object(), reply},
+                       {tokens, 100, 0, 0, 0, 0, spell});
+    tokens.resize(100);
+    tokens.resize(300, token);
+    const Prompt next = Conversation{{question, reply, {.role = Role::kUser, .content = "On"}}};
+    const auto miss = diagnoser.diagnose({"2", "", next}, {tokens, 300, 100, 100, 1, 1, spell}).miss;
+    EXPECT_EQ(miss.value_or(Miss()).reason, reason);
+  }
+}
+
 TEST(Ledger, StaysWithinItsSizeAndKeepsTheSumsOfWhatItDrops) {
   constexpr size_t kBytes = 1 << 20;
   constexpr size_t kRows = 10'000;

@@ -20,8 +20,8 @@ inline uint64_t* states_of(PageId page) {
 }
 
 /// The "state" of a position is a hash of all tokens up to it, as real state is.
-inline uint64_t state_of(TokenSpan prefix) {
-  uint64_t hash = 1;
+/// `hash` is the state of the tokens before `prefix`.
+inline uint64_t state_of(TokenSpan prefix, uint64_t hash = 1) {
   for (const Token token : prefix) hash = (hash * 1'000'003) + static_cast<uint64_t>(token) + 1;
   return hash;
 }
@@ -40,9 +40,9 @@ struct Writer {
 
   void append(TokenSpan more) {
     lease->reserve(tokens.size() + more.size());
-    for (const Token token : more) {
+    for (uint64_t state = state_of(tokens); const Token& token : more) {
       tokens.push_back(token);
-      slot(tokens.size() - 1) = state_of(tokens);
+      slot(tokens.size() - 1) = state = state_of({&token, 1}, state);
     }
     lease->commit(more);
   }
@@ -55,8 +55,10 @@ struct Writer {
   }
 
   bool intact() const {
+    uint64_t state = state_of({});
     for (size_t i = 0; i < tokens.size(); ++i) {
-      if (slot(i) != state_of(TokenSpan(tokens).first(i + 1))) return false;
+      state = state_of({&tokens[i], 1}, state);
+      if (slot(i) != state) return false;
     }
     return lease->length() == tokens.size();
   }

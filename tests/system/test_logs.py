@@ -125,7 +125,9 @@ def test_claude_codes_own_calls_count_and_are_no_turns(tmp_path):
     assert (own["parent"], own["model"], own["miss"]) == (turn["id"], second.model, None)
 
 
-@pytest.mark.parametrize(("part", "reason"), [("tools", "tools_changed"), ("system", "text_changed")])
+@pytest.mark.parametrize(
+    ("part", "reason"), [("tools", "tools_changed"), ("system", "text_changed")]
+)
 def test_claude_codes_record_of_its_tools_and_system_prompt_names_a_change(tmp_path, part, reason):
     records = []
     for call in conversation():
@@ -162,7 +164,9 @@ def test_joined_logs_on_standard_input_give_each_request_once(tmp_path, format):
 def test_a_full_hit_is_no_miss_whatever_has_changed(tmp_path):
     *calls, last = conversation()
     calls.append(replace(last, fresh=1, read=2082, written=0))
-    assert reasons(report("explain", write(tmp_path / "log", log_formats.pair, calls))) == [None] * 3
+    assert (
+        reasons(report("explain", write(tmp_path / "log", log_formats.pair, calls))) == [None] * 3
+    )
 
 
 def test_a_prompt_that_litellm_has_cut_short_is_counted_and_not_compared(tmp_path):

@@ -265,7 +265,7 @@ def test_the_sums_the_list_and_the_export_obey_each_filter():
             "model=gpt-4o&client=a": [old],
             "conversation=" + first["id"]: [missed, first],
             "search=" + missed["id"]: [missed],
-            "search=me+100": [missed, first],
+            "search=100+it": [missed, first],
             "search=mend+100%25": [missed, first],
         }.items():
             query = query if "range" in query else "range=day&" + query

@@ -28,9 +28,9 @@ KvGroup group_of(const arch::AttentionSpec& spec, size_t layers, ggml_type type)
   need_multiple("the size of a head", spec.head_size, kSizeUnit);
   if (spec.head_size > kMaxHeadSize)
     throw Error("unsupported shape: a head is larger than {}", kMaxHeadSize);
-  if (type == GGML_TYPE_Q8_0 && spec.head_size % quants::kBlockColumns != 0) {
+  if (type == GGML_TYPE_Q8_0 && spec.head_size % (2 * kSizeUnit) != 0) {
     throw Error("--kv-type {} needs a head size that is a multiple of {}, and this model has {}",
-                ggml_type_name(type), quants::kBlockColumns, spec.head_size);
+                ggml_type_name(type), 2 * kSizeUnit, spec.head_size);
   }
   return {layers, spec.heads,  spec.kv_heads,        spec.head_size,
           type,   spec.window, spec.is_always_causal};

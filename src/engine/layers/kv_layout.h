@@ -8,7 +8,6 @@
 #include "base/tokens.h"
 #include "engine/arch/spec.h"
 #include "engine/layers/backend.h"
-#include "engine/quants/coding.h"
 
 namespace reprise::layers {
 
@@ -24,9 +23,7 @@ constexpr size_t scales_offset(ggml_type type, size_t head_size) {
 
 /// The size of a head's keys with their scales, and likewise of its values.
 constexpr size_t part_bytes(ggml_type type, size_t head_size) {
-  if (type == GGML_TYPE_F16) return scales_offset(type, head_size);
-  return scales_offset(type, head_size) +
-         (kPageTokens * (type == GGML_TYPE_I16 ? 4 : 2 * head_size / quants::kBlockColumns));
+  return scales_offset(type, head_size) + (type == GGML_TYPE_F16 ? 0 : kPageTokens * sizeof(float));
 }
 
 /// Attention layers of one shape, and where their heads lie. A block of `block_pages` pages holds

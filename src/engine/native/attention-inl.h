@@ -66,9 +66,9 @@ HWY_INLINE void score(const AttentionSegment& segment, std::span<const Attention
     const Item* next = first - column + kPageTokens < all.end
                            ? keys_at<Item>(segment, first + kPageTokens)
                            : values_at<Item>(segment, all.begin);
-    if constexpr (std::is_same_v<Item, Pair>) {
+    if constexpr (std::integral<Item>) {
       for (size_t at = column; at < column + (kVectors * kLanes); at += 16)
-        prefetch(scales_of(values_at<Pair>(segment, first), segment.head_size) + at);
+        prefetch(scales_of(values_at<Item>(segment, first), segment.head_size) + at);
     }
     Sums<Item, kRows, kVectors> sums;
     sums.add_keys(queries, segment.head_size, keys_at<Item>(segment, first), column, next);
@@ -106,13 +106,13 @@ HWY_INLINE void weigh(float* scores, Range seen, Range all, float* peak_and_sum)
 
 /// Turns each row's weights, times their values' scales, into pairs of integers that add up
 /// to about `kI16Length`. No sum of values can then overflow.
-template <size_t kRows>
+template <class Item, size_t kRows>
 HWY_INLINE void pair_weights(const AttentionSegment& segment, Range all,
                              float* const (&rows)[kRows]) {
   const size_t padded = hwy::RoundUpTo(all.end, kPageTokens);
   alignas(64) float scales[kSegmentTokens];
   for (size_t page = all.begin; page < all.end; page += kPageTokens)
-    std::copy_n(scales_of(values_at<Pair>(segment, page), segment.head_size), kPageTokens,
+    std::copy_n(scales_of(values_at<Item>(segment, page), segment.head_size), kPageTokens,
                 scales + page);
   std::fill(scales + all.end, scales + padded, 0.0F);
   for (float* weights : rows) {
@@ -155,7 +155,7 @@ HWY_INLINE void sum_values(const AttentionSegment& segment, const float* const (
     }
     sums.store(partials, first);
   }
-  if constexpr (kVectors * kLanes > (sizeof(Item) == 1 ? kBlockColumns : kMaxLanes))
+  if constexpr (kVectors * kLanes > kMaxLanes)
     sum_values<Item, kRows, kVectors / 2>(segment, weights, all, partials, first);
 }
 
@@ -178,7 +178,7 @@ HWY_NOINLINE void attend_tiles(const AttentionSegment& segment,
     for (size_t r = 0; r < kRows; ++r) {
       weigh(scores[r], visible(segment, rows[r]), all, partials[r] + segment.head_size);
     }
-    if constexpr (std::is_same_v<Item, Pair>) pair_weights(segment, all, scores);
+    if constexpr (std::integral<Item>) pair_weights<Item>(segment, all, scores);
     sum_values<Item, kRows>(segment, scores, all, partials);
   }
   if constexpr (kRows > 1) {
@@ -189,7 +189,7 @@ HWY_NOINLINE void attend_tiles(const AttentionSegment& segment,
 inline void attend(const AttentionSegment& segment, std::span<const AttentionRow> rows) {
   if (segment.type == GGML_TYPE_I16) return attend_tiles<Pair>(segment, rows);
   if (segment.type == GGML_TYPE_F16) return attend_tiles<Half>(segment, rows);
-  attend_tiles<int8_t>(segment, rows);
+  attend_tiles<BytePair>(segment, rows);
 }
 
 template <class Item, size_t kRows = kRowsAtOnce>
@@ -220,7 +220,7 @@ inline void add_attention_mass(const AttentionSegment& segment, std::span<const 
                                size_t count, float* mass) {
   if (segment.type == GGML_TYPE_I16) return add_mass_tiles<Pair>(segment, rows, count, mass);
   if (segment.type == GGML_TYPE_F16) return add_mass_tiles<Half>(segment, rows, count, mass);
-  add_mass_tiles<int8_t>(segment, rows, count, mass);
+  add_mass_tiles<BytePair>(segment, rows, count, mass);
 }
 
 inline void merge(float* total, const float* partial, size_t head_size) {

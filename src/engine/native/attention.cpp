@@ -105,9 +105,10 @@ void Attention::store(size_t layer, const PagePlace& place, const float* keys,
 void Attention::scale(float* queries, const arch::Scoring& scoring, size_t position) const {
   const float factor = std::numbers::log2e_v<float> / scoring.divisor * scoring.sharpness(position);
   native::scale({queries, layout_.heads * layout_.head_size}, factor);
-  if (layout_.type != GGML_TYPE_I16) return;
+  if (layout_.type == GGML_TYPE_F16) return;
   const size_t size = layout_.head_size;
   for (float* query = queries; query < queries + (layout_.heads * size); query += size) {
+    if (layout_.type == GGML_TYPE_Q8_0) kernels_.hadamard(query, size);  // As the keys are.
     int16_t numbers[kMaxHeadSize];
     query[size / 2] = kernels_.to_i16(query, size, numbers);
     std::memcpy(query, numbers, size * sizeof(int16_t));

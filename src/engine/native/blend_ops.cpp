@@ -26,18 +26,19 @@ void move_state(PagePlace from, PagePlace to, size_t count, const KvGroup& layou
         at(to, Part::kKey).copy_from(at(from, Part::kKey));
         continue;
       }
-      at(from, Part::kKey).read(key.data());
+      at(from, Part::kKey).read(key.data(), kernels);
       rope->rotate(angles.data(), key.data());
       at(to, Part::kKey).write(key.data(), kernels);
     }
   });
 }
 
-float deviation(const float* values, const PagePlace& place, size_t layer, const KvGroup& layout) {
+float deviation(const float* values, const PagePlace& place, size_t layer, const KvGroup& layout,
+                const Kernels& kernels) {
   std::vector<float> stored(layout.head_size);
   float sum = 0;
   for (size_t head = 0; head < layout.kv_heads; ++head) {
-    StoredHead(layout, place, layer, head, Part::kValue).read(stored.data());
+    StoredHead(layout, place, layer, head, Part::kValue).read(stored.data(), kernels);
     for (const float number : stored) {
       const float gap = *values++ - number;
       sum += gap * gap;

@@ -14,6 +14,7 @@ void move_state(PagePlace from, PagePlace to, size_t count, const KvGroup& layou
                 std::span<const arch::Rope* const> ropes, const Kernels& kernels, ThreadPool& pool);
 
 /// The squared distance of a token's `values`, for all KV heads, from those in its page.
-float deviation(const float* values, const PagePlace& place, size_t layer, const KvGroup& layout);
+float deviation(const float* values, const PagePlace& place, size_t layer, const KvGroup& layout,
+                const Kernels& kernels);
 
 }  // namespace reprise::native

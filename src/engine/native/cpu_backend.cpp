@@ -328,7 +328,8 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     queue([=, this](size_t t) {
       const PagePlace& place = tokens_[t].place;
       if (t >= first && t < end)
-        deviations[place.position] = deviation(rows(values)[t], place, layer.index, layout_.full);
+        deviations[place.position] =
+            deviation(rows(values)[t], place, layer.index, layout_.full, kernels_);
     });
   }
 

@@ -57,8 +57,8 @@ struct PanelProduct {
 
 /// One query head at one position.
 struct AttentionRow {
-  /// Scaled so that its dot product with a key is an exponent of two. For I16 pages it holds the
-  /// bits of what `to_i16` writes, and then that one's scale.
+  /// Scaled so that its dot product with a key is an exponent of two. For integer pages it holds
+  /// the bits of what `to_i16` writes, and then that one's scale.
   const float* query;
   /// It sees the positions from `begin` to before `end`.
   size_t begin;
@@ -153,6 +153,11 @@ struct Kernels {
   /// Scales to a Euclidean length of `kI16Length`, so that no dot product of two results overflows
   /// 32 bits, and returns the factor that undoes it.
   float (*to_i16)(const float* input, size_t size, int16_t* out);
+  /// Scales the largest magnitude to 127, and returns the factor that undoes it.
+  float (*to_i8)(const float* input, size_t size, int8_t* out);
+  /// A rotation that spreads each outlier over many dimensions, and is its own inverse. `size` is a
+  /// multiple of `2 * kMaxLanes`.
+  void (*hadamard)(float* values, size_t size);
   /// `rows` reach into the segment, and are in ascending order of `end`.
   void (*attend)(const AttentionSegment& segment, std::span<const AttentionRow> rows);
   /// Adds the share of each row's attention that falls on each of the segment's first `count`

@@ -17,20 +17,23 @@ void trim_lines(std::span<std::byte> lines, size_t item_bytes, size_t tokens) {
 }
 
 void trim_head(std::span<std::byte> head, const KvGroup& group, size_t tokens) {
-  const bool is_paired = group.type == GGML_TYPE_I16;
   const size_t numbers = scales_offset(group.type, group.head_size);
   const size_t position_bytes = numbers / kPageTokens;
+  const size_t number_bytes = position_bytes / group.head_size;
+  const bool is_paired = group.type != GGML_TYPE_F16;
   const std::span keys = head.first(head.size() / 2);
   const std::span values = head.last(head.size() / 2);
-  trim_lines(keys.first(numbers), is_paired ? 4 : position_bytes / group.head_size, tokens);
+  trim_lines(keys.first(numbers), number_bytes * (is_paired ? 2 : 1), tokens);
   for (const std::span part : {keys, values})
-    trim_lines(part.subspan(numbers), is_paired ? 4 : 2, tokens);
+    trim_lines(part.subspan(numbers), sizeof(float), tokens);
 
   // The last position that stays may share its items with the first that goes.
   const bool splits_pair = is_paired && tokens % 2 == 1;
   zero(values.first(numbers).subspan((splits_pair ? tokens + 1 : tokens) * position_bytes));
-  for (size_t i = 0; splits_pair && i < group.head_size; ++i)
-    zero(values.subspan(((tokens - 1) * position_bytes) + (4 * i) + 2, 2));
+  for (size_t i = 0; splits_pair && i < group.head_size; ++i) {
+    zero(values.subspan(((tokens - 1) * position_bytes) + (((2 * i) + 1) * number_bytes),
+                        number_bytes));
+  }
 }
 
 }  // namespace

@@ -3,12 +3,9 @@
 // The keys come first, dimension by dimension, so that a vector's lanes are positions. The values
 // follow, position by position, so that its lanes are dimensions. Each part ends with its scales.
 //
-// | Type | An item | Scales |
-// |---|---|---|
-// | F16 | A number | None |
-// | Q8_0 | A byte | An F16 for each 32 dimensions, block by block and then by position |
-// | I16 | Two 16-bit integers: of two dimensions in keys, of two positions in values | An F32 for
-// each position |
+// An item of F16 is one number, and has no scale. An item of I16 or Q8_0 is two integers of 16 or
+// 8 bits: of two dimensions in keys, and of two positions in values. Each position has one F32
+// scale. So Q8_0 is not in ggml's blocks: in their place, its keys are rotated by `hadamard`.
 #pragma once
 
 #include "engine/layers/kv_layout.h"

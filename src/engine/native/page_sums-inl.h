@@ -8,30 +8,39 @@
 
 #include <hwy/highway.h>
 
+#include <concepts>
+
 #include "engine/native/kernels.h"
 #include "engine/native/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::native::HWY_NAMESPACE {
 
-/// `Item` is `Half` for F16 pages, `int8_t` for Q8_0, and this for I16.
+/// `Item` is `Half` for F16 pages, and these for I16 and Q8_0.
 using Pair = int32_t;
+using BytePair = int16_t;
 using PairTag = hn::Repartition<int16_t, FloatTag>;
 constexpr PairTag kPairs;
 
 template <class Item>
-constexpr ggml_type kPageType =
-    sizeof(Item) == 1 ? GGML_TYPE_Q8_0 : (sizeof(Item) == 2 ? GGML_TYPE_F16 : GGML_TYPE_I16);
+constexpr ggml_type kPageType = std::is_same_v<Item, Half>   ? GGML_TYPE_F16
+                                : std::is_same_v<Item, Pair> ? GGML_TYPE_I16
+                                                             : GGML_TYPE_Q8_0;
 
-/// For each position of a page, the scale of a dimension of these keys or values.
-HWY_INLINE const Half* scales_of(const int8_t* items, size_t head_size, size_t dimension) {
-  return reinterpret_cast<const Half*>(items + scales_offset(GGML_TYPE_Q8_0, head_size)) +
-         (dimension / kBlockColumns * kPageTokens);
+/// For each position of a page, the scale of these keys or values.
+template <std::integral Item>
+HWY_INLINE const float* scales_of(const Item* items, size_t head_size) {
+  return reinterpret_cast<const float*>(items +
+                                        (scales_offset(kPageType<Item>, head_size) / sizeof(Item)));
 }
 
-HWY_INLINE const float* scales_of(const Pair* items, size_t head_size) {
-  return reinterpret_cast<const float*>(items +
-                                        (scales_offset(GGML_TYPE_I16, head_size) / sizeof(Pair)));
+HWY_INLINE hn::Vec<PairTag> load_pairs(const Pair* from) {
+  return hn::BitCast(kPairs, hn::LoadU(kInts, from));
+}
+
+HWY_INLINE hn::Vec<PairTag> load_pairs(const BytePair* from) {
+  const hn::Rebind<int8_t, PairTag> bytes;
+  return hn::PromoteTo(kPairs, hn::LoadU(bytes, reinterpret_cast<const int8_t*>(from)));
 }
 
 /// A block of sums in registers. Both halves of attention are the same product: a scalar of each
@@ -46,17 +55,14 @@ struct Sums {
     }
   }
 
-  /// `next` is the same place in the lines that will be needed after these. Quantised lines have a
-  /// `scale(line, vector)`.
-  template <class Scale = std::nullptr_t>
+  /// `next` is the same place in the lines that will be needed after these.
   HWY_INLINE void add(const float* const (&scalars)[kRows], size_t first, size_t count,
-                      const Item* lines, size_t stride, const Item* next, Scale scale = {}) {
+                      const Item* lines, size_t stride, const Item* next) {
     for (size_t i = 0; i < count; ++i) {
       Floats line[kVectors];
       for (size_t v = 0; v < kVectors; ++v) {
         if (v * kLanes * sizeof(Item) % 64 == 0) prefetch(next + (i * stride) + (v * kLanes));
         line[v] = load_floats(lines + (i * stride) + (v * kLanes));
-        if constexpr (sizeof(Item) == 1) line[v] = hn::Mul(line[v], scale(i, v));
       }
       HWY_UNROLL(8)
       for (size_t r = 0; r < kRows; ++r) {
@@ -69,39 +75,13 @@ struct Sums {
   /// Scores the positions of a page from `column` on.
   HWY_INLINE void add_keys(const float* const (&queries)[kRows], size_t head_size, const Item* keys,
                            size_t column, const Item* next) {
-    if constexpr (sizeof(Item) == 1) {
-      for (size_t first = 0; first < head_size; first += kBlockColumns) {
-        Floats scales[kVectors];
-        for (size_t v = 0; v < kVectors; ++v)
-          scales[v] = load_floats(scales_of(keys, head_size, first) + column + (v * kLanes));
-        prefetch(scales_of(next, head_size, first) + column);
-        const size_t at = (first * kPageTokens) + column;
-        add(queries, first, kBlockColumns, keys + at, kPageTokens, next + at,
-            [&](size_t /*line*/, size_t v) { return scales[v]; });
-      }
-    } else {
-      add(queries, 0, head_size, keys + column, kPageTokens, next + column);
-    }
+    add(queries, 0, head_size, keys + column, kPageTokens, next + column);
   }
 
   /// Weighs `count` positions of a page, which starts at `page`, in the dimensions from `first` on.
   HWY_INLINE void add_values(const float* const (&weights)[kRows], size_t page, size_t count,
                              size_t head_size, const Item* values, size_t first, const Item* next) {
-    if constexpr (sizeof(Item) == 1) {
-      float scales[ceil_div(kVectors * kLanes, kBlockColumns)][kPageTokens];
-      for (size_t dimension = first; float* block : scales) {
-        for (size_t i = 0; i < kPageTokens; i += kLanes) {
-          if (i % 32 == 0) prefetch(scales_of(next, head_size, dimension) + i);
-          hn::StoreU(load_floats(scales_of(values, head_size, dimension) + i), kFloats, block + i);
-        }
-        dimension += kBlockColumns;
-      }
-      add(weights, page, count, values + first, head_size, next + first, [&](size_t i, size_t v) {
-        return hn::Set(kFloats, scales[v * kLanes / kBlockColumns][i]);
-      });
-    } else {
-      add(weights, page, count, values + first, head_size, next + first);
-    }
+    add(weights, page, count, values + first, head_size, next + first);
   }
 
   HWY_INLINE void store(float* const (&rows)[kRows], size_t offset) const {
@@ -116,8 +96,8 @@ struct Sums {
 
 /// The same in integers, two products to a lane. The scalars are floats only in name: each holds
 /// the bits of a `Pair`, and after a row's last one stands the row's scale.
-template <size_t kRows, size_t kVectors>
-struct Sums<Pair, kRows, kVectors> {
+template <std::integral Item, size_t kRows, size_t kVectors>
+struct Sums<Item, kRows, kVectors> {
   Ints sums[kRows][kVectors];
   Ints spare[kRows][kVectors];  // Only NEON uses these.
   Floats line_scales[kVectors];
@@ -131,12 +111,12 @@ struct Sums<Pair, kRows, kVectors> {
   }
 
   HWY_INLINE void add(const float* const (&scalars)[kRows], size_t first, size_t count,
-                      const Pair* lines, size_t stride, const Pair* next) {
+                      const Item* lines, size_t stride, const Item* next) {
     for (size_t i = 0; i < count; ++i) {
       hn::Vec<PairTag> line[kVectors];
       for (size_t v = 0; v < kVectors; ++v) {
-        if (v * kLanes * sizeof(Pair) % 64 == 0) prefetch(next + (i * stride) + (v * kLanes));
-        line[v] = hn::BitCast(kPairs, hn::LoadU(kInts, lines + (i * stride) + (v * kLanes)));
+        if (v * kLanes * sizeof(Item) % 64 == 0) prefetch(next + (i * stride) + (v * kLanes));
+        line[v] = load_pairs(lines + (i * stride) + (v * kLanes));
       }
       HWY_UNROLL(8)
       for (size_t r = 0; r < kRows; ++r) {
@@ -148,8 +128,8 @@ struct Sums<Pair, kRows, kVectors> {
     }
   }
 
-  HWY_INLINE void add_keys(const float* const (&queries)[kRows], size_t head_size, const Pair* keys,
-                           size_t column, const Pair* next) {
+  HWY_INLINE void add_keys(const float* const (&queries)[kRows], size_t head_size, const Item* keys,
+                           size_t column, const Item* next) {
     for (size_t at = column; at < column + (kVectors * kLanes); at += 16)
       prefetch(scales_of(next, head_size) + at);
     add(queries, 0, head_size / 2, keys + column, kPageTokens, next + column);
@@ -160,7 +140,7 @@ struct Sums<Pair, kRows, kVectors> {
 
   /// The values' scales are in the weights already.
   HWY_INLINE void add_values(const float* const (&weights)[kRows], size_t page, size_t count,
-                             size_t head_size, const Pair* values, size_t first, const Pair* next) {
+                             size_t head_size, const Item* values, size_t first, const Item* next) {
     add(weights, page / 2, ceil_div(count, size_t{2}), values + first, head_size, next + first);
     for (size_t r = 0; r < kRows; ++r) row_scales[r] = weights[r] + (kSegmentTokens / 2);
   }

@@ -16,10 +16,11 @@ float from_f16(uint16_t bits) {
 StoredHead::StoredHead(const KvGroup& layout, const PagePlace& place, size_t layer, size_t kv_head,
                        Part part)
     : type_(layout.type),
+      is_rotated_(type_ == GGML_TYPE_Q8_0 && part == Part::kKey),
       size_(layout.head_size),
       column_(place.position % kPageTokens),
       part_(head_pages(layout, place.pages, layer, kv_head).at(place.position)) {
-  const bool is_paired = type_ == GGML_TYPE_I16;
+  const bool is_paired = type_ != GGML_TYPE_F16;
   if (part == Part::kKey) {
     first_ = is_paired ? 2 * column_ : column_;
     odd_step_ = is_paired ? 1 : kPageTokens;
@@ -41,44 +42,38 @@ void StoredHead::for_each(const Body& body) const {
   }
 }
 
-template <class Scale>
-Scale& StoredHead::scale(size_t block) const {
-  auto* scales = reinterpret_cast<Scale*>(part_ + scales_offset(type_, size_));
-  return scales[(block * kPageTokens) + column_];
+float& StoredHead::scale() const {
+  return reinterpret_cast<float*>(part_ + scales_offset(type_, size_))[column_];
 }
 
 void StoredHead::write(const float* numbers, const Kernels& kernels) const {
   if (type_ == GGML_TYPE_Q8_0) {
-    constexpr float kLargestHalf = 65504;
-    ActivationBlock block{};
-    for_each<int8_t>([&](size_t i, int8_t& number) {
-      if (i % kBlockColumns == 0) {
-        kernels.quantize(numbers + i, kBlockColumns, &block);
-        scale<uint16_t>(i / kBlockColumns) = ggml_fp32_to_fp16(std::min(block.scale, kLargestHalf));
-      }
-      number = block.values[i % kBlockColumns];
-    });
+    float turned[kMaxHeadSize];
+    std::copy_n(numbers, size_, turned);
+    if (is_rotated_) kernels.hadamard(turned, size_);
+    int8_t bytes[kMaxHeadSize];
+    scale() = kernels.to_i8(turned, size_, bytes);
+    for_each<int8_t>([&](size_t i, int8_t& number) { number = bytes[i]; });
     return;
   }
   uint16_t bits[kMaxHeadSize];
   if (type_ == GGML_TYPE_F16) {
     kernels.to_f16(numbers, size_, bits);
   } else {
-    scale<float>() = kernels.to_i16(numbers, size_, reinterpret_cast<int16_t*>(bits));
+    scale() = kernels.to_i16(numbers, size_, reinterpret_cast<int16_t*>(bits));
   }
   for_each<uint16_t>([&](size_t i, uint16_t& number) { number = bits[i]; });
 }
 
-void StoredHead::read(float* numbers) const {
+void StoredHead::read(float* numbers, const Kernels& kernels) const {
   if (type_ == GGML_TYPE_F16) {
     for_each<uint16_t>([&](size_t i, uint16_t number) { numbers[i] = from_f16(number); });
   } else if (type_ == GGML_TYPE_I16) {
-    for_each<int16_t>([&](size_t i, float number) { numbers[i] = number * scale<float>(); });
+    for_each<int16_t>([&](size_t i, float number) { numbers[i] = number * scale(); });
   } else {
-    for_each<int8_t>([&](size_t i, float number) {
-      numbers[i] = number * from_f16(scale<uint16_t>(i / kBlockColumns));
-    });
+    for_each<int8_t>([&](size_t i, float number) { numbers[i] = number * scale(); });
   }
+  if (is_rotated_) kernels.hadamard(numbers, size_);
 }
 
 template <class Number>
@@ -89,14 +84,8 @@ void StoredHead::copy_numbers(const StoredHead& source) const {
 }
 
 void StoredHead::copy_from(const StoredHead& source) const {
-  if (type_ == GGML_TYPE_Q8_0) {
-    copy_numbers<int8_t>(source);
-    for (size_t block = 0; block < size_ / kBlockColumns; ++block)
-      scale<uint16_t>(block) = source.scale<uint16_t>(block);
-  } else {
-    copy_numbers<uint16_t>(source);
-    if (type_ == GGML_TYPE_I16) scale<float>() = source.scale<float>();
-  }
+  type_ == GGML_TYPE_Q8_0 ? copy_numbers<int8_t>(source) : copy_numbers<uint16_t>(source);
+  if (type_ != GGML_TYPE_F16) scale() = source.scale();
 }
 
 }  // namespace reprise::native

@@ -17,7 +17,7 @@ class StoredHead {
              Part part);
 
   void write(const float* numbers, const Kernels& kernels) const;
-  void read(float* numbers) const;
+  void read(float* numbers, const Kernels& kernels) const;
   /// Copies the stored numbers, so nothing is rounded again.
   void copy_from(const StoredHead& source) const;
 
@@ -27,11 +27,11 @@ class StoredHead {
   void for_each(const Body& body) const;
   template <class Number>
   void copy_numbers(const StoredHead& source) const;
-  /// The scale of a block of dimensions. I16 has only one.
-  template <class Scale>
-  Scale& scale(size_t block = 0) const;
+  /// Only integer pages have one.
+  float& scale() const;
 
   ggml_type type_;
+  bool is_rotated_;
   size_t size_;
   size_t column_;
   std::byte* part_;

@@ -9,8 +9,10 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "engine/native/kernels.h"
 
@@ -137,19 +139,62 @@ inline void to_f16(const float* input, size_t size, uint16_t* out) {
   }
 }
 
+/// Loads numbers whose squares are finite.
+HWY_INLINE Floats load_bounded(const float* from) {
+  const Floats largest = hn::Set(kFloats, 1e15F);
+  return hn::Clamp(load_floats(from), hn::Neg(largest), largest);
+}
+
+/// Rounds `input` to integers in which `measure` is `level`, and returns what 1 then stands for.
+template <class Integer>
+HWY_INLINE float to_levels(const float* input, size_t size, float measure, float level,
+                           Integer* out) {
+  const hn::Rebind<Integer, FloatTag> narrow;
+  measure = std::max(1e-10F, measure);
+  const Floats factor = hn::Set(kFloats, level / measure);
+  for (size_t i = 0; i < size; i += kLanes) {
+    const Ints levels = hn::NearestInt(hn::Mul(load_bounded(input + i), factor));
+    hn::StoreU(hn::DemoteTo(narrow, levels), narrow, out + i);
+  }
+  return measure / level;
+}
+
 inline float to_i16(const float* input, size_t size, int16_t* out) {
-  const hn::Rebind<int16_t, FloatTag> shorts;
-  const Floats largest = hn::Set(kFloats, 1e15F);  // Its square is finite.
-  const auto finite = [&](size_t i) HWY_ATTR {
-    return hn::Clamp(load_floats(input + i), hn::Neg(largest), largest);
-  };
   Floats squares = hn::Zero(kFloats);
-  for (size_t i = 0; i < size; i += kLanes) squares = hn::MulAdd(finite(i), finite(i), squares);
-  const float length = std::max(1e-10F, std::sqrt(hn::ReduceSum(kFloats, squares)));
-  const Floats factor = hn::Set(kFloats, kI16Length / length);
   for (size_t i = 0; i < size; i += kLanes)
-    hn::StoreU(hn::DemoteTo(shorts, hn::NearestInt(hn::Mul(finite(i), factor))), shorts, out + i);
-  return length / kI16Length;
+    squares = hn::MulAdd(load_bounded(input + i), load_bounded(input + i), squares);
+  return to_levels(input, size, std::sqrt(hn::ReduceSum(kFloats, squares)), kI16Length, out);
+}
+
+inline float to_i8(const float* input, size_t size, int8_t* out) {
+  Floats peaks = hn::Zero(kFloats);
+  for (size_t i = 0; i < size; i += kLanes)
+    peaks = hn::Max(peaks, hn::Abs(load_bounded(input + i)));
+  return to_levels(input, size, hn::ReduceMax(kFloats, peaks), 127, out);
+}
+
+// Pease's form, in which every stage pairs neighbours. A size that is no power of two goes in
+// blocks.
+inline void hadamard(float* values, size_t size) {
+  const size_t block = size_t{1} << static_cast<unsigned>(std::countr_zero(size));
+  const Floats norm = hn::Set(kFloats, 1 / std::sqrt(static_cast<float>(block)));
+  alignas(64) float spare[kMaxHeadSize];
+  for (float* part = values; part < values + size; part += block) {
+    float* from = part;
+    float* to = spare;
+    for (size_t mixed = 1; mixed < block; mixed *= 2, std::swap(from, to)) {
+      for (size_t i = 0; i < block; i += 2 * kLanes) {
+        const Floats low = load_floats(from + i);
+        const Floats high = load_floats(from + i + kLanes);
+        const Floats even = hn::ConcatEven(kFloats, high, low);
+        const Floats odd = hn::ConcatOdd(kFloats, high, low);
+        hn::StoreU(hn::Add(even, odd), kFloats, to + (i / 2));
+        hn::StoreU(hn::Sub(even, odd), kFloats, to + ((block + i) / 2));
+      }
+    }
+    for (size_t i = 0; i < block; i += kLanes)
+      hn::StoreU(hn::Mul(load_floats(from + i), norm), kFloats, part + i);
+  }
 }
 
 }  // namespace reprise::native::HWY_NAMESPACE

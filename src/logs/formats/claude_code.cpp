@@ -68,7 +68,8 @@ class ClaudeCode {
         return fmt::format("digest {:08x}", hash(dump_json(member(shape, part))) >> 32U);
       };
       std::string tools = digest("tools");
-      for (const Json& tool : member(shape, "tools")) tools += ", " + string_in(member(tool, "name"));
+      for (const Json& tool : member(shape, "tools"))
+        tools += ", " + string_in(member(tool, "name"));
       shapes_[name] = {excerpt(tools), digest("system")};
     } else if (const Shape* known = shapes_.find(name)) {
       Shape copy = *known;
@@ -76,7 +77,8 @@ class ClaudeCode {
     }
   }
 
-  // A call that is no turn, such as for a summary, has a line for what was sent and one for what came.
+  // A call that is no turn, such as for a summary, has a line for what was sent and one for what
+  // came.
   Reading read_own_call(const Json& record) {
     const Json& call = member(record, "attachment");
     const std::string source = excerpt(string_in(member(call, "source")));

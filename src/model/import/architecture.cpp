@@ -169,12 +169,12 @@ Footprint Architecture::footprint(std::optional<ggml_type> type, ggml_type kv_ty
                                 (3 * experts() * count("intermediate_size")));
   // The native engine holds tied embeddings twice: as a table, and repacked as the output matrix.
   const size_t embeddings = 2 * count("vocab_size") * width;
-  const size_t scale_bytes =
-      kv_type == GGML_TYPE_I16 ? 2 * layers * keys / head_size_ * sizeof(float) : 0;
+  const size_t head_bytes = (head_size_ * (kv_type == GGML_TYPE_Q8_0 ? 1 : 2)) +
+                            (kv_type == GGML_TYPE_F16 ? 0 : sizeof(float));
   GgufWriter unused;
   return {.weight_bytes = bytes(stored, layers * layer) +
                           bytes(stored == GGML_TYPE_Q4_0 ? GGML_TYPE_Q8_0 : stored, embeddings),
-          .token_bytes = bytes(kv_type, 2 * layers * keys) + scale_bytes,
+          .token_bytes = 2 * layers * keys / head_size_ * head_bytes,
           .max_context = std::min(describe_rope(unused), sliding_window()),
           .layers = layers};
 }
