@@ -24,6 +24,9 @@ struct Turn {
   std::string title;
   /// What has happened since that entry that would break a cache, with no lost tokens yet.
   std::optional<Miss> event;
+  /// Short texts that differ where the tools and the system prompts do. Empty if not known.
+  std::string tools;
+  std::string system;
 };
 
 struct Entry {

@@ -11,7 +11,7 @@ constexpr const char* kTables = R"(
   PRAGMA temp.cache_size = -32768;
   PRAGMA temp.journal_mode = OFF;
   CREATE TEMP TABLE entries (
-      key TEXT UNIQUE, time INTEGER, output INTEGER, has_body INTEGER, reply TEXT, request TEXT);
+      key TEXT UNIQUE, time INTEGER, output INTEGER, has_prompt INTEGER, reply TEXT, request TEXT);
   CREATE INDEX temp.by_time ON entries (time);
   CREATE TEMP TABLE results (key TEXT, reply TEXT, request TEXT);
   CREATE INDEX temp.by_key ON results (key);
@@ -52,8 +52,9 @@ std::string request_text(const Entry& entry) {
                  entry.file,   entry.line,
                  entry.in_line};
   if (const std::optional<Turn>& turn = entry.turn) {
-    fields.push_back(Json::array({turn->thread, turn->parent, turn->previous, turn->title,
-                                  turn->event ? insight::miss_json(*turn->event) : Json()}));
+    fields.push_back(
+        Json::array({turn->thread, turn->parent, turn->previous, turn->title, turn->tools,
+                     turn->system, turn->event ? insight::miss_json(*turn->event) : Json()}));
   }
   return dump_json(fields) + '\n' + (entry.body.is_null() ? "" : dump_json(entry.body));
 }
@@ -72,8 +73,8 @@ Entry entry_in(const Database::Rows& row) {
               .in_line = fields.at(8)};
   if (!fields.at(1).is_null()) entry.time = fields.at(1).get<int64_t>();
   if (const Json& turn = fields.back(); turn.is_array()) {
-    entry.turn = {turn.at(0), turn.at(1), turn.at(2), turn.at(3)};
-    if (!turn.at(4).is_null()) entry.turn->event = insight::read_miss(turn.at(4));
+    entry.turn = {turn.at(0), turn.at(1), turn.at(2), turn.at(3), {}, turn.at(4), turn.at(5)};
+    if (!turn.at(6).is_null()) entry.turn->event = insight::read_miss(turn.at(6));
   }
   if (end + 1 < text.size()) entry.body = parse_json(text.substr(end + 1), SIZE_MAX);
   read_reply(row.bytes(0), entry);
@@ -95,17 +96,18 @@ void Spool::add(const Entry& entry) {
   last_time_ = entry.time.value_or(last_time_);
   // Two batches may have the same ids, for other requests.
   const bool is_unique = !entry.key.empty() && entry.batch == Entry::Batch::kNone;
+  const bool has_prompt = !entry.body.is_null() || (entry.turn && !entry.turn->tools.empty());
   // A reply that is logged in parts has its final count in the last, and one part may have the
   // prompt.
   database_.run(R"(
       INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-      SET output = max(output, excluded.output), has_body = max(has_body, excluded.has_body),
+      SET output = max(output, excluded.output), has_prompt = max(has_prompt, excluded.has_prompt),
           reply = iif(excluded.output > output, excluded.reply, reply),
-          request = iif(excluded.has_body > has_body, excluded.request, request)
-      WHERE excluded.output > output OR excluded.has_body > has_body)",
+          request = iif(excluded.has_prompt > has_prompt, excluded.request, request)
+      WHERE excluded.output > output OR excluded.has_prompt > has_prompt)",
                 is_unique ? std::optional(entry.key) : std::nullopt, last_time_,
-                entry.reported ? entry.reported->usage.completion_tokens : 0,
-                entry.body.is_null() ? 0 : 1, reply_text(entry), request_text(entry));
+                entry.reported ? entry.reported->usage.completion_tokens : 0, has_prompt ? 1 : 0,
+                reply_text(entry), request_text(entry));
 }
 
 size_t Spool::size() {

@@ -41,12 +41,20 @@ std::optional<Miss> TurnExplainer::find_miss(const Earlier& earlier, const Turn&
   const int64_t pause = record.time && earlier.time ? (*record.time - *earlier.time) / 1000 : 0;
   const int64_t lifetime = earlier.is_long_lived ? rules.long_seconds : rules.seconds;
 
+  const bool is_compacted = turn.event && turn.event->reason == Reason::kCompacted;
+  const bool is_comparable =
+      !is_compacted && pause <= lifetime && !earlier.tools.empty() && !turn.tools.empty();
+
   Miss miss{.reason = Reason::kUnknown, .path = "prompt"};
   if (earlier.model != record.model) {
     miss = {Reason::kSettingChanged, Miss::Area::kSettings, "model", 0,
             earlier.model,           record.model};
     miss.advice = "Each model has a cache of its own.";
-  } else if (turn.event && (turn.event->reason == Reason::kCompacted || pause <= lifetime)) {
+  } else if (is_comparable && earlier.tools != turn.tools) {
+    miss = {Reason::kToolsChanged, Miss::Area::kTools, "tools", 0, earlier.tools, turn.tools};
+  } else if (is_comparable && earlier.system != turn.system) {
+    miss = {Reason::kTextChanged, Miss::Area::kSystem, "system"};
+  } else if (is_compacted || (turn.event && pause <= lifetime)) {
     miss = *turn.event;
   } else if (known < rules.minimum && provider != "other") {
     miss.reason = Reason::kTooShort;
@@ -101,10 +109,10 @@ void TurnExplainer::explain(const std::string& key, const Turn& turn, insight::R
   }
   conversations_[hash_of(turn.thread)] = record.conversation;
   if (!is_served) return;
-  by_key_[hash_of(key)] = {record.id,           record.conversation,
-                           record.model,        record.time,
-                           usage.prompt_tokens, usage.cached_tokens + usage.written_tokens > 0,
-                           is_long_lived};
+  by_key_[hash_of(key)] = {
+      record.id,     record.conversation, record.model,
+      record.time,   usage.prompt_tokens, usage.cached_tokens + usage.written_tokens > 0,
+      is_long_lived, turn.tools,          turn.system};
 }
 
 }  // namespace reprise::logs

@@ -29,6 +29,8 @@ class TurnExplainer {
     bool used_cache = false;
     /// Its newest entry in the cache was written for the longer lifetime.
     bool is_long_lived = false;
+    std::string tools;
+    std::string system;
   };
 
   static std::optional<Miss> find_miss(const Earlier& earlier, const Turn& turn,

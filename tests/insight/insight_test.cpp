@@ -127,7 +127,8 @@ TEST(Diagnoser, AReplyThatComesBackInOtherTokensIsNotTheTemplatesFault) {
     tokens.resize(100);
     tokens.resize(300, token);
     const Prompt next = Conversation{{question, reply, {.role = Role::kUser, .content = "On"}}};
-    const auto miss = diagnoser.diagnose({"2", "", next}, {tokens, 300, 100, 100, 1, 1, spell}).miss;
+    const auto miss =
+        diagnoser.diagnose({"2", "", next}, {tokens, 300, 100, 100, 1, 1, spell}).miss;
     EXPECT_EQ(miss.value_or(Miss()).reason, reason);
   }
 }

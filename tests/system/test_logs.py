@@ -129,15 +129,18 @@ def test_claude_codes_own_calls_count_and_are_no_turns(tmp_path):
     ("part", "reason"), [("tools", "tools_changed"), ("system", "text_changed")]
 )
 def test_claude_codes_record_of_its_tools_and_system_prompt_names_a_change(tmp_path, part, reason):
-    records = []
-    for call in conversation():
-        name = "new" if call.number == 2 else "old"
+    def turn(call, name):
         head = {"sessionId": "s0", "shapeHash": name}
-        if call.number != 1:
-            records.append(head | {"type": "api-request-shape", "shape": {part: [{"name": name}]}})
-        records.append(head | {"type": "api-request", "id": str(call.number)})
-        records += [line | {"requestRef": str(call.number)} for line in claude_code(call)]
-    assert reasons(explain_lines(tmp_path, records)) == [None, None, reason]
+        yield head | {"type": "api-request-shape", "shape": {part: [{"name": name}]}}
+        yield head | {"type": "api-request", "id": str(call.number)}
+        yield from (line | {"requestRef": str(call.number)} for line in claude_code(call))
+
+    # A fork repeats its origin's replies, without what was sent.
+    first, second, third = conversation()
+    (tmp_path / "origin.jsonl").write_text(lines([*turn(first, "old"), *turn(second, "old")]))
+    fork = *claude_code(first), *claude_code(second), *turn(third, "new")
+    (tmp_path / "fork.jsonl").write_text(lines(fork))
+    assert reasons(report("explain", tmp_path)) == [None, None, reason]
 
 
 def test_two_spans_of_one_call_count_once_and_keep_its_prompt(tmp_path):

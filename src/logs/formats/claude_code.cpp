@@ -1,5 +1,7 @@
 // Claude Code's transcripts. A reply has a line for each of its blocks, and a resumed session may
 // repeat the lines of an earlier one.
+#include <tuple>
+
 #include "base/digest.h"
 #include "base/text.h"
 #include "insight/recent.h"
@@ -41,14 +43,13 @@ class ClaudeCode {
                 .api = Api::kMessages};
     entry.set_response(message);
     if (!entry.reported) return Reading();
-    if (const Shape* shape = shapes_.find(hash(string_in(member(record, "requestRef"))))) {
-      thread.set("tools", shape->tools, Reason::kToolsChanged);
-      thread.set("system", shape->system, Reason::kTextChanged);
-    }
     thread.set("speed", member(message, "usage", "speed"));
     thread.set("effort", member(record, "effort"));
     thread.set("version", member(record, "version"), Reason::kTextChanged);
-    return Reading{thread.reply(std::move(entry))};
+    entry = thread.reply(std::move(entry));
+    if (const Shape* shape = shapes_.find(hash(string_in(member(record, "requestRef")))))
+      std::tie(entry.turn->tools, entry.turn->system) = std::tie(shape->tools, shape->system);
+    return Reading{std::move(entry)};
   }
 
  private:
