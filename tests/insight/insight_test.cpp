@@ -112,7 +112,8 @@ TEST(Diagnoser, AReplyThatComesBackInOtherTokensIsNotTheTemplatesFault) {
   constexpr Token kTwice = 256;  // Spells "aa".
   const auto spell = [](TokenSpan tokens) {
     std::string text;
-    for (const Token token : tokens) text += token == kTwice ? "aa" : std::string(1, token);
+    for (const Token token : tokens)
+      text += token == kTwice ? "aa" : std::string(1, static_cast<char>(token));
     return text;
   };
   for (const auto& [token, reason] :
