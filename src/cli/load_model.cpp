@@ -236,18 +236,18 @@ LoadedModel load_model(const ServeOptions& options, const ChatFiles& files, remo
                 chosen.reason);
   warn_of_idle_flags(options.engine, chosen.engine->info());
   const size_t tower_bytes = tower && tower->device() == "CPU" ? tower->weight_bytes() : 0;
-  for (size_t left = options.engine.memory -
-                     std::min(options.engine.memory, chosen.engine->info().host_bytes);
-       const auto& [part, bytes, advice] :
-       {std::tuple{"vision tower", tower_bytes, "use --no-mmproj"},
-        {"draft model", draft_bytes, "leave out --draft-model"}}) {
+  const size_t model_bytes = chosen.engine->info().host_bytes;
+  size_t left = options.engine.memory - std::min(options.engine.memory, model_bytes);
+  const auto set_aside = [&](const char* part, size_t bytes, const char* advice) {
     if (bytes > left) {
       throw Error("the model takes {} and its {} {}, of {}; raise --memory, or {}",
-                  format_size(chosen.engine->info().host_bytes), part, format_size(bytes),
+                  format_size(model_bytes), part, format_size(bytes),
                   format_size(options.engine.memory), advice);
     }
     left -= bytes;
-  }
+  };
+  set_aside("vision tower", tower_bytes, "use --no-mmproj");
+  set_aside("draft model", draft_bytes, "leave out --draft-model");
   Budget budget = Budget::plan(
       chosen.engine->info(), options.engine.memory - tower_bytes - draft_bytes,
       options.engine.cache_bytes, options.engine.context, options.engine.cache_vram_bytes);

@@ -18,9 +18,10 @@ const firstOf = (record) => BY_CONVERSATION.get(record.conversation)[0];
 function select({ reason, search, parent, ...filter }) {
   const words = search?.trim().toLowerCase();
   const equal = ["model", "client", "outcome"].filter((key) => filter[key]);
+  const eachWord = words?.split(" ");
   const isInTitle = (title) => {
     let end = 0;
-    return words.split(" ").every((word) => (end = title.indexOf(word, end) + word.length) >= word.length);
+    return eachWord.every((word) => (end = title.indexOf(word, end) + word.length) >= word.length);
   };
   const isFound = (record) =>
     record.id === words || record.conversation === words || isInTitle(firstOf(record).title?.toLowerCase() ?? "");

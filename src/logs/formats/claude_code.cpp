@@ -1,7 +1,5 @@
 // Claude Code's transcripts. A reply has a line for each of its blocks, and a resumed session may
 // repeat the lines of an earlier one.
-#include <tuple>
-
 #include "base/digest.h"
 #include "base/text.h"
 #include "insight/recent.h"
@@ -47,8 +45,10 @@ class ClaudeCode {
     thread.set("effort", member(record, "effort"));
     thread.set("version", member(record, "version"), Reason::kTextChanged);
     entry = thread.reply(std::move(entry));
-    if (const Shape* shape = shapes_.find(hash(string_in(member(record, "requestRef")))))
-      std::tie(entry.turn->tools, entry.turn->system) = std::tie(shape->tools, shape->system);
+    if (const Shape* shape = shapes_.find(hash(string_in(member(record, "requestRef"))))) {
+      entry.turn->tools = shape->tools;
+      entry.turn->system = shape->system;
+    }
     return Reading{std::move(entry)};
   }
 
