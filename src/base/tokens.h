@@ -15,6 +15,9 @@ using Token = int32_t;
 using Tokens = std::vector<Token>;
 using TokenSpan = std::span<const Token>;
 
+/// The most earlier tokens whose ids a model reads beside a token's own.
+constexpr size_t kPrecedingTokens = 7;
+
 /// A token's rotary position in time, height and width. For text, the three are equal.
 using Coordinates = std::array<size_t, 3>;
 

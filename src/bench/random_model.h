@@ -27,6 +27,9 @@ class RandomModel {
   /// Keys are those under the architecture's name.
   void set_counts(std::initializer_list<std::pair<const char*, size_t>> counts);
   void set_float(const char* key, double value);
+  void set_flag(const char* key) {
+    gguf_set_val_bool(writer_.metadata(), full_key(key).c_str(), true);
+  }
   template <class Element>
   void set_array(const char* key, gguf_type type, const std::vector<Element>& values) {
     gguf_set_arr_data(writer_.metadata(), full_key(key).c_str(), type, values.data(),

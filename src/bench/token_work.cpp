@@ -13,7 +13,7 @@ namespace {
 
 size_t last_layer_with_state(const arch::ModelSpec& spec) {
   size_t last = spec.layers.size() - 1;
-  while (spec.layers[last].kv_source) --last;
+  while (last > 0 && !spec.layers[last].keeps_state()) --last;
   return last;
 }
 
@@ -63,7 +63,7 @@ std::optional<TokenWork> TokenWork::of(const std::filesystem::path& model, ggml_
     const layers::KvGroup& group = layer.slides ? layout.sliding : layout.full;
     const size_t page_bytes = layer.stores_kv() ? group.kv_heads * group.head_bytes() : 0;
     work.attention_.push_back(
-        {.window = group.window > 0 ? static_cast<double>(group.window) : HUGE_VAL,
+        {.window = static_cast<double>(group.window > 0 ? group.window : group.attended(SIZE_MAX)),
          .multiply_adds = static_cast<double>(2 * group.heads * group.head_size),
          .bytes = static_cast<double>(page_bytes) / layers::kPageTokens,
          .is_in_prefill = i < last});

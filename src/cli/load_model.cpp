@@ -161,6 +161,7 @@ ChosenEngine start_engine(const ServeOptions& options, const GgufFile& file, dis
                           const VisionTower* tower) {
   const fs::path folder = options.model.cache_folder();
   EngineOptions engine = options.engine;
+  engine.draft_head = options.draft_model.empty();
   if (tower != nullptr) engine.longest_uncut = tower->longest_uncut();
   engine.weight_files = {.cache_folder = folder,
                          .budget = options.weight_file_bytes,

@@ -12,6 +12,7 @@
 #include "engine/build.h"
 #include "engine/cuda/cuda_engine.h"
 #include "engine/cuda/self_test.h"
+#include "engine/layers/decoder.h"
 #include "engine/llama/fingerprint.h"
 #include "engine/llama/library.h"
 #include "engine/llama/llama_engine.h"
@@ -74,7 +75,7 @@ std::unique_ptr<Engine> start_cuda(const GgufFile& file, const EngineOptions& op
                  100 * distance);
     mark.write();
   }
-  return cuda::make_engine(file, arch::ModelSpec::read(file), options);
+  return cuda::make_engine(file, layers::spec_for(file, options), options);
 }
 
 // Null, with a line in the log, if there is a GPU and another engine has to run the model on it.

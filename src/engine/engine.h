@@ -35,6 +35,8 @@ struct EngineInfo {
   bool blends = false;
   /// The engine supports `Slice::draft_tokens`, and those change no logits.
   bool verifies_drafts = false;
+  /// The engine supports `Engine::draft`.
+  bool has_draft_head = false;
   /// The engine supports `Slice::coordinates`, and `EmbeddedTokens` that are not causal.
   bool takes_any_image = false;
   /// The weights that steps keep in memory. A mapped table is read by the row, and does not count.
@@ -120,6 +122,8 @@ struct Slice {
   /// How many tokens the sequence has computed so far.
   size_t position = 0;
   TokenSpan tokens;
+  /// The sequence's tokens before those. Only the last `kPrecedingTokens` are read.
+  TokenSpan preceding;
   /// So many of the last tokens get a row of `vocabulary` logits, for `Engine::sample`. Rows are
   /// numbered through all slices of the step.
   size_t outputs = 0;
@@ -177,6 +181,13 @@ class Engine {
 
   /// Gives each draw its result, from its row of the last step's logits. A row serves one draw.
   virtual void sample(std::span<Draw> draws) = 0;
+
+  /// Whether `draft` can go on from the first `position` tokens of `sequence`. It can if the last
+  /// of them was an output of the last step, or the token of the last call of `draft`.
+  virtual bool can_draft(const Sequence& /*sequence*/, size_t /*position*/) const { return false; }
+  /// Runs the model's multi-token prediction head on one token of each slice, and leaves a row of
+  /// logits for each. The sequences stay as they are, but for their pages from `position` on.
+  virtual void draft(std::span<const Slice> /*slices*/) {}
 
   /// Copies the state of `count` tokens to another position, as far as that can be done without
   /// computing. To the same position, the copy is exact.

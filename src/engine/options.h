@@ -25,6 +25,8 @@ struct EngineOptions {
   std::optional<size_t> gpu_bytes, cache_vram_bytes;
   /// The most draft tokens that a step verifies.
   size_t draft_tokens = 23;
+  /// The model's multi-token prediction head is loaded, if it has one.
+  bool draft_head = true;
   /// Our own engines make their steps hold so many prompt tokens, beside all replies.
   size_t longest_uncut = 0;
   /// All experts stay in main memory, also those that would fit on the GPU.

@@ -46,6 +46,7 @@ class Trial {
                       .pages = own_.pages,
                       .position = prefix_.size(),
                       .tokens = TokenSpan(tokens_).last(1),
+                      .preceding = prefix_,
                       .outputs = 1,
                       .logits = logits,
                       .window_pages = own_.blocks};

@@ -7,6 +7,16 @@
 #include "model/libllama.h"
 
 namespace reprise {
+namespace {
+
+template <class Item>
+std::vector<Item> array_at(const gguf_context* metadata, int64_t id) {
+  if (id < 0) return {};
+  const auto* first = static_cast<const Item*>(gguf_get_arr_data(metadata, id));
+  return {first, first + gguf_get_arr_n(metadata, id)};
+}
+
+}  // namespace
 
 std::vector<std::string> gguf_parts(const std::string& name) {
   constexpr size_t kSuffix = std::string_view("-00001-of-00002.gguf").size();
@@ -126,10 +136,11 @@ std::vector<double> GgufFile::numbers(const std::string& key) const {
 }
 
 std::vector<int32_t> GgufFile::integers(const std::string& key) const {
-  const int64_t id = find_array(key, GGUF_TYPE_INT32);
-  if (id < 0) return {};
-  const auto* first = static_cast<const int32_t*>(gguf_get_arr_data(metadata(), id));
-  return {first, first + gguf_get_arr_n(metadata(), id)};
+  return array_at<int32_t>(metadata(), find_array(key, GGUF_TYPE_INT32));
+}
+
+std::vector<uint64_t> GgufFile::wide_integers(const std::string& key) const {
+  return array_at<uint64_t>(metadata(), find_array(key, GGUF_TYPE_UINT64));
 }
 
 std::vector<std::string> GgufFile::texts(const std::string& key) const {

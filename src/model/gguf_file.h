@@ -40,6 +40,7 @@ class GgufFile {
   /// Empty where the key is missing. `numbers` reads one number or an array, of any type.
   std::vector<double> numbers(const std::string& key) const;
   std::vector<int32_t> integers(const std::string& key) const;
+  std::vector<uint64_t> wide_integers(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
 
   /// Valid as long as this file is.

@@ -21,7 +21,7 @@ Runtime::Runtime(Engine& engine, const Budget& budget, bool reuse_prefixes,
       cache_(geometry_of(engine.info()), budget.cache_pages, reuse_prefixes,
              open_tiers(reuse_prefixes, std::move(disk), remote), pages_,
              engine.info().device_bytes.has_value()),
-      speculator_(engine.info(), budget.draft_tokens, reuse_prefixes, draft_model) {
+      speculator_(engine, budget.draft_tokens, reuse_prefixes, draft_model) {
   if (std::ranges::any_of(tiers(), &Tier::has_entries)) cache_.prepare_for_restore();
   load_.pool = cache_.load();
   thread_ = std::thread([this] { run(); });

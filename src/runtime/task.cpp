@@ -150,6 +150,21 @@ void Task::set_draft(TokenSpan tokens) {
   draft_.insert(draft_.end(), tokens.begin(), tokens.end());
 }
 
+bool Task::can_draft() const {
+  return engine_.can_draft(*sequence_, computed_);
+}
+
+Slice Task::slice_for_head(size_t ahead, TokenSpan token) {
+  lease_->reserve(computed_ + 1);
+  Slice slice{.sequence = sequence_.get(),
+              .pages = lease_->pages(),
+              .position = computed_ + ahead,
+              .tokens = token,
+              .outputs = 1};
+  images_.fill(slice);
+  return slice;
+}
+
 Slice Task::slice(size_t count) {
   if (!engine_.info().has_context) lease_->reserve(computed_ + count);
   plan_snapshots(computed_ + count);
@@ -162,6 +177,7 @@ Slice Task::slice(size_t count) {
               .pages = lease_->pages(),
               .position = computed_,
               .tokens = has_draft ? TokenSpan(draft_) : tokens().subspan(computed_, count),
+              .preceding = tokens().first(computed_),
               .outputs = has_draft ? count : outputs,
               .draft_tokens = has_draft ? count - 1 : 0,
               .window_pages = lease_->window_pages()};

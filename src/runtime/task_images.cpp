@@ -52,6 +52,14 @@ void TaskImages::fill(Slice& slice) {
        index < images_.size() && images_[index].position < end; ++index)
     embed(index, slice);
   slice.tokens = tokens_;
+  preceding_.clear();
+  for (size_t back = std::min(slice.preceding.size(), kPrecedingTokens); back > 0; --back) {
+    const Token token = slice.preceding.last(back).front();
+    const size_t at = slice.position - back;
+    const PromptImage* image = is_image_token(token) ? &images_[first_after(at)] : nullptr;
+    preceding_.push_back(image != nullptr ? image->layout->tokens[at - image->position] : token);
+  }
+  slice.preceding = preceding_;
   slice.embedded = embedded_;
   if (images_.front().layout->coordinates.empty()) return;
   coordinates_.clear();

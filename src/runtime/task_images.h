@@ -49,7 +49,7 @@ class TaskImages {
   size_t ready_until_ = SIZE_MAX;
 
   // Of the current slice.
-  Tokens tokens_;
+  Tokens tokens_, preceding_;
   std::vector<EmbeddedTokens> embedded_;
   std::vector<Coordinates> coordinates_;
 };

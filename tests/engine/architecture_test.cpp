@@ -68,6 +68,28 @@ TEST_P(EachArchitecture, ASnapshotWithinAStepResumesWithTheSameBits) {
   expect_property(5, [&] { check_snapshots(*engine, 50); });
 }
 
+TEST_P(EachArchitecture, ATrimmedPageHoldsOnlyItsOwnTokens) {
+  const TinyFile model({.architecture = GetParam()});
+  for (const ggml_type type : {GGML_TYPE_I16, GGML_TYPE_F16, GGML_TYPE_Q8_0})
+    expect_clean_trim(*native::make_engine(GgufFile(model.path()), 1, type));
+}
+
+TEST_P(EachArchitecture, EachTypeOfPageGivesNearlyTheSameLogitsOnEveryInstructionSet) {
+  const TinyFile model({.architecture = GetParam()});
+  const GgufFile file(model.path());
+  const Tokens tokens = random_tokens(100, 1);
+  const std::vector<float> expected =
+      Driver(*native::make_engine(file, 1, GGML_TYPE_F16), tokens).finish();
+  for (const native::Kernels* kernels : native::supported_kernels()) {
+    for (const ggml_type type : {GGML_TYPE_I16, GGML_TYPE_Q8_0}) {
+      const std::vector<float> differences = sorted_differences(
+          Driver(*native::make_engine(file, 1, type, *kernels), tokens).finish(), expected);
+      EXPECT_LT(differences[tokens.size() * 3 / 4], type == GGML_TYPE_I16 ? 0.01F : 0.1F)
+          << kernels->name << ' ' << ggml_type_name(type);
+    }
+  }
+}
+
 TEST_P(EachArchitecture, FusedMatricesGiveTheBitsOfSeparateOnes) {
   const auto logits = [](bool fuses) {
     const TinyFile model({.architecture = GetParam(), .type = GGML_TYPE_Q8_0, .fuses = fuses});
@@ -86,11 +108,15 @@ TEST_P(EachArchitecture, AMissingTensorIsRefusedByItsName) {
     // Tied embeddings need no output matrix, and a file need not have biases.
     const bool is_attention = name.find("attn_") != std::string::npos;
     if ((name == "output.weight" && model.architecture != "gpt-oss") ||
-        (is_attention && name.ends_with(".bias")) || name.ends_with("gate_inp.bias"))
+        (is_attention && name.ends_with(".bias")) || name.ends_with("conv1d.bias") ||
+        name.ends_with("gate_inp.bias"))
       continue;
     model.lacks = name;
+    // Qwen3-Next's interleaved matrices stand in for others, which are named in their place.
+    const bool stands_in = model.architecture == "qwen3next" &&
+                           (name.ends_with("ssm_in.weight") || name.ends_with("ssm_ba.weight"));
     EXPECT_THAT([&] { open_natively(model); },
-                ThrowsMessage<Error>(HasSubstr("lacks the tensor " + name)));
+                ThrowsMessage<Error>(HasSubstr("lacks the tensor " + (stands_in ? "blk." : name))));
   }
 }
 
@@ -116,12 +142,27 @@ TEST(NativeEngine, RunsAModelInWhichNoLayerAttends) {
   EXPECT_TRUE(same_bits(driver.finish(), Driver(*engine, random_tokens(90, 1)).finish()));
 }
 
-TEST(Experts, AScaleForTheirWeightsIsLeftToLibllama) {
-  EXPECT_THAT(
-      [] {
-        open_natively({.architecture = "qwen3moe", .settings = {{"expert_weights_scale", 2.5}}});
-      },
-      ThrowsMessage<Error>(HasSubstr("expert_weights_scale needs the llama engine")));
+TEST(ADraftHead, HasTheSameBitsColdAndAfterRestoresAndWrongGuesses) {
+  for (const char* architecture : {"qwen35", "qwen35moe", "qwen3next"}) {
+    const TinyFile model(
+        {.architecture = architecture, .type = GGML_TYPE_Q8_0, .has_draft_head = true});
+    const GgufFile file(model.path());
+    const auto engine = native::make_engine(file, EngineOptions{.threads = 2});
+    const auto headless = native::make_engine(file, EngineOptions{.draft_tokens = 0});
+    expect_exact_head(*engine, *headless);
+    expect_clean_trim(*engine);
+    expect_property(3, [&] { check_snapshots(*engine, 20); });
+    EXPECT_NE(engine->info().kv_fingerprint, headless->info().kv_fingerprint);
+  }
+}
+
+TEST(SparseAttention, HasTheSameBitsInAnyBatchesWhereItsChoiceSpansSegments) {
+  const TinyFile model({.architecture = "qwen4exp", .type = GGML_TYPE_Q8_0, .sparse_budget = 512});
+  const auto engine = native::make_engine(GgufFile(model.path()), 2);
+  const Tokens tokens = random_tokens(700, 1);
+  Driver alone(*engine, tokens);
+  while (alone.remaining() > 0) alone.run(std::min<size_t>(alone.remaining(), 3));
+  EXPECT_TRUE(same_bits(Driver(*engine, tokens).finish(), alone.logits()));
 }
 
 TEST(Experts, RowsOfManyWavesGiveTheBitsOfTokensAlone) {

@@ -42,7 +42,7 @@ double error_of_attention(const native::Kernels& kernels, ggml_type type, std::v
   const native::Rows queries(1, size);
   std::ranges::copy(query, queries[0]);
   attention.scale(queries[0], {std::sqrt(static_cast<float>(size))}, keys.size() - 1);
-  attention.plan({{pages, first, keys.size()}});
+  attention.plan({{{pages, first, keys.size()}}});
   attention.run(0, queries);
   attention.collect(0, {}, query.data());
   double squares = 0;

@@ -149,6 +149,32 @@ TEST_P(ADraftModel, ChangesNoBitOfRepliesThatOutgrowItsContextAndItsReaders) {
 INSTANTIATE_TEST_SUITE_P(Drafts, ADraftModel,
                          ::testing::Values("llama", "gemma3", "lfm2", "qwen35"));
 
+TEST(ADraftHead, IsAskedAndChangesNoBitOfRepliesColdOrWarm) {
+  const TinyFile model(
+      {.architecture = "qwen35moe", .type = GGML_TYPE_Q8_0, .has_draft_head = true});
+  const GgufFile file(model.path());
+  const auto replies = [&](size_t draft_tokens) {
+    const auto engine = native::make_engine(file, EngineOptions{.draft_tokens = draft_tokens});
+    Rig rig(*engine, 400, true, {}, draft_tokens);
+    std::vector<std::shared_ptr<Recorder>> jobs;
+    for (size_t seed = 0; seed < 4; ++seed) {
+      // So hot, the random numbers all but decide. No lookup can guess those, and the head shares
+      // them.
+      rig.scheduler.add({random_tokens(50 + seed, 1),
+                         {.temperature = 50, .seed = seed, .top_logprobs = 2},
+                         150,
+                         jobs.emplace_back(std::make_shared<Recorder>())});
+      if (seed == 0) rig.finish();
+    }
+    rig.finish();
+    return jobs;
+  };
+  const auto plain = replies(0);
+  const auto drafted = replies(12);
+  for (size_t i = 0; i < plain.size(); ++i) EXPECT_EQ(drafted[i]->scores, plain[i]->scores);
+  EXPECT_GT(drafted[0]->outcome->accepted_tokens, 0U);
+}
+
 TEST(Drafts, ChangeNoBitOfAReplyOrOfWhatIsCached) {
   const TinyFile model({.type = GGML_TYPE_Q8_0});
   const GgufFile file(model.path());

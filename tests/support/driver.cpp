@@ -26,6 +26,25 @@ void Driver::share(const Driver& other, size_t pages) {
   std::copy_n(other.logits_.begin(), position_ * engine_.info().vocabulary, logits_.begin());
 }
 
+std::vector<float> Driver::ask_head(Token token, size_t ahead) {
+  std::vector<float> logits(engine_.info().vocabulary);
+  const Slice slice{.sequence = sequence_.get(),
+                    .pages = own_.pages,
+                    .position = position_ + ahead,
+                    .tokens = {&token, 1},
+                    .outputs = 1,
+                    .logits = logits};
+  engine_.draft({&slice, 1});
+  return logits;
+}
+
+std::vector<std::byte> Driver::trimmed_page(size_t tokens) {
+  std::vector<std::byte> bytes(engine_.info().page.bytes);
+  own_.store->trim(own_.pages.first(1), tokens, false);
+  own_.store->download(own_.pages.first(1), 0, bytes);
+  return bytes;
+}
+
 void Driver::save() {
   sequence_->save_pages(own_.pages, std::exchange(saved_, position_), position_);
   if (!own_.checkpoint.empty()) sequence_->save_checkpoint(own_.checkpoint, position_);
@@ -51,6 +70,7 @@ Slice Driver::take(size_t count) {
           .pages = own_.pages,
           .position = first,
           .tokens = TokenSpan(tokens_).subspan(first, count),
+          .preceding = TokenSpan(tokens_).first(first),
           .outputs = count,
           .logits = std::span(logits_).subspan(first * vocabulary, count * vocabulary),
           .window_pages = window_};

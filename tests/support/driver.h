@@ -30,6 +30,12 @@ class Driver {
   /// Starts after the first pages of `other`, which has computed the same tokens there.
   void share(const Driver& other, size_t pages);
 
+  /// Runs the draft head on `token`, which stands so far `ahead` of its computed ones. Returns the
+  /// logits.
+  std::vector<float> ask_head(Token token, size_t ahead = 0);
+  /// Trims its first page to so many tokens, and returns its bytes.
+  std::vector<std::byte> trimmed_page(size_t tokens);
+
   /// Writes its pages and checkpoint.
   void save();
   /// Has `slice`, its latest, save the same within the step, where it has `length` tokens.

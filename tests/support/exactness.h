@@ -69,6 +69,41 @@ inline void check_snapshots(Engine& engine, size_t unit) {
   }
 }
 
+/// A trimmed page holds nothing of later tokens, and all of its own.
+inline void expect_clean_trim(Engine& engine) {
+  const Tokens tokens = random_tokens(14, 1);
+  Driver longer(engine, tokens);
+  Driver exact(engine, tokens);
+  const std::vector<float> expected = longer.finish();
+  exact.run(9);
+  EXPECT_TRUE(longer.trimmed_page(9) == exact.trimmed_page(9));
+  EXPECT_TRUE(same_bits(exact.finish(), expected));
+}
+
+/// The draft head's logits depend only on the tokens, and asking it changes none of the model's.
+inline void expect_exact_head(Engine& engine, Engine& headless) {
+  const Tokens tokens = random_tokens(80, 1);
+  const auto two_guesses = [&](Driver& driver) {
+    const std::vector<float> first = driver.ask_head(tokens[70]);
+    return std::pair(first, driver.ask_head(3, 1));
+  };
+  Driver cold(engine, tokens);
+  cold.run(70);
+  const auto expected = two_guesses(cold);
+  EXPECT_FALSE(same_bits(expected.first, expected.second));
+
+  Driver warm(engine, tokens);
+  warm.run(61);
+  warm.ask_head(5);
+  warm.save();
+  warm.leave();
+  warm.come_back();
+  Driver other(engine, random_tokens(4, 2));
+  for (const size_t right : {6, 3}) engine.step(std::array{other.take(2), warm.draft(8, right)});
+  EXPECT_TRUE(two_guesses(warm) == expected);
+  EXPECT_TRUE(same_bits(warm.finish(), Driver(headless, tokens).finish()));
+}
+
 /// A slice that wants only its last logits gets the bits of one that wants all.
 inline void expect_same_last_logits(Engine& engine, size_t step) {
   Driver all(engine, random_tokens(3 * step, 1));

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#include "engine/layers/decoder.h"
+
 namespace reprise::testing {
 
 // The engine then finds this library by its name.
@@ -17,7 +19,7 @@ void load_gpu_driver() {
 std::unique_ptr<Engine> make_cuda_engine(const GgufFile& file, const EngineOptions& options,
                                          const cuda::Tuning& tuning) {
   load_gpu_driver();
-  return cuda::make_engine(file, arch::ModelSpec::read(file), options, tuning);
+  return cuda::make_engine(file, layers::spec_for(file, options), options, tuning);
 }
 
 }  // namespace reprise::testing

@@ -37,7 +37,7 @@ struct Rig {
       draft::DraftModel* draft_model = nullptr)
       : cache(geometry_of(engine.info()), pages, reuse, std::move(tiers),
               store ? store : engine.make_pages(pages), engine.info().device_bytes.has_value()),
-        speculator(engine.info(), draft_tokens, reuse, draft_model),
+        speculator(engine, draft_tokens, reuse, draft_model),
         scheduler(
             engine, cache,
             engine.info().has_context ? engine.info().max_context : engine.info().longest_in(pages),

@@ -62,6 +62,12 @@ constexpr size_t kDeltaKeyHeads = 2;
 constexpr size_t kDeltaValueHeads = 4;
 constexpr size_t kDeltaSize = 64;
 constexpr size_t kLayerInputWidth = 32;
+constexpr size_t kRotated = 32;
+constexpr size_t kLowRank = 32;
+constexpr size_t kStreams = 2;
+constexpr size_t kIndexHeads = 5;
+constexpr size_t kNgramHeads = 4;
+constexpr size_t kNgramRows = 101;
 
 class Builder {
  public:
@@ -69,26 +75,33 @@ class Builder {
 
   bool is(std::string_view family) const { return model_.architecture.starts_with(family); }
   bool has_experts() const { return model_.has_experts(); }
+  bool has_delta_rule() const { return is("qwen35") || is("qwen3next") || is("qwen4"); }
+  bool has_mamba2() const { return is("granitehybrid") || is("nemotron"); }
   std::string architecture() const { return is("gemma4") ? "gemma4" : model_.architecture; }
 
   // The last layer of each repeat attends to all tokens.
   size_t repeat() const {
     if (is("gemma3")) return 6;
-    if (is("gemma4") || is("lfm2") || is("qwen35")) return 3;
-    return is("gpt-oss") ? 2 : 1;
+    if (is("gemma4") || is("lfm2") || has_delta_rule() || is("nemotron")) return 3;
+    return is("gpt-oss") || has_mamba2() ? 2 : 1;
   }
   size_t own_layers() const { return ceil_div(model_.layers, repeat()) * repeat(); }
-  size_t layers() const { return own_layers() + (is("gemma4e") ? repeat() : 0); }
-  bool is_full(size_t layer) const { return (layer + 1) % repeat() == 0; }
+  size_t layers() const {
+    return own_layers() + (is("gemma4e") ? repeat() : 0) + (model_.has_draft_head ? 1 : 0);
+  }
+  bool is_head(size_t layer) const { return model_.has_draft_head && layer == own_layers(); }
+  bool is_shared(size_t layer) const { return layer >= own_layers() && !is_head(layer); }
+  bool is_full(size_t layer) const { return (layer + 1) % repeat() == 0 || is_head(layer); }
   size_t head_size(size_t layer) const {
     return model_.head_size * (is("gemma4") && is_full(layer) ? 2 : 1);
   }
   size_t kv_heads(size_t layer) const {
-    if (is_full(layer)) return is("gemma4moe") ? 1 : model_.kv_heads;
-    return is("lfm2") || is("qwen35") ? 0 : model_.kv_heads;
+    if (is_full(layer)) return is("gemma4moe") || is("deepseek") ? 1 : model_.kv_heads;
+    return is("lfm2") || has_delta_rule() || has_mamba2() ? 0 : model_.kv_heads;
   }
   size_t intermediate_size(size_t layer) const {
-    return model_.intermediate_size * (layer < own_layers() ? 1 : 2);
+    if (is("nemotron") && layer % 3 != 1) return 0;
+    return model_.intermediate_size * (is_shared(layer) ? 2 : 1);
   }
 
   template <class Value>
@@ -96,6 +109,11 @@ class Builder {
     std::vector<Value> values(layers());
     for (size_t layer = 0; layer < layers(); ++layer)
       values[layer] = static_cast<Value>(value_of(layer));
+    list(key, type, values);
+  }
+
+  template <class Value>
+  void list(const std::string& key, gguf_type type, const std::vector<Value>& values) {
     gguf_set_arr_data(writer.metadata(), (architecture() + "." + key).c_str(), type, values.data(),
                       values.size());
   }
@@ -150,9 +168,9 @@ class Builder {
     const size_t queries = model_.heads * size;
     const size_t keys = kv_heads(layer) * size;
     std::vector<std::pair<std::string, size_t>> parts = {
-        {"attn_q", is("qwen35") ? 2 * queries : queries}, {"attn_k", keys}, {"attn_v", keys}};
+        {"attn_q", has_delta_rule() ? 2 * queries : queries}, {"attn_k", keys}, {"attn_v", keys}};
     if (is("gemma4moe") && is_full(layer)) parts.resize(2);
-    if (layer >= own_layers()) parts.resize(1);
+    if (is_shared(layer)) parts.resize(1);
     matrices(block, parts.size() == 3 ? "attn_qkv" : "", parts);
     matrix(block + "attn_output", model_.hidden_size, queries);
     if (is("gpt-oss")) {
@@ -163,15 +181,36 @@ class Builder {
       if (is("qwen2") || is("gpt-oss"))
         random(block + name + ".bias", GGML_TYPE_F32, 1, rows, 0, 0.5F);
     }
-    if (!is("qwen3") && !is("lfm2") && !is("gemma")) return;
+    if (is("qwen4")) indexer(block + "indexer.");
+    if (!is("qwen3") && !is("qwen4") && !is("lfm2") && !is("gemma")) return;
     // Gemma 4 does not scale its scores.
     const float gain = is("gemma4") ? 1 / std::sqrt(static_cast<float>(size)) : 1;
     random(block + "attn_q_norm.weight", GGML_TYPE_F32, 1, size, gain, 0.3F * gain);
-    if (layer < own_layers()) norm(block + "attn_k_norm", size);
+    if (!is_shared(layer)) norm(block + "attn_k_norm", size);
+  }
+
+  void indexer(const std::string& name) {
+    matrix(name + "q_proj", kIndexHeads * model_.head_size, model_.hidden_size);
+    matrix(name + "k_proj", model_.head_size, model_.hidden_size);
+    norm(name + "q_norm", model_.head_size);
+    norm(name + "k_norm", model_.head_size);
+  }
+
+  // The latent has `head_size` dimensions.
+  void latent_attention(const std::string& name) {
+    const size_t rank = model_.head_size;
+    matrix(name + "q_a", kLowRank, model_.hidden_size);
+    norm(name + "q_a_norm", kLowRank);
+    matrix(name + "q_b", model_.heads * 2 * kRotated, kLowRank);
+    matrix(name + "kv_a_mqa", rank + kRotated, model_.hidden_size);
+    norm(name + "kv_a_norm", rank);
+    matrix(name + "k_b", rank, kRotated, model_.heads);
+    matrix(name + "v_b", kLowRank, rank, model_.heads);
+    matrix(name + "output", model_.hidden_size, model_.heads * kLowRank);
   }
 
   void feed_forward(const std::string& block, size_t inner, const std::string& suffix = "") {
-    matrix(block + "ffn_gate" + suffix, inner, model_.hidden_size);
+    if (!is("nemotron")) matrix(block + "ffn_gate" + suffix, inner, model_.hidden_size);
     matrix(block + "ffn_up" + suffix, inner, model_.hidden_size);
     matrix(block + "ffn_down" + suffix, model_.hidden_size, inner);
   }
@@ -180,12 +219,18 @@ class Builder {
     const size_t count = model_.experts;
     const float spread = 2 / std::sqrt(static_cast<float>(model_.hidden_size));
     random(block + "ffn_gate_inp.weight", GGML_TYPE_F32, count, model_.hidden_size, 0, spread);
-    matrices(
-        block, "ffn_gate_up_exps",
-        {{"ffn_gate_exps", model_.intermediate_size}, {"ffn_up_exps", model_.intermediate_size}},
-        count);
-    matrix(block + "ffn_down_exps", model_.hidden_size, model_.intermediate_size, count);
-    if (is("lfm2")) random(block + "exp_probs_b.bias", GGML_TYPE_F32, 1, count, 0, 0.3F);
+    const size_t inner = model_.intermediate_size;
+    if (is("nemotron")) {
+      matrix(block + "ffn_latent_down", kLowRank, model_.hidden_size);
+      matrix(block + "ffn_latent_up", model_.hidden_size, kLowRank);
+      matrix(block + "ffn_up_exps", inner, kLowRank, count);
+    } else {
+      matrices(block, "ffn_gate_up_exps", {{"ffn_gate_exps", inner}, {"ffn_up_exps", inner}},
+               count);
+    }
+    matrix(block + "ffn_down_exps", is("nemotron") ? kLowRank : model_.hidden_size, inner, count);
+    if (is("lfm2") || is("nemotron") || is("deepseek"))
+      random(block + "exp_probs_b.bias", GGML_TYPE_F32, 1, count, 0, 0.3F);
     if (is("gpt-oss")) {
       random(block + "ffn_gate_inp.bias", GGML_TYPE_F32, 1, count, 0, 0.5F);
       // These reach the limits of its activation.
@@ -200,37 +245,92 @@ class Builder {
       for (const char* name : {"pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"})
         norm(block + name, model_.hidden_size);
     }
-    if (!is("qwen35")) return;
-    feed_forward(block, model_.intermediate_size, "_shexp");
-    random(block + "ffn_gate_inp_shexp.weight", GGML_TYPE_F32, 1, model_.hidden_size, 0, spread);
+    if (has_delta_rule() || is("nemotron") || is("deepseek")) feed_forward(block, inner, "_shexp");
+    if (has_delta_rule())
+      random(block + "ffn_gate_inp_shexp.weight", GGML_TYPE_F32, 1, model_.hidden_size, 0, spread);
   }
 
   void delta_rule(const std::string& block) {
     const size_t values = kDeltaValueHeads * kDeltaSize;
     const size_t channels = (2 * kDeltaKeyHeads * kDeltaSize) + values;
-    matrices(block, "attn_qkv_gate", {{"attn_qkv", channels}, {"attn_gate", values}});
+    // The converter no longer writes Qwen3-Next so, but files of this kind are about.
+    if (is("qwen3next")) {
+      matrix(block + "ssm_in", channels + values, model_.hidden_size);
+    } else {
+      matrices(block, "attn_qkv_gate", {{"attn_qkv", channels}, {"attn_gate", values}});
+    }
     random(block + "ssm_conv1d.weight", GGML_TYPE_F32, channels, 4, 0, 1);
-    matrices(block, "ssm_beta_alpha",
-             {{"ssm_beta", kDeltaValueHeads}, {"ssm_alpha", kDeltaValueHeads}});
+    if (is("qwen3next")) {
+      matrix(block + "ssm_ba", 2 * kDeltaValueHeads, model_.hidden_size);
+    } else {
+      matrices(block, "ssm_beta_alpha",
+               {{"ssm_beta", kDeltaValueHeads}, {"ssm_alpha", kDeltaValueHeads}});
+    }
     random(block + "ssm_dt.bias", GGML_TYPE_F32, 1, kDeltaValueHeads, -2, 0.5F);
     random(block + "ssm_a", GGML_TYPE_F32, 1, kDeltaValueHeads, -0.1F, 0.09F);
     norm(block + "ssm_norm", kDeltaSize);
     matrix(block + "ssm_out", model_.hidden_size, values);
   }
 
+  void mamba2(const std::string& name) {
+    const size_t inner = 2 * model_.hidden_size;
+    const size_t heads = inner / kStepRank;
+    const size_t channels = inner + (2 * kDeltaKeyHeads * kStateSize);
+    matrix(name + "in", inner + channels + heads, model_.hidden_size);
+    random(name + "conv1d.weight", GGML_TYPE_F32, channels, 4, 0, 1);
+    random(name + "conv1d.bias", GGML_TYPE_F32, 1, channels, 0, 0.3F);
+    random(name + "dt.bias", GGML_TYPE_F32, 1, heads, -2, 0.5F);
+    random(name + "a", GGML_TYPE_F32, heads, 1, -0.1F, 0.09F);
+    random(name + "d", GGML_TYPE_F32, heads, 1, 0, 1);
+    random(name + "norm.weight", GGML_TYPE_F32, kDeltaKeyHeads, inner / kDeltaKeyHeads, 1, 0.3F);
+    matrix(name + "out", model_.hidden_size, inner);
+  }
+
+  // What stands for a norm where the residual is several streams.
+  void hyper_connection(const std::string& name, bool writes = true) {
+    const size_t width = kStreams * model_.hidden_size;
+    norm(name + "_norm", width);
+    matrix(name + "_down", kLowRank, width);
+    matrix(name + "_up", width, kLowRank);
+    if (writes) matrix(name + "_inject", kStreams, width);
+  }
+
+  void ngram_embedding(const std::string& name) {
+    const size_t width = kStreams * model_.hidden_size;
+    matrix("per_layer_token_embd", kNgramHeads * kNgramRows, kLayerInputWidth);
+    matrix(name + "key", width, kNgramHeads * kLayerInputWidth);
+    matrix(name + "value", model_.hidden_size, kNgramHeads * kLayerInputWidth);
+    for (const char* own : {"norm_key", "norm_query", "norm_conv"}) norm(name + own, width);
+    random(name + "conv1d.weight", GGML_TYPE_F32, width, 4, 0, 0.5F);
+  }
+
+  void mixer(const std::string& block, size_t index) {
+    if (is("deepseek")) return latent_attention(block + "attn_");
+    if (kv_heads(index) > 0) return attention(block, index);
+    if (has_mamba2()) return mamba2(block + "ssm_");
+    is("lfm2") ? convolution(block) : delta_rule(block);
+  }
+
   void layer(size_t index) {
     const std::string block = fmt::format("blk.{}.", index);
-    norm(block + "attn_norm", model_.hidden_size);
-    if (is("mamba")) return state_space(block);
-    if (kv_heads(index) > 0) {
-      attention(block, index);
-    } else {
-      is("lfm2") ? convolution(block) : delta_rule(block);
+    if (is_head(index)) {
+      matrix(block + "nextn.eh_proj", model_.hidden_size, 2 * model_.hidden_size);
+      for (const char* name : {"enorm", "hnorm", "shared_head_norm"})
+        norm(block + "nextn." + name, model_.hidden_size);
     }
-    norm(block + (is("qwen35") || is("gpt-oss") ? "post_attention_norm" : "ffn_norm"),
-         model_.hidden_size);
-    has_experts() && (index > 0 || !is("lfm2")) ? experts(block)
-                                                : feed_forward(block, intermediate_size(index));
+    if (is("qwen4") && index == 1) ngram_embedding(block + "ple_");
+    is("qwen4") ? hyper_connection(block + "hc_attn")
+                : norm(block + "attn_norm", model_.hidden_size);
+    if (is("mamba")) return state_space(block);
+    if (is("nemotron")) return intermediate_size(index) > 0 ? experts(block) : mixer(block, index);
+    mixer(block, index);
+    const bool follows_attention = has_delta_rule() || is("gpt-oss");
+    is("qwen4") ? hyper_connection(block + "hc_ffn")
+                : norm(block + (follows_attention ? "post_attention_norm" : "ffn_norm"),
+                       model_.hidden_size);
+    has_experts() && (index > 0 || !(is("lfm2") || is("deepseek")))
+        ? experts(block)
+        : feed_forward(block, intermediate_size(index));
     if (!is("gemma")) return;
     norm(block + "post_attention_norm", model_.hidden_size);
     norm(block + "post_ffw_norm", model_.hidden_size);
@@ -265,6 +365,56 @@ class Builder {
     random("rope_freqs.weight", GGML_TYPE_F32, 1, model_.head_size, 3, 2);
   }
 
+  void deepseek_settings() {
+    count("leading_dense_block_count", 1);
+    count("expert_gating_func", 2);
+    count("expert_group_count", 4);
+    count("expert_group_used_count", 2);
+    count("attention.head_count_kv", 1);
+    count("attention.q_lora_rank", kLowRank);
+    count("attention.kv_lora_rank", model_.head_size);
+    count("attention.key_length", model_.head_size + kRotated);
+    count("attention.key_length_mla", 2 * kRotated);
+    count("attention.value_length_mla", kLowRank);
+    count("rope.dimension_count", kRotated);
+  }
+
+  void qwen4_settings() {
+    count("hyper_connection.count", kStreams);
+    count("hyper_connection.low_rank", kLowRank);
+    count("attention.indexer.head_count", kIndexHeads);
+    count("attention.indexer.key_length", model_.head_size);
+    count("attention.indexer.top_k", model_.sparse_budget);
+    per_layer<int32_t>("attention.compress_ratios", GGUF_TYPE_INT32,
+                       [&](size_t layer) { return is_full(layer) ? 4 : 0; });
+    list<int32_t>("ple.layers", GGUF_TYPE_INT32, {1});
+    count("ple.ngram_size", 3);
+    count("ple.heads_per_ngram", kNgramHeads / 2);
+    count("ple.conv_kernel", 4);
+    count("ple.eos_token_id", 10);
+    count("embedding_length_per_layer_input", kLayerInputWidth);
+    list<uint64_t>("ple.layer_multipliers", GGUF_TYPE_UINT64,
+                   {23'456'789'012'345, 31'415'926'535'897, 27'182'818'284'591});
+    list<uint64_t>("ple.head_offsets", GGUF_TYPE_UINT64,
+                   {0, kNgramRows, 2 * kNgramRows, 3 * kNgramRows});
+    list<uint64_t>("ple.head_vocab_sizes", GGUF_TYPE_UINT64, {kNgramRows, 97, 89, kNgramRows});
+  }
+
+  void recurrent_settings() {
+    const size_t inner = has_delta_rule() ? kDeltaValueHeads * kDeltaSize : 2 * model_.hidden_size;
+    count("ssm.conv_kernel", 4);
+    count("ssm.inner_size", inner);
+    count("ssm.state_size", has_delta_rule() ? kDeltaSize : kStateSize);
+    count("ssm.time_step_rank",
+          is("mamba") ? kStepRank : inner / (has_mamba2() ? kStepRank : kDeltaSize));
+    if (!is("mamba")) count("ssm.group_count", kDeltaKeyHeads);
+    if (!has_delta_rule()) return;
+    count("full_attention_interval", 3);
+    count("rope.dimension_count", 16);
+    if (!is("qwen3next")) list<int32_t>("rope.dimension_sections", GGUF_TYPE_INT32, {3, 3, 2, 0});
+    if (model_.has_draft_head) count("nextn_predict_layers", 1);
+  }
+
   void own_settings() {
     if (has_experts()) {
       count("expert_count", model_.experts);
@@ -274,7 +424,7 @@ class Builder {
     if (is("gemma") || is("gpt-oss")) count("attention.sliding_window", model_.window);
     if (is("gemma3")) number("rope.scaling.factor", 8);
     if (is("gemma4")) gemma4_settings();
-    if (is("lfm2") || is("gemma4"))
+    if (is("lfm2") || is("gemma4") || has_mamba2())
       per_layer<int32_t>("attention.head_count_kv", GGUF_TYPE_INT32,
                          [&](size_t layer) { return kv_heads(layer); });
     if (is("lfm2")) count("shortconv.l_cache", 3);
@@ -295,22 +445,22 @@ class Builder {
       count("rope.scaling.original_context_length", 128);
       number("attention.temperature_scale", 0.1);
     }
-    if (is("mamba") || is("qwen35")) {
-      count("ssm.conv_kernel", 4);
-      count("ssm.inner_size", is("mamba") ? 2 * model_.hidden_size : kDeltaValueHeads * kDeltaSize);
-      count("ssm.state_size", is("mamba") ? kStateSize : kDeltaSize);
-      count("ssm.time_step_rank", is("mamba") ? kStepRank : kDeltaValueHeads);
+    if (is("mamba") || has_delta_rule() || has_mamba2()) recurrent_settings();
+    if (has_experts() && (has_delta_rule() || is("nemotron")))
+      count("expert_shared_feed_forward_length", model_.intermediate_size);
+    if (is("nemotron") || is("deepseek")) {
+      count("expert_shared_count", 1);
+      number("expert_weights_scale", 1.5);
+      gguf_set_val_bool(writer.metadata(), (architecture() + ".expert_weights_norm").c_str(), true);
     }
-    if (is("qwen35")) {
-      count("ssm.group_count", kDeltaKeyHeads);
-      count("full_attention_interval", 3);
-      count("rope.dimension_count", 16);
-      const std::array<int32_t, 4> sections = {3, 3, 2, 0};
-      gguf_set_arr_data(writer.metadata(),
-                        (model_.architecture + ".rope.dimension_sections").c_str(), GGUF_TYPE_INT32,
-                        sections.data(), sections.size());
+    if (is("nemotron")) {
+      per_layer<int32_t>("feed_forward_length", GGUF_TYPE_INT32,
+                         [&](size_t layer) { return intermediate_size(layer); });
+      number("attention.layer_norm_epsilon", 1e-5);
+      count("moe_latent_size", kLowRank);
     }
-    if (is("qwen35moe")) count("expert_shared_feed_forward_length", model_.intermediate_size);
+    if (is("deepseek")) deepseek_settings();
+    if (is("qwen4")) qwen4_settings();
     for (const auto& [key, value] : model_.settings) number(key, value);
   }
 
@@ -387,7 +537,9 @@ void TinyModel::write(const std::filesystem::path& path) const {
 
   builder.matrix("token_embd", vocabulary, hidden_size);
   if (!is_tied) builder.matrix("output", vocabulary, hidden_size);
-  builder.norm(builder.is("lfm2") ? "token_embd_norm" : "output_norm", hidden_size);
+  builder.is("qwen4")
+      ? builder.hyper_connection("output_hc", false)
+      : builder.norm(builder.is("lfm2") ? "token_embd_norm" : "output_norm", hidden_size);
   for (size_t layer = 0; layer < builder.layers(); ++layer) builder.layer(layer);
   if (builder.is("gemma4e")) builder.layer_inputs(vocabulary);
   if (original_context > 0) builder.long_rope();

@@ -23,8 +23,10 @@ constexpr size_t kTinyVocabulary = 260;
 
 /// Those of `TinyModel` that the native engine runs.
 constexpr std::array kNativeArchitectures = {
-    "llama", "qwen2",   "qwen3",    "qwen3moe", "qwen35", "qwen35moe", "granite",   "granitemoe",
-    "lfm2",  "lfm2moe", "mistral3", "gemma3",   "gemma4", "gemma4e",   "gemma4moe", "gpt-oss"};
+    "llama",         "qwen2",          "qwen3",     "qwen3moe", "qwen35",    "qwen35moe",
+    "granite",       "granitemoe",     "lfm2",      "lfm2moe",  "mistral3",  "gemma3",
+    "gemma4",        "gemma4e",        "gemma4moe", "gpt-oss",  "qwen3next", "qwen4exp",
+    "granitehybrid", "nemotron_h_moe", "deepseek2"};
 
 inline std::string test_name_of(std::string architecture) {
   std::erase(architecture, '-');
@@ -33,8 +35,9 @@ inline std::string test_name_of(std::string architecture) {
 
 struct TinyModel {
   /// Dense: llama, qwen2, qwen3, granite, mistral3. Sliding-window: gemma3, gemma4, and gemma4e
-  /// for its E sizes. Hybrid: lfm2, qwen35. With experts: qwen3moe, granitemoe, lfm2moe, qwen35moe,
-  /// gemma4moe, gpt-oss. Recurrent: mamba.
+  /// for its E sizes. Hybrid: lfm2, qwen35, granitehybrid. With experts: qwen3moe, granitemoe,
+  /// lfm2moe, qwen35moe, qwen3next, qwen4exp, nemotron_h_moe, deepseek2, gemma4moe, gpt-oss.
+  /// Recurrent: mamba.
   std::string architecture = "llama";
   ggml_type type = GGML_TYPE_F16;
   /// Rounded up to whole repeats of the architecture's pattern of layers.
@@ -50,6 +53,10 @@ struct TinyModel {
   size_t active_experts = 3;
   /// Matrices that read the same input are one tensor, where converters have a name for that.
   bool fuses = false;
+  /// A Qwen hybrid has a multi-token prediction head.
+  bool has_draft_head = false;
+  /// How many positions a token of qwen4exp chooses.
+  size_t sparse_budget = 32;
   /// The output matrix is the embedding.
   bool is_tied = false;
   /// Filled up to this size with unused tokens.
@@ -65,7 +72,10 @@ struct TinyModel {
   /// A tensor to leave out.
   std::string lacks;
 
-  bool has_experts() const { return architecture.ends_with("moe") || architecture == "gpt-oss"; }
+  bool has_experts() const {
+    return architecture.ends_with("moe") || architecture == "gpt-oss" ||
+           architecture == "qwen3next" || architecture == "qwen4exp" || architecture == "deepseek2";
+  }
   void write(const std::filesystem::path& path) const;
 };
 

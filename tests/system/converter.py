@@ -1,5 +1,6 @@
 """Random transformers models, as llama.cpp's own converter writes them to GGUF."""
 
+import copy
 import importlib
 import json
 import sys
@@ -16,8 +17,10 @@ SHAPE = TINY_SHAPE | {"vocab_size": VOCABULARY}
 
 
 def random_model(model_type, **settings):
-    config = transformers.AutoConfig.for_model(model_type, **SHAPE | settings)
-    return randomized(transformers.AutoModelForCausalLM, config)
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SHAPE | settings))
+    model = randomized(transformers.AutoModelForCausalLM, config)
+    model.given_layer_types = list(settings.get("layer_types", ()))
+    return model
 
 
 def randomized(kind, config):
@@ -25,6 +28,8 @@ def randomized(kind, config):
     torch.manual_seed(0)
     model = kind.from_config(config).eval()
     for name, tensor in model.state_dict().items():
+        if not tensor.is_floating_point():
+            continue
         if name.endswith("A_log"):
             tensor.normal_(-3.0, 1.5)  # Some heads remember for hundreds of tokens.
         elif name.endswith("sinks"):
@@ -59,8 +64,12 @@ def convert(model, folder, add_keys=lambda writer: None, controls=()):
 
     path = folder / "model.gguf"
     kind = conversion.get_model_class(type(model).__name__)
-    kind.no_mtp = True  # transformers builds no layers that predict later tokens.
-    converter = kind(folder, gguf.LlamaFileType.ALL_F32, path, eager=True)
+    kind.no_mtp = not hasattr(model, "mtp")  # transformers itself builds no such head.
+    hparams = kind.load_hparams(folder, False)
+    # transformers renames some types of layers, and the converter knows the published names.
+    if layer_types := getattr(model, "given_layer_types", None):
+        hparams["layer_types"] = layer_types
+    converter = kind(folder, gguf.LlamaFileType.ALL_F32, path, eager=True, hparams=hparams)
     converter = getattr(converter, "impl", converter)  # Mistral's hands its work on.
 
     # The converter knows real tokenizers by their checksums, and refuses others.

@@ -40,6 +40,56 @@ GRANITE = {
     "residual_multiplier": 0.4,
     "logits_scaling": 1.5,
 }
+QWEN_EXPERTS = QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 64}
+QWEN3NEXT = QWEN_EXPERTS | {"rope_parameters": rope("default", partial_rotary_factor=0.25)}
+QWEN4 = QWEN_EXPERTS | {
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "output_gate_type": "sigmoid",
+    "hc_lowrank": 32,
+    "ple_layer_ids": [3],
+    "ple_embed_dim": 64,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 500,
+    "split_ngram_parts": 2,
+    "indexer_n_heads": 8,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 32,
+    "indexer_budget": 128,
+    "indexer_compress_ratio": 4,
+}
+GRANITE4 = GRANITE | {
+    "layer_types": ["mamba", "mamba", "attention", "mamba"],
+    "position_embedding_type": "nope",
+    "mamba_n_heads": 2,
+    "mamba_d_state": 32,
+    "shared_intermediate_size": 96,
+}
+NEMOTRON = {
+    "head_dim": 32,
+    "ssm_state_size": 32,
+    "time_step_min": 1e-12,  # transformers clamps steps to it, where Mamba2 only starts from it.
+    "mamba_num_heads": 4,
+    "mamba_head_dim": 32,
+    "n_groups": 2,
+    "layers_block_type": ["mamba", "attention", "moe", "mamba", "moe"],
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "moe_shared_expert_intermediate_size": 64,
+    "routed_scaling_factor": 2.5,
+}
+MLA = {
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 64,
+    "qk_rope_head_dim": 16,
+    "qk_nope_head_dim": 48,
+    "v_head_dim": 32,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 32,
+    "first_k_dense_replace": 1,
+    "routed_scaling_factor": 1.8,
+    "rope_parameters": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707},
+}
 LFM2 = {"layer_types": ["conv", "conv", "full_attention", "conv"]}
 WINDOW = {"head_dim": 32, "sliding_window": 100}
 GEMMA3 = WINDOW | {
@@ -74,7 +124,14 @@ CASES = {
     "qwen3": ("qwen3", {"head_dim": 32}),
     "qwen3moe": ("qwen3_moe", EXPERTS | {"head_dim": 32, "norm_topk_prob": True}),
     "qwen35": ("qwen3_5_text", QWEN35),
-    "qwen35moe": ("qwen3_5_moe_text", QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 64}),
+    "qwen35moe": ("qwen3_5_moe_text", QWEN_EXPERTS),
+    "qwen3next": ("qwen3_next", QWEN3NEXT),
+    "qwen4exp": ("qwen4_exp_text", QWEN4),
+    "granitehybrid": ("granitemoehybrid", GRANITE4 | LOCAL_EXPERTS),
+    "nemotron_h_moe": ("nemotron_h", NEMOTRON),
+    "nemotron_h_moe-latent": ("nemotron_h", NEMOTRON | {"moe_latent_size": 32}),
+    "deepseek2-v2": ("deepseek_v2", MLA | {"q_lora_rank": None, "norm_topk_prob": False}),
+    "deepseek2-v3": ("deepseek_v3", MLA | {"q_lora_rank": 48, "n_group": 4, "topk_group": 2}),
     "granite": ("granite", GRANITE),
     "granitemoe": ("granitemoe", GRANITE | LOCAL_EXPERTS),
     "lfm2": ("lfm2", LFM2 | {"block_auto_adjust_ff_dim": False}),
@@ -95,6 +152,13 @@ CASES = {
 ROUTERS = {
     "qwen3moe": "mlp.gate.weight",
     "qwen35moe": "mlp.gate.weight",
+    "qwen3next": "mlp.gate.weight",
+    "qwen4exp": "mlp.gate.weight",
+    "granitehybrid": "block_sparse_moe.router.weight",
+    "nemotron_h_moe": "mixer.gate.weight",
+    "nemotron_h_moe-latent": "mixer.gate.weight",
+    "deepseek2-v2": "mlp.gate.weight",
+    "deepseek2-v3": "mlp.gate.weight",
     "granitemoe": "block_sparse_moe.router.weight",
     "lfm2moe": "feed_forward.gate.weight",
     "gemma4-experts": "router.proj.weight",
@@ -111,7 +175,7 @@ def our_logits(engine, path, *layers):
     command = [BUILD / "reprise_logits", engine, path, *map(str, layers)]
     result = subprocess.run(command, input=" ".join(map(str, TOKENS)).encode(), capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
-    return np.frombuffer(result.stdout, np.float32).reshape(len(TOKENS), -1)
+    return np.frombuffer(result.stdout, np.float32).reshape(-1, VOCABULARY)
 
 
 def their_logits(model, count):
@@ -155,6 +219,30 @@ def test_a_router_that_is_a_quarter_too_sharp_shows_in_its_layer(tmp_path, case)
         error(our_logits("f16", path, n), their_logits(model, n), case) for n in (2, 3)
     )
     assert before < TOLERANCE < after
+
+
+@pytest.mark.parametrize("case", ["qwen35", "qwen35moe", "qwen3next"])
+def test_the_draft_head_agrees_with_a_layer_of_transformers(tmp_path, case):
+    model = model_of(case)
+    model_type, settings = CASES[case]
+    one_layer = {"num_hidden_layers": 1, "layer_types": ["full_attention"]}
+    head = random_model(model_type, **settings | one_layer).model
+    del head.embed_tokens
+    size = model.config.hidden_size
+    head.fc = torch.nn.Linear(2 * size, size, bias=False)
+    head.pre_fc_norm_embedding, head.pre_fc_norm_hidden = (type(head.norm)(size) for _ in range(2))
+    for norm in (head.pre_fc_norm_embedding, head.pre_fc_norm_hidden):
+        norm.weight.data.normal_(0.0, 0.2)
+    with torch.no_grad():
+        ids = torch.tensor([TOKENS])
+        hidden = model.model(ids).last_hidden_state
+        earlier = torch.nn.functional.pad(hidden, (0, 0, 1, -1))
+        embedded = head.pre_fc_norm_embedding(model.model.embed_tokens(ids))
+        joined = head.fc(torch.cat([embedded, head.pre_fc_norm_hidden(earlier)], -1))
+        expected = model.lm_head(head(inputs_embeds=joined, use_cache=False).last_hidden_state)
+    model.mtp = head
+    path = convert(model, tmp_path)
+    assert error(our_logits("head", path), expected[0, 1:].numpy(), case) < TOLERANCE
 
 
 def test_weights_with_a_hadamard_transform_folded_in_run_rightly_on_libllama_alone(tmp_path):

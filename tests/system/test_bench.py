@@ -139,7 +139,15 @@ def test_a_shape_stands_in_for_a_model_and_leaves_no_file(shape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "layers"), [("qwen35-9b", 4), ("gemma4-26b-a4b", 1), ("gpt-oss-20b", 1)]
+    ("shape", "layers"),
+    [
+        ("qwen35-9b", 4),
+        ("gemma4-26b-a4b", 1),
+        ("gpt-oss-20b", 1),
+        ("nemotron3-30b-a3b", 2),
+        ("glm47-flash", 2),
+        ("qwen38-flash-next", 1),
+    ],
 )
 def test_each_familys_shape_runs_on_our_own_engine(shape, layers, folder):
     file = folder / "shape.gguf"

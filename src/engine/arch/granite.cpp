@@ -1,4 +1,5 @@
-// Granite: a Llama with four multipliers, dense or with experts.
+// Granite: a Llama with four multipliers, dense or with experts. Granite 4 has Mamba2 in most
+// layers.
 #include "engine/arch/architectures.h"
 
 namespace reprise::arch {
@@ -20,6 +21,14 @@ ModelSpec read_granite(Settings& settings) {
   if (settings.optional_count("expert_count") == 0) return spec;
   read_experts(settings, spec);
   spec.experts.shared_intermediate_size = shared_intermediate_size;
+  return spec;
+}
+
+ModelSpec read_granite_hybrid(Settings& settings) {
+  ModelSpec spec = read_granite(settings);
+  read_linear_attention(settings, spec, Mixer::kMamba2);
+  for (size_t layer = 0; const bool recurs : layers_without_attention(settings, spec))
+    spec.layers[layer++].mixer = recurs ? Mixer::kMamba2 : Mixer::kAttention;
   return spec;
 }
 

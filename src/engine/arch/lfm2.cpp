@@ -8,22 +8,16 @@ ModelSpec read_lfm2(Settings& settings) {
   spec.attention.normalizes = true;
   spec.final_norm = "token_embd_norm";
   spec.taps = settings.count("shortconv.l_cache");
-  const std::vector<double> kv_heads =
-      settings.per_layer("attention.head_count_kv", spec.layers.size());
-  for (size_t layer = 0; layer < kv_heads.size(); ++layer) {
-    if (kv_heads[layer] == 0) spec.layers[layer].mixer = Mixer::kConvolution;
-  }
+  for (size_t layer = 0; const bool convolves : layers_without_attention(settings, spec))
+    spec.layers[layer++].mixer = convolves ? Mixer::kConvolution : Mixer::kAttention;
   return spec;
 }
 
 ModelSpec read_lfm2moe(Settings& settings) {
-  constexpr size_t kSigmoidFunction = 2;
   ModelSpec spec = read_lfm2(settings);
   read_experts(settings, spec, settings.optional_count("leading_dense_block_count"));
-  const size_t function = settings.count("expert_gating_func");
-  if (function > kSigmoidFunction) settings.reject("expert_gating_func");
-  if (function != kSigmoidFunction) settings.refuse("expert_gating_func");
-  spec.experts.gating = Gating::kSigmoid;
+  spec.experts.gating = read_gating(settings, Gating::kSoftmax);
+  if (spec.experts.gating != Gating::kSigmoid) settings.refuse("expert_gating_func");
   return spec;
 }
 

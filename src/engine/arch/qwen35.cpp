@@ -1,14 +1,17 @@
-// Qwen3.5 and later: most layers are Gated DeltaNets, and the rest have gated attention.
+// Qwen3-Next, Qwen3.5 and later: most layers are Gated DeltaNets, and the rest have gated
+// attention.
+#include <fmt/format.h>
+
 #include "engine/arch/architectures.h"
 
 namespace reprise::arch {
+namespace {
 
-ModelSpec read_qwen35(Settings& settings) {
+ModelSpec read_qwen_hybrid(Settings& settings, bool has_experts) {
   ModelSpec spec = read_transformer(settings, Pairing::kHalves);
   spec.attention.normalizes = true;
   spec.attention.is_gated = true;
   spec.feed_forward_norm = "post_attention_norm";
-  spec.attention.rope.interleave_axes(settings);
 
   const size_t interval = settings.count("full_attention_interval", 4);
   const std::vector<double> recurs =
@@ -17,27 +20,43 @@ ModelSpec read_qwen35(Settings& settings) {
     if (recurs.empty() ? (layer + 1) % interval != 0 : recurs[layer] != 0)
       spec.layers[layer].mixer = Mixer::kDeltaRule;
   }
-  spec.draft_layers = settings.optional_count("nextn_predict_layers");
-  if (spec.draft_layers >= spec.layers.size()) settings.reject("nextn_predict_layers");
-  spec.layers.resize(spec.layers.size() - spec.draft_layers);
+  read_linear_attention(settings, spec, Mixer::kDeltaRule);
+  if (has_experts) {
+    read_experts(settings, spec);
+    spec.experts.shared_intermediate_size =
+        settings.count("expert_shared_feed_forward_length", spec.layers.front().intermediate_size);
+    spec.experts.gates_shared = true;
+  }
 
-  // The keys' names are Mamba's.
-  DeltaRuleSpec& delta = spec.delta_rule;
-  spec.taps = settings.count("ssm.conv_kernel");
-  delta.key_heads = settings.count("ssm.group_count");
-  delta.value_heads = settings.count("ssm.time_step_rank");
-  delta.key_size = delta.value_size = settings.count("ssm.state_size");
-  if (settings.count("ssm.inner_size") != delta.values()) settings.reject("ssm.inner_size");
+  // Some files count the head as a layer, and leave its tensors out.
+  std::optional<LayerSpec> head = drop_prediction_layers(settings, spec);
+  if (head &&
+      settings.file().tensor(fmt::format("blk.{}.nextn.eh_proj.weight", spec.layers.size()))) {
+    head->mixer = Mixer::kAttention;
+    spec.draft_head = head;
+  }
   return spec;
 }
 
-ModelSpec read_qwen35moe(Settings& settings) {
-  ModelSpec spec = read_qwen35(settings);
-  read_experts(settings, spec);
-  spec.experts.shared_intermediate_size =
-      settings.count("expert_shared_feed_forward_length", spec.layers.front().intermediate_size);
-  spec.experts.gates_shared = true;
+// Its converter reorders the value heads, so that they take the key heads in turn.
+ModelSpec as_qwen35(Settings& settings, ModelSpec spec) {
+  spec.linear.key_run = 1;
+  spec.attention.rope.interleave_axes(settings);
   return spec;
+}
+
+}  // namespace
+
+ModelSpec read_qwen3next(Settings& settings) {
+  return read_qwen_hybrid(settings, true);
+}
+
+ModelSpec read_qwen35(Settings& settings) {
+  return as_qwen35(settings, read_qwen_hybrid(settings, false));
+}
+
+ModelSpec read_qwen35moe(Settings& settings) {
+  return as_qwen35(settings, read_qwen_hybrid(settings, true));
 }
 
 }  // namespace reprise::arch

@@ -26,6 +26,8 @@ class Rope {
   /// this, all turn by the first axis.
   void interleave_axes(Settings& settings);
 
+  /// The length that YaRN adds to queries and keys, as a fraction of it.
+  double yarn_gain() const { return yarn_gain_; }
   /// Takes back the length that YaRN adds to queries and keys: all of it if `share` is 1.
   void cancel_yarn_gain(double share) { magnitude_ /= 1 + (share * yarn_gain_); }
 

@@ -56,6 +56,12 @@ std::vector<double> Settings::per_layer(const std::string& key, size_t layers) {
   return values;
 }
 
+std::vector<uint64_t> Settings::wide_integers(const std::string& key, size_t count) {
+  std::vector<uint64_t> values = file_.wide_integers(take(key));
+  if (values.size() != count) reject(key);
+  return values;
+}
+
 void Settings::require_tensor(const std::string& name) const {
   if (!file_.tensor(name)) throw Error("{} lacks the tensor {}", file_.path().string(), name);
 }

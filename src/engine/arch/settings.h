@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <set>
@@ -41,6 +42,9 @@ class Settings {
   std::vector<double> per_layer(const std::string& key, size_t layers);
   /// Empty where the key is missing.
   std::vector<double> list(const std::string& key) { return file_.numbers(take(key)); }
+
+  /// Throws InvalidSetting unless there are so many.
+  std::vector<uint64_t> wide_integers(const std::string& key, size_t count);
 
   /// For a tensor that other architectures may lack. Throws Error.
   void require_tensor(const std::string& name) const;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "engine/arch/architectures.h"
@@ -60,8 +61,11 @@ AttentionSpec read_attention(Settings& settings, const ModelSpec& spec, bool sli
       settings.count("attention.key_length" + suffix,
                      slides ? spec.attention.head_size : spec.hidden_size / attention.heads);
   const std::string value_size = "attention.value_length" + suffix;
-  if (settings.count(value_size, attention.head_size) != attention.head_size)
-    settings.refuse(value_size);
+  if (settings.architecture() == "deepseek2")
+    attention.latent.kv_rank = settings.count("attention.kv_lora_rank");
+  const size_t expected =
+      attention.latent.kv_rank > 0 ? attention.latent.kv_rank : attention.head_size;
+  if (settings.count(value_size, expected) != expected) settings.refuse(value_size);
   attention.scoring.divisor = std::sqrt(static_cast<float>(attention.head_size));
   return attention;
 }
@@ -100,10 +104,65 @@ void read_experts(Settings& settings, ModelSpec& spec, size_t first_layer) {
   if (experts.active > experts.count) settings.reject("expert_used_count");
   experts.intermediate_size =
       settings.count("expert_feed_forward_length", spec.layers.front().intermediate_size);
-  if (settings.factor("expert_weights_scale") != 1) settings.refuse("expert_weights_scale");
-  if (settings.number("expert_weights_norm") == 0) settings.refuse("expert_weights_norm");
+  experts.weight_scale = settings.factor("expert_weights_scale");
+  experts.normalizes = settings.number("expert_weights_norm") != 0;
   for (size_t layer = first_layer; layer < spec.layers.size(); ++layer)
-    spec.layers[layer].has_experts = true;
+    spec.layers[layer].has_experts = spec.layers[layer].has_feed_forward;
+}
+
+void read_routing(Settings& settings, ExpertSpec& experts) {
+  constexpr size_t kMostGroups = 32;
+  // Converters leave this key out where it is false.
+  experts.normalizes = settings.number("expert_weights_norm").value_or(0) != 0;
+  experts.shared_intermediate_size =
+      settings.optional_count("expert_shared_count") * experts.intermediate_size;
+  experts.groups = std::max<size_t>(settings.optional_count("expert_group_count"), 1);
+  const size_t active = settings.optional_count("expert_group_used_count");
+  experts.active_groups = active > 0 ? std::min(active, experts.groups) : experts.groups;
+  if (experts.active_groups == experts.groups) experts.groups = experts.active_groups = 1;
+  if (experts.groups > kMostGroups) settings.refuse("expert_group_count");
+  const size_t size = experts.count / experts.groups;
+  if (experts.count % experts.groups != 0 || experts.active > experts.active_groups * size ||
+      (experts.groups > 1 && size < 2))
+    settings.reject("expert_group_count");
+}
+
+Gating read_gating(Settings& settings, Gating otherwise) {
+  const std::string key = "expert_gating_func";
+  const size_t function = settings.optional_count(key);
+  if (function > 2) settings.refuse(key);
+  return std::array{otherwise, Gating::kSoftmax, Gating::kSigmoid}.at(function);
+}
+
+void read_linear_attention(Settings& settings, ModelSpec& spec, Mixer mixer) {
+  LinearAttentionSpec& linear = spec.linear;
+  spec.taps = settings.count("ssm.conv_kernel");
+  linear.corrects = mixer == Mixer::kDeltaRule;
+  linear.key_heads = small_count(settings, "ssm.group_count");
+  linear.value_heads = small_count(settings, "ssm.time_step_rank");
+  if (linear.value_heads % linear.key_heads != 0) settings.reject("ssm.group_count");
+  linear.key_run = linear.value_heads / linear.key_heads;
+  linear.key_size = settings.count("ssm.state_size");
+  const size_t values = settings.count("ssm.inner_size");
+  linear.value_size = linear.corrects ? linear.key_size : values / linear.value_heads;
+  if (values != linear.values()) settings.reject("ssm.inner_size");
+}
+
+std::optional<LayerSpec> drop_prediction_layers(Settings& settings, ModelSpec& spec) {
+  const size_t count = settings.optional_count("nextn_predict_layers");
+  if (count >= spec.layers.size()) settings.reject("nextn_predict_layers");
+  if (count == 0) return std::nullopt;
+  const LayerSpec first = spec.layers[spec.layers.size() - count];
+  spec.keep_first(spec.layers.size() - count);
+  return first;
+}
+
+std::vector<bool> layers_without_attention(Settings& settings, const ModelSpec& spec) {
+  std::vector<bool> lacks(spec.layers.size());
+  for (size_t layer = 0;
+       const double heads : settings.per_layer("attention.head_count_kv", lacks.size()))
+    lacks[layer++] = heads == 0;
+  return lacks;
 }
 
 }  // namespace reprise::arch

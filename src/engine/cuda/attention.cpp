@@ -25,7 +25,8 @@ constexpr std::array kAttentionKernels = {
     AttentionKernel{128, 64, 4, "attend_128_64", nullptr, "attend_128_16"},
     AttentionKernel{256, 128, 8, "attend_256_128", "hopper_attend_256"},
     AttentionKernel{256, 64, 4, "attend_256_64", nullptr, "attend_256_16"},
-    AttentionKernel{512, 64, 4, "attend_512_64"}};
+    AttentionKernel{512, 64, 4, "attend_512_64"},
+    AttentionKernel{576, 64, 4, "attend_576_64"}};
 
 // The more blocks it takes to keep a GPU busy, the more sums wait for their merge. A window has few
 // segments.
@@ -38,7 +39,7 @@ size_t spare_slots(const DeviceInfo& device, const layers::KvGroup& group) {
 }  // namespace
 
 Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
-                     const layers::KvGroup& group, size_t most_tokens)
+                     const layers::KvGroup& group, size_t most_tokens, size_t context)
     : recorder_(recorder),
       group_(group),
       whole_(kernel_for(device, 128)),
@@ -54,10 +55,29 @@ Attention::Attention(Arena& arena, Recorder& recorder, const DeviceInfo& device,
   const size_t slots = most_tokens + limits_.spare_slots;
   sums_ = {arena.take<float>(slots * slot_floats),
            arena.take<std::array<float, 2>>(slots * group.heads), whole_.shape.size};
+  if (!group.is_sparse()) return;
+  limits_.whole_tokens = limits_.split_tokens = 1;
+  limits_.enough_tiles = ceil_div(device.processors, group.kv_heads);
+  choosers_ = std::min<size_t>(size_t{2} * device.processors, most_tokens);
+  const size_t blocks = ceil_div(context, kIndexedTokens);
+  ranks_ = {arena.take<uint64_t>(choosers_ * blocks), static_cast<int64_t>(blocks)};
+  chosen_ = {arena.take<int>(most_tokens * (group.indexer.blocks + 1)),
+             static_cast<int64_t>(group.indexer.blocks + 1)};
 }
 
 // A prefill's block has many rows, so that the keys that it reads serve as many as possible.
 Attention::Kernel Attention::kernel_for(const DeviceInfo& device, size_t most_rows) const {
+  // Each token has its own positions, so a block has only the heads of one.
+  if (group_.is_sparse()) {
+    const bool is_small = group_.head_size <= 64;
+    const AttentionShape shape{is_small ? 64 : 256};
+    return {{is_small ? "attend_chosen_64" : "attend_chosen_256",
+             {group_.kv_heads},
+             size_t{4} * kWarpLanes},
+            shape,
+            AttentionShape::kNarrowRows,
+            AttentionShape::kNarrowRows};
+  }
   const AttentionKernel& kernel = *std::ranges::find_if(kAttentionKernels, [&](const auto& each) {
     return each.head_size >= group_.head_size && each.rows <= most_rows;
   });
@@ -78,7 +98,7 @@ Attention::Kernel Attention::kernel_for(const DeviceInfo& device, size_t most_ro
             stages};
   }
   while (shape.shared_bytes(static_cast<int>(rows)) > device.shared_bytes) rows -= warp_rows;
-  if (2 * rows <= kernel.rows) return kernel_for(device, kernel.rows / 2);
+  if (2 * rows <= kernel.rows && kernel.rows > 64) return kernel_for(device, kernel.rows / 2);
   return {{kernel.name,
            {group_.kv_heads, 0, static_cast<size_t>(shape.size / shape.values())},
            kernel.warps * kWarpLanes},
@@ -112,6 +132,7 @@ Attention::Tiles Attention::upload(std::vector<AttentionTile>& tiles, const Kern
   launch.blocks.y = tiles.size();
   const size_t rows = round_up(tokens * (group_.heads / group_.kv_heads), kernel.warp_rows);
   if (kernel.stages == 0) launch.shared_bytes = kernel.shape.shared_bytes(static_cast<int>(rows));
+  if (group_.is_sparse()) launch.shared_bytes += AttentionShape::kExchangeBytes;
   if (&kernel == &split_ && rows <= AttentionShape::kNarrowRows && kernel.narrow_name != nullptr) {
     launch.kernel = kernel.narrow_name;
     launch.shared_bytes = kernel.shape.narrow_shared_bytes();
@@ -132,16 +153,40 @@ void Attention::plan(std::span<const layers::StepToken> tokens) {
 }
 
 KvPlace Attention::place_of(size_t layer) const {
-  return {tables_, static_cast<int>(layer * group_.kv_heads), static_cast<int>(group_.page_heads()),
-          static_cast<int>(group_.block_pages), static_cast<int>(group_.head_size)};
+  return {tables_,
+          static_cast<int>(layer * group_.kv_heads),
+          static_cast<int>(group_.page_heads()),
+          static_cast<int>(group_.block_pages),
+          static_cast<int>(group_.head_size),
+          static_cast<int>(group_.parts()),
+          static_cast<int>(group_.index_offset(layer) / sizeof(HalfBits))};
 }
 
 void Attention::store(size_t layer, Rows keys, Rows values) {
   const KvPlace kv = place_of(layer);
   const auto size = static_cast<int>(group_.kv_heads * group_.head_size);
   recorder_.for_each_row(row::Store{keys, kv, places_, size, 0});
+  recorder_.for_each_row(row::Spend{keys, size});
+  if (group_.is_latent) return;
   recorder_.for_each_row(row::Store{values, kv, places_, size, kv.values_offset()});
-  for (const Rows rows : {keys, values}) recorder_.for_each_row(row::Spend{rows, size});
+  recorder_.for_each_row(row::Spend{values, size});
+}
+
+void Attention::store_index(size_t layer, Rows keys) {
+  recorder_.for_each_row(row::StoreIndex{keys, place_of(layer), places_,
+                                         static_cast<int64_t>(group_.indexer.head_size)});
+}
+
+void Attention::choose(size_t layer, Rows index_queries) {
+  const arch::IndexerSpec& indexer = group_.indexer;
+  recorder_.launch(
+      {"choose_blocks",
+       {std::min(recorder_.rows(), choosers_)},
+       ChooseParams::kThreads,
+       ChooseParams::kSharedBytes},
+      ChooseParams{index_queries, place_of(layer), places_, ranks_, chosen_,
+                   static_cast<int>(recorder_.rows()), static_cast<int>(indexer.heads),
+                   static_cast<int>(indexer.head_size), static_cast<int>(indexer.blocks)});
 }
 
 void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* sinks, Rows queries,
@@ -162,7 +207,8 @@ void Attention::attend(size_t layer, const arch::Scoring& scoring, const float* 
                         .output = {output, sinks},
                         .heads = heads,
                         .kv_heads = static_cast<int>(group_.kv_heads),
-                        .stages = whole_.stages};
+                        .stages = whole_.stages,
+                        .chosen = chosen_};
     recorder_.launch(wave.whole.launch, params);
     params.tiles = wave.split.tiles;
     params.output = {};

@@ -8,7 +8,7 @@
 namespace reprise::cuda {
 namespace {
 
-static_assert(kPageTokens == layers::kPageTokens);
+static_assert(kPageTokens == layers::kPageTokens && kPageIndexKeys == layers::kPageIndexKeys);
 
 constexpr int kFewestWaveSegments = 2;
 
@@ -35,15 +35,13 @@ std::vector<TokenRun> runs_of(const layers::KvGroup& group,
   std::vector<TokenRun> runs;
   for (size_t t = 0; t < tokens.size(); ++t) {
     const layers::KvGroup::View view = group.view_of(tokens[t]);
-    if (runs.empty() || runs.back().pages.data() != view.pages.data())
-      runs.push_back({{}, view.pages});
-    runs.back().attenders.push_back(
-        {static_cast<int>(t), static_cast<int>(view.begin), static_cast<int>(view.end), 0, 1});
+    if (runs.empty() || runs.back().pages.data() != view.pages.data()) runs.emplace_back();
+    runs.back().pages = view.pages.first(ceil_div(view.end, kPageTokens) * group.block_pages);
+    runs.back().attenders.push_back({static_cast<int>(t), static_cast<int>(view.begin),
+                                     static_cast<int>(group.attended(view.end)), 0, 1});
   }
-  for (TokenRun& run : runs) {
-    run.pages = run.pages.first(ceil_div(run.end(), kPageTokens) * group.block_pages)
-                    .subspan(run.begin() / kPageTokens * group.block_pages);
-  }
+  for (TokenRun& run : runs)
+    run.pages = run.pages.subspan(run.begin() / kPageTokens * group.block_pages);
   return runs;
 }
 

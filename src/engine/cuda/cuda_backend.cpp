@@ -15,6 +15,7 @@
 namespace reprise::cuda {
 namespace {
 
+using layers::Runs;
 using layers::Tensor;
 using layers::VectorId;
 
@@ -99,13 +100,8 @@ class CudaBackend final : public layers::Backend {
   }
 
   void narrow(std::span<const size_t> kept, std::span<const Tensor> live) override {
-    constexpr size_t kThreads = 256;
     const int* places = recorder().upload(std::vector<int>(kept.begin(), kept.end()));
-    for (const Tensor& tensor : live) {
-      recorder().launch(
-          {"narrow", {ceil_div(tensor.size, 4 * kThreads)}, kThreads},
-          NarrowParams{rows(tensor), places, static_cast<int>(kept.size()), size_of(tensor)});
-    }
+    for (const Tensor& tensor : live) gather_rows(tensor, places, kept.size(), tensor);
     for (size_t t = 0; t < kept.size(); ++t) tokens_[t] = tokens_[kept[t]];
     tokens_.resize(kept.size());
     plan_tokens();
@@ -148,7 +144,12 @@ class CudaBackend final : public layers::Backend {
     }
   }
 
-  void project(Tensor input, std::initializer_list<layers::Projection> projections) override {
+  void gather(Tensor source, std::span<const size_t> indices, Tensor output) override {
+    gather_rows(source, recorder().upload(std::vector<int>(indices.begin(), indices.end())),
+                indices.size(), output);
+  }
+
+  void project(Tensor input, std::span<const layers::Projection> projections) override {
     MultiplyParams params{.input = prepare(input)};
     for (size_t index = 0; const auto& [linear, output] : projections)
       params.products.at(index++) = {weights()[linear.matrix], rows(output),
@@ -156,9 +157,20 @@ class CudaBackend final : public layers::Backend {
     work_->products.multiply(params);
   }
 
+  void project_heads(Runs input, layers::MatrixId matrix, Runs output) override {
+    const auto head_rows = [&](Runs heads) {
+      return Rows{rows(heads.first).first, static_cast<int64_t>(heads.period)};
+    };
+    const Rows from = head_rows(input);
+    const Rows to = head_rows(output);
+    recorder().set_rows(tokens_.size() * input.count);
+    work_->products.multiply_heads({weights()[matrix], to},
+                                   work_->products.prepare(from, input.first.size), input.count);
+    recorder().set_rows(tokens_.size());
+  }
+
   void rms_norm(Tensor input, VectorId weight, float epsilon, Tensor output) override {
-    const Rows shared{const_cast<float*>(weights()[weight]), 0};
-    recorder().for_each_row(row::Norm{rows(input), rows(output), shared, size_of(input),
+    recorder().for_each_row(row::Norm{rows(input), rows(output), rows(weight), size_of(input),
                                       static_cast<int>(weights().size_of(weight)), epsilon});
   }
 
@@ -169,7 +181,7 @@ class CudaBackend final : public layers::Backend {
 
   void activate(Tensor target, layers::Activation activation) override {
     constexpr std::array kFunctions = {row::Function::kSilu, row::Function::kGelu,
-                                       row::Function::kTanh};
+                                       row::Function::kTanh, row::Function::kSignedRoot};
     map(kFunctions.at(static_cast<size_t>(activation)), target, target);
   }
   void scale(Tensor target, float factor) override {
@@ -181,17 +193,29 @@ class CudaBackend final : public layers::Backend {
   void multiply(Tensor target, Tensor factors) override {
     map(row::Function::kMultiply, target, factors);
   }
+  void add_vector(Tensor target, VectorId addend) override {
+    recorder().for_each_row(
+        row::Map{rows(target), rows(addend), row::Function::kAdd, size_of(target)});
+  }
+  void multiply_vector(Tensor target, VectorId factors) override {
+    recorder().for_each_row(
+        row::Map{rows(target), rows(factors), row::Function::kMultiply, size_of(target)});
+  }
+  void sum_runs(Tensor input, Tensor output) override {
+    recorder().for_each_row(
+        row::SumRuns{rows(input), rows(output), size_of(output), size_of(input) / size_of(output)});
+  }
   void glu(arch::Glu kind, Tensor gate, Tensor up) override { map(function_of(kind), gate, up); }
   void sigmoid_gate(Tensor target, Tensor gate) override {
-    map(gate.size == 1 ? row::Function::kSigmoidOfFirst : row::Function::kSigmoidGate, target,
-        gate);
+    if (gate.size == target.size) return map(row::Function::kSigmoidGate, target, gate);
+    recorder().for_each_row(row::Map{rows(target), rows(gate), row::Function::kSigmoidOfRun,
+                                     size_of(target), 1, size_of(target) / size_of(gate)});
   }
 
-  void deinterleave(Tensor input, size_t run, Tensor first, Tensor second) override {
-    for (const auto& [offset, output] : {std::pair(size_t{0}, first), std::pair(run, second)}) {
-      recorder().for_each_row(row::TakeRuns{rows(input.columns(offset, 0)), rows(output),
-                                            size_of(output), static_cast<int>(run)});
-    }
+  void copy(Runs from, Runs to) override {
+    recorder().for_each_row(row::CopyRuns{
+        rows(from.first), rows(to.first), static_cast<int>(from.count), size_of(from.first),
+        static_cast<int>(from.period), static_cast<int>(to.period)});
   }
 
   void angles(const arch::Rope& rope, Tensor output) override {
@@ -227,31 +251,48 @@ class CudaBackend final : public layers::Backend {
     work_->attention(layer).store(layer.index, rows(keys), rows(values));
   }
 
+  void store_index(layers::KvLayer layer, Tensor keys) override {
+    work_->full->store_index(layer.index, rows(keys));
+  }
+
   void attend(const layers::AttentionCall& call, Tensor queries, Tensor output) override {
-    work_->attention(call.layer)
-        .attend(call.layer.index, call.scoring, weights()[call.sinks], rows(queries), rows(output));
+    Attention& attention = work_->attention(call.layer);
+    if (call.index_queries.size > 0) attention.choose(call.layer.index, rows(call.index_queries));
+    attention.attend(call.layer.index, call.scoring, weights()[call.sinks], rows(queries),
+                     rows(output));
   }
 
-  void convolve(Tensor target, VectorId taps, size_t state) override {
-    work_->recurrence.convolve(operand(target), weights()[taps],
-                               weights().size_of(taps) / target.size, state);
+  void convolve(Tensor target, layers::Convolution convolution) override {
+    work_->recurrence.convolve(operand(target), weights()[convolution.weights],
+                               weights().size_of(convolution.weights) / target.size,
+                               convolution.state);
   }
 
-  void delta_rule(const arch::DeltaRuleSpec& /*spec*/, const layers::DeltaRuleInput& input,
-                  size_t state, Tensor output) override {
-    recorder().for_each_row(row::DeltaGates{rows(input.steps), rows(input.strengths),
-                                            weights()[input.rates], size_of(input.steps)});
-    work_->recurrence.delta_rule(
+  void linear_attention(const arch::LinearAttentionSpec& spec,
+                        const layers::LinearAttentionInput& input, Tensor output) override {
+    recorder().for_each_row(row::LinearGates{rows(input.steps), rows(input.strengths),
+                                             weights()[input.rates], size_of(input.steps),
+                                             spec.corrects ? 1 : 0});
+    work_->recurrence.linear_attention(
         {operand(input.queries), operand(input.keys), operand(input.values), operand(input.steps),
          operand(input.strengths)},
-        state, rows(output));
+        input.state, rows(output));
   }
 
  private:
   const Weights& weights() const { return needs_.weights; }
   Recorder& recorder() { return work_->recorder; }
   Rows rows(Tensor tensor) { return work_->rows(tensor); }
+  // One row for all tokens.
+  Rows rows(VectorId vector) const { return {const_cast<float*>(weights()[vector]), 0}; }
   Recurrence::Operand operand(Tensor tensor) { return {rows(tensor), tensor.size}; }
+
+  void gather_rows(Tensor source, const int* indices, size_t count, Tensor target) {
+    constexpr size_t kThreads = 256;
+    recorder().launch({"gather", {ceil_div(source.size, 4 * kThreads)}, kThreads},
+                      GatherParams{rows(source), rows(target), indices, static_cast<int>(count),
+                                   size_of(source)});
+  }
 
   void map(row::Function function, Tensor target, Tensor other, float factor = 1) {
     recorder().for_each_row(row::Map{rows(target), rows(other), function, size_of(target), factor});

@@ -22,16 +22,18 @@ void check_limits(const Needs& needs, const EngineOptions& options) {
   };
   for (const layers::KvGroup& group : {needs.layout.full, needs.layout.sliding}) {
     if (group.layers == 0) continue;
-    limit("the size of a head", group.head_size, Attention::kMaxHeadSize);
+    limit("the size of a head", group.head_size,
+          group.is_sparse() ? Attention::kMaxSparseHeadSize : Attention::kMaxHeadSize);
     limit("the number of heads that share their keys", group.heads / group.kv_heads,
-          Attention::kMaxGroup);
+          Attention::most_sharing(group));
   }
   if ((needs.spec.attention.rope.size() | needs.spec.sliding.rope.size()) % 4 != 0)
     throw Error("the cuda engine rotates only multiples of 4 dimensions; use --engine llama");
   limit("the hidden size", needs.spec.hidden_size, RowProgram::kMostNormColumns);
   limit("the length of a convolution", needs.spec.taps, kMaxTaps);
-  limit("the size of a recurrent key", needs.spec.delta_rule.key_size,
-        DeltaRuleParams::kMaxKeySize);
+  limit("the length of an n-gram", needs.spec.ngrams.multipliers.size(), kMaxTaps - 1);
+  limit("the size of a recurrent key", needs.spec.linear.key_size,
+        LinearAttentionParams::kMaxKeySize);
   limit("the number of a token's experts", needs.spec.experts.active, kWarpLanes);
   limit("the vocabulary", needs.vocabulary, size_t{1} << 20U);
   limit("the context", needs.spec.context, size_t{1} << 24U);
@@ -77,7 +79,7 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec,
 EngineInfo plan_engine(const GgufFile& file, const EngineOptions& options, bool this_gpu) {
   Target target{.free_bytes = SIZE_MAX};
   if (this_gpu) target = {nullptr, Device::get().info(), Device::get().free_bytes()};
-  return make_for(std::move(target), file, arch::ModelSpec::read(file), options)->info();
+  return make_for(std::move(target), file, layers::spec_for(file, options), options)->info();
 }
 
 }  // namespace reprise::cuda

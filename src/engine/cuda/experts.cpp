@@ -12,8 +12,9 @@ Rows take_rows(Arena& arena, size_t rows, size_t columns) {
 }  // namespace
 
 row::Function function_of(arch::Glu glu) {
-  if (glu == arch::Glu::kSilu) return row::Function::kSiluGlu;
-  return glu == arch::Glu::kGelu ? row::Function::kGeluGlu : row::Function::kClampedGlu;
+  constexpr std::array kFunctions = {row::Function::kSiluGlu, row::Function::kGeluGlu,
+                                     row::Function::kClampedGlu, row::Function::kSquaredRelu};
+  return kFunctions.at(static_cast<size_t>(glu));
 }
 
 Experts::Experts(Arena& arena, Recorder& recorder, Products& products, const Weights& weights,
@@ -23,7 +24,7 @@ Experts::Experts(Arena& arena, Recorder& recorder, Products& products, const Wei
       weights_(weights),
       spec_(spec.experts),
       glu_(spec.glu),
-      hidden_size_(spec.hidden_size),
+      hidden_size_(spec.expert_input_size()),
       choices_(arena.take<Choice>(most_tokens * spec_.active)),
       tiles_(arena.take<ExpertTile>(most_tokens * spec_.active)),
       order_(arena.take<int>(most_tokens * spec_.active)),
@@ -50,9 +51,10 @@ void Experts::run(const layers::ExpertWeights& layer, const Activations& input, 
   const size_t choices = tokens * spec_.active;
   const auto active = static_cast<int>(spec_.active);
   const auto count = static_cast<int>(spec_.count);
-  recorder_.for_each_row(row::Route{scores, choices_, weights_[layer.choice_bias],
-                                    weights_[layer.scales], count, active,
-                                    spec_.gating == arch::Gating::kSigmoid ? 1 : 0});
+  recorder_.for_each_row(
+      row::Route{scores, choices_, weights_[layer.choice_bias], weights_[layer.scales], count,
+                 active, spec_.gating == arch::Gating::kSigmoid ? 1 : 0, spec_.normalizes ? 1 : 0,
+                 static_cast<int>(spec_.groups), static_cast<int>(spec_.active_groups)});
   MultiplyParams first{.input = input, .routing = {choices_}, .fan_out = active};
   // One token's experts all differ, so its choices need no grouping.
   first.tile_rows = tokens > 1 ? products_.expert_tile_rows(choices, spec_.count) : 1;
@@ -71,7 +73,7 @@ void Experts::run(const layers::ExpertWeights& layer, const Activations& input, 
   gate = product(layer.gate, 0, choices);
   if (layer.up) {
     up = product(*layer.up, 1, choices);
-  } else {
+  } else if (has_up(glu_)) {
     gate.matrix.panels /= 2;
     up = gate;
     up.matrix.data += gate.matrix.bytes();

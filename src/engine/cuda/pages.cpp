@@ -50,11 +50,13 @@ void Pages::trim(PageTable pages, size_t tokens, bool is_block) {
   const layers::KvGroup& group = is_block ? layout_.sliding : layout_.full;
   for (size_t index = 0; PageId page : pages) {
     const size_t heads = group.heads_in_page(index++);
-    if (tokens >= kPageTokens && heads * group.head_bytes() == page_bytes_) continue;
-    device_.launch({"trim_page", {ceil_div(page_bytes_, 16 * kThreads)}, kThreads},
-                   TrimParams{reinterpret_cast<Page>(page), static_cast<int>(page_bytes_),
-                              static_cast<int>(heads), static_cast<int>(group.head_size),
-                              static_cast<int>(tokens)});
+    if (tokens >= kPageTokens && (group.is_sparse() || heads * group.head_bytes() == page_bytes_))
+      continue;
+    device_.launch(
+        {"trim_page", {ceil_div(page_bytes_, 16 * kThreads)}, kThreads},
+        TrimParams{reinterpret_cast<Page>(page), static_cast<int>(page_bytes_),
+                   static_cast<int>(heads * group.parts()), static_cast<int>(group.head_size),
+                   static_cast<int>(tokens), group.is_sparse() ? 1 : 0});
     device_.order_transfers();
   }
 }

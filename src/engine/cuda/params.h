@@ -15,6 +15,9 @@
 namespace reprise::cuda {
 
 constexpr int kPageTokens = 64;
+/// The positions of one of the indexer's blocks, and the blocks of a page.
+constexpr int kIndexedTokens = 4;
+constexpr int kPageIndexKeys = kPageTokens / kIndexedTokens;
 
 /// The bits of an F16.
 using HalfBits = uint16_t;
@@ -54,22 +57,30 @@ struct RingShape {
 };
 
 /// The pages of one group of layers, and where one layer's heads are in them. A head has a row of
-/// F16 keys for each position, and then the same of values.
+/// F16 keys for each position, and then the same of values unless they are the keys.
 struct KvPlace {
   const Page* tables = nullptr;
   int first_head = 0;
   int page_heads = 0;
   int block_pages = 0;
   int head_size = 0;
+  /// As `KvGroup::parts`.
+  int parts = 2;
+  /// Where the layer's index keys start in a page.
+  int index_offset = 0;
 
   /// `table` is where a sequence's pages would start in `tables`.
   constexpr HalfBits* keys(int table, int head, int position) const {
     const int index = first_head + head;
     const Page page = tables[table + (position / kPageTokens * block_pages) + (index / page_heads)];
-    const int64_t row = (index % page_heads * 2 * kPageTokens) + (position % kPageTokens);
+    const int64_t row = (index % page_heads * parts * kPageTokens) + (position % kPageTokens);
     return page + (row * head_size);
   }
-  constexpr int values_offset() const { return kPageTokens * head_size; }
+  constexpr int values_offset() const { return (parts - 1) * kPageTokens * head_size; }
+  /// The first dimension of a block's index key. Each next one is `kPageIndexKeys` further on.
+  constexpr HalfBits* index_key(int table, int block) const {
+    return tables[table + (block / kPageIndexKeys)] + index_offset + (block % kPageIndexKeys);
+  }
 };
 
 /// A token's place in its sequence, and where that sequence's page table would start.
@@ -102,11 +113,13 @@ enum class Function : int32_t {  // NOLINT(performance-enum-size): it fills its 
   kSilu,
   kGelu,
   kTanh,
+  kSignedRoot,
+  kSquaredRelu,
   // These take an operand.
   kAdd,
   kMultiply,
   kSigmoidGate,
-  kSigmoidOfFirst,
+  kSigmoidOfRun,
   kSiluGlu,
   kGeluGlu,
   kClampedGlu,
@@ -118,13 +131,19 @@ struct Map {
   Function function;
   int size;
   float factor = 1;
-  int unused = 0;
+  /// For `kSigmoidOfRun`: how many columns share one of the operand's.
+  int run = 1;
 };
 
-/// Takes every other run of columns.
-struct TakeRuns {
+struct CopyRuns {
   Rows input, output;
-  int size, run;
+  int count, run;
+  int input_period, output_period;
+};
+
+struct SumRuns {
+  Rows input, output;
+  int count, run;
 };
 
 struct Frequency {
@@ -156,6 +175,14 @@ struct Store {
   int offset;
 };
 
+/// Of the tokens that end one of the indexer's blocks.
+struct StoreIndex {
+  Rows input;
+  KvPlace kv;
+  const TokenPlace* places;
+  int64_t size;
+};
+
 /// Scales queries so that their product with a key is an exponent of two.
 struct PrepareQueries {
   Rows input;
@@ -179,7 +206,8 @@ struct Route {
   const float* choice_bias;
   const float* scales;
   int count, active;
-  int64_t is_sigmoid;
+  int is_sigmoid, normalizes;
+  int groups, active_groups;
 };
 
 /// A row of `results` has those of a token's choices, one after another.
@@ -189,11 +217,11 @@ struct SumExperts {
   int size, active;
 };
 
-/// Turns steps into decays, and takes the sigmoid of strengths.
-struct DeltaGates {
+/// Turns steps into decays, and makes the strengths.
+struct LinearGates {
   Rows steps, strengths;
   const float* rates;
-  int64_t heads;
+  int heads, corrects;
 };
 
 /// Copies the row of each token that has a target.
@@ -209,8 +237,9 @@ struct Spend {
   int64_t size;
 };
 
-using AnyOperation = std::variant<Norm, Map, TakeRuns, Angles, Rotate, Store, PrepareQueries,
-                                  PrepareProduct, Route, SumExperts, DeltaGates, Save, Spend>;
+using AnyOperation =
+    std::variant<Norm, Map, CopyRuns, SumRuns, Angles, Rotate, Store, StoreIndex, PrepareQueries,
+                 PrepareProduct, Route, SumExperts, LinearGates, Save, Spend>;
 
 struct Operation {
   /// An index into `AnyOperation`.
@@ -244,9 +273,9 @@ struct RowProgram {
   std::array<row::Operation, kMostOperations> operations{};
 };
 
-/// Moves the rows at `kept`, which ascend, to the front.
-struct NarrowParams {
-  Rows target;
+/// Copies the rows at `kept` to the first of `target`. If that is `source`, they ascend.
+struct GatherParams {
+  Rows source, target;
   const int* kept;
   int count, size;
 };
@@ -277,6 +306,13 @@ struct Routing {
 struct GroupParams {
   Routing routing;
   int choices, experts, tile_rows, tiles;
+};
+
+/// The same where each token has a row for each head. Blocks go along x by head.
+struct GroupHeadsParams {
+  ExpertTile* tiles;
+  int* order;
+  int tokens, tile_rows;
 };
 
 struct Product {
@@ -356,6 +392,22 @@ struct AttendParams {
   int heads, kv_heads;
   /// Of the keys and values in Hopper's ring.
   int64_t stages;
+  /// For sparse attention: each token's blocks. A position is then one among those.
+  RowsOf<int> chosen;
+};
+
+/// Chooses each token's blocks, as `arch::IndexerSpec` says. Blocks take the tokens in turn, and
+/// each has a row of `ranks`.
+struct ChooseParams {
+  static constexpr int kThreads = 128;
+  static constexpr int kSharedBytes = 256 + (4 * kThreads);
+
+  Rows queries;
+  KvPlace kv;
+  const TokenPlace* places;
+  RowsOf<uint64_t> ranks;
+  RowsOf<int> chosen;
+  int tokens, heads, head_size, blocks;
 };
 
 /// Of the attention kernel for heads of up to `size` dimensions.
@@ -369,7 +421,7 @@ struct AttentionShape {
 
   constexpr int positions() const { return size > 256 ? 32 : kPageTokens; }
   /// The dimensions of the values that one block sums.
-  constexpr int values() const { return std::min(size, 256); }
+  constexpr int values() const { return size > 256 ? size / 2 : size; }
   /// In shared memory. The padding puts the same columns of eight rows into different banks.
   static constexpr int row_bytes(int columns) { return (2 * columns) + 16; }
   constexpr int shared_bytes(int rows) const {
@@ -436,7 +488,7 @@ struct ConvolveParams {
 };
 
 /// A head's state goes column by column, and a block has some of its columns.
-struct DeltaRuleParams {
+struct LinearAttentionParams {
   static constexpr int kMaxKeySize = 128;
   static constexpr int kColumns = 16;
   static constexpr int kColumnLanes = 8;
@@ -448,14 +500,15 @@ struct DeltaRuleParams {
   RecurrentStep step;
   RecurrentOperand queries, keys, values, decays, strengths;
   Rows output;
-  int key_heads, key_size;
-  int64_t value_size;
+  int key_heads, key_run, key_size, value_size;
 };
 
-/// Zeroes a page but for the first `tokens` of its first `heads`.
+/// Zeroes a page but for the first `tokens` of its first `parts`, each a head's keys or values, and
+/// of the index keys if those follow.
 struct TrimParams {
   Page page;
-  int bytes, heads, head_size, tokens;
+  int bytes, parts, head_size, tokens;
+  int64_t has_index;
 };
 
 struct TokenValue {

@@ -55,7 +55,9 @@ Products::Products(Arena& arena, Recorder& recorder, DeviceInfo device, size_t m
     : recorder_(recorder),
       device_(std::move(device)),
       halves_(arena.take<HalfBits>(most_halves)),
-      scales_(arena.take<float>(most_rows)) {}
+      scales_(arena.take<float>(most_rows)),
+      order_(arena.take<int>(most_rows)),
+      tiles_(arena.take<ExpertTile>(most_rows)) {}
 
 Activations Products::prepare(Rows input, size_t columns) {
   const Activations output{reinterpret_cast<std::byte*>(halves_), scales_,
@@ -93,6 +95,21 @@ int Products::dense_tile_rows(const MultiplyParams& params) const {
     return count_of(blocks(hopper::kComputingWarps, each), device_.processors) * (each + kOverhead);
   };
   return std::ranges::min({64, 96, 128, 160, 256}, {}, time);
+}
+
+// The heads are experts that every token chooses.
+void Products::multiply_heads(Product product, Activations input, size_t heads) {
+  const size_t tokens = recorder_.rows() / heads;
+  if (tokens == 0) return;
+  product.expert_panels = product.matrix.panels /= static_cast<int>(heads);
+  MultiplyParams params{.products = {product},
+                        .input = input,
+                        .routing = {.tiles = tiles_, .order = order_},
+                        .tile_rows = expert_tile_rows(tokens, 1)};
+  params.tiles = static_cast<int>(heads) * count_of(tokens, params.tile_rows);
+  recorder_.launch({"group_heads", {heads}, 128},
+                   GroupHeadsParams{tiles_, order_, static_cast<int>(tokens), params.tile_rows});
+  multiply_experts(params, heads);
 }
 
 int Products::expert_tile_rows(size_t choices, size_t experts) const {

@@ -19,6 +19,10 @@ class Products {
   /// Of `params`, it needs the products and the input, and multiplies the recorder's rows.
   void multiply(MultiplyParams params);
 
+  /// The recorder's rows are `heads` for each token, and each head has its share of the matrix's
+  /// rows.
+  void multiply_heads(Product product, Activations input, size_t heads);
+
   /// The rows of a tile, if `choices` are spread over so many `experts`.
   int expert_tile_rows(size_t choices, size_t experts) const;
   /// `params` also has its routing and its tiles. A token has so many `active` experts.
@@ -35,6 +39,8 @@ class Products {
   DeviceInfo device_;
   HalfBits* halves_;
   float* scales_;
+  int* order_;
+  ExpertTile* tiles_;
 };
 
 }  // namespace reprise::cuda

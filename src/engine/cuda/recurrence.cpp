@@ -7,21 +7,6 @@
 
 namespace reprise::cuda {
 
-namespace {
-
-size_t operand_floats(const arch::ModelSpec& spec) {
-  const arch::DeltaRuleSpec& rule = spec.delta_rule;
-  size_t floats = 0;
-  for (const arch::LayerSpec& layer : spec.layers) {
-    if (layer.mixer == arch::Mixer::kConvolution) floats += spec.hidden_size;
-    if (layer.mixer == arch::Mixer::kDeltaRule)
-      floats += 2 * (rule.channels() + round_up(rule.value_heads, 4));
-  }
-  return floats;
-}
-
-}  // namespace
-
 void Recurrence::RowPool::grow(size_t rows) {
   auto* first = arena_.take<float>(rows * floats_);
   for (size_t row = 0; first != nullptr && row < rows; ++row) free_.insert(first + (row * floats_));
@@ -92,10 +77,10 @@ class Recurrence::State final : public Sequence {
 Recurrence::Recurrence(Arena& arena, Recorder& recorder, const arch::ModelSpec& spec,
                        size_t page_bytes, size_t draft_tokens)
     : recorder_(recorder),
-      rule_(spec.delta_rule),
+      rule_(spec.linear),
       page_bytes_(page_bytes),
       states_(arena, spec.state_size()),
-      saved_(arena, operand_floats(spec)) {
+      saved_(arena, spec.recurrent_size().operands) {
   // A step's replies and draft tokens together are one more than that, and it replays the last
   // one's.
   saved_.grow(draft_tokens > 0 ? 2 * (draft_tokens + 1) : 0);
@@ -117,7 +102,7 @@ void Recurrence::upload(const std::vector<RecurrentRun>& runs, const std::vector
 }
 
 void Recurrence::begin(std::span<const layers::StepToken> tokens) {
-  if (states_.floats() == 0) return;
+  if (states_.floats() == 0 || tokens.front().sequence == nullptr) return;
   replayed_.clear();
   next_saved_ = 0;
   std::vector<RecurrentRun> runs;
@@ -165,12 +150,12 @@ void Recurrence::convolve(Operand signal, const float* weights, size_t taps, siz
                                  static_cast<int>(signal.columns), static_cast<int>(taps)});
 }
 
-void Recurrence::delta_rule(const DeltaRuleOperands& operands, size_t state, Rows output) {
+void Recurrence::linear_attention(const LinearOperands& operands, size_t state, Rows output) {
   launch(rules_[state] = {step_at(state), save(operands.queries), save(operands.keys),
                           save(operands.values), save(operands.decays), save(operands.strengths),
                           output, static_cast<int>(rule_.key_heads),
-                          static_cast<int>(rule_.key_size),
-                          static_cast<int64_t>(rule_.value_size)});
+                          static_cast<int>(rule_.key_run), static_cast<int>(rule_.key_size),
+                          static_cast<int>(rule_.value_size)});
 }
 
 RecurrentStep Recurrence::step_at(size_t state) const {
@@ -188,13 +173,13 @@ void Recurrence::launch(const ConvolveParams& params) {
                    params);
 }
 
-void Recurrence::launch(const DeltaRuleParams& params) {
-  constexpr size_t kColumns = DeltaRuleParams::kColumns;
-  const Launch launch{"delta_rule",
+void Recurrence::launch(const LinearAttentionParams& params) {
+  constexpr size_t kColumns = LinearAttentionParams::kColumns;
+  const Launch launch{rule_.corrects ? "delta_rule" : "mamba2",
                       {rule_.values() / kColumns, run_count_},
-                      kColumns * DeltaRuleParams::kColumnLanes,
-                      DeltaRuleParams::kSharedBytes};
-  const bool is_long = recorder_.rows() > run_count_ * DeltaRuleParams::kBatch;
+                      kColumns * LinearAttentionParams::kColumnLanes,
+                      LinearAttentionParams::kSharedBytes};
+  const bool is_long = recorder_.rows() > run_count_ * LinearAttentionParams::kBatch;
   recorder_.launch(is_long ? recorder_.spread(launch) : launch, params);
 }
 

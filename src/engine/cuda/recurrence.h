@@ -22,7 +22,7 @@ class Recurrence {
     Rows rows;
     size_t columns;
   };
-  struct DeltaRuleOperands {
+  struct LinearOperands {
     Operand queries, keys, values, decays, strengths;
   };
 
@@ -39,7 +39,7 @@ class Recurrence {
   void begin(std::span<const layers::StepToken> tokens);
   /// `state` is where the operation's floats start among its sequence's.
   void convolve(Operand signal, const float* weights, size_t taps, size_t state);
-  void delta_rule(const DeltaRuleOperands& operands, size_t state, Rows output);
+  void linear_attention(const LinearOperands& operands, size_t state, Rows output);
 
  private:
   class State;
@@ -65,17 +65,17 @@ class Recurrence {
   RecurrentOperand save(Operand operand);
   RecurrentStep step_at(size_t state) const;
   void launch(const ConvolveParams& params);
-  void launch(const DeltaRuleParams& params);
+  void launch(const LinearAttentionParams& params);
   void replay_now(float* state, const std::vector<Piece>& pieces);
 
   Recorder& recorder_;
-  arch::DeltaRuleSpec rule_;
+  arch::LinearAttentionSpec rule_;
   size_t page_bytes_;
   // A row for each sequence, and one for the operands of each token that may be replayed.
   RowPool states_, saved_;
   // All operations of the model, by their place in the state.
   std::map<size_t, ConvolveParams> convolutions_;
-  std::map<size_t, DeltaRuleParams> rules_;
+  std::map<size_t, LinearAttentionParams> rules_;
 
   // Of the step.
   std::vector<std::shared_ptr<float>> replayed_;

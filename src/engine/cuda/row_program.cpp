@@ -30,14 +30,19 @@ void list(row::Norm& norm, auto add) {
   add({&norm.output, norm.size, Use::kWrite});
 }
 void list(row::Map& map, auto add) {
-  const bool is_scalar = map.function == row::Function::kSigmoidOfFirst;
-  if (map.function >= row::Function::kAdd)
-    add({&map.operand, is_scalar ? 1 : map.size, Use::kRead});
+  if (map.function >= row::Function::kAdd) add({&map.operand, map.size / map.run, Use::kRead});
   add({&map.target, map.size, Use::kUpdate});
 }
-void list(row::TakeRuns& take, auto add) {
-  add({&take.input, (2 * take.size) - take.run, Use::kRead});
-  add({&take.output, take.size, Use::kWrite});
+void list(row::CopyRuns& copy, auto add) {
+  const auto span = [&](int64_t period) { return ((copy.count - 1) * period) + copy.run; };
+  add({&copy.input, span(copy.input_period), Use::kRead});
+  // The columns between the runs must outlast it.
+  add({&copy.output, span(copy.output_period),
+       copy.output_period == copy.run ? Use::kWrite : Use::kUpdate});
+}
+void list(row::SumRuns& sum, auto add) {
+  add({&sum.input, int64_t{sum.count} * sum.run, Use::kRead});
+  add({&sum.output, sum.count, Use::kWrite});
 }
 void list(row::Angles& angles, auto add) {
   add({&angles.output, int64_t{2} * angles.pairs, Use::kWrite});
@@ -53,7 +58,7 @@ void list(row::SumExperts& sum, auto add) {
   add({&sum.results, int64_t{sum.size} * sum.active, Use::kRead});
   add({&sum.output, sum.size, Use::kWrite});
 }
-void list(row::DeltaGates& gates, auto add) {
+void list(row::LinearGates& gates, auto add) {
   add({&gates.steps, gates.heads, Use::kUpdate});
   add({&gates.strengths, gates.heads, Use::kUpdate});
 }
@@ -140,7 +145,9 @@ int stage(std::vector<Access>& accesses, int room, RowProgram& program) {
   int used = RowProgram::kReductionBytes;
   for (const Range& range : ranges) {
     const bool is_fetched = needs_fetch(range);
-    if (std::cmp_equal(program.staged_count, program.staged.size()) ||
+    // Rows are staged in whole quads.
+    const bool is_aligned = std::bit_cast<uintptr_t>(range.rows.first) % 16 == 0;
+    if (!is_aligned || std::cmp_equal(program.staged_count, program.staged.size()) ||
         used + range.bytes() > room || (range.accesses.size() == 1 && !is_fetched))
       continue;
     program.staged.at(program.staged_count++) = {

@@ -28,9 +28,7 @@ arch::ModelSpec first_layers(arch::ModelSpec spec) {
     // Only outputs pass the last layer, so one more follows.
     if (kinds.emplace(layer.mixer, layer.slides, layer.has_experts).second) count = index + 2;
   }
-  count = std::min(count, spec.layers.size());
-  spec.draft_layers += spec.layers.size() - count;
-  spec.layers.resize(count);
+  spec.keep_first(std::min(count, spec.layers.size()));
   spec.embeds = false;
   return spec;
 }
@@ -53,6 +51,7 @@ std::vector<float> last_logits(Engine& engine, bool is_one_by_one) {
         .pages = own.pages,
         .position = first,
         .tokens = TokenSpan(tokens).subspan(first, end - first),
+        .preceding = TokenSpan(tokens).first(first),
         .outputs = outputs,
         .logits = std::span(logits).subspan(row * info.vocabulary, outputs * info.vocabulary),
         .window_pages = own.blocks};

@@ -12,7 +12,9 @@ constexpr size_t kUsualOutputs = layers::kMostSequences + 16;
 size_t step_data_bytes(const DeviceInfo& device, const Needs& needs, size_t most_tokens) {
   constexpr size_t kForEachToken = 128;
   constexpr size_t kForSnapshots = size_t{1} << 20U;
-  size_t bytes = most_tokens * kForEachToken;
+  size_t bytes = (most_tokens * kForEachToken) +
+                 (needs.spec.ngrams.heads.size() *
+                  std::max(most_tokens * sizeof(Token), Recorder::kLeastUpload));
   for (const layers::KvGroup& group : {needs.layout.full, needs.layout.sliding}) {
     if (group.layers > 0)
       bytes += 2 * Attention::plan_bytes(device, group, most_tokens, needs.spec.context);
@@ -20,14 +22,22 @@ size_t step_data_bytes(const DeviceInfo& device, const Needs& needs, size_t most
   return (2 * bytes) + kForSnapshots;
 }
 
+size_t latent_heads(const Needs& needs) {
+  return needs.layout.full.is_latent ? needs.layout.full.heads : 0;
+}
+
 size_t most_product_rows(const Needs& needs, size_t most_tokens) {
-  return most_tokens * std::max<size_t>(needs.spec.experts.active, 1);
+  return most_tokens * std::max({needs.spec.experts.active, latent_heads(needs), size_t{1}});
 }
 
 size_t most_product_halves(const Needs& needs, size_t most_tokens) {
-  return std::max(most_tokens * needs.weights.most_columns(),
-                  most_product_rows(needs, most_tokens) *
-                      round_up(needs.spec.experts.intermediate_size, kChunkColumns));
+  const arch::ExpertSpec& experts = needs.spec.experts;
+  const arch::LatentSpec& latent = needs.spec.attention.latent;
+  return most_tokens *
+         std::max({needs.weights.most_columns(),
+                   experts.active * round_up(experts.intermediate_size, kChunkColumns),
+                   latent_heads(needs) *
+                       round_up(std::max(latent.kv_rank, latent.key_size), kChunkColumns)});
 }
 
 }  // namespace
@@ -40,8 +50,10 @@ Workspace::Workspace(Device* device, const DeviceInfo& info, const Needs& needs,
       recurrence(arena, recorder, needs.spec, needs.layout.page().bytes, needs.draft_tokens),
       sampler(arena, needs.vocabulary, info.processors) {
   const auto& [full_group, sliding_group] = needs.layout;
-  if (full_group.layers > 0) full.emplace(arena, recorder, info, full_group, most_tokens);
-  if (sliding_group.layers > 0) sliding.emplace(arena, recorder, info, sliding_group, most_tokens);
+  if (full_group.layers > 0)
+    full.emplace(arena, recorder, info, full_group, most_tokens, needs.spec.context);
+  if (sliding_group.layers > 0)
+    sliding.emplace(arena, recorder, info, sliding_group, most_tokens, needs.spec.context);
   if (needs.spec.experts.count > 0)
     experts.emplace(arena, recorder, products, needs.weights, needs.spec, most_tokens);
   for (const auto [columns, kind] : needs.buffers) {

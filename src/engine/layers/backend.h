@@ -37,6 +37,8 @@ struct TableId {
   size_t index = 0;
 };
 
+struct Runs;
+
 /// Some columns of a buffer that has a row of floats for each token of the step.
 struct Tensor {
   size_t buffer = 0;
@@ -47,7 +49,31 @@ struct Tensor {
 
   Tensor columns(size_t first, size_t count) const { return {buffer, offset + first, count}; }
   Tensor spent() const { return {buffer, offset, size, true}; }
+  /// Its columns in `count` equal parts, such as heads.
+  Runs parts(size_t count) const;
+  /// All its columns, `count` times.
+  Runs repeated(size_t count) const;
 };
+
+/// `count` runs of columns, each `period` after the one before.
+struct Runs {
+  Tensor first;
+  size_t count = 1;
+  size_t period = 0;
+
+  /// The same columns of each run.
+  Runs columns(size_t offset, size_t size) const {
+    return {first.columns(offset, size), count, period};
+  }
+  Tensor operator[](size_t index) const { return first.columns(index * period, first.size); }
+};
+
+inline Runs Tensor::parts(size_t count) const {
+  return {columns(0, size / count), count, size / count};
+}
+inline Runs Tensor::repeated(size_t count) const {
+  return {*this, count, 0};
+}
 
 struct Linear {
   MatrixId matrix;
@@ -62,7 +88,8 @@ struct Projection {
 
 /// Each matrix has the rows of one expert after another.
 struct ExpertWeights {
-  /// Without `up`, an expert's rows here are those of its gate and then those of `up`.
+  /// Without `up`, an expert's rows here are those of its gate and then, if its `Glu` has one,
+  /// those of `up`.
   MatrixId gate;
   std::optional<MatrixId> up;
   MatrixId down;
@@ -74,11 +101,22 @@ struct ExpertWeights {
   std::optional<VectorId> gate_bias, up_bias, down_bias;
 };
 
-/// The state decays by exp(`rates` * softplus(`steps`)) and learns by sigmoid(`strengths`). Each of
-/// the three has a number for each value head.
-struct DeltaRuleInput {
+/// A causal convolution of each column alone.
+struct Convolution {
+  /// Tap by tap, the oldest first.
+  VectorId weights;
+  /// Where its floats start among a sequence's recurrent state.
+  size_t state = 0;
+};
+
+/// The state decays by exp(`rates` * softplus(`steps`)). The delta rule learns by
+/// sigmoid(`strengths`), and Mamba2 by softplus(`steps`), for which `strengths` is only room. Each
+/// of the three has a number for each value head.
+struct LinearAttentionInput {
   Tensor queries, keys, values, steps, strengths;
   VectorId rates;
+  /// As `Convolution::state`.
+  size_t state = 0;
 };
 
 /// Where a layer's keys and values are: among those that slide or the others, and which of them.
@@ -92,9 +130,11 @@ struct AttentionCall {
   arch::Scoring scoring;
   /// A score for each head, as `AttentionSpec::has_sinks` says.
   std::optional<VectorId> sinks;
+  /// If the model has an indexer, its queries.
+  Tensor index_queries;
 };
 
-enum class Activation : uint8_t { kSilu, kGelu, kTanh };
+enum class Activation : uint8_t { kSilu, kGelu, kTanh, kSignedRoot };
 
 /// A step reads all of a dense matrix, and of experts only those that its tokens choose.
 enum class MatrixKind : uint8_t { kDense, kExperts };
@@ -110,6 +150,7 @@ struct StepToken {
   const float* embedding = nullptr;
   /// The last position that the token attends to: its own, unless it is in a non-causal span.
   size_t horizon = 0;
+  /// Null in a step that has no recurrence.
   Sequence* sequence = nullptr;
   /// The token may be rejected, so the sequence's next step or checkpoint may start before it.
   bool is_draft = false;
@@ -178,8 +219,16 @@ class Backend {
   virtual void look_up(TableId table, TokenSpan rows, Tensor output) = 0;
   /// Writes over the row of each token that has an `embedding`.
   virtual void take_embeddings(Tensor output) = 0;
-  /// Multiplies one input by several matrices.
-  virtual void project(Tensor input, std::initializer_list<Projection> projections) = 0;
+  /// Gives each token the row of `source` that an earlier step has left at its index.
+  virtual void gather(Tensor source, std::span<const size_t> rows, Tensor output) = 0;
+  /// Multiplies one input by up to four matrices.
+  virtual void project(Tensor input, std::span<const Projection> projections) = 0;
+  void project(Tensor input, std::initializer_list<Projection> projections) {
+    project(input, std::span(projections));
+  }
+  /// Multiplies each head by its own share of the matrix's rows. The heads of `input`, and those of
+  /// `output`, take up a whole buffer with their periods.
+  virtual void project_heads(Runs input, MatrixId matrix, Runs output) = 0;
   /// Normalises each run of as many columns as `weight` has. It may work in place.
   virtual void rms_norm(Tensor input, VectorId weight, float epsilon, Tensor output) = 0;
   virtual void layer_norm(Tensor target, VectorId weight, VectorId bias, float epsilon) = 0;
@@ -188,12 +237,17 @@ class Backend {
   /// target += factor * addend
   virtual void add(Tensor target, Tensor addend, float factor) = 0;
   virtual void multiply(Tensor target, Tensor factors) = 0;
+  virtual void add_vector(Tensor target, VectorId addend) = 0;
+  virtual void multiply_vector(Tensor target, VectorId factors) = 0;
+  /// Sums each run of `input` into a column of `output`.
+  virtual void sum_runs(Tensor input, Tensor output) = 0;
   /// Leaves the result in `gate`.
   virtual void glu(arch::Glu kind, Tensor gate, Tensor up) = 0;
-  /// target *= sigmoid(gate), where `gate` has as many columns or only one.
+  /// target *= sigmoid(gate), where `gate` has a column for each of the target's, or for each run.
   virtual void sigmoid_gate(Tensor target, Tensor gate) = 0;
-  /// Deals runs of `run` columns to `first` and `second` in turn.
-  virtual void deinterleave(Tensor input, size_t run, Tensor first, Tensor second) = 0;
+  /// They must not overlap.
+  virtual void copy(Runs from, Runs to) = 0;
+  void copy(Tensor from, Tensor to) { copy(from.parts(1), to.parts(1)); }
   virtual void angles(const arch::Rope& rope, Tensor output) = 0;
   virtual void rotate(const arch::Rope& rope, Tensor angles, size_t head_size, Tensor heads) = 0;
   /// Sums the experts that `scores` choose. Ties go to the lower index, and the sum is in order of
@@ -203,17 +257,18 @@ class Backend {
 
   // Attention
 
-  /// `keys` and `values` are spent.
+  /// `keys` and `values` are spent. Latent attention has only keys.
   virtual void store(KvLayer layer, Tensor keys, Tensor values) = 0;
+  /// Stores the row of each token that ends one of the indexer's blocks.
+  virtual void store_index(KvLayer layer, Tensor keys) = 0;
   /// `queries` are a whole buffer, and are spent.
   virtual void attend(const AttentionCall& call, Tensor queries, Tensor output) = 0;
 
-  // Recurrence. `state` is where the operation's floats start among its sequence's.
+  // Recurrence
 
-  /// Causal and for each column alone. `weights` go tap by tap, the oldest first.
-  virtual void convolve(Tensor target, VectorId weights, size_t state) = 0;
-  virtual void delta_rule(const arch::DeltaRuleSpec& spec, const DeltaRuleInput& input,
-                          size_t state, Tensor output) = 0;
+  virtual void convolve(Tensor target, Convolution convolution) = 0;
+  virtual void linear_attention(const arch::LinearAttentionSpec& spec,
+                                const LinearAttentionInput& input, Tensor output) = 0;
 };
 
 }  // namespace reprise::layers

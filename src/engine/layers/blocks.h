@@ -22,6 +22,12 @@ class Block {
   virtual void run(Step& step, Tensor input, Tensor output) const = 0;
 };
 
+/// A mixer whose keys and values can be stored without attending.
+class AttendingBlock : public Block {
+ public:
+  virtual void store(Step& step, Tensor input) const = 0;
+};
+
 /// Where in a model a block stands. `spec` outlives the block.
 struct Site {
   const arch::ModelSpec& spec;
@@ -30,15 +36,17 @@ struct Site {
   std::string prefix;
   /// The keys and values that it attends to.
   KvLayer kv;
-  /// How many floats of recurrent state come before its own.
-  size_t state = 0;
   /// The cosines and sines of the layer's RoPE.
   Tensor angles;
+  /// With an indexer: those of the token that starts a block which this one would end.
+  Tensor block_angles;
   /// The residual before the block's norm.
   Tensor residual;
 };
 
-std::unique_ptr<Block> load_attention(Loader& loader, const Site& site);
+std::unique_ptr<AttendingBlock> load_attention(Loader& loader, const Site& site);
+std::unique_ptr<Block> load_latent_attention(Loader& loader, const Site& site);
+std::unique_ptr<Block> load_mamba2(Loader& loader, const Site& site);
 std::unique_ptr<Block> load_delta_rule(Loader& loader, const Site& site);
 std::unique_ptr<Block> load_convolution(Loader& loader, const Site& site);
 /// Dense, or with experts.

@@ -6,12 +6,12 @@ namespace {
 // A short convolution between two gates.
 class ConvolutionBlock final : public Block {
  public:
-  ConvolutionBlock(Loader& loader, const Site& site) : state_(site.state) {
+  ConvolutionBlock(Loader& loader, const Site& site) {
     const std::string name = site.prefix + "shortconv.";
     const size_t hidden_size = site.spec.hidden_size;
     input_ = loader.linear(name + "in_proj", 3 * hidden_size, hidden_size);
     output_ = loader.linear(name + "out_proj", hidden_size, hidden_size);
-    taps_ = loader.taps(name + "conv.weight", hidden_size, site.spec.taps);
+    convolution_ = loader.convolution(name + "conv.weight", hidden_size, site.spec.taps);
     projected_ = loader.buffer("projected", 3 * hidden_size);
   }
 
@@ -23,7 +23,7 @@ class ConvolutionBlock final : public Block {
     const Tensor signal = projected_.columns(2 * hidden_size, hidden_size);
     ops.project(input, {{input_, projected_}});
     ops.multiply(signal, gate_before);
-    ops.convolve(signal, taps_, state_);
+    ops.convolve(signal, convolution_);
     step.drop_finished({signal, gate_after});
 
     ops.multiply(signal, gate_after);
@@ -31,9 +31,8 @@ class ConvolutionBlock final : public Block {
   }
 
  private:
-  size_t state_;
   Linear input_, output_;
-  VectorId taps_;
+  Convolution convolution_;
   Tensor projected_;
 };
 

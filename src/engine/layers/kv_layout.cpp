@@ -20,8 +20,21 @@ void check_shape(const arch::ModelSpec& spec) {
   need_multiple("the width of a layer's embedding", spec.layer_input_size, kSizeUnit);
   need_multiple("an expert's width", spec.experts.intermediate_size, kPanel);
   need_multiple("the shared expert's width", spec.experts.shared_intermediate_size, kSizeUnit);
-  need_multiple("the size of a recurrent key", spec.delta_rule.key_size, kSizeUnit);
-  need_multiple("the size of a recurrent value", spec.delta_rule.value_size, kPanel);
+  need_multiple("the size of a recurrent key", spec.linear.key_size, kSizeUnit);
+  need_multiple("the size of a recurrent value", spec.linear.value_size, kPanel);
+  need_multiple("the experts' latent", spec.experts.latent_size, kPanel);
+  need_multiple("the rank of a hyper-connection", spec.connection_rank, kSizeUnit);
+  need_multiple("the size of an n-gram's embedding", spec.ngrams.head_size, kSizeUnit);
+  const arch::AttentionSpec& attention = spec.attention;
+  need_multiple("the rank of the queries", attention.latent.query_rank, kSizeUnit);
+  need_multiple("the size of a latent", attention.latent.kv_rank, kPanel);
+  need_multiple("the size of a key", attention.latent.key_size, kSizeUnit);
+  need_multiple("the size of a value", attention.latent.value_size, kPanel);
+  need_multiple("the size of an index key", attention.indexer.head_size, kSizeUnit);
+  if (attention.indexer.head_size > 0)
+    need_multiple("the rotated part of a head", attention.rope.size(), kSizeUnit);
+  if (attention.indexer.head_size > kMaxHeadSize)
+    throw Error("unsupported shape: an index key is larger than {}", kMaxHeadSize);
 }
 
 KvGroup group_of(const arch::AttentionSpec& spec, size_t layers, ggml_type type) {
@@ -32,8 +45,15 @@ KvGroup group_of(const arch::AttentionSpec& spec, size_t layers, ggml_type type)
     throw Error("--kv-type {} needs a head size that is a multiple of {}, and this model has {}",
                 ggml_type_name(type), 2 * kSizeUnit, spec.head_size);
   }
-  return {layers, spec.heads,  spec.kv_heads,        spec.head_size,
-          type,   spec.window, spec.is_always_causal};
+  return {.layers = layers,
+          .heads = spec.heads,
+          .kv_heads = spec.kv_heads,
+          .head_size = spec.head_size,
+          .type = type,
+          .window = spec.window,
+          .is_always_causal = spec.is_always_causal,
+          .is_latent = spec.latent.kv_rank > 0,
+          .indexer = spec.indexer};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace reprise::layers {
 constexpr size_t kSizeUnit = 16;
 constexpr size_t kMaxHeadSize = 1024;
 constexpr size_t kPageTokens = 64;
+constexpr size_t kPageIndexKeys = kPageTokens / arch::IndexerSpec::kBlockTokens;
 
 /// Where the scales of a head's keys start, and likewise those of its values.
 constexpr size_t scales_offset(ggml_type type, size_t head_size) {
@@ -43,9 +44,22 @@ struct KvGroup {
             is_always_causal ? own_end : token.horizon + 1};
   }
 
-  /// A KV head's share of a block: its keys, then its values.
-  size_t head_bytes() const { return 2 * part_bytes(type, head_size); }
-  size_t block_bytes() const { return layers * kv_heads * head_bytes(); }
+  /// How many positions a token attends to at most, if it sees so many.
+  size_t attended(size_t end) const {
+    constexpr size_t kBlock = arch::IndexerSpec::kBlockTokens;
+    return is_sparse() ? std::min(end, (indexer.blocks * kBlock) + (end % kBlock)) : end;
+  }
+  bool is_sparse() const { return indexer.head_size > 0; }
+
+  /// A KV head's share of a block: its keys, and then its values unless they are the same.
+  size_t parts() const { return is_latent ? 1 : 2; }
+  size_t head_bytes() const { return parts() * part_bytes(type, head_size); }
+  /// A layer's index keys come after all heads. They are F16, and go dimension by dimension, with a
+  /// number for each of the indexer's blocks.
+  size_t index_offset(size_t layer) const {
+    return (layers * kv_heads * head_bytes()) + (layer * indexer.head_size * kPageIndexKeys * 2);
+  }
+  size_t block_bytes() const { return index_offset(layers); }
   size_t page_heads() const { return ceil_div(layers * kv_heads, block_pages); }
   /// The last pages of a block may have fewer.
   size_t heads_in_page(size_t index) const {
@@ -59,10 +73,12 @@ struct KvGroup {
   size_t head_size = 0;
   /// I16, F16 or Q8_0.
   ggml_type type = GGML_TYPE_F16;
-  /// These two are as in `AttentionSpec`.
+  /// These are as in `AttentionSpec`.
   size_t window = 0;
   bool is_always_causal = false;
   size_t block_pages = 1;
+  bool is_latent = false;
+  arch::IndexerSpec indexer;
 };
 
 /// How a model's keys and values lie in the cache's pages, which are all of one size.

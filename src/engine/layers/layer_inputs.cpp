@@ -31,7 +31,7 @@ class LayerInputBlock final : public Block {
 
 LayerInputs::LayerInputs(Loader& loader, const arch::ModelSpec& spec, size_t vocabulary)
     : spec_(spec) {
-  const size_t columns = (spec.layers.size() + spec.draft_layers) * spec.layer_input_size;
+  const size_t columns = (spec.layers.size() + spec.further_layers) * spec.layer_input_size;
   table_ = loader.table("per_layer_token_embd.weight", vocabulary, columns);
   projection_ = loader.linear("per_layer_model_proj", columns, spec.hidden_size);
   norm_ = loader.vector("per_layer_proj_norm.weight", spec.layer_input_size);

@@ -1,5 +1,6 @@
 #include "engine/layers/loader.h"
 
+#include <numeric>
 #include <vector>
 
 #include "base/error.h"
@@ -8,6 +9,12 @@ namespace reprise::layers {
 
 Loader::Loader(const GgufFile& file, Backend& backend) : file_(file), backend_(backend) {
   for (std::string& name : file.tensor_names()) unused_.insert(std::move(name));
+}
+
+size_t Loader::rows_of(const std::string& name) const {
+  const std::optional<TensorView> found = file_.tensor(name);
+  if (!found) throw Error("{} lacks the tensor {}", file_.path().string(), name);
+  return found->rows;
 }
 
 void Loader::ignore(const std::string& prefix) {
@@ -30,8 +37,7 @@ void Loader::split(const std::string& fused,
 TensorView Loader::tensor(const std::string& name, size_t rows, size_t columns) {
   if (const auto part = parts_.find(name); part != parts_.end()) return part->second;
   const std::optional<TensorView> found = file_.tensor(name);
-  if (!found) throw Error("{} lacks the tensor {}", file_.path().string(), name);
-  if (found->rows != rows || found->columns != columns) {
+  if (rows_of(name) != rows || found->columns != columns) {
     throw Error("{}: tensor {} is {}x{}, and should be {}x{}", file_.path().string(), name,
                 found->rows, found->columns, rows, columns);
   }
@@ -40,6 +46,7 @@ TensorView Loader::tensor(const std::string& name, size_t rows, size_t columns) 
 }
 
 std::vector<float> Loader::floats(const std::string& name, size_t rows, size_t columns) {
+  if (rows_of(name) == 1) columns *= std::exchange(rows, 1);
   const TensorView source = tensor(name, rows, columns);
   std::vector<std::byte> stored(source.bytes());
   source.read_rows(0, rows, stored.data());
@@ -65,16 +72,40 @@ VectorId Loader::constant(float value, size_t size) {
   return backend_.vector(std::vector<float>(size, value));
 }
 
-VectorId Loader::taps(const std::string& name, size_t channels, size_t count) {
-  const std::vector<float> stored = floats(name, channels, count);
+Convolution Loader::convolution(const std::string& name, size_t channels, size_t taps) {
+  const std::vector<float> stored = floats(name, channels, taps);
   std::vector<float> values(stored.size());
   for (size_t at = 0; at < stored.size(); ++at)
-    values[(at % count * channels) + (at / count)] = stored[at];
-  return backend_.vector(std::move(values));
+    values[(at % taps * channels) + (at / taps)] = stored[at];
+  return {vector(std::move(values)), state((taps - 1) * channels)};
+}
+
+Convolution Loader::filter(const std::vector<float>& taps, size_t channels) {
+  std::vector<float> values;
+  for (const float tap : taps) values.insert(values.end(), channels, tap);
+  return {vector(std::move(values)), state((taps.size() - 1) * channels)};
+}
+
+Convolution Loader::delay(size_t tokens, size_t channels) {
+  std::vector<float> taps(tokens + 1);
+  taps.front() = 1;
+  return filter(taps, channels);
 }
 
 MatrixId Loader::matrix(const std::string& name, size_t rows, size_t columns, MatrixKind kind) {
   return backend_.matrix(tensor(name, rows, columns), kind);
+}
+
+std::vector<MatrixId> Loader::matrices(const std::string& name,
+                                       std::initializer_list<size_t> heights, size_t columns) {
+  std::vector<MatrixId> ids;
+  TensorView part = tensor(name, std::reduce(heights.begin(), heights.end()), columns);
+  for (const size_t height : heights) {
+    part.rows = height;
+    ids.push_back(backend_.matrix(part, MatrixKind::kDense));
+    part.offset += part.bytes();
+  }
+  return ids;
 }
 
 Linear Loader::linear(const std::string& name, size_t rows, size_t columns) {

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "engine/layers/backend.h"
 #include "model/gguf_file.h"
@@ -17,20 +18,33 @@ class Loader {
   Loader(const GgufFile& file, Backend& backend);
 
   bool has(const std::string& name) const { return file_.tensor(name).has_value(); }
+  size_t rows_of(const std::string& name) const;
   void ignore(const std::string& prefix);
   /// If the file has the matrix `fused`, its rows stand in for the `parts`, by name and height.
   void split(const std::string& fused, std::initializer_list<std::pair<std::string, size_t>> parts,
              size_t columns);
 
-  /// `rows` of `size` numbers, one after another.
+  /// `rows` of `size` numbers, one after another. The file may have them as one row.
   VectorId vector(const std::string& name, size_t size, size_t rows = 1);
   float number(const std::string& name);
   std::optional<VectorId> optional_vector(const std::string& name, size_t size);
   VectorId constant(float value, size_t size);
-  /// A convolution's weights, from a row of taps for each channel.
-  VectorId taps(const std::string& name, size_t channels, size_t count);
+  /// For a tensor that has a row of so many `taps` for each channel.
+  Convolution convolution(const std::string& name, size_t channels, size_t taps);
+  /// One that has the same `taps` for all channels.
+  Convolution filter(const std::vector<float>& taps, size_t channels);
+  /// One that gives each token the row of an earlier one, or zeros.
+  Convolution delay(size_t tokens, size_t channels);
+  /// Sets aside recurrent state, and returns where it starts.
+  size_t state(size_t floats) { return std::exchange(state_, state_ + floats); }
+  /// The numbers of `vector`, for a block that rearranges them.
+  std::vector<float> floats(const std::string& name, size_t rows, size_t columns);
+  VectorId vector(std::vector<float> values) { return backend_.vector(std::move(values)); }
   MatrixId matrix(const std::string& name, size_t rows, size_t columns,
                   MatrixKind kind = MatrixKind::kDense);
+  /// One tensor's rows, as matrices of these heights.
+  std::vector<MatrixId> matrices(const std::string& name, std::initializer_list<size_t> heights,
+                                 size_t columns);
   /// `name.weight`, with `name.bias` if there is one.
   Linear linear(const std::string& name, size_t rows, size_t columns);
   /// A matrix whose rows are looked up.
@@ -44,13 +58,13 @@ class Loader {
 
  private:
   TensorView tensor(const std::string& name, size_t rows, size_t columns);
-  std::vector<float> floats(const std::string& name, size_t rows, size_t columns);
 
   const GgufFile& file_;
   Backend& backend_;
   std::set<std::string> unused_;
   std::map<std::string, TensorView> parts_;
   std::map<std::pair<std::string, size_t>, Tensor> buffers_;
+  size_t state_ = 0;
 };
 
 }  // namespace reprise::layers

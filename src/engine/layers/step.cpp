@@ -35,7 +35,7 @@ Step::Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, s
           .coordinates = slice.coordinates.empty() ? Coordinates{position, position, position}
                                                    : slice.coordinates[i],
           .horizon = position,
-          .sequence = slice.sequence,
+          .sequence = layers > 0 ? slice.sequence : nullptr,
           .is_draft = i + slice.draft_tokens >= slice.tokens.size(),
           .is_output = i >= silent,
           .logits = i < silent || slice.logits.empty() ? nullptr
@@ -70,6 +70,7 @@ void Step::drop_finished(std::initializer_list<Tensor> live) {
   tokens_.resize(kept.size());
   std::vector<Tensor> tensors = carried_;
   tensors.insert(tensors.end(), live);
+  std::erase_if(tensors, [](const Tensor& tensor) { return tensor.size == 0; });
   backend_.narrow(kept, tensors);
 }
 

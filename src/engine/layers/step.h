@@ -13,7 +13,7 @@ namespace reprise::layers {
 class Step {
  public:
   /// Begins the step on `backend`. The `carried` tensors pass from layer to layer. Only the
-  /// first `layers` keep state.
+  /// first `layers` keep state. If none does, the sequences stay as they are.
   Step(Backend& backend, std::span<const Slice> slices, size_t vocabulary, size_t layers,
        std::vector<Tensor> carried);
 

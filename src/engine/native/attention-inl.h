@@ -37,8 +37,9 @@ HWY_INLINE const Item* keys_at(const AttentionSegment& segment, size_t position)
 
 template <class Item>
 HWY_INLINE const Item* values_at(const AttentionSegment& segment, size_t position) {
-  return keys_at<Item>(segment, position) +
-         (part_bytes(kPageType<Item>, segment.head_size) / sizeof(Item));
+  const size_t bytes = part_bytes(kPageType<Item>, segment.head_size);
+  if (segment.values == nullptr) return keys_at<Item>(segment, position) + (bytes / sizeof(Item));
+  return reinterpret_cast<const Item*>(segment.values + (position / kPageTokens * bytes));
 }
 
 /// Some positions, counted from their segment's start.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numbers>
 #include <ranges>
+#include <utility>
 
 #include "engine/native/stored_head.h"
 
@@ -15,6 +16,7 @@ namespace {
 constexpr size_t kTaskRows = 96;
 // Slices of up to this many tokens are split by segment.
 constexpr size_t kFewTokens = 8;
+constexpr size_t kSegmentPages = kSegmentTokens / kPageTokens;
 
 }  // namespace
 
@@ -25,11 +27,25 @@ Attention::Attention(const KvGroup& layout, const Kernels& kernels, ThreadPool& 
       group_(layout.heads / layout.kv_heads),
       partial_size_(layout.head_size + kMaxLanes),
       task_tokens_(std::max(kTaskRows / group_, kFewTokens)),
+      indexer_(layout, kernels),
       scratch_(pool.size(), task_tokens_ * group_ * partial_size_),
-      rows_(pool.size(), std::vector<AttentionRow>(task_tokens_ * group_)) {}
+      copied_(pool.size(), kSegmentPages * layout.head_bytes() / sizeof(float)),
+      copied_pages_(pool.size()),
+      rows_(pool.size(), std::vector<AttentionRow>(task_tokens_ * group_)) {
+  // All segments of a gathered token take turns in the same pages.
+  for (size_t thread = 0; thread < pool.size(); ++thread) {
+    auto* first = reinterpret_cast<std::byte*>(copied_[thread]);
+    for (size_t page = 0; page <= layout.indexer.blocks / layers::kPageIndexKeys; ++page) {
+      copied_pages_[thread].push_back(
+          reinterpret_cast<PageId>(first + (page % kSegmentPages * layout.head_bytes())));
+    }
+  }
+}
 
 void Attention::plan(std::vector<View> views) {
   views_ = std::move(views);
+  for (View& view : views_) view.end = layout_.attended(view.length);
+  chosen_.resize(std::max(chosen_.size(), views_.size()));
   tasks_.clear();
   members_.clear();
   slots_.clear();
@@ -40,14 +56,23 @@ void Attention::plan(std::vector<View> views) {
   for (size_t first = 0, end = 0; first < views_.size(); first = end) {
     while (end < views_.size() && views_[end].pages.data() == views_[first].pages.data()) ++end;
     const bool is_split = end - first <= kFewTokens;
+    size_t dense_end = first;
     for (size_t token = first; token < end; ++token) {
       const View& view = views_[token];
       slots_.push_back({slots, is_split ? view.end_segment() - view.first_segment() : 1});
       slots += slots_.back().count * layout_.heads;
-      if (is_split) split.push_back(token);
+      if (view.is_gathered()) {
+        const size_t each = is_split ? 1 : view.end_segment();
+        for (size_t segment = 0; segment < view.end_segment(); segment += each)
+          add_tasks(std::views::single(token), segment, segment + each);
+      } else if (is_split) {
+        split.push_back(token);
+      } else {
+        dense_end = token + 1;
+      }
     }
-    for (size_t token = first; token < end && !is_split; token += most_tokens) {
-      const auto run = std::views::iota(token, std::min(token + most_tokens, end));
+    for (size_t token = first; token < dense_end; token += most_tokens) {
+      const auto run = std::views::iota(token, std::min(token + most_tokens, dense_end));
       add_tasks(run, views_[token].first_segment(), views_[run.back()].end_segment());
     }
   }
@@ -68,7 +93,7 @@ void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t end_s
 }
 
 PageTable Attention::pages_of_segment(size_t token, size_t segment) const {
-  const size_t pages = kSegmentTokens / kPageTokens * layout_.block_pages;
+  const size_t pages = kSegmentPages * layout_.block_pages;
   const PageTable rest = views_[token].pages.subspan(segment * pages);
   return rest.first(std::min(rest.size(), pages));
 }
@@ -98,8 +123,14 @@ void Attention::store(size_t layer, const PagePlace& place, const float* keys,
   const size_t size = layout_.head_size;
   for (size_t head = 0; head < layout_.kv_heads; ++head) {
     StoredHead(layout_, place, layer, head, Part::kKey).write(keys + (head * size), kernels_);
-    StoredHead(layout_, place, layer, head, Part::kValue).write(values + (head * size), kernels_);
+    if (!layout_.is_latent)
+      StoredHead(layout_, place, layer, head, Part::kValue).write(values + (head * size), kernels_);
   }
+}
+
+void Attention::choose(size_t layer, size_t token, const float* index_queries) {
+  if (const View& view = views_[token]; view.is_gathered())
+    indexer_.choose(layer, {view.pages, 0, view.length}, index_queries, chosen_[token]);
 }
 
 void Attention::scale(float* queries, const arch::Scoring& scoring, size_t position) const {
@@ -118,6 +149,29 @@ void Attention::scale(float* queries, const arch::Scoring& scoring, size_t posit
 void Attention::run(size_t layer, const Rows& queries) {
   pool_.run(tasks_.size(),
             [&](size_t task, size_t thread) { run_task(tasks_[task], layer, queries, thread); });
+}
+
+// `token` is the task's last, which sees furthest.
+AttentionSegment Attention::open_segment(size_t layer, size_t kv_head, size_t segment, size_t token,
+                                         size_t thread) {
+  const View& view = views_[token];
+  AttentionSegment opened{head_pages(layout_, view.pages, layer, kv_head), layout_.head_size,
+                          segment, layout_.type};
+  if (view.is_gathered()) {
+    constexpr size_t kBlocks = kSegmentPages * layers::kPageIndexKeys;
+    const std::span rest = std::span(chosen_[token]).subspan(segment * kBlocks);
+    const HeadPages copy{copied_pages_[thread], 1, 0};
+    indexer_.gather(std::exchange(opened.head, copy), rest.first(std::min(rest.size(), kBlocks)),
+                    copy);
+  } else if (layout_.is_latent) {
+    auto* values = reinterpret_cast<std::byte*>(copied_[thread]);
+    opened.values = values;
+    const size_t end = std::min(view.end, (segment + 1) * kSegmentTokens);
+    for (size_t at = segment * kSegmentTokens; at < end;
+         at += kPageTokens, values += layout_.head_bytes())
+      kernels_.keys_as_values(layout_.type, layout_.head_size, opened.head.at(at), values);
+  }
+  return opened;
 }
 
 void Attention::run_task(const Task& task, size_t layer, const Rows& queries, size_t thread) {
@@ -141,9 +195,7 @@ void Attention::run_task(const Task& task, size_t layer, const Rows& queries, si
                                                 : scratch_[thread] + (row * partial_size_)};
       }
     }
-    kernels_.attend({head_pages(layout_, views_[tokens.front()].pages, layer, task.kv_head), size,
-                     segment, layout_.type},
-                    rows);
+    kernels_.attend(open_segment(layer, task.kv_head, segment, tokens.back(), thread), rows);
     for (size_t row = 0; row < rows.size(); ++row) {
       if (rows[row].partial != scratch_[thread] + (row * partial_size_)) continue;
       kernels_.merge(partial(tokens[row / group_], first_head + (row % group_), 0),
@@ -163,6 +215,8 @@ void Attention::collect(size_t token, std::span<const float> sinks, float* out) 
       total[size + 1] += std::exp2((sinks[head] * std::numbers::log2e_v<float>)-total[size]);
     const float scale = 1 / total[size + 1];
     for (size_t i = 0; i < size; ++i) out[i] = total[i] * scale;
+    // The values were rotated, since they are the keys.
+    if (layout_.is_latent && layout_.type == GGML_TYPE_Q8_0) kernels_.hadamard(out, size);
   }
 }
 

@@ -21,6 +21,7 @@
 namespace reprise::native {
 namespace {
 
+using layers::Runs;
 using layers::Tensor;
 using layers::VectorId;
 
@@ -75,7 +76,10 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
   }
 
   size_t load() override {
-    quantized_.emplace(most_tokens_, weights_.most_columns(), kernels_);
+    // The heads of latent attention are rounded together.
+    const size_t heads = layout_.full.is_latent ? layout_.full.heads : 0;
+    quantized_.emplace(most_tokens_, std::max(weights_.most_columns(), heads * kMaxHeadSize),
+                       kernels_);
     return weights_.load(pool_);
   }
 
@@ -138,7 +142,13 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     });
   }
 
-  void project(Tensor input, std::initializer_list<layers::Projection> projections) override {
+  void gather(Tensor source, std::span<const size_t> indices, Tensor output) override {
+    queue([=, this](size_t t) {
+      std::copy_n(rows(source)[indices[t]], source.size, rows(output)[t]);
+    });
+  }
+
+  void project(Tensor input, std::span<const layers::Projection> projections) override {
     products_.clear();
     for (const auto& [linear, output] : projections) {
       products_.push_back({weights_[linear.matrix], tokens_.size(), rows(input),
@@ -151,6 +161,26 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     for (const auto& [linear, output] : projections) {
       if (linear.bias) add_vector(output, *linear.bias);
     }
+  }
+
+  void project_heads(Runs input, layers::MatrixId id, Runs output) override {
+    const Matrix& matrix = weights_[id];
+    const size_t size = input.first.size;
+    // Each head's rows start a tile.
+    const size_t count = hwy::RoundUpTo(tokens_.size(), kTileTokens);
+    if (matrix.quantized()) {
+      queue([=, this](size_t t) {
+        for (size_t head = 0; head < input.count; ++head)
+          quantized_->write((head * count) + t, rows(input[head])[t], size);
+      });
+    }
+    run_queued();
+    products_.clear();
+    for (size_t head = 0; head < input.count && count > 0; ++head) {
+      products_.push_back({matrix.part(head, input.count), tokens_.size(), rows(input[head]),
+                           quantized_->from(head * count, size), rows(output[head])});
+    }
+    native::multiply(products_, kernels_, pool_);
   }
 
   void rms_norm(Tensor input, VectorId weight, float epsilon, Tensor output) override {
@@ -181,8 +211,10 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
         kernels_.sigmoid_gate(values.data(), values.data(), values.size());
       } else if (activation == layers::Activation::kGelu) {
         kernels_.gelu(values.data(), values.size());
-      } else {
+      } else if (activation == layers::Activation::kTanh) {
         kernels_.tanh(values.data(), values.size());
+      } else {
+        for (float& value : values) value = std::copysign(std::sqrt(std::abs(value)), value);
       }
     });
   }
@@ -204,23 +236,44 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     });
   }
 
+  void add_vector(Tensor target, VectorId addend) override {
+    queue([=, this](size_t t) {
+      native::add(rows(target)[t], weights_[addend].data(), target.size);
+    });
+  }
+
+  void multiply_vector(Tensor target, VectorId factors) override {
+    queue([=, this](size_t t) {
+      std::ranges::transform(row(target, t), weights_[factors], rows(target)[t], std::multiplies());
+    });
+  }
+
+  void sum_runs(Tensor input, Tensor output) override {
+    queue([=, this](size_t t) {
+      for (size_t run = 0; run < output.size; ++run) {
+        const std::span values = row(input.parts(output.size)[run], t);
+        rows(output)[t][run] = std::reduce(values.begin(), values.end());
+      }
+    });
+  }
+
   void glu(arch::Glu kind, Tensor gate, Tensor up) override {
     queue([=, this](size_t t) { kernels_.glu(kind, rows(gate)[t], rows(up)[t], gate.size); });
   }
 
   void sigmoid_gate(Tensor target, Tensor gate) override {
     queue([=, this](size_t t) {
-      if (gate.size == 1) return native::scale(row(target, t), sigmoid(*rows(gate)[t]));
-      kernels_.sigmoid_gate(rows(target)[t], rows(gate)[t], target.size);
+      if (gate.size == target.size)
+        return kernels_.sigmoid_gate(rows(target)[t], rows(gate)[t], target.size);
+      for (size_t run = 0; run < gate.size; ++run)
+        native::scale(row(target.parts(gate.size)[run], t), sigmoid(rows(gate)[t][run]));
     });
   }
 
-  void deinterleave(Tensor input, size_t run, Tensor first, Tensor second) override {
+  void copy(Runs from, Runs to) override {
     queue([=, this](size_t t) {
-      for (size_t at = 0; at < first.size; at += run) {
-        std::copy_n(rows(input)[t] + (2 * at), run, rows(first)[t] + at);
-        std::copy_n(rows(input)[t] + (2 * at) + run, run, rows(second)[t] + at);
-      }
+      for (size_t run = 0; run < from.count; ++run)
+        std::ranges::copy(row(from[run], t), rows(to[run])[t]);
     });
   }
 
@@ -241,7 +294,7 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     const Experts::Layer layer{.gate = weights_[weights.gate],
                                .up = weights_[weights.up.value_or(weights.gate)],
                                .down = weights_[weights.down],
-                               .is_fused = !weights.up,
+                               .is_fused = !weights.up && has_up(glu),
                                .choice_bias = values_of(weights.choice_bias),
                                .scales = values_of(weights.scales),
                                .gate_bias = values_of(weights.gate_bias),
@@ -264,9 +317,16 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     });
   }
 
+  void store_index(layers::KvLayer layer, Tensor keys) override {
+    queue(
+        [=, this](size_t t) { full_->store_index(layer.index, tokens_[t].place, rows(keys)[t]); });
+    run_queued();  // Other tokens choose by them.
+  }
+
   void attend(const layers::AttentionCall& call, Tensor queries, Tensor output) override {
     Attention& attention = attention_of(call.layer);
     queue([&](size_t t) {
+      attention.choose(call.layer.index, t, rows(call.index_queries)[t]);
       attention.scale(rows(queries)[t], call.scoring, tokens_[t].place.position);
     });
     run_queued();
@@ -276,7 +336,8 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
     });
   }
 
-  void convolve(Tensor target, VectorId weights, size_t state) override {
+  void convolve(Tensor target, layers::Convolution convolution) override {
+    const VectorId weights = convolution.weights;
     constexpr size_t kChannels = 512;
     const size_t channels = target.size;
     const size_t taps = weights_[weights].size() / channels;
@@ -289,31 +350,36 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
                          .weights = {&weights_[weights][first], channels},
                          .history = {history + first, channels}});
     };
-    recur({state, (taps - 1) * channels, ceil_div(channels, kChannels), run}, {target});
+    recur({convolution.state, (taps - 1) * channels, ceil_div(channels, kChannels), run}, {target});
   }
 
-  void delta_rule(const arch::DeltaRuleSpec& spec, const layers::DeltaRuleInput& input,
-                  size_t state, Tensor output) override {
-    queue([=, this](size_t t) {
-      for (size_t head = 0; float& step : row(input.steps, t))
-        step = std::exp(weights_[input.rates][head++] * softplus(step));
-      for (float& strength : row(input.strengths, t)) strength = sigmoid(strength);
+  void linear_attention(const arch::LinearAttentionSpec& spec,
+                        const layers::LinearAttentionInput& input, Tensor output) override {
+    queue([=, this, &spec](size_t t) {
+      for (size_t head = 0; head < spec.value_heads; ++head) {
+        float& step = rows(input.steps)[t][head];
+        float& strength = rows(input.strengths)[t][head];
+        step = softplus(step);
+        strength = spec.corrects ? sigmoid(strength) : step;
+        step = std::exp(weights_[input.rates][head] * step);
+      }
     });
     const auto run = [this, &spec](auto operands, size_t tokens, float* heads, size_t head) {
-      const size_t key = head % spec.key_heads * spec.key_size;
+      const size_t key = head / spec.key_run % spec.key_heads * spec.key_size;
       const size_t value = head * spec.value_size;
-      kernels_.delta_rule({.queries = operands[0].from(0, key),
-                           .keys = operands[1].from(0, key),
-                           .values = operands[2].from(0, value),
-                           .outputs = operands[3].from(0, value),
-                           .decays = operands[4].from(0, head),
-                           .strengths = operands[5].from(0, head),
-                           .tokens = tokens,
-                           .key_size = spec.key_size,
-                           .value_size = spec.value_size,
-                           .state = heads + (value * spec.key_size)});
+      kernels_.linear_attention({.queries = operands[0].from(0, key),
+                                 .keys = operands[1].from(0, key),
+                                 .values = operands[2].from(0, value),
+                                 .outputs = operands[3].from(0, value),
+                                 .decays = operands[4].from(0, head),
+                                 .strengths = operands[5].from(0, head),
+                                 .corrects = spec.corrects,
+                                 .tokens = tokens,
+                                 .key_size = spec.key_size,
+                                 .value_size = spec.value_size,
+                                 .state = heads + (value * spec.key_size)});
     };
-    recur({state, spec.key_size * spec.values(), spec.value_heads, run},
+    recur({input.state, spec.key_size * spec.values(), spec.value_heads, run},
           {input.queries, input.keys, input.values, output, input.steps, input.strengths});
   }
 
@@ -349,12 +415,6 @@ class CpuBackend final : public layers::Backend, layers::BlendOps {
       for (const auto& operation : queued_) operation(t);
     });
     queued_.clear();
-  }
-
-  void add_vector(Tensor target, VectorId addend) {
-    queue([=, this](size_t t) {
-      native::add(rows(target)[t], weights_[addend].data(), target.size);
-    });
   }
 
   void recur(const Recurrence::Operation& operation, std::initializer_list<Tensor> tensors) {

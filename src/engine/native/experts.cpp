@@ -1,6 +1,7 @@
 #include "engine/native/experts.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <tuple>
@@ -12,6 +13,31 @@ constexpr size_t kWaveRows = 256;
 
 void add_bias(float* row, std::span<const float> biases, size_t expert, size_t size) {
   if (!biases.empty()) add(row, &biases[expert * size], size);
+}
+
+// A bit for each group that a token's experts may come from. Ties go to the lower index.
+uint32_t best_groups(const arch::ExpertSpec& spec, const auto& merit_of) {
+  if (spec.groups == 1) return 1;
+  const size_t size = spec.count / spec.groups;
+  std::array<float, 32> merits{};
+  for (size_t group = 0; group < spec.groups; ++group) {
+    float best = std::numeric_limits<float>::lowest();
+    float second = best;
+    for (size_t expert = group * size; expert < (group + 1) * size; ++expert) {
+      second = std::max(second, std::min(best, merit_of(expert)));
+      best = std::max(best, merit_of(expert));
+    }
+    merits.at(group) = spec.gating == arch::Gating::kSoftmax ? best : best + second;
+  }
+  uint32_t chosen = 0;
+  for (size_t group = 0; group < spec.groups; ++group) {
+    size_t ahead = 0;
+    for (size_t other = 0; other < spec.groups; ++other)
+      ahead +=
+          (other < group ? merits[other] >= merits[group] : merits[other] > merits[group]) ? 1 : 0;
+    if (ahead < spec.active_groups) chosen |= 1U << group;
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -41,11 +67,16 @@ void Experts::route(const Layer& layer, size_t token, float* scores, const float
   const std::span bias = layer.choice_bias;
   const bool is_softmax = spec_.gating == arch::Gating::kSoftmax;
   const std::span choices = choices_of(token);
+  if (!is_softmax) std::transform(scores, scores + spec_.count, scores, sigmoid);
+  const auto merit_of = [&](size_t expert) {
+    return scores[expert] + (bias.empty() ? 0 : bias[expert]);
+  };
+  const uint32_t groups = best_groups(spec_, merit_of);
   // The best so far stand in descending order, and a later expert has to beat them.
   size_t filled = 0;
   for (size_t expert = 0; expert < spec_.count; ++expert) {
-    if (!is_softmax) scores[expert] = sigmoid(scores[expert]);
-    const float merit = scores[expert] + (bias.empty() ? 0 : bias[expert]);
+    if (spec_.groups > 1 && (groups >> (expert * spec_.groups / spec_.count) & 1U) == 0) continue;
+    const float merit = merit_of(expert);
     size_t place = filled;
     for (; place > 0 && merit > choices[place - 1].weight; --place) {
       if (place < choices.size()) choices[place] = choices[place - 1];
@@ -60,6 +91,9 @@ void Experts::route(const Layer& layer, size_t token, float* scores, const float
     choice.weight = is_softmax ? std::exp(scores[choice.expert] - best) : scores[choice.expert];
     sum += choice.weight;
   }
+  if (!spec_.normalizes) sum = is_softmax ? 0 : 1;
+  for (size_t expert = 0; !spec_.normalizes && is_softmax && expert < spec_.count; ++expert)
+    sum += std::exp(scores[expert] - best);
   for (Choice& choice : choices) {
     choice.weight *= 1 / sum;
     if (!layer.scales.empty()) choice.weight *= layer.scales[choice.expert];
@@ -123,14 +157,15 @@ void Experts::run_wave(const Layer& layer, size_t first_row, Strided input) {
     const size_t first = halves * group.expert;
     const size_t parts = halves * spec_.count;
     products.push_back(product(group, layer.gate.part(first, parts), outer_, gates_));
-    products.push_back(product(group, layer.up.part(first + halves - 1, parts), outer_, ups_));
+    if (has_up(glu_))
+      products.push_back(product(group, layer.up.part(first + halves - 1, parts), outer_, ups_));
   }
   multiply(products, kernels_, pool_);
 
   for_each_row(groups, [&](size_t row, size_t expert) {
     add_bias(gates_[row], layer.gate_bias, expert, spec_.intermediate_size);
     add_bias(ups_[row], layer.up_bias, expert, spec_.intermediate_size);
-    kernels_.glu(glu_, gates_[row], ups_[row], spec_.intermediate_size);
+    kernels_.glu(glu_, gates_[row], (has_up(glu_) ? ups_ : gates_)[row], spec_.intermediate_size);
     if (layer.down.quantized()) quantized_.write(row, gates_[row], spec_.intermediate_size);
   });
   products.clear();

@@ -14,6 +14,7 @@
 
 #include "engine/native/attention-inl.h"
 #include "engine/native/multiply-inl.h"
+#include "engine/native/page_reading-inl.h"
 #include "engine/native/recurrence-inl.h"
 #include "engine/native/vector-inl.h"
 
@@ -38,9 +39,11 @@ const Kernels kKernels = {
     .hadamard = hadamard,
     .attend = attend,
     .add_attention_mass = add_attention_mass,
+    .keys_as_values = keys_as_values,
+    .score_blocks = score_blocks,
     .merge = merge,
     .convolve = convolve,
-    .delta_rule = delta_rule,
+    .linear_attention = linear_attention,
 };
 
 }  // namespace reprise::native::HWY_NAMESPACE

@@ -93,6 +93,8 @@ struct AttentionSegment {
   size_t head_size;
   size_t index;
   ggml_type type;
+  /// If not null, the values of the segment's pages are here, one after another.
+  const std::byte* values = nullptr;
 };
 
 /// Some rows of floats, `stride` apart.
@@ -116,9 +118,11 @@ struct ConvolutionRun {
 };
 
 /// One value head of one sequence's tokens. A token does, with S of `key_size` by `value_size`:
-/// S = decay * S, then S += key * strength * (value - key S), and its output is query S.
-struct DeltaRuleRun {
+/// S = decay * S, then S += key * strength * value, and its output is query S.
+struct LinearAttentionRun {
   Strided queries, keys, values, outputs, decays, strengths;
+  /// The value is first lessened by key S.
+  bool corrects;
   size_t tokens;
   size_t key_size;
   /// A multiple of `2 * kMaxLanes`.
@@ -164,10 +168,16 @@ struct Kernels {
   /// positions. A row's `partial` is its merged result.
   void (*add_attention_mass)(const AttentionSegment& segment, std::span<const AttentionRow> rows,
                              size_t count, float* mass);
+  /// Writes a page's `keys` again, as they would lie if they were its values.
+  void (*keys_as_values)(ggml_type type, size_t head_size, const std::byte* keys,
+                         std::byte* values);
+  /// Scores the blocks of one page, as `arch::IndexerSpec` says.
+  void (*score_blocks)(const arch::IndexerSpec& spec, const float* queries, const uint16_t* keys,
+                       float* scores);
   /// Adds the next segment's partial result to `total`.
   void (*merge)(float* total, const float* partial, size_t head_size);
   void (*convolve)(const ConvolutionRun& run);
-  void (*delta_rule)(const DeltaRuleRun& run);
+  void (*linear_attention)(const LinearAttentionRun& run);
 };
 
 /// The kernels that this CPU can run, the fastest first.

@@ -10,10 +10,11 @@ void zero(std::span<std::byte> bytes) {
   std::ranges::fill(bytes, std::byte());
 }
 
-// `lines` each have an item for each position of a page.
-void trim_lines(std::span<std::byte> lines, size_t item_bytes, size_t tokens) {
-  for (; !lines.empty(); lines = lines.subspan(kPageTokens * item_bytes))
-    zero(lines.first(kPageTokens * item_bytes).subspan(tokens * item_bytes));
+// `lines` each have so many `items`, of which the first are `kept`.
+void trim_lines(std::span<std::byte> lines, size_t item_bytes, size_t kept,
+                size_t items = kPageTokens) {
+  for (; !lines.empty(); lines = lines.subspan(items * item_bytes))
+    zero(lines.first(items * item_bytes).subspan(kept * item_bytes));
 }
 
 void trim_head(std::span<std::byte> head, const KvGroup& group, size_t tokens) {
@@ -21,11 +22,12 @@ void trim_head(std::span<std::byte> head, const KvGroup& group, size_t tokens) {
   const size_t position_bytes = numbers / kPageTokens;
   const size_t number_bytes = position_bytes / group.head_size;
   const bool is_paired = group.type != GGML_TYPE_F16;
-  const std::span keys = head.first(head.size() / 2);
-  const std::span values = head.last(head.size() / 2);
+  const std::span keys = head.first(head.size() / group.parts());
+  const std::span values = head.subspan(keys.size());
   trim_lines(keys.first(numbers), number_bytes * (is_paired ? 2 : 1), tokens);
-  for (const std::span part : {keys, values})
-    trim_lines(part.subspan(numbers), sizeof(float), tokens);
+  trim_lines(keys.subspan(numbers), sizeof(float), tokens);
+  if (values.empty()) return;
+  trim_lines(values.subspan(numbers), sizeof(float), tokens);
 
   // The last position that stays may share its items with the first that goes.
   const bool splits_pair = is_paired && tokens % 2 == 1;
@@ -45,7 +47,14 @@ void KvPages::trim(PageTable pages, size_t tokens, bool is_block) {
     const size_t heads = group.heads_in_page(index++);
     for (size_t head = 0; head < heads && tokens < kPageTokens; ++head)
       trim_head(bytes.subspan(head * group.head_bytes(), group.head_bytes()), group, tokens);
-    zero(bytes.subspan(heads * group.head_bytes()));
+    const std::span rest = bytes.subspan(heads * group.head_bytes());
+    if (group.is_sparse()) {
+      trim_lines(rest, sizeof(uint16_t),
+                 std::min(tokens, kPageTokens) / arch::IndexerSpec::kBlockTokens,
+                 layers::kPageIndexKeys);
+    } else {
+      zero(rest);
+    }
   }
 }
 

@@ -46,7 +46,7 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& o
                                     const Kernels& kernels) {
   return make_with(
       options.weight_files ? Weights(kernels, file, *options.weight_files) : Weights(kernels), file,
-      arch::ModelSpec::read(file), options.threads, options.kv_type, options.memory,
+      layers::spec_for(file, options), options.threads, options.kv_type, options.memory,
       layers::least_step_tokens(options.longest_uncut));
 }
 

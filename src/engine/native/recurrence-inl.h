@@ -32,10 +32,11 @@ inline void convolve(const ConvolutionRun& run) {
 /// Columns of the state do not depend on each other, so lanes are columns, and a strip of two
 /// vectors stays in the nearest cache for all tokens. One pass over it updates it for a token, and
 /// reads it with that token's query and the next one's key.
-inline void delta_rule_strip(const DeltaRuleRun& run, size_t column, float* HWY_RESTRICT strip) {
+template <bool kCorrects>
+void run_strip(const LinearAttentionRun& run, size_t column, float* HWY_RESTRICT strip) {
   const size_t size = run.key_size;
   Floats known[2] = {hn::Zero(kFloats), hn::Zero(kFloats)};
-  for (size_t row = 0; row < size; ++row) {
+  for (size_t row = 0; kCorrects && row < size; ++row) {
     const Floats key = hn::Set(kFloats, run.keys[0][row]);
     for (size_t half = 0; half < 2; ++half)
       known[half] =
@@ -49,9 +50,9 @@ inline void delta_rule_strip(const DeltaRuleRun& run, size_t column, float* HWY_
     Floats lesson[2];
     Floats output[2];
     for (size_t half = 0; half < 2; ++half) {
-      const Floats value = load_floats(run.values[t] + column + (half * kLanes));
-      lesson[half] =
-          hn::Mul(hn::NegMulAdd(decay, known[half], value), hn::Set(kFloats, *run.strengths[t]));
+      Floats value = load_floats(run.values[t] + column + (half * kLanes));
+      if constexpr (kCorrects) value = hn::NegMulAdd(decay, known[half], value);
+      lesson[half] = hn::Mul(value, hn::Set(kFloats, *run.strengths[t]));
       known[half] = output[half] = hn::Zero(kFloats);
     }
     for (size_t row = 0; row < size; ++row) {
@@ -61,7 +62,8 @@ inline void delta_rule_strip(const DeltaRuleRun& run, size_t column, float* HWY_
             hn::MulAdd(hn::Set(kFloats, keys[row]), lesson[half], hn::Mul(load_floats(at), decay));
         hn::StoreU(state, kFloats, at);
         output[half] = hn::MulAdd(state, hn::Set(kFloats, queries[row]), output[half]);
-        known[half] = hn::MulAdd(state, hn::Set(kFloats, next_keys[row]), known[half]);
+        if constexpr (kCorrects)
+          known[half] = hn::MulAdd(state, hn::Set(kFloats, next_keys[row]), known[half]);
       }
     }
     for (size_t half = 0; half < 2; ++half)
@@ -69,9 +71,10 @@ inline void delta_rule_strip(const DeltaRuleRun& run, size_t column, float* HWY_
   }
 }
 
-inline void delta_rule(const DeltaRuleRun& run) {
+inline void linear_attention(const LinearAttentionRun& run) {
+  const auto strip = run.corrects ? run_strip<true> : run_strip<false>;
   for (size_t column = 0; column < run.value_size; column += 2 * kLanes)
-    delta_rule_strip(run, column, run.state + (column * run.key_size));
+    strip(run, column, run.state + (column * run.key_size));
 }
 
 }  // namespace reprise::native::HWY_NAMESPACE

@@ -16,12 +16,12 @@ float from_f16(uint16_t bits) {
 StoredHead::StoredHead(const KvGroup& layout, const PagePlace& place, size_t layer, size_t kv_head,
                        Part part)
     : type_(layout.type),
-      is_rotated_(type_ == GGML_TYPE_Q8_0 && part == Part::kKey),
+      is_rotated_(type_ == GGML_TYPE_Q8_0 && (part == Part::kKey || layout.is_latent)),
       size_(layout.head_size),
       column_(place.position % kPageTokens),
       part_(head_pages(layout, place.pages, layer, kv_head).at(place.position)) {
   const bool is_paired = type_ != GGML_TYPE_F16;
-  if (part == Part::kKey) {
+  if (part == Part::kKey || layout.is_latent) {
     first_ = is_paired ? 2 * column_ : column_;
     odd_step_ = is_paired ? 1 : kPageTokens;
     pair_step_ = 2 * kPageTokens;

@@ -100,7 +100,9 @@ inline void glu(arch::Glu kind, float* gate, const float* up, size_t size) {
   for (size_t i = 0; i < size; i += kLanes) {
     Floats x = load_floats(gate + i);
     Floats y = load_floats(up + i);
-    if (kind == arch::Glu::kClamped) {
+    if (kind == arch::Glu::kSquaredRelu) {
+      x = y = hn::Max(x, hn::Zero(kFloats));
+    } else if (kind == arch::Glu::kClamped) {
       x = hn::Min(x, limit);
       x = gated(x, hn::Mul(x, hn::Set(kFloats, 1.702F)));
       y = hn::Add(hn::Clamp(y, hn::Neg(limit), limit), hn::Set(kFloats, 1));

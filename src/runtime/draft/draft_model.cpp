@@ -1,7 +1,6 @@
 #include "runtime/draft/draft_model.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/prompt_image.h"
@@ -40,6 +39,7 @@ Slice DraftModel::Reader::next_slice() {
           .pages = pages_->pages,
           .position = position,
           .tokens = TokenSpan(tokens_).subspan(position),
+          .preceding = TokenSpan(tokens_).first(position),
           .outputs = 1,
           .draft_tokens = tokens_.size() - std::max(position, known_),
           .window_pages = pages_->blocks};
@@ -73,20 +73,14 @@ void DraftModel::catch_up(Reader& reader) {
 std::vector<std::optional<Guess>> DraftModel::guess(std::span<Reader* const> readers,
                                                     std::span<Draw> draws) {
   std::vector<Slice> slices;
-  for (Reader* reader : readers) {
-    draws[slices.size()].row = slices.size();
-    slices.push_back(reader->next_slice());
-  }
+  slices.reserve(readers.size());
+  for (Reader* reader : readers) slices.push_back(reader->next_slice());
   engine_->step(slices);
   engine_->sample(draws);
   std::vector<std::optional<Guess>> guesses(readers.size());
   for (size_t i = 0; i < readers.size(); ++i) {
-    const std::optional<Sample>& sample = draws[i].result;
-    if (!sample) continue;
-    const auto [token, logprob] = sample->chosen;
-    readers[i]->tokens_.push_back(token);
-    const auto grade = static_cast<size_t>(std::exp(logprob) * kGrades);
-    guesses[i] = {token, Source::kModel, std::min(grade, kGrades - 1)};
+    guesses[i] = guess_of(draws[i]);
+    if (guesses[i]) readers[i]->tokens_.push_back(guesses[i]->token);
   }
   return guesses;
 }

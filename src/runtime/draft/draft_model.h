@@ -56,8 +56,8 @@ class DraftModel {
 
   /// Computes what `reader` has not read, but for its last few tokens.
   void catch_up(Reader& reader);
-  /// Has each reader, which has caught up, guess one more token as its draw says. Nothing where the
-  /// logits are not numbers. Throws if the step fails.
+  /// Has each reader, which has caught up, guess one more token as the draw of its row says.
+  /// Nothing where the logits are not numbers. Throws if the step fails.
   std::vector<std::optional<Guess>> guess(std::span<Reader* const> readers, std::span<Draw> draws);
 
  private:

@@ -2,7 +2,17 @@
 
 #include <algorithm>
 
+#include <algorithm>
+#include <cmath>
+
 namespace reprise::draft {
+
+std::optional<Guess> guess_of(const Draw& draw) {
+  if (!draw.result) return std::nullopt;
+  const auto [token, logprob] = draw.result->chosen;
+  const auto grade = static_cast<size_t>(std::exp(logprob) * kGrades);
+  return Guess{token, Source::kModel, std::min(grade, kGrades - 1)};
+}
 
 Acceptance::Acceptance() {
   constexpr std::array<double, kGrades> kPriors{0.1, 0.2, 0.3, 0.42, 0.55, 0.7, 0.85, 0.95};

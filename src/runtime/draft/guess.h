@@ -4,9 +4,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "base/tokens.h"
+#include "engine/draw.h"
 
 namespace reprise::draft {
 
@@ -22,6 +23,9 @@ struct Guess {
 };
 /// Guesses of a reply's next tokens, in order.
 using Proposal = std::vector<Guess>;
+
+/// What a model has drawn, graded by its probability. Nothing where its logits were not numbers.
+std::optional<Guess> guess_of(const Draw& draw);
 
 /// The share of some trials that have lately succeeded.
 class HitRate {

@@ -45,10 +45,11 @@ void Speculator::plan(std::span<const Reply> replies) {
     look_up(reply, std::min(spare, reply.task->draft_room()));
   }
   try {
-    if (model_ != nullptr) ask_model(replies, spare);
+    if (asks_model_) ask_model(replies, spare);
   } catch (const std::exception& error) {
-    spdlog::warn("the draft model has failed, and is no longer used: {}", error.what());
-    model_ = nullptr;
+    spdlog::warn("the draft {} has failed, and is no longer used: {}",
+                 model_ != nullptr ? "model" : "head", error.what());
+    asks_model_ = false;
   }
 
   struct Row {
@@ -112,11 +113,36 @@ bool Speculator::starts_guessing(const Reply& reply, double least_chance) {
     return false;
   if (state.model_rate.value() < least_chance && ++state.model_pause < kLongestPause) return false;
   state.model_pause = 0;
+  if (model_ == nullptr) return reply.task->can_draft();
   if (!state.reader) state.reader = model_->open();
   if (!state.reader) return false;
   state.reader->follow(reply.task->tokens());
   model_->catch_up(*state.reader);
   return true;
+}
+
+// One more token for each reply, which has so many guesses `ahead` of its last token.
+std::vector<std::optional<Guess>> Speculator::guess(std::span<const Reply> replies, size_t ahead) {
+  std::vector<Draw> draws;
+  std::vector<DraftModel::Reader*> readers;
+  for (const Reply& reply : replies) {
+    draws.push_back(reply.task->sampler().draw_for_draft(ahead));
+    draws.back().row = readers.size();
+    readers.push_back(reply.state->reader.get());
+  }
+  if (model_ != nullptr) return model_->guess(readers, draws);
+
+  std::vector<Slice> slices;
+  for (const auto [task, state] : replies) {
+    const Token& last =
+        ahead == 0 ? task->tokens().back() : proposal_of(*state, Source::kModel).back().token;
+    slices.push_back(task->slice_for_head(ahead, {&last, 1}));
+  }
+  engine_.draft(slices);
+  engine_.sample(draws);
+  std::vector<std::optional<Guess>> guesses;
+  std::ranges::transform(draws, std::back_inserter(guesses), guess_of);
+  return guesses;
 }
 
 void Speculator::ask_model(std::span<const Reply> replies, size_t most) {
@@ -127,21 +153,15 @@ void Speculator::ask_model(std::span<const Reply> replies, size_t most) {
   }
   for (size_t ahead = 0; !guessing.empty() && most >= guessing.size(); ++ahead) {
     most -= guessing.size();
-    std::vector<DraftModel::Reader*> readers;
-    std::vector<Draw> draws;
-    for (const Reply& reply : guessing) {
-      readers.push_back(reply.state->reader.get());
-      draws.push_back(reply.task->sampler().draw_for_draft(ahead));
-    }
     const Clock::time_point start = Clock::now();
-    const std::vector<std::optional<Guess>> guesses = model_->guess(readers, draws);
+    const std::vector<std::optional<Guess>> guesses = guess(guessing, ahead);
     model_pace_.add(1, milliseconds_since(start));
     for (size_t i = 0; const Reply& reply : std::exchange(guessing, {})) {
-      const std::optional<Guess>& guess = guesses[i++];
-      if (!guess || std::cmp_greater_equal(guess->token, vocabulary_)) continue;
+      const std::optional<Guess>& next = guesses[i++];
+      if (!next || std::cmp_greater_equal(next->token, engine_.info().vocabulary)) continue;
       ReplyState& state = *reply.state;
       Proposal& proposal = proposal_of(state, Source::kModel);
-      proposal.push_back(*guess);
+      proposal.push_back(*next);
       const double next_chance =
           state.acceptance.chances(proposal).back() * state.model_rate.value();
       // The more that a step already brings, the more a further guess has to.

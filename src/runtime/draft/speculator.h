@@ -24,7 +24,7 @@ struct ReplyState {
   size_t position = 0;
 
   std::unique_ptr<DraftModel::Reader> reader;
-  /// Of all the draft model's guesses, whatever their grade.
+  /// Of all the guesses of the draft model or head, whatever their grade.
   HitRate model_rate{0.7};
   /// The steps since the draft model last guessed.
   size_t model_pause = 0;
@@ -41,13 +41,13 @@ class Speculator {
 
   /// A step with drafts has at most `most_tokens + 1` rows, and there are none unless `engine`
   /// verifies them. Earlier replies are drafted from only if it `remembers`. `model` is null, or
-  /// must outlive it.
-  Speculator(const EngineInfo& engine, size_t most_tokens, bool remembers,
-             DraftModel* model = nullptr)
-      : most_tokens_(engine.verifies_drafts ? most_tokens : 0),
-        vocabulary_(engine.vocabulary),
+  /// must outlive it, and takes the place of the engine's own draft head.
+  Speculator(Engine& engine, size_t most_tokens, bool remembers, DraftModel* model = nullptr)
+      : engine_(engine),
+        most_tokens_(engine.info().verifies_drafts ? most_tokens : 0),
         remembers_(remembers),
-        model_(model) {}
+        model_(model),
+        asks_model_(model != nullptr || engine.info().has_draft_head) {}
 
   /// Gives the replies of a step that has no prefill their drafts, by `Task::set_draft`.
   void plan(std::span<const Reply> replies);
@@ -61,12 +61,14 @@ class Speculator {
   void look_up(const Reply& reply, size_t most) const;
   void ask_model(std::span<const Reply> replies, size_t most);
   bool starts_guessing(const Reply& reply, double least_chance);
+  std::vector<std::optional<Guess>> guess(std::span<const Reply> replies, size_t ahead);
   double least_chance_to_guess(size_t replies) const;
 
+  Engine& engine_;
   size_t most_tokens_;
-  size_t vocabulary_;
   bool remembers_;
   DraftModel* model_;
+  bool asks_model_;
   History history_;
   StepCost cost_;
   Pace model_pace_;  // Of the draft model's steps.

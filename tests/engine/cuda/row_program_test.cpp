@@ -35,7 +35,10 @@ row::AnyOperation any_row_operation(float* memory) {
   return any_of<row::AnyOperation>(
       {row::Norm{a, b, weights, size, any_of<int>({32, size}), 1e-5F},
        row::Norm{a, a, weights, size, size, 1e-5F}, row::Map{a, b, row::Function::kAdd, size},
-       row::Map{a, a, row::Function::kTanh, size}, row::TakeRuns{a, b, size, 16}});
+       row::Map{a, a, row::Function::kTanh, size},
+       row::CopyRuns{a, b, size / 32, any_of<int>({2, 16}), 32, any_of<int>({16, 32})},
+       row::SumRuns{a, b, 4, size / 4}, row::Map{a, weights, row::Function::kMultiply, size},
+       row::Map{a, b, row::Function::kSigmoidOfRun, size, 1, size / 2}});
 }
 
 TEST(GpuRowPrograms, GiveTheSameBitsWhateverSharedMemoryHoldsAndInBlocksOfAnySize) {

@@ -221,6 +221,9 @@ REPRISE_EARLY_KERNEL(attend_256_128, 256, AttendParams) {
 REPRISE_EARLY_KERNEL(attend_512_64, 128, AttendParams) {
   attend<512, 1, 128>(params);
 }
+REPRISE_EARLY_KERNEL(attend_576_64, 128, AttendParams) {
+  attend<576, 1, 128>(params);
+}
 
 /// Blocks go along x by attender, and a thread has four columns.
 REPRISE_KERNEL(merge_segments, 128, MergeParams) {

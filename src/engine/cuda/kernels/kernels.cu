@@ -21,6 +21,7 @@
 #include "engine/cuda/kernels/recurrence.cuh"
 #include "engine/cuda/kernels/rows.cuh"
 #include "engine/cuda/kernels/sampling.cuh"
+#include "engine/cuda/kernels/sparse_attention.cuh"
 #endif
 
 #ifdef __CUDA__

@@ -275,6 +275,19 @@ REPRISE_KERNEL(multiply_128, 256, MultiplyParams) {
 }
 
 /// A block for each token, and a thread for each lane that has a part of its row.
+REPRISE_KERNEL(group_heads, 128, GroupHeadsParams) {
+  const int head = block_x();
+  const int tiles = (params.tokens + params.tile_rows - 1) / params.tile_rows;
+  for (int token = thread_index(); token < params.tokens; token += thread_count()) {
+    const int index = (head * params.tokens) + token;
+    params.order[index] = (token * static_cast<int>(gridDim.x)) + head;
+    if (token % params.tile_rows == 0) {
+      params.tiles[(head * tiles) + (token / params.tile_rows)] = {
+          head, index, min(params.tile_rows, params.tokens - token)};
+    }
+  }
+}
+
 REPRISE_KERNEL(look_up, 256, LookUpParams) {
   const Matrix& table = params.table;
   const int id = params.ids[block_x()];

@@ -91,14 +91,15 @@ REPRISE_EARLY_KERNEL(convolve, 256, ConvolveParams) {
 
 /// A block's columns of one head. Each lane of a column has every eighth quad of its rows.
 /// Neighbouring lanes have the same rows, which shared memory then gives them in half the time.
-class DeltaRuleBlock {
+template <bool Corrects>
+class LinearAttentionBlock {
  public:
-  using Params = DeltaRuleParams;
+  using Params = LinearAttentionParams;
 
-  REPRISE_DEVICE explicit DeltaRuleBlock(const Params& params)
+  REPRISE_DEVICE explicit LinearAttentionBlock(const Params& params)
       : params_(params),
         run_(params.step.runs[block_y()]),
-        head_(block_x() * Params::kColumns / static_cast<int>(params.value_size)) {}
+        head_(block_x() * Params::kColumns / params.value_size) {}
 
   REPRISE_DEVICE void run() {
 #pragma unroll
@@ -156,7 +157,8 @@ class DeltaRuleBlock {
     if (at >= kDecays) return from(params_.decays, head_ / 4 * 4);
     if (at >= kValues) return from(params_.values, (block_x() * Params::kColumns) + at - kValues);
     if (at % kKeys >= params_.key_size) return {};
-    const int offset = (head_ % params_.key_heads * params_.key_size) + (at % kKeys);
+    const int offset =
+        (head_ / params_.key_run % params_.key_heads * params_.key_size) + (at % kKeys);
     return at >= kKeys ? from(params_.keys, offset) : from(params_.queries, offset);
   }
 
@@ -218,8 +220,9 @@ class DeltaRuleBlock {
   // Returns the token's output.
   REPRISE_DEVICE float learn(const float* token) {
     const float decay = token[kDecays + (head_ % 4)];
-    const float lesson = fma(-decay, recall(token + kKeys), token[kValues + own_column()]) *
-                         token[kStrengths + (head_ % 4)];
+    float lesson = token[kValues + own_column()];
+    if constexpr (Corrects) lesson = fma(-decay, recall(token + kKeys), lesson);
+    lesson *= token[kStrengths + (head_ % 4)];
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad) {
       state_[quad] =
@@ -235,9 +238,13 @@ class DeltaRuleBlock {
 };
 
 // The bound is that of three blocks, so that they have registers for sharing a processor.
-REPRISE_EARLY_KERNEL(delta_rule, 384, DeltaRuleParams) {
+REPRISE_EARLY_KERNEL(delta_rule, 384, LinearAttentionParams) {
   let_next_kernel_start();
-  DeltaRuleBlock(params).run();
+  LinearAttentionBlock<true>{params}.run();
+}
+REPRISE_EARLY_KERNEL(mamba2, 384, LinearAttentionParams) {
+  let_next_kernel_start();
+  LinearAttentionBlock<false>{params}.run();
 }
 
 }  // namespace reprise::cuda

@@ -92,10 +92,12 @@ REPRISE_DEVICE float map(Function function, float x, float y, float factor) {
     case Function::kSilu: return x * sigmoid(x);
     case Function::kGelu: return gelu(x);
     case Function::kTanh: return (2 * sigmoid(2 * x)) - 1;
+    case Function::kSignedRoot: return x * reciprocal_sqrt(max(__builtin_fabsf(x), 1e-30F));
+    case Function::kSquaredRelu: return max(x, 0.0F) * x;
     case Function::kAdd: return fma(y, factor, x);
     case Function::kMultiply: return x * y;
     case Function::kSigmoidGate:
-    case Function::kSigmoidOfFirst: return x * sigmoid(y);
+    case Function::kSigmoidOfRun: return x * sigmoid(y);
     case Function::kSiluGlu: return x * sigmoid(x) * y;
     case Function::kGeluGlu: return gelu(x) * y;
     case Function::kClampedGlu: break;
@@ -125,8 +127,8 @@ REPRISE_DEVICE void apply(const Map& operation, int row) {
             const int column = first + (i * stride);
             if (column >= operation.size) break;
             x[i] = load<Float4>(target + column);
-            if (kFunction == Function::kSigmoidOfFirst) {
-              y[i] = *operand;
+            if (kFunction == Function::kSigmoidOfRun) {
+              y[i] = operand[Divided(column, operation.run).quotient];
             } else if (kFunction >= Function::kAdd) {
               y[i] = load<Float4>(operand + column);
             }
@@ -143,12 +145,35 @@ REPRISE_DEVICE void apply(const Map& operation, int row) {
       });
 }
 
-REPRISE_DEVICE void apply(const TakeRuns& take, int row) {
-  for_each_quad(take.size, [&](int column) {
-    store(row_of(take.output, row) + column,
-          load<Float4>(row_of(take.input, row) + column +
-                       (column - Divided(column, take.run).remainder)));
-  });
+REPRISE_DEVICE void apply(const CopyRuns& copy, int row) {
+  const float* input = row_of(copy.input, row);
+  float* output = row_of(copy.output, row);
+  // Runs that are whole quads also start at one.
+  const int width = copy.run % 4 == 0 ? 4 : 1;
+#pragma nounroll
+  for (int at = width * thread_index(); at < copy.count * copy.run; at += width * thread_count()) {
+    const auto [run, column] = Divided(at, copy.run);
+    const float* from = input + (run * copy.input_period) + column;
+    float* to = output + (run * copy.output_period) + column;
+    if (width == 1) {
+      *to = *from;
+    } else {
+      store(to, load<Float4>(from));
+    }
+  }
+}
+
+// A warp takes each run.
+REPRISE_DEVICE void apply(const SumRuns& sum, int row) {
+#pragma nounroll
+  for (int run = warp_index(); run < sum.count; run += warp_count()) {
+    const float* input = row_of(sum.input, row) + (run * sum.run);
+    float total = 0;
+#pragma nounroll
+    for (int column = lane_index(); column < sum.run; column += kWarpLanes) total += input[column];
+    total = warp_reduce<Add>(total);
+    if (lane_index() == 0) row_of(sum.output, row)[run] = total;
+  }
 }
 
 // Whole turns overflow out of the product, so the angle is as exact at any position.
@@ -198,6 +223,19 @@ REPRISE_DEVICE void apply(const Store& operation, int row) {
   });
 }
 
+REPRISE_DEVICE void apply(const StoreIndex& operation, int row) {
+  const TokenPlace place = operation.places[row];
+  if ((place.position + 1) % kIndexedTokens != 0) return;
+  HalfBits* key = operation.kv.index_key(place.table, place.position / kIndexedTokens);
+  for_each_quad(static_cast<int>(operation.size), [&](int column) {
+    const auto halves = std::bit_cast<uint64_t>(
+        to_finite_halves(load<Float4>(row_of(operation.input, row) + column)));
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      key[(column + i) * kPageIndexKeys] = static_cast<HalfBits>(halves >> (16 * i));
+  });
+}
+
 REPRISE_DEVICE void apply(const PrepareQueries& prepare, int row) {
   const int spans = prepare.temperature != 0 ? prepare.places[row].position / prepare.span : 0;
   const float sharpness = 1 + (prepare.temperature * kLn2 * log2(static_cast<float>(1 + spans)));
@@ -228,6 +266,25 @@ REPRISE_DEVICE void apply(const PrepareProduct& prepare, int row) {
   });
 }
 
+// A bit for each group that a token's experts may come from. A lane scores a group.
+REPRISE_DEVICE uint32_t best_groups(const Route& route, const auto& merit_of) {
+  const int size = route.count / route.groups;
+  const int own = min(lane_index(), route.groups - 1);
+  float best = -kInfinity;
+  float second = -kInfinity;
+#pragma nounroll
+  for (int expert = own * size; expert < (own + 1) * size; ++expert) {
+    const float merit = merit_of(expert);
+    second = max(second, min(best, merit));
+    best = max(best, merit);
+  }
+  const uint64_t key = RankKey::of(route.is_sigmoid != 0 ? best + second : best, own);
+  int ahead = 0;
+#pragma nounroll
+  for (int other = 0; other < route.groups; ++other) ahead += shuffle(key, other) > key ? 1 : 0;
+  return warp_reduce<Add>(lane_index() == own && ahead < route.active_groups ? 1U << own : 0U);
+}
+
 // The first warp does it, and a lane keeps one choice.
 REPRISE_DEVICE void apply(const Route& route, int row) {
   if (warp_index() > 0) return;
@@ -236,23 +293,36 @@ REPRISE_DEVICE void apply(const Route& route, int row) {
     return route.is_sigmoid != 0 ? sigmoid(row_of(route.scores, row)[expert])
                                  : row_of(route.scores, row)[expert];
   };
+  const auto merit_of = [&](int expert) {
+    return score_of(expert) + (route.choice_bias != nullptr ? route.choice_bias[expert] : 0);
+  };
+  const uint32_t groups = route.groups > 1 ? best_groups(route, merit_of) : 1;
   int own = 0;
   uint64_t last = ~uint64_t{0};
   for (int choice = 0; choice < route.active; ++choice) {
     uint64_t best = 0;
 #pragma unroll 8
     for (int expert = lane; expert < route.count; expert += kWarpLanes) {
-      const float bias = route.choice_bias != nullptr ? route.choice_bias[expert] : 0;
-      const uint64_t key = RankKey::of(score_of(expert) + bias, expert);
-      if (key < last) best = max(best, key);
+      const uint64_t key = RankKey::of(merit_of(expert), expert);
+      const int group = route.groups > 1 ? expert * route.groups / route.count : 0;
+      if (key < last && (groups >> group & 1U) != 0) best = max(best, key);
     }
     last = warp_reduce<Max>(best);
     if (lane == choice) own = RankKey::index(last);
   }
   const bool has_choice = lane < route.active;
   float weight = score_of(own);
-  if (route.is_sigmoid == 0) weight = exp(weight - shuffle(weight, 0));
-  weight /= warp_reduce<Add>(has_choice ? weight : 0) + std::numeric_limits<float>::min();
+  const float peak = shuffle(weight, 0);
+  if (route.is_sigmoid == 0) weight = exp(weight - peak);
+  if (route.normalizes != 0) {
+    weight /= warp_reduce<Add>(has_choice ? weight : 0) + std::numeric_limits<float>::min();
+  } else if (route.is_sigmoid == 0) {
+    float sum = 0;
+#pragma nounroll
+    for (int expert = lane; expert < route.count; expert += kWarpLanes)
+      sum += exp(score_of(expert) - peak);
+    weight /= warp_reduce<Add>(sum);
+  }
   if (route.scales != nullptr) weight *= route.scales[own];
   int rank = 0;
   for (int other = 0; other < route.active; ++other) rank += shuffle(own, other) < own ? 1 : 0;
@@ -280,11 +350,12 @@ REPRISE_DEVICE float softplus(float x) {
   return kLn2 * log2(1 + power);
 }
 
-REPRISE_DEVICE void apply(const DeltaGates& gates, int row) {
+REPRISE_DEVICE void apply(const LinearGates& gates, int row) {
   for (int head = thread_index(); head < gates.heads; head += thread_count()) {
-    row_of(gates.steps, row)[head] =
-        exp(gates.rates[head] * softplus(row_of(gates.steps, row)[head]));
-    row_of(gates.strengths, row)[head] = sigmoid(row_of(gates.strengths, row)[head]);
+    const float step = softplus(row_of(gates.steps, row)[head]);
+    float& strength = row_of(gates.strengths, row)[head];
+    row_of(gates.steps, row)[head] = exp(gates.rates[head] * step);
+    strength = gates.corrects != 0 ? sigmoid(strength) : step;
   }
 }
 
@@ -345,19 +416,25 @@ REPRISE_EARLY_KERNEL(run_rows, 1024, RowProgram) {
 }
 
 /// A thread takes its columns through all rows, since a row's target may be another's source.
-REPRISE_KERNEL(narrow, 256, NarrowParams) {
+REPRISE_KERNEL(gather, 256, GatherParams) {
   const int column = 4 * ((block_x() * thread_count()) + thread_index());
   if (column >= params.size) return;
   for (int row = 0; row < params.count; ++row)
-    store(params.target[row] + column, load<Float4>(params.target[params.kept[row]] + column));
+    store(params.target[row] + column, load<Float4>(params.source[params.kept[row]] + column));
 }
 
 REPRISE_KERNEL(trim_page, 256, TrimParams) {
   const int at = 16 * ((block_x() * thread_count()) + thread_index());
   if (at >= params.bytes) return;
   const int row = at / (2 * params.head_size);
-  if (row >= 2 * kPageTokens * params.heads || row % kPageTokens >= params.tokens)
-    store<Word4>(params.page + (at / 2), 0);
+  const bool is_head = row < kPageTokens * params.parts;
+  if (is_head || params.has_index == 0) {
+    if (!is_head || row % kPageTokens >= params.tokens) store<Word4>(params.page + (at / 2), 0);
+    return;
+  }
+  for (int index = at / 2; index < (at / 2) + 8; ++index) {
+    if (index % kPageIndexKeys >= params.tokens / kIndexedTokens) params.page[index] = 0;
+  }
 }
 
 }  // namespace reprise::cuda

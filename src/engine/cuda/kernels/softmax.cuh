@@ -57,6 +57,9 @@ struct SharedRows {
   /// `columns` on: what lies there may not be numbers.
   template <int Count, int Threads>
   REPRISE_DEVICE void fetch(const HalfBits* source, int stride, int rows, int columns) const {
+    if constexpr (Threads % kPieces != 0)
+      return fetch_each<Threads>(Count, rows, columns,
+                                 [=](int row) { return source + (row * stride); });
     constexpr int kRowsAtOnce = Threads / kPieces;
     const auto row = static_cast<int>(threadIdx.x % Threads / kPieces);
     const auto piece = static_cast<int>(threadIdx.x % kPieces);
@@ -65,6 +68,18 @@ struct SharedRows {
 #pragma unroll
     for (int i = 0; i < Count; i += kRowsAtOnce, source += kRowsAtOnce * stride)
       copy_async(at(row + i, piece), source, i < rows);
+  }
+
+  /// The same for rows that are anywhere. `source_of` is asked only for the first `rows`.
+  template <int Threads>
+  REPRISE_DEVICE void fetch_each(int count, int rows, int columns, const auto& source_of) const {
+#pragma nounroll
+    for (int index = thread_index() % Threads; index < count * kPieces; index += Threads) {
+      const int row = index / kPieces;
+      const int piece = index % kPieces;
+      copy_async(at(row, piece), source_of(min(row, rows - 1)) + (8 * piece),
+                 row < rows && 8 * piece < columns);
+    }
   }
 
   std::byte* first;
@@ -187,7 +202,7 @@ class SoftmaxWarp {
   // NOLINTEND(misc-non-private-member-variables-in-classes)
 
  private:
-  static constexpr int kBatch = std::min(kValues / 8, 16);
+  static constexpr int kBatch = kValues / 8 % 16 == 0 ? 16 : std::min(kValues / 8, 12);
 
   REPRISE_DEVICE int row_of(int own) const { return first_row() + (8 * own) + (lane_index() / 4); }
   REPRISE_DEVICE int head_of(int own) const {
@@ -259,14 +274,12 @@ REPRISE_DEVICE void fetch_queries(const AttendParams& params, const AttentionTil
                                   Target target) {
   const int group = params.heads / params.kv_heads;
   const int rows = tile.count * group;
-  const int piece = thread_index() % Target::kPieces;
-  for (int row = thread_index() % Threads / Target::kPieces; row < (rows + unit - 1) / unit * unit;
-       row += Threads / Target::kPieces) {
-    const int64_t token = params.attenders[tile.first + min(row / group, tile.count - 1)].token;
-    const int64_t head = (token * params.heads) + (block_x() * group) + (row % group);
-    copy_async(target.at(row, piece), params.queries + (head * params.kv.head_size) + (8 * piece),
-               row < rows && 8 * piece < params.kv.head_size);
-  }
+  target.template fetch_each<Threads>(
+      (rows + unit - 1) / unit * unit, rows, params.kv.head_size, [&](int row) {
+        const int64_t token = params.attenders[tile.first + (row / group)].token;
+        const int64_t head = (token * params.heads) + (block_x() * group) + (row % group);
+        return params.queries + (head * params.kv.head_size);
+      });
 }
 
 }  // namespace reprise::cuda
