@@ -4,18 +4,16 @@
 
 #ifdef __APPLE__
 #include <sys/sysctl.h>
-#else
-#include <sched.h>
 #endif
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
-#include <set>
 #include <vector>
 
 #include "base/error.h"
 #include "base/tokens.h"
+#include "base/topology.h"
 
 namespace reprise {
 namespace {
@@ -42,17 +40,7 @@ size_t physical_cores() {
   }
   return static_cast<size_t>(cores);
 #else
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof allowed, &allowed);
-  std::set<int> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::ifstream siblings(
-        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    int first_sibling = 0;
-    cores.insert(siblings >> first_sibling ? first_sibling : cpu);
-  }
-  return cores.size();
+  return allowed_cores().size();
 #endif
 }
 

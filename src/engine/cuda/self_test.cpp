@@ -30,6 +30,9 @@ arch::ModelSpec first_layers(arch::ModelSpec spec) {
   }
   spec.keep_first(std::min(count, spec.layers.size()));
   spec.embeds = false;
+  // Sparse attention then has to leave out a few blocks.
+  size_t& blocks = spec.attention.indexer.blocks;
+  blocks = std::min(blocks, (kTestTokens / arch::IndexerSpec::kBlockTokens) - 8);
   return spec;
 }
 

@@ -49,6 +49,7 @@ void Attention::plan(std::vector<View> views) {
   tasks_.clear();
   members_.clear();
   slots_.clear();
+  unmerged_.clear();
   const size_t even_share = ceil_div(views_.size() * layout_.kv_heads, 4 * pool_.size());
   const size_t most_tokens = std::min(task_tokens_, hwy::RoundUpTo(even_share, 6));
   std::vector<size_t> split;
@@ -61,6 +62,7 @@ void Attention::plan(std::vector<View> views) {
       const View& view = views_[token];
       slots_.push_back({slots, is_split ? view.end_segment() - view.first_segment() : 1});
       slots += slots_.back().count * layout_.heads;
+      if (slots_.back().count > 1) unmerged_.push_back(token);
       if (view.is_gathered()) {
         const size_t each = is_split ? 1 : view.end_segment();
         for (size_t segment = 0; segment < view.end_segment(); segment += each)
@@ -77,6 +79,7 @@ void Attention::plan(std::vector<View> views) {
     }
   }
   plan_segments(std::move(split));
+  divide_heads();
   // With the longest tasks first, the threads finish together.
   std::ranges::stable_sort(tasks_, std::greater(), [&](const Task& task) {
     const View& last = views_[members_[task.first_member + task.tokens - 1]];
@@ -88,8 +91,22 @@ void Attention::plan(std::vector<View> views) {
 
 void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t end_segment) {
   for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head)
-    tasks_.push_back({members_.size(), tokens.size(), kv_head, first_segment, end_segment});
+    tasks_.push_back({members_.size(), tokens.size(), kv_head * group_, group_, first_segment, end_segment});
   std::ranges::copy(tokens, std::back_inserter(members_));
+}
+
+// With few KV heads and a short sequence, there would be fewer tasks than threads.
+void Attention::divide_heads() {
+  constexpr size_t kFewestHeads = 4;
+  const size_t parts = pool_.size() / std::max<size_t>(tasks_.size(), 1);
+  if (parts < 2) return;
+  const size_t each = std::max(ceil_div(group_, parts), kFewestHeads);
+  for (Task task : std::exchange(tasks_, {})) {
+    for (size_t left = group_; left > 0; left -= task.heads, task.first_head += task.heads) {
+      task.heads = std::min(each, left);
+      tasks_.push_back(task);
+    }
+  }
 }
 
 PageTable Attention::pages_of_segment(size_t token, size_t segment) const {
@@ -149,6 +166,24 @@ void Attention::scale(float* queries, const arch::Scoring& scoring, size_t posit
 void Attention::run(size_t layer, const Rows& queries) {
   pool_.run(tasks_.size(),
             [&](size_t task, size_t thread) { run_task(tasks_[task], layer, queries, thread); });
+  merge_slots();
+}
+
+void Attention::merge_slots() {
+  // So many merges take about as long as waking the other threads.
+  constexpr size_t kTaskMerges = 64;
+  size_t most = 1;
+  for (const size_t token : unmerged_) most = std::max(most, slots_[token].count);
+  const size_t rows = unmerged_.size() * layout_.heads;
+  const size_t each = ceil_div(kTaskMerges, most);
+  pool_.run(ceil_div(rows, each), [&](size_t task, size_t /*thread*/) {
+    for (size_t row = task * each; row < std::min(rows, (task + 1) * each); ++row) {
+      const size_t token = unmerged_[row / layout_.heads];
+      const size_t head = row % layout_.heads;
+      for (size_t slot = 1; slot < slots_[token].count; ++slot)
+        kernels_.merge(partial(token, head, 0), partial(token, head, slot), layout_.head_size);
+    }
+  });
 }
 
 // `token` is the task's last, which sees furthest.
@@ -169,14 +204,15 @@ AttentionSegment Attention::open_segment(size_t layer, size_t kv_head, size_t se
     const size_t end = std::min(view.end, (segment + 1) * kSegmentTokens);
     for (size_t at = segment * kSegmentTokens; at < end;
          at += kPageTokens, values += layout_.head_bytes())
-      kernels_.keys_as_values(layout_.type, layout_.head_size, opened.head.at(at), values);
+      kernels_.keys_as_values(layout_.type, layout_.head_size, opened.head.at(at), values,
+ opened.head.at(std::min(at + kPageTokens, end - 1)));
   }
   return opened;
 }
 
 void Attention::run_task(const Task& task, size_t layer, const Rows& queries, size_t thread) {
   const size_t size = layout_.head_size;
-  const size_t first_head = task.kv_head * group_;
+  const size_t first_head = task.first_head;
   const std::span members = std::span(members_).subspan(task.first_member, task.tokens);
   for (size_t segment = task.first_segment; segment < task.end_segment; ++segment) {
     const auto reaches = [&](size_t t) { return views_[t].end_segment() > segment; };
@@ -185,20 +221,20 @@ void Attention::run_task(const Task& task, size_t layer, const Rows& queries, si
                            std::ranges::find_if(members, starts_later));
 
     // A result goes straight to its slot, unless that has an earlier segment's to be merged with.
-    const std::span rows = std::span(rows_[thread]).first(tokens.size() * group_);
+    const std::span rows = std::span(rows_[thread]).first(tokens.size() * task.heads);
     for (size_t row = 0; const size_t token : tokens) {
       const View& view = views_[token];
       const size_t slot = segment - view.first_segment();
-      for (size_t head = first_head; head < first_head + group_; ++head, ++row) {
+      for (size_t head = first_head; head < first_head + task.heads; ++head, ++row) {
         rows[row] = {queries[token] + (head * size), view.begin, view.end,
                      slot < slots_[token].count ? partial(token, head, slot)
                                                 : scratch_[thread] + (row * partial_size_)};
       }
     }
-    kernels_.attend(open_segment(layer, task.kv_head, segment, tokens.back(), thread), rows);
+    kernels_.attend(open_segment(layer, first_head / group_, segment, tokens.back(), thread), rows);
     for (size_t row = 0; row < rows.size(); ++row) {
       if (rows[row].partial != scratch_[thread] + (row * partial_size_)) continue;
-      kernels_.merge(partial(tokens[row / group_], first_head + (row % group_), 0),
+      kernels_.merge(partial(tokens[row / task.heads], first_head + (row % task.heads), 0),
                      rows[row].partial, size);
     }
   }
@@ -208,9 +244,6 @@ void Attention::collect(size_t token, std::span<const float> sinks, float* out) 
   const size_t size = layout_.head_size;
   for (size_t head = 0; head < layout_.heads; ++head, out += size) {
     float* total = partial(token, head, 0);
-    for (size_t slot = 1; slot < slots_[token].count; ++slot) {
-      kernels_.merge(total, partial(token, head, slot), size);
-    }
     if (!sinks.empty())
       total[size + 1] += std::exp2((sinks[head] * std::numbers::log2e_v<float>)-total[size]);
     const float scale = 1 / total[size + 1];

@@ -62,18 +62,22 @@ class Attention {
   struct Task {
     size_t first_member;
     size_t tokens;
-    size_t kv_head;
+    /// Query heads, all of one KV head.
+    size_t first_head;
+    size_t heads;
     size_t first_segment;
     size_t end_segment;
   };
 
-  // A token has `count` partial results for each head, which `collect` merges.
+  // A token has `count` partial results for each head, which `run` merges.
   struct Slots {
     size_t first;
     size_t count;
   };
 
   void add_tasks(const auto& tokens, size_t first_segment, size_t end_segment);
+  void divide_heads();
+  void merge_slots();
   void plan_segments(std::vector<size_t> tokens);
   PageTable pages_of_segment(size_t token, size_t segment) const;
   AttentionSegment open_segment(size_t layer, size_t kv_head, size_t segment, size_t token,
@@ -93,6 +97,7 @@ class Attention {
   std::vector<Task> tasks_;
   std::vector<size_t> members_;  // Each task has a run of these tokens, in order of position.
   std::vector<Slots> slots_;
+  std::vector<size_t> unmerged_;  // The tokens that have several.
   hwy::AlignedVector<float> partials_;
   // For each thread.
   Rows scratch_;

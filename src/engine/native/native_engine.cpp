@@ -1,8 +1,11 @@
 #include "engine/native/native_engine.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <utility>
 
+#include "base/topology.h"
 #include "engine/layers/decoder.h"
 #include "engine/native/cpu_backend.h"
 
@@ -44,6 +47,10 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec, 
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const Kernels& kernels) {
+  // Every thread reads all weights and pages, which would otherwise lie where they were first touched.
+  if (const std::vector<Core> cores = allowed_cores();
+      options.threads >= cores.size() && interleave_memory(cores))
+    spdlog::info("memory: interleaved over the NUMA nodes");
   return make_with(
       options.weight_files ? Weights(kernels, file, *options.weight_files) : Weights(kernels), file,
       layers::spec_for(file, options), options.threads, options.kv_type, options.memory,

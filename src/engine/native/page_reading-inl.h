@@ -17,24 +17,27 @@ namespace reprise::native::HWY_NAMESPACE {
 /// Transposes a matrix of `Unit`s. A unit of integers is two dimensions of two positions, which is
 /// transposed within itself too.
 template <class Unit, class Number>
-void transpose(const std::byte* from, size_t rows, size_t columns, std::byte* to) {
+void transpose(const std::byte* from, size_t rows, size_t columns, std::byte* to,
+               const std::byte* next) {
   const hn::CappedTag<Unit, kMaxLanes> units;
   const hn::Repartition<Number, decltype(units)> numbers;
   constexpr size_t kSide = hn::MaxLanes(units);
-  for (size_t row = 0; row < rows; row += kSide) {
-    for (size_t column = 0; column < columns; column += kSide) {
+  constexpr size_t kSquareBytes = kSide * kSide * sizeof(Unit);
+  for (size_t column = 0; column < columns; column += kSide) {
+    for (size_t row = 0; row < rows; row += kSide, next += kSquareBytes) {
+      for (size_t line = 0; line < kSquareBytes; line += 64) prefetch(next + line);
       hn::Vec<decltype(units)> lines[kSide];
-      hn::Vec<decltype(units)> next[kSide];
+      hn::Vec<decltype(units)> mixed[kSide];
       for (size_t i = 0; i < kSide; ++i)
         lines[i] =
             hn::LoadU(units, reinterpret_cast<const Unit*>(from) + ((row + i) * columns) + column);
       HWY_UNROLL(4)
       for (size_t done = 1; done < kSide; done *= 2) {
         for (size_t i = 0; i < kSide / 2; ++i) {
-          next[2 * i] = hn::InterleaveWholeLower(units, lines[i], lines[i + (kSide / 2)]);
-          next[(2 * i) + 1] = hn::InterleaveWholeUpper(units, lines[i], lines[i + (kSide / 2)]);
+          mixed[2 * i] = hn::InterleaveWholeLower(units, lines[i], lines[i + (kSide / 2)]);
+          mixed[(2 * i) + 1] = hn::InterleaveWholeUpper(units, lines[i], lines[i + (kSide / 2)]);
         }
-        for (size_t i = 0; i < kSide; ++i) lines[i] = next[i];
+        for (size_t i = 0; i < kSide; ++i) lines[i] = mixed[i];
       }
       for (size_t i = 0; i < kSide; ++i) {
         auto line = hn::BitCast(numbers, lines[i]);
@@ -48,12 +51,12 @@ void transpose(const std::byte* from, size_t rows, size_t columns, std::byte* to
 }
 
 inline void keys_as_values(ggml_type type, size_t head_size, const std::byte* keys,
-                           std::byte* values) {
+                           std::byte* values, const std::byte* next) {
   if (type == GGML_TYPE_F16)
-    return transpose<uint16_t, uint16_t>(keys, head_size, kPageTokens, values);
+    return transpose<uint16_t, uint16_t>(keys, head_size, kPageTokens, values, next);
   const auto pairs =
       type == GGML_TYPE_I16 ? transpose<uint64_t, uint16_t> : transpose<uint32_t, uint8_t>;
-  pairs(keys, head_size / 2, kPageTokens / 2, values);
+  pairs(keys, head_size / 2, kPageTokens / 2, values, next);
   const size_t scales = scales_offset(type, head_size);
   std::memcpy(values + scales, keys + scales, kPageTokens * sizeof(float));
 }
