@@ -15,10 +15,14 @@ build:
     # The package is for other machines, whatever GPU this one has.
     - if: linux
       then: export REPRISE_GPU=vulkan
+    # NVIDIA's tools get an environment of their own, as in a clone.
+    - if: linux
+      then: scripts/setup src/engine/cuda/environment.yml "$PWD/sources/cuda"
     - scripts/build-llama sources/src/llama.cpp "$PREFIX"
     - >-
       cmake -G Ninja -B package -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=clang++
       -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX" -DREPRISE_TESTS=OFF
+      -DCUDAToolkit_ROOT="$PWD/sources/cuda"
       -DHNSWLIB_INCLUDE_DIR="$PWD/sources/include" -DPRICE_LIST="$PWD/sources/share/prices.json"
     - cmake --build package --target install --parallel "$CPU_COUNT"
 
@@ -31,7 +35,7 @@ requirements:
     - python 3.12.*
     - rust 1.95.*
     - if: linux
-      then: [glslang 16.3.*, shaderc 2026.2.*, spirv-tools 2026.2.*]
+      then: [glslang 16.3.*, micromamba, shaderc 2026.2.*, spirv-tools 2026.2.*]
   host:
     - cli11 2.*
     - fmt 12.*

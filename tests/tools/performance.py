@@ -20,6 +20,11 @@ SMALL = REAL_MODEL + ":Q8_0"
 CONTEXT = 32768
 TYPES = ["F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "Q4_0"]
 CUTS = {"qwen35-35b-a3b": 5, "qwen35-9b": 5, "gemma4-26b-a4b": 7, "gpt-oss-20b": 3}
+CUTS |= {"nemotron3-30b-a3b": 8, "glm47-flash": 3, "qwen38-flash-next": 5}
+RETRIEVERS = {
+    "HuggingFaceTB/SmolLM2-360M-Instruct": 7900,
+    "ibm-granite/granite-3.1-1b-a400m-instruct": 16_000,
+}
 PYTEST = [sys.executable, "-m", "pytest", "-rP", "-k"]
 
 
@@ -128,6 +133,16 @@ def drafts():
     bench("drafts-model", "drafts", larger, "--draft-model", SMALL)
 
 
+def retrieval():
+    for name, tokens in RETRIEVERS.items():
+        script = Path(__file__).with_name("retrieval.py")
+        record(f"retrieval-{name.split('/')[1]}", sys.executable, script, name + ":Q8_0", tokens)
+
+
+def gpu():
+    record("gpu", ROOT / "scripts/test-gpu", "speed", "agents")
+
+
 def llama():
     words = ["--engine", "llama", "--peer-flags=-fa on"]
     for i, work in enumerate(["1024", "256 --streams 4", "512 --after 20"]):
@@ -185,7 +200,7 @@ def counts():
 
 
 SECTIONS = [types, depth, small_pages, shared, true_shapes, agents, drafts, llama, layouts, disk]
-SECTIONS += [blend, semantic, eviction, overheads, stores, soak, counts]
+SECTIONS += [blend, semantic, eviction, overheads, stores, soak, counts, retrieval, gpu]
 
 
 def absolute(path):
@@ -206,10 +221,11 @@ options = parser.parse_intermixed_args()
 OUT.mkdir(exist_ok=True)
 os.environ.setdefault("REPRISE_CACHE_DIR", str(OUT))
 data = {agents: options.log or options.short_log, semantic: options.pairs, eviction: options.trace}
+data[gpu] = shutil.which("nvidia-smi")
 for section in SECTIONS:
     if options.sections and section.__name__ not in options.sections:
         continue
     if not data.get(section, True):
-        print(f"\n== {section.__name__} is left out, for lack of its data; see --help")
+        print(f"\n== {section.__name__} is left out, for lack of its data or device; see --help")
         continue
     section()
