@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <vector>
 
@@ -92,18 +93,42 @@ double total_weight(const std::vector<Candidate>& candidates) {
   return total;
 }
 
+// The candidate at which the sum of the weights passes `target`, or else the last.
+Candidate in_order(const std::vector<Candidate>& candidates, double target) {
+  for (const Candidate& candidate : candidates) {
+    target -= candidate.weight;
+    if (target < 0) return candidate;
+  }
+  return candidates.back();
+}
+
+// The same, going down from the likeliest. Weights are summed in buckets by their leading bits, so
+// that only one bucket is sorted.
+Candidate by_likelihood(const std::vector<Candidate>& candidates, double target) {
+  constexpr uint32_t kBuckets = 4096;
+  const auto bucket_of = [](const Candidate& candidate) {
+    const auto bits = std::bit_cast<uint32_t>(std::min(candidate.weight, 1.0F));
+    return std::min((std::bit_cast<uint32_t>(1.0F) - bits) >> 16U, kBuckets - 1);
+  };
+  std::array<double, kBuckets> sums{};
+  uint32_t last = 0;
+  for (const Candidate& candidate : candidates) {
+    sums[bucket_of(candidate)] += candidate.weight;
+    last = std::max(last, bucket_of(candidate));
+  }
+  uint32_t bucket = 0;
+  for (; bucket < last && target >= sums[bucket]; ++bucket) target -= sums[bucket];
+  std::vector<Candidate> near;
+  std::ranges::copy_if(candidates, std::back_inserter(near),
+                       [&](const Candidate& candidate) { return bucket_of(candidate) == bucket; });
+  std::ranges::sort(near, likelier);
+  return in_order(near, target);
+}
+
 // Keeps the fewest candidates that hold `share` of the weight.
 void keep_nucleus(std::vector<Candidate>& candidates, double share) {
-  const double total = total_weight(candidates);
-  // Those this light cannot add up to the share that is cut, so they need no sorting.
-  const double light = std::min((1 - share) * total / static_cast<double>(candidates.size()), 1.0);
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < light; });
-  std::ranges::sort(candidates, likelier);
-  size_t kept = 1;
-  for (double sum = candidates[0].weight; sum < share * total && kept < candidates.size(); ++kept) {
-    sum += candidates[kept].weight;
-  }
-  candidates.resize(kept);
+  const Candidate last = by_likelihood(candidates, std::nextafter(share * total_weight(candidates), 0));
+  std::erase_if(candidates, [&](const Candidate& candidate) { return likelier(last, candidate); });
 }
 
 float log_sum_exp(std::span<const float> logits) {
@@ -151,15 +176,12 @@ std::optional<Token> choose(const Draw& draw, std::span<const float> logits) {
       candidates.size(), peak, temperature, [&](size_t i) { return candidates[i].weight; },
       [&](size_t i, float weight) { candidates[i].weight = weight; });
   if (settings.top_p < 1) keep_nucleus(candidates, settings.top_p);
-  std::erase_if(candidates, [&](const Candidate& c) { return c.weight < settings.min_p; });
+  if (settings.min_p > 0)
+    std::erase_if(candidates, [&](const Candidate& c) { return c.weight < settings.min_p; });
 
-  double point =
+  const double point =
       static_cast<double>(draw.random_bits() >> 11U) * 0x1p-53 * total_weight(candidates);
-  for (const Candidate& candidate : candidates) {
-    point -= candidate.weight;
-    if (point < 0) return candidate.token;
-  }
-  return candidates.back().token;
+  return (settings.top_p < 1 ? by_likelihood : in_order)(candidates, point).token;
 }
 
 }  // namespace

@@ -14,11 +14,9 @@ namespace reprise::fuzz {
 namespace {
 
 const Target& chosen() {
-  static const std::map<std::string, Target (*)()> targets{{"requests", requests},
-                                                           {"logs", logs},
-                                                           {"replies", replies},
-                                                           {"disk", disk},
-                                                           {"imports", imports}};
+  static const std::map<std::string, Target (*)()> targets{
+      {"requests", requests}, {"logs", logs},     {"replies", replies}, {"disk", disk},
+      {"imports", imports},   {"models", models}, {"weights", weights}, {"images", images}};
   static const Target target = targets.at(environment("FUZZ").value_or(""))();
   return target;
 }

@@ -22,5 +22,11 @@ Target replies();
 Target disk();
 /// The JSON files of a transformers model, imported and loaded.
 Target imports();
+/// The settings of a GGUF file of each architecture, which is then run and planned for a GPU.
+Target models();
+/// Changes to a weight file, which must never change a logit.
+Target weights();
+/// An image's file, decoded.
+Target images();
 
 }  // namespace reprise::fuzz

@@ -124,5 +124,27 @@ TEST(Sampler, TheLikeliestAllowedTokensOfALargeVocabularyAreThoseThatASortFinds)
   });
 }
 
+TEST(Sampler, ADrawFromTheNucleusOfALargeVocabularyIsTheOneThatASortFinds) {
+  testing::expect_property(40, [] {
+    std::mt19937 dice(testing::any_in(0, 1000));
+    const auto spread = testing::any_of<float>({0, 0.001F, 0.03F});
+    std::vector<float> values(testing::any_in(1, 3000));
+    for (float& value : values) value = static_cast<float>(dice() % 500) * spread;
+    std::vector<size_t> sorted(values.size());
+    std::iota(sorted.begin(), sorted.end(), 0);
+    std::ranges::stable_sort(sorted, std::greater(), [&](size_t token) { return values[token]; });
+    std::vector<double> sums{0};
+    for (const size_t token : sorted) sums.push_back(sums.back() + std::exp(double{values[token]}));
+
+    const Sampling settings{.top_p = static_cast<float>(testing::any_in(1, 99)) / 100};
+    Draw draw{.settings = &settings, .counter = dice()};
+    draw.run(values);
+    const double kept = *std::ranges::lower_bound(sums, settings.top_p * sums.back());
+    const double point = static_cast<double>(draw.random_bits()) * 0x1p-64 * kept;
+    const auto rank = static_cast<size_t>(std::ranges::upper_bound(sums, point) - sums.begin()) - 1;
+    RC_ASSERT(static_cast<size_t>(draw.result->chosen.token) == sorted[rank]);
+  });
+}
+
 }  // namespace
 }  // namespace reprise

@@ -145,7 +145,7 @@ class Server:
     def __init__(self, model, *flags, env=None, folder=None, launcher=(), **options):
         self._log = tempfile.NamedTemporaryFile("w")  # noqa: SIM115
         self._owns_folder = folder is None
-        self._killed = False
+        self.killed = False
         self.folder = folder or new_cache_folder()
         env = os.environ | {"REPRISE_CACHE_DIR": str(self.folder)} | (env or {})
         command = [*launcher, BUILD / "reprise", *self.COMMAND, model, "--port", "0"]
@@ -168,10 +168,10 @@ class Server:
         self._log.close()
         if self._owns_folder:
             shutil.rmtree(self.folder)
-        assert status == (-signal.SIGKILL if self._killed else 0), log
+        assert status == (-signal.SIGKILL if self.killed else 0), log
 
     def kill(self):
-        self._killed = True
+        self.killed = True
         self.process.kill()
         self.process.wait()
 

@@ -91,7 +91,8 @@ void Attention::plan(std::vector<View> views) {
 
 void Attention::add_tasks(const auto& tokens, size_t first_segment, size_t end_segment) {
   for (size_t kv_head = 0; kv_head < layout_.kv_heads; ++kv_head)
-    tasks_.push_back({members_.size(), tokens.size(), kv_head * group_, group_, first_segment, end_segment});
+    tasks_.push_back(
+        {members_.size(), tokens.size(), kv_head * group_, group_, first_segment, end_segment});
   std::ranges::copy(tokens, std::back_inserter(members_));
 }
 
@@ -205,7 +206,7 @@ AttentionSegment Attention::open_segment(size_t layer, size_t kv_head, size_t se
     for (size_t at = segment * kSegmentTokens; at < end;
          at += kPageTokens, values += layout_.head_bytes())
       kernels_.keys_as_values(layout_.type, layout_.head_size, opened.head.at(at), values,
- opened.head.at(std::min(at + kPageTokens, end - 1)));
+                              opened.head.at(std::min(at + kPageTokens, end - 1)));
   }
   return opened;
 }

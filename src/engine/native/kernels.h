@@ -168,9 +168,10 @@ struct Kernels {
   /// positions. A row's `partial` is its merged result.
   void (*add_attention_mass)(const AttentionSegment& segment, std::span<const AttentionRow> rows,
                              size_t count, float* mass);
-  /// Writes a page's `keys` again, as they would lie if they were its values. It prefetches the `next` keys.
-  void (*keys_as_values)(ggml_type type, size_t head_size, const std::byte* keys,
-                         std::byte* values, const std::byte* next);
+  /// Writes a page's `keys` again, as they would lie if they were its values. It prefetches the
+  /// `next` keys.
+  void (*keys_as_values)(ggml_type type, size_t head_size, const std::byte* keys, std::byte* values,
+                         const std::byte* next);
   /// Scores the blocks of one page, as `arch::IndexerSpec` says.
   void (*score_blocks)(const arch::IndexerSpec& spec, const float* queries, const uint16_t* keys,
                        float* scores);

@@ -47,7 +47,8 @@ std::unique_ptr<Engine> make_engine(const GgufFile& file, arch::ModelSpec spec, 
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const Kernels& kernels) {
-  // Every thread reads all weights and pages, which would otherwise lie where they were first touched.
+  // Every thread reads all weights and pages, which would otherwise lie where they were first
+  // touched.
   if (const std::vector<Core> cores = allowed_cores();
       options.threads >= cores.size() && interleave_memory(cores))
     spdlog::info("memory: interleaved over the NUMA nodes");

@@ -42,10 +42,12 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(size_t threads) {
 ThreadPool::ThreadPool(size_t threads) {
   const std::vector<Core> cores = allowed_cores();
   for (size_t thread = 1; thread < threads; ++thread) {
-    workers_.emplace_back([this, thread, own = cores.size() == threads ? std::optional(cores[thread]) : std::nullopt] {
-      if (own) pin_thread(*own);
-      work(thread);
-    });
+    workers_.emplace_back(
+        [this, thread,
+         own = cores.size() == threads ? std::optional(cores[thread]) : std::nullopt] {
+          if (own) pin_thread(*own);
+          work(thread);
+        });
   }
 }
 

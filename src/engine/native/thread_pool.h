@@ -19,8 +19,9 @@ class ThreadPool {
   /// The one of this size that all of the process's engines use.
   static std::shared_ptr<ThreadPool> shared(size_t threads);
 
-  /// `threads` counts the caller. If they are as many as the cores, each worker is pinned to one, and
-  /// the first is left to the caller. Smaller pools float, since several would pick the same cores.
+  /// `threads` counts the caller. If they are as many as the cores, each worker is pinned to one,
+  /// and the first is left to the caller. Smaller pools float, since several would pick the same
+  /// cores.
   explicit ThreadPool(size_t threads);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
