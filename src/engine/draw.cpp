@@ -127,7 +127,8 @@ Candidate by_likelihood(const std::vector<Candidate>& candidates, double target)
 
 // Keeps the fewest candidates that hold `share` of the weight.
 void keep_nucleus(std::vector<Candidate>& candidates, double share) {
-  const Candidate last = by_likelihood(candidates, std::nextafter(share * total_weight(candidates), 0));
+  const Candidate last =
+      by_likelihood(candidates, std::nextafter(share * total_weight(candidates), 0));
   std::erase_if(candidates, [&](const Candidate& candidate) { return likelier(last, candidate); });
 }
 

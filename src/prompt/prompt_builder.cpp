@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "prompt/copied_text.h"
 #include "prompt/template_input.h"
 
 namespace reprise {
@@ -157,6 +158,17 @@ BuiltPrompt PromptBuilder::build_opening(Conversation opening,
   std::erase_if(built.images,
                 [&](const PromptImage& image) { return image.position >= built.tokens.size(); });
   return built;
+}
+
+Tokens PromptBuilder::copied_tokens(const Conversation& conversation,
+                                    std::string_view cache_namespace) const {
+  Tokens all;
+  for (const std::string& text : as_copied_into_calls(conversation, format().calls)) {
+    const Tokens own =
+        model_.tokenizer.encode(text, {.cache = &stretches_, .cache_namespace = cache_namespace});
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
 }
 
 BuiltPrompt PromptBuilder::tokenize(const Conversation& conversation,

@@ -68,6 +68,9 @@ class PromptBuilder {
   /// message says. Throws as `build` does.
   BuiltPrompt build_opening(Conversation opening, std::string_view cache_namespace) const;
 
+  /// The tokens of `as_copied_into_calls`, to draft from.
+  Tokens copied_tokens(const Conversation& conversation, std::string_view cache_namespace) const;
+
  private:
   BuiltPrompt tokenize(const Conversation& conversation, std::string_view cache_namespace) const;
   ReplyParser::Start open_reply(const Conversation& conversation, std::string& text) const;

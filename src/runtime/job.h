@@ -76,6 +76,8 @@ class Listener {
   virtual bool on_token(const Sample& sample) = 0;
   /// Called once, last of all, when the job's pages are already in the cache.
   virtual void on_end(const Outcome& outcome) = 0;
+  /// Tokens that the reply may copy, beside its prompt's. Once there are any, they stay the same.
+  virtual TokenSpan draft_text() const { return {}; }
 
   /// From any thread. The job ends before the next step, and what it has computed stays cached.
   void cancel() { cancellation_.request_stop(); }

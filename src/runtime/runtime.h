@@ -51,6 +51,7 @@ class Runtime {
   bool reuses() const { return cache_.reuses(); }
   /// How many replies can run at once.
   size_t slots() const { return engine_.info().max_sequences; }
+  bool drafts() const { return engine_.info().verifies_drafts && budget_.draft_tokens > 0; }
   bool blends() const { return engine_.info().blends; }
   const Geometry& geometry() const { return cache_.geometry(); }
   /// The pool's name as a tier, and the flag that sets its size.

@@ -32,6 +32,7 @@ class Task {
   size_t generated() const { return sampler_.generated(); }
   const Sampler& sampler() const { return sampler_; }
   Owner owner() const { return owner_; }
+  TokenSpan draft_text() const { return listener_->draft_text(); }
   /// A token whose logits are needed is always computed, because the cache holds none.
   Prefix reusable() const { return {tokens().first(first_output()), cache_namespace_}; }
   bool is_scoring() const { return unscored_ > 0; }

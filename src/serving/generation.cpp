@@ -1,6 +1,7 @@
 #include "serving/generation.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <limits>
 #include <mutex>
@@ -86,6 +87,9 @@ struct Generation::Shared {
   size_t prefilled_tokens = 0;
   bool shows_progress = false;
   bool has_new_progress = false;
+  // The connection's thread sets these two once, in this order, and without the mutex.
+  Tokens draft_text;
+  std::atomic<bool> has_draft_text = false;
 
   // A job that was preempted may first blend when it resumes.
   void note_blend(const Outcome& outcome) {
@@ -113,6 +117,10 @@ class Generation::Choice final : public Listener {
   const Tokens& sampled() const { return sampled_; }
 
   std::optional<Token> forced_token() const { return decoder_.forced_token(); }
+
+  TokenSpan draft_text() const override {
+    return shared_->has_draft_text ? shared_->draft_text : TokenSpan();
+  }
 
   void on_start(const Outcome& so_far) override {
     constexpr int64_t kAnHour = 3600;
@@ -461,8 +469,17 @@ bool Generation::run(const Deliver& deliver, const std::function<bool()>& client
       served_.services.telemetry.running().update(shared.stats.record.id, *now, output_tokens);
     if (done) conclude();
     if (!deliver(deltas) || (!done && client_gone())) return false;
+    if (!done && output_tokens > 0 && !shared.has_draft_text) offer_draft_text();
   }
   return true;
+}
+
+// This waits for the first token, which it would delay. A call's name comes before any copy.
+void Generation::offer_draft_text() {
+  const Conversation* conversation = request_->conversation();
+  if (served_.runtime.drafts() && conversation != nullptr && !conversation->tools.empty())
+    shared_->draft_text = served_.prompts.copied_tokens(*conversation, cache_namespace_);
+  shared_->has_draft_text = true;
 }
 
 bool Generation::started() const {

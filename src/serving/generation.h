@@ -68,6 +68,7 @@ class Generation {
 
   std::optional<Constraint> constraint_for(ReplyParser::Start start);
   Sampling checked_sampling() const;
+  void offer_draft_text();
   void conclude();
   std::shared_ptr<const PromptTrace> trace();
 

@@ -14,9 +14,9 @@ Tokens tokens_of(const draft::Proposal& proposal) {
   return tokens;
 }
 
-TEST(AContextLookup, FollowsTheLongestMatchAndIsSurerOfALongerOne) {
+TEST(ALookup, FollowsTheLongestMatchAndIsSurerOfALongerOne) {
   const Tokens tokens = Tokens{1, 2, 3, 4, 5, 6, 7, 8, 9, 10} + Tokens{3, 4, 5, 6, 50, 51};
-  const auto propose = [](const Tokens& text) { return draft::ContextLookup().propose(text, 2); };
+  const auto propose = [](const Tokens& text) { return draft::Lookup({}).propose(text, text, 2); };
   EXPECT_EQ(tokens_of(propose({1})), Tokens());
   EXPECT_EQ(tokens_of(propose(tokens + Tokens{99})), Tokens());
   const draft::Proposal recent = propose(tokens + Tokens{5, 6});
@@ -26,13 +26,22 @@ TEST(AContextLookup, FollowsTheLongestMatchAndIsSurerOfALongerOne) {
   EXPECT_GT(longer.front().grade, recent.front().grade);
 }
 
-TEST(AContextLookup, GoesOnCopyingAfterAChangedWord) {
+TEST(ALookup, GoesOnCopyingAfterAChangedWord) {
   Tokens text(40);
   std::iota(text.begin(), text.end(), 1);
   text = text + Tokens(text.begin(), text.begin() + 20);
-  draft::ContextLookup lookup;
-  EXPECT_EQ(tokens_of(lookup.propose(text, 2)), (Tokens{21, 22}));
-  EXPECT_EQ(tokens_of(lookup.propose(text + Tokens{99}, 2)), (Tokens{22, 23}));
+  draft::Lookup lookup({});
+  EXPECT_EQ(tokens_of(lookup.propose(text, text, 2)), (Tokens{21, 22}));
+  text.push_back(99);
+  EXPECT_EQ(tokens_of(lookup.propose(text, text, 2)), (Tokens{22, 23}));
+}
+
+TEST(ALookup, CopiesAnotherTextUpToItsEnd) {
+  const Tokens text{1, 2, 3, 4, 5, 6};
+  draft::Lookup lookup({});
+  EXPECT_EQ(tokens_of(lookup.propose({}, Tokens{9}, 9)), Tokens());
+  EXPECT_EQ(tokens_of(lookup.propose(text, Tokens{9, 1, 2, 3}, 9)), (Tokens{4, 5, 6}));
+  EXPECT_EQ(tokens_of(lookup.propose(text, Tokens{9, 1, 2, 3, 4, 5, 6, 7}, 9)), Tokens());
 }
 
 TEST(TheHistory, DraftsAReplyOnlyInItsNamespaceAndUntilItsOwnerIsErased) {

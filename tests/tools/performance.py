@@ -23,7 +23,7 @@ CUTS = {"qwen35-35b-a3b": 5, "qwen35-9b": 5, "gemma4-26b-a4b": 7, "gpt-oss-20b":
 CUTS |= {"nemotron3-30b-a3b": 8, "glm47-flash": 3, "qwen38-flash-next": 5}
 RETRIEVERS = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": 7900,
-    "ibm-granite/granite-3.1-1b-a400m-instruct": 16_000,
+    "ibm-granite/granite-3.1-1b-a400m-instruct": 12_000,
 }
 PYTEST = [sys.executable, "-m", "pytest", "-rP", "-k"]
 

@@ -1,8 +1,6 @@
 #include "runtime/draft/guess.h"
 
 #include <algorithm>
-
-#include <algorithm>
 #include <cmath>
 
 namespace reprise::draft {

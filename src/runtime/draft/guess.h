@@ -11,8 +11,8 @@
 
 namespace reprise::draft {
 
-enum class Source : uint8_t { kContext, kHistory, kGrammar, kModel };
-constexpr size_t kSources = 4;
+enum class Source : uint8_t { kContext, kDraftText, kHistory, kGrammar, kModel };
+constexpr size_t kSources = 5;
 constexpr size_t kGrades = 8;
 
 struct Guess {

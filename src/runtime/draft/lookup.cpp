@@ -33,18 +33,21 @@ Proposal propose_copy(TokenSpan followed, size_t likeness, Source source, size_t
 }
 
 // A scan reads four bytes of each token, and attention reads kilobytes, so there is no index.
-Proposal ContextLookup::propose(TokenSpan tokens, size_t most) {
-  const size_t size = tokens.size();
+Proposal Lookup::propose(TokenSpan text, TokenSpan tokens, size_t most) {
+  if (text.empty()) return {};
   // The last place stays a candidate though the last token differs, as after a changed word.
-  size_t best = distance_ > 0 ? likeness(tokens.first(size - distance_), tokens) : 0;
-  for (size_t end = size - 1; end > best && best < kMostLikeness; --end) {
-    if (tokens[end - 1] != tokens.back()) continue;
-    if (const size_t found = likeness(tokens.first(end), tokens); found > best) {
+  size_t place = shift_ ? static_cast<size_t>(std::ssize(tokens) + *shift_) : text.size();
+  size_t best = place < text.size() ? likeness(text.first(place), tokens) : 0;
+  for (size_t end = text.size() - 1; end > best && best < kMostLikeness; --end) {
+    if (text[end - 1] != tokens.back()) continue;
+    if (const size_t found = likeness(text.first(end), tokens); found > best) {
       best = found;
-      distance_ = size - end;
+      place = end;
     }
   }
-  return best > 0 ? propose_copy(tokens.last(distance_), best, Source::kContext, most) : Proposal();
+  if (best == 0) return {};
+  shift_ = static_cast<ptrdiff_t>(place) - std::ssize(tokens);
+  return propose_copy(text.subspan(place), best, source_, most);
 }
 
 }  // namespace reprise::draft

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "runtime/draft/guess.h"
 
@@ -17,14 +18,18 @@ size_t likeness(TokenSpan first, TokenSpan second);
 /// Proposes up to `most` of the tokens that `followed` a text of that `likeness`.
 Proposal propose_copy(TokenSpan followed, size_t likeness, Source source, size_t most);
 
-/// Looks one sequence's ending up in the sequence itself.
-class ContextLookup {
+/// Looks one sequence's ending up in a text, which may be the sequence itself.
+class Lookup {
  public:
-  /// `tokens` are not empty, and only grow from call to call.
-  Proposal propose(TokenSpan tokens, size_t most);
+  explicit Lookup(Source source) : source_(source) {}
+
+  /// `tokens` are not empty. They and `text` only grow from call to call.
+  Proposal propose(TokenSpan text, TokenSpan tokens, size_t most);
 
  private:
-  size_t distance_ = 0;  // How far back the last proposal was copied from.
+  Source source_;
+  // Where in the text the last proposal began, less the sequence's length at that time.
+  std::optional<ptrdiff_t> shift_;
 };
 
 }  // namespace reprise::draft

@@ -86,7 +86,10 @@ void Speculator::remember(const Task& ended) {
 void Speculator::look_up(const Reply& reply, size_t most) const {
   if (most == 0) return;
   ReplyState& state = *reply.state;
-  proposal_of(state, Source::kContext) = state.context.propose(reply.task->tokens(), most);
+  const TokenSpan tokens = reply.task->tokens();
+  proposal_of(state, Source::kContext) = state.context.propose(tokens, tokens, most);
+  proposal_of(state, Source::kDraftText) =
+      state.draft_text.propose(reply.task->draft_text(), tokens, most);
   proposal_of(state, Source::kHistory) = history_.propose(reply.task->sequence(), most);
   // A grammar forces bytes. The model may cut them otherwise, and join the last to what follows.
   const Tokens forced = reply.task->sampler().forced_tokens();

@@ -18,7 +18,8 @@ namespace reprise::draft {
 /// What a `Speculator` keeps of one reply from step to step.
 struct ReplyState {
   Acceptance acceptance;
-  ContextLookup context;
+  Lookup context{Source::kContext};
+  Lookup draft_text{Source::kDraftText};
   /// Each source's last proposal, which was for the tokens from `position` on.
   std::array<Proposal, kSources> proposals;
   size_t position = 0;
