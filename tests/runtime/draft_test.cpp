@@ -100,6 +100,27 @@ TEST(Acceptance, FollowsWhatEachSourceGetsRight) {
   EXPECT_LT(acceptance.rate(wrong[0]), 0.1);
 }
 
+TEST(AListenersDraftText, IsDraftedFromAndChangesNoReply) {
+  struct Knowing : Recorder {
+    TokenSpan draft_text() const override { return text; }
+    Tokens text;
+  };
+  const TinyFile model;
+  const auto engine = native::make_engine(GgufFile(model.path()), 1);
+  const auto reply_with = [&](Tokens text) {
+    const auto reply = std::make_shared<Knowing>();
+    reply->text = std::move(text);
+    Rig rig(*engine, 64, false, {}, 12);
+    rig.scheduler.add({random_tokens(20, 1), {.temperature = 50, .seed = 1}, 150, reply});
+    rig.finish();
+    return reply;
+  };
+  const auto unaided = reply_with({});
+  const auto aided = reply_with(unaided->tokens);
+  EXPECT_EQ(aided->tokens, unaided->tokens);
+  EXPECT_GT(aided->outcome->accepted_tokens, unaided->outcome->accepted_tokens + 30);
+}
+
 class ADraftModel : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(ADraftModel, ThatIsTheModelItselfGuessesEachTokenOfASampledReply) {

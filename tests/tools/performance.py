@@ -79,10 +79,9 @@ def depth():
 
 
 def small_pages():
-    for shape in options.shapes:
-        flags = ["--depth", 8192, "--rounds", options.rounds, "--kv-type", "q8_0"]
-        flags += [f"--peer-flags=-fa {rest}" for rest in ("on", "off", "on -ctk q8_0 -ctv q8_0")]
-        beside_peer(f"small-pages-{shape}", "peer", model(shape), *flags)
+    flags = ["--depth", 16384, "--rounds", 1, "--kv-type", "q8_0"]
+    for shape, layers in ("qwen3-0.6b", 7), ("qwen3-8b", 2):
+        beside_peer(f"small-pages-{shape}", "peer", shape, "--layers", layers, *flags)
 
 
 def shared():
@@ -131,6 +130,9 @@ def drafts():
     larger = SMALL.replace("135M", "1.7B")
     bench("drafts-larger", "drafts", larger)
     bench("drafts-model", "drafts", larger, "--draft-model", SMALL)
+    if options.short_log:
+        script = Path(__file__).with_name("edits.py")
+        record("drafts-edits", sys.executable, script, larger, options.short_log)
 
 
 def retrieval():
