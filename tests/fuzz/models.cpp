@@ -66,17 +66,16 @@ void set_numbers(gguf_context* header, const std::string& key, const Json& value
 
 void write_with(const fs::path& sound, const Json& settings, const fs::path& path) {
   ggml_context* data = nullptr;
-  const gguf_context_ptr header(gguf_init_from_file(sound.c_str(), {false, &data}));
+  const gguf_context_ptr read(gguf_init_from_file(sound.c_str(), {false, &data}));
   const ggml_context_ptr tensors(data);
+  const gguf_context_ptr header(gguf_init_empty());
+  gguf_set_kv(header.get(), read.get());
   const Json before = settings_of(GgufFile(sound));
   for (const auto& [key, value] : before.items()) {
     if (member(settings, key) != value) set_numbers(header.get(), key, member(settings, key));
   }
-  for (ggml_tensor* tensor = ggml_get_first_tensor(data); tensor != nullptr;
-       tensor = ggml_get_next_tensor(data, tensor)) {
-    if (gguf_find_tensor(header.get(), tensor->name) >= 0)
-      gguf_set_tensor_data(header.get(), tensor->name, tensor->data);
-  }
+  for (int64_t index = 0; index < gguf_get_n_tensors(read.get()); ++index)
+    gguf_add_tensor(header.get(), ggml_get_tensor(data, gguf_get_tensor_name(read.get(), index)));
   gguf_write_to_file(header.get(), path.c_str(), false);
 }
 
