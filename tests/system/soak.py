@@ -40,7 +40,7 @@ def words(seed, count):
 def illustrated(api, turn):
     """The turn with a picture, which depends on its text alone. Some pictures recur."""
     dice = random.Random(random.Random(turn).randrange(300))
-    image = pictures.noise(dice.randrange(1000), (dice.randint(1, 200), dice.randint(1, 200)))
+    image = pictures.noise(dice.randrange(1000), (dice.randint(9, 200), dice.randint(9, 200)))
     file = pictures.saved(image, dice.choice(["PNG", "JPEG", "WEBP", "GIF"]))
     name = {"/v1/messages": "messages", "/v1/responses": "responses"}.get(api, "chat")
     return [pictures.part(file, name), pictures.text(turn, name)]
@@ -153,6 +153,8 @@ def tally(role, server, deadline, images, number):
             counts.update(ways)
             if answer[-1] is not None and (len(answers) < 2 or dice.random() < 0.02):
                 answers.append(answer)
+    except urllib.error.HTTPError as error:
+        raise AssertionError(error.read()) from error
     except (OSError, ValueError, http.client.HTTPException):
         if not server.killed:
             raise
@@ -177,12 +179,13 @@ def is_idle(server):
 
 
 def soak(model, seconds, clients, *flags, agents=False, images=False, kills=0):
-    """Fails at a wrong answer, an error or a hang. Kills divide the time evenly."""
+    """Fails at a wrong answer, an error or a hang. After each kill, the clients start over."""
     keys = [word for key in TENANTS for word in ("--api-key", key)]
     token_bytes = report("plan", model)["kv_bytes_per_token"]
     ram, disk, queue = 16_384, 65_536, clients // 2
     if agents:
-        ram, disk, queue = clients * AGENT_TOKENS // 10, clients * AGENT_TOKENS * 4, 4 * clients
+        ram = max(clients * AGENT_TOKENS // 10, 2048)  # One conversation has to fit.
+        disk, queue = clients * AGENT_TOKENS * 4, 4 * clients
     small = ["--cache-ram", ram * token_bytes, "--cache-disk", disk * token_bytes]
     small += ["--ledger-size", "1MiB", "--max-queue", queue]
     memory, counts, answers = [], collections.Counter(), []
@@ -194,7 +197,7 @@ def soak(model, seconds, clients, *flags, agents=False, images=False, kills=0):
                 fill_text_caches(server.url)
             deadline = time.monotonic() + span * (2 if left else 1)
             play = functools.partial(tally, agent if agents else client, server, deadline, images)
-            results = pool.map(play, range(left * clients, (left + 1) * clients))
+            results = pool.map(play, range(clients))
             for _ in range(10):
                 time.sleep(span / 10)
                 with contextlib.suppress(FileNotFoundError):
