@@ -35,7 +35,7 @@ requirements:
     - python 3.12.*
     - rust 1.95.*
     - if: linux
-      then: [glslang 16.3.*, micromamba, shaderc 2026.2.*, spirv-tools 2026.2.*]
+      then: [glslang 16.3.*, micromamba, patchelf, shaderc 2026.2.*, spirv-tools 2026.2.*]
   host:
     - cli11 2.*
     - fmt 12.*

@@ -196,8 +196,8 @@ class ShapeBuilder {
     if (layer != std::min<size_t>(1, shape_.layers - 1)) return;
     std::vector<uint32_t> ratios(shape_.layers);
     for (size_t own = 3; own < ratios.size(); own += 4) ratios[own] = 4;
-    std::vector<uint64_t> offsets;
-    for (size_t head = 0; head < kHeads; ++head) offsets.push_back(head * kRows);
+    std::vector<uint64_t> offsets(kHeads);
+    for (size_t head = 0; head < kHeads; ++head) offsets[head] = head * kRows;
     model.set_array("attention.compress_ratios", GGUF_TYPE_UINT32, ratios);
     model.set_array<int32_t>("ple.layers", GGUF_TYPE_INT32, {static_cast<int32_t>(layer)});
     model.set_array<uint64_t>("ple.layer_multipliers", GGUF_TYPE_UINT64,

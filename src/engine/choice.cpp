@@ -97,6 +97,11 @@ ChosenEngine start_llama(const GgufFile& file, std::string reason, EngineOptions
                          const fs::path& cache_folder) {
   if (embeds_last_token(file)) throw Error("the llama engine gives no embeddings");
   ChosenEngine chosen{llama::make_engine(file, options), std::move(reason)};
+  if (!llama::has_pages(file)) {
+    spdlog::warn("libllama cannot save a part of this model's state, so no prompt is reused");
+    chosen.restores = false;
+    return chosen;
+  }
   const PassMark mark(
       file,
       fmt::format("{} {} {} {}", llama::engine_build(), llama::library_fingerprint(),
@@ -142,8 +147,10 @@ ChosenEngine choose_engine(const GgufFile& file, const std::string& name,
   if (std::unique_ptr<Engine> engine =
           name == "auto" ? try_cuda(file, options, cache_folder) : nullptr)
     return {std::move(engine), "it runs this model on the GPU, and has passed its self-test"};
-  if (options.gpu_layers > 0U && !uses_gpu(options))
-    spdlog::warn("--gpu-layers has no effect: libllama finds no GPU");
+  if (options.gpu_layers > 0U && (name == "native" || !uses_gpu(options))) {
+    spdlog::warn("--gpu-layers has no effect: {}",
+                 name == "native" ? "the native engine uses no GPU" : "libllama finds no GPU");
+  }
   if (name == "native") return {native::make_engine(file, options), asked};
   std::optional<std::string> reason = asked;
   if (name == "auto") {

@@ -86,12 +86,14 @@ VisionTower::VisionTower(const GgufFile& projector, const GgufFile& model, const
                   llama::cpu_fingerprint(options.threads), options.min_tokens, options.max_tokens);
 }
 
-// Other shapes than a square may come nearer to the limit of tokens.
+// Other shapes than a square may come nearer to the limit of tokens. The narrowest may pass it,
+// since its short side stays one token wide.
 size_t VisionTower::longest_uncut() const {
   const ImageLayout huge = layout(kHugeImage);
   if (huge.is_causal) return 0;
   const size_t square = std::ranges::max(huge.tiles, {}, &ImageLayout::Tile::tokens).tokens;
-  return square + (2 * static_cast<size_t>(std::sqrt(square))) + 1;
+  const size_t limit = square + (2 * static_cast<size_t>(std::sqrt(square))) + 1;
+  return std::max(limit, static_cast<size_t>(std::sqrt(ImageSize::kMaxAspect * limit)) + 1);
 }
 
 bool VisionTower::needs_any_image() const {

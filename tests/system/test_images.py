@@ -369,3 +369,8 @@ def test_a_towers_flags_and_memory_are_checked():
     assert "must not be above" in failure("serve", model, *reversed_range, "--port", 0)
     flags = "--memory", "400MiB", "--cache-weights", 0, "--port", 0
     assert "its vision tower" in failure("serve", model, *flags)
+
+
+def test_the_narrowest_image_fits_a_step_under_a_low_limit_of_tokens(models):
+    with Server(models["gemma4"].path, "--image-max-tokens", 70) as server:
+        assert ask(server, message(noise(0, (1200, 6))), 1).usage.prompt_tokens > 100

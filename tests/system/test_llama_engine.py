@@ -6,7 +6,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, KINDS, LLAMA_TOOLS, Server, cached, failure, report, user, write_tiny
+from harness import (
+    BUILD,
+    KINDS,
+    LLAMA_TOOLS,
+    Server,
+    cached,
+    failure,
+    report,
+    user,
+    write_tiny,
+)
 from workloads import prose
 
 
@@ -35,6 +45,17 @@ def test_start_up_says_which_engine_and_why(tiny_files, kind, flags, choice):
 def test_an_engine_that_cannot_do_what_is_asked_says_so(tiny_files):
     native = ["--port", 0, "--engine", "native"]
     assert "llama engine" in failure("serve", tiny_files["recurrent"], *native)
+
+
+def test_a_model_that_libllama_cannot_cut_into_pages_is_served_without_reuse(tmp_path):
+    model = tmp_path / "model.gguf"
+    subprocess.run([BUILD / "reprise_tiny_model", "qwen4exp", model, "1024"], check=True)
+    with Server(model, "--engine", "llama") as server:
+        assert "no prompt is reused" in server.log
+        first, _, again = (
+            server.complete("x" * 200, max_tokens=8, n=n, temperature=0) for n in (1, 3, 1)
+        )
+    assert again.choices == first.choices and cached(again) == 0
 
 
 def test_the_real_model_says_the_same_on_both_engines(real):

@@ -1,4 +1,5 @@
 // Qwen3.8-Flash-Next: a Qwen3.5 with hyper-connections, sparse attention and n-gram embeddings.
+#include <cmath>
 #include <cstdint>
 #include <limits>
 
@@ -30,7 +31,8 @@ void read_ngrams(Settings& settings, ModelSpec& spec) {
   const std::vector<double> layers = settings.list("ple.layers");
   if (layers.empty()) return;
   if (layers.size() > 1) settings.refuse("ple.layers");
-  if (!(layers[0] >= 0 && layers[0] < static_cast<double>(spec.layers.size())))
+  if (std::isnan(layers[0]) || layers[0] < 0 ||
+      layers[0] >= static_cast<double>(spec.layers.size()))
     settings.reject("ple.layers");
   spec.layers[static_cast<size_t>(layers[0])].embeds_ngrams = true;
 

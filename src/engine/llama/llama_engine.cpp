@@ -103,15 +103,17 @@ class LlamaEngine final : public Engine {
       : model_(load_model(file, placement, rope)),
         tuned_(make_context(model_.get(), placement, rope, options, tuning)),
         context_(tuned_.context.get()),
-        mover_(context_, static_cast<llama_seq_id>(placement.sequences), tuned_.tuning,
-               pinned_memory(placement)),
+        mover_(context_,
+               has_pages(file) ? std::optional(static_cast<llama_seq_id>(placement.sequences))
+                               : std::nullopt,
+               tuned_.tuning, pinned_memory(placement)),
         keeper_(mover_, {.sequences = placement.sequences,
                          // A purely recurrent model needs no cells.
                          .cells = llama_model_is_recurrent(model_.get())
                                       ? placement.sequences * placement.context
                                       : placement.cells,
                          .keep_idle = tuned_.tuning.keep_idle,
-                         .shares_cells = options.share_cells}) {
+                         .shares_cells = options.share_cells && has_pages(file)}) {
     const std::string place =
         placement.gpu_layers == 0
             ? fmt::format("CPU, {} thread{}", options.threads, options.threads == 1 ? "" : "s")
@@ -199,6 +201,12 @@ class LlamaEngine final : public Engine {
 };
 
 }  // namespace
+
+bool has_pages(const GgufFile& file) {
+  constexpr std::array<std::string_view, 5> kWholeOnly{"deepseek4", "deepseek41", "glm5-next",
+                                                       "kimi-k31", "qwen4exp"};
+  return std::ranges::count(kWholeOnly, file.text("general.architecture").value_or("")) == 0;
+}
 
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const std::optional<Tuning>& tuning) {

@@ -19,6 +19,10 @@ namespace reprise::llama {
 std::unique_ptr<Engine> make_engine(const GgufFile& file, const EngineOptions& options,
                                     const std::optional<Tuning>& tuning = {});
 
+/// False for a model of which libllama copies only whole sequences, and aborts otherwise. Its
+/// engine must be given no pages.
+bool has_pages(const GgufFile& file);
+
 inline ggml_type kv_type_of(const EngineOptions& options) {
   return options.kv_type.value_or(GGML_TYPE_F16);
 }

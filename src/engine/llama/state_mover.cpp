@@ -18,6 +18,9 @@ constexpr llama_state_seq_flags kWhole = 0;
 constexpr llama_state_seq_flags kCheckpoint = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
 constexpr size_t kSizeBytes = SavedPages::kSizeBytes;
 
+// A purely recurrent model has next to nothing to put in a page, but its checkpoints need some.
+constexpr size_t kLeastPageBytes = 1024;
+
 size_t buffers_for(const Tuning& tuning) {
   return tuning.copy_threads > 0 ? 2 : 1;
 }
@@ -49,15 +52,19 @@ std::pair<std::span<Byte>, size_t> part_in_page(std::span<Byte> state, size_t pa
 
 }  // namespace
 
-StateMover::StateMover(llama_context* context, llama_seq_id spare, const Tuning& tuning,
-                       ggml_backend_buffer_type_t pinned)
+StateMover::StateMover(llama_context* context, std::optional<llama_seq_id> spare,
+                       const Tuning& tuning, ggml_backend_buffer_type_t pinned)
     : context_(context),
       memory_(llama_get_memory(context)),
-      spare_(spare),
+      spare_(spare.value_or(0)),
       gathers_unpinned_(tuning.gathers_unpinned),
       staging_(pinned, buffers_for(tuning)),
       unpinned_(ggml_backend_cpu_buffer_type(), buffers_for(tuning)),
       copier_(tuning.copy_threads) {
+  if (!spare) {
+    page_ = {kPageTokens, kLeastPageBytes};
+    return;
+  }
   probe();
   if (layout_ && tuning.copy_threads > 0) {
     // A step that starts within a page saves that page again.
@@ -109,11 +116,10 @@ void StateMover::probe() {
   checkpoint_.window =
       checkpoint_.window_token_bytes > 0 ? static_cast<size_t>(llama_model_n_swa(model)) : 0;
   const size_t cell_bytes = cells[1].size() - cells[0].size();
-  // A purely recurrent model has next to nothing to put in a page, but its checkpoints need some.
-  constexpr size_t kLeastBytes = 1024;
   constexpr size_t kMostCheckpointPages = 4096;
-  page_ = {kPageTokens, std::max({kSizeBytes + cells[0].size() + ((kPageTokens - 1) * cell_bytes),
-                                  kLeastBytes, checkpoint_.most_bytes() / kMostCheckpointPages})};
+  page_ = {kPageTokens,
+           std::max({kSizeBytes + cells[0].size() + ((kPageTokens - 1) * cell_bytes),
+                     kLeastPageBytes, checkpoint_.most_bytes() / kMostCheckpointPages})};
 }
 
 std::unique_ptr<PageStore> StateMover::make_pages(size_t count) {

@@ -38,8 +38,9 @@ struct CellRange {
 class StateMover {
  public:
   /// Learns the sizes and the layout by computing two tokens. The context must be empty, and is
-  /// left so. `pinned` is the main memory that its device copies to best.
-  StateMover(llama_context* context, llama_seq_id spare, const Tuning& tuning,
+  /// left so. `pinned` is the main memory that its device copies to best. Without a `spare`, it
+  /// can only drop and clear.
+  StateMover(llama_context* context, std::optional<llama_seq_id> spare, const Tuning& tuning,
              ggml_backend_buffer_type_t pinned);
 
   const PageShape& page() const { return page_; }

@@ -50,8 +50,8 @@ void run_strip(const LinearAttentionRun& run, size_t column, float* HWY_RESTRICT
     Floats lesson[2];
     Floats output[2];
     for (size_t half = 0; half < 2; ++half) {
-      Floats value = load_floats(run.values[t] + column + (half * kLanes));
-      if constexpr (kCorrects) value = hn::NegMulAdd(decay, known[half], value);
+      const Floats given = load_floats(run.values[t] + column + (half * kLanes));
+      const Floats value = kCorrects ? hn::NegMulAdd(decay, known[half], given) : given;
       lesson[half] = hn::Mul(value, hn::Set(kFloats, *run.strengths[t]));
       known[half] = output[half] = hn::Zero(kFloats);
     }
