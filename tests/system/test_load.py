@@ -22,7 +22,7 @@ def test_agents_whose_prompts_are_ten_times_the_ram_all_get_the_answers_of_cold_
 
 
 def test_a_hybrid_model_that_is_killed_under_load_still_gives_the_answers_of_cold_runs(tiny_files):
-    result = soak(tiny_files["hybrid"], 4, 16, agents=True, kills=1)
+    result = soak(tiny_files["hybrid"], 8, 16, agents=True, kills=1)
     assert result["same_as_cold"] >= 5 and result["requests"]["disk"] > 0
 
 
