@@ -77,8 +77,8 @@ class Task {
 
   /// How many draft tokens a decoding task's next slice can have.
   size_t draft_room() const;
-  /// For `Engine::draft`: the `token` that is so many after the last one, within `draft_room`.
   bool can_draft() const;
+  /// For `Engine::draft`: the `token` that is so many after the last one, within `draft_room`.
   Slice slice_for_head(size_t ahead, TokenSpan token);
   void set_draft(TokenSpan tokens);
   size_t draft_size() const { return draft_.size() - 1; }

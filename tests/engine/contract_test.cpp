@@ -208,11 +208,8 @@ TEST_P(Contract, TwentyConversationsUnderConstantEvictionKeepToTheirOwnState) {
     const std::array jobs = {rig.add(histories[pair[0]], 4), rig.add(histories[pair[1]], 4)};
     rig.finish();
     for (size_t i = 0; i < 2; ++i) {
-      const bool is_found = jobs[i]->outcome->cached_tokens > 70;
-      // Cold runs are slow on the emulator, so it checks only some of the misses.
-      if (is_found || !GetParam().is_cuda() || turn % 4 == 0)
-        EXPECT_TRUE(agrees_with_cold_run(histories[pair[i]], *jobs[i])) << turn;
-      beyond_the_opening += is_found ? 1 : 0;
+      EXPECT_TRUE(agrees_with_cold_run(histories[pair[i]], *jobs[i])) << turn;
+      beyond_the_opening += jobs[i]->outcome->cached_tokens > 70 ? 1 : 0;
       histories[pair[i]] = histories[pair[i]] + jobs[i]->tokens + random_tokens(30, 1000);
     }
   }
